@@ -1,0 +1,23 @@
+---
+namespace: slotwise
+name: kube
+version: 0.1.0
+readme: README.md
+authors:
+  - The slotwise.kube authors (@slotwise)
+description: >-
+  Scale and upgrade kubeadm and Kubespray clusters through a rolling window, touching only the hosts that changed
+license:
+  - GPL-3.0-or-later
+tags: [infrastructure, kubernetes, kubeadm, kubespray, upgrade]
+repository: ""
+dependencies: {}
+build_ignore:
+  - .*
+  - "*.tar.gz"
+  - "*__pycache__"
+  - Makefile
+  - ansible.cfg
+  - playbooks/collections
+  - pyproject.toml
+  - tests

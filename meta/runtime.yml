@@ -1,0 +1,8 @@
+---
+requires_ansible: ">=2.18.0"
+action_groups:
+  cluster:
+    - drain
+    - status
+    - steer
+    - uncordon
