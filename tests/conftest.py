@@ -1,0 +1,29 @@
+import os
+
+import pytest
+
+from tests.lab import Lab, Shape
+from tests.lab.apiserver import Api
+
+
+@pytest.fixture(scope="session")
+def api(tmp_path_factory):
+    """A real API server, shared by the session: a test that stops it starts it again."""
+    with Api(tmp_path_factory.mktemp("api")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def shared_lab():
+    if name := os.environ.get("SLOTWISE_LAB"):
+        yield Lab(name)
+        return
+    with Lab.up(f"pytest-{os.getpid()}", Shape(workers=3, spares=1)) as running:
+        yield running
+
+
+@pytest.fixture
+def lab(shared_lab):
+    """cp1, w1 to w3 and the spare new1, shared by the session: a test leaves the cluster as it found it."""
+    shared_lab.reset_inventory()
+    return shared_lab

@@ -1,0 +1,91 @@
+"""Debian file systems for the nodes, the packages they can install, and the programs the lab itself runs."""
+
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+from .cache import cached
+from .shell import LabError, run, write
+
+SUITE = "trixie"
+ETCD_VERSION = "3.5.16"
+BARE = (
+    *("systemd", "systemd-sysv", "dbus", "openssh-server", "python3", "python3-apt", "sudo"),
+    *("ca-certificates", "iproute2", "kmod", "procps"),
+)
+RUNTIME = (
+    *("containerd", "runc", "containernetworking-plugins"),
+    *("conntrack", "curl", "ethtool", "iptables", "nftables", "socat"),
+)
+TOOLS = ("busybox-static", "docker-registry", "etcd-client", "etcd-server", "haproxy", "nginx", "libnginx-mod-stream")
+ALSO_INSTALLABLE = ("ebtables", "ipset", "iputils-ping", "ipvsadm", "rsync")
+
+
+def _bootstrap() -> Path:
+    def build(target: Path) -> None:
+        if os.geteuid() or not shutil.which("mmdebstrap"):
+            raise LabError("Building the lab's file system needs root and mmdebstrap. Run `sudo make setup`.")
+        wanted = " ".join(RUNTIME + TOOLS + ALSO_INSTALLABLE)
+        (target / "apt").mkdir()
+        run(
+            # In a mount namespace of its own, a killed build leaves no mount behind.
+            *("unshare", "--mount", "mmdebstrap", "--quiet", "--variant=apt", f"--include={','.join(BARE)}"),
+            "--dpkgopt=force-unsafe-io",
+            f"--customize-hook=APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get install -qy --download-only {wanted}",
+            f"--customize-hook=sync-out /var/cache/apt/archives {shlex.quote(str(target / 'apt'))}",
+            *(SUITE, target / "root"),
+            timeout=3600,
+        )
+        for package in (target / "apt").glob("*%*.deb"):
+            package.rename(package.with_name(re.sub(r"\d+%3a", "", package.name)))
+        index(target / "apt")
+
+    return cached("debian", (SUITE, BARE, RUNTIME, TOOLS, ALSO_INSTALLABLE), build)
+
+
+def index(repository: Path) -> None:
+    """Make a directory of packages a flat apt repository."""
+    write(repository / "Packages", run("apt-ftparchive", "packages", ".", cwd=repository))
+    write(repository / "Release", run("apt-ftparchive", "release", ".", cwd=repository))
+
+
+def repository() -> Path:
+    return _bootstrap() / "apt"
+
+
+def bare_root() -> Path:
+    """A host as a provider hands it over: systemd, sshd and Python."""
+    return _bootstrap() / "root"
+
+
+def runtime_root() -> Path:
+    """A bare host with containerd installed."""
+    return _with_packages("runtime", RUNTIME)
+
+
+def tools_root() -> Path:
+    """Never booted: the source of the programs in images, and of those the lab runs beside the nodes."""
+    return _with_packages("tools", (*TOOLS, "nftables"))
+
+
+def _with_packages(name: str, packages: tuple[str, ...]) -> Path:
+    def build(root: Path) -> None:
+        run("cp", "-a", f"{bare_root()}/.", root)
+        no_services = write(root / "usr/sbin/policy-rc.d", "#!/bin/sh\nexit 101\n", 0o755)
+        write(root / "etc/apt/sources.list", "deb [trusted=yes] file:/mnt ./\n")
+        install = f"apt-get update -q && apt-get install -qy --no-install-recommends {' '.join(packages)}"
+        script = f'mount --bind "$1" "$2/mnt" && mount -t proc proc "$2/proc" && chroot "$2" sh -c "{install}"'
+        environment = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "DEBIAN_FRONTEND": "noninteractive"}
+        run("unshare", "--mount", "sh", "-c", script, "sh", repository(), root, env=environment)
+        no_services.unlink()
+
+    return cached(name, (_bootstrap().name, packages), build)
+
+
+def tool(path: str) -> list[str]:
+    """The command that runs a program of the tools file system on this machine, whose own libc may be older."""
+    root = tools_root()
+    loader = next(root.glob("usr/lib/*-linux-gnu/ld-linux-*"))
+    return [str(loader), "--library-path", str(loader.parent), str(root / path)]

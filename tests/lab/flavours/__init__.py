@@ -1,0 +1,8 @@
+"""The ways in which people's clusters were built."""
+
+from .binaries import Binaries
+from .kubeadm import Kubeadm
+from .kubespray import Kubespray
+from .packages import Packages
+
+FLAVOURS: dict[str, type[Kubeadm]] = {"binaries": Binaries, "packages": Packages, "kubespray": Kubespray}

@@ -1,0 +1,189 @@
+"""The lab as tests use it: a cluster, an inventory, and ways to watch from outside."""
+
+import http.client
+import json
+import os
+import shlex
+import ssl
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from . import audit, debian, disks, images, releases
+from .audit import Json
+from .flavours import FLAVOURS
+from .hosts import Hosts, obstacle
+from .inventory import Inventory
+from .playbook import Run, environment
+from .shape import MIRROR, Kind, Shape
+from .shell import CHECKOUT, LabError, in_parallel, run, wait_for
+from .snapshot import Snapshot, unsettled
+from .workload import Workload
+
+
+def build_cache() -> None:
+    downloads = [partial(releases.binaries, version) for version in releases.VERSIONS]
+    builds: list[Callable[[], Path]] = [*downloads, debian.runtime_root, images.storage]
+    in_parallel(lambda build: build(), builds)
+
+
+class Lab(Hosts):
+    """`Lab(name)` is a lab that is already up; `with Lab.up(name, shape) as lab` makes one."""
+
+    def __init__(self, name: str = "default") -> None:
+        super().__init__(name)
+        self.kubeconfig = self.directory / "kubeconfig"
+        self._runs: list[Run] = []
+
+    @classmethod
+    def up(cls, name: str, shape: Shape, *, keep: bool = False) -> Self:
+        """Unless `keep` is set, the lab goes down when this process ends, however that happens."""
+        if reason := obstacle():
+            raise LabError(reason)
+        lab = cls(name)
+        if lab.is_up():
+            raise LabError(f"The lab {name} is already up. Take it down first, or choose another name.")
+        build_cache()
+        flavour = FLAVOURS[shape.flavour](lab, shape)
+        layers = flavour.layers()
+        lab._open(shape, None if keep else os.getpid())
+        try:
+            key, ca = ((lab.directory / file).read_text() for file in ("key.pub", "registry-ca.crt"))
+            members = shape.hosts(Kind.CONTROL_PLANE, Kind.WORKER)
+            for host in shape.hosts():
+                disks.prepare(lab._state.host_directory(host.name), host, layers if host in members else [], key, ca)
+            lab.reset_inventory()
+            flavour.build()
+        except BaseException:
+            lab.down()
+            raise
+        return lab
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.down()
+
+    def down(self) -> None:
+        for started in self._runs:
+            started.kill()
+        super().down()
+
+    @property
+    def inventory(self) -> Inventory:
+        return Inventory(self.directory / "inventory", self.shape)
+
+    def reset_inventory(self) -> None:
+        """Back to the hosts that the lab made a cluster of, with no variables but its own."""
+        self.inventory.clear(
+            {
+                "ansible_ssh_common_args": shlex.join(["-F", str(self.ssh_config)]),
+                # Every lab uses the same addresses, so they must not share connections.
+                "ansible_control_path_dir": str(self.directory / "ssh"),
+                "ansible_pipelining": True,
+                "ansible_python_interpreter": "/usr/bin/python3",
+                "dl_k8s_io_url": MIRROR,
+                # kubeadm checks CoreDNS even where it is switched off.
+                "kubeadm_ignore_preflight_errors": ["CoreDNSUnsupportedPlugins", "CoreDNSMigration"],
+            }
+        )
+        FLAVOURS[self.shape.flavour](self, self.shape).describe(self.inventory)
+
+    def playbook(self, name: str | Path, *arguments: str, check: bool = True, timeout: float = 900, **how: Any) -> Run:
+        """Run a playbook to its end. The other options are those of `start_playbook`."""
+        return self.start_playbook(name, *arguments, **how).wait(check=check, timeout=timeout)
+
+    def start_playbook(
+        self,
+        name: str | Path,
+        *arguments: str,
+        vars: Mapping[str, object] | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: Path = CHECKOUT,
+        gid: int | None = None,
+    ) -> Run:
+        """Start `playbooks/NAME.yml`; a name with a dot in it goes to ansible-playbook as it is."""
+        playbook = name if "." in str(name) else f"playbooks/{name}.yml"
+        extra = ["--extra-vars", json.dumps(vars, default=str)] if vars else []
+        command = self.inside("ansible-playbook", playbook, "-i", self.inventory.path, *extra, *arguments)
+        self._runs.append(Run(command, self.directory / f"run-{uuid.uuid4().hex[:8]}.log", cwd, env, gid))
+        return self._runs[-1]
+
+    def plan(self, *arguments: str, vars: Mapping[str, object] | None = None) -> Json:
+        """The `hosts` of the plan's JSON."""
+        file = self.directory / f"plan-{uuid.uuid4().hex[:8]}.json"
+        self.playbook("plan", *arguments, vars={**(vars or {}), "slotwise_plan_file": file})
+        return dict(json.loads(file.read_text())["hosts"])
+
+    def kubectl(self, *arguments: str, stdin: str = "", check: bool = True) -> str:
+        options = (f"--kubeconfig={self.directory / 'observer.conf'}", f"--cache-dir={self.directory / 'kubectl'}")
+        command = self.inside(releases.binaries(releases.NEW) / "kubectl", *options, *arguments)
+        return run(*command, stdin=stdin, check=check, env=environment())
+
+    def json(self, *arguments: str) -> Any:
+        return json.loads(self.kubectl(*arguments, "--output=json"))
+
+    def apply(self, *objects: Json) -> None:
+        self.kubectl("apply", "--validate=false", "--filename=-", stdin=yaml.safe_dump_all(objects))
+
+    def get(self, path: str, timeout: float = 30) -> Any:
+        """Read from the API without starting kubectl: cheap enough to poll. Any failure is an OSError."""
+        tls = ssl.create_default_context(cafile=self.directory / "ca.crt")
+        tls.load_cert_chain(self.directory / "observer.pem")
+        connection = http.client.HTTPSConnection(self.shape.endpoint, 6443, timeout=timeout, context=tls)
+        with self.network(), closing(connection):
+            try:
+                connection.request("GET", path)
+                response = connection.getresponse()
+                body = response.read()
+            except http.client.HTTPException as error:
+                raise OSError(f"GET {path}: {error!r}") from error
+        if response.status != 200:
+            raise OSError(f"GET {path}: {response.status} {body[:300]!r}")
+        return json.loads(body)
+
+    def nodes(self) -> dict[str, Json]:
+        return {node["metadata"]["name"]: node for node in self.get("/api/v1/nodes")["items"]}
+
+    def versions(self) -> dict[str, str]:
+        """Each Node's kubelet version, without the `v`."""
+        return {name: node["status"]["nodeInfo"]["kubeletVersion"][1:] for name, node in self.nodes().items()}
+
+    def cordoned(self) -> set[str]:
+        return {name for name, node in self.nodes().items() if node["spec"].get("unschedulable")}
+
+    def settle(self, timeout: float = 300) -> None:
+        """Wait until every Node is Ready, and every pod that the cluster should have is Ready or has finished."""
+        waiting = ["the API"]
+
+        def settled() -> bool:
+            waiting[:] = unsettled(self)
+            return not waiting
+
+        try:
+            wait_for("the cluster to settle", settled, timeout, interval=0.5)
+        except LabError as error:
+            raise LabError(f"{error}. Not ready: {', '.join(waiting)}") from None
+
+    def audit(self, since: str = "") -> list[Json]:
+        """The requests that all API servers have finished, since an `audit.now()`."""
+        return audit.events((self.disk(host.name) / audit.NODE_LOG for host in self.shape.hosts()), since)
+
+    def writes(self, since: str = "") -> list[Json]:
+        """The writes that took effect, less those of the cluster's own components and of the lab."""
+        return [event for event in self.audit(since) if audit.is_write(event) and audit.is_foreign(event)]
+
+    def snapshot(self, *hosts: str) -> Snapshot:
+        return Snapshot.take(self, hosts or [host.name for host in self.shape.hosts()])
+
+    def workload(self, name: str = "web", **options: Any) -> Workload:
+        """Start a budgeted Deployment and wait for it. The options are those of `Workload`."""
+        workload = Workload(self, name, **options)
+        workload.create()
+        return workload
