@@ -1,0 +1,31 @@
+# Copyright (c) The slotwise.kube authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+
+class ModuleDocFragment:
+    DOCUMENTATION = r"""
+options:
+  kubeconfig:
+    description:
+      - Path of a kubeconfig on the controller. The ambient one of kubectl is never used.
+      - Defaults to the variable C(rolling_slots_kubeconfig), with C(rolling_slots_api_servers) to fail over to.
+    type: str
+  context:
+    description: A context of the kubeconfig. Defaults to C(rolling_slots_context), then to its current context.
+    type: str
+requirements:
+  - urllib3 on the controller
+notes:
+  - This runs on the controller, and makes no connection to the host.
+"""
+
+    NODE = r"""
+options:
+  node:
+    description:
+      - Name of the Node.
+      - Defaults to C(rolling_slots_node_name), then C(kube_override_hostname), then the host's name in lower case.
+    type: str
+"""
