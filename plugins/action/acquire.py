@@ -1,0 +1,27 @@
+# Copyright (c) The slotwise.kube authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..plugin_utils._action import Action
+from ..plugin_utils._errors import SlotwiseError
+from ..plugin_utils._slots import internals
+from ..plugin_utils._slots.console import RUN
+from ..plugin_utils._slots.stock import Desk
+
+# The controller imports this file just before it forks the first worker for it: our only moment in that process.
+internals.enable_callback("slotwise.kube.slots")
+
+
+class ActionModule(Action):
+    def perform(self, args: dict[str, Any]) -> dict[str, Any]:
+        if not RUN.under_strategy:
+            if not Desk.current:
+                raise SlotwiseError(
+                    "slotwise.kube.acquire could not turn on the callback that renews and releases its slots. "
+                    "Add slotwise.kube.slots to callbacks_enabled in ansible.cfg."
+                )
+            Desk.current.ask(self.host)
+        return {"changed": False}

@@ -1,0 +1,54 @@
+"""What happened in this run, one JSON object a line, for the report; and how long hosts took, for the next run."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from .model import VERSION
+
+
+class Journal:
+    def __init__(self, path: Path, play: str) -> None:
+        self.path, self._play = path, play
+
+    def write(self, event: str, **details: object) -> None:
+        entry = {"version": VERSION, "t": time.time(), "play": self._play, "event": event, **details}
+        # A full disk must not abandon the hosts in flight.
+        with suppress(OSError), self.path.open("a") as file:
+            file.write(json.dumps(entry) + "\n")
+
+
+class Durations:
+    """Seconds by host, from the last time each succeeded in a play of this name. Only the order depends on them."""
+
+    def __init__(self, state_dir: Path, play: str) -> None:
+        self._path = state_dir / "durations" / f"{hashlib.sha256(play.encode()).hexdigest()[:16]}.json"
+        self._newer = False
+
+    def recall(self) -> dict[str, float]:
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+            stored = json.loads(self._path.read_bytes())
+            self._newer = stored["version"] > VERSION
+            if not self._newer:
+                return {host: float(seconds) for host, seconds in stored["seconds"].items()}
+        return {}
+
+    def remember(self, seconds: Mapping[str, float]) -> str:
+        """Returns what kept it from doing so, if anything did."""
+        merged = self.recall() | dict(seconds)
+        if self._newer:
+            return f"{self._path} was written by a newer slotwise.kube"
+        partial = self._path.with_suffix(f".{os.getpid()}")
+        try:
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            partial.write_text(json.dumps({"version": VERSION, "seconds": merged}))
+            partial.replace(self._path)
+        except OSError as error:
+            return str(error)
+        return ""

@@ -1,0 +1,129 @@
+"""The words that the scheduler, the stores and the helper process share."""
+
+from __future__ import annotations
+
+import enum
+import hashlib
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+VERSION = 1
+CLAIMING = "claiming"
+ADMITTED = "admitted"
+
+_PREFIX = "slotwise-"
+_RESERVED = "controls"
+"""The Lease slotwise-controls holds the operator's orders."""
+_DNS_NAME = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*")
+# Linux's CLOCK_MONOTONIC stands still while a laptop sleeps, and a Lease does not.
+_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+
+def now() -> float:
+    """Monotonic seconds, the same in every process of this machine."""
+    return time.clock_gettime(_CLOCK)
+
+
+def slot_name(node: str) -> str:
+    """The name of the node's Lease. The hash keeps `a_b` apart from `a-b`."""
+    if len(node) <= 200 and _DNS_NAME.fullmatch(node) and node != _RESERVED:
+        return _PREFIX + node
+    readable = re.sub(r"[^a-z0-9]+", "-", node.lower())[:100].strip("-") or "host"
+    return f"{_PREFIX}{readable}-{hashlib.sha256(node.encode()).hexdigest()[:10]}"
+
+
+class Outcome(enum.StrEnum):
+    OK = "ok"
+    FAILED = "failed"
+    UNREACHABLE = "unreachable"
+    LOST = "lost"
+    INTERRUPTED = "interrupted"
+
+
+@dataclass(frozen=True)
+class Limits:
+    window: int
+    groups: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A host that wants a slot."""
+
+    host: str
+    node: str
+    groups: frozenset[str] = frozenset()
+    drains: bool = False
+    seconds: float | None = None
+    """How long it is expected to take."""
+
+    @cached_property
+    def slot(self) -> str:
+        return slot_name(self.node)
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Why a host may not start. `why` stays the same from one moment to the next; `detail` need not."""
+
+    kind: str
+    why: str
+    detail: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One Lease: the slot of `subject`, or, if `turn` is set, a run's place in the queue."""
+
+    name: str
+    holder: str
+    seconds: int
+    subject: Candidate | None = None
+    limits: Limits | None = None
+    step: str = ""
+    play: str = ""
+    turn: int | None = None
+    wants: tuple[Candidate, ...] = ()
+    uid: str = ""
+    revision: str = ""
+    newer: bool = False
+    """Written by a later release, so we cannot tell what it forbids."""
+
+    @property
+    def node(self) -> str:
+        return self.subject.node if self.subject else self.name.removeprefix(_PREFIX)
+
+    def record(self) -> dict[str, Any]:
+        record: dict[str, Any] = {"version": VERSION, "play": self.play}
+        if self.limits:
+            record |= {"window": self.limits.window, "limits": dict(self.limits.groups)}
+        if subject := self.subject:
+            record |= {"host": subject.host, "node": subject.node, "groups": sorted(subject.groups)}
+            record |= {"drains": subject.drains, "step": self.step}
+        if self.turn is not None:
+            record |= {"turn": self.turn, "wants": [[want.node, sorted(want.groups)] for want in self.wants]}
+        return record
+
+    def described_by(self, record: Any) -> Claim:
+        """This claim with what `record` says. A damaged record says nothing, and the claim still takes a slot."""
+        try:
+            if record["version"] > VERSION:
+                return replace(self, newer=True)
+            limits = Limits(
+                max(1, int(record["window"])), {name: max(1, int(most)) for name, most in record["limits"].items()}
+            )
+            subject, turn, wants = None, None, []
+            if "turn" in record:
+                turn = int(record["turn"])
+                wants = [Candidate(str(node), str(node), frozenset(groups)) for node, groups in record["wants"]]
+            else:
+                groups = frozenset(map(str, record["groups"]))
+                subject = Candidate(str(record["host"]), str(record["node"]), groups, bool(record["drains"]))
+            step, play = str(record.get("step", "")), str(record["play"])
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
+            return self
+        return replace(self, subject=subject, limits=limits, step=step, play=play, turn=turn, wants=tuple(wants))

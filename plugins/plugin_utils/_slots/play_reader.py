@@ -1,0 +1,232 @@
+"""From a play, its inventory and its variables to a Job. All bad input is reported at once."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+import secrets
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ansible import constants, context
+from ansible.errors import AnsibleError
+from ansible.template import Templar
+from ansible.vars.plugins import get_vars_from_inventory_sources, get_vars_from_path
+
+from .._action import plain
+from .._errors import InputError
+from .._run import run_dir
+from .._values import Problems, near_miss
+from . import settings
+from .engine import Terms
+from .job import Job
+from .journal import Durations
+from .model import Candidate, Limits
+from .scheduler import Tally
+from .settings import GROUP_LIMIT, MOST_GROUPS, MOST_HOSTS, Limit, Lookup, Settings
+
+if TYPE_CHECKING:
+    from .._cluster.drain_options import DrainOptions
+
+Variables = Mapping[str, Any]
+_HOST_LISTS = ("ansible_play_hosts_all", "ansible_play_hosts", "ansible_play_batch")
+
+
+class PlayReader:
+    def __init__(self, play: Any, variable_manager: Any, task: Any = None) -> None:
+        """With a `task`, variables are read as that task sees them."""
+        self._play, self._manager, self._task = play, variable_manager, task
+        self._inventory, self._loader = variable_manager._inventory, variable_manager._loader
+        self._play_variables = variable_manager.get_vars(play=play, task=task)
+
+    def batch(self) -> list[Any]:
+        return list(self._inventory.get_hosts(self._play.hosts, order=self._play.order))
+
+    def selected(self) -> list[str]:
+        """The hosts of all batches."""
+        return [plain(host.name) for host in self._inventory.get_hosts(self._play.hosts, ignore_restrictions=True)]
+
+    def template(self, value: Any, variables: Variables) -> Any:
+        if isinstance(value, bool | int | float) or value is None:
+            return plain(value)
+        return plain(Templar(loader=self._loader, variables=variables).template(value))
+
+    def text(self, value: Any, variables: Variables) -> str:
+        """For what is read in mid-play, where a bad template must not abandon the hosts in flight."""
+        try:
+            return str(self.template(value, variables) or "")[:63]
+        except AnsibleError:
+            return ""
+
+    def job(self, hosts: Sequence[Any], started: float, problems: Problems) -> Job:
+        """For a non-empty list of `hosts`. Raises InputError, with whatever `problems` already holds."""
+        if len(hosts) > MOST_HOSTS:
+            raise InputError(f"The play has {len(hosts)} hosts, and the most is {MOST_HOSTS}. Use --limit or serial.")
+        first = self._variables(hosts[0])
+        chosen = settings.read(self._lookup(first), problems, started)
+        if chosen.context and first.get("rolling_slots_kubeconfig") is None:
+            problems.add("rolling_slots_context is set, and rolling_slots_kubeconfig is not. Name the kubeconfig too.")
+        name, state_dir = plain(self._play.get_name()), self._state_dir()
+        remembered = Durations(state_dir, name).recall() if chosen.longest_first else {}
+        own_limits = self._own_limits(hosts, problems)
+
+        candidates, drain_options = [], {}
+        for host in hosts:
+            variables = self._variables(host)
+            self._check_host(host, variables, hosts[0], first, own_limits, problems)
+            lookup, host_name = self._lookup(variables), plain(host.name)
+            own = settings.read_host(host_name, lookup, problems)
+            seconds = remembered.get(host_name) if own.seconds is None else own.seconds
+            drains = own.drains and chosen.kubeconfig is not None
+            candidates.append(Candidate(host_name, own.node, _groups(host), drains, seconds))
+            if drains:
+                drain_options[host_name] = _drain_options(lookup, problems)
+        limits = self._limits(chosen, own_limits, problems)
+        problems.check()
+
+        nodes = {candidate.host: candidate.node for candidate in candidates}
+        groups_of = self._groups_of(nodes, limits) if chosen.kubeconfig else {}
+        return Job(
+            Terms(_holder(), name[:200], limits, chosen.lease_seconds, chosen.wait_timeout, groups_of),
+            chosen,
+            candidates,
+            state_dir,
+            run_dir(),
+            check_mode=bool(context.CLIARGS.get("check")),
+            exempt=frozenset(nodes.get(exempt, exempt.lower()) for exempt in chosen.exempt_nodes),
+            drain_options=drain_options,
+        )
+
+    def tally(self, chosen: Settings) -> Tally:
+        """Where the play and our variable both say how many may fail, the stricter holds."""
+        rules = []
+        if chosen.max_failures is not None:
+            rules.append((chosen.max_failures, f"rolling_slots_max_failures is {chosen.max_failures}"))
+        if (percent := self._play.max_fail_percentage) is not None:
+            rules.append((math.floor(percent * len(self.batch()) / 100), f"max_fail_percentage is {percent:g}"))
+        return Tally(chosen.canary, *min(rules, default=()))
+
+    def _variables(self, host: Any) -> Variables:
+        # Left to itself, Ansible would rebuild the lists of all hosts for each host.
+        variables = self._manager.get_vars(
+            play=self._play, host=host, task=self._task, _hosts=[host.name], _hosts_all=[host.name]
+        )
+        variables.update((name, self._play_variables[name]) for name in _HOST_LISTS)
+        return variables  # type: ignore[no-any-return]
+
+    def _lookup(self, variables: Variables) -> Lookup:
+        return lambda name: self._templated(name, variables.get(name), variables)
+
+    def _templated(self, name: str, value: Any, variables: Variables) -> Any:
+        try:
+            return self.template(value, variables)
+        except AnsibleError as error:
+            raise InputError(f"{name} cannot be templated: {str(error).splitlines()[0]}") from None
+
+    def _check_host(
+        self,
+        host: Any,
+        variables: Variables,
+        first_host: Any,
+        first: Variables,
+        limited: Iterable[str],
+        problems: Problems,
+    ) -> None:
+        settings.check_names(variables, problems)
+        if len(problems.found) > 20:
+            problems.check()
+        for name in settings.PLAY_VARIABLES:
+            if variables.get(name) != first.get(name) and not any(name in found for found in problems.found):
+                problems.add(
+                    f"{name} differs between {first_host.name} and {host.name}, and it is one setting for the whole "
+                    f"play. Set it in the play or for all hosts; to limit one group, use {GROUP_LIMIT}."
+                )
+        groups = _groups(host)
+        if variables.get(GROUP_LIMIT) is not None and (
+            GROUP_LIMIT in self._play_variables or groups.isdisjoint(limited)
+        ):
+            problems.add(
+                f"{GROUP_LIMIT} is set outside a group's own vars, where it would limit nothing. "
+                "Move it there, or name the group: rolling_slots_limits={web: 1}."
+            )
+        if len(groups) > MOST_GROUPS or len(host.name) > settings.LONGEST_NAME:
+            problems.add(
+                f"{host.name[:60]} is too large to record: a host may be in {MOST_GROUPS} groups "
+                f"and have a name of {settings.LONGEST_NAME} characters."
+            )
+
+    def _own_limits(self, hosts: Sequence[Any], problems: Problems) -> dict[str, Limit | None]:
+        """Of the groups that set a limit themselves. A host's merged variables would show only one of them."""
+        found: dict[str, Limit | None] = {}
+        for group in {group.name: group for host in hosts for group in host.get_groups()}.values():
+            own = {
+                **group.get_vars(),
+                **get_vars_from_inventory_sources(self._loader, self._inventory._sources, [group], "task"),
+                **get_vars_from_path(self._loader, self._loader.get_basedir(), [group], "task"),
+            }
+            if own.get(GROUP_LIMIT) is not None:
+                label, name = f"{GROUP_LIMIT} of group {group.name}", plain(group.name)
+                member = next(host for host in hosts if name in _groups(host))
+                try:
+                    value = self._templated(label, own[GROUP_LIMIT], self._variables(member))
+                except InputError as error:
+                    problems.add(str(error))
+                    value = None
+                found[name] = problems.parse(label, value, settings.limit, None)
+        return found
+
+    def _limits(self, chosen: Settings, own: Mapping[str, Limit | None], problems: Problems) -> Limits:
+        known, limits = self._inventory.groups, dict[str, int]()
+        for name, limit in (*own.items(), *chosen.limits.items()):
+            if name not in known:
+                meant = near_miss(name, known, cutoff=0.6)
+                advice = f"did you mean {meant}?" if meant else "add the group, or drop its limit."
+                problems.add(f"rolling_slots_limits names the group {name}, which is not in the inventory; {advice}")
+            elif limit:
+                most = limit.of(len(known[name].get_hosts()))
+                limits[name] = min(most, limits.get(name, most))
+        if len(limits) > MOST_GROUPS:
+            problems.add(f"{len(limits)} groups have a limit, and the most is {MOST_GROUPS}.")
+        pattern = list(chosen.window_of) or self._play.hosts
+        whole = self._inventory.get_hosts(pattern, ignore_limits=True, ignore_restrictions=True)
+        if not whole:
+            problems.add(f"rolling_slots_window_of is {','.join(pattern)}, which matches no host.")
+        return Limits(chosen.window.of(len(whole)), limits)
+
+    def _groups_of(self, nodes: dict[str, str], limits: Limits) -> dict[str, frozenset[str]]:
+        """A broken node counts in its groups also when --limit leaves it out. Adds those hosts to `nodes`."""
+        groups_of: dict[str, frozenset[str]] = {}
+        for host in self._inventory.hosts.values():
+            name, groups = plain(host.name), _groups(host)
+            if name not in nodes and not groups.isdisjoint(limits.groups):
+                nodes[name] = settings.node_name(name, self._lookup(self._variables(host)), Problems())
+            node = nodes.get(name, name.lower())
+            groups_of[node] = groups_of.get(node, frozenset()) | groups
+        return groups_of
+
+    def _state_dir(self) -> Path:
+        sources = sorted(os.path.realpath(s) if os.path.exists(s) else s for s in plain(self._inventory._sources))
+        key = hashlib.sha256("\n".join(sources).encode()).hexdigest()[:16]
+        return Path(plain(constants.ANSIBLE_HOME)).expanduser() / "slotwise" / key
+
+
+def _groups(host: Any) -> frozenset[str]:
+    return frozenset(plain(group.name) for group in host.get_groups())
+
+
+def _drain_options(lookup: Callable[[str], object], problems: Problems) -> DrainOptions:
+    from .._cluster.drain_options import DEFAULTS, DrainOptions
+
+    try:
+        return DrainOptions.parse(lookup, problems)
+    except InputError as error:
+        problems.add(str(error))
+        return DEFAULTS
+
+
+def _holder() -> str:
+    from .._cluster.events import operator
+
+    return f"{operator()}:{os.getpid()}:{secrets.token_hex(3)}"

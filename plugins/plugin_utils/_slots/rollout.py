@@ -1,0 +1,273 @@
+"""One batch of one play, in the controller: the hosts in flight, the results so far, and what the operator is told.
+
+The strategy and the acquire and release actions both drive this class, and it drives the helper process.
+"""
+
+from __future__ import annotations
+
+import os
+import queue
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+from .._errors import SlotwiseError
+from .._wording import span
+from .fence import LOST, NO_SLOT, Fence
+from .helper import Helper
+from .job import Job
+from .journal import Durations, Journal
+from .local_store import LocalStore
+from .model import Outcome, now
+from .progress import Progress
+from .scheduler import Tally
+
+_MOST_RESTARTS = 3
+_SILENCE = 120.0
+"""A helper that has said nothing for this long, while hosts run, is replaced."""
+_FAREWELL = 90.0
+
+
+class Voice(Protocol):
+    def say(self, line: str) -> None: ...
+
+    def warn(self, line: str) -> None: ...
+
+
+@dataclass
+class Run:
+    """What one ansible-playbook process carries from play to play."""
+
+    started: float = field(default_factory=time.time)
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    stopped: str = ""
+    under_strategy: bool = False
+    """Whether the current play uses rolling_slots, which leaves acquire and release nothing to do."""
+    _batched: dict[str, set[str]] = field(default_factory=dict)
+
+    def later(self, play: str, selected: Iterable[str], batch: Iterable[str]) -> list[str]:
+        """The hosts of `play` that are in no batch so far."""
+        batched = self._batched.setdefault(play, set())
+        batched.update(batch)
+        return [host for host in selected if host not in batched]
+
+
+@dataclass
+class Flight:
+    since: float
+    until: float
+    """No task may start after this, unless the slot is renewed first."""
+    lost: str = ""
+    failed: bool = False
+    step: str = ""
+
+
+class Rollout:
+    def __init__(self, job: Job, run: Run, tally: Tally, forks: int, journal: Journal, voice: Voice) -> None:
+        self.job, self.run, self.tally, self.journal = job, run, tally, journal
+        self.flights: dict[str, Flight] = {}
+        self.waiting: dict[str, None] = {}
+        self.set_aside: dict[str, str] = {}
+        """Hosts that will not be admitted, each with the reason."""
+        self.lock = threading.RLock()
+        self._forks, self._voice = forks, voice
+        self.candidates = {candidate.host: candidate for candidate in job.candidates}
+        self._unstarted = dict.fromkeys(self.candidates)
+        self._fence = Fence(self.candidates)
+        self._progress = Progress(job.candidates, job.terms.limits, forks, now())
+        self._took: dict[str, float] = {}
+        self._inbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+        self._resources = ExitStack()
+        self._restarts, self._heard_at = 0, now()
+        self._closing = self._exited = False
+
+    def start(self, results: int | None = None) -> None:
+        """Call it before any worker is forked, for they must inherit the lifeline and the fence."""
+        Fence.current = self._fence
+        job, limits = self.job, self.job.terms.limits
+        self._results, self._inherit = results, []
+        if job.store == "local":
+            presence = self._resources.enter_context(LocalStore(job.state_dir).attend(job.terms.holder))
+            self._inherit.append(presence.fileno())
+        self._lifeline, ours = os.pipe()
+        self._resources.callback(os.close, self._lifeline)
+        self._resources.callback(os.close, ours)
+        self._spawn()
+        self.journal.write(
+            "play",
+            hosts=list(self.candidates),
+            window=limits.window,
+            limits=dict(limits.groups),
+            store=job.store,
+            holder=job.terms.holder,
+        )
+
+    def offer(self, hosts: Iterable[str]) -> None:
+        offered = [host for host in hosts if host in self.candidates and host not in self.set_aside]
+        self.waiting.update(dict.fromkeys(offered))
+        self._helper.send("offer", offered)
+
+    def wake(self) -> None:
+        """End a `pump` early. Safe from any thread."""
+        self._inbox.put({"event": "wake"})
+
+    def interrupt(self, signal_name: str) -> None:
+        """Safe in a signal handler."""
+        self._inbox.put({"event": "stopped", "why": f"{signal_name} received (a second one stops at once)"})
+
+    def pump(self, timeout: float = 0.0) -> None:
+        """Take in what the helper has said, waiting up to `timeout` for the first of it."""
+        with suppress(queue.Empty):
+            event = self._inbox.get(timeout=timeout)
+            while True:
+                with self.lock:
+                    self._handle(event)
+                event = self._inbox.get_nowait()
+        if now() - self._heard_at > max(_SILENCE, 0 if self.flights else self.job.terms.wait_timeout):
+            self._heard_at = now()
+            self._helper.kill()
+
+    def may_proceed(self, host: str) -> bool:
+        """Whether a task may start on this host now. If not, its flight is either lost or waits for a renewal."""
+        flight = self.flights[host]
+        overdue = now() - flight.until
+        if overdue > self.job.terms.wait_timeout and self._heard_at > flight.until and not flight.lost:
+            self._lose(host, f"its Lease could not be renewed for {span(overdue)} (rolling_slots_wait_timeout)")
+        return overdue < 0 and not flight.lost
+
+    def note_overdue(self, host: str) -> None:
+        if line := self._progress.overdue(host, now()):
+            self._voice.say(line)
+
+    def step(self, host: str, step: str) -> None:
+        if step and step != self.flights[host].step:
+            self.flights[host].step = step
+            self._helper.send("step", host, step)
+            self.journal.write("step", host=host, step=step)
+
+    def fail(self, host: str) -> None:
+        """As soon as it is known, though the host may still have `always` tasks to run."""
+        if not self.flights[host].failed:
+            self.flights[host].failed = True
+            if why := self.tally.fail(host):
+                self.stop(why)
+
+    def release(self, host: str, outcome: Outcome) -> None:
+        if outcome is Outcome.OK:
+            self.tally.succeeded += 1
+            self._took[host] = now() - self.flights[host].since
+        else:
+            self.fail(host)
+        del self.flights[host]
+        self._fence.set(host, NO_SLOT)
+        self._helper.send("release", host, str(outcome))
+        if self.tally.succeeded <= self.tally.canary:
+            self._helper.send("allow", *self.tally.room(self._forks))
+        self.journal.write("released", host=host, outcome=outcome)
+        self._voice.say(self._progress.released(host, outcome, now()))
+
+    def stop(self, why: str) -> None:
+        """Admit nobody new, in this play or a later one. Running hosts finish."""
+        if not self.run.stopped:
+            why = self.run.stopped = why.rstrip(".")
+            self._progress.stopping = True
+            self._helper.send("stop")
+            self.journal.write("stopped", why=why)
+            if self.flights:
+                self._voice.say(f"Stopping: {why}. No new host starts; those that run will finish.")
+
+    def finish(self, later: Iterable[str] = (), workers_gone: bool = True) -> list[str]:
+        """Returns the hosts that were not reached, `later` (those of batches to come) among them if the run stops."""
+        self._closing = True
+        for host in self.flights:
+            self.journal.write("released", host=host, outcome=Outcome.INTERRUPTED)
+        if workers_gone:
+            self._helper.send("close")
+        self._resources.close()
+        deadline = now() + _FAREWELL
+        while workers_gone and not self._exited and now() < deadline:
+            self.pump(1.0)
+        if self.job.store == "local":
+            with suppress(SlotwiseError):
+                LocalStore(self.job.state_dir).claims()
+        remembers = self.job.settings.longest_first and self._took and not self.job.check_mode
+        if remembers and (obstacle := Durations(self.job.state_dir, self.job.terms.play).remember(self._took)):
+            self._voice.warn(f"This run's durations are not remembered: {obstacle}.")
+        not_reached = [*self._unstarted, *later] if self.run.stopped else [*self.set_aside, *self.waiting]
+        self.journal.write("end", not_reached=not_reached)
+        return not_reached
+
+    def _spawn(self) -> None:
+        job = replace(
+            self.job,
+            candidates=[self.candidates[host] for host in self._unstarted | self.waiting if host not in self.set_aside],
+            running=[self.candidates[host] for host in self.flights] if self._restarts else None,
+        )
+        self._helper = Helper(job, self._hear, self._lifeline, self._results, self._inherit)
+        self._helper.send("allow", *self.tally.room(self._forks))
+
+    def _hear(self, event: dict[str, Any]) -> None:
+        self._heard_at = now()
+        self._inbox.put(event)
+
+    def _handle(self, event: dict[str, Any]) -> None:
+        match event:
+            case {"event": "admitted", "host": host, "until": until}:
+                self._admitted(host, until)
+            case {"event": "renewed", "host": host, "until": until} if host in self.flights:
+                self.flights[host].until = until
+                self._fence.set(host, until)
+            case {"event": "lost", "host": host, "why": why} if host in self.flights:
+                self._lose(host, why)
+            case {"event": "waiting", "reasons": reasons, "patience": patience} if not self.run.stopped:
+                for reason in reasons:
+                    if reason["changed"]:
+                        self.journal.write("waiting", hosts=reason["changed"], kind=reason["kind"], why=reason["why"])
+                for line in self._progress.waiting(reasons, patience, now()):
+                    self._voice.say(line)
+            case {"event": "set_aside", "host": host, "why": why}:
+                self.set_aside[host] = why
+                self.waiting.pop(host, None)
+                self._progress.set_aside()
+                self.journal.write("waiting", hosts=[host], kind="budget", why=why)
+                self._voice.warn(f"{host} is left out: {why}")
+            case {"event": "stopped", "why": why}:
+                self.stop(why)
+            case {"event": "note", "text": text}:
+                self._voice.say(text)
+            case {"event": "warning", "text": text}:
+                self._voice.warn(text)
+            case {"event": "exited", "status": status}:
+                self._helper_exited(status)
+
+    def _admitted(self, host: str, until: float) -> None:
+        if self.run.stopped or self._closing:
+            self._helper.send("release", host, str(Outcome.INTERRUPTED))
+            return
+        self.waiting.pop(host, None)
+        self._unstarted.pop(host, None)
+        self.flights[host] = Flight(now(), until)
+        self._fence.set(host, until)
+        self.journal.write("admitted", host=host, node=self.candidates[host].node)
+        self._voice.say(self._progress.admitted(host, now()))
+
+    def _lose(self, host: str, why: str) -> None:
+        self.flights[host].lost = why
+        self._fence.set(host, LOST)
+
+    def _helper_exited(self, status: int) -> None:
+        self._restarts += 1
+        if status and not self._closing and self._restarts <= _MOST_RESTARTS:
+            self._voice.warn(f"The process that renews the slots ended with status {status}. Starting another.")
+            self._spawn()
+            if not self.run.stopped:
+                self._helper.send("offer", list(self.waiting))
+            return
+        self._exited = True
+        if not self._closing:
+            self.stop("the process that renews the slots keeps ending")
+            for host in self.flights:
+                self._lose(host, "nothing renews its Lease any more")

@@ -1,0 +1,246 @@
+"""The rolling_slots_* variables, as people type them."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache
+from typing import TypeVar
+
+from .._errors import InputError
+from .._values import Problems, boolean, choice, duration, integer, mapping, near_miss, strings, text
+from . import hours
+from .hours import Hours
+
+T = TypeVar("T")
+Lookup = Callable[[str], object]
+"""A variable's templated value; None if it is not set."""
+
+PREFIX = "rolling_slots_"
+GROUP_LIMIT = PREFIX + "group_limit"
+STEP = PREFIX + "step"
+PLAY_VARIABLES = tuple(
+    PREFIX + name
+    for name in (
+        *("window", "window_of", "limits", "exempt_nodes", "kured", "canary", "max_failures", "order", "steering"),
+        *("kubeconfig", "context", "api_servers", "namespace", "lease_seconds", "wait_timeout"),
+        *("maintenance_windows", "timezone", "deadline", "report_json", "report_html"),
+    )
+)
+HOST_VARIABLES = tuple(PREFIX + name for name in ("node_name", "drains", "duration_hint"))
+VARIABLES = (*PLAY_VARIABLES, *HOST_VARIABLES, GROUP_LIMIT, STEP)
+
+MOST_HOSTS = 20_000
+MOST_GROUPS = 400
+"""Of one host, and with a limit. Both lists go into one annotation, which holds 256 KiB."""
+LONGEST_NAME = 253
+_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+
+
+@dataclass(frozen=True)
+class Limit:
+    amount: Fraction
+    percent: bool = False
+
+    def of(self, hosts: int) -> int:
+        return max(1, math.floor(self.amount * hosts / 100 if self.percent else self.amount))
+
+
+@dataclass(frozen=True)
+class Settings:
+    window: Limit
+    window_of: tuple[str, ...]
+    limits: Mapping[str, Limit]
+    exempt_nodes: tuple[str, ...]
+    kured: str
+    canary: int
+    max_failures: int | None
+    longest_first: bool
+    steering: bool
+    kubeconfig: str | None
+    context: str | None
+    api_servers: tuple[str, ...]
+    namespace: str
+    lease_seconds: int
+    wait_timeout: float
+    hours: Hours
+    report_json: str | None
+    report_html: str | None
+
+
+@dataclass(frozen=True)
+class HostSettings:
+    node: str
+    drains: bool
+    seconds: float | None
+
+
+def read(lookup: Lookup, problems: Problems, started: float) -> Settings:
+    """`started` is the epoch time from which a relative deadline counts."""
+
+    def get(name: str, parser: Callable[[object], T], default: T) -> T:
+        return _get(lookup, problems, PREFIX + name, parser, default)
+
+    zone = get("timezone", hours.zone, None)
+    return Settings(
+        window=get("window", limit, Limit(Fraction(20), percent=True)),
+        window_of=get("window_of", lambda value: (value,) if isinstance(value, str) else strings(value), ()),
+        limits=get("limits", _limits, {}),
+        exempt_nodes=get("exempt_nodes", strings, ()),
+        kured=get("kured", _daemon_set, "kube-system/kured"),
+        canary=get("canary", integer, 0),
+        max_failures=get("max_failures", integer, None),
+        longest_first=get("order", _order, "inventory") == "longest_first",
+        steering=get("steering", boolean, True),
+        kubeconfig=_kubeconfig(_value(lookup, problems, PREFIX + "kubeconfig"), problems),
+        context=get("context", text, None),
+        api_servers=get("api_servers", _servers, ()),
+        namespace=get("namespace", _namespace, "kube-system"),
+        lease_seconds=get("lease_seconds", _lease_seconds, 60),
+        wait_timeout=get("wait_timeout", _wait_timeout, 1800.0),
+        hours=Hours(
+            get("maintenance_windows", hours.windows, ()),
+            zone,
+            get("deadline", lambda value: hours.deadline(value, started, zone), None),
+        ),
+        report_json=get("report_json", _report_path, None),
+        report_html=get("report_html", _report_path, None),
+    )
+
+
+def read_host(host: str, lookup: Lookup, problems: Problems) -> HostSettings:
+    return HostSettings(
+        node_name(host, lookup, problems),
+        _get(lookup, problems, PREFIX + "drains", boolean, False),
+        _get(lookup, problems, PREFIX + "duration_hint", duration, None),
+    )
+
+
+def node_name(host: str, lookup: Lookup, problems: Problems) -> str:
+    named = _get(lookup, problems, PREFIX + "node_name", _name, "")
+    return (named or _get(lookup, problems, "kube_override_hostname", _name, host)).lower()
+
+
+def check(lookup: Lookup, problems: Problems) -> None:
+    """Note every bad value that one host sees."""
+    read(lookup, problems, time.time())
+    read_host("", lookup, problems)
+    _get(lookup, problems, GROUP_LIMIT, limit, None)
+
+
+def check_names(names: Iterable[str], problems: Problems) -> None:
+    """Note the variables that look like ours and are not: a misspelt limit would silently be no limit."""
+    for name in names:
+        if problem := _misspelt(name):
+            problems.add(problem)
+
+
+def limit(value: object) -> Limit:
+    typed = "".join(str(value).split())
+    if re.fullmatch(r"\d{1,3}(\.\d{1,6})?%", typed) and 0 < Fraction(typed[:-1]) <= 100:
+        return Limit(Fraction(typed[:-1]), percent=True)
+    try:
+        return Limit(Fraction(integer(value, minimum=1)))
+    except ValueError:
+        raise ValueError('give a count of at least 1, or a percentage above 0 and up to 100, such as "20%"') from None
+
+
+@cache
+def _misspelt(name: str) -> str | None:
+    if name in VARIABLES or not re.search("slot|^rol", name, re.IGNORECASE):
+        return None
+    if name.lower().startswith(PREFIX):
+        meant = near_miss(name[len(PREFIX) :], [known.removeprefix(PREFIX) for known in VARIABLES], cutoff=0.6)
+        advice = f"did you mean {PREFIX}{meant}?" if meant else "docs/strategy.md lists them."
+    elif meant := near_miss(name, VARIABLES, cutoff=0.88):
+        advice = f"did you mean {meant}?"
+    else:
+        return None
+    return f"{name} is not a variable of rolling_slots; {advice}"
+
+
+def _value(lookup: Lookup, problems: Problems, name: str) -> object:
+    try:
+        return lookup(name)
+    except InputError as error:
+        problems.add(str(error))
+        return None
+
+
+def _get(lookup: Lookup, problems: Problems, name: str, parser: Callable[[object], T], default: T) -> T:
+    value = _value(lookup, problems, name)
+    # A template that yields nothing is an empty string before ansible-core 2.19, and None since.
+    return problems.parse(name, None if value == "" else value, parser, default)
+
+
+def _limits(value: object) -> dict[str, Limit]:
+    return {group: limit(most) for group, most in mapping(value).items()}
+
+
+def _order(value: object) -> str:
+    return choice("inventory", "longest_first")(re.sub(r"[- ]", "_", str(value).strip()))
+
+
+def _kubeconfig(value: object, problems: Problems) -> str | None:
+    path = value.strip() if isinstance(value, str) else None
+    if value is None or (path and "\n" not in path and not path.startswith("{")):
+        return path
+    # The value is not shown, for it may be the content of a kubeconfig.
+    problems.add(
+        f"{PREFIX}kubeconfig is {'empty' if path == '' else 'not a path'}: give the path of a kubeconfig, "
+        "or leave it unset for slots on this controller alone."
+    )
+    return None
+
+
+def _servers(value: object) -> tuple[str, ...]:
+    servers = strings(value)
+    if not all(re.fullmatch(r"https?://\S+", server) for server in servers):
+        raise ValueError("give URLs such as https://192.0.2.10:6443")
+    return servers
+
+
+def _namespace(value: object) -> str:
+    if not re.fullmatch(_LABEL, text(value)):
+        raise ValueError("give a namespace: at most 63 lower-case letters, digits and dashes")
+    return text(value)
+
+
+def _daemon_set(value: object) -> str:
+    typed = str(value).strip()
+    if re.fullmatch(rf"{_LABEL}/[a-z0-9.-]{{1,253}}", typed):
+        return typed
+    try:
+        return "kube-system/kured" if boolean(value) else ""
+    except ValueError:
+        raise ValueError("give kured's DaemonSet as namespace/name, or false") from None
+
+
+def _name(value: object) -> str:
+    if len(text(value)) > LONGEST_NAME:
+        raise ValueError(f"give a name of at most {LONGEST_NAME} characters")
+    return text(value)
+
+
+def _lease_seconds(value: object) -> int:
+    if not 2 <= duration(value) <= 86400:
+        raise ValueError("give between 2 seconds and 24 hours")
+    return math.ceil(duration(value))
+
+
+def _wait_timeout(value: object) -> float:
+    if duration(value) < 1:
+        raise ValueError("give at least 1 second")
+    return duration(value)
+
+
+def _report_path(value: object) -> str:
+    path = os.path.abspath(os.path.expanduser(text(value)))
+    if os.path.isdir(path):
+        raise ValueError("give a file, not a directory")
+    return path

@@ -1,0 +1,80 @@
+---
+argument_specs:
+  main:
+    short_description: Take a node out of service and put it back
+    description: Use the entry points C(enter) and C(leave). This one only fails, and says so.
+    options: {}
+
+  enter:
+    short_description: Cordon and drain the host's node
+    description:
+      - Import it with C(import_role), in a play under the strategy C(slotwise.kube.rolling_slots), before the work.
+      - The variables without a prefix of ours are Kubespray's.
+    options:
+      rolling_slots_kubeconfig:
+        description: Path of the cluster's kubeconfig on the controller.
+        type: str
+        required: true
+      drain_nodes:
+        description: If false, the node is neither cordoned nor drained. True if not set.
+        type: raw
+      drain_timeout:
+        description: Time for one attempt, such as V(360s) or V(10m); V(0) is no limit. 360s if not set.
+        type: raw
+      drain_retries:
+        description: Further attempts. 3 if not set.
+        type: raw
+      drain_retry_delay_seconds:
+        description: Pause between attempts. 10 if not set.
+        type: raw
+      drain_grace_period:
+        description: Seconds that a pod gets to stop. If not set or V(-1), each pod has its own.
+        type: raw
+      drain_pod_selector:
+        description: Move only the pods that match this label selector.
+        type: raw
+      drain_fallback_enabled:
+        description:
+          - Delete the pods that eviction could not move, in spite of their budgets. False if not set.
+          - C(drain_fallback_timeout), C(drain_fallback_retries) (0), C(drain_fallback_retry_delay_seconds) and
+            C(drain_fallback_grace_period) tune that as their namesakes tune eviction.
+        type: raw
+      upgrade_node_fail_if_drain_fails:
+        description: If false, a failed drain is a warning and the work goes ahead. True if not set.
+        type: raw
+      upgrade_node_uncordon_after_drain_failure:
+        description: Lift our cordon when the drain fails. True if not set.
+        type: raw
+      slotwise_drain_force:
+        description: Evict pods that have no controller, and so will not come back. True if not set, as in Kubespray.
+        type: raw
+      slotwise_drain_delete_emptydir_data:
+        description: Evict pods that have an emptyDir volume. True if not set, as in Kubespray.
+        type: raw
+      slotwise_drain_dynamic_budgets:
+        description:
+          - Budgets that allow nothing until their operator sees the cordon, as C(namespace/name) with wildcards.
+          - They do not keep a node from being admitted and cordoned. Eviction still honours them.
+        type: raw
+      slotwise_drain_detach_timeout:
+        description: How long to wait for the moved pods' volumes to detach, before a warning. 2m if not set.
+        type: raw
+
+  leave:
+    short_description: Verify the host's node and lift our cordon
+    description:
+      - Runs pending handlers, then waits for a Ready from the kubelet that runs now, and for the node's DaemonSet pods.
+      - A node that fails this stays cordoned, and keeps its slot.
+    options:
+      slotwise_maintenance_ready_timeout:
+        description: How long to wait for the node and its DaemonSet pods.
+        type: raw
+        default: 10m
+      slotwise_maintenance_wait_for_daemonsets:
+        description: Wait for the DaemonSet pods that were Ready before the drain.
+        type: bool
+        default: true
+      slotwise_maintenance_kubelet_service:
+        description: The systemd unit that runs the kubelet.
+        type: str
+        default: kubelet

@@ -1,0 +1,5 @@
+---
+- name: Cordon and drain
+  slotwise.kube.drain:
+  vars:
+    rolling_slots_step: draining

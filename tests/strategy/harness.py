@@ -1,0 +1,204 @@
+"""Runs real ansible-playbook processes on local hosts, and reads what they did from a trace that the tasks write."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+ROOT = Path(__file__).parents[2]
+STRATEGY = "slotwise.kube.rolling_slots"
+
+
+def mark(label="work", **script):
+    return {"name": label, "mark": {"label": label, **script}}
+
+
+def in_slot(*tasks):
+    """The tasks as a play under the stock strategy would have them."""
+    flush = {"meta": "flush_handlers"}
+    return [
+        {"slotwise.kube.acquire": {}, "tags": "always"},
+        {"block": [*tasks, flush], "always": [{"slotwise.kube.release": {}, "tags": "always"}]},
+    ]
+
+
+def play(tasks=None, *, stock=False, keywords=(), **settings):
+    """`settings` are rolling_slots_* variables, without the prefix."""
+    tasks = [mark()] if tasks is None else tasks
+    return {
+        "name": "roll",
+        "hosts": "all",
+        "gather_facts": False,
+        "strategy": "ansible.builtin.host_pinned" if stock else STRATEGY,
+        "vars": {f"rolling_slots_{name}": value for name, value in settings.items()},
+        "tasks": in_slot(*tasks) if stock else tasks,
+        **dict(keywords),
+    }
+
+
+def hosts(count, prefix="h", **scripts):
+    """h1 to h<count>; `h2={"failed": True}` is the script of h2's task `work`."""
+    names = (f"{prefix}{number}" for number in range(1, count + 1))
+    return {name: {"script": {"work": scripts[name]}} if name in scripts else {} for name in names}
+
+
+def eventually(probe, what=lambda: "the condition never held", timeout=90):
+    deadline = time.monotonic() + timeout
+    while not (result := probe()):
+        assert time.monotonic() < deadline, what()
+        time.sleep(0.02)
+    return result
+
+
+def alive(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
+
+
+class Line(NamedTuple):
+    text: str
+    time: float
+    pid: int
+    run: str
+
+
+class Run:
+    def __init__(self, command, environment, directory, name):
+        self._out, self._err = directory / f"{name}.out", directory / f"{name}.err"
+        with self._out.open("w") as out, self._err.open("w") as err:
+            self.process = subprocess.Popen(
+                command,
+                env=environment,
+                cwd=directory,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+            )
+
+    @property
+    def stdout(self):
+        return self._out.read_text()
+
+    @property
+    def output(self):
+        """Both streams, on one line: Ansible wraps its errors. A wait's length shows only on a slow machine."""
+        return re.sub(r" \([^()]+ so far\)", "", " ".join((self.stdout + self._err.read_text()).split()))
+
+    def says(self, text):
+        eventually(lambda: text in self.output or self.process.poll() is not None, lambda: self.output)
+        assert text in self.output
+
+    def ends(self, status=0, timeout=120):
+        assert self.process.wait(timeout) == status, self.output
+        assert "Traceback" not in self.output
+        return self
+
+    def children(self):
+        tasks = Path(f"/proc/{self.process.pid}/task")
+        return [int(pid) for children in tasks.glob("*/children") for pid in children.read_text().split()]
+
+    def helper(self):
+        """The process that renews the slots."""
+        commands = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in self.children() if alive(pid)}
+        return next(pid for pid, command in commands.items() if "_slots.keeper" in command)
+
+    def kill_everything(self):
+        if self.process.poll() is None:
+            self.process.send_signal(signal.SIGSTOP)
+            for pid in [*self.children(), self.process.pid]:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            self.process.wait()
+
+
+class Project:
+    """A directory with an inventory, and the runs that share it."""
+
+    def __init__(self, directory):
+        self.directory, self.runs = directory, []
+        self.inventory_file = directory / "inventory.yml"
+        self._trace = self.write("trace", "")
+        self.write("ansible.cfg", "[defaults]\nforks = 20\n")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for run in self.runs:
+            run.kill_everything()
+
+    def write(self, name, content):
+        path = self.directory / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content if isinstance(content, str) else yaml.safe_dump(content, sort_keys=False))
+        return path
+
+    def inventory(self, hosts=(), **groups):
+        self.write(self.inventory_file.name, {"all": {"hosts": dict(hosts), "children": groups}})
+
+    def start(self, plays, *arguments, env=(), program=None):
+        name = f"run{len(self.runs) + 1}"
+        playbook = self.write(f"{name}.yml", plays if isinstance(plays, list | str) else [plays])
+        environment = {key: value for key, value in os.environ.items() if not key.startswith("ANSIBLE_")} | {
+            "ANSIBLE_CONFIG": str(self.directory / "ansible.cfg"),
+            "ANSIBLE_HOME": str(self.directory / "home"),
+            "ANSIBLE_COLLECTIONS_PATH": str(ROOT / "playbooks/collections"),
+            "ANSIBLE_ACTION_PLUGINS": str(Path(__file__).with_name("action_plugins")),
+            "ANSIBLE_TRANSPORT": "local",
+            "ANSIBLE_PYTHON_INTERPRETER": sys.executable,
+            "PYTHONUNBUFFERED": "1",
+            # As for an installed collection, modules are compiled once and not for every run.
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONPYCACHEPREFIX": str(ROOT / ".build/pycache"),
+            "TRACE": str(self._trace),
+            "RUN": name,
+            **dict(env),
+        }
+        program = program or [Path(sys.executable).with_name("ansible-playbook")]
+        command = [*program, "-i", self.inventory_file, playbook, *arguments]
+        self.runs.append(Run(command, environment, self.directory, name))
+        return self.runs[-1]
+
+    def run(self, plays, *arguments, status=0, **options):
+        return self.start(plays, *arguments, **options).ends(status)
+
+    def signal(self, word):
+        """Ends the tasks that have `after=word`."""
+        with self._trace.open("a") as file:
+            file.write(f"{word}\t{time.time()}\t0\ttest\n")
+
+    def lines(self):
+        fields = (line.split("\t") for line in self._trace.read_text().split("\n")[:-1])
+        return [Line(text, float(moment), int(pid), run) for text, moment, pid, run in fields]
+
+    def trace(self):
+        return [line.text for line in self.lines()]
+
+    def sees(self, *texts):
+        eventually(lambda: set(texts) <= set(self.trace()), lambda: [self.trace(), *(run.output for run in self.runs)])
+
+    def started(self, label="work"):
+        starts = (text.removeprefix("start ") for text in self.trace() if text.startswith("start "))
+        return [start.removesuffix(f" {label}") for start in starts if start.endswith(f" {label}")]
+
+    def in_order(self, *texts):
+        positions = [self.trace().index(text) for text in texts]
+        return positions == sorted(positions)
+
+    def peak(self, among=None):
+        """The most hosts at any moment between the start of their first task and the end of their last."""
+        spans = {}
+        for position, line in enumerate(self.lines()):
+            host = line.text.partition(" ")[2].rpartition(" ")[0]
+            if line.run != "test" and (among is None or host in among):
+                spans.setdefault((line.run, host), [position, position])[1] = position
+        return max(sum(first <= start <= last for first, last in spans.values()) for start, _ in spans.values())
