@@ -1,0 +1,29 @@
+"""Where things are on a node."""
+
+from __future__ import annotations
+
+KUBERNETES = "/etc/kubernetes"
+MANIFESTS = "/etc/kubernetes/manifests"
+ADMIN_KUBECONFIG = "/etc/kubernetes/admin.conf"
+KUBELET_KUBECONFIG = "/etc/kubernetes/kubelet.conf"
+KUBELET_ROOT = "/var/lib/kubelet"
+KUBEADM_KUBELET_CONFIG = "/var/lib/kubelet/config.yaml"
+KUBEADM_FLAGS = "/var/lib/kubelet/kubeadm-flags.env"
+CONTAINERD_CONFIG = "/etc/containerd/config.toml"
+
+HOME = "/var/lib/slotwise"
+OWNED = "/var/lib/slotwise/owned.json"
+JOIN = "/var/lib/slotwise/join.json"
+SAVED_NODE = "/var/lib/slotwise/node.json"
+PREVIOUS = "/var/lib/slotwise/previous"
+SNAPSHOTS = "/var/lib/slotwise/snapshots"
+RECORDS = (OWNED, JOIN, SAVED_NODE, f"{PREVIOUS}/index.json")
+FORMAT = 1
+"""Of each of the RECORDS."""
+
+STAGED = ".slotwise-"
+
+
+def staged(bin_dir: str, name: str, version: str) -> str:
+    """Beside its destination, so that installing it is one rename and the file system allows executing it."""
+    return f"{bin_dir}/{STAGED}{name}-{version}"

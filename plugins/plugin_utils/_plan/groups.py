@@ -1,0 +1,50 @@
+"""Kubespray's groups, under their current and legacy names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+CONTROL_PLANE, NODE, ETCD, ROUTE_REFLECTOR, CLUSTER = (
+    "kube_control_plane",
+    "kube_node",
+    "etcd",
+    "calico_rr",
+    "k8s_cluster",
+)
+Groups = Mapping[str, Sequence[str]]
+
+# With force_valid_group_names, Ansible turns the dash of a legacy name into an underscore.
+_SPELLINGS = {
+    CONTROL_PLANE: (CONTROL_PLANE, "kube-master", "kube_master"),
+    NODE: (NODE, "kube-node"),
+    ROUTE_REFLECTOR: (ROUTE_REFLECTOR, "calico-rr"),
+    ETCD: (ETCD,),
+}
+_SPELLINGS[CLUSTER] = (*_SPELLINGS[CONTROL_PLANE], *_SPELLINGS[NODE], *_SPELLINGS[ROUTE_REFLECTOR])
+
+
+def spellings(groups: Groups, name: str) -> list[str]:
+    """The inventory's groups that make up this one. Unlike `group_by`, this does not depend on --limit."""
+    return [spelling for spelling in _SPELLINGS[name] if spelling in groups]
+
+
+def members(groups: Groups, name: str) -> list[str]:
+    return list(dict.fromkeys(host for spelling in spellings(groups, name) for host in groups[spelling]))
+
+
+def canonical(names: Iterable[str]) -> frozenset[str]:
+    """A host's groups, with those that they imply."""
+    has = set(names)
+    return frozenset(has | {name for name, known in _SPELLINGS.items() if has.intersection(known)})
+
+
+def undeclared(groups: Groups, hosts: Iterable[str]) -> dict[str, list[str]]:
+    """For each of these hosts, the groups that it is in only by implication. Their group_vars have not loaded."""
+    chosen = dict.fromkeys(hosts)
+    missing: dict[str, list[str]] = {}
+    for name in _SPELLINGS:
+        declared = set(groups.get(name, ()))
+        for host in members(groups, name):
+            if host in chosen and host not in declared:
+                missing.setdefault(host, []).append(name)
+    return missing

@@ -1,0 +1,226 @@
+"""The plan for a host that is not a node yet, or whose join was cut off."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+from ...module_utils._node import orders, paths
+from ...module_utils._node.facts import Facts
+from . import balancer, groups, kubeadm, kubelet_settings, layouts, peer, removal, version
+from .addresses import LOOPBACK
+from .join_checks import check_host, node_address
+from .labels import Metadata, TaintKey
+from .layouts import Layout
+from .model import Cluster, Host, HostPlan, Level, Refusal, Verify
+from .peer import Blueprint
+
+_PACKAGES = {
+    "apt": {"containerd": "containerd", "cni": "containernetworking-plugins", "ip": "iproute2", "modprobe": "kmod"},
+    "dnf": {"cni": "containernetworking-plugins", "ip": "iproute", "modprobe": "kmod", "conntrack": "conntrack-tools"},
+}
+_PACKAGE_FORMATS = {"apt": "deb", "dnf": "rpm"}
+_SYSCTLS = {
+    "net.ipv4.ip_forward": "1",
+    "net.bridge.bridge-nf-call-iptables": "1",
+    "net.bridge.bridge-nf-call-ip6tables": "1",
+}
+# With protectKernelDefaults the kubelet does not set these, but exits if they differ.
+_KERNEL_DEFAULTS = {
+    "vm.overcommit_memory": "1",
+    "vm.panic_on_oom": "0",
+    "kernel.panic": "10",
+    "kernel.panic_on_oops": "1",
+    "kernel.keys.root_maxkeys": "1000000",
+    "kernel.keys.root_maxbytes": "25000000",
+}
+_CONTROL_PLANE_TAINT = TaintKey("node-role.kubernetes.io/control-plane", "NoSchedule")
+
+
+def cut_off(host: Host) -> bool:
+    record = host.record(paths.JOIN)
+    return record is not None and not record["done"]
+
+
+def went_through(host: Host) -> bool:
+    """For choosing whom to ask. A record that cannot be read is refused later, by the decision."""
+    try:
+        return not cut_off(host)
+    except Refusal:
+        return True
+
+
+def is_member(host: Host, cluster: Cluster) -> bool:
+    if host.facts is None or cut_off(host):
+        return False
+    registered = host.node_name in cluster.nodes or paths.SAVED_NODE in host.facts.records
+    return registered and (host.facts.membership is not None or host.facts.foreign is not None)
+
+
+def finish(host: Host, plan: HostPlan) -> None:
+    """What follows the work on the host. The Node's record comes last, and says that all of it was done."""
+    verify = Verify(None, host.wanted.settings)
+    plan.orders |= {"delete_token": None, "adopt": host.wanted.metadata, "verify": verify, "record_join": None}
+    if plan.control_plane:
+        plan.orders["await_pods"] = None
+
+
+def decide(host: Host, facts: Facts, members: Sequence[Host], cluster: Cluster, plan: HostPlan) -> Layout:
+    """Returns the layout that it will have."""
+    model = peer.choose(host, members, plan.control_plane)
+    if model is None:
+        raise Refusal("No node of the cluster answered, to make this one like it. Check SSH to the control plane.")
+    layout, theirs, wanted = layouts.detect(model.seen), model.kubelet, host.wanted
+    bin_dir = (not theirs.package and wanted.bin_dir) or os.path.dirname(theirs.binary)
+    address = node_address(host, facts.vacancy, cluster)
+    metadata = wanted.metadata
+    if plan.control_plane and groups.NODE not in host.groups:
+        metadata = Metadata(metadata.labels, {_CONTROL_PLANE_TAINT: "", **metadata.taints})
+    blueprint = peer.blueprint(host, model, layout, cluster.kubelet_config, bin_dir, address, metadata)
+    check_host(host, facts, model, blueprint.settings, cluster, plan)
+    if theirs.package and theirs.package != _PACKAGE_FORMATS.get(facts.vacancy.package_manager or ""):
+        raise Refusal(
+            f"Its peer {model.name} has Kubernetes from {theirs.package} packages, which this host cannot install."
+        )
+
+    kind = "control plane" if plan.control_plane else "worker"
+    why = "an earlier join was cut off" if cut_off(host) else "it is not a Node"
+    plan.change("join", Level.JOIN, f"{why}; it joins as a {kind} at {cluster.version}, made like {model.name}")
+    if wanted.version and wanted.version != cluster.version:
+        plan.notes.append(f"it joins at the cluster's {cluster.version}; upgrade then brings it to {wanted.version}")
+    names = ["kubeadm", "kubelet"] if not plan.control_plane and not theirs.package else version.binaries(theirs)
+    _prepare(host, facts, model.seen, blueprint, bin_dir, cluster, plan)
+    if theirs.package:
+        plan.orders["stage"] = orders.Stage(str(cluster.version), bin_dir, theirs.package, names)
+    else:
+        plan.downloads = version.downloads(wanted, names, cluster.version, facts.arch, bin_dir)
+
+    config = _configuration(host, layout, blueprint, metadata, address)
+    symlinks = {} if layout.kubeadm_writes_config else {f"{paths.KUBERNETES}/pki": f"{paths.KUBERNETES}/ssl"}
+    if plan.control_plane:
+        plan.notes += [] if layout.kubeadm_writes_config else [balancer.FOLLOW]
+        symlinks |= _control_plane(host, facts, model, config, address, bin_dir, cluster, plan)
+    server = model.seen.membership.server if model.seen.membership else ""
+    local = urlsplit(server).hostname in LOOPBACK
+    if local and not plan.control_plane and not model.seen.balancer and not layout.kubeadm_writes_config:
+        raise Refusal(
+            "The cluster's nodes reach the API on localhost, and no worker answered to copy its balancer from."
+        )
+    balancing = balancer.files(model.seen.balancer, cluster) if model.seen.balancer else {}
+    protected = blueprint.settings.get(("protectKernelDefaults",)) in (True, "true")
+    plan.orders["create_token"] = None
+    plan.orders["join"] = orders.Join(
+        version=str(cluster.version),
+        bin_dir=bin_dir,
+        package=theirs.package,
+        binaries=names,
+        files=blueprint.files | balancing,
+        symlinks=symlinks,
+        sysctls=_SYSCTLS | (_KERNEL_DEFAULTS if protected else {}),
+        cni_dir=peer.containerd_setting(facts.containerd or model.seen.containerd, "bin_dirs?") or "/opt/cni/bin",
+        config=config,
+        endpoint=cluster.endpoint,
+        ca=cluster.ca,
+        server=server if local and (balancing or plan.control_plane) else None,
+        registered=not plan.control_plane and facts.membership is not None and host.node_name in cluster.nodes,
+        record=facts.records.get(paths.JOIN),
+        timeout=wanted.join_timeout,
+    )
+    finish(host, plan)
+    return layout
+
+
+def _prepare(
+    host: Host, facts: Facts, theirs: Facts, blueprint: Blueprint, bin_dir: str, cluster: Cluster, plan: HostPlan
+) -> None:
+    missing, copies = list(facts.vacancy.missing), peer.repository(theirs, cluster.version)
+    files: dict[str, str] = {}
+    driver = str(blueprint.settings.get(("cgroupDriver",), "cgroupfs"))
+    if facts.containerd and not facts.other_runtime:
+        peer.check_containerd(facts.containerd, driver)
+    elif not facts.other_runtime:
+        missing.append("containerd")
+        more, files = peer.containerd_files(theirs, driver == "systemd")
+        copies |= more
+    manager = facts.vacancy.package_manager
+    if missing and manager is None:
+        raise Refusal(f"It lacks {', '.join(missing)}, and has neither apt nor dnf. Install them, then run again.")
+    if missing and manager:
+        plan.packages = list(host.wanted.packages or [_PACKAGES[manager].get(name, name) for name in missing])
+        plan.change("packages", Level.JOIN, f"it gets the packages {', '.join(plan.packages)}")
+    if copies or files or bin_dir not in facts.vacancy.directories:
+        plan.orders["seed"] = orders.Seed(copies, files, [bin_dir])
+
+
+def _configuration(
+    host: Host, layout: Layout, blueprint: Blueprint, metadata: Metadata, address: str
+) -> dict[str, Any]:
+    flags = blueprint.kubeadm_flags | ({"node-ip": [address]} if host.wanted.ip else {})
+    if groups.CONTROL_PLANE in host.groups and metadata.taints:
+        # kubeadm taints a control plane only after it has registered.
+        taints = (f"{key}{'=' if value else ''}{value}:{effect}" for (key, effect), value in metadata.taints.items())
+        flags["register-with-taints"] = [",".join(taints)]
+    ignored = {
+        *host.wanted.ignore_preflight,
+        *([] if layout.kubeadm_writes_config else ["DirAvailable--etc-kubernetes-manifests"]),
+    }
+    wait = kubelet_settings.coerce(("syncFrequency",), host.wanted.join_timeout)
+    return {
+        "apiVersion": kubeadm.API_VERSION,
+        "kind": "JoinConfiguration",
+        "nodeRegistration": {
+            "name": host.node_name,
+            "taints": metadata.taint_objects(),
+            "kubeletExtraArgs": [{"name": flag, "value": value} for flag, values in flags.items() for value in values],
+            "ignorePreflightErrors": ["all"] if "all" in ignored else sorted(ignored),
+        },
+        "timeouts": dict.fromkeys(("discovery", "tlsBootstrap", "kubeletHealthCheck"), wait),
+    }
+
+
+def _control_plane(
+    host: Host,
+    facts: Facts,
+    model: Host,
+    config: dict[str, Any],
+    address: str,
+    bin_dir: str,
+    cluster: Cluster,
+    plan: HostPlan,
+) -> dict[str, str]:
+    """Adds to `config`. Returns the links that make the shared configuration name this host's own etcd certificate."""
+    theirs = model.seen.control_plane
+    if theirs is None:
+        raise Refusal("No control plane answered, to make this one like it.")
+    if not cluster.config.get("controlPlaneEndpoint"):
+        raise Refusal("kubeadm adds no control plane to a cluster that was made without a controlPlaneEndpoint.")
+    config["controlPlane"] = {"localAPIEndpoint": kubeadm.api_endpoint(theirs) | {"advertiseAddress": address}}
+    if theirs.patches:
+        config["patches"] = {"directory": theirs.patches}
+    plan.delegates["control_plane"] = model.name
+    their_kubeadm = f"{os.path.dirname(model.kubelet.binary)}/kubeadm"
+    plan.orders["share"] = orders.Share(
+        their_kubeadm, json.dumps(cluster.config), theirs.patches, _named_files(cluster)
+    )
+    if cut_off(host):
+        removal.undo(host, [address], paths.staged(bin_dir, "kubeadm", str(cluster.version)), cluster, plan)
+    external, own = (cluster.config.get("etcd") or {}).get("external") or {}, facts.etcd_clients["node"]
+    if os.path.dirname(external.get("certFile", "")) != host.wanted.etcd_cert_dir or host.wanted.etcd_client is False:
+        return {}
+    links = {external["certFile"]: own.certificate_path, external["keyFile"]: own.key_path}
+    return {path: target for path, target in links.items() if path != target}
+
+
+def _named_files(cluster: Cluster) -> list[str]:
+    """An audit policy, an encryption configuration and their like. Without them the components would not start."""
+    found = []
+    for section in filter(None, map(cluster.config.get, ("apiServer", "controllerManager", "scheduler"))):
+        mounts = {volume["mountPath"]: volume["hostPath"] for volume in section.get("extraVolumes") or ()}
+        for name, value in kubeadm.extra_args(section):
+            mount = next((path for path in mounts if f"{value}/".startswith(f"{path.rstrip('/')}/")), None)
+            if value.startswith("/") and not name.endswith("log-path"):
+                found.append(value.replace(mount, mounts[mount], 1) if mount else value)
+    return found

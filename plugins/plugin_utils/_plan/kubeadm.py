@@ -1,0 +1,73 @@
+"""kubeadm's configuration documents, and what a control plane's manifests say."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from ...module_utils._node.facts import ControlPlane
+from ...module_utils._node.system import flag
+from .addresses import bracketed
+from .model import Refusal
+from .release import Version
+
+API_VERSION = "kubeadm.k8s.io/v1beta4"
+VERSIONED = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
+
+
+@dataclass(frozen=True)
+class Component:
+    image: str
+    argv: list[str]
+    health_url: str
+
+    @property
+    def version(self) -> Version | None:
+        return Version.find(self.image.partition("@")[0].rpartition("/")[2])
+
+
+def components(control_plane: ControlPlane) -> dict[str, Component]:
+    return {name: _component(name, text) for name, text in control_plane.manifests.items() if name in VERSIONED}
+
+
+def _component(name: str, manifest: str) -> Component:
+    try:
+        container = yaml.load(manifest, getattr(yaml, "CSafeLoader", yaml.SafeLoader))["spec"]["containers"][0]
+        probe = (container.get("readinessProbe") or container["livenessProbe"])["httpGet"]
+        ports = {port.get("name"): port["containerPort"] for port in container.get("ports") or ()}
+        address, port = bracketed(probe.get("host", "127.0.0.1")), ports.get(probe["port"], probe["port"])
+        url = f"https://{address}:{port}{probe['path']}"
+        return Component(container["image"], [*container.get("command", ()), *container.get("args", ())], url)
+    except (yaml.YAMLError, LookupError, TypeError, AttributeError):
+        raise Refusal(f"The manifest of {name} is not as kubeadm writes it. Restore it, then run again.") from None
+
+
+def api_endpoint(control_plane: ControlPlane) -> dict[str, Any]:
+    server = components(control_plane).get("kube-apiserver")
+    if server is None:
+        raise Refusal("It has no manifest of kube-apiserver. If one was moved aside, put it back.")
+    return {
+        "advertiseAddress": flag(server.argv, "advertise-address"),
+        "bindPort": int(flag(server.argv, "secure-port") or 6443),
+    }
+
+
+def documents(config: Mapping[str, Any], node: str, control_plane: ControlPlane, **changes: Any) -> str:
+    """For kubeadm's --config: this node's InitConfiguration, and the cluster's configuration with those changes."""
+    init = {
+        "apiVersion": config.get("apiVersion", API_VERSION),
+        "kind": "InitConfiguration",
+        "localAPIEndpoint": api_endpoint(control_plane),
+        "nodeRegistration": {"name": node},
+    }
+    return f"{json.dumps(init)}\n---\n{json.dumps({**config, **changes})}\n"
+
+
+def extra_args(section: Mapping[str, Any] | None) -> list[tuple[str, str]]:
+    given = (section or {}).get("extraArgs") or []
+    # A mapping in v1beta3.
+    return list(given.items()) if isinstance(given, Mapping) else [(arg["name"], arg["value"]) for arg in given]

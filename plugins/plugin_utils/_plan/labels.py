@@ -1,0 +1,144 @@
+"""Labels and taints: reading them, what to change, and which pods a change leaves where they would not be placed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .. import _values
+
+EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+_NAME = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"
+_PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_RULE = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
+
+
+class TaintKey(NamedTuple):
+    key: str
+    effect: str
+
+
+@dataclass(frozen=True)
+class Metadata:
+    labels: Mapping[str, str] = field(default_factory=dict)
+    taints: Mapping[TaintKey, str] = field(default_factory=dict)
+
+    def taint_objects(self) -> list[dict[str, str]]:
+        return [
+            {"key": key, "effect": effect} | ({"value": value} if value else {})
+            for (key, effect), value in self.taints.items()
+        ]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What a pod asks of its node."""
+
+    pod: str
+    selector: Mapping[str, str] = field(default_factory=dict)
+    terms: tuple[Mapping[str, Any], ...] = ()
+    tolerations: tuple[Mapping[str, Any], ...] = ()
+
+
+def parse_labels(value: object) -> dict[str, str]:
+    return {_key(key): _value(key, item) for key, item in _values.mapping(value).items()}
+
+
+def parse_taints(value: object) -> dict[TaintKey, str]:
+    taints: dict[TaintKey, str] = {}
+    for entry in _values.sequence(value):
+        if isinstance(entry, Mapping):
+            key, item, effect = str(entry.get("key", "")), entry.get("value"), str(entry.get("effect", ""))
+        else:
+            pair, _colon, effect = str(entry).rpartition(":")
+            key, _equals, item = pair.partition("=")
+        known = next((name for name in EFFECTS if name.lower() == effect.strip().lower()), None)
+        if known is None:
+            raise ValueError(f"write {_values.show(entry)} as key=value:Effect, with one of {', '.join(EFFECTS)}")
+        text = _value(key, item)
+        if taints.setdefault(TaintKey(_key(key), known), text) != text:
+            raise ValueError(f"{key}:{known} has two values; keep one")
+    return taints
+
+
+def _key(typed: str) -> str:
+    key = typed.strip()
+    if not re.fullmatch(rf"(?:(?=[^/]{{1,253}}/){_PART}(?:\.{_PART})*/)?{_NAME}", key, re.ASCII):
+        raise ValueError(f"{_values.show(key)} is not a legal key; after an optional domain/, it takes {_RULE}")
+    return key
+
+
+def _value(key: str, typed: object) -> str:
+    if isinstance(typed, float):
+        raise ValueError(f"put the value of {key} in quotes, since YAML reads 1.1 and 1.10 as the same number")
+    value = "" if typed is None else str(typed).lower() if isinstance(typed, bool) else str(typed).strip()
+    if not re.fullmatch(f"(?:{_NAME})?", value, re.ASCII):
+        raise ValueError(f"the value of {key} is not legal; it takes {_RULE}")
+    return value
+
+
+def converge(running: Metadata, ours: Metadata, wanted: Metadata) -> tuple[Metadata, Metadata]:
+    """The Node's metadata afterwards, and our part of it. What was already right, and is not ours, stays not ours."""
+
+    def merge(has: Mapping[Any, str], own: Mapping[Any, str], want: Mapping[Any, str]) -> tuple[Any, Any]:
+        kept = {key: value for key, value in has.items() if key in want or own.get(key) != value}
+        return kept | dict(want), {key: value for key, value in want.items() if key in own or has.get(key) != value}
+
+    labels, our_labels = merge(running.labels, ours.labels, wanted.labels)
+    taints, our_taints = merge(running.taints, ours.taints, wanted.taints)
+    return Metadata(labels, taints), Metadata(our_labels, our_taints)
+
+
+def differences(before: Metadata, after: Metadata) -> Iterator[tuple[str, str, str, str]]:
+    """The kind, the subject, and both values."""
+    pairs: tuple[tuple[str, Mapping[Any, str], Mapping[Any, str]], ...] = (
+        ("label", before.labels, after.labels),
+        ("taint", before.taints, after.taints),
+    )
+    for kind, old, new in pairs:
+        for key in sorted(old.keys() | new.keys()):
+            if old.get(key) != new.get(key):
+                shown = [_values.show(side[key]) if key in side else "none" for side in (old, new)]
+                yield kind, f"{kind} {key if kind == 'label' else ':'.join(key)}", shown[0], shown[1]
+
+
+def misplaced(pods: tuple[Placement, ...], node: str, before: Metadata, after: Metadata) -> list[str]:
+    added = {key: value for key, value in after.taints.items() if before.taints.get(key) != value}
+    found = []
+    for pod in pods:
+        effects = {key.effect for key, value in added.items() if not _tolerates(pod, key, value)}
+        if "NoExecute" in effects:
+            found.append(f"{pod.pod} (a NoExecute taint evicts it, whatever its budget)")
+        elif "NoSchedule" in effects or (_fits(pod, node, before.labels) and not _fits(pod, node, after.labels)):
+            found.append(pod.pod)
+    return found
+
+
+def _tolerates(pod: Placement, taint: TaintKey, value: str) -> bool:
+    return any(
+        toleration.get("effect") in (None, "", taint.effect)
+        and toleration.get("key") in (None, "", taint.key)
+        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == value)
+        for toleration in pod.tolerations
+    )
+
+
+def _fits(pod: Placement, node: str, labels: Mapping[str, str]) -> bool:
+    def holds(term: Mapping[str, Any]) -> bool:
+        by_label = all(_meets(rule, labels.get(rule["key"])) for rule in term.get("matchExpressions") or ())
+        return by_label and all(_meets(rule, node) for rule in term.get("matchFields") or ())
+
+    selected = all(labels.get(key) == value for key, value in pod.selector.items())
+    return selected and (not pod.terms or any(map(holds, pod.terms)))
+
+
+def _meets(rule: Mapping[str, Any], value: str | None) -> bool:
+    operator, values = rule["operator"], rule.get("values") or []
+    if operator in ("Gt", "Lt"):
+        if value is None or not re.fullmatch(r"-?\d+", value):
+            return False
+        return int(value) > int(values[0]) if operator == "Gt" else int(value) < int(values[0])
+    positive = value in values if operator in ("In", "NotIn") else value is not None
+    return positive == (operator in ("In", "Exists"))

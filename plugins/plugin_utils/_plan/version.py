@@ -1,0 +1,235 @@
+"""Moving a host to `kube_version`: the skew rules, the level, and what is staged and run for it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+
+from ...module_utils._node import orders, paths
+from ...module_utils._node.facts import Facts, Kubelet
+from . import kubeadm, kubelet_settings
+from .layouts import Layout
+from .model import Cluster, Download, Host, HostPlan, Level, Refusal
+from .release import Version
+from .wanted import ARCH_MARK, BINARIES, VERSION_MARK, Wanted
+
+OLDEST_TARGET = Version(1, 32, 0)
+"""Before it, `kubeadm upgrade apply` has no phases to skip."""
+_KUBELET_MAY_LAG = 3
+_COREDNS_CHECKS = ("CoreDNSUnsupportedPlugins", "CoreDNSMigration")
+
+
+def api_servers_after(hosts: Iterable[Host], cluster: Cluster) -> dict[str, Version]:
+    """Their versions once the control planes among these hosts are done."""
+    moving = {host.node_name: host.wanted.version for host in hosts if host.facts and host.facts.control_plane}
+    running = {node.name: cluster.api_servers.get(node.name, cluster.version) for node in cluster.control_planes}
+    return {name: moving.get(name) or version for name, version in running.items()}
+
+
+def kube_proxy(hosts: Iterable[Host], cluster: Cluster, servers: Mapping[str, Version]) -> tuple[str, str] | None:
+    """Only its image's tag changes, after the last API server: kubeadm's add-on phase would reset its ConfigMap too."""
+    image = cluster.kube_proxy_image or ""
+    now, target = Version.find(image.rpartition("/")[2]), min(servers.values(), default=None)
+    asked = any(host.facts and host.facts.control_plane and host.wanted.version == target for host in hosts)
+    if not now or not target or now >= target or not asked or "@" in image:
+        return None
+    return image, _retagged(image, target)
+
+
+def decide(
+    host: Host,
+    facts: Facts,
+    kubelet: Kubelet,
+    layout: Layout,
+    cluster: Cluster,
+    servers: Mapping[str, Version],
+    plan: HostPlan,
+) -> Version | None:
+    """Returns the version whose binaries are to be installed, if any are."""
+    wanted, node = host.wanted, cluster.nodes.get(host.node_name)
+    on_disk = Version.find(kubelet.binary_version)
+    running = Version.find(kubelet.version) or (node and node.version) or on_disk
+    target = wanted.version or on_disk or running
+    if running is None or target is None:
+        raise Refusal(f"{kubelet.binary} does not run, and nothing says what version it was. Set kube_version.")
+    behind = _behind(facts, cluster, wanted.version)
+    if running != target:
+        _check_step("its kubelet", running, target)
+        _check_against_api_servers(target, servers, plan.control_plane and bool(behind))
+        drains = {"auto": running.minor != target.minor, "drain": True, "restart": False}[wanted.version_change]
+        plan.differs("version", Level.DRAIN if drains else Level.RESTART, "kubelet", running, target)
+    elif on_disk != target:
+        plan.change("version", Level.RESTART, f"{kubelet.binary} is {on_disk or 'broken'}, wanted {target}")
+    if behind:
+        _check_control_plane(behind, target, cluster, servers)
+        for subject, version in behind.items():
+            plan.differs("control_plane", Level.RESTART, subject, version, target)
+    # With no kube_version, a binary that someone else put there is only restarted into.
+    if not behind and on_disk == target and (running == target or not wanted.version):
+        _tidy(kubelet, running, plan)
+        return None
+    if target < OLDEST_TARGET:
+        raise Refusal(f"kube_version is {target}; the oldest release that slotwise.kube installs is {OLDEST_TARGET}.")
+    _order(host, facts, kubelet, layout, cluster, target, plan, bool(behind) or running != target)
+    return target
+
+
+def binaries(kubelet: Kubelet) -> list[str]:
+    return [name for name in BINARIES if name != "kubectl" or name in kubelet.tools]
+
+
+def downloads(wanted: Wanted, names: Iterable[str], version: Version, arch: str, bin_dir: str) -> list[Download]:
+    found = []
+    for name in names:
+        pattern = wanted.urls.get(name, f"{wanted.mirror}/release/v{VERSION_MARK}/bin/linux/{ARCH_MARK}/{name}")
+        url = pattern.replace(VERSION_MARK, str(version)).replace(ARCH_MARK, arch)
+        checksum = _pinned(wanted, name, version, arch) if name in wanted.checksums else f"sha256:{url}.sha256"
+        cache = f"{wanted.download_cache}/{name}-{version}-{arch}"
+        found.append(Download(url, paths.staged(bin_dir, name, str(version)), checksum, cache))
+    return found
+
+
+def images_config(cluster: Cluster, version: Version) -> dict[str, object]:
+    """The changes that make the cluster's configuration list the images of that release. We never need CoreDNS's."""
+    proxy = {"disabled": cluster.kube_proxy_image is None}
+    return {"kubernetesVersion": f"v{version}", "dns": {"disabled": True}, "proxy": proxy}
+
+
+def _pinned(wanted: Wanted, name: str, version: Version, arch: str) -> str:
+    by_version = wanted.checksums[name].get(arch)
+    pins = (
+        {str(key).removeprefix("v"): str(pin) for key, pin in by_version.items()}
+        if isinstance(by_version, dict)
+        else {}
+    )
+    match = re.fullmatch(r"(?:sha256:)?([0-9a-fA-F]{64})", pins.get(str(version), "").strip())
+    if not match:
+        raise Refusal(f"{name}_checksums has no SHA-256 for {arch} and {version}. Add it, or unset the variable.")
+    return f"sha256:{match.group(1)}"
+
+
+def _retagged(image: str, version: Version) -> str:
+    return f"{image.rpartition(':')[0]}:v{version}"
+
+
+def _behind(facts: Facts, cluster: Cluster, target: Version | None) -> dict[str, Version]:
+    if facts.control_plane is None or target is None:
+        return {}
+    versions = {name: part.version or cluster.version for name, part in kubeadm.components(facts.control_plane).items()}
+    behind = {name: version for name, version in versions.items() if version != target}
+    # kubeadm stores the new version only after the components are up, and may have been cut off between the two.
+    return behind or ({"kubeadm-config": cluster.version} if cluster.version != target else {})
+
+
+def _check_step(subject: str, running: Version, target: Version) -> None:
+    if target < running:
+        raise Refusal(
+            f"{subject.capitalize()} runs {running}, and {target} would be a downgrade, which Kubernetes does not "
+            f"support. Set kube_version to {running} or later; "
+            "to go back, replace the node, or restore an etcd snapshot."
+        )
+    if target.minor > running.minor + 1:
+        path = ", then ".join([*(f"1.{minor}.x" for minor in range(running.minor + 1, target.minor)), str(target)])
+        raise Refusal(
+            f"{subject.capitalize()} runs {running}, and {target} would skip a minor release. Upgrade to {path}."
+        )
+
+
+def _check_against_api_servers(target: Version, servers: Mapping[str, Version], own_moves: bool) -> None:
+    older = sorted(name for name, version in servers.items() if version < target)
+    if older and not own_moves:
+        raise Refusal(
+            f"A {target} kubelet would be newer than the API server on {', '.join(older)} ({servers[older[0]]}). "
+            "Upgrade the control plane first: include it in --limit, with the same kube_version."
+        )
+
+
+def _check_control_plane(
+    behind: Mapping[str, Version], target: Version, cluster: Cluster, servers: Mapping[str, Version]
+) -> None:
+    for version in [*behind.values(), *cluster.api_servers.values(), cluster.version]:
+        _check_step("the control plane", version, target)
+    if max(servers.values(), default=target) > target:
+        raise Refusal("The control-plane hosts differ in kube_version. Give them all the same.")
+    lagging = [
+        node for node in cluster.nodes.values() if node.version and node.version.minor < target.minor - _KUBELET_MAY_LAG
+    ]
+    if lagging:
+        raise Refusal(
+            f"The kubelet on {', '.join(node.name for node in lagging[:5])} ({lagging[0].version}) is too old for a "
+            f"{target} API server. Upgrade those first."
+        )
+    if down := [node.name for node in cluster.control_planes if not node.ready]:
+        raise Refusal(
+            f"kubeadm upgrades no control plane while {', '.join(down)} is not Ready. Mend it (upgrade with "
+            "`-e kube_version=` starts a stopped kubelet), or remove it with remove_node."
+        )
+
+
+def _tidy(kubelet: Kubelet, running: Version, plan: HostPlan) -> None:
+    """A newer release's files stay: another run may be about to use them."""
+    stale = [path for path in kubelet.staged if (Version.find(path.rpartition("-")[2]) or running) <= running]
+    if stale:
+        plan.change("leftover", Level.FILES, f"an earlier run left {', '.join(stale)}")
+        plan.orders["tidy"] = orders.Tidy(stale)
+
+
+def _order(
+    host: Host,
+    facts: Facts,
+    kubelet: Kubelet,
+    layout: Layout,
+    cluster: Cluster,
+    target: Version,
+    plan: HostPlan,
+    moves: bool,
+) -> None:
+    wanted, control_plane, bin_dir = host.wanted, facts.control_plane, os.path.dirname(kubelet.binary)
+    names = binaries(kubelet)
+    config = ""
+    if control_plane:
+        config = kubeadm.documents(cluster.config, host.node_name, control_plane, **images_config(cluster, target))
+    if not kubelet.package:
+        plan.downloads = downloads(wanted, names, target, facts.arch, bin_dir)
+    images = (
+        [_retagged(cluster.kube_proxy_image, target)]
+        if cluster.kube_proxy_image and "@" not in cluster.kube_proxy_image
+        else []
+    )
+    plan.orders["stage"] = orders.Stage(str(target), bin_dir, kubelet.package, names, images, config)
+    if not moves or not (control_plane or layout.kubeadm_writes_config):
+        return
+    local = _local_settings(kubelet, cluster) if layout.kubeadm_writes_config else {}
+    if local:
+        kept = ", ".join(map(kubelet_settings.name, local))
+        plan.notes.append(
+            f"its kubelet keeps the settings in which it differs from the kubelet-config ConfigMap: {kept}"
+        )
+    plan.orders["upgrade"] = orders.Upgrade(
+        kubeadm=paths.staged(bin_dir, "kubeadm", str(target)),
+        version=str(target),
+        first=control_plane is not None and cluster.version != target,
+        kubeadm_config=config,
+        etcd_flags=[
+            f"--{key}={value}" for key, value in kubeadm.extra_args((cluster.config.get("etcd") or {}).get("local"))
+        ],
+        patches=control_plane.patches if control_plane else None,
+        kubelet_patch=kubelet_settings.nest(local),
+        ignore_preflight=["all"]
+        if "all" in wanted.ignore_preflight
+        else sorted({*wanted.ignore_preflight, *_COREDNS_CHECKS}),
+        control_plane=control_plane is not None,
+        timeout=wanted.timeout,
+    )
+
+
+def _local_settings(kubelet: Kubelet, cluster: Cluster) -> kubelet_settings.Settings:
+    """What a patch or a hand has changed on this node, and `kubeadm upgrade` would drop."""
+    shared = kubelet_settings.flatten(cluster.kubelet_config)
+    return {
+        path: value
+        for path, value in kubelet_settings.load(kubelet.files.get(paths.KUBEADM_KUBELET_CONFIG)).items()
+        if path != ("containerRuntimeEndpoint",)
+        and (not kubelet_settings.same(path, value, shared.get(path)) or (value is False and path not in shared))
+    }

@@ -1,0 +1,68 @@
+"""The questions that we ask of a certificate."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC
+
+# It comes with ansible-core. Only ansible-test's import check runs without it.
+with suppress(ImportError):
+    from cryptography import x509
+    from cryptography.exceptions import InvalidSignature
+    from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+DAY = 86400
+
+
+@dataclass(frozen=True)
+class Certificate:
+    parsed: x509.Certificate
+
+    @property
+    def expires(self) -> float:
+        # The first name came with cryptography 42, which deprecates the second.
+        moment = getattr(self.parsed, "not_valid_after_utc", None) or self.parsed.not_valid_after.replace(tzinfo=UTC)
+        return moment.timestamp()
+
+    @property
+    def common_name(self) -> str:
+        return "".join(str(part.value) for part in self.parsed.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME))
+
+    @property
+    def names(self) -> list[str]:
+        try:
+            extension = self.parsed.extensions.get_extension_for_class(x509.SubjectAlternativeName)
+        except x509.ExtensionNotFound:
+            return []
+        return [str(name.value).lower() for name in extension.value if isinstance(name, x509.DNSName | x509.IPAddress)]
+
+    @property
+    def public_key(self) -> str:
+        return self.parsed.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
+
+    def signed_by(self, authorities: list[Certificate]) -> bool:
+        for authority in authorities:
+            try:
+                self.parsed.verify_directly_issued_by(authority.parsed)
+            except (ValueError, TypeError, InvalidSignature):
+                continue
+            return True
+        return False
+
+    def life(self, now: float) -> str:
+        days = int(abs(self.expires - now) // DAY)
+        return f"expires in {days} days" if self.expires > now else f"expired {days} days ago"
+
+
+def load(pem: str | None) -> list[Certificate]:
+    """All in a bundle; none if it is damaged."""
+    try:
+        return [Certificate(parsed) for parsed in x509.load_pem_x509_certificates((pem or "").encode())]
+    except ValueError:
+        return []
+
+
+def same_authority(one: str | None, other: str | None) -> bool:
+    """By key, and by any in a bundle: a CA may have been renewed, or be in rotation."""
+    return bool({ca.public_key for ca in load(one)} & {ca.public_key for ca in load(other)})

@@ -1,0 +1,161 @@
+import dataclasses
+
+import pytest
+
+from ansible_collections.slotwise.kube.plugins.module_utils._node import packages
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.decide import Scene, decide
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal, Node
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.release import Version
+from tests.unit.plan.scenes import cluster, control_plane, host, kubelet, plan, reasons, refusal
+
+PROXY = "registry.example:5000/kube-proxy:v1.33.4"
+
+
+@pytest.mark.parametrize(
+    ("running", "policy", "level"),
+    [
+        ("1.34.0", "auto", "restart"),
+        ("1.33.4", "auto", "drain"),
+        ("1.34.0", "drain", "drain"),
+        ("1.33.4", "restart", "restart"),
+    ],
+)
+def test_a_patch_restarts_and_a_minor_drains_unless_told_otherwise(running, policy, level):
+    worker = host("w1", {"kube_version": "1.34.3", "slotwise_version_change": policy}, kubelet=kubelet(running))
+    assert reasons(plan(worker, cluster("1.34.3"))) == [f"{level}: kubelet: running {running}, wanted 1.34.3"]
+
+
+def test_a_host_at_the_target_takes_no_slot():
+    decided = plan(host("cp1", {"kube_version": "v1.33.4"}))
+    assert (decided.needs_slot, decided.orders, decided.downloads) == (False, {}, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "words"),
+    [
+        ("w1", "1.33.1", "would be a downgrade"),
+        ("w1", "1.34.0", "newer than the API server on cp1"),
+        ("cp1", "1.36.2", "Upgrade to 1.34.x, then 1.35.x, then 1.36.2"),
+    ],
+)
+def test_skew_is_refused_with_the_way_out(name, target, words):
+    assert words in refusal(plan(host(name, {"kube_version": target})))
+
+
+def test_a_control_plane_waits_for_a_lagging_kubelet_and_for_its_peers():
+    mover = host("cp1", {"kube_version": "1.34.0"})
+    assert "w2 (1.30.0) is too old" in refusal(plan(mover, cluster(nodes=[Node("w2", version=Version(1, 30, 0))])))
+    state = cluster(names=("cp1", "cp2"))
+    state.nodes["cp2"] = dataclasses.replace(state.nodes["cp2"], ready=False)
+    assert "cp2 is not Ready" in refusal(plan(mover, state))
+
+
+def test_only_the_first_control_plane_applies_and_a_cut_off_apply_is_repeated():
+    variables = {"kube_version": "1.34.3"}
+    assert plan(host("cp1", variables)).orders["upgrade"].first
+    assert not plan(host("cp1", variables), cluster("1.34.3")).orders["upgrade"].first
+    cut_off = host("cp1", variables, control_plane=control_plane("1.34.3"), kubelet=kubelet("1.34.3"))
+    assert reasons(plan(cut_off)) == ["restart: kubeadm-config: running 1.33.4, wanted 1.34.3"]
+
+
+def test_a_binary_that_someone_else_replaced_is_judged_by_its_version():
+    replaced = kubelet(binary_version="v1.34.3", newer=["/usr/local/bin/kubelet"])
+    assert "newer than the API server" in refusal(plan(host("w1", kubelet=replaced)))
+    decided = plan(host("w1", kubelet=replaced), cluster("1.34.3"))
+    assert (str(decided.level), decided.downloads) == ("drain", [])
+    assert plan(host("w1", {"kube_version": "1.33.4"}, kubelet=replaced)).orders["apply"].version == "1.33.4"
+
+
+def test_a_new_binary_from_an_interrupted_run_still_gets_kubeadms_upgrade():
+    half = host(
+        "w1", {"kube_version": "1.34.3"}, kubelet=kubelet(binary_version="v1.34.3", newer=["/usr/local/bin/kubelet"])
+    )
+    assert {"upgrade", "drain", "apply"} <= plan(half, cluster("1.34.3")).orders.keys()
+
+
+def test_what_stops_a_135_kubelet_is_refused_before_the_drain():
+    def upgrading(**changes):
+        return plan(
+            host("w1", {"kube_version": "1.35.0"}, **{"kubelet": kubelet("1.34.3"), **changes}), cluster("1.35.0")
+        )
+
+    assert "cgroup v1" in refusal(upgrading(cgroup_v2=False))
+    assert upgrading(kubelet=kubelet("1.34.3", flags="--pod-infra-container-image=p")).refusals == []
+    assert "--pod-infra" in refusal(
+        upgrading(kubelet=kubelet("1.34.3", flags="--pod-infra-container-image=p", kubespray=True))
+    )
+
+
+def test_local_settings_go_to_kubeadm_as_a_patch_and_kubesprays_workers_skip_kubeadm():
+    local = kubelet(config="cgroupDriver: systemd\nmaxPods: 42\nsyncFrequency: 0s\n")
+    variables = {"kube_version": "1.34.3"}
+    assert plan(host("w1", variables, kubelet=local), cluster("1.34.3")).orders["upgrade"].kubelet_patch == {
+        "maxPods": 42
+    }
+    assert "upgrade" not in plan(host("w1", variables, kubelet=kubelet(kubespray=True)), cluster("1.34.3")).orders
+
+
+@pytest.mark.parametrize(
+    ("image", "hosts", "moves"), [(PROXY, ["cp1", "cp2"], True), (PROXY, ["cp1"], False), (None, ["cp1", "cp2"], False)]
+)
+def test_kube_proxy_moves_after_the_last_api_server_and_only_if_it_is_there(image, hosts, moves):
+    scene = Scene(
+        cluster(names=("cp1", "cp2"), kube_proxy_image=image),
+        [host(name, {"kube_version": "1.34.3"}) for name in hosts],
+    )
+    assert decide(Goal.UPGRADE, scene).kube_proxy == ((PROXY, PROXY.replace("1.33.4", "1.34.3")) if moves else None)
+
+
+def test_downloads_follow_the_architecture_the_mirror_and_the_pins():
+    pins = {"arm64": {"v1.34.3": "sha256:" + "a" * 64}}
+    variables = {"kube_version": "1.34.3", "dl_k8s_io_url": "http://m/", "kubelet_checksums": pins}
+    kubeadm, kubelet_ = plan(host("w1", variables, arch="arm64"), cluster("1.34.3")).downloads
+    assert kubeadm.checksum == "sha256:http://m/release/v1.34.3/bin/linux/arm64/kubeadm.sha256"
+    assert (kubelet_.url, kubelet_.checksum) == (
+        "http://m/release/v1.34.3/bin/linux/arm64/kubelet",
+        "sha256:" + "a" * 64,
+    )
+    assert "no SHA-256 for amd64" in refusal(plan(host("w1", variables), cluster("1.34.3")))
+
+
+@pytest.mark.parametrize("package", ["deb", "rpm"])
+def test_packages_come_from_the_repository_of_the_new_minor(package):
+    decided = plan(host("w1", {"kube_version": "1.34.3"}, kubelet=kubelet(package=package)), cluster("1.34.3"))
+    assert (decided.downloads, decided.orders["stage"].package, decided.orders["apply"].package) == (
+        [],
+        package,
+        package,
+    )
+    source = f"baseurl=https://example.org/core:/stable:/v1.33/{package}/\nname=v1.33\n"
+    assert packages.for_minor(source, "1.34.3") == source.replace("v1.33/", "v1.34/")
+
+
+def test_a_control_plane_that_goes_down_with_its_kubelet_or_host_has_etcd_checked_before_and_after():
+    def checks(variables):
+        return {"check_control_plane", "await_control_plane"} & plan(host("cp1", variables)).orders.keys()
+
+    assert len(checks({"kube_version": "1.34.0"})) == len(checks({"slotwise_force_level": "reboot"})) == 2
+    assert not checks({"kubelet_max_pods": 200})
+
+
+def test_an_api_server_is_ended_first_only_where_it_would_be_killed_and_others_can_serve():
+    def ended(variables, *others):
+        state = cluster(nodes=[Node(name) for name in others])
+        state = dataclasses.replace(state, api_servers=dict.fromkeys(["cp1", *others], state.version))
+        return plan(host("cp1", variables), state).orders["apply"].end_first.keys() == {"kube-apiserver"}
+
+    assert ended({"kube_version": "1.34.0"}, "cp2") and ended({"slotwise_force_level": "reboot"}, "cp2")
+    assert not ended({"kube_version": "1.34.0"}) and not ended({"kube_version": "1.33.5"}, "cp2")
+
+
+@pytest.mark.parametrize(
+    ("variables", "ended"),
+    [
+        ({"kube_version": "1.34.0"}, ["kube-apiserver", "etcd"]),
+        ({"slotwise_force_level": "reboot"}, ["kube-apiserver"]),
+    ],
+)
+def test_a_stacked_etcd_is_ended_after_it_only_where_the_kubelet_would_replace_it(variables, ended):
+    stacked = dataclasses.replace(control_plane(), manifests=control_plane().manifests | {"etcd": ""})
+    state = cluster(nodes=[Node("cp2")], api_servers=dict.fromkeys(["cp1", "cp2"], Version(1, 33, 4)))
+    assert list(plan(host("cp1", variables, control_plane=stacked), state).orders["apply"].end_first) == ended
