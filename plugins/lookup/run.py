@@ -1,0 +1,60 @@
+# Copyright (c) The slotwise.kube authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: run
+short_description: What this run has observed and decided, for the collection's own playbooks
+version_added: 0.1.0
+author: The slotwise.kube authors (@slotwise)
+description:
+  - Gives the playbooks and roles of this collection their hosts and their data. It changes nothing.
+  - Its terms and results are internal. For a script, use the JSON that C(slotwise_plan_file) names.
+options:
+  _terms:
+    description: The name of a view, such as V(work) for the current host's plan, or V(play) and the name of a play.
+    type: list
+    elements: str
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Bring the workers to the inventory
+  hosts: "{{ lookup('slotwise.kube.run', 'play', 'workers') }}"
+  roles: [slotwise.kube.converge]
+"""
+
+RETURN = r"""
+_value:
+  description: A list of hosts, or a mapping.
+  type: raw
+"""
+
+import gc
+from typing import Any
+
+from ansible import context
+from ansible.errors import AnsibleError
+from ansible.plugins.lookup import LookupBase
+
+from ..plugin_utils._action import plain
+from ..plugin_utils._errors import SlotwiseError
+from ..plugin_utils._steps import views
+
+_ONLY_READING = ("syntax", "listhosts", "listtasks", "listtags")
+
+
+class LookupModule(LookupBase):
+    def run(self, terms: list[str], variables: dict[str, Any] | None = None, **kwargs: Any) -> list[Any]:
+        if terms[0] == "nodes":
+            # A playbook starts here. Each task is a fork, whose collector would walk, and so copy, all that is loaded.
+            gc.freeze()
+        try:
+            if terms[0] == "play":
+                return [views.play(plain(terms[1]), variables or {})]
+            return [views.VIEWS[terms[0]](variables or {})]
+        except (SlotwiseError, ValueError) as error:
+            if any(context.CLIARGS.get(option) for option in _ONLY_READING):
+                return [[]]
+            raise AnsibleError(str(error)) from None

@@ -1,0 +1,66 @@
+#!/usr/bin/python
+# Copyright (c) The slotwise.kube authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: observe
+short_description: Look at what runs on a node
+version_added: 0.1.0
+author: The slotwise.kube authors (@slotwise)
+description:
+  - Reads the host's variables, and reports its kubelet, container runtime, certificates and layout. It writes nothing.
+  - It is a step of this collection's roles. Use those, or the playbooks; its options and results are internal.
+options:
+  purpose:
+    description:
+      - V(plan) observes a host of the play, and V(reference) the host that the task is delegated to.
+      - V(recheck) also decides again, for a host that has just taken its slot.
+    type: str
+    choices: [plan, reference, recheck]
+    default: plan
+  optional:
+    description: Whether a host that does not answer is left to the decision, rather than reported as unreachable.
+    type: bool
+    default: false
+  request:
+    description: Filled in by the action plugin.
+    type: str
+"""
+
+EXAMPLES = r"""
+- name: Observe the host
+  slotwise.kube.observe:
+"""
+
+RETURN = r"""
+"""
+
+import dataclasses
+import json
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._node import observe
+from ..module_utils._node.system import NodeError
+
+
+def main() -> None:
+    arguments = {
+        "purpose": {"type": "str", "choices": ["plan", "reference", "recheck"], "default": "plan"},
+        "optional": {"type": "bool", "default": False},
+        "request": {"type": "str", "no_log": True},
+    }
+    module = AnsibleModule(arguments, supports_check_mode=True)
+    request = json.loads(module.params["request"])
+    try:
+        kubeconfig = observe.admin_kubeconfig() if request.pop("borrow") else None
+        facts = dataclasses.asdict(observe.observe(**request))
+    except (NodeError, OSError) as error:
+        module.fail_json(msg=str(error))
+    module.exit_json(answer=json.dumps({"facts": facts, "kubeconfig": kubeconfig}))
+
+
+if __name__ == "__main__":
+    main()

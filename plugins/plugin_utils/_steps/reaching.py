@@ -1,0 +1,159 @@
+"""Finds a way to the API: the operator's kubeconfig, or a control plane's, directly or through SSH."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import queue
+import socket
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+import yaml
+
+from .._cluster.client import Access, Client
+from .._errors import SlotwiseError, bullets
+from .._plan import kubeadm, x509
+from .._plan.addresses import LOOPBACK, bracketed
+from .._plan.options import Options
+from .._run import run_dir, write_private
+from . import session, survey, warden
+from .session import Sighting
+
+_PROBE_SECONDS = 3.0
+_DIRECT_SECONDS = 4.0
+_PATIENCE = 30.0
+
+
+def reach(options: Options, sightings: Sequence[Sighting]) -> Access:
+    planes = [sighting for sighting in sightings if sighting.host.facts and sighting.host.facts.control_plane]
+    if options.kubeconfig:
+        return _given(Access(options.kubeconfig, options.context, options.api_servers), planes or sightings)
+    if options.context:
+        raise SlotwiseError(
+            "rolling_slots_context is set, and rolling_slots_kubeconfig is not. Name the kubeconfig too."
+        )
+    if not session.borrowed_kubeconfig().exists():
+        failures = [f"{sighting.host.name}: {sighting.failure}" for sighting in sightings if sighting.failure]
+        heading = "No control plane gave its admin.conf. Check SSH to them, or set rolling_slots_kubeconfig."
+        raise SlotwiseError(bullets(heading, failures[:5]))
+    config = yaml.safe_load(session.borrowed_kubeconfig().read_bytes())
+    own = config["clusters"][0]["cluster"]["server"]
+    direct = [*options.api_servers, *(url for plane in planes for url in _addresses(plane))]
+    direct = list(dict.fromkeys(direct if urlsplit(own).hostname in LOOPBACK else [*direct, own]))
+    servers, found = direct, _first_to_answer(config, direct, time.monotonic() + _DIRECT_SECONDS)
+    if found is None:
+        tunnels = _tunnels(planes)
+        servers = [*tunnels, *direct]
+        found = _first_to_answer(config, servers, time.monotonic() + _PATIENCE)
+        servers = tunnels if found in tunnels else direct
+    if found is None:
+        raise SlotwiseError(
+            f"No API server answers, neither at {', '.join(direct)} nor through SSH. If the control plane is up, "
+            "allow TCP forwarding in its sshd, or give an address that works in rolling_slots_api_servers."
+        )
+    return Access(_pointed_at(config, found), None, tuple(servers))
+
+
+def with_every_server(access: Access, addresses: Sequence[str]) -> Access:
+    """Adds the control planes that were not observed, if the observed ones are reached at their own addresses."""
+    reached = [urlsplit(server) for server in access.servers]
+    port = next((url.port for url in reached if url.hostname in addresses), None)
+    others = [f"https://{bracketed(address)}:{port}" for address in addresses] if port else []
+    return dataclasses.replace(access, servers=tuple(dict.fromkeys([*access.servers, *others])))
+
+
+def _given(access: Access, sightings: Sequence[Sighting]) -> Access:
+    theirs = [s.host for s in sightings if s.host.facts and s.host.facts.membership and s.host.facts.membership.ca]
+    client = Client(access, _PROBE_SECONDS)
+
+    def trusted(ca: str) -> bool:
+        return any(
+            host.facts and host.facts.membership and x509.same_authority(ca, host.facts.membership.ca)
+            for host in theirs
+        )
+
+    if trusted(client.ca_pem):
+        more = tuple(url for sighting in sightings for url in _addresses(sighting)[:1])
+        return dataclasses.replace(access, servers=access.servers or more)
+    # A proxy in front of the API has a CA of its own. Then the cluster behind it has to say which it is.
+    with suppress(SlotwiseError):
+        if not theirs or trusted(survey.cluster_info(client)[1]):
+            return access
+    raise SlotwiseError(
+        f"rolling_slots_kubeconfig ({access.kubeconfig}) is for another cluster: the CA of {client.server} is not the "
+        f"one that {theirs[0].name} trusts. Choose the right rolling_slots_context, "
+        "or unset both to use the cluster's own credentials."
+    )
+
+
+def _endpoint(sighting: Sighting) -> tuple[str, int] | None:
+    plane = sighting.host.facts and sighting.host.facts.control_plane
+    if not plane or "kube-apiserver" not in plane.manifests:
+        return None
+    endpoint = kubeadm.api_endpoint(plane)
+    return endpoint["advertiseAddress"] or "127.0.0.1", endpoint["bindPort"]
+
+
+def _addresses(sighting: Sighting) -> list[str]:
+    endpoint = _endpoint(sighting)
+    hosts = [host for host in (endpoint[0], sighting.address) if host and host not in LOOPBACK] if endpoint else []
+    return [f"https://{bracketed(host)}:{endpoint[1]}" for host in hosts if endpoint]
+
+
+def _tunnels(planes: Sequence[Sighting]) -> list[str]:
+    urls, commands = [], []
+    for plane in planes:
+        if (endpoint := _endpoint(plane)) and plane.ssh:
+            with socket.create_server(("127.0.0.1", 0)) as probe:
+                port = probe.getsockname()[1]
+            forward = f"127.0.0.1:{port}:{bracketed(endpoint[0])}:{endpoint[1]}"
+            keep_alive = ("-o", "ExitOnForwardFailure=yes", "-o", "ServerAliveInterval=5")
+            urls.append(f"https://127.0.0.1:{port}")
+            commands.append([plane.ssh[0], "-N", "-L", forward, *keep_alive, *plane.ssh[1:]])
+    if commands:
+        # The warden does not start where Ansible did, and SSH's options may hold relative paths.
+        warden.start(
+            run_dir().parent, [["sh", "-c", 'cd "$0" && exec "$@"', os.getcwd(), *command] for command in commands]
+        )
+    return urls
+
+
+def _pointed_at(config: dict[str, Any], server: str) -> str:
+    """Every API server's certificate has the name `kubernetes`, but not every address that reaches it."""
+    entry = config["clusters"][0]
+    cluster = {**entry["cluster"], "server": server, "tls-server-name": "kubernetes"}
+    path = run_dir() / f"kubeconfig-{urlsplit(server).netloc.replace(':', '_')}"
+    write_private(path, json.dumps({**config, "clusters": [{**entry, "cluster": cluster}]}).encode())
+    return str(path)
+
+
+def _first_to_answer(config: dict[str, Any], servers: Sequence[str], deadline: float) -> str | None:
+    """Tries them all at once: one that is down would otherwise cost its time-out."""
+    answered: queue.SimpleQueue[str] = queue.SimpleQueue()
+    over = threading.Event()
+
+    def probe(server: str, client: Client) -> None:
+        while not over.is_set():
+            try:
+                client.get("/version")
+            except SlotwiseError:
+                over.wait(0.2)
+            else:
+                answered.put(server)
+                return
+
+    for server in servers:
+        client = Client(Access(_pointed_at(config, server)), _PROBE_SECONDS)
+        threading.Thread(target=probe, args=(server, client), daemon=True).start()
+    try:
+        return answered.get(timeout=max(0.0, deadline - time.monotonic()))
+    except queue.Empty:
+        return None
+    finally:
+        over.set()

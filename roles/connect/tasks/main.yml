@@ -1,0 +1,13 @@
+---
+- name: Ask a control plane outside the play
+  slotwise.kube.observe:
+    purpose: reference
+  loop: "{{ lookup('slotwise.kube.run', 'control_planes') }}"
+  delegate_to: "{{ item }}"
+  become: true
+  run_once: true  # noqa: run-once[task]
+
+- name: Check the input and reach the API
+  slotwise.kube.connect:
+    goal: "{{ slotwise_goal | default(omit) }}"
+  run_once: true  # noqa: run-once[task]

@@ -1,0 +1,8 @@
+---
+argument_specs:
+  main:
+    short_description: Bring one node to the inventory, in its slot
+    description:
+      - Re-checks, drains if the level needs it, applies, verifies and uncordons.
+      - It takes no arguments, and does what the role plan has decided earlier in the run.
+    options: {}

@@ -1,0 +1,11 @@
+---
+argument_specs:
+  main:
+    short_description: Join a staged host to the cluster
+    description:
+      - Joins with a token that lives only as long as the join, and waits for Ready.
+      - It takes no arguments, and does what the role plan has decided earlier in the run.
+    options: {}
+  control_plane:
+    short_description: The same for a control plane, in its slot
+    options: {}

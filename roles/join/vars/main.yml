@@ -1,0 +1,2 @@
+---
+slotwise_work: "{{ lookup('slotwise.kube.run', 'work') }}"

@@ -1,0 +1,26 @@
+---
+- name: Load the variables of implied groups
+  ansible.builtin.import_role:
+    name: slotwise.kube.connect
+    tasks_from: groups
+    rolespec_validate: false
+
+- name: Observe
+  slotwise.kube.observe:
+    optional: "{{ slotwise_goal in ['scale', 'remove'] }}"
+  become: true
+
+- name: Connect
+  ansible.builtin.import_role:
+    name: slotwise.kube.connect
+    rolespec_validate: false
+
+- name: Ask a peer, or the holder of etcd's CA
+  ansible.builtin.include_tasks: others.yml
+  when: lookup('slotwise.kube.run', 'others') | length > 0
+  run_once: true  # noqa: run-once[task]
+
+- name: Decide
+  slotwise.kube.decide:
+    goal: "{{ slotwise_goal }}"
+  run_once: true  # noqa: run-once[task]

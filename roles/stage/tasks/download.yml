@@ -1,0 +1,14 @@
+---
+- name: Download and verify
+  ansible.builtin.get_url:
+    url: "{{ item.url }}"
+    dest: "{{ item.dest }}"
+    checksum: "{{ item.checksum }}"
+    owner: root
+    mode: "0755"
+    timeout: 60
+  loop: "{{ slotwise_work.downloads }}"
+  loop_control:
+    label: "{{ item.cache | basename }}"
+  retries: 2
+  delay: 1
