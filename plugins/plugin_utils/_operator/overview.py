@@ -1,0 +1,143 @@
+"""What the cluster itself says of the rollouts on it, whichever controllers run them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from typing import Any
+
+from .._cluster import controls, health, records, steering
+from .._cluster.client import Client, Json
+from .._slots import lease_store
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A slot's Lease, or that of a run in the queue. Its ages are by the API server's clock alone."""
+
+    lease: str
+    holder: str
+    play: str
+    node: str | None
+    """None for a place in the queue."""
+    step: str
+    since: str
+    seconds: float
+    silent_seconds: float
+    stale: bool
+    wants: list[str]
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """A node that uses a slot without a live Lease."""
+
+    node: str
+    reasons: list[str]
+
+
+@dataclass(frozen=True)
+class Expiry:
+    host: str
+    name: str
+    expires: str
+    days: int
+
+
+@dataclass(frozen=True)
+class Overview:
+    server: str
+    namespace: str
+    time: str
+    pauses: Mapping[str, controls.Order]
+    stop: controls.Order | None
+    slots: list[Slot]
+    queue: list[Slot]
+    unfinished: list[Unfinished]
+    cordoned_by_others: list[str]
+    marked_as_waiting: list[str]
+    kubelets: dict[str, list[str]]
+    """Node names by version."""
+    api_server: str
+    certificates: list[Expiry] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def document(self) -> dict[str, Any]:
+        return {"version": VERSION, **asdict(self)}
+
+
+def slot_of(lease: Json, now: datetime) -> Slot:
+    claim, metadata = lease_store.parse(lease), lease["metadata"]
+    # renewTime is by the holder's clock. The server stamps each write by its own, in managedFields.
+    writes = [entry["time"] for entry in metadata.get("managedFields") or () if entry.get("time")]
+    silent = _age(max([metadata["creationTimestamp"], *writes]), now)
+    queued = (metadata.get("labels") or {}).get(lease_store.LABEL) == "queue"
+    return Slot(
+        lease=claim.name,
+        holder=claim.holder,
+        play=claim.play,
+        node=None if queued else claim.node,
+        step="unknown (written by a newer slotwise.kube)" if claim.newer else claim.step or "unknown",
+        since=metadata["creationTimestamp"],
+        seconds=_age(metadata["creationTimestamp"], now),
+        silent_seconds=silent,
+        stale=silent > claim.seconds or not claim.holder,
+        wants=[want.node for want in claim.wants],
+    )
+
+
+def gather(client: Client, namespace: str) -> Overview:
+    leases = list(client.list(controls.leases_path(namespace), labelSelector=lease_store.SELECTOR, limit=0))
+    now = client.server_time()
+    claims = [slot_of(lease, now) for lease in leases]
+    working = {slot.node for slot in claims if not slot.stale}
+    unfinished, others, marked, notes = [], [], [], []
+    kubelets: dict[str, list[str]] = {}
+    for node in client.list(records.NODES):
+        name = node["metadata"]["name"]
+        version = node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion") or "unknown"
+        kubelets.setdefault(version.removeprefix("v"), []).append(name)
+        if name not in working and (reasons := _troubles(node)):
+            unfinished.append(Unfinished(name, reasons))
+        if records.cordon_of(node) is records.Cordon.OPERATOR:
+            others.append(name)
+        if steering.marked_by(node) is not None:
+            marked.append(name)
+    try:
+        orders = controls.read(client, namespace)
+    except records.RecordError as error:
+        orders = controls.Controls()
+        notes.append(str(error))
+    return Overview(
+        server=client.server,
+        namespace=namespace,
+        time=now.strftime("%Y-%m-%dT%H:%M:%SZ"),
+        pauses=orders.pauses,
+        stop=orders.stop,
+        slots=sorted((slot for slot in claims if slot.node), key=lambda slot: slot.since),
+        queue=[slot for slot in claims if not slot.node],
+        unfinished=unfinished,
+        cordoned_by_others=others,
+        marked_as_waiting=marked,
+        kubelets=kubelets,
+        api_server=client.get("/version")["gitVersion"].removeprefix("v"),
+        notes=notes,
+    )
+
+
+def _troubles(node: Json) -> list[str]:
+    reasons = list(filter(None, [health.unready(node)]))
+    if records.cordoned_by_us(node):
+        try:
+            record = records.read(node, records.CORDON) or {}
+            reasons.append(f"left cordoned by {record.get('by')} since {record.get('since')}")
+        except records.RecordError as error:
+            reasons.append(f"left cordoned. {error}")
+    return reasons
+
+
+def _age(stamp: str, now: datetime) -> float:
+    return max(0.0, (now - datetime.fromisoformat(stamp)).total_seconds())

@@ -1,0 +1,35 @@
+"""The end of a play, in a few lines for the terminal."""
+
+from __future__ import annotations
+
+from .._wording import names, span
+from .timeline import OK, WAITING, WORKING, Holdup, Play, Row
+
+_MOST = 3
+
+
+def render(play: Play) -> str:
+    outcomes = play.by_outcome()
+    counts = ", ".join(f"{len(hosts)} {outcome}" for outcome, hosts in outcomes.items()) or "no hosts"
+    checked = " (check mode)" if play.check_mode else ""
+    lines = [f'Summary of "{play.name}"{checked}: {counts} in {span(play.end - play.start)}']
+    facts = [(outcome, names(hosts, 12)) for outcome, hosts in outcomes.items() if outcome != OK]
+    if play.stopped:
+        facts.append(("stopped", play.stopped))
+    if peak := max((running for _moment, running in play.slot_use), default=0):
+        facts.append(("slots", f"up to {peak} of {play.window} in use, busy {play.utilisation:.0%} of the time"))
+        slowest = sorted(play.hosts, key=lambda row: -row.seconds)[:_MOST]
+        if slowest[0].seconds >= 1:
+            facts.append(("slowest", ", ".join(_took(row) for row in slowest if row.seconds >= 1)))
+    facts += [("waited", _waited(holdup)) for holdup in play.holdups[:_MOST] if holdup.seconds >= 1]
+    return "\n".join([*lines, *(f"  {label:<12} {fact}" for label, fact in facts)])
+
+
+def _took(row: Row) -> str:
+    longest = max((each for each in row.spans if each.step != WAITING), key=lambda each: each.end - each.start)
+    mostly = "" if longest.step == WORKING else f" ({span(longest.end - longest.start)} {longest.step})"
+    return f"{row.host} {span(row.seconds)}{mostly}"
+
+
+def _waited(holdup: Holdup) -> str:
+    return f"{span(holdup.seconds)}: {holdup.why} ({names(holdup.hosts, 4)})"

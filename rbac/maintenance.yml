@@ -1,0 +1,37 @@
+---
+# With strategy.yml: the maintenance role, the actions drain and uncordon, and steer's release.
+apiVersion: v1
+kind: List
+items:
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: ClusterRole
+    metadata: {name: "slotwise:maintenance"}
+    rules:
+      # The cordon, its record and the steering taint.
+      - apiGroups: [""]
+        resources: [nodes]
+        verbs: [get, patch]
+      # What runs on a node, and whether it can move now.
+      - apiGroups: [""]
+        resources: [pods]
+        verbs: [list]
+      # The budgets that decide that.
+      - apiGroups: [policy]
+        resources: [poddisruptionbudgets]
+        verbs: [list]
+      # Eviction honours budgets. Plain deletion, for drain_fallback_enabled, is not granted.
+      - apiGroups: [""]
+        resources: [pods/eviction]
+        verbs: [create]
+      # A pod stays only if its DaemonSet still exists.
+      - apiGroups: [apps]
+        resources: [daemonsets]
+        verbs: [get]
+
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: ClusterRoleBinding
+    metadata: {name: "slotwise:maintenance"}
+    roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "slotwise:maintenance"}
+    subjects:
+      - {kind: Group, name: "slotwise:maintenance"}
+      - {kind: Group, name: "slotwise:lifecycle"}
