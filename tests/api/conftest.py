@@ -1,0 +1,16 @@
+import pytest
+
+from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.client import Access, Client
+from tests.api.world import World
+
+
+@pytest.fixture
+def client(api):
+    return Client(Access(api.kubeconfig))
+
+
+@pytest.fixture
+def world(client):
+    objects = World(client.patient(30))
+    yield objects
+    objects.clean()

@@ -1,0 +1,51 @@
+"""Admission of hosts that drain."""
+
+from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster import steering
+from tests.api import slots
+from tests.api.slots import foreign_lease, nodes
+from tests.strategy.harness import eventually, mark
+
+project, roll = slots.project, slots.roll
+
+
+def test_node_that_would_block_is_passed_over_and_gets_its_turn_later(world, project, roll):
+    first, blocked, free, stuck = nodes(world, 4)
+    for name, node in [("db-1", first), ("db-2", blocked), ("db-3", blocked), ("solo-1", stuck)]:
+        world.pod(name, node)
+    world.budget("db", healthy=3, desired=2, expected=3)
+    world.budget("solo", healthy=1, desired=1, expected=1)
+    project.inventory({first: {"script": {"work": {"after": "go"}}}, blocked: {}, free: {}, stuck: {}})
+    run = project.start(roll(window=2, drains=True))
+    run.says(f"{free} frees its slot")
+    run.says(f"budget {world.namespace}/db")
+    assert sorted(project.started()) == [first, free]
+    marked = lambda: [node for node in (first, blocked, free, stuck) if steering.marked_by(world.get(node))]  # noqa: E731
+    eventually(lambda: marked() == [blocked])
+    project.signal("go")
+    run.ends(2)
+    assert project.in_order(f"end {first} work", f"start {blocked} work")
+    assert f"{stuck} is left out: it can never drain" in run.output and f"{world.namespace}/solo" in run.output
+    assert f"Not reached: {stuck}." in run.output
+    assert marked() == []
+
+
+def test_pods_on_a_node_that_another_run_admitted_count_against_the_budget(client, world, project, roll):
+    theirs, ours = nodes(world, 2)
+    world.pod("db-1", theirs), world.pod("db-2", ours)
+    world.budget("db", healthy=2, desired=1, expected=2)
+    foreign_lease(client, theirs, drains=True)
+    project.inventory({ours: {}})
+    run = project.run(roll(window=2, drains=True, wait_timeout=1), status=2)
+    assert f"budget {world.namespace}/db" in run.output
+    assert project.trace() == []
+
+
+def test_longest_first_starts_with_the_nodes_that_share_a_tight_budget(client, world, project, roll):
+    plain, first, second = nodes(world, 3)
+    steering.mark(client, [left := world.node()], "a run that was killed")
+    world.pod("db-1", first), world.pod("db-2", second)
+    world.budget("db", healthy=2, desired=1, expected=2)
+    project.inventory(dict.fromkeys([plain, first, second]))
+    project.run(roll([mark()], window=1, drains=True, order="longest_first"))
+    assert project.started() == [first, second, plain]
+    assert steering.marked_by(world.get(left)) is None

@@ -1,0 +1,95 @@
+"""Kubespray's layout, through a node's whole life. The tests run in order, on one cluster."""
+
+import pytest
+
+from tests.cluster.outside import (
+    assert_converged,
+    assert_idle,
+    configz,
+    levels,
+    own_lab,
+    refused,
+    remove,
+    watching,
+)
+from tests.cluster.test_certificates import ETCD, etcd_accepts
+from tests.lab import releases
+
+pytestmark = pytest.mark.long
+NEW = {"kube_version": releases.NEW}
+
+
+@pytest.fixture(scope="module")
+def lab():
+    yield from own_lab(flavour="kubespray", workers=1, spares=2, calico_etcd=True)
+
+
+def test_the_first_plan_is_empty_and_its_certificates_are_left_alone(lab):
+    assert {entry["layout"] for entry in lab.plan().values()} == {"kubespray"}
+    assert_idle(lab)
+    assert_idle(lab)
+
+
+def test_a_new_worker_gets_a_balancer_and_the_certificate_that_only_the_cluster_asks_for(lab):
+    lab.inventory.add("new1", ip=lab.address("new1"), node_taints=["a:PreferNoSchedule"])
+    with watching(lab, "cp1", "w1") as effects:
+        lab.playbook("scale", "--limit", "new1")
+    assert effects.changes == []
+    assert etcd_accepts(lab, "new1")
+    assert len(set(lab.ssh("new1", f"stat -c %i {ETCD}/node-new1.pem /etc/calico/certs/cert.crt").split())) == 1
+    assert "https://localhost:6443" in lab.ssh("new1", "cat /etc/kubernetes/kubelet.conf")
+    assert configz(lab, "new1")["address"] == lab.address("new1")
+    lab.settle()
+    assert_converged(lab)
+
+
+def test_a_setting_goes_into_kubesprays_own_file(lab):
+    lab.inventory.add("cp1", "kube_node")
+    lab.inventory.host_vars("w1", kubelet_max_pods=150, kubelet_custom_flags=["--v=3"])
+    with watching(lab) as effects:
+        lab.playbook("upgrade")
+    assert (effects.restarted, effects.cordons) == (["w1 kubelet"], [])
+    assert "maxPods: 150" in lab.ssh("w1", "cat /etc/kubernetes/kubelet-config.yaml")
+    assert_converged(lab)
+
+
+def test_a_minor_upgrade_keeps_kube_proxys_localhost_and_rolls_it_once(lab):
+    def proxy():
+        return lab.json("get", "daemonset/kube-proxy", "--namespace=kube-system")
+
+    generation = proxy()["metadata"]["generation"]
+    with watching(lab) as effects:
+        lab.playbook("upgrade", vars=NEW)
+    assert set(lab.versions().values()) == {releases.NEW}
+    assert "configmap kube-proxy" not in effects.changes
+    assert "cp1 etcd" not in effects.restarted
+    assert not [file for file in effects.of("file") if file.endswith((".pem", ".crt"))]
+    assert proxy()["metadata"]["generation"] == generation + 1
+    assert proxy()["spec"]["template"]["spec"]["containers"][0]["image"].endswith(releases.NEW)
+    assert_converged(lab, **NEW)
+
+
+def test_the_workers_balancers_follow_a_control_plane_that_comes_and_goes(lab):
+    def listed():
+        return [lab.address("new2") in lab.ssh(host, "cat /etc/nginx/nginx.conf") for host in ("w1", "new1")]
+
+    lab.inventory.add("new2", "kube_control_plane", ip=lab.address("new2"))
+    lab.playbook("scale")
+    assert listed() == [True, True]
+    assert etcd_accepts(lab, "new2")
+    assert lab.ssh("new2", f"readlink {ETCD}/node-cp1.pem").strip() == f"{ETCD}/node-new2.pem"
+    assert_converged(lab)
+
+    with watching(lab, "cp1", "w1", "new1") as effects:
+        remove(lab, "new2")
+    assert listed() == [False, False]
+    assert (effects.restarted, effects.cordoned) == (["new1 nginx", "w1 nginx"], ["new2"])
+    assert [taken for _host, taken in effects.slots] == [True, False] * 3
+    lab.inventory.remove("new2")
+    assert levels(lab.plan()) == {}
+
+
+def test_a_worker_is_removed_and_the_last_control_plane_is_not(lab):
+    remove(lab, "new1")
+    assert set(lab.nodes()) == {"cp1", "w1"}
+    assert "last working control plane" in refused(lab, "remove_node", node="cp1", skip_confirmation=True)

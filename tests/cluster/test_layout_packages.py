@@ -1,0 +1,63 @@
+"""kubeadm from deb packages, through a node's whole life. The tests run in order, on one cluster."""
+
+import pytest
+
+from tests.cluster.outside import (
+    assert_converged,
+    assert_idle,
+    configz,
+    own_lab,
+    remove,
+    starts,
+    watching,
+)
+from tests.lab import releases
+
+pytestmark = pytest.mark.long
+NEW = {"kube_version": releases.NEW}
+
+
+@pytest.fixture(scope="module")
+def lab():
+    yield from own_lab(flavour="packages", workers=1, bare=1)
+
+
+def test_the_first_plan_is_empty(lab):
+    assert {entry["layout"] for entry in lab.plan().values()} == {"kubeadm-deb"}
+    assert_idle(lab)
+
+
+def test_a_bare_host_gets_a_runtime_and_held_packages_and_runs_pods(lab):
+    lab.inventory.add("bare1")
+    with watching(lab, "cp1", "w1") as effects:
+        lab.playbook("scale")
+    assert effects.changes == []
+    assert {"kubeadm", "kubelet"} <= set(lab.ssh("bare1", "apt-mark showhold").split())
+    assert lab.ssh("bare1", "cat /proc/sys/net/ipv4/ip_forward").strip() == "1"
+    lab.workload("first", replicas=1, nodes=["bare1"]).delete()
+    assert_converged(lab)
+
+
+def test_a_setting_restarts_its_host_alone(lab):
+    lab.inventory.host_vars("w1", kubelet_max_pods=150)
+    with watching(lab) as effects:
+        lab.playbook("upgrade")
+    assert (effects.restarted, effects.cordons) == (["w1 kubelet"], [])
+
+
+def test_a_minor_upgrade_restarts_each_kubelet_once_and_installs_no_kube_proxy(lab):
+    lab.kubectl("--namespace=kube-system", "delete", "daemonset,configmap", "kube-proxy")
+    before = starts(lab, "w1")
+    lab.playbook("upgrade", vars=NEW)
+    assert set(lab.versions().values()) == {releases.NEW}
+    assert starts(lab, "w1") == before + 1
+    assert lab.ssh("w1", "dpkg-query -W -f '${Version} ${db:Status-Want}' kubelet") == f"{releases.NEW}-1.1 hold"
+    assert lab.ssh("w1", "ls /usr/sbin/policy-rc.d*", check=False) == ""
+    assert configz(lab, "w1")["maxPods"] == 150
+    assert lab.json("get", "daemonsets,deployments", "--namespace=kube-system")["items"] == []
+    assert_converged(lab, **NEW)
+
+
+def test_a_worker_is_removed(lab):
+    remove(lab, "bare1")
+    assert set(lab.nodes()) == {"cp1", "w1"}

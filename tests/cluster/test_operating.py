@@ -1,0 +1,82 @@
+"""The commands of docs/steering.md and docs/rbac.md on a real cluster."""
+
+import json
+import re
+import shlex
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.lab import Lab, Shape, audit, releases, wait_for
+from tests.lab.shell import CHECKOUT, write
+
+
+def user_in(lab, group, directory):
+    """A kubeconfig made as the manual says, for a user with no other right."""
+    (command,) = re.findall(r"^kubeadm kubeconfig .*", (CHECKOUT / "docs/rbac.md").read_text(), re.MULTILINE)
+    lab.kubectl("apply", f"--filename={CHECKOUT / 'rbac'}")
+    return write(directory / "kubeconfig", lab.ssh("cp1", command.replace("slotwise:maintenance", group)), 0o600)
+
+
+def refusals(lab):
+    """The rights that were asked for and never given. An API server that is starting refuses even granted ones."""
+    refused, given = set(), set()
+    for event in lab.audit():
+        if event["user"].get("username") == "patching" and (target := event.get("objectRef")):
+            right = (event["verb"], audit.resource(event), target.get("namespace"), target.get("name"))
+            (refused if event["responseStatus"]["code"] == 403 else given).add(right)
+    assert given
+    return list(refused - given)
+
+
+def test_runbooks_commands_work_as_printed_with_borrowed_credentials(lab):
+    manual = (CHECKOUT / "docs/steering.md").read_text()
+    printed = re.findall(r"`ansible-playbook slotwise\.kube\.(\w+) -i inventory(.*?)`", manual)
+    status, *pauses, stop, resume, release = ([name, *shlex.split(arguments)] for name, arguments in printed)
+    for command in (*pauses, stop):
+        lab.playbook(*command)
+    with lab.contacts() as contacted:
+        shown = lab.playbook(*status).output
+    assert set(contacted) == {"cp1"}
+    assert "PAUSED: all, by" in shown and "(sale until noon)" in shown and "told to stop" in shown
+    assert "Resumed: all, kube_node." in lab.playbook(*resume).output
+    assert "w3: nothing of ours to release." in lab.playbook(*release).output
+    assert lab.get("/apis/coordination.k8s.io/v1/leases?labelSelector=slotwise.kube/lease")["items"] == []
+
+
+def test_status_agrees_with_kubeadm_on_expiry_and_writes_nothing(lab, tmp_path):
+    start = audit.now()
+    lab.playbook("status", "--limit=w1", vars={"slotwise_status_file": tmp_path / "status.json"})
+    assert lab.writes(start) == []
+    status = json.loads((tmp_path / "status.json").read_text())
+    assert status["kubelets"] == {releases.OLD: ["cp1", "w1", "w2", "w3"]}
+    ours = {each["name"]: each for each in status["certificates"] if each["host"] == "cp1"}
+    theirs = json.loads(lab.ssh("cp1", "kubeadm certs check-expiration -o json"))["certificates"]
+    assert {each["name"]: ours[each["name"]]["expires"] for each in theirs} == {
+        each["name"]: each["expirationDate"] for each in theirs
+    }
+    assert ours["apiserver"]["days"] == (datetime.fromisoformat(ours["apiserver"]["expires"]) - datetime.now(UTC)).days
+
+
+def test_lifecycle_role_is_enough_to_add_change_and_remove_a_worker(lab, tmp_path):
+    limited = {"rolling_slots_kubeconfig": user_in(lab, "slotwise:lifecycle", tmp_path)}
+    lab.inventory.add("new1")
+    lab.playbook("scale", "--limit=new1", vars=limited)
+    try:
+        lab.inventory.host_vars("new1", kubelet_config_extra_args={"maxPods": 77}, node_labels={"pool": "blue"})
+        lab.playbook("upgrade", "--limit=new1", vars=limited)
+        wait_for("the new setting", lambda: lab.nodes()["new1"]["status"]["capacity"]["pods"] == "77", 30)
+        assert lab.nodes()["new1"]["metadata"]["labels"]["pool"] == "blue"
+    finally:
+        lab.playbook("remove_node", vars=limited | {"node": "new1", "skip_confirmation": True})
+    assert "new1" not in lab.nodes()
+    assert refusals(lab) == []
+
+
+@pytest.mark.long
+def test_lifecycle_role_is_enough_for_a_minor_upgrade(tmp_path):
+    with Lab.up("rbac", Shape(workers=1)) as lab:
+        limited = {"rolling_slots_kubeconfig": user_in(lab, "slotwise:lifecycle", tmp_path)}
+        lab.playbook("upgrade", vars=limited | {"kube_version": releases.NEW})
+        assert set(lab.versions().values()) == {releases.NEW}
+        assert refusals(lab) == []

@@ -1,0 +1,62 @@
+"""Ways to the API, and inventories as Kubespray's users have them."""
+
+import json
+import shlex
+
+import pytest
+
+from tests.cluster.outside import levels, refused, watching
+from tests.lab import pki
+from tests.lab.shell import run
+
+
+def test_a_kubeconfig_is_used_only_if_it_is_for_the_hosts_cluster(lab, tmp_path):
+    ca = pki.issue("another cluster")
+    other = tmp_path / "kubeconfig"
+    other.write_text(pki.kubeconfig("https://10.77.0.11:6443", ca, pki.issue("admin", ca)))
+    assert "is for another cluster" in refused(lab, "upgrade", rolling_slots_kubeconfig=other, kubelet_max_pods=120)
+    assert levels(lab.plan(vars={"rolling_slots_kubeconfig": lab.kubeconfig})) == {}
+
+
+@pytest.mark.long
+def test_a_controller_that_has_only_ssh_through_a_bastion_reaches_the_api(lab):
+    jump = shlex.join(["ssh", "-F", str(lab.ssh_config), "-W", "%h:%p", f"root@{lab.address('new1')}"])
+    arguments = shlex.join(["-F", str(lab.ssh_config), "-o", f"ProxyCommand={jump}"])
+    closed = [("10.77.0.0/24", "6443"), (lab.address("cp1"), "22"), (lab.address("w1"), "22")]
+
+    def rules(verb):
+        for to, port in closed:
+            run(*lab.inside("ip", "rule", verb, "iif", "lo", "to", to, "ipproto", "tcp", "dport", port, "prohibit"))
+
+    variables = {"ansible_ssh_common_args": arguments, "ansible_control_path_dir": lab.directory / "jump"}
+    with watching(lab) as effects:
+        rules("add")
+        try:
+            lab.playbook("upgrade", "--limit", "w1", vars={**variables, "slotwise_force_level": "drain"})
+        finally:
+            rules("delete")
+    assert (effects.restarted, effects.slots) == (["w1 kubelet"], [("w1", True), ("w1", False)])
+
+
+def test_a_legacy_inventory_with_implied_groups_works_under_limit(lab):
+    inventory = lab.inventory.path
+    inventory.write_text(
+        inventory.read_text().replace("kube_control_plane", "kube-master").replace("kube_node", "kube-node")
+    )
+    lab.inventory.group_vars(
+        "k8s_cluster",
+        kube_version="v1.33.4",
+        kubelet_max_pods=200,
+        kube_apiserver_ip="{{ kube_service_subnets | ansible.utils.ipaddr(1) }}",
+        kubeadm_certificate_key=f"{{{{ lookup('password', '{lab.directory}/never') }}}}",
+        upgrade_node_confirm=True,
+    )
+    output = lab.playbook("plan", "--limit", "w1").output
+    assert "kubelet maxPods: running 110, wanted 200" in output
+    assert "Kubespray's upgrade_node_confirm is not honoured" in output
+    assert not (lab.directory / "never").exists()
+
+    # The control plane is put in its implied groups too. That must not make it one of the hosts to remove.
+    file = lab.directory / "removal.json"
+    lab.playbook("remove_node", "--check", vars={"node": "w1", "slotwise_plan_file": file})
+    assert list(json.loads(file.read_text())["hosts"]) == ["w1"]

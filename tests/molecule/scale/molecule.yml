@@ -1,0 +1,11 @@
+---
+# A new worker joins while another is down, and nothing that existed is touched.
+ansible:
+  executor:
+    args:
+      ansible_playbook:
+        - --inventory=${LAB_DIRECTORY}/inventory/hosts.yml
+        - --inventory=${MOLECULE_SCENARIO_DIRECTORY}/../spares.ini
+        - --limit=new1,localhost
+scenario:
+  test_sequence: [prepare, converge, verify, cleanup]
