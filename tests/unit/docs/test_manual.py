@@ -1,0 +1,79 @@
+"""The manual against the code."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster import drain_options
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import options, render, wanted
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.decide import Scene, decide
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal
+from tests.unit.plan.scenes import cluster, host, want
+
+ROOT = Path(__file__).parents[3]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def rows(text):
+    return [line.split("|")[1:-1] for line in text.splitlines() if line.startswith("| ")]
+
+
+def quoted(cell):
+    return re.findall(r"`([^`]*)`", cell)
+
+
+def test_the_variables_page_lists_exactly_what_the_code_reads():
+    listed = [name for row in rows(page("variables.md")) for name in quoted(row[0])]
+    assert sorted(listed) == sorted({*wanted.VARIABLES, *options.VARIABLES, *drain_options.VARIABLES})
+
+
+def test_setting_a_variable_to_its_documented_default_changes_nothing():
+    pairs = [(quoted(row[0]), quoted(row[1])) for row in rows(page("variables.md")) if len(row) == 3]
+    defaults = {
+        name: value
+        for names, values in pairs
+        if len(names) == len(values)
+        for name, value in zip(names, values, strict=True)
+    }
+    assert len(defaults.keys() & set(wanted.VARIABLES)) > 15
+    assert want(**defaults) == want()
+
+
+def test_every_variable_of_kubesprays_that_gives_a_warning_is_mapped():
+    assert options.NOT_HONOURED.keys() <= set(quoted(page("kubespray.md")))
+
+
+def test_every_kind_of_change_is_listed():
+    source = "".join(path.read_text() for path in ROOT.glob("plugins/plugin_utils/_plan/*.py"))
+    kinds = set(re.findall(r'plan\.(?:change|differs)\(\s*"(\w+)"', source)) - {"remove"}
+    assert len(kinds) > 10
+    assert kinds <= {kind for row in rows(page("changes.md")) for kind in quoted(row[-1])}
+
+
+def test_the_json_example_is_what_plan_writes():
+    example = json.loads(re.search(r"```json\n(.*?)```", page("changes.md"), re.S)[1])
+    plan = decide(Goal.PLAN, Scene(cluster(), [host("w1", {"kubelet_max_pods": 150})]))
+    assert render.document(plan, {"w1": "kubeadm"}) == example
+
+
+def test_the_example_of_gates_parses():
+    wanted_ = want(**yaml.safe_load(re.search(r"```yaml\n(.*?)```", page("upgrading.md"), re.S)[1]))
+    assert [(gate.delegate_to, gate.timeout) for gate in wanted_.gates] == [("mon1", 1800)]
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(path):
+    for target in re.findall(r"\]\((?!http)([^)]+)\)", path.read_text()):
+        name, _hash, anchor = target.partition("#")
+        linked = path.parent / name if name else path
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", linked.read_text())
+            assert anchor in {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}, target
