@@ -1,0 +1,93 @@
+# `make` lists the targets; docs/contributing.md explains them.
+SHELL := bash
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+LAB ?= --workers 2 --spares 1
+LAB_PACKAGES := apt-utils debian-archive-keyring git gpg gpg-agent iproute2 mmdebstrap openssh-client python3-venv
+TEST_PACKAGES := chromium
+# Longest first: the labs mostly wait, and the rest runs meanwhile.
+STAGES := test-cluster test-molecule test-strategy-newest test-strategy-oldest test-strategy test-api test-unit lint sanity
+JOBS ?= 3
+
+.PHONY: help setup packages lab-cache demo lab-up lab-down test test-quick test-long bench chaos $(STAGES)
+
+help:
+	@sed -nE 's/^([a-z-]+):.*## (.*)/\1\t\2/p' Makefile | expand -t 22
+
+demo: setup ## Scale and upgrade a real cluster on this machine, then remove it
+	@python -m tests.demo
+
+lab-up: setup ## Start a cluster to play with; LAB="--workers 5 ..." changes its shape
+	@python -m tests.lab up $(LAB)
+
+lab-down: .venv/.ready ## Remove that cluster
+	@python -m tests.lab down
+
+test: setup ## Everything that CI runs (needs root)
+	@.ci/packages $(TEST_PACKAGES)
+	@$(MAKE) --no-print-directory --jobs=3 lab-cache .venv-oldest/.ready .venv-newest/.ready
+	@$(MAKE) --no-print-directory --jobs=$(JOBS) --keep-going --output-sync=target $(STAGES)
+
+test-quick: lint test-unit ## The linters and the unit tests (needs no root)
+
+test-long: setup ## The tests that are too slow for CI
+	pytest -m long
+
+bench: setup ## Measure against baselines; BENCH="window --repeat 5" picks
+	python -m tests.bench $(BENCH)
+
+chaos: setup ## Strike runs with faults, and check the invariants; CHAOS="--seed 2 --labs 4" varies it
+	python -m tests.chaos.admissions
+	python -m tests.chaos.campaign $(CHAOS)
+
+lint: .venv/.ready ## ruff, mypy and ansible-lint
+	ruff check
+	ruff format --check --quiet
+	mypy
+	ansible-lint
+
+sanity: .venv/.ready ## ansible-test sanity, on the collection as users install it
+	.ci/sanity
+
+test-unit: .venv/.ready
+	pytest -q tests/unit
+
+test-api: setup
+	pytest -q tests/api tests/report
+
+test-strategy: setup
+	pytest -q tests/strategy
+
+test-strategy-oldest test-strategy-newest: test-strategy-%: .venv-%/.ready
+	.venv-$*/bin/pytest -q tests/strategy
+
+test-cluster: setup
+	pytest -q tests/cluster
+
+test-molecule: setup
+	python -m tests.molecule test --all
+
+setup: .venv/.ready ## Install what the lab and the tests need
+
+packages:
+	@.ci/packages $(LAB_PACKAGES)
+
+lab-cache: setup
+	@python -m tests.lab build
+
+# $(call environment,LEAST_PYTHON_MINOR,PIP_ARGUMENTS)
+define environment
+	@echo "Creating $(@D)"
+	@test -x $(@D)/bin/pip || { python=$$(.ci/python $(1)) && "$$python" -m venv $(@D); }
+	@$(@D)/bin/pip install -qq --requirement tests/requirements.txt $(2)
+	@touch $@
+endef
+
+.venv/.ready: tests/requirements.txt tests/requirements-tools.txt | packages
+	$(call environment,11,'ansible-core==2.19.*' --requirement tests/requirements-tools.txt)
+
+.venv-oldest/.ready: tests/requirements.txt | packages
+	$(call environment,11,'ansible-core==2.18.*')
+
+.venv-newest/.ready: tests/requirements.txt | packages
+	$(call environment,12,'ansible-core>=2.21')
