@@ -5,12 +5,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ansible.errors import AnsibleError
 from ansible.utils.display import Display
 
-from ..plugin_utils._action import Action, plain
+from ..plugin_utils._action import Action, plain, templating
 from ..plugin_utils._cluster import controls
-from ..plugin_utils._errors import InputError
 from ..plugin_utils._plan import groups, options
 from ..plugin_utils._plan.model import Goal
 from ..plugin_utils._plan.wanted import Reader
@@ -60,11 +58,9 @@ class ActionModule(Action):
     def _access_ips(self, inventory: groups.Groups, nodes: dict[str, str]) -> dict[str, str]:
         found = {}
         for host in groups.members(inventory, groups.CONTROL_PLANE):
-            try:
+            with templating(f"access_ip of {host}"):
                 if address := plain(self.task_vars["hostvars"][host].get("access_ip")):
                     found[nodes.get(host, host.lower())] = address
-            except AnsibleError as error:
-                raise InputError(f"access_ip of {host} cannot be templated: {str(error).splitlines()[0]}") from None
         return found
 
 

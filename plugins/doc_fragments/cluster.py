@@ -29,3 +29,10 @@ options:
       - Defaults to C(rolling_slots_node_name), then C(kube_override_hostname), then the host's name in lower case.
     type: str
 """
+
+    NAMESPACE = r"""
+options:
+  namespace:
+    description: Where the Leases are. Defaults to C(rolling_slots_namespace), then to V(kube-system).
+    type: str
+"""

@@ -15,11 +15,9 @@ options:
   file:
     description: Also write the status as JSON to this path on the controller.
     type: path
-  namespace:
-    description: Where the Leases are. Defaults to C(rolling_slots_namespace), then to V(kube-system).
-    type: str
 extends_documentation_fragment:
   - slotwise.kube.cluster
+  - slotwise.kube.cluster.namespace
 seealso:
   - module: slotwise.kube.steer
 """

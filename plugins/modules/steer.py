@@ -29,11 +29,9 @@ options:
   force:
     description: Release the node although a live run holds it. That run fails the host before its next task.
     type: raw
-  namespace:
-    description: Where the Leases are. Defaults to C(rolling_slots_namespace), then to V(kube-system).
-    type: str
 extends_documentation_fragment:
   - slotwise.kube.cluster
+  - slotwise.kube.cluster.namespace
 seealso:
   - module: slotwise.kube.status
 """

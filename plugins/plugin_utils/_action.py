@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 from ansible.errors import AnsibleError
@@ -27,6 +28,15 @@ def plain(value: Any) -> Any:
     if isinstance(value, Sequence) and not hasattr(value, "startswith"):
         return [plain(item) for item in value]
     return "".join(str(value))
+
+
+@contextmanager
+def templating(name: str) -> Iterator[None]:
+    """A template that fails is bad input. Values are lazy, so `plain` belongs inside too."""
+    try:
+        yield
+    except AnsibleError as error:
+        raise InputError(f"{name} cannot be templated: {str(error).splitlines()[0]}") from None
 
 
 class Action(ActionBase):
@@ -66,7 +76,5 @@ class Action(ActionBase):
         """
         if self.task_vars.get(name) is None:
             return None
-        try:
+        with templating(name):
             return plain(self._templar.template(self.task_vars[name]))
-        except AnsibleError as error:
-            raise InputError(f"{name} cannot be templated: {str(error).splitlines()[0]}") from None

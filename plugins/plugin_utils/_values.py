@@ -130,6 +130,19 @@ class Problems:
             self.add(f"{name} is {show(value)}: {error}.")
             return default
 
+    def look_up(self, lookup: Callable[[str], object], name: str) -> object:
+        """A variable's value; None if it is not set, or cannot be templated (which is noted)."""
+        try:
+            return lookup(name)
+        except InputError as error:
+            self.add(str(error))
+            return None
+
+    def read(self, lookup: Callable[[str], object], name: str, parser: Callable[[object], T], default: T) -> T:
+        value = self.look_up(lookup, name)
+        # `-e name=` unsets a variable for one run. And before ansible-core 2.19, a template that yields nothing is "".
+        return self.parse(name, None if value == "" else value, parser, default)
+
     def check(self) -> None:
         if self.found:
             raise InputError(self.found)

@@ -31,8 +31,9 @@ class Cordon(enum.Enum):
     OPERATOR = "operator"
 
 
-def timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+def timestamp(moment: datetime | None = None) -> str:
+    """Of a moment in UTC; by default, now."""
+    return (moment or datetime.now(UTC)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def node_path(name: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from ...module_utils._node.facts import Facts
+from .._cluster.records import timestamp
 from .._plan import x509
 from .._plan.model import Host
 from .overview import Expiry
@@ -17,7 +18,7 @@ def of(hosts: Iterable[Host]) -> list[Expiry]:
     for host, facts in ((host.name, host.facts) for host in hosts if host.facts):
         for name, pem in _certificates(facts).items():
             if chain := x509.load(pem):
-                moment = datetime.fromtimestamp(chain[0].expires, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+                moment = timestamp(datetime.fromtimestamp(chain[0].expires, UTC))
                 found.append(Expiry(host, name, moment, int((chain[0].expires - facts.now) // x509.DAY)))
     return sorted(found, key=lambda each: (each.expires, each.host, each.name))
 

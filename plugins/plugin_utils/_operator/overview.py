@@ -114,7 +114,7 @@ def gather(client: Client, namespace: str) -> Overview:
     return Overview(
         server=client.server,
         namespace=namespace,
-        time=now.strftime("%Y-%m-%dT%H:%M:%SZ"),
+        time=records.timestamp(now),
         pauses=orders.pauses,
         stop=orders.stop,
         slots=sorted((slot for slot in claims if slot.node), key=lambda slot: slot.since),

@@ -27,7 +27,7 @@ class Component:
 
     @property
     def version(self) -> Version | None:
-        return Version.find(self.image.partition("@")[0].rpartition("/")[2])
+        return Version.of_image(self.image)
 
 
 def components(control_plane: ControlPlane) -> dict[str, Component]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from .._values import boolean, choice, mapping, near_miss, strings, text
+from .._values import Problems, boolean, choice, mapping, near_miss, strings, text
 from . import wanted
 from .wanted import GATES, Reader
 
@@ -55,7 +55,7 @@ class Options:
 
 def parse(read: Reader) -> Options:
     """The strategy's variables are only taken here; its own code checks them."""
-    quiet = Reader(read.lookup, type(read.problems)())
+    quiet = Reader(read.lookup, Problems())
     slots = {name: quiet(f"rolling_slots_{name}", text) for name in ("canary", "order", "namespace")}
     slots |= {"window_of": quiet("rolling_slots_window_of", strings), "limits": quiet("rolling_slots_limits", mapping)}
     slots |= {name: quiet(f"rolling_slots_{name}", text) for name in ("report_json", "report_html")}
@@ -79,7 +79,7 @@ def check_names(read: Reader, names: Collection[str], others: tuple[str, ...]) -
     for name in names:
         if meant := _meant(name, others):
             read.problems.add(f"{name} is not a variable of slotwise.kube; did you mean {meant}?")
-    quiet = Reader(read.lookup, type(read.problems)())
+    quiet = Reader(read.lookup, Problems())
     return [
         f"Kubespray's {name} is not honoured: {instead}."
         for name, instead in NOT_HONOURED.items()

@@ -24,6 +24,10 @@ class Version(NamedTuple):
         return cls(*map(int, match.groups()))
 
     @classmethod
+    def of_image(cls, image: str) -> Version | None:
+        return cls.find(image.partition("@")[0].rpartition("/")[2])
+
+    @classmethod
     def find(cls, text: str | None) -> Version | None:
         """In what a program prints or in an image's tag, whatever a vendor has put after it."""
         match = re.search(r"(?:^|[:\s])v?(1)\.(\d+)\.(\d+)(?!\.|\d|:\d+/|/)", text or "")

@@ -30,7 +30,7 @@ def api_servers_after(hosts: Iterable[Host], cluster: Cluster) -> dict[str, Vers
 def kube_proxy(hosts: Iterable[Host], cluster: Cluster, servers: Mapping[str, Version]) -> tuple[str, str] | None:
     """Only its image's tag changes, after the last API server: kubeadm's add-on phase would reset its ConfigMap too."""
     image = cluster.kube_proxy_image or ""
-    now, target = Version.find(image.rpartition("/")[2]), min(servers.values(), default=None)
+    now, target = Version.of_image(image), min(servers.values(), default=None)
     asked = any(host.facts and host.facts.control_plane and host.wanted.version == target for host in hosts)
     if not now or not target or now >= target or not asked or "@" in image:
         return None

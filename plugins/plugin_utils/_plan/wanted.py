@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .. import _values
-from .._errors import InputError
 from .._values import Problems, boolean, choice, duration, integer, mapping, strings, text
 from . import kubelet_schema, kubelet_settings
 from .kubelet_settings import Flags, Settings
@@ -172,13 +171,7 @@ class Reader:
         self.lookup, self.problems = lookup, problems
 
     def __call__(self, name: str, parser: Callable[[object], Any], default: Any = None) -> Any:
-        try:
-            value = self.lookup(name)
-        except InputError as error:
-            self.problems.add(str(error))
-            return default
-        # `-e name=` is how a variable of the inventory is unset for one run.
-        return self.problems.parse(name, None if value == "" else value, parser, default)
+        return self.problems.read(self.lookup, name, parser, default)
 
 
 def parse(read: Reader, names: Collection[str]) -> Wanted:

@@ -15,7 +15,7 @@ from ansible.errors import AnsibleError
 from ansible.template import Templar
 from ansible.vars.plugins import get_vars_from_inventory_sources, get_vars_from_path
 
-from .._action import plain
+from .._action import plain, templating
 from .._errors import InputError
 from .._run import run_dir
 from .._values import Problems, near_miss
@@ -120,10 +120,8 @@ class PlayReader:
         return lambda name: self._templated(name, variables.get(name), variables)
 
     def _templated(self, name: str, value: Any, variables: Variables) -> Any:
-        try:
+        with templating(name):
             return self.template(value, variables)
-        except AnsibleError as error:
-            raise InputError(f"{name} cannot be templated: {str(error).splitlines()[0]}") from None
 
     def _check_host(
         self,

@@ -12,7 +12,6 @@ from fractions import Fraction
 from functools import cache
 from typing import TypeVar
 
-from .._errors import InputError
 from .._values import Problems, boolean, choice, duration, integer, mapping, near_miss, strings, text
 from . import hours
 from .hours import Hours
@@ -84,7 +83,7 @@ def read(lookup: Lookup, problems: Problems, started: float) -> Settings:
     """`started` is the epoch time from which a relative deadline counts."""
 
     def get(name: str, parser: Callable[[object], T], default: T) -> T:
-        return _get(lookup, problems, PREFIX + name, parser, default)
+        return problems.read(lookup, PREFIX + name, parser, default)
 
     zone = get("timezone", hours.zone, None)
     return Settings(
@@ -97,7 +96,7 @@ def read(lookup: Lookup, problems: Problems, started: float) -> Settings:
         max_failures=get("max_failures", integer, None),
         longest_first=get("order", _order, "inventory") == "longest_first",
         steering=get("steering", boolean, True),
-        kubeconfig=_kubeconfig(_value(lookup, problems, PREFIX + "kubeconfig"), problems),
+        kubeconfig=_kubeconfig(problems.look_up(lookup, PREFIX + "kubeconfig"), problems),
         context=get("context", text, None),
         api_servers=get("api_servers", _servers, ()),
         namespace=get("namespace", _namespace, "kube-system"),
@@ -116,21 +115,21 @@ def read(lookup: Lookup, problems: Problems, started: float) -> Settings:
 def read_host(host: str, lookup: Lookup, problems: Problems) -> HostSettings:
     return HostSettings(
         node_name(host, lookup, problems),
-        _get(lookup, problems, PREFIX + "drains", boolean, False),
-        _get(lookup, problems, PREFIX + "duration_hint", duration, None),
+        problems.read(lookup, PREFIX + "drains", boolean, False),
+        problems.read(lookup, PREFIX + "duration_hint", duration, None),
     )
 
 
 def node_name(host: str, lookup: Lookup, problems: Problems) -> str:
-    named = _get(lookup, problems, PREFIX + "node_name", _name, "")
-    return (named or _get(lookup, problems, "kube_override_hostname", _name, host)).lower()
+    named = problems.read(lookup, PREFIX + "node_name", _name, "")
+    return (named or problems.read(lookup, "kube_override_hostname", _name, host)).lower()
 
 
 def check(lookup: Lookup, problems: Problems) -> None:
     """Note every bad value that one host sees."""
     read(lookup, problems, time.time())
     read_host("", lookup, problems)
-    _get(lookup, problems, GROUP_LIMIT, limit, None)
+    problems.read(lookup, GROUP_LIMIT, limit, None)
 
 
 def check_names(names: Iterable[str], problems: Problems) -> None:
@@ -162,20 +161,6 @@ def _misspelt(name: str) -> str | None:
     else:
         return None
     return f"{name} is not a variable of rolling_slots; {advice}"
-
-
-def _value(lookup: Lookup, problems: Problems, name: str) -> object:
-    try:
-        return lookup(name)
-    except InputError as error:
-        problems.add(str(error))
-        return None
-
-
-def _get(lookup: Lookup, problems: Problems, name: str, parser: Callable[[object], T], default: T) -> T:
-    value = _value(lookup, problems, name)
-    # A template that yields nothing is an empty string before ansible-core 2.19, and None since.
-    return problems.parse(name, None if value == "" else value, parser, default)
 
 
 def _limits(value: object) -> dict[str, Limit]:

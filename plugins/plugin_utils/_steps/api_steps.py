@@ -55,7 +55,7 @@ def create_token(job: Job, _order: None) -> Result:
             "token-id": name,
             "token-secret": secret,
             "description": f"slotwise.kube: the join of {job.plan.node}",
-            "expiration": expires.strftime("%Y-%m-%dT%H:%M:%SZ"),
+            "expiration": records.timestamp(expires),
             "usage-bootstrap-authentication": "true",
             "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
         },
@@ -188,7 +188,7 @@ def move_kube_proxy(job: Job, image: str) -> Result:
     """Its DaemonSet then replaces the pods at its own pace, which takes no node out of service."""
     client, path = job.client, f"{survey.DAEMON_SETS}/kube-proxy"
     nodes = [survey.parse_node(node) for node in client.list(records.NODES)]
-    target = Version.find(image.rpartition("/")[2])
+    target = Version.of_image(image)
     if older := [
         name
         for name, runs in survey.api_servers(client, [node.name for node in nodes]).items()

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 
 from .._cluster import workloads
+from .._cluster.client import Client
 from .._errors import SlotwiseError
 from .._plan import groups, layouts
 from .._plan.decide import Scene, decide
@@ -29,12 +30,11 @@ def plan_for(goal: Goal, inventory: Groups) -> tuple[Plan, Scene]:
     references = [sighting.host for name, sighting in seen.items() if name not in chosen]
     scene = Scene(cluster, hosts, references, bool(groups.members(inventory, groups.ETCD)))
     plan = decide(goal, scene)
-    _note_undrainable(plan, seen)
+    _note_undrainable(client, plan, seen)
     return plan, scene
 
 
-def _note_undrainable(plan: Plan, seen: Mapping[str, Sighting]) -> None:
-    client = session.LINK.load().client()
+def _note_undrainable(client: Client, plan: Plan, seen: Mapping[str, Sighting]) -> None:
     draining = [host for host in plan.hosts.values() if "drain" in host.orders]
     everything = workloads.load(client) if len(draining) > _ONE_BY_ONE else None
     for host in draining:

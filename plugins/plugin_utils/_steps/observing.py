@@ -10,12 +10,9 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from ansible.errors import AnsibleError
-
 from ...module_utils._node.facts import Facts
-from .._action import plain
+from .._action import plain, templating
 from .._cluster import drain_options
-from .._errors import InputError
 from .._plan import groups, join, options, wanted
 from .._plan.decide import node_name
 from .._plan.model import Host
@@ -79,14 +76,12 @@ class Observer(RemoteAction):
         # Kubespray's URLs refer to these two, which are role defaults there and are not known yet here.
         prefix = "v" if str(self.variable("kube_version")).startswith("v") else ""
         marks = {"kube_version": prefix + wanted.VERSION_MARK, "image_arch": wanted.ARCH_MARK}
-        try:
+        with templating(name):
             return plain(
                 self._templar.copy_with_new_env(available_variables=self.task_vars | marks).template(
                     self.task_vars[name]
                 )
             )
-        except AnsibleError as error:
-            raise InputError(f"{name} cannot be templated: {str(error).splitlines()[0]}") from None
 
     def _find_task_files(self, want: wanted.Wanted, problems: Problems) -> wanted.Wanted:
         """Ansible would look beside our playbook, and only once the host is drained."""

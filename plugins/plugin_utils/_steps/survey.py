@@ -72,7 +72,7 @@ def api_servers(client: Client, nodes: Iterable[str]) -> dict[str, Version]:
     """The mirror pod of a Node that was removed stays for a while."""
     pods = client.list(SYSTEM_PODS, labelSelector="component=kube-apiserver,tier=control-plane")
     images = {pod["spec"].get("nodeName"): pod["spec"]["containers"][0]["image"] for pod in pods}
-    found = {node: Version.find(images[node].partition("@")[0].rpartition("/")[2]) for node in nodes if node in images}
+    found = {node: Version.of_image(images[node]) for node in nodes if node in images}
     return {node: version for node, version in found.items() if version}
 
 
