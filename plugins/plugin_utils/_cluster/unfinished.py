@@ -1,0 +1,50 @@
+"""A Node's record that one of our playbooks began to change the host, and that its last check has not passed.
+
+The annotation is the record. The label only lets admission list such Nodes by selector, so a label that is left over
+means nothing.
+"""
+
+from __future__ import annotations
+
+from . import events, records
+from .client import Client, Json, NotFound
+
+RECORD = "unfinished"
+LABEL = records.PREFIX + RECORD
+
+
+def read(node: Json) -> Json | None:
+    """Raises RecordError if the record is damaged or newer than ours."""
+    return records.read(node, RECORD)
+
+
+def is_marked(node: Json) -> bool:
+    """A record that we cannot read counts, so that the node keeps its slot."""
+    return LABEL in (node["metadata"].get("annotations") or {})
+
+
+def mark(client: Client, name: str, **notes: object) -> None:
+    """An existing record is kept as it is: the host has been unfinished since then. `notes` may give `by`."""
+
+    def change(node: Json) -> None:
+        if read(node) is None:
+            records.write(node, RECORD, {"by": events.operator(), "since": records.timestamp(), **notes})
+        node["metadata"].setdefault("labels", {})[LABEL] = "true"
+
+    records.update_node(client, name, change)
+
+
+def clear(client: Client, name: str) -> bool:
+    """Whether there was a record. A Node that is gone has none."""
+    found: list[bool] = []
+
+    def change(node: Json) -> None:
+        found.append(is_marked(node))
+        records.write(node, RECORD, None)
+        (node["metadata"].get("labels") or {}).pop(LABEL, None)
+
+    try:
+        records.update_node(client, name, change)
+    except NotFound:
+        return False
+    return found[-1]
