@@ -18,10 +18,11 @@ class ActionModule(ClusterAction):
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
         problems = Problems()
-        access, node = self.access(args, problems), self.node(args, problems)
+        access, identity = self.access(args, problems), self.identity(args, problems)
         options = DrainOptions.parse(self.variable, problems)
         problems.check()
         client = self.fenced(access)
+        node = self.node(client.patient(drain.API_PATIENCE), identity)
         if self.check_mode:
             outcome = drain.preview(client, node, options)
         else:

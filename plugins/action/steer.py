@@ -20,7 +20,7 @@ class ActionModule(action.OperatorAction):
         problems = Problems()
         orders.check_names(map(str, self.task_vars), problems)
         request = orders.parse(args, [plain(group) for group in self.task_vars["groups"]], problems)
-        answer = orders.Helm(*self.reach(args, problems), self.check_mode).obey(request)
+        answer = orders.Helm(*self.reach(args, problems), self.check_mode).obey(request, self.inventory())
         if self.task_vars.get("ansible_limit") and request.order != "release":
             Display().warning("--limit does not narrow an order. Pause and resume take slotwise_steer_group.")
         Console().plain(f"\n{'In check mode, so nothing was done: ' if self.check_mode else ''}{answer.message}\n")

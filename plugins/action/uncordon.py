@@ -23,10 +23,11 @@ class ActionModule(ClusterAction):
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
         problems = Problems()
-        access, node = self.access(args, problems), self.node(args, problems)
+        access, identity = self.access(args, problems), self.identity(args, problems)
         timeout = problems.parse("timeout", args["timeout"], duration, 600.0)
         problems.check()
         client = self.fenced(access)
+        node = self.node(client.patient(drain.API_PATIENCE), identity)
         if self.check_mode:
             found = records.cordon_of(records.get_node(client.patient(drain.API_PATIENCE), node))
         else:

@@ -13,7 +13,9 @@ options:
       - Defaults to the variable C(rolling_slots_kubeconfig), with C(rolling_slots_api_servers) to fail over to.
     type: str
   context:
-    description: A context of the kubeconfig. Defaults to C(rolling_slots_context), then to its current context.
+    description:
+      - A context of the kubeconfig. Defaults to its current context.
+      - Unless O(kubeconfig) is given, C(rolling_slots_context) comes before that.
     type: str
 requirements:
   - urllib3 on the controller
@@ -25,8 +27,9 @@ notes:
 options:
   node:
     description:
-      - Name of the Node.
-      - Defaults to C(rolling_slots_node_name), then C(kube_override_hostname), then the host's name in lower case.
+      - Name of the Node, in any letter case. Defaults to C(rolling_slots_node_name).
+      - With neither, the Node is found by C(kube_override_hostname) or the host's name, by its addresses, or by its
+        short name. The task fails if these point to different Nodes.
     type: str
 """
 

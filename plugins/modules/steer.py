@@ -14,20 +14,21 @@ options:
   order:
     description:
       - Required. V(pause) admits no host, in new runs too, until V(resume).
-      - V(stop) makes the runs that have begun admit no more hosts, and fail.
-      - V(release) removes our Lease, cordon and steering taint from O(node).
+      - V(stop) makes the runs that have begun admit no more hosts, and fail if any still needs a slot.
+      - V(release) removes our Lease, cordon and steering taint from O(node). If it is unfinished, it is accepted as it
+        is, and no run repeats its checks, gates or hooks.
     type: raw
   group:
     description: Pause or resume only the hosts of this inventory group. Resuming without it lifts every pause.
     type: raw
   node:
-    description: The Node to release.
+    description: The Node or the inventory host to release.
     type: raw
   reason:
     description: Shown with a pause or a stop, by C(status) and by the runs.
     type: raw
   force:
-    description: Release the node although a live run holds it. That run fails the host before its next task.
+    description: Release the node although a live run holds it. That run fails the host once it next renews the Lease.
     type: raw
 extends_documentation_fragment:
   - slotwise.kube.cluster

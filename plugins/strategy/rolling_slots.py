@@ -86,11 +86,16 @@ options:
     default: 30m
     vars: [{name: rolling_slots_wait_timeout}]
   node_name:
-    description: Per host, the name of its Node. By default C(kube_override_hostname), else its name in lower case.
+    description:
+      - Per host, the name of its Node.
+      - By default the Node is found by C(kube_override_hostname) or the host's name, by its addresses, or by its short
+        name. If these point to different Nodes, no host starts.
     type: str
     vars: [{name: rolling_slots_node_name}]
   exempt_nodes:
-    description: Nodes that are known to be dead, and take no slot for being NotReady or left cordoned.
+    description:
+      - Nodes or inventory hosts that take no slot for being NotReady, left cordoned, unfinished or locked by kured.
+      - This does not take a host out of the play; C(--limit) does.
     type: list
     elements: str
     vars: [{name: rolling_slots_exempt_nodes}]

@@ -22,13 +22,13 @@ class World:
         for name in self._nodes:
             self.client.delete(node_path(name))
 
-    def node(self, ready=True, **spec):
+    def node(self, ready=True, address=None, **spec):
         name = f"{self.namespace}-w{len(self._nodes) + 1}"
         self.client.post(
             "/api/v1/nodes", {"metadata": {"name": name, "labels": {"test": self.namespace}}, "spec": spec}
         )
         self._nodes.append(name)
-        self.report(name, ready)
+        self.report(name, ready, addresses=[{"type": "InternalIP", "address": address}] if address else None)
         return name
 
     def report(self, node, ready=True, heartbeat=None, version="v1.34.3", **status):

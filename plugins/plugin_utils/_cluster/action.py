@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._action import Action
+from .._action import Action, plain, templating
 from .._slots.fence import Fence
 from .._values import Problems, strings, text
-from .client import Access, Client
+from .client import Access, Client, Forbidden
+from .identity import PORTS, TARGETS, Identity, Inventory, read_nodes
 
 ACCESS_ARGUMENTS: dict[str, Any] = {"kubeconfig": {"type": "str"}, "context": {"type": "str"}}
 NODE_ARGUMENTS = {**ACCESS_ARGUMENTS, "node": {"type": "str"}}
@@ -29,9 +30,36 @@ class ClusterAction(Action):
         """A client that writes only while this host's slot, if it has one, is certainly ours."""
         return Client(access, before_write=lambda: Fence.check(self.host))
 
-    def node(self, args: dict[str, Any], problems: Problems) -> str:
-        named = args["node"] or self.setting("rolling_slots_node_name", problems)
-        return named or (self.setting("kube_override_hostname", problems) or self.host).lower()
+    def identity(self, args: dict[str, Any], problems: Problems) -> Identity:
+        if named := (args["node"] or "").strip():
+            return Identity(self.host, stated=named.lower())
+
+        def lookup(name: str) -> object:
+            # Ansible fills these in for the host that the task is delegated to.
+            borrowed = self._task.delegate_to and name in (*TARGETS, *PORTS)
+            return self._variable_of(self.host, name) if borrowed else self.variable(name)
+
+        return Identity.read(self.host, lookup, problems)
+
+    def node(self, client: Client, identity: Identity) -> str:
+        if identity.stated:
+            return identity.stated
+        try:
+            nodes = read_nodes(client)
+        except Forbidden:
+            # The ClusterRole slotwise:maintenance, bound on its own, may get Nodes but not list them.
+            return identity.default
+        return self.inventory().node_of(identity, nodes)
+
+    def inventory(self) -> Inventory:
+        def read(host: str) -> Identity:
+            return Identity.read(host, lambda name: self._variable_of(host, name), Problems())
+
+        return Inventory(plain(self.task_vars["groups"]["all"]), read)
 
     def setting(self, name: str, problems: Problems) -> str:
         return problems.parse(name, self.variable(name), text, "")
+
+    def _variable_of(self, host: str, name: str) -> object:
+        with templating(name):
+            return plain(self.task_vars["hostvars"][host].get(name))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 STATED = "rolling_slots_node_name"
 OVERRIDE = "kube_override_hostname"
 PORTS = ("ansible_port", "ansible_ssh_port")
-ADDRESSES = ("ansible_host", "ip", "access_ip", "ip6")
+TARGETS = ("ansible_host", "ansible_ssh_host")
+ADDRESSES = (*TARGETS, "ip", "access_ip", "ip6")
 
 _ADDRESS_COLUMNS = ("Internal-IP", "External-IP")
 
@@ -43,14 +44,21 @@ class Identity:
     addresses: tuple[str, ...] = ()
 
     @classmethod
-    def read(cls, host: str, lookup: Callable[[str], object]) -> Identity:
-        """Raises InputError for a bad name. A bad address is only no evidence: it often needs facts that are absent."""
-        problems, ignored = Problems(), Problems()
-        stated, override = (problems.read(lookup, name, text, "").lower() for name in (STATED, OVERRIDE))
-        problems.check()
+    def read(cls, host: str, lookup: Callable[[str], object], problems: Problems | None = None) -> Identity:
+        """A bad name is noted in `problems`, or without them raises InputError.
+
+        An address that cannot be templated is only no evidence: it often needs facts that are absent.
+        """
+        noted, ignored = problems or Problems(), Problems()
+        stated, override = (noted.read(lookup, name, text, "").lower() for name in (STATED, OVERRIDE))
+        if problems is None:
+            noted.check()
         addresses = {name: ignored.read(lookup, name, text, "") for name in ADDRESSES}
-        if _through_gateway(lookup):
-            del addresses["ansible_host"]
+        through_gateway = _through_gateway(lookup)
+        for name in TARGETS:
+            # In a task, Ansible fills in the host's name, which must not compete with kube_override_hostname.
+            if through_gateway or addresses[name] == host:
+                del addresses[name]
         return cls(host, stated, override, tuple(dict.fromkeys(filter(None, addresses.values()))))
 
     @property
@@ -134,6 +142,50 @@ class Nodes:
             if len(agreed & short) != 1:
                 weak[rival.host] = short
         return left, sorted(host for host, nodes in weak.items() if nodes & left)
+
+
+class Inventory:
+    """All hosts of an inventory. Reading a host's variables is slow, so `read` is called only for those that matter."""
+
+    def __init__(self, hosts: Iterable[str], read: Callable[[str], Identity]) -> None:
+        self._read = read
+        self._by_short_name: dict[str, list[str]] = defaultdict(list)
+        for host in hosts:
+            self._by_short_name[short_name(host)].append(host)
+
+    def sharing(self, short: str) -> list[str]:
+        return self._by_short_name.get(short, [])
+
+    def node_of(self, identity: Identity, nodes: Nodes) -> str:
+        """Its default name if it matches no Node. Raises Ambiguous."""
+        return nodes.find(identity, self._rivals(identity)) or identity.default
+
+    def node_called(self, name: str, nodes: Nodes) -> str:
+        """The Node that an operator means by the name or address of a host or a Node. Raises Ambiguous."""
+        typed, short = _canonical(name), short_name(name)
+        similar = [host for host in self.sharing(short) if typed == short or _canonical(host) in (typed, short)]
+        same = [host for host in similar if host == name] or [host for host in similar if _canonical(host) == typed]
+        try:
+            meant = {self.node_of(self._read(host), nodes) for host in same}
+        except Ambiguous:
+            if typed not in nodes:
+                raise
+            return typed
+        if not any(node in nodes for node in meant):
+            try:
+                found = nodes.find(Identity(name)) if not same or typed in nodes else None
+                meant = {found} if found else meant
+            except Ambiguous as error:
+                meant = set(error.candidates)
+        meant = meant or {self.node_of(self._read(host), nodes) for host in similar}
+        if len(meant) > 1:
+            raise Ambiguous(f"{name} could be any of {names(sorted(meant))}. Give the full name of the Node.", meant)
+        return meant.pop() if meant else name.lower()
+
+    def _rivals(self, identity: Identity) -> Iterator[Identity]:
+        for host in self.sharing(short_name(identity.default)):
+            if host != identity.host:
+                yield self._read(host)
 
 
 def short_name(name: str) -> str:

@@ -1,7 +1,7 @@
 """A Node's record that one of our playbooks began to change the host, and that its last check has not passed.
 
-The annotation is the record. The label only lets admission list such Nodes by selector, so a label that is left over
-means nothing.
+The annotation is the record. The label only lets admission list such Nodes by selector: on its own it means nothing,
+and the record counts without it.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from .client import Client, Json, NotFound
 
 RECORD = "unfinished"
 LABEL = records.PREFIX + RECORD
+_METADATA = "application/json;as=PartialObjectMetadataList;v=v1;g=meta.k8s.io"
 
 
 def read(node: Json) -> Json | None:
@@ -48,3 +49,22 @@ def clear(client: Client, name: str) -> bool:
     except NotFound:
         return False
     return found[-1]
+
+
+class Tracker:
+    """The unfinished Nodes, for one who asks often and may only list Nodes."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._known = self._marked()
+
+    def current(self) -> set[str]:
+        labelled = self._marked(labelSelector=LABEL, limit=0)
+        # Either it is finished, or someone has removed only the label.
+        rest = [name for name in self._known - labelled if self._marked(fieldSelector=f"metadata.name={name}")]
+        self._known = labelled.union(rest)
+        return self._known
+
+    def _marked(self, **query: object) -> set[str]:
+        nodes = self._client.list(records.NODES, accept=_METADATA, **query)
+        return {node["metadata"]["name"] for node in nodes if is_marked(node)}

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from .._cluster import controls, events, health, records, steering
+from .._cluster import controls, events, health, identity, records, steering, unfinished
 from .._cluster.client import Client, Conflict, Json, NotFound
 from .._cluster.controls import EVERYONE, Controls, Order
 from .._errors import SlotwiseError
@@ -48,7 +48,7 @@ def parse(options: Mapping[str, object], groups: Collection[str], problems: Prob
                 f"{VARIABLES[option]} goes with {' and '.join(takers)}, not with {request.order}. Leave it out."
             )
     if request.order == "release" and not request.node:
-        problems.add(f"{VARIABLES['node']} is not set. Name the Node to release, as `status` shows it.")
+        problems.add(f"{VARIABLES['node']} is not set. Name the Node or the inventory host to release.")
     # A group that has left the inventory can still be resumed.
     if request.order == "pause" and request.group not in (EVERYONE, *groups):
         meant = near_miss(request.group, groups, 0.6)
@@ -76,7 +76,7 @@ class Helm:
     namespace: str
     check_mode: bool = False
 
-    def obey(self, request: Request) -> Answer:
+    def obey(self, request: Request, inventory: identity.Inventory) -> Answer:
         match request.order:
             case "pause":
                 return self.pause(request.group, request.reason)
@@ -84,14 +84,16 @@ class Helm:
                 return self.resume(request.group)
             case "stop":
                 return self.stop(request.reason)
-        return self.release(request.node, request.force)
+        return self.release(self._node_called(request.node, inventory), request.force)
 
     def pause(self, group: str, reason: str) -> Answer:
         order = _order(reason)
         before = self._update(lambda now: replace(now, pauses={group: order, **now.pauses}))
         if group in before.pauses:
             return Answer(False, f"{_subject(group)} was already paused {before.pauses[group]}.")
-        return Answer(True, f"{_subject(group)} is paused: running hosts finish, and none starts until you resume.")
+        return Answer(
+            True, f"{_subject(group)} is paused: running hosts finish, and none takes a slot until you resume."
+        )
 
     def resume(self, group: str) -> Answer:
         """Resuming everyone lifts the groups' pauses too, and removes the record of a stop."""
@@ -111,37 +113,53 @@ class Helm:
     def stop(self, reason: str) -> Answer:
         order = replace(_order(reason), id=uuid.uuid4().hex)
         self._update(lambda now: replace(now, stop=order))
-        return Answer(
-            True, "Every run that has begun lets its running hosts finish, and then fails. New runs may start."
-        )
+        message = "Every run that has begun lets its running hosts finish, and fails if any host still needs a slot."
+        return Answer(True, f"{message} The stop does not hold for new runs.")
 
     def release(self, node: str, force: bool) -> Answer:
-        """Remove all that we hold on one node: its Lease, our cordon and the steering taint."""
+        """Remove all that we hold on one node: its Lease, our cordon, the steering taint and the unfinished mark."""
         path = f"{controls.leases_path(self.namespace)}/{slot_name(node)}"
         lease = self.client.find(path)
         done = [self._may_delete(node, lease, force)] if lease else []
         found = self.client.find(records.node_path(node))
         if not (found or lease):
-            raise SlotwiseError(f"The cluster has no Node {node}, and no Lease for one. Check the name with `status`.")
+            raise SlotwiseError(
+                f"The cluster has no Node {node}, and no Lease for one. `kubectl get nodes` lists the names; "
+                "to name a host instead, give its inventory with -i."
+            )
         cordon = records.cordon_of(found) if found else records.Cordon.NONE
         if found:
             records.read(found, records.CORDON)
             done += ["lifted our cordon"] * (cordon is records.Cordon.OURS)
             done += ["removed the steering taint"] * (steering.marked_by(found) is not None)
+            if unfinished.read(found) is not None:
+                done.append("accepted it as it is, though its last check has not passed")
+            elif unfinished.LABEL in (found["metadata"].get("labels") or {}):
+                done.append(f"removed the leftover label {unfinished.LABEL}")
         if not self.check_mode:
             if lease:
                 self._delete(node, path, lease, force)
             if found:
                 records.uncordon(self.client, node)
                 steering.clear(self.client, [node])
+                unfinished.clear(self.client, node)
             if found and done:
                 events.emit(self.client, node, "Released", f"{events.operator()} {', '.join(done)}", warning=True)
         message = f"{node}: {', '.join(done) or 'nothing of ours to release'}."
+        if found and unfinished.is_marked(found):
+            message += " No run will repeat its checks, gates or hooks for that change."
         if cordon is records.Cordon.OPERATOR:
             message += f" Someone else cordoned it; `kubectl uncordon {node}` lifts that."
         if found and (why := health.unready(found)):
-            message += f" It still uses a slot, since {why}. Mend it, or list it in rolling_slots_exempt_nodes."
+            message += f" It still uses a slot, since {why}. Fix it, or list it in rolling_slots_exempt_nodes."
         return Answer(bool(done), message)
+
+    def _node_called(self, name: str, inventory: identity.Inventory) -> str:
+        """A name that `status` shows is taken as it is, whatever the inventory says."""
+        nodes = identity.read_nodes(self.client)
+        if name in nodes or self.client.find(f"{controls.leases_path(self.namespace)}/{slot_name(name)}"):
+            return name
+        return inventory.node_called(name, nodes)
 
     def _may_delete(self, node: str, lease: Json, force: bool) -> str:
         slot = slot_of(lease, self.client.server_time())
@@ -150,7 +168,8 @@ class Helm:
         if not (slot.stale or force):
             raise SlotwiseError(
                 f"{slot.holder} is working on {node} (step: {slot.step}, last heard {span(slot.silent_seconds)} ago). "
-                "Stop that run, or set slotwise_steer_force=true: the run then fails the host before its next task."
+                "Wait for it, end that run with Ctrl-C twice, or set slotwise_steer_force=true: the run then fails the "
+                "host once it next renews the Lease. A task that is running goes on."
             )
         return f"deleted the {'stale' if slot.stale else 'live'} Lease of {slot.holder}"
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any
 
-from .._cluster import controls, health, records, steering
+from .._cluster import controls, health, records, steering, unfinished
 from .._cluster.client import Client, Json
 from .._slots import lease_store
 
@@ -37,6 +37,9 @@ class Unfinished:
 
     node: str
     reasons: list[str]
+    by: str | None = None
+    since: str | None = None
+    """Who began the change or, failing that, cordoned the node, and when. None if no record says."""
 
 
 @dataclass(frozen=True)
@@ -94,14 +97,14 @@ def gather(client: Client, namespace: str) -> Overview:
     now = client.server_time()
     claims = [slot_of(lease, now) for lease in leases]
     working = {slot.node for slot in claims if not slot.stale}
-    unfinished, others, marked, notes = [], [], [], []
+    troubled, others, marked, notes = [], [], [], []
     kubelets: dict[str, list[str]] = {}
     for node in client.list(records.NODES):
         name = node["metadata"]["name"]
         version = node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion") or "unknown"
         kubelets.setdefault(version.removeprefix("v"), []).append(name)
-        if name not in working and (reasons := _troubles(node)):
-            unfinished.append(Unfinished(name, reasons))
+        if name not in working and (entry := _unfinished(node)):
+            troubled.append(entry)
         if records.cordon_of(node) is records.Cordon.OPERATOR:
             others.append(name)
         if steering.marked_by(node) is not None:
@@ -119,7 +122,7 @@ def gather(client: Client, namespace: str) -> Overview:
         stop=orders.stop,
         slots=sorted((slot for slot in claims if slot.node), key=lambda slot: slot.since),
         queue=[slot for slot in claims if not slot.node],
-        unfinished=unfinished,
+        unfinished=troubled,
         cordoned_by_others=others,
         marked_as_waiting=marked,
         kubelets=kubelets,
@@ -128,15 +131,20 @@ def gather(client: Client, namespace: str) -> Overview:
     )
 
 
-def _troubles(node: Json) -> list[str]:
+def _unfinished(node: Json) -> Unfinished | None:
     reasons = list(filter(None, [health.unready(node)]))
-    if records.cordoned_by_us(node):
-        try:
-            record = records.read(node, records.CORDON) or {}
-            reasons.append(f"left cordoned by {record.get('by')} since {record.get('since')}")
-        except records.RecordError as error:
-            reasons.append(f"left cordoned. {error}")
-    return reasons
+    record: Json = {}
+    for present, name, what in (
+        (records.cordoned_by_us(node), records.CORDON, "left cordoned"),
+        (unfinished.is_marked(node), unfinished.RECORD, "left unfinished"),
+    ):
+        if present:
+            try:
+                record = records.read(node, name) or {}
+                reasons.append(f"{what} by {record.get('by')} since {record.get('since')}")
+            except records.RecordError as error:
+                reasons.append(f"{what}. {error}")
+    return Unfinished(node["metadata"]["name"], reasons, record.get("by"), record.get("since")) if reasons else None
 
 
 def _age(stamp: str, now: datetime) -> float:

@@ -26,7 +26,8 @@ def render(status: Overview) -> str:
         [_stale(slot) for slot in (*stale, *status.queue) if slot.stale],
     )
     lines += _table(
-        "Unfinished nodes (each uses a slot; run again to finish them)",
+        "Unfinished nodes (each uses a slot; run the same playbook again, "
+        "or accept a Ready one as it is with slotwise_steer=release)",
         [(each.node, "; ".join(each.reasons)) for each in status.unfinished],
     )
     for label, nodes in (

@@ -10,12 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from .._cluster import controls, events, records, steering
+from .._cluster import controls, events, identity, records, steering, unfinished
 from .._cluster.client import Access, Client, Unavailable
 from .._cluster.workloads import LiveWorkloads
 from .._errors import SlotwiseError
 from .._wording import names
-from . import kured, rights
+from . import kured, matching, rights
 from .engine import Survey
 from .job import Job
 from .lease_store import LeaseStore, outages
@@ -26,7 +26,7 @@ from .tenure import Emit
 
 T = TypeVar("T")
 
-_TABLE = "application/json;as=Table;v=v1;g=meta.k8s.io"
+_NOT_READY, _CORDONED, _UNFINISHED = "is NotReady", "was left cordoned", "is unfinished"
 _PATIENCE = 30.0
 """At the start and the end of a play, for an API server that is restarting."""
 _NO_KURED_FOR = 30.0
@@ -42,8 +42,8 @@ class Cluster(Site):
         self._client = Client(access, timeout=min(10.0, max(2.0, settings.lease_seconds / 6)))
         self.store = LeaseStore(self._client, settings.namespace)
         self._emit = emit
-        self._hosts = {candidate.host: candidate for candidate in (*job.candidates, *(job.running or ()))}
-        self._options = {self._hosts[host].node: o for host, o in job.drain_options.items() if host in self._hosts}
+        self._index_hosts()
+        self._unfinished: unfinished.Tracker | None = None
         self._workloads: LiveWorkloads | None = None
         self._survey, self._stale_at, self._claimed_and_down = Survey(), -math.inf, set[str]()
         self._any_paused = False
@@ -56,10 +56,15 @@ class Cluster(Site):
         self._chore_thread.start()
 
     def prepare(self) -> Sequence[Candidate]:
-        candidates = self.job.candidates
-        drains = any(candidate.drains for candidate in candidates)
+        drains = any(candidate.drains for candidate in self.job.candidates)
         self._insist(lambda: rights.require(self._client, rights.needed(self.job.settings, drains)))
         self._insist(self._orders)
+        if self.job.inventory:
+            self.job = matching.match(self.job, self._insist(lambda: identity.read_nodes(self._client)))
+            self._index_hosts()
+            self._emit({"event": "matched", "job": self.job})
+        self._unfinished = self._insist(lambda: unfinished.Tracker(self._client))
+        candidates = self.job.candidates
         if drains:
             self._workloads = self._insist(lambda: LiveWorkloads(self._client))
             candidates = [candidate for candidate in candidates if self._can_drain(candidate)]
@@ -99,8 +104,14 @@ class Cluster(Site):
         self._chores.put(None)
         self._chore_thread.join(5)
         if not self._unmark(set(self._marked), self._client.patient(_PATIENCE / 2)):
-            text = f"Some nodes keep the taint {steering.TAINT}, which only steers pods. The next drain removes it."
-            self._emit({"event": "warning", "text": text})
+            text = f"Some nodes keep the taint {steering.TAINT}, which only steers pods."
+            advice = "The next play that drains with rolling_slots_steering removes it, as does slotwise_steer=release."
+            self._emit({"event": "warning", "text": f"{text} {advice}"})
+
+    def _index_hosts(self) -> None:
+        job = self.job
+        self._hosts = {candidate.host: candidate for candidate in (*job.candidates, *(job.running or ()))}
+        self._options = {self._hosts[host].node: o for host, o in job.drain_options.items() if host in self._hosts}
 
     def _broken(self, claimed: set[str]) -> Mapping[str, str]:
         down, size = self._down()
@@ -125,22 +136,32 @@ class Cluster(Site):
         return orders, controls.baseline(orders, self.job.run_dir)
 
     def _down(self) -> tuple[dict[str, str], int]:
-        """The broken nodes, and the size of the cluster. A row of a Table is some fifty times smaller than its Node."""
-        rows = self._client.get(records.NODES, accept=_TABLE, includeObject="None").get("rows") or []
+        """The broken nodes, and the size of the cluster."""
+        rows = identity.read_table(self._client).get("rows") or []
         states = {row["cells"][0]: row["cells"][1].split(",") for row in rows}
-        down = {node: "is NotReady" for node, state in states.items() if "Ready" not in state}
+        down = {node: _NOT_READY for node, state in states.items() if "Ready" not in state}
         if any("SchedulingDisabled" in state for state in states.values()):
             for node in self._client.list(records.NODES, fieldSelector="spec.unschedulable=true", limit=0):
                 if records.cordoned_by_us(node):
-                    down.setdefault(node["metadata"]["name"], "was left cordoned")
+                    down.setdefault(node["metadata"]["name"], _CORDONED)
+        for name in sorted(self._unfinished.current()) if self._unfinished else ():
+            down.setdefault(name, _UNFINISHED)
         return {node: why for node, why in down.items() if node not in self.job.exempt}, len(states)
 
     def _name(self, broken: list[tuple[str, str]]) -> None:
-        news = [" ".join(entry) for entry in broken if entry not in self._named]
+        news = [entry for entry in broken if entry not in self._named]
         self._named.update(broken)
-        if news:
-            advice = "If one is known to be dead, list it in rolling_slots_exempt_nodes."
-            self._emit({"event": "note", "text": f"Broken nodes keep their slots: {names(news, 20)}. {advice}"})
+        if not news:
+            return
+        text = f"Broken nodes keep their slots: {names([' '.join(entry) for entry in news], 20)}."
+        if any(why != _NOT_READY for _node, why in news):
+            text += (
+                " To finish one, run the playbook that left it so, with that host included. To accept it as it is,"
+                " run slotwise.kube.steer with slotwise_steer=release and slotwise_steer_node."
+            )
+        if any(why == _NOT_READY for _node, why in news):
+            text += " If one is known to be dead, list it in rolling_slots_exempt_nodes and leave it out with --limit."
+        self._emit({"event": "note", "text": text})
 
     def _kured_locks(self) -> list[Claim]:
         if not self.job.settings.kured or now() < self._no_kured_until:

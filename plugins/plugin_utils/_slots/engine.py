@@ -99,6 +99,9 @@ class Engine:
         if self._waiting:
             self._look_soon()
 
+    def set_groups(self, groups_of: Mapping[str, frozenset[str]]) -> None:
+        self._terms = replace(self._terms, groups_of=groups_of)
+
     def adopt(self, running: Iterable[Candidate]) -> None:
         """Carry on from an earlier engine with the same holder, which had admitted `running`."""
         for candidate in running:
@@ -198,8 +201,9 @@ class Engine:
                 self._tenure.take(replace(self._blank, name=candidate.slot, subject=candidate, step=CLAIMING))
             others = self._tenure.look()
             self._survey = self._surroundings.survey(self._claimed(others), exact=True)
-            # Leases are read on both sides of the Nodes. A run that breaks a node does so before it lets go of the
-            # Lease, and one that mends a node has taken the Lease first: either way, one of the reads shows it.
+            # Leases are read on both sides of all reads of Nodes. A run that breaks a node, or marks it unfinished,
+            # does so before it lets go of the Lease, and one that fixes or finishes a node has taken the Lease first:
+            # either way, one of the reads shows it.
             others = [*others, *self._tenure.look()]
             if not self._halted(others):
                 claimed = [candidate for candidate in chosen if candidate.slot in self._tenure.held]

@@ -44,6 +44,7 @@ class Keeper:
             self._engine.tick()
         try:
             self._candidates = self._site.prepare()
+            self._engine.set_groups(self._site.job.terms.groups_of)
         except SlotwiseError as error:
             self._candidates = ()
             emit({"event": "stopped", "why": str(error)})

@@ -70,7 +70,7 @@ class LocalStore:
                 yield
         except OSError as error:
             raise SlotwiseError(
-                f"Slots cannot be kept in {self._directory}: {error.strerror}. Mend that, or move ANSIBLE_HOME."
+                f"Slots cannot be kept in {self._directory}: {error.strerror}. Fix that, or move ANSIBLE_HOME."
             ) from None
 
     def _path(self, name: str) -> Path:

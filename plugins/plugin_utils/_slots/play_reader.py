@@ -16,12 +16,13 @@ from ansible.template import Templar
 from ansible.vars.plugins import get_vars_from_inventory_sources, get_vars_from_path
 
 from .._action import plain, templating
+from .._cluster.identity import Identity, Inventory, short_name
 from .._errors import InputError
 from .._run import run_dir
 from .._values import Problems, near_miss
 from . import settings
 from .engine import Terms
-from .job import Job
+from .job import InventoryHost, Job
 from .journal import Durations
 from .model import Candidate, Limits
 from .scheduler import Tally
@@ -51,6 +52,9 @@ class PlayReader:
     def template(self, value: Any, variables: Variables) -> Any:
         if isinstance(value, bool | int | float) or value is None:
             return plain(value)
+        # Setting up a Templar for each address of each host would be felt in a large inventory.
+        if isinstance(value, str) and "{" not in value and not value.startswith("#jinja2"):
+            return plain(value)
         return plain(Templar(loader=self._loader, variables=variables).template(value))
 
     def text(self, value: Any, variables: Variables) -> str:
@@ -72,7 +76,7 @@ class PlayReader:
         remembered = Durations(state_dir, name).recall() if chosen.longest_first else {}
         own_limits = self._own_limits(hosts, problems)
 
-        candidates, drain_options = [], {}
+        candidates, drain_options, identities = [], {}, {}
         for host in hosts:
             variables = self._variables(host)
             self._check_host(host, variables, hosts[0], first, own_limits, problems)
@@ -81,21 +85,21 @@ class PlayReader:
             seconds = remembered.get(host_name) if own.seconds is None else own.seconds
             drains = own.drains and chosen.kubeconfig is not None
             candidates.append(Candidate(host_name, own.node, _groups(host), drains, seconds))
+            if chosen.kubeconfig:
+                identities[host_name] = Identity.read(host_name, lookup, problems)
             if drains:
                 drain_options[host_name] = _drain_options(lookup, problems)
         limits = self._limits(chosen, own_limits, problems)
         problems.check()
 
-        nodes = {candidate.host: candidate.node for candidate in candidates}
-        groups_of = self._groups_of(nodes, limits) if chosen.kubeconfig else {}
         return Job(
-            Terms(_holder(), name[:200], limits, chosen.lease_seconds, chosen.wait_timeout, groups_of),
+            Terms(_holder(), name[:200], limits, chosen.lease_seconds, chosen.wait_timeout),
             chosen,
             candidates,
             state_dir,
             run_dir(),
             check_mode=bool(context.CLIARGS.get("check")),
-            exempt=frozenset(nodes.get(exempt, exempt.lower()) for exempt in chosen.exempt_nodes),
+            inventory=self._all_hosts(identities, limits, chosen.exempt_nodes) if chosen.kubeconfig else {},
             drain_options=drain_options,
         )
 
@@ -193,16 +197,32 @@ class PlayReader:
             problems.add(f"rolling_slots_window_of is {','.join(pattern)}, which matches no host.")
         return Limits(chosen.window.of(len(whole)), limits)
 
-    def _groups_of(self, nodes: dict[str, str], limits: Limits) -> dict[str, frozenset[str]]:
-        """A broken node counts in its groups also when --limit leaves it out. Adds those hosts to `nodes`."""
-        groups_of: dict[str, frozenset[str]] = {}
-        for host in self._inventory.hosts.values():
-            name, groups = plain(host.name), _groups(host)
-            if name not in nodes and not groups.isdisjoint(limits.groups):
-                nodes[name] = settings.node_name(name, self._lookup(self._variables(host)), Problems())
-            node = nodes.get(name, name.lower())
-            groups_of[node] = groups_of.get(node, frozenset()) | groups
-        return groups_of
+    def _all_hosts(
+        self, in_play: Mapping[str, Identity], limits: Limits, exempt: Iterable[str]
+    ) -> dict[str, InventoryHost]:
+        """A broken node counts in its groups also when --limit leaves it out.
+
+        Variables are slow to read, so a host that cannot bear on this play's limits goes by its name alone.
+        """
+        hosts = {plain(host.name): host for host in self._inventory.hosts.values()}
+        groups, identities = {name: _groups(host) for name, host in hosts.items()}, dict(in_play)
+
+        def read(name: str) -> Identity:
+            if name not in identities:
+                identities[name] = Identity.read(name, self._lookup(self._variables(hosts[name])), Problems())
+            return identities[name]
+
+        inventory = Inventory(hosts, read)
+        limited = [name for name in hosts if not groups[name].isdisjoint(limits.groups)]
+        exempted = [host for name in exempt for host in inventory.sharing(short_name(name))]
+        for short in {short_name(read(name).default) for name in (*in_play, *limited, *exempted)}:
+            for rival in inventory.sharing(short):
+                read(rival)
+        # The implicit localhost can be in a play, though it is not in the inventory.
+        return {
+            name: InventoryHost(identities.get(name) or Identity(name), groups.get(name, frozenset()))
+            for name in (*hosts, *in_play)
+        }
 
     def _state_dir(self) -> Path:
         sources = sorted(os.path.realpath(s) if os.path.exists(s) else s for s in plain(self._inventory._sources))

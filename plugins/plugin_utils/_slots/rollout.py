@@ -215,6 +215,10 @@ class Rollout:
 
     def _handle(self, event: dict[str, Any]) -> None:
         match event:
+            case {"event": "matched", "job": job}:
+                # A helper that replaces this one must use the same Leases, whatever the Nodes are by then.
+                self.job = job
+                self.candidates.update((candidate.host, candidate) for candidate in job.candidates)
             case {"event": "admitted", "host": host, "until": until}:
                 self._admitted(host, until)
             case {"event": "renewed", "host": host, "until": until} if host in self.flights:

@@ -15,7 +15,7 @@ class Site(Surroundings):
         self.job = job
 
     def prepare(self) -> Sequence[Candidate]:
-        """Get ready to admit. Returns the hosts that can have a turn."""
+        """Get ready to admit. Returns the hosts that can have a turn, and may replace `job`."""
         return self.job.candidates
 
     def chains(self, candidates: Sequence[Candidate]) -> Mapping[str, float]:

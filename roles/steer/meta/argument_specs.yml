@@ -11,7 +11,9 @@ argument_specs:
         description: Pause or resume only this inventory group. Resuming without it lifts every pause.
         type: raw
       slotwise_steer_node:
-        description: The Node to release from our Lease, cordon and steering taint.
+        description: >-
+          The Node or inventory host to release from our Lease, cordon and steering taint.
+          If it is unfinished, it is accepted as it is.
         type: raw
       slotwise_steer_reason:
         description: Shown with a pause or a stop, by C(status) and by the runs.

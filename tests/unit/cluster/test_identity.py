@@ -3,6 +3,7 @@ import pytest
 from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.identity import (
     Ambiguous,
     Identity,
+    Inventory,
     Nodes,
     namesakes,
 )
@@ -107,3 +108,27 @@ def test_gateway_and_addresses_that_cannot_be_templated_are_no_evidence():
     assert read(rolling_slots_node_name="N", kube_override_hostname="X").stated == "n"
     with pytest.raises(InputError, match="kube_override_hostname"):
         read(kube_override_hostname="{{")
+
+
+HOSTS = {each.host: each for each in (at("Db.example.com", "10.0.0.3"), at("w4", "10.0.0.1"), at("w1.a"), at("w1"))}
+
+
+@pytest.mark.parametrize(
+    ("typed", "node"),
+    [
+        ("db.EXAMPLE.com", "w3.east"),
+        ("db", "w3.east"),
+        ("10.0.0.3", "w3.east"),
+        ("W2", "w2.example.com"),
+        ("w4", "w4"),
+        ("w1.a", "w1.a"),
+        ("Unknown", "unknown"),
+    ],
+)
+def test_operator_may_name_a_host_or_a_node(typed, node):
+    assert Inventory(HOSTS, HOSTS.get).node_called(typed, NODES) == node
+
+
+def test_operators_name_for_several_nodes_is_refused():
+    with pytest.raises(Ambiguous, match=r"w3\.east, w3\.west\. Give the full name"):
+        Inventory(HOSTS, HOSTS.get).node_called("w3", NODES)
