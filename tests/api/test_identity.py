@@ -60,7 +60,7 @@ def test_hosts_given_one_node_name_still_take_turns_and_a_host_without_a_node_st
 
 def test_slot_and_drain_agree_on_the_node_also_after_the_helper_is_replaced(client, world, project, roll):
     first, second = world.node(address="192.0.2.1"), world.node()
-    project.inventory({"alias": {"ip": "192.0.2.1"}, f"{second}.Example.com": {}})
+    project.inventory({"alias": {"ip": "{{ lan }}", "lan": "192.0.2.1"}, f"{second}.Example.com": {}})
     run = project.start(roll([DRAIN, mark(after="go"), {"slotwise.kube.uncordon": {}}], window=1, drains=True))
     project.sees("start alias work")
     assert list(leases(client)) == [f"slotwise-{first}"] and world.cordoned(first)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import os
+import re
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ from ansible.template import Templar
 from ansible.vars.plugins import get_vars_from_inventory_sources, get_vars_from_path
 
 from .._action import plain, templating
-from .._cluster.identity import Identity, Inventory, short_name
+from .._cluster.identity import ADDRESSES, Identity, Inventory, short_name
 from .._errors import InputError
 from .._run import run_dir
 from .._values import Problems, near_miss
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 Variables = Mapping[str, Any]
 _HOST_LISTS = ("ansible_play_hosts_all", "ansible_play_hosts", "ansible_play_batch")
+_ALIAS = re.compile(r"\{\{ *(\w+) *\}\}")
 
 
 class PlayReader:
@@ -121,7 +123,14 @@ class PlayReader:
         return variables  # type: ignore[no-any-return]
 
     def _lookup(self, variables: Variables) -> Lookup:
-        return lambda name: self._templated(name, variables.get(name), variables)
+        def lookup(name: str) -> object:
+            value = variables.get(name)
+            # `ip: "{{ ansible_host }}"` is common, and compiling it costs more than reading all of a host's variables.
+            if name in ADDRESSES and isinstance(value, str) and (alias := _ALIAS.fullmatch(value)):
+                value = variables.get(alias[1], value)
+            return self._templated(name, value, variables)
+
+        return lookup
 
     def _templated(self, name: str, value: Any, variables: Variables) -> Any:
         with templating(name):
