@@ -13,7 +13,10 @@ from . import wanted
 from .wanted import GATES, Reader
 
 STRATEGIES = {"rolling_slots": "slotwise.kube.rolling_slots", "host_pinned": "ansible.builtin.host_pinned"}
-VARIABLES = ("slotwise_strategy", "slotwise_plan_file", "slotwise_fail_on_drift", "skip_confirmation", "node")
+VARIABLES = (
+    *("slotwise_strategy", "slotwise_plan_file", "slotwise_fail_on_drift", "slotwise_list_not_compared"),
+    *("skip_confirmation", "node"),
+)
 
 _NO_PAUSE = "a slot cannot prompt or pause; use slotwise_gates, or the steer playbook"
 NOT_HONOURED = {
@@ -41,6 +44,7 @@ class Options:
     strategy: str = STRATEGIES["rolling_slots"]
     plan_file: str | None = None
     fail_on_drift: bool = False
+    list_not_compared: bool = False
     confirmed: bool = False
     kubeconfig: str | None = None
     context: str | None = None
@@ -66,6 +70,7 @@ def parse(read: Reader) -> Options:
         strategy=STRATEGIES[strategy],
         plan_file=read("slotwise_plan_file", text),
         fail_on_drift=read("slotwise_fail_on_drift", boolean, False),
+        list_not_compared=read("slotwise_list_not_compared", boolean, False),
         confirmed=read("skip_confirmation", boolean, False),
         kubeconfig=quiet("rolling_slots_kubeconfig", text),
         context=quiet("rolling_slots_context", text),

@@ -1,0 +1,62 @@
+import pytest
+
+from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster import drain_options
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import options, wanted
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubespray_variables import not_compared
+from ansible_collections.slotwise.kube.plugins.plugin_utils._values import Problems
+
+THEIRS = [
+    *("containerd_version", "calico_ipip_mode", "kube_proxy_mode", "etcd_deployment_type", "kubelet_bind_address"),
+    *("cluster_name", "dns_mode", "docker_options", "ntp_enabled", "ndots", "ip6", "nodeToNodeMeshEnabled"),
+    *(
+        "loadbalancer_apiserver",
+        "kube_oidc_url",
+        "upstream_dns_servers",
+        "peers",
+        "kubeadm_version",
+        "kube_vip_version",
+    ),
+]
+
+
+def test_kubesprays_variables_are_listed_once_and_sorted():
+    assert not_compared(iter([*THEIRS, *THEIRS, "kube_version"])) == sorted(THEIRS)
+
+
+def test_variables_that_only_give_a_warning_are_not_compared():
+    assert not_compared(options.NOT_HONOURED) == sorted(options.NOT_HONOURED)
+
+
+def test_variables_that_we_act_on_are_not_listed():
+    ours = {*wanted.VARIABLES, *options.VARIABLES, *drain_options.VARIABLES}
+    assert not_compared(ours - {"kubelet_feature_gates"}) == []
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("ansible_host", "ansible_facts", "groups", "hostvars", "inventory_hostname", "omit", "role_path", "item"),
+        *("slotwise_gates_db", "rolling_slots_window"),
+        *("docker_users", "dns_zone", "ntp_pool", "nginx_sites", "kube_context", "node_exporter_port", "system_role"),
+        *("registry_url", "helm_charts", "azure_team", "download_dir", "enable_backups", "cluster_owner", "user"),
+    ],
+)
+def test_names_of_ansible_of_this_collection_and_of_the_operator_are_not_listed(name):
+    assert not_compared([name]) == []
+
+
+def test_kube_feature_gates_is_listed_only_when_the_kubelets_own_take_its_place():
+    assert not_compared(["kube_feature_gates"]) == []
+    assert not_compared(["kube_feature_gates", "kubelet_feature_gates"]) == ["kube_feature_gates"]
+
+
+def test_kubesprays_variables_are_not_taken_for_misspellings():
+    problems = Problems()
+    assert options.check_names(wanted.Reader({}.get, problems), THEIRS, drain_options.VARIABLES) == []
+    assert problems.found == []
+
+
+@pytest.mark.parametrize(("typed", "listed"), [(None, False), ("true", True), ("no", False)])
+def test_the_whole_list_is_given_only_on_request(typed, listed):
+    read = wanted.Reader({"slotwise_list_not_compared": typed}.get, Problems())
+    assert options.parse(read).list_not_compared is listed
