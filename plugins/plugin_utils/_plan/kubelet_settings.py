@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from .. import _values
+from .._errors import LimitError
 from .kubelet_schema import EVERY_KEY, FLAGS, SCHEMA, Kind
 
 Path = tuple[str, ...]
@@ -19,6 +20,9 @@ Flags = dict[str, list[str]]
 """Values by name, without the dashes. A flag can be given more than once."""
 
 HEADER = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
+MOST_SETTINGS = 1000
+"""In one variable; also of flags. Each setting is compared with each flag."""
+_LONGEST_KEY = 253
 _QUANTITY = re.compile(r"(\d+\.?\d*|\.\d+)([KMGTPE]i|[mkMGTPE%]|[eE]\d{1,2}|)")
 _FACTORS: dict[str, Decimal | int] = {"": 1, "%": 1, "m": Decimal("0.001")}
 _FACTORS |= {
@@ -40,6 +44,18 @@ def flatten(config: Mapping[str, Any], prefix: Path = ()) -> Settings:
         elif value is not None and (prefix or key not in HEADER):
             flat[(*prefix, str(key))] = value
     return flat
+
+
+def bounded(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The same settings, if they are within the limits for one variable."""
+    paths = flatten(config)
+    if len(paths) > MOST_SETTINGS:
+        raise LimitError(f"it has {len(paths):,} settings, and the limit is {MOST_SETTINGS:,}")
+    longest = max((key for path in paths for key in path), key=len, default="")
+    if len(longest) > _LONGEST_KEY:
+        shown = _values.show(longest, 40)
+        raise LimitError(f"the key {shown} has {len(longest):,} characters, and the limit is {_LONGEST_KEY}")
+    return config
 
 
 def nest(settings: Mapping[Path, Any]) -> dict[str, Any]:
@@ -94,9 +110,12 @@ def coerce(path: Path, value: Any) -> Any:
                 return str(value).lower() if isinstance(value, bool) else _values.text(value)
             case Kind.DURATION:
                 go_syntax = re.fullmatch(r"(\d+(\.\d+)?(ns|us|ms|s|m|h))+", str(value))
-                return value if go_syntax else f"{Decimal(str(_values.duration(value))).normalize():f}s"
+                seconds = _values.duration(value)
+                return value if go_syntax else f"{Decimal(str(seconds)).normalize():f}s"
             case Kind.QUANTITY:
                 typed = "".join(str(value).split())
+                if len(typed) > _values.LONGEST_NUMBER:
+                    raise ValueError(f"give a quantity of at most {_values.LONGEST_NUMBER} characters")
                 if not _QUANTITY.fullmatch(typed):
                     raise ValueError("give a quantity such as 500m, 256Mi or 10%")
                 return typed
@@ -136,7 +155,7 @@ def _loosely(value: Any) -> Any:
 
 
 def _quantity(value: object) -> Any:
-    match = _QUANTITY.fullmatch(str(value))
+    match = len(str(value)) <= _values.LONGEST_NUMBER and _QUANTITY.fullmatch(str(value))
     if not match:
         return value
     number, suffix = match.groups()
@@ -169,6 +188,8 @@ def parse_flags(words: Iterable[str]) -> Flags:
             awaiting[-1], awaiting = word, None
         else:
             raise ValueError(f"{_values.show(word)} is not a flag; write --name=value, with no space in the value")
+        if len(flags) > MOST_SETTINGS:
+            raise LimitError(f"it has more than {MOST_SETTINGS:,} flags, which is the limit")
     return flags
 
 

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import json
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .. import _values
+from .._errors import LimitError
 
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _NAME = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"
 _PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _RULE = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
+# One annotation records both, and all of a Node's annotations together hold 256 KiB.
+_MOST_LABELS, _MOST_LABEL_KIB = 5000, 192
+_MOST_TAINTS, _MOST_TAINT_KIB = 1000, 48
+_LONGEST_KEY = 253 + len("/") + 63
+_LONGEST_TAINT = _LONGEST_KEY + len("=") + 63 + len(":PreferNoSchedule")
 
 
 class TaintKey(NamedTuple):
@@ -43,28 +51,56 @@ class Placement:
 
 
 def parse_labels(value: object) -> dict[str, str]:
-    return {_key(key): _value(key, item) for key, item in _values.mapping(value).items()}
+    given = _values.mapping(value)
+    _check_count(len(given), _MOST_LABELS, "labels")
+    labels = {_key(key): _value(key.strip(), item) for key, item in given.items()}
+    _check_record(labels, _MOST_LABEL_KIB, "labels")
+    return labels
 
 
 def parse_taints(value: object) -> dict[TaintKey, str]:
     taints: dict[TaintKey, str] = {}
-    for entry in _values.sequence(value):
+    entries = _values.sequence(value)
+    _check_count(len(entries), _MOST_TAINTS, "taints")
+    for entry in entries:
         if isinstance(entry, Mapping):
             key, item, effect = str(entry.get("key", "")), entry.get("value"), str(entry.get("effect", ""))
+        elif (length := len("".join(str(entry).split()))) > _LONGEST_TAINT:
+            raise LimitError(f"a taint has {length:,} characters, and the limit is {_LONGEST_TAINT}")
         else:
             pair, _colon, effect = str(entry).rpartition(":")
             key, _equals, item = pair.partition("=")
         known = next((name for name in EFFECTS if name.lower() == effect.strip().lower()), None)
         if known is None:
             raise ValueError(f"write {_values.show(entry)} as key=value:Effect, with one of {', '.join(EFFECTS)}")
+        key = _key(key)
         text = _value(key, item)
-        if taints.setdefault(TaintKey(_key(key), known), text) != text:
+        if taints.setdefault(TaintKey(key, known), text) != text:
             raise ValueError(f"{key}:{known} has two values; keep one")
+    _check_record(Metadata(taints=taints).taint_objects(), _MOST_TAINT_KIB, "taints")
     return taints
+
+
+def _check_count(count: int, most: int, what: str) -> None:
+    if count > most:
+        raise LimitError(f"it has {count:,} {what}, and the limit is {most:,}")
+
+
+def _check_record(record: object, most_kib: int, what: str) -> None:
+    size = len(json.dumps(record, separators=(",", ":")))
+    if size > most_kib * 1024:
+        raise LimitError(
+            f"its {what} take {math.ceil(size / 1024):,} KiB in the annotation that records them, "
+            f"and the limit is {most_kib} KiB"
+        )
 
 
 def _key(typed: str) -> str:
     key = typed.strip()
+    if len(key) > _LONGEST_KEY:
+        raise LimitError(
+            f"the key {_values.show(key, 40)} has {len(key):,} characters, and the limit is {_LONGEST_KEY}"
+        )
     if not re.fullmatch(rf"(?:(?=[^/]{{1,253}}/){_PART}(?:\.{_PART})*/)?{_NAME}", key, re.ASCII):
         raise ValueError(f"{_values.show(key)} is not a legal key; after an optional domain/, it takes {_RULE}")
     return key

@@ -194,7 +194,10 @@ def _settings(read: Reader) -> Settings:
     settings: Settings = {}
 
     def take(variable: str, given: Mapping[str, Any]) -> None:
-        for path, value in kubelet_settings.flatten(given).items():
+        within_limits: Mapping[str, Any] = read.problems.parse(
+            variable, given, lambda _given: kubelet_settings.bounded(given), {}
+        )
+        for path, value in kubelet_settings.flatten(within_limits).items():
             try:
                 settings[path] = value if path[0] in new_keys else kubelet_settings.coerce(path, value)
             except ValueError as error:
