@@ -128,6 +128,20 @@ def coerce(path: Path, value: Any) -> Any:
         raise ValueError(f"{name(path)} cannot be {_values.show(value)}; {error}") from None
 
 
+def with_parallel_pulls(settings: Settings) -> Settings:
+    """The kubelet defaults its main file before it merges a drop-in, so serializeImagePulls is true by then."""
+    most, serialize = ("maxParallelImagePulls",), ("serializeImagePulls",)
+    pulls = meaning(most, settings.get(most))
+    if not isinstance(pulls, int) or pulls <= 1:
+        return settings
+    if meaning(serialize, settings.get(serialize)):
+        raise ValueError(
+            f"serializeImagePulls is true, and the kubelet does not start with that and maxParallelImagePulls {pulls}; "
+            "remove serializeImagePulls, or set maxParallelImagePulls (kubelet_max_parallel_image_pulls) to 1"
+        )
+    return settings | {serialize: False}
+
+
 def meaning(path: Path, value: Any) -> Any:
     """Equal for two spellings of one value. The kubelet omits most zero values, so these all mean the same as none."""
     with contextlib.suppress(ValueError):

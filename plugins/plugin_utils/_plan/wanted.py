@@ -212,4 +212,8 @@ def _settings(read: Reader) -> Settings:
             take(variable, {"featureGates": {gate.partition("=")[0].strip(): gate.partition("=")[2] for gate in gates}})
             break
     take("kubelet_config_extra_args", read("kubelet_config_extra_args", mapping, {}))
-    return settings
+    try:
+        return kubelet_settings.with_parallel_pulls(settings)
+    except ValueError as error:
+        read.problems.add(f"kubelet_config_extra_args: {error}.")
+        return settings
