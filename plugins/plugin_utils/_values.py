@@ -149,6 +149,9 @@ def _flow(typed: str) -> object:
         value = yaml.load(typed, loader)
     # PyYAML lets the last two escape for a tag that does not fit its value, such as `!!bool x`.
     except (yaml.YAMLError, LookupError, AttributeError):
+        # libyaml can give up on a long run of opening brackets before it reports the first of them.
+        if re.search(rf"(?:[\[{{]\s*){{{MOST_DEPTH + 1}}}", typed):
+            raise LimitError(TOO_DEEP) from None
         raise ValueError("this is neither JSON nor YAML; check its brackets and quotes") from None
     check_size(value)
     return value

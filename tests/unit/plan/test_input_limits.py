@@ -58,6 +58,7 @@ TOO_LARGE = STRUCTURES | {
     "aliases as text": (lambda: aliases("[%s]"), MANY),
     "merges as text": (lambda: aliases("{<<: [%s]}"), MANY),
     "deep as text": (lambda: "{a: " * 5000 + "}" * 5000, DEEP),
+    "brackets as text": (lambda: "[" * 5000 + "]" * 5000, DEEP),
     "cycle as text": (lambda: "&a {<<: [*a, *a]}", DEEP),
     "wide": (lambda: [0] * 100_001, MANY),
     "long": (lambda: MEGABYTE * 3, "it has more than 2,000,000 characters, which is the limit"),
