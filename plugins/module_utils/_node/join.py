@@ -11,7 +11,7 @@ import shutil
 import time
 from typing import Any
 
-from . import files, kubelet, paths
+from . import files, kubelet, packages, paths
 from .kubeadm import scratch
 from .observe import CNI_DIRECTORIES
 from .orders import Join, SaveNode, Seed, Share
@@ -23,7 +23,7 @@ _KUBECONFIGS = ("kubelet", "bootstrap-kubelet")
 def seed(order: Seed) -> dict[str, Any]:
     for directory in order.directories:
         os.makedirs(directory, mode=0o755, exist_ok=True)
-    files.unpack(order.copies)
+    packages.APT.unpack(order.copies)
     for path, content in order.files.items():
         files.write(path, content, 0o644)
     return {}
