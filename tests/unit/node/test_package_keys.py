@@ -1,0 +1,122 @@
+import base64
+import calendar
+import dataclasses
+import math
+from types import SimpleNamespace
+
+import pytest
+
+from ansible_collections.slotwise.kube.plugins.module_utils._node import openpgp, packages
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system import NodeError
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import package_source
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.release import Version
+from tests.unit.node.signing_key import signing_key
+from tests.unit.plan.scenes import host
+
+URL = "https://mirror.test/core:/stable:/v1.33/deb"
+LIST, SOURCES, KEY = "/etc/apt/sources.list.d/k.list", "/etc/apt/sources.list.d/k.sources", "/etc/apt/keyrings/k.gpg"
+LINE = f"deb [signed-by={KEY}] {URL}/ /\n".encode()
+
+
+@pytest.fixture(scope="module")
+def copies():
+    with signing_key("rsa2048") as key, signing_key() as stranger:
+        found = SimpleNamespace(fingerprint=key.fingerprint, old=key.export(), old_armored=key.export(armor=True))
+        key.extend("never", on="20200201")
+        found.new, found.new_armored = key.export(), key.export(armor=True)
+        key.extend("1d", on="20200301")
+        found.shortened, found.other, found.other_armored = key.export(), stranger.export(), stranger.export(armor=True)
+    return found
+
+
+def test_fingerprints_and_expiries_are_those_that_gpg_gave(copies):
+    (old,), (new,) = openpgp.keys(copies.old), openpgp.keys(copies.new_armored)
+    assert (old.fingerprint, old.expiry_date) == (copies.fingerprint, "2020-12-31")
+    assert (new.fingerprint, new.expires) == (copies.fingerprint, math.inf)
+
+
+def test_a_keyring_keeps_its_form_and_its_other_keys(copies):
+    assert openpgp.refreshed(copies.other + copies.old, copies.new_armored) == copies.other + copies.new
+    for newline in (b"\n", b"\r\n"):
+        old, new = (
+            (b"# ours\n" + key + copies.other_armored).replace(b"\n", newline)
+            for key in (copies.old_armored, copies.new_armored)
+        )
+        assert openpgp.refreshed(old, copies.new) == new
+
+
+def test_a_key_inside_a_source_is_refreshed_there(copies):
+    def source(key):
+        indented = b"".join(b" " + (line or b".") + b"\n" for line in key.splitlines())
+        return f"Types: deb\nURIs: {URL}\nSuites: /\nSigned-By:\n".encode() + indented
+
+    assert packages.APT.keyrings({SOURCES: source(copies.old_armored)}) == [SOURCES]
+    assert openpgp.refreshed(source(copies.old_armored), copies.new) == source(copies.new_armored)
+
+
+def test_only_a_later_copy_of_the_same_key_is_taken(copies):
+    for offered in (copies.old_armored, copies.shortened, copies.other, b"", b"<html>", copies.new[:-1]):
+        assert openpgp.refreshed(copies.old, offered) == copies.old
+    assert openpgp.refreshed(copies.old, copies.other + copies.new) == copies.new
+
+
+def test_a_damaged_keyring_is_left_alone(copies):
+    for end in range(len(copies.old)):
+        assert openpgp.refreshed(copies.old[:end], copies.new) == copies.old[:end]
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        (LIST, f"# deb [signed-by=/old.gpg] {URL}/ /\r\ndeb [ arch=amd64 signed-by={KEY} ] {URL}/ / # k8s\r\n"),
+        (LIST, f"deb [signed-by={KEY},ABCD] https://mirror.test/ core:/stable:/v1.33/deb/"),
+        (SOURCES, f"Types: deb\r\nURIs: {URL}/\r\n# Signed-By: /old.gpg\r\nSuites: ./\r\nsigned-by:\r\n {KEY}\r\n"),
+        (SOURCES, f"Enabled: no\nURIs: {URL}\nSuites: /\n\nURIs: {URL}\nSuites: /\nSigned-By: {KEY}\n"),
+    ],
+)
+def test_the_entry_in_force_is_found_in_either_format(path, text):
+    assert list(packages.apt_entries(path, text.encode())) == [packages.AptEntry(URL, [KEY])]
+
+
+def test_a_source_moves_with_its_line_ends_though_a_comment_names_the_target():
+    source = b"# next: /v1.34/deb/ \xe9\r\n" + LINE
+    assert packages.APT.moved({LIST: source}, "1.34.3") == {LIST: source.replace(b"v1.33", b"v1.34")}
+    assert packages.APT.moved({LIST: source}, "1.33.9") == {}
+
+
+def test_a_key_that_cannot_be_fetched_stays_and_the_advice_shows_no_password(copies, monkeypatch):
+    def fail(url, scratch):
+        raise NodeError("404 Not Found.")
+
+    monkeypatch.setattr(packages, "_download_file", fail)
+    contents = {LIST: LINE.replace(b"//", b"//me:secret@"), KEY: copies.old}
+    changed, advice = packages.APT._for_version(contents, "1.33.9", "")
+    assert changed == {}
+    assert f"{URL}/Release.key cannot be fetched: 404" in packages._complaint("E: not signed", advice)
+    assert packages._complaint("", advice) == ""
+
+
+def notes(contents, today, target=None):
+    packed = {path: f"644:{base64.b64encode(content).decode()}" for path, content in contents.items()}
+    facts = dataclasses.replace(host("w1").seen, repository=packed, now=calendar.timegm((*today, 0, 0, 0)))
+    return package_source.notes(facts, target and Version.parse(target))
+
+
+def test_the_plan_names_an_expiry_from_30_days_before(copies):
+    contents = {LIST: LINE, KEY: copies.old}
+    assert notes(contents, (2020, 11, 30)) == []
+    assert f"{KEY} expires on 2020-12-31: the next version change takes" in notes(contents, (2020, 12, 1))[0]
+    assert f"{KEY} expired on 2020-12-31: this run takes" in notes(contents, (2021, 1, 1), "1.33.9")[0]
+
+
+def test_the_plan_says_what_staging_does_to_the_source(copies):
+    contents = {LIST: LINE, KEY: copies.new}
+    always = (
+        "the Kubernetes packages are held (apt-mark hold); "
+        f"{KEY} is refreshed if the repository has a later copy of the same key"
+    )
+    assert notes(contents, (2026, 1, 1), "1.33.9") == [always]
+    assert notes(contents, (2026, 1, 1), "1.34.3") == [f"{LIST} moves to the v1.34 repository; {always}"]
+    repo = {"/etc/yum.repos.d/k.repo": b"baseurl=https://mirror.test/v1.33/rpm/\n"}
+    assert notes(repo, (2026, 1, 1), "1.34.3") == ["/etc/yum.repos.d/k.repo moves to the v1.34 repository"]
+    assert notes({}, (2026, 1, 1), "1.34.3") == []
