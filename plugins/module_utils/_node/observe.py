@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 from typing import Iterable
 
-from . import envfile, files, packages, paths, pki
+from . import balancer, envfile, files, packages, paths, pki
 from .facts import Balancer, Containerd, Facts, Kubelet, Membership, Vacancy
-from .system import SEARCH_PATH, NodeError, Process, Unit, flag, host_processes, run, units
+from .system import SEARCH_PATH, NodeError, Process, Unit, flag, run, units
 
 CNI_DIRECTORIES = ("/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni")
 BALANCERS = {
@@ -138,7 +138,7 @@ def _balancer() -> Balancer | None:
     for program, (config_path, manifest_path) in BALANCERS.items():
         config, manifest = files.read(config_path), files.read(manifest_path)
         if config is not None and manifest is not None:
-            running = host_processes(program).get(program)
+            running = balancer.running(program, balancer.port(config))
             newer = running is not None and os.stat(config_path).st_mtime > running.started
             return Balancer(program, config_path, config, manifest_path, manifest, newer)
     return None

@@ -113,20 +113,59 @@ def process(pid: int) -> Process | None:
 
 
 def host_processes(*names: str) -> dict[str, Process]:
-    """The oldest process of each name on the host's network: a static pod's, and not that of some tenant's pod."""
+    """The oldest process of each name in a static pod on the host's network. A tenant's pod may be on it too."""
     found: dict[str, Process] = {}
-    by_comm = {name[:15]: name for name in names}
-    for entry in Path("/proc").glob("[0-9]*"):
-        try:
-            name = by_comm.get((entry / "comm").read_text(errors="replace").strip())
-            if name is None or not os.path.samefile(entry / "ns/net", "/proc/self/ns/net"):
-                continue
-        except OSError:
-            continue
-        candidate = process(int(entry.name))
-        if candidate and (name not in found or candidate.started < found[name].started):
-            found[name] = candidate
+    for pid in _on_host_network():
+        for name in names:
+            if name not in found and is_static_pod(pid, name) and (candidate := process(pid)):
+                found[name] = candidate
     return found
+
+
+def is_static_pod(pid: int, program: str) -> bool:
+    """Whether the process is that program, in a static pod."""
+    # The kubelet mounts these from the pod's directory. Only a static pod's UID is a hash, with no dashes.
+    own_mount = r"(?m)^\S+ \S+ \S+ \S*/[0-9a-f]{32}/(?:etc-hosts /etc/hosts|containers/\S+ /dev/termination-log) "
+    return _proc(pid, "comm").strip() == program[:15] and re.search(own_mount, _proc(pid, "mountinfo")) is not None
+
+
+def listener(port: int) -> Process | None:
+    """The oldest process on the host's network that listens on that TCP port, at any address."""
+    return next(listeners(port), None)
+
+
+def listeners(port: int) -> Iterator[Process]:
+    """Oldest first."""
+    rows = [line.split() for table in ("tcp", "tcp6") for line in _proc(os.getpid(), f"net/{table}").splitlines()]
+    listening = "0A"
+    sockets = {f"socket:[{row[9]}]" for row in rows if row[1].endswith(f":{port:04X}") and row[3] == listening}
+    for pid in _on_host_network() if sockets else ():
+        if not sockets.isdisjoint(_open_files(pid)) and (found := process(pid)):
+            yield found
+
+
+def _on_host_network() -> list[int]:
+    """Oldest first. The PID decides between a server and the workers that it forked within the same tick."""
+    found = []
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(OSError, IndexError):
+            if os.path.samefile(f"/proc/{pid}/ns/net", "/proc/self/ns/net"):
+                found.append((int(_proc(pid, "stat").rpartition(")")[2].split()[19]), pid))
+    return [pid for _ticks, pid in sorted(found)]
+
+
+def _open_files(pid: int) -> Iterator[str]:
+    with contextlib.suppress(OSError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                yield os.readlink(f"/proc/{pid}/fd/{descriptor}")
+
+
+def _proc(pid: int, name: str) -> str:
+    try:
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+    except OSError:
+        return ""
 
 
 def end_server(name: str, url: str) -> Process | None:
