@@ -13,6 +13,10 @@ description:
   - Compares what was observed with what the inventory wants. It fails, before any change, if something is refused.
   - It is a step of this collection's roles. Use those, or the playbooks; its options and results are internal.
 options:
+  after_dry_runs:
+    description: Whether this is the second decision, once the dry runs that the first asked for have been made.
+    type: bool
+    default: false
   goal:
     description: What the playbook is for.
     required: true

@@ -17,8 +17,9 @@ options:
     description:
       - V(plan) observes a host of the play, and V(reference) the host that the task is delegated to.
       - V(recheck) also decides again, for a host that has just taken its slot.
+      - V(status) observes a host of the play, whatever its variables hold.
     type: str
-    choices: [plan, reference, recheck]
+    choices: [plan, reference, recheck, status]
     default: plan
   optional:
     description: Whether a host that does not answer is left to the decision, rather than reported as unreachable.
@@ -37,29 +38,32 @@ EXAMPLES = r"""
 RETURN = r"""
 """
 
+import contextlib
 import dataclasses
 import json
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._node import observe
-from ..module_utils._node.system import NodeError
+from ..module_utils._node import kubeconfig, observe
+from ..module_utils._node.system import NodeError, exclusive
 
 
 def main() -> None:
     arguments = {
-        "purpose": {"type": "str", "choices": ["plan", "reference", "recheck"], "default": "plan"},
+        "purpose": {"type": "str", "choices": ["plan", "reference", "recheck", "status"], "default": "plan"},
         "optional": {"type": "bool", "default": False},
         "request": {"type": "str", "no_log": True},
     }
     module = AnsibleModule(arguments, supports_check_mode=True)
     request = json.loads(module.params["request"])
     try:
-        kubeconfig = observe.admin_kubeconfig() if request.pop("borrow") else None
-        facts = dataclasses.asdict(observe.observe(**request))
+        admin = kubeconfig.admin() if request.pop("borrow") else None
+        # In a slot, a step that a killed run left going has to end first.
+        with exclusive() if request["ask_api"] else contextlib.nullcontext():
+            facts = dataclasses.asdict(observe.observe(**request))
     except (NodeError, OSError) as error:
         module.fail_json(msg=str(error))
-    module.exit_json(answer=json.dumps({"facts": facts, "kubeconfig": kubeconfig}))
+    module.exit_json(answer=json.dumps({"facts": facts, "kubeconfig": admin}))
 
 
 if __name__ == "__main__":

@@ -36,7 +36,6 @@ import json
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._node import steps
-from ..module_utils._node.kubelet import PutBack
 from ..module_utils._node.system import NodeError
 
 
@@ -45,8 +44,10 @@ def main() -> None:
     request = json.loads(module.params["request"])
     try:
         answer = steps.perform(request["step"], request["order"])
-    except (NodeError, OSError) as error:
-        module.fail_json(msg=str(error), restored=isinstance(error, PutBack))
+    except NodeError as error:
+        module.fail_json(msg=str(error), verdict=error.verdict)
+    except OSError as error:
+        module.fail_json(msg=str(error))
     module.exit_json(answer=json.dumps(answer))
 
 

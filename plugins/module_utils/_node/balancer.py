@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any, Mapping
 
 from . import files
-from .kubelet import answers
 from .orders import Rebalance
-from .system import NodeError, Process, is_static_pod, listeners, wait
+from .system import NodeError, Process, answers, is_static_pod, listeners, wait
 
 _LISTEN = re.compile(r"(?m)^[^#\n]*\b(?:listen|bind)\s+127\.0\.0\.1:(\d+)")
 

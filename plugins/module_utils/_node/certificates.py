@@ -7,14 +7,15 @@ import secrets
 import shutil
 from typing import Any
 
-from . import etcd, files, kubelet, pki
+from . import control_plane, etcd, files, kubelet, pki
 from .kubeadm import scratch
 from .orders import Install, Renew, Request, Sign
-from .system import NodeError, end_server, host_processes, run, wait
+from .system import NodeError, answers, end_server, host_processes, run, wait
 
 CERTIFICATES_DIR = "/CERTIFICATES_DIR"
 """Stands for the scratch directory in `Renew.reissue_config`."""
 _START_SECONDS = 25
+_LONGEST_BACK_OFF = 300
 _CLIENT_EXTENSIONS = (
     "basicConstraints=CA:FALSE\nkeyUsage=digitalSignature,keyEncipherment\nextendedKeyUsage=clientAuth\n"
 )
@@ -28,7 +29,8 @@ def renew(order: Renew) -> dict[str, Any]:
     if order.reissue_config:
         _reissue(order)
     for component, url in order.restart.items():
-        _restart(component, url, order.timeout)
+        control_plane.prepare_to_stop(order.spare if component == "kube-apiserver" else None)
+        _restart(component, url, order)
     etcd.await_health(order.timeout)
     return {}
 
@@ -45,7 +47,7 @@ def _reissue(order: Renew) -> None:
             files.write(f"{root}/{name}", str(files.read(f"{directory}/{name}")))
 
 
-def _restart(component: str, url: str, timeout: float) -> None:
+def _restart(component: str, url: str, order: Renew) -> None:
     """The kubelet restarts a container that exits. Moving the manifest away would lose it if we were cut off."""
     old = end_server(component, url)
 
@@ -54,11 +56,12 @@ def _restart(component: str, url: str, timeout: float) -> None:
         return f"{component} has not started again" if new is None or (old and new.pid == old.pid) else None
 
     try:
-        wait(absent, _START_SECONDS)
+        wait(absent, _START_SECONDS if order.may_restart_kubelet else _LONGEST_BACK_OFF)
     except NodeError:
         # The kubelet takes the exit for a crash, and after earlier ones waits up to five minutes. A new one forgets.
-        kubelet.restart()
-    wait(lambda: absent() or (None if kubelet.answers(url) else f"{component} does not answer at {url}"), timeout)
+        if order.may_restart_kubelet:
+            kubelet.restart()
+    wait(lambda: absent() or (None if answers(url) else f"{component} does not answer at {url}"), order.timeout)
 
 
 def request(order: Request) -> dict[str, Any]:

@@ -34,15 +34,36 @@ def words(value: str) -> list[str]:
         return value.split()
 
 
-def expand(command: Iterable[str], environment: str, files: Iterable[str]) -> list[str]:
-    """The arguments that a unit starts with, given its Environment= and the texts of its environment files."""
-    variables = dict(word.partition("=")[::2] for word in words(environment))
+def variables(environment: str, files: Iterable[str]) -> dict[str, str]:
+    """Of a unit, given its Environment= and the texts of its environment files."""
+    found = dict(word.partition("=")[::2] for word in words(environment))
     for text in files:
-        variables.update(parse(text))
-    return [word for part in command for word in _expand(part, variables)]
+        found.update(parse(text))
+    return found
 
 
-def _expand(part: str, variables: Mapping[str, str]) -> list[str]:
+def expand(command: Iterable[str], environment: str, files: Iterable[str]) -> list[str]:
+    """The arguments that a unit starts with."""
+    known = variables(environment, files)
+    return [word for part in command for word in _expand(part, known)]
+
+
+def _expand(part: str, known: Mapping[str, str]) -> list[str]:
     if re.fullmatch(r"\$\w+", part):
-        return words(variables.get(part[1:], ""))
-    return [re.sub(r"\$\{(\w+)\}", lambda match: variables.get(match.group(1), ""), part)]
+        return words(known.get(part[1:], ""))
+    return [re.sub(r"\$\{(\w+)\}", lambda match: known.get(match.group(1), ""), part)]
+
+
+def service(texts: Iterable[str]) -> dict[str, list[str]]:
+    """The values of each key under [Service], from a unit file and then its drop-ins. An empty value resets a key."""
+    found: dict[str, list[str]] = {}
+    for text in texts:
+        section = ""
+        lines = [line.strip() for line in text.splitlines() if not line.lstrip().startswith(("#", ";"))]
+        for line in "\n".join(lines).replace("\\\n", " ").splitlines():
+            key, _equals, value = (part.strip() for part in line.partition("="))
+            if line.startswith("["):
+                section = line
+            elif section == "[Service]" and key:
+                found[key] = [*found.get(key, ()), value] if value else []
+    return found

@@ -1,6 +1,7 @@
 """etcd's health, snapshots and members, through its JSON gateway: a kubeadm host has no etcdctl.
 
-It is reached as this host's API server reaches it, so the same code serves stacked and external etcd.
+It is reached as this host's API server reaches it, so the same code serves stacked and external etcd. A worker
+that runs a member has no API server, and uses that member's own certificate.
 """
 
 from __future__ import annotations
@@ -17,12 +18,18 @@ from dataclasses import dataclass
 from typing import Any, Iterator, Sequence
 from urllib.parse import urlsplit
 
-from . import files, paths
+from . import envfile, files, paths
 from .orders import Leave
 from .pki import api_server_flag
-from .system import NodeError, wait
+from .system import NodeError, flag, units, wait
 
 _SNAPSHOTS_KEPT = 3
+_MEMBERS_OWN = {
+    "etcd-servers": "advertise-client-urls",
+    "etcd-cafile": "trusted-ca-file",
+    "etcd-certfile": "cert-file",
+    "etcd-keyfile": "key-file",
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,7 @@ class Member:
 
 
 def members() -> list[Member]:
-    failure = NodeError("The API server's manifest names no etcd.")
+    failure = NodeError("Neither the API server's manifest nor etcd.service says where etcd is.")
     for endpoint in _endpoints():
         try:
             listed = next(_call(endpoint, "/v3/cluster/member/list", {}))["members"]
@@ -47,14 +54,34 @@ def members() -> list[Member]:
 
 
 def await_health(timeout: float) -> None:
-    def obstacle() -> str | None:
-        try:
-            ill = [member.name or member.id for member in members() if not member.healthy]
-        except NodeError as error:
-            return str(error).rstrip(".")
-        return f"these etcd members are not healthy: {', '.join(ill)}. Mend etcd, then run again" if ill else None
+    wait(trouble, timeout)
 
-    wait(obstacle, timeout)
+
+def trouble(stopping: Sequence[str] = ()) -> str | None:
+    """Why etcd is not whole. `stopping` are the addresses of a host whose member is about to be stopped."""
+    try:
+        ill = in_the_way(members(), stopping)
+    except NodeError as error:
+        return str(error).rstrip(".")
+    return f"these etcd members are not healthy: {', '.join(ill)}. Fix etcd, then run again" if ill else None
+
+
+def answers() -> bool:
+    try:
+        members()
+    except NodeError:
+        return False
+    return True
+
+
+def in_the_way(everyone: Sequence[Member], stopping: Sequence[str]) -> list[str]:
+    """One of three or more may be stopped although it is not healthy itself, since that may be its cure."""
+    spared = own(everyone, stopping) if len(everyone) >= 3 else None
+    return [member.name or member.id for member in everyone if not member.healthy and member is not spared]
+
+
+def own(everyone: Sequence[Member], addresses: Sequence[str]) -> Member | None:
+    return next((member for member in everyone if set(member.peer_hosts) & set(addresses)), None)
 
 
 def step_down(addresses: Sequence[str], timeout: float) -> None:
@@ -66,10 +93,11 @@ def step_down(addresses: Sequence[str], timeout: float) -> None:
     def obstacle() -> str | None:
         try:
             everyone = members()
-            own = next((member for member in everyone if set(member.peer_hosts) & set(addresses)), None)
-            heir = next((member for member in everyone if member is not own and member.healthy), None)
-            if own and own.url and heir and next(_call(own.url, "/v3/maintenance/status", {})).get("leader") == own.id:
-                next(_call(own.url, "/v3/maintenance/transfer-leadership", {"targetID": heir.id}))
+            ours = own(everyone, addresses)
+            heir = next((member for member in everyone if member is not ours and member.healthy), None)
+            url = ours and heir and ours.url
+            if ours and heir and url and next(_call(url, "/v3/maintenance/status", {})).get("leader") == ours.id:
+                next(_call(url, "/v3/maintenance/transfer-leadership", {"targetID": heir.id}))
         except NodeError as error:
             return str(error).rstrip(".")
         return None
@@ -112,7 +140,7 @@ def leaving(everyone: Sequence[Member], order: Leave) -> Member | None:
     if healthy <= len(staying) // 2 or healthy + found[0].healthy <= len(everyone) // 2:
         raise NodeError(
             f"Without {order.node}, etcd would have {healthy} healthy members of {len(staying)}, which is no quorum. "
-            "Mend the others first."
+            "Fix the others first."
         )
     return found[0]
 
@@ -143,7 +171,18 @@ def leave(order: Leave) -> dict[str, Any]:
 
 
 def _endpoints() -> list[str]:
-    return [url for url in (api_server_flag("etcd-servers") or "").split(",") if url]
+    return [url for url in (_setting("etcd-servers") or "").split(",") if url]
+
+
+def _setting(name: str) -> str | None:
+    if os.path.exists(f"{paths.MANIFESTS}/kube-apiserver.yaml"):
+        return api_server_flag(name)
+    unit = units("etcd").get("etcd")
+    if unit is None:
+        return None
+    variables = envfile.variables(unit.environment, files.read_all(unit.environment_files).values())
+    option = _MEMBERS_OWN[name]
+    return flag(unit.command, option) or variables.get(f"ETCD_{option.upper().replace('-', '_')}")
 
 
 def _member(entry: dict[str, Any]) -> Member:
@@ -162,8 +201,8 @@ def _call(endpoint: str, path: str, body: dict[str, Any] | None, timeout: float 
         connection = http.client.HTTPConnection(address.netloc, timeout=timeout)
         if address.scheme == "https":
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            context.load_verify_locations(api_server_flag("etcd-cafile"))
-            context.load_cert_chain(str(api_server_flag("etcd-certfile")), api_server_flag("etcd-keyfile"))
+            context.load_verify_locations(_setting("etcd-cafile"))
+            context.load_cert_chain(str(_setting("etcd-certfile")), _setting("etcd-keyfile"))
             connection = http.client.HTTPSConnection(address.netloc, timeout=timeout, context=context)
         try:
             connection.request("GET" if body is None else "POST", path, None if body is None else json.dumps(body))

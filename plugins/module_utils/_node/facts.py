@@ -29,6 +29,8 @@ class Kubelet:
     tools: list[str] = field(default_factory=list)
     """Which of kubeadm and kubectl lie beside it."""
     staged: list[str] = field(default_factory=list)
+    static_pods: dict[str, str] = field(default_factory=dict)
+    """The text of each file that it loads as a static pod."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,14 @@ class Membership:
     server: str
     ca: str
     certificate: str | None
+    rotated_path: str = ""
+    rotated: str | None = None
+    """The certificate that the kubelet renews by itself. It starts with the one above, and then goes on with this."""
+    missing: list[str] = field(default_factory=list)
+    """The files that the kubeconfig names, and that are not there."""
+    can_bootstrap: bool = False
+    unusable: str | None = None
+    """Why the API cannot be reached with it. That is tried only in the slot."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,10 @@ class ControlPlane:
     newer: dict[str, list[str]] = field(default_factory=dict)
     """Per component, the certificates that it reads only at its start, and that changed since."""
     patches: str | None = None
+    patch_files: dict[str, str] = field(default_factory=dict)
+    """The text of each in that directory, by its name."""
+    not_embedded: list[str] = field(default_factory=list)
+    """The kubeconfigs whose certificate is in a file of its own."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +129,8 @@ class Facts:
     arch: str
     cgroup_v2: bool
     vacancy: Vacancy
+    hostname: str = ""
+    hostname_at_boot: str = ""
     foreign: str | None = None
     """A distribution of Kubernetes that kubeadm did not set up."""
     reboot: str | None = None

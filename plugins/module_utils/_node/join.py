@@ -5,13 +5,12 @@ from __future__ import annotations
 import base64
 import json
 import os
-import re
 import secrets
 import shutil
 import time
 from typing import Any
 
-from . import files, kubelet, packages, paths
+from . import files, kubeconfig, kubelet, packages, paths
 from .kubeadm import scratch
 from .observe import CNI_DIRECTORIES
 from .orders import Join, SaveNode, Seed, Share
@@ -62,13 +61,13 @@ def join(order: Join) -> dict[str, Any]:
             _run_kubeadm(order, began)
     finally:
         # It holds the token.
-        files.remove(f"{paths.KUBERNETES}/bootstrap-kubelet.conf")
+        files.remove(paths.BOOTSTRAP_KUBECONFIG)
     for path, target in order.symlinks.items():
         files.symlink(target, path)
-    kubeconfig = str(files.read(paths.KUBELET_KUBECONFIG))
-    moved = re.sub(r"(?m)^(\s*server:).*", rf"\1 {order.server}", kubeconfig) if order.server else kubeconfig
+    text = str(files.read(paths.KUBELET_KUBECONFIG))
+    moved = kubeconfig.repointed(text, order.server, None)
     files.write(paths.KUBELET_KUBECONFIG, moved)
-    since = kubelet.restart() if order.registered or moved != kubeconfig else began
+    since = kubelet.restart() if order.registered or moved != text else began
     kubelet.unstage(order.bin_dir, order.version)
     files.write(paths.JOIN, files.record(done=True, at=time.time()))
     return {"since": since, "warnings": warnings}
@@ -149,7 +148,7 @@ def _run_kubeadm(order: Join, began: int) -> None:
         try:
             run(f"{order.bin_dir}/kubeadm", "join", f"--config={directory}/config", timeout=4 * order.timeout + 600)
         except NodeError as error:
-            message = "\n".join([str(error), *journal("kubelet", began), "Mend the cause, and run scale again."])
+            message = "\n".join([str(error), *journal("kubelet", began), "Fix the cause, and run scale again."])
             for secret in filter(None, (order.token, order.certificate_key)):
                 message = message.replace(secret, "********")
             raise NodeError(message) from None

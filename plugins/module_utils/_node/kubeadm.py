@@ -8,14 +8,17 @@ import os
 import re
 import shutil
 import tempfile
-from typing import Any, Iterator
+from functools import partial
+from typing import Any, Callable, Iterator
 
-from . import etcd, files, packages, paths
+from . import control_plane, etcd, files, kubeconfig, packages, paths
 from .orders import Reset, Stage, Upgrade
-from .system import NodeError, run
+from .system import NodeError, run, wait
 
 _SLOW = 1800
-_CTR = ("ctr", "--namespace", "k8s.io", "images")
+_PHASES_ON_THE_HOST = ("control-plane", "kubelet-config", "post-upgrade")
+_KUBEADM_CONFIG = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
+CTR = ("ctr", "--namespace", "k8s.io", "images")
 
 
 @contextlib.contextmanager
@@ -57,14 +60,14 @@ def _images(kubeadm: str, config: str) -> list[str]:
 
 def _present_images() -> set[str]:
     try:
-        return set(run(*_CTR, "list", "--quiet").stdout.split())
+        return set(run(*CTR, "list", "--quiet").stdout.split())
     except NodeError:
         return set()
 
 
 def _pull(image: str) -> bool:
     """crictl goes through the runtime's mirrors and credentials; ctr knows only its hosts directory."""
-    for command in (("crictl", "pull"), (*_CTR, "pull", "--hosts-dir=/etc/containerd/certs.d")):
+    for command in (("crictl", "pull"), (*CTR, "pull", "--hosts-dir=/etc/containerd/certs.d")):
         with contextlib.suppress(NodeError):
             run(*command, image, timeout=300)
             return True
@@ -72,41 +75,96 @@ def _pull(image: str) -> bool:
 
 
 def upgrade(order: Upgrade) -> dict[str, Any]:
+    """kubeadm does only its work on this host. In the API it would put back all that an operator has changed."""
     result = {}
     command = [order.kubeadm, "upgrade", *(("apply", f"v{order.version}", "--yes") if order.first else ("node",))]
-    # Certificates are renewed by their expiry, and the add-ons are left as found.
-    command += ["--certificate-renewal=false", "--skip-phases=addon"]
     if order.ignore_preflight:
         command.append(f"--ignore-preflight-errors={','.join(order.ignore_preflight)}")
-    if order.control_plane:
+    skipped = ["addon", *(("upload-config", "bootstrap-token") if order.first else ())]
+    if order.spare:
+        _require_images(order.images)
         etcd.await_health(order.timeout)
         if order.first:
             result["msg"] = f"etcd snapshot: {etcd.snapshot()}"
-        # kubeadm would restart etcd whenever the API server changes.
-        command.append(f"--etcd-upgrade={str(_etcd_changes(order)).lower()}")
+        # By themselves, since they take a while, and the quorum is to be checked after them.
+        run(*command, f"--skip-phases={','.join([*skipped, *_PHASES_ON_THE_HOST])}", timeout=_SLOW)
+        skipped.append("preflight")
+        # The certificates are renewed already. Left to itself, kubeadm restarts etcd whenever the API server changes.
+        command += ["--certificate-renewal=false", f"--etcd-upgrade={str('etcd' in order.manifests).lower()}"]
+    for path, item in order.create.items():
+        _await_api(order, partial(_create, path, item))
     files.Previous().keep([paths.KUBEADM_KUBELET_CONFIG, paths.KUBEADM_FLAGS])
-    with scratch() as directory:
+    with scratch(**_patches(order)) as directory:
         if order.patches:
             shutil.copytree(order.patches, directory, dirs_exist_ok=True)
-        if order.kubelet_patch:
-            # Patches apply in the order of their names, so the operator's own come after this one.
-            files.write(f"{directory}/kubeletconfiguration#local+merge.json", json.dumps(order.kubelet_patch))
-        run(*command, f"--patches={directory}", timeout=_SLOW)
-    if order.control_plane:
+        control_plane.prepare_to_stop(order.spare)
+        try:
+            run(*command, f"--skip-phases={','.join(skipped)}", f"--patches={directory}", timeout=_SLOW)
+        finally:
+            if order.kubelet_flags is not None:
+                files.write(paths.KUBEADM_FLAGS, order.kubelet_flags)
+    if order.first:
+        _await_api(order, partial(_store_version, order.version))
+    if order.spare:
         etcd.await_health(order.timeout)
     return result
 
 
-def _etcd_changes(order: Upgrade) -> bool:
-    manifest = files.read(f"{paths.MANIFESTS}/etcd.yaml")
-    if manifest is None:
-        return False
-    words = {word.strip("\"'") for word in manifest.split()}
-    wanted = [image for image in _images(order.kubeadm, order.kubeadm_config) if re.search(r"/etcd[:@]", image)]
-    return not words.issuperset([*wanted, *order.etcd_flags])
+def _require_images(images: list[str]) -> None:
+    for image in set(images) - _present_images() if images else ():
+        if not _pull(image):
+            raise NodeError(
+                f"The image {image} cannot be pulled, so nothing was upgraded. Its registry is a hand edit of the "
+                "manifest. Put the image there, or give the edit up with slotwise_discard_edits."
+            )
+
+
+def _patches(order: Upgrade) -> dict[str, str]:
+    """kubeadm applies them in the order of their names, so `#` comes before the operator's own, and `~` after."""
+    patches: dict[str, object] = {
+        f"{name}~planned+json.json": [
+            {"op": "replace", "path": f"/{part}", "value": manifest[part]} for part in ("metadata", "spec")
+        ]
+        for name, manifest in order.manifests.items()
+    }
+    if order.kubelet_patch:
+        patches["kubeletconfiguration#local+merge.json"] = order.kubelet_patch
+    return {name: json.dumps(patch) for name, patch in patches.items()}
+
+
+def _await_api(order: Upgrade, attempt: Callable[[], str | None]) -> None:
+    def obstacle() -> str | None:
+        try:
+            return attempt()
+        except NodeError as error:
+            return str(error)
+
+    wait(obstacle, order.timeout, interval=1)
+
+
+def _create(path: str, item: dict[str, object]) -> str | None:
+    status, answer = kubeconfig.call(paths.ADMIN_KUBECONFIG, "POST", path.rpartition("/")[0], item)
+    return None if status in (201, 409) else f"{path} cannot be created: {answer.get('message')}"
+
+
+def _store_version(version: str) -> str | None:
+    """The other nodes' kubeadm takes it from there. All else in the ConfigMap stays as it was typed."""
+    status, answer = kubeconfig.call(paths.ADMIN_KUBECONFIG, "GET", _KUBEADM_CONFIG)
+    if status == 200:
+        patch = {
+            "metadata": {"resourceVersion": answer["metadata"]["resourceVersion"]},
+            "data": {"ClusterConfiguration": with_version(answer["data"]["ClusterConfiguration"], version)},
+        }
+        status, answer = kubeconfig.call(paths.ADMIN_KUBECONFIG, "PATCH", _KUBEADM_CONFIG, patch)
+    return None if status == 200 else f"kubeadm-config does not have the new version: {answer.get('message')}"
+
+
+def with_version(config: str, version: str) -> str:
+    return re.sub(r"""(?m)^([^#\n]*\bkubernetesVersion["']?\s*:\s*["']?)[^\s"',}]+""", rf"\g<1>v{version}", config)
 
 
 def reset(order: Reset) -> dict[str, Any]:
+    control_plane.prepare_to_stop(order.spare)
     # The etcd member is gone already. kubeadm would only warn if it could not remove it, and wipe its data regardless.
     run(order.kubeadm, "reset", "--force", "--skip-phases=remove-etcd-member", timeout=600)
     run("systemctl", "disable", "--now", "kubelet")

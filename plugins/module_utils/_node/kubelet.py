@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import glob
-import http.client
 import math
 import os
-import ssl
 import time
-import urllib.error
-import urllib.request
 from typing import Any, Sequence
 
-from . import files, packages, paths
-from .orders import Apply, Tidy
-from .system import NodeError, end_server, journal, run, units, wait
+from . import control_plane, files, kubeconfig, packages, paths
+from .orders import Apply, Repair, Tidy
+from .system import NodeError, answers, end_server, journal, run, units, wait
 
 _LAST_MANAGER = "/var/lib/kubelet/device-plugins/kubelet.sock"
 """healthz answers before the managers start, and it is they that reject a bad reservation or policy. The device manager
@@ -23,11 +19,16 @@ _SETTLE_SECONDS = 5.0
 """For a kubelet that makes no such socket."""
 
 
-class PutBack(NodeError):
-    """The change failed, and the kubelet runs well again as it was before."""
+def repair(order: Repair) -> dict[str, Any]:
+    for path, content in order.files.items():
+        files.write(path, content)
+    text = str(files.read(paths.KUBELET_KUBECONFIG))
+    files.write(paths.KUBELET_KUBECONFIG, kubeconfig.repointed(text, order.server, order.certificate))
+    return {}
 
 
 def apply(order: Apply) -> dict[str, Any]:
+    control_plane.prepare_to_stop(order.spare)
     began = time.time()
     previous = files.Previous()
     binaries = [f"{order.bin_dir}/{name}" for name in order.binaries]
@@ -94,20 +95,6 @@ def restart() -> int:
     return _start(time.time())
 
 
-def answers(url: str) -> bool:
-    """Whether a server on this host says that it is well, or will not say so to a stranger."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context))
-    try:
-        opener.open(url, timeout=3).close()
-    except urllib.error.HTTPError as error:
-        return error.code in (401, 403)
-    except (OSError, http.client.HTTPException):
-        return False
-    return True
-
-
 def _start(stopped: float) -> int:
     """Returns the first second whose heartbeats can only be the new process's."""
     since = math.floor(stopped) + 1
@@ -157,19 +144,27 @@ def _complaints(since: float) -> list[str]:
 
 
 def _put_back(order: Apply, story: list[str]) -> NodeError:
+    """Whether the node is well again can be told only from the API, so the role asks there."""
     previous = files.Previous()
+    try:
+        # The previous release replaces the static pods once more.
+        control_plane.prepare_to_stop(order.spare if order.version and units("kubelet")["kubelet"].process else None)
+    except NodeError as error:
+        return NodeError("\n".join([*story, f"It was not rolled back. {error}"]))
     try:
         run("systemctl", "stop", "kubelet")
         stopped = time.time()
         files.remove(*order.state_files)
         restored = [path for path in previous.restore() if not path.startswith(paths.HOME)]
         run("systemctl", "daemon-reload")
-        _start(stopped)
+        since = _start(stopped)
         previous.close()
         _await_health(order.previous_health_url, order.timeout, 1)
     except (NodeError, OSError) as error:
         return NodeError("\n".join([*story, f"Going back to the files kept in {paths.PREVIOUS} did not help. {error}"]))
-    return PutBack("\n".join([*story, f"It runs again, with the previous {', '.join(restored) or 'files'}."]))
+    if order.package and order.version:
+        story = [*story, f"The package database may still list {order.version}; the next upgrade installs it again."]
+    return NodeError("\n".join(story), rolled_back=True, since=since, previous_files=restored)
 
 
 def _restart_containerd(began: float) -> None:

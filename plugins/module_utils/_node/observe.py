@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import base64
+import dataclasses
 import glob
 import os
 import re
 import shutil
 import time
-from pathlib import Path
 from typing import Iterable
 
-from . import balancer, envfile, files, packages, paths, pki
+from . import balancer, envfile, files, kubeconfig, packages, paths, pki
 from .facts import Balancer, Containerd, Facts, Kubelet, Membership, Vacancy
 from .system import SEARCH_PATH, NodeError, Process, Unit, flag, run, units
 
@@ -31,15 +30,17 @@ _FOREIGN = {
 }
 
 
-def observe(name: str, etcd_cert_dir: str, patches_dir: str, ask_reboot: bool) -> Facts:
+def observe(name: str, etcd_cert_dir: str, patches_dir: str, ask_reboot: bool, ask_api: bool) -> Facts:
     machine = os.uname().machine
     services = units("kubelet", "containerd", "crio", "cri-docker")
-    kubelet = _kubelet(services["kubelet"]) if "kubelet" in services else None
-    membership = _membership()
+    kubelet = _kubelet(_as_on_disk(services["kubelet"])) if "kubelet" in services else None
+    membership = _membership(kubelet, ask_api)
     control_plane = pki.control_plane(patches_dir)
     return Facts(
         arch=_ARCHITECTURES.get(machine, machine),
         cgroup_v2=os.path.exists("/sys/fs/cgroup/cgroup.controllers"),
+        hostname=os.uname().nodename,
+        hostname_at_boot=next(iter(re.findall(r"(?m)^\s*([^#\s]+)", files.read("/etc/hostname") or "")), ""),
         foreign=next((product for path, product in _FOREIGN.items() if os.path.exists(path)), None),
         reboot=_reboot_request() if ask_reboot else None,
         kubelet=kubelet,
@@ -54,6 +55,24 @@ def observe(name: str, etcd_cert_dir: str, patches_dir: str, ask_reboot: bool) -
         repository=files.pack(packages.MANAGERS[kubelet.package].repository()) if kubelet and kubelet.package else {},
         records=files.read_all(paths.RECORDS),
         now=time.time(),
+    )
+
+
+def _as_on_disk(unit: Unit) -> Unit:
+    """Its next start is with what the files say now, which systemd shows only after a reload."""
+    if not unit.outdated:
+        return unit
+    places = (f"{root}/systemd/system/kubelet.service.d/*.conf" for root in ("/usr/lib", "/run", "/etc"))
+    found = [*unit.files[1:], *(path for pattern in places for path in glob.glob(pattern))]
+    drop_ins = {os.path.basename(path): path for path in found if os.path.exists(path)}
+    names = [unit.files[0], *(drop_ins[name] for name in sorted(drop_ins))]
+    service = envfile.service(files.read_all(names).values())
+    return dataclasses.replace(
+        unit,
+        command=envfile.words((service.get("ExecStart") or [""])[-1].lstrip("-")) or unit.command,
+        environment=" ".join(service.get("Environment", ())),
+        environment_files=[path.lstrip("-") for path in service.get("EnvironmentFile", ())],
+        files=names,
     )
 
 
@@ -83,7 +102,15 @@ def _kubelet(unit: Unit) -> Kubelet:
         package=packages.owner(binary),
         tools=[tool for tool in ("kubeadm", "kubectl") if os.path.exists(f"{bin_dir}/{tool}")],
         staged=sorted(glob.glob(f"{glob.escape(bin_dir)}/{paths.STAGED}*")),
+        static_pods=_static_pods(flags, [texts.get(path, "") for path in (config_path or "", *drop_ins)]),
     )
+
+
+def _static_pods(flags: list[str], configs: list[str]) -> dict[str, str]:
+    """The kubelet loads every file in the directory, whatever its name ends in, unless it starts with a dot."""
+    named = [path for text in configs if (path := kubeconfig.value(text, "staticPodPath"))]
+    directory = flag(flags, "pod-manifest-path") or (named or [paths.MANIFESTS])[-1]
+    return files.read_all(sorted(glob.glob(f"{glob.escape(directory.rstrip('/'))}/*")))
 
 
 def _version(binary: str) -> str | None:
@@ -107,16 +134,35 @@ def _emptied(running: Process | None, directory: str | None, members: list[str])
     return [directory]
 
 
-def _membership() -> Membership | None:
+def _membership(kubelet: Kubelet | None, ask_api: bool) -> Membership | None:
     text = files.read(paths.KUBELET_KUBECONFIG)
     if text is None:
         return None
-    server = re.search(r"^\s*server:\s*[\"']?([^\s\"']+)", text, re.M)
+    directory = flag(kubelet.flags if kubelet else [], "cert-dir") or f"{paths.KUBELET_ROOT}/pki"
+    rotated = f"{directory}/kubelet-client-current.pem"
+    named = {kubeconfig.named_file(text, key) for key in kubeconfig.CREDENTIALS}
     return Membership(
-        server=server.group(1) if server else "",
+        server=kubeconfig.value(text, "server") or "",
         ca=pki.in_kubeconfig(text, "certificate-authority") or "",
         certificate=pki.in_kubeconfig(text, "client-certificate"),
+        rotated_path=rotated,
+        rotated=pki.certificates_in(files.read(rotated)),
+        missing=sorted(path for path in named if path and not os.path.exists(path)),
+        can_bootstrap=os.path.exists(paths.BOOTSTRAP_KUBECONFIG),
+        unusable=_unusable(text, kubelet) if ask_api and kubelet else None,
     )
+
+
+def _unusable(text: str, kubelet: Kubelet) -> str | None:
+    """A running kubelet keeps its connection, so it may be well although a new one could make none."""
+    proxied = re.search(r"(?i)https_proxy=|proxy-url", " ".join([text, kubelet.environment, *kubelet.files.values()]))
+    if proxied or not pki.in_kubeconfig(text, "client-certificate"):
+        return None
+    try:
+        status, _answer = kubeconfig.call(paths.KUBELET_KUBECONFIG, "GET", "/version")
+    except NodeError as error:
+        return str(error)
+    return f"the API server rejects the credentials in {paths.KUBELET_KUBECONFIG}" if status == 401 else None
 
 
 def _containerd(unit: Unit) -> Containerd:
@@ -165,14 +211,3 @@ def _reboot_request() -> str | None:
     if shutil.which("needs-restarting") and run("needs-restarting", "-r", check=False).returncode == 1:
         return "`needs-restarting -r` says so"
     return None
-
-
-def admin_kubeconfig() -> str | None:
-    """With any file that it names embedded, so that it works on the controller."""
-
-    def embed(match: re.Match[str]) -> str:
-        content = Path(paths.KUBERNETES, match.group(2)).read_bytes()
-        return f"{match.group(1)}-data: {base64.b64encode(content).decode()}"
-
-    text = files.read(paths.ADMIN_KUBECONFIG)
-    return text and re.sub(r"\b(certificate-authority|client-certificate|client-key): *(\S+)", embed, text)

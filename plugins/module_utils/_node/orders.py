@@ -71,19 +71,63 @@ class Share:
 
 
 @dataclass(frozen=True)
+class DryRun:
+    """Commands of one release's program, run in a private directory. They change nothing outside it."""
+
+    program: str
+    version: str
+    commands: list[list[str]]
+    files: dict[str, str] = field(default_factory=dict)
+    """By their paths in that directory."""
+    image: str = ""
+    """That has the program, for when it cannot be downloaded."""
+    reads_api: bool = False
+    """Then it finds admin.conf in its output directory, and a failure may be only the API's."""
+
+
+@dataclass(frozen=True)
+class Spare:
+    """What must hold at the moment that this host's API server or etcd member is stopped."""
+
+    addresses: list[str]
+    """This host's, to tell which member is its own."""
+    timeout: float
+    needs_etcd: bool = True
+    stops_etcd: bool = False
+    other_servers: list[str] = field(default_factory=list)
+    """API servers, of which one must answer."""
+
+
+@dataclass(frozen=True)
+class Repair:
+    """What lets the kubelet come back as the same Node. No rollback undoes it."""
+
+    files: dict[str, str]
+    certificate: str | None
+    """A file with a certificate and its key, for the kubeconfig to name."""
+    server: str | None
+
+
+@dataclass(frozen=True)
 class Upgrade:
     kubeadm: str
     version: str
     first: bool
     """`kubeadm upgrade apply`, and not `upgrade node`."""
-    kubeadm_config: str
-    etcd_flags: list[str]
-    """That the cluster's configuration asks for."""
     patches: str | None
     kubelet_patch: dict[str, object]
+    kubelet_flags: str | None
+    """The text of kubeadm-flags.env afterwards. kubeadm would drop from it what it cannot parse."""
     ignore_preflight: list[str]
-    control_plane: bool
     timeout: float
+    spare: Spare | None
+    """On a control plane, as are the next."""
+    manifests: dict[str, dict[str, object]] = field(default_factory=dict)
+    """What kubeadm is to write, by component. Without etcd's, etcd is left alone."""
+    images: list[str] = field(default_factory=list)
+    """That those name, and that kubeadm does not know of."""
+    create: dict[str, dict[str, object]] = field(default_factory=dict)
+    """RBAC objects that are new in this release, by their paths in the API."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +139,8 @@ class Renew:
     """If not empty, the API server's certificate is made anew from it."""
     restart: dict[str, str]
     """Components, each with the URL that tells that it is back."""
+    may_restart_kubelet: bool
+    spare: Spare | None
     timeout: float
 
 
@@ -116,14 +162,8 @@ class Apply:
     previous_health_url: str | None
     end_first: dict[str, str]
     """Static pods to end in this order while the kubelet is stopped, each with a URL that it listens at."""
-    timeout: float
-
-
-@dataclass(frozen=True)
-class Spare:
-    """etcd is whole, and is led from elsewhere than these addresses."""
-
-    addresses: list[str]
+    spare: Spare | None
+    """If an API server or an etcd member goes down with the kubelet or the host."""
     timeout: float
 
 
@@ -135,6 +175,7 @@ class Steady:
     """Each with the URL that tells that it is well."""
     seconds: float
     """For which the same processes must have done so."""
+    addresses: list[str]
     timeout: float
 
 
@@ -189,3 +230,4 @@ class Leave:
 class Reset:
     kubeadm: str
     remove: list[str]
+    spare: Spare | None

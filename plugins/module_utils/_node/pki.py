@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import base64
+import glob
 import os
 import re
 
-from . import files, paths
+from . import files, kubeconfig, paths
 from .facts import ControlPlane, Pair, Signer
 from .system import NodeError, host_processes, run
 
@@ -34,16 +34,11 @@ def certificates_in(text: str | None) -> str | None:
 
 
 def in_kubeconfig(text: str, key: str) -> str | None:
-    match = re.search(rf"^[\s-]*{key}(-data)?:\s*[\"']?([^\s\"']+)", text, re.M)
-    if not match:
-        return None
-    if match.group(1):
-        return certificates_in(base64.b64decode(match.group(2)).decode(errors="replace"))
-    return certificates_in(files.read(os.path.join(paths.KUBERNETES, match.group(2))))
+    return certificates_in(kubeconfig.pem(text, key))
 
 
 def api_server_flag(name: str) -> str | None:
-    match = re.search(rf"--{name}=([^\s\"']+)", files.read(f"{paths.MANIFESTS}/kube-apiserver.yaml") or "")
+    match = re.search(rf"(?m)^[^#\n]*--{name}=([^\s\"']+)", files.read(f"{paths.MANIFESTS}/kube-apiserver.yaml") or "")
     return match.group(1) if match else None
 
 
@@ -59,11 +54,13 @@ def control_plane(patches_dir: str) -> ControlPlane | None:
     places = {name: f"{root}/{name}.crt" for name in _LEAVES}
     places.update({f"etcd-{name}": f"{root}/etcd/{name}.crt" for name in _ETCD_LEAVES})
     places.update({name: f"{paths.KUBERNETES}/{name}" for name in _KUBECONFIGS})
-    certificates = {}
+    certificates, not_embedded = {}, []
     for name, path in places.items():
         text = files.read(path) or ""
         if pem := in_kubeconfig(text, "client-certificate") if name in _KUBECONFIGS else certificates_in(text):
             certificates[name] = pem
+        if name in _KUBECONFIGS and kubeconfig.named_file(text, "client-certificate"):
+            not_embedded.append(name)
     running = host_processes(*set(READ_AT_START.values()))
     newer: dict[str, list[str]] = {}
     for name, component in READ_AT_START.items():
@@ -74,13 +71,16 @@ def control_plane(patches_dir: str) -> ControlPlane | None:
         ):
             newer.setdefault(component, []).append(places[name])
     authorities = {name: certificates_in(files.read(f"{root}/{stem}.crt")) for name, stem in _AUTHORITIES.items()}
+    patches = files.read_all(sorted(glob.glob(f"{glob.escape(patches_dir)}/*")))
     return ControlPlane(
         manifests=manifests,
         certificates=certificates,
         authorities={name: pem for name, pem in authorities.items() if pem},
         signs=[name for name, stem in _AUTHORITIES.items() if os.path.exists(f"{root}/{stem}.key")],
         newer=newer,
-        patches=patches_dir if files.tree(patches_dir) else None,
+        patches=patches_dir if patches else None,
+        patch_files={os.path.basename(path): text for path, text in patches.items()},
+        not_embedded=not_embedded,
     )
 
 

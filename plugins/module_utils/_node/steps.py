@@ -16,9 +16,10 @@ STEPS: dict[str, tuple[type, Callable[[Any], dict[str, Any]]]] = {
     "install_certificate": (orders.Install, certificates.install),
     "share": (orders.Share, join.share),
     "join": (orders.Join, join.join),
+    "repair": (orders.Repair, kubelet.repair),
     "upgrade": (orders.Upgrade, kubeadm.upgrade),
     "renew": (orders.Renew, certificates.renew),
-    "check_control_plane": (orders.Spare, control_plane.spare),
+    "check_control_plane": (orders.Spare, control_plane.check),
     "await_control_plane": (orders.Steady, control_plane.await_steady),
     "save_node": (orders.SaveNode, join.save_node),
     "apply": (orders.Apply, kubelet.apply),
@@ -33,5 +34,7 @@ STEPS: dict[str, tuple[type, Callable[[Any], dict[str, Any]]]] = {
 
 def perform(step: str, fields: dict[str, Any]) -> dict[str, Any]:
     kind, function = STEPS[step]
+    if fields.get("spare"):
+        fields = {**fields, "spare": orders.Spare(**fields["spare"])}
     with exclusive():
         return {"changed": True, **function(kind(**fields))}

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import http.client
 import os
 import re
 import signal
 import socket
+import ssl
 import subprocess
 import time
+import urllib.error
+import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, Iterator, Sequence
@@ -21,11 +25,17 @@ _LOCK = "/run/lock"
 _GRACE_SECONDS = 30
 """As the kubelet gives a static pod."""
 _LAST_REQUESTS_SECONDS = 3
-_PROPERTIES = "Id,LoadState,MainPID,NRestarts,ExecStart,Environment,EnvironmentFiles,FragmentPath,DropInPaths"
+_PROPERTIES = (
+    "Id,LoadState,MainPID,NRestarts,ExecStart,Environment,EnvironmentFiles,FragmentPath,DropInPaths,NeedDaemonReload"
+)
 
 
 class NodeError(Exception):
-    """The message names the object, the cause and the way out."""
+    """The message names the object, the cause and the way out. `verdict` tells the role what to do next."""
+
+    def __init__(self, message: str, **verdict: object) -> None:
+        super().__init__(message)
+        self.verdict = verdict
 
 
 def run(*command: str, stdin: str = "", timeout: float = 120, check: bool = True) -> subprocess.CompletedProcess[str]:
@@ -53,6 +63,20 @@ def wait(obstacle: Callable[[], str | None], timeout: float, interval: float = 0
         if time.monotonic() >= deadline:
             raise NodeError(f"After {timeout:g}s, {reason}.")
         time.sleep(interval)
+
+
+def answers(url: str) -> bool:
+    """Whether a server on this host says that it is well, or will not say so to a stranger."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context))
+    try:
+        opener.open(url, timeout=3).close()
+    except urllib.error.HTTPError as error:
+        return error.code in (401, 403)
+    except (OSError, http.client.HTTPException):
+        return False
+    return True
 
 
 @contextlib.contextmanager
@@ -197,6 +221,8 @@ class Unit:
     environment_files: list[str]
     files: list[str]
     """The unit file, then its drop-ins."""
+    outdated: bool = False
+    """Whether its files have changed since systemd read them."""
 
 
 def units(*names: str) -> dict[str, Unit]:
@@ -215,6 +241,7 @@ def units(*names: str) -> dict[str, Unit]:
                 environment=values.get("Environment", ""),
                 environment_files=[value.rpartition(" (")[0] for key, value in pairs if key == "EnvironmentFiles"],
                 files=[values["FragmentPath"], *values.get("DropInPaths", "").split()],
+                outdated=values.get("NeedDaemonReload") == "yes",
             )
     return found
 

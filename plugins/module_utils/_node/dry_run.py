@@ -1,0 +1,146 @@
+"""Runs a release's programs in a private directory, to learn what they would do. Nothing outside it is changed."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import shutil
+import signal
+import tempfile
+from pathlib import Path
+from typing import IO, Any, Callable, Iterator, Mapping, Sequence
+
+from . import files, kubeconfig, packages, paths
+from .kubeadm import CTR
+from .orders import DryRun
+from .system import SEARCH_PATH, NodeError, run
+
+_PACKAGED = ("kubeadm", "kubelet")
+_NOT_STARTED = (125, 126, 127)
+"""The statuses of env and chroot themselves."""
+
+
+class Programs:
+    """Finds a program of a release: installed, staged, or else fetched into `directory`."""
+
+    def __init__(
+        self,
+        directory: str,
+        bin_dir: str,
+        package: str | None,
+        downloads: Mapping[str, Sequence[str]],
+        open_url: Callable[[str], IO[bytes]],
+    ) -> None:
+        """`downloads` has a URL and a checksum for each `program version` that may be downloaded."""
+        self._directory, self._bin_dir, self._package = directory, bin_dir, package
+        self._downloads, self._open_url = downloads, open_url
+
+    @contextlib.contextmanager
+    def command(self, order: DryRun) -> Iterator[list[str]]:
+        try:
+            binary = self._binary(order.program, order.version)
+        except NodeError as error:
+            if not order.image:
+                raise
+            with _mounted(order.image, f"{self._directory}/image", error) as root:
+                yield ["chroot", root, order.program]
+        else:
+            yield [binary]
+
+    def _binary(self, program: str, version: str) -> str:
+        private = f"{self._directory}/{version}"
+        fetched = f"{private}/usr/bin/{program}"
+        for path in (f"{self._bin_dir}/{program}", paths.staged(self._bin_dir, program, version), fetched):
+            if program in _PACKAGED and _is_release(path, program, version):
+                return path
+        os.makedirs(os.path.dirname(fetched), exist_ok=True)
+        if self._package and program in _PACKAGED:
+            packages.MANAGERS[self._package].fetch([program], version, private)
+        elif f"{program} {version}" in self._downloads:
+            url, checksum = self._downloads[f"{program} {version}"]
+            self._download(url, checksum, fetched)
+        else:
+            raise NodeError(f"{program} {version} is not on the host")
+        if not _is_release(fetched, program, version):
+            raise NodeError(f"what was fetched as {program} {version} is another release, or cannot be run in /var/tmp")
+        return fetched
+
+    def _download(self, url: str, checksum: str, path: str) -> None:
+        digest, wanted = hashlib.sha256(), checksum.partition(":")[2]
+        try:
+            if "://" in wanted:
+                with self._open_url(wanted) as response:
+                    wanted = response.read(64).decode()
+            with self._open_url(url) as response, open(path, "wb") as file:
+                while block := response.read(1 << 20):
+                    digest.update(block)
+                    file.write(block)
+        except Exception as error:  # pylint: disable=broad-except
+            raise NodeError(f"{os.path.basename(path)} cannot be downloaded ({error})") from None
+        if digest.hexdigest() != wanted.lower():
+            raise NodeError(f"the download of {os.path.basename(path)} does not match its checksum")
+        os.chmod(path, 0o700)
+
+
+def perform(orders: Mapping[str, DryRun], programs: Callable[[str], Programs]) -> dict[str, Any]:
+    """An outcome for each order."""
+    # A lost connection must not leave the directory behind.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    outcomes: dict[str, Any] = {}
+    try:
+        with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="slotwise-") as directory:
+            found = programs(directory)
+            for key, order in orders.items():
+                try:
+                    with found.command(order) as command:
+                        outcomes[key] = {"results": _run_all(command, order, f"{directory}/{key}")}
+                except NodeError as error:
+                    outcomes[key] = {"unavailable": " ".join(str(error).split()).rstrip(".")[:300]}
+    except OSError as error:
+        return {key: outcomes.get(key, {"unavailable": f"/var/tmp cannot be used ({error})"}) for key in orders}
+    return outcomes
+
+
+def _run_all(program: list[str], order: DryRun, directory: str) -> list[dict[str, Any]]:
+    os.makedirs(directory)
+    for name, text in order.files.items():
+        files.write(f"{directory}/{name}", text)
+    results = []
+    for number, arguments in enumerate(order.commands):
+        output = f"{directory}/{number}"
+        os.makedirs(output)
+        if order.reads_api:
+            files.write(f"{output}/admin.conf", kubeconfig.admin() or "")
+        # kubeadm would copy the proxy variables of its environment into the manifests.
+        clean = ("env", "-i", "-C", directory, f"PATH={SEARCH_PATH}", f"KUBEADM_INIT_DRYRUN_DIR={output}")
+        done = run(*clean, *program, *arguments, check=order.reads_api)
+        if done.returncode in _NOT_STARTED:
+            raise NodeError(f"{order.program} cannot be run: {done.stderr}")
+        written = {path.stem: path.read_text(encoding="utf-8") for path in Path(output).glob("*.yaml")}
+        stderr = done.stderr.replace(f"{directory}/", "")
+        results.append({"status": done.returncode, "stdout": done.stdout, "stderr": stderr, "written": written})
+        shutil.rmtree(output)
+    return results
+
+
+def _is_release(path: str, program: str, version: str) -> bool:
+    arguments = ("version", "--output=short") if program == "kubeadm" else ("--version",)
+    try:
+        said = run(path, *arguments).stdout.split()[-1]
+    except (NodeError, IndexError):
+        return False
+    return said.replace("+", "-").partition("-")[0] == f"v{version}"
+
+
+@contextlib.contextmanager
+def _mounted(image: str, root: str, instead_of: NodeError) -> Iterator[str]:
+    os.makedirs(root, exist_ok=True)
+    try:
+        run(*CTR, "mount", image, root)
+    except NodeError:
+        raise NodeError(f"{instead_of}, and containerd does not have {image}") from None
+    try:
+        yield root
+    finally:
+        run(*CTR, "unmount", "--rm", root)
