@@ -6,6 +6,7 @@ import hashlib
 import re
 
 from ...module_utils._node import orders
+from ...module_utils._node.balancer import port
 from ...module_utils._node.facts import Balancer
 from .addresses import bracketed
 from .model import Cluster, Host, HostPlan, Level
@@ -14,7 +15,6 @@ _SERVER = re.compile(
     r"(?m)^[ \t]*server[ \t]+(?P<name>\S+[ \t]+)?\[?(?P<address>[\w.:-]+?)\]?:(?P<port>\d+)(?=[;\s]).*\n"
 )
 _CHECKSUM = re.compile(r"(-cfg-checksum:\s*)\S+")
-_LISTEN = re.compile(r"(?:listen|bind)\s+127\.0\.0\.1:(\d+)")
 FOLLOW = "the workers' local balancers follow in slots; those outside --limit do so at their next upgrade"
 
 
@@ -56,7 +56,5 @@ def decide(host: Host, balancer: Balancer, cluster: Cluster, plan: HostPlan) -> 
         plan.change("balancer", Level.RESTART, f"{balancer.config_path} changed after {balancer.program} started")
     else:
         return
-    port = _LISTEN.search(balancer.config)
-    plan.orders["rebalance"] = orders.Rebalance(
-        balancer.program, wanted, int(port[1]) if port else 6443, host.wanted.timeout
-    )
+    plan.restarts.add(balancer.program)
+    plan.orders["rebalance"] = orders.Rebalance(balancer.program, wanted, port(balancer.config), host.wanted.timeout)

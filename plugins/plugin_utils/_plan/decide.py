@@ -3,13 +3,28 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ...module_utils._node import paths
 from ...module_utils._node.facts import Facts
-from . import balancer, etcd_client, groups, join, layouts, member, removal, version, x509
-from .model import Cluster, Goal, Host, HostPlan, Level, Node, Plan, Refusal, Verify
+from . import balancer, completion, etcd_client, groups, join, layouts, member, removal, version, x509
+from .model import Cluster, Goal, Host, HostPlan, Level, Node, Plan, Refusal, Transient
+from .release import Version
+
+
+@dataclass(frozen=True)
+class Whole:
+    """What the decision for one host takes from all the hosts of the run."""
+
+    servers: Mapping[str, Version]
+    """The API servers' versions when the workers' turn comes."""
+    claims: Mapping[str, int]
+    """How many of the hosts are each Node."""
+
+    @classmethod
+    def of(cls, hosts: Sequence[Host], cluster: Cluster) -> Whole:
+        return cls(version.api_servers_after(hosts, cluster), Counter(host.node_name for host in hosts))
 
 
 @dataclass(frozen=True)
@@ -20,14 +35,20 @@ class Scene:
     references: Sequence[Host] = ()
     """Others that were observed: a control plane, a peer to copy, the holder of etcd's CA."""
     etcd_in_inventory: bool = False
+    whole: Whole | None = None
+    """Where the decision is made again for one of the run's hosts."""
 
 
 def node_name(inventory_name: str, override: str | None, facts: Facts | None) -> str:
     """A kubelet's certificate says who it is, whatever the inventory calls the host."""
-    certificates = x509.load(facts.membership.certificate) if facts and facts.membership else []
-    if certificates and certificates[0].common_name.startswith("system:node:"):
-        return certificates[0].common_name.removeprefix("system:node:")
-    return override or inventory_name.lower()
+    return certified_name(facts) or override or inventory_name.lower()
+
+
+def certified_name(facts: Facts | None) -> str | None:
+    membership = facts.membership if facts else None
+    certificates = x509.load(membership.certificate or membership.rotated) if membership else []
+    subject = certificates[0].common_name if certificates else ""
+    return subject.removeprefix("system:node:") if subject.startswith("system:node:") else None
 
 
 def decide(goal: Goal, scene: Scene) -> Plan:
@@ -60,8 +81,8 @@ class _Decider:
         everyone = [*scene.references, *scene.hosts]
         self.members = members(scene.references if goal is Goal.REMOVE else everyone, self.cluster)
         self.signer = etcd_client.signer(everyone, self.cluster)
-        self.servers = version.api_servers_after(scene.hosts, self.cluster)
-        self.claims = Counter(host.node_name for host in scene.hosts)
+        whole = scene.whole or Whole.of(scene.hosts, self.cluster)
+        self.servers, self.claims = whole.servers, whole.claims
 
     def plan(self, host: Host) -> HostPlan:
         plan = HostPlan(host.name, host.node_name, groups.CONTROL_PLANE in host.groups)
@@ -69,10 +90,16 @@ class _Decider:
             self._fill(host, plan)
         except Refusal as refusal:
             plan.refusals.append(str(refusal))
+            plan.transient = isinstance(refusal, Transient)
         return plan
 
     def _fill(self, host: Host, plan: HostPlan) -> None:
         facts, node = host.facts, self.cluster.nodes.get(host.node_name)
+        if groups.ETCD in host.groups and not host.groups & groups.OF_NODES and not (facts and facts.membership):
+            plan.notes.append("it runs only etcd, and is left alone")
+            return
+        if host.doubt:
+            raise Refusal(host.doubt)
         if self.claims[host.node_name] > 1:
             raise Refusal(f"More than one host of the inventory is the Node {host.node_name}. Keep one, or rename it.")
         if facts and not _of_this_cluster(facts, self.cluster):
@@ -108,8 +135,14 @@ class _Decider:
             self._etcd_client(host, facts, layouts.detect(facts), plan)
         elif self.goal is Goal.BALANCE and facts.balancer:
             balancer.decide(host, facts.balancer, self.cluster, plan)
+            if (node.unfinished or {}).get("goal") == Goal.BALANCE.value:
+                completion.resume(node, plan)
+            elif plan.changes and node.is_unfinished:
+                # This slot would end by lifting the cordon and the record of a change that it has not checked.
+                plan.changes, plan.orders, plan.restarts = [], {}, set()
+                plan.note("it is unfinished, so its local balancer follows when upgrade finishes it")
             if plan.changes:
-                plan.orders["verify"] = Verify(None, {})
+                completion.decide(host, node, plan, Goal.BALANCE)
 
     def _etcd_client(self, host: Host, facts: Facts, layout: layouts.Layout, plan: HostPlan) -> None:
         if etcd_client.needed(host, self.cluster, self.scene.etcd_in_inventory):

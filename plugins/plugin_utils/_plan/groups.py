@@ -11,6 +11,7 @@ CONTROL_PLANE, NODE, ETCD, ROUTE_REFLECTOR, CLUSTER = (
     "calico_rr",
     "k8s_cluster",
 )
+OF_NODES = frozenset({CONTROL_PLANE, NODE, ROUTE_REFLECTOR})
 Groups = Mapping[str, Sequence[str]]
 
 # With force_valid_group_names, Ansible turns the dash of a legacy name into an underscore.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
 from collections.abc import Sequence
@@ -9,13 +10,14 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ...module_utils._node import orders, paths
-from ...module_utils._node.facts import Facts
-from . import balancer, groups, kubeadm, kubelet_settings, layouts, peer, removal, version
+from ...module_utils._node.facts import ControlPlane, Facts
+from ...module_utils._node.system import flag
+from . import balancer, groups, kubeadm, kubelet_settings, layouts, package_source, peer, removal, version
 from .addresses import LOOPBACK
 from .join_checks import check_host, node_address
 from .labels import Metadata, TaintKey
 from .layouts import Layout
-from .model import Cluster, Host, HostPlan, Level, Refusal, Verify
+from .model import AwaitPods, Cluster, Host, HostPlan, Level, Refusal, Verify
 from .peer import Blueprint
 
 _PACKAGES = {
@@ -65,14 +67,17 @@ def finish(host: Host, plan: HostPlan) -> None:
     verify = Verify(None, host.wanted.settings)
     plan.orders |= {"delete_token": None, "adopt": host.wanted.metadata, "verify": verify, "record_join": None}
     if plan.control_plane:
-        plan.orders["await_pods"] = None
+        plan.orders |= {"await_pods": AwaitPods(), "finish": None}
 
 
 def decide(host: Host, facts: Facts, members: Sequence[Host], cluster: Cluster, plan: HostPlan) -> Layout:
     """Returns the layout that it will have."""
     model = peer.choose(host, members, plan.control_plane)
+    if model is None and host.wanted.join_like:
+        raise Refusal(f"slotwise_join_like is {host.wanted.join_like}, which is no node that answered. Name another.")
     if model is None:
         raise Refusal("No node of the cluster answered, to make this one like it. Check SSH to the control plane.")
+    peer.check_model(host, model, cluster, plan.control_plane)
     layout, theirs, wanted = layouts.detect(model.seen), model.kubelet, host.wanted
     bin_dir = (not theirs.package and wanted.bin_dir) or os.path.dirname(theirs.binary)
     address = node_address(host, facts.vacancy, cluster)
@@ -90,10 +95,14 @@ def decide(host: Host, facts: Facts, members: Sequence[Host], cluster: Cluster, 
     why = "an earlier join was cut off" if cut_off(host) else "it is not a Node"
     plan.change("join", Level.JOIN, f"{why}; it joins as a {kind} at {cluster.version}, made like {model.name}")
     if wanted.version and wanted.version != cluster.version:
-        plan.notes.append(f"it joins at the cluster's {cluster.version}; upgrade then brings it to {wanted.version}")
+        reachable = cluster.version < wanted.version and wanted.version.minor <= cluster.version.minor + 1
+        then = "can then bring the cluster to" if reachable else "will refuse kube_version"
+        plan.notes.append(f"it joins at the cluster's {cluster.version}; upgrade {then} {wanted.version}")
     names = ["kubeadm", "kubelet"] if not plan.control_plane and not theirs.package else version.binaries(theirs)
     _prepare(host, facts, model.seen, blueprint, bin_dir, cluster, plan)
     if theirs.package:
+        copied = dataclasses.replace(facts, repository=peer.repository(model.seen, cluster.version))
+        plan.notes += package_source.notes(copied, cluster.version)
         plan.orders["stage"] = orders.Stage(str(cluster.version), bin_dir, theirs.package, names)
     else:
         plan.downloads = version.downloads(wanted, names, cluster.version, facts.arch, bin_dir)
@@ -174,7 +183,7 @@ def _configuration(
         "nodeRegistration": {
             "name": host.node_name,
             "taints": metadata.taint_objects(),
-            "kubeletExtraArgs": [{"name": flag, "value": value} for flag, values in flags.items() for value in values],
+            "kubeletExtraArgs": [{"name": name, "value": value} for name, values in flags.items() for value in values],
             "ignorePreflightErrors": ["all"] if "all" in ignored else sorted(ignored),
         },
         "timeouts": dict.fromkeys(("discovery", "tlsBootstrap", "kubeletHealthCheck"), wait),
@@ -197,6 +206,7 @@ def _control_plane(
         raise Refusal("No control plane answered, to make this one like it.")
     if not cluster.config.get("controlPlaneEndpoint"):
         raise Refusal("kubeadm adds no control plane to a cluster that was made without a controlPlaneEndpoint.")
+    _check_encryption(model, theirs, cluster)
     config["controlPlane"] = {"localAPIEndpoint": kubeadm.api_endpoint(theirs) | {"advertiseAddress": address}}
     if theirs.patches:
         config["patches"] = {"directory": theirs.patches}
@@ -212,6 +222,19 @@ def _control_plane(
         return {}
     links = {external["certFile"]: own.certificate_path, external["keyFile"]: own.key_path}
     return {path: target for path, target in links.items() if path != target}
+
+
+def _check_encryption(model: Host, theirs: ControlPlane, cluster: Cluster) -> None:
+    """kubeadm writes a new API server's manifest from kubeadm-config and the patches alone."""
+    option = "encryption-provider-config"
+    configured = option in dict(kubeadm.extra_args(cluster.config.get("apiServer")))
+    if api_server := kubeadm.components(theirs).get("kube-apiserver"):
+        patched = any(option in text for text in theirs.patch_files.values())
+        if flag(api_server.argv, option) and not (configured or patched):
+            raise Refusal(
+                f"The API server on {model.name} has --{option} by a hand edit, and a new one without it could read no "
+                "Secret. Add the flag and its volume to the ConfigMap kube-system/kubeadm-config first."
+            )
 
 
 def _named_files(cluster: Cluster) -> list[str]:

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from ...module_utils._node.facts import Facts, Vacancy
 from . import groups
+from .kubelet import CGROUP_V1_ADVICE
 from .kubelet_settings import Settings
 from .model import Cluster, Host, HostPlan, Refusal
 from .release import Version
@@ -60,7 +61,7 @@ def check_host(host: Host, facts: Facts, peer: Host, settings: Settings, cluster
             "kubelet_fail_swap_on: false."
         )
     if cluster.version.minor >= 35 and not facts.cgroup_v2 and str(settings.get(("failCgroupV1",))).lower() != "false":
-        refuse(f"The {cluster.version} kubelet refuses this host's cgroup v1. Move it to v2.")
+        refuse(f"The {cluster.version} kubelet refuses this host's cgroup v1. {CGROUP_V1_ADVICE}")
     skew = host.clock - peer.clock
     if abs(skew) > _SKEW_WORTH_A_NOTE:
         told = f"clock is {abs(skew):.0f}s {'ahead of' if skew > 0 else 'behind'} that of {peer.name}"
@@ -79,5 +80,5 @@ def check_host(host: Host, facts: Facts, peer: Host, settings: Settings, cluster
     if behind := sorted(name for name, version in cluster.api_servers.items() if version != cluster.version):
         refuse(
             f"An upgrade is unfinished: the API server on {', '.join(behind)} is not at {cluster.version}. "
-            "Run upgrade first."
+            f"Run upgrade first, with kube_version {max([cluster.version, *cluster.api_servers.values()])}."
         )

@@ -11,12 +11,13 @@ import yaml
 
 from ...module_utils._node.facts import ControlPlane
 from ...module_utils._node.system import flag
+from . import layouts, manifests
 from .addresses import bracketed
-from .model import Refusal
+from .model import Host, Refusal
 from .release import Version
 
 API_VERSION = "kubeadm.k8s.io/v1beta4"
-VERSIONED = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
+PORTS = {"kube-apiserver": 6443, "kube-controller-manager": 10257, "kube-scheduler": 10259}
 
 
 @dataclass(frozen=True)
@@ -31,17 +32,23 @@ class Component:
 
 
 def components(control_plane: ControlPlane) -> dict[str, Component]:
-    return {name: _component(name, text) for name, text in control_plane.manifests.items() if name in VERSIONED}
+    return {name: _component(name, text) for name, text in control_plane.manifests.items() if name in PORTS}
 
 
 def _component(name: str, manifest: str) -> Component:
     try:
-        container = yaml.load(manifest, getattr(yaml, "CSafeLoader", yaml.SafeLoader))["spec"]["containers"][0]
-        probe = (container.get("readinessProbe") or container["livenessProbe"])["httpGet"]
+        container = manifests.own_container(name, manifests.load(manifest))
+        probes = (container.get(kind) or {} for kind in ("readinessProbe", "livenessProbe", "startupProbe"))
+        argv = [str(word) for word in [*container.get("command", ()), *container.get("args", ())]]
+        # Where anonymous requests are refused, the probes are often made plain TCP ones by hand.
+        usual = {"port": flag(argv, "secure-port") or PORTS[name], "path": "/livez"}
+        bound = flag(argv, "bind-address")
+        usual |= {"host": bound} if bound and bound not in ("0.0.0.0", "::") else {}
+        probe = next((probe["httpGet"] for probe in probes if "httpGet" in probe), usual)
         ports = {port.get("name"): port["containerPort"] for port in container.get("ports") or ()}
-        address, port = bracketed(probe.get("host", "127.0.0.1")), ports.get(probe["port"], probe["port"])
+        address, port = bracketed(str(probe.get("host", "127.0.0.1"))), ports.get(probe["port"], probe["port"])
         url = f"https://{address}:{port}{probe['path']}"
-        return Component(container["image"], [*container.get("command", ()), *container.get("args", ())], url)
+        return Component(container["image"], argv, url)
     except (yaml.YAMLError, LookupError, TypeError, AttributeError):
         raise Refusal(f"The manifest of {name} is not as kubeadm writes it. Restore it, then run again.") from None
 
@@ -56,13 +63,16 @@ def api_endpoint(control_plane: ControlPlane) -> dict[str, Any]:
     }
 
 
-def documents(config: Mapping[str, Any], node: str, control_plane: ControlPlane, **changes: Any) -> str:
-    """For kubeadm's --config: this node's InitConfiguration, and the cluster's configuration with those changes."""
+def documents(config: Mapping[str, Any], host: Host, patches: str = "", **changes: Any) -> str:
+    """For kubeadm's --config: this control plane's InitConfiguration, and the cluster's with those changes."""
+    control_plane = host.seen.control_plane
     init = {
         "apiVersion": config.get("apiVersion", API_VERSION),
         "kind": "InitConfiguration",
-        "localAPIEndpoint": api_endpoint(control_plane),
-        "nodeRegistration": {"name": node},
+        "localAPIEndpoint": api_endpoint(control_plane) if control_plane else {},
+        # With two runtimes on a host, kubeadm would stop rather than choose.
+        "nodeRegistration": {"name": host.node_name, "criSocket": layouts.runtime_endpoint(host.kubelet)},
+        **({"patches": {"directory": patches}} if patches else {}),
     }
     return f"{json.dumps(init)}\n---\n{json.dumps({**config, **changes})}\n"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +12,15 @@ from ...module_utils._node.facts import Kubelet
 from . import kubelet_settings, layouts
 from .addresses import bracketed
 from .kubelet_settings import Flags, Path, Settings, name, same, show
-from .layouts import CONFIG_DIR, Layout, Owned
+from .kubelet_upgrade import POD_INFRA
+from .layouts import CONFIG_DIR, Edit, Layout, Owned
 from .model import Host, HostPlan, Level, Refusal
 from .release import Version
 
+CGROUP_V1_ADVICE = (
+    "Move it to v2, or set failCgroupV1: false in kubelet_config_extra_args and add SystemVerification to "
+    "kubeadm_ignore_preflight_errors."
+)
 _CPU_STATE, _MEMORY_STATE = (f"{paths.KUBELET_ROOT}/{manager}_manager_state" for manager in ("cpu", "memory"))
 _DEFAULTS: Settings = {
     ("cpuManagerPolicy",): "none",
@@ -34,6 +40,17 @@ _RESERVATIONS = ("kubeReserved", "systemReserved")
 
 
 @dataclass(frozen=True)
+class NextStart:
+    """What the kubelet will start with."""
+
+    edit: Edit
+    texts: Mapping[str, str | None]
+    flags: Flags
+    from_files: Settings
+    settings: Settings
+
+
+@dataclass(frozen=True)
 class Restart:
     """What a restart of this kubelet involves, whatever its reason."""
 
@@ -41,8 +58,16 @@ class Restart:
     state_files: list[str]
     health_url: str | None
     previous_health_url: str | None
-    settings: Settings
-    flags: Flags
+
+
+def next_start(host: Host, layout: Layout, rewritten: Mapping[str, str]) -> NextStart:
+    """`rewritten` are the files that earlier steps of the slot will have changed."""
+    kubelet = dataclasses.replace(host.kubelet, files={**host.kubelet.files, **rewritten})
+    edit = layout.edit(kubelet, Owned.of(host.record(paths.OWNED)), host.wanted.settings, host.wanted.flags)
+    texts = {**kubelet.files, **edit.files}
+    flags, from_files = layouts.next_flags(kubelet, texts), layouts.next_settings(kubelet, texts)
+    check_overrides(host.wanted.settings, host.wanted.flags, from_files, flags)
+    return NextStart(edit, texts, flags, from_files, kubelet_settings.with_flags(from_files, flags))
 
 
 def needs_configz(host: Host) -> bool:
@@ -61,15 +86,9 @@ def unmet(wanted: Settings, running: Settings) -> list[Path]:
     ]
 
 
-def decide(host: Host, kubelet: Kubelet, layout: Layout, plan: HostPlan) -> Restart:
+def decide(host: Host, kubelet: Kubelet, start: NextStart, plan: HostPlan) -> Restart:
     wanted, owned = host.wanted, Owned.of(host.record(paths.OWNED))
-    edit = layout.edit(kubelet, owned, wanted.settings, wanted.flags)
-    texts = {**kubelet.files, **edit.files}
-    flags = layouts.next_flags(kubelet, texts)
-    from_files = layouts.next_settings(kubelet, texts)
-    future = kubelet_settings.with_flags(from_files, flags)
-    check_overrides(wanted.settings, wanted.flags, from_files, flags)
-
+    edit, flags, future = start.edit, start.flags, start.settings
     on_disk = layouts.next_settings(kubelet, kubelet.files)
     running_flags = (
         layouts.lenient_flags(kubelet.flags) if kubelet.version else layouts.next_flags(kubelet, kubelet.files)
@@ -116,8 +135,6 @@ def decide(host: Host, kubelet: Kubelet, layout: Layout, plan: HostPlan) -> Rest
         state_files=sorted({state for state in disturbing.values() if state}),
         health_url=_health_url(future),
         previous_health_url=_health_url(current),
-        settings=future,
-        flags=flags,
     )
 
 
@@ -136,19 +153,14 @@ def check_overrides(settings: Settings, wanted_flags: Flags, from_files: Setting
         raise Refusal(" ".join([*problems, "The kubelet would ignore what the inventory says; remove one of the two."]))
 
 
-def check_version(restart: Restart, version: Version, cgroup_v2: bool, layout: Layout, kubelet: Kubelet) -> None:
+def check_version(host: Host, start: NextStart, version: Version) -> None:
     """What is known to stop that release from starting. After the drain is too late to find out."""
     if version.minor < 35:
         return
-    if not cgroup_v2 and str(restart.settings.get(("failCgroupV1",))).lower() != "false":
-        raise Refusal(
-            f"The {version} kubelet refuses this host's cgroup v1. Move it to v2, or set failCgroupV1: false in "
-            "kubelet_config_extra_args."
-        )
-    gone = "pod-infra-container-image"
-    removed_by_kubeadm = len(layout.own_flags(kubelet).get(gone, [])) if layout.kubeadm_writes_config else 0
-    if len(restart.flags.get(gone, [])) > removed_by_kubeadm:
-        raise Refusal(f"The {version} kubelet refuses the flag --{gone}. Remove it from the kubelet's unit or flags.")
+    if not host.seen.cgroup_v2 and str(start.settings.get(("failCgroupV1",))).lower() != "false":
+        raise Refusal(f"The {version} kubelet refuses this host's cgroup v1. {CGROUP_V1_ADVICE}")
+    if POD_INFRA in start.flags:
+        raise Refusal(f"The {version} kubelet refuses the flag --{POD_INFRA}. Remove it from its unit or its flags.")
 
 
 def _unwritten_zero(path: Path, value: Any, running: Settings, on_disk: Settings) -> bool:
@@ -161,7 +173,7 @@ def _check_cgroup_driver(wanted: Settings, owned: Owned, running: Settings, futu
     if now != then and (path in wanted or path in owned.settings):
         raise Refusal(
             f"kubelet cgroupDriver: running {now}, wanted {then}. Changing it in place breaks the running pods and "
-            "needs the container runtime changed too. Remove the node, and add it again."
+            "needs the container runtime changed too. Remove the node, change its runtime, and add it again."
         )
 
 

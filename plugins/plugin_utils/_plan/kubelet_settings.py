@@ -177,6 +177,14 @@ def _quantity(value: object) -> Any:
     return (amount, "%") if suffix == "%" else amount
 
 
+def amount(value: object, of: Decimal = Decimal(0)) -> Decimal:
+    """A quantity as a number; a percentage is one `of` that. Zero if it is not set, or is no quantity."""
+    parsed = _quantity(value)
+    if isinstance(parsed, tuple):
+        return Decimal(parsed[0]) * of / 100
+    return parsed if isinstance(parsed, Decimal) else Decimal(0)
+
+
 def same(path: Path, one: Any, other: Any) -> bool:
     return bool(meaning(path, one) == meaning(path, other))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -140,14 +140,14 @@ def differences(before: Metadata, after: Metadata) -> Iterator[tuple[str, str, s
                 yield kind, f"{kind} {key if kind == 'label' else ':'.join(key)}", shown[0], shown[1]
 
 
-def misplaced(pods: tuple[Placement, ...], node: str, before: Metadata, after: Metadata) -> list[str]:
+def misplaced(pods: Iterable[Placement], node: str, before: Metadata, after: Metadata) -> list[str]:
     added = {key: value for key, value in after.taints.items() if before.taints.get(key) != value}
     found = []
     for pod in pods:
         effects = {key.effect for key, value in added.items() if not _tolerates(pod, key, value)}
         if "NoExecute" in effects:
-            found.append(f"{pod.pod} (a NoExecute taint evicts it, whatever its budget)")
-        elif "NoSchedule" in effects or (_fits(pod, node, before.labels) and not _fits(pod, node, after.labels)):
+            found.append(f"{pod.pod} (a NoExecute taint evicts it, whatever its PodDisruptionBudget)")
+        elif "NoSchedule" in effects or (fits(pod, node, before.labels) and not fits(pod, node, after.labels)):
             found.append(pod.pod)
     return found
 
@@ -161,7 +161,7 @@ def _tolerates(pod: Placement, taint: TaintKey, value: str) -> bool:
     )
 
 
-def _fits(pod: Placement, node: str, labels: Mapping[str, str]) -> bool:
+def fits(pod: Placement, node: str, labels: Mapping[str, str]) -> bool:
     def holds(term: Mapping[str, Any]) -> bool:
         by_label = all(_meets(rule, labels.get(rule["key"])) for rule in term.get("matchExpressions") or ())
         return by_label and all(_meets(rule, node) for rule in term.get("matchFields") or ())

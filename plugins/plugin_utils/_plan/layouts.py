@@ -66,7 +66,10 @@ class Layout:
 
     def own_flags(self, kubelet: Kubelet) -> Flags:
         """Those in the variable that we edit."""
-        value = envfile.parse(kubelet.files.get(self.flags_path, "")).get(self.flags_variable, "")
+        return self.flags_in(kubelet.files.get(self.flags_path, ""))
+
+    def flags_in(self, text: str) -> Flags:
+        value = envfile.parse(text).get(self.flags_variable, "")
         try:
             return kubelet_settings.parse_flags(envfile.words(value))
         except ValueError as error:
@@ -152,10 +155,18 @@ def describe(facts: Facts | None) -> str | None:
     return f"{name}-{facts.kubelet.package}" if facts and facts.kubelet and facts.kubelet.package else name
 
 
+def is_kubespray(facts: Facts | None) -> bool:
+    return (describe(facts) or "").partition("-")[0] == Kubespray.name
+
+
 def next_flags(kubelet: Kubelet, texts: Mapping[str, str | None]) -> Flags:
     """That the kubelet would start with, were its files these."""
+    return lenient_flags(next_arguments(kubelet, texts))
+
+
+def next_arguments(kubelet: Kubelet, texts: Mapping[str, str | None]) -> list[str]:
     environment = (texts.get(path) or "" for path in kubelet.environment_files)
-    return lenient_flags(envfile.expand(kubelet.command, kubelet.environment, environment)[1:])
+    return envfile.expand(kubelet.command, kubelet.environment, environment)[1:]
 
 
 def lenient_flags(words: list[str]) -> Flags:
@@ -173,3 +184,8 @@ def next_settings(kubelet: Kubelet, texts: Mapping[str, str | None]) -> Settings
         if directory and path.startswith(f"{directory}/") and path.endswith(".conf"):
             settings |= kubelet_settings.load(texts[path])
     return settings
+
+
+def runtime_endpoint(kubelet: Kubelet) -> str:
+    settings = kubelet_settings.with_flags(next_settings(kubelet, kubelet.files), next_flags(kubelet, kubelet.files))
+    return str(settings.get(("containerRuntimeEndpoint",)) or "unix:///run/containerd/containerd.sock")

@@ -6,15 +6,32 @@ import os
 from collections.abc import Mapping
 
 from ...module_utils._node import orders, paths
-from ...module_utils._node.facts import ControlPlane, Facts
-from . import balancer, certificates, kubeadm, kubelet, labels, layouts, version
-from .model import Cluster, Host, HostPlan, Level, Node, Verify
+from ...module_utils._node.facts import Facts
+from . import (
+    admission,
+    balancer,
+    certificates,
+    completion,
+    kubeadm,
+    kubeadm_upgrade,
+    kubelet,
+    kubelet_restart,
+    kubelet_upgrade,
+    labels,
+    layouts,
+    package_source,
+    quorum,
+    version,
+)
+from .kubelet import NextStart, Restart
+from .kubelet_upgrade import Rewrite
+from .layouts import Layout
+from .model import AwaitPods, Cluster, Goal, Host, HostPlan, Level, Node, Refusal, Rollback
 from .release import Version
+from .version import Move
 
 _POLICY_LEVELS = {"patch": Level.API, "drain": Level.DRAIN, "reregister": Level.DRAIN}
 _STEADY_SECONDS = 8
-_REPLACE_STATIC_PODS = ((33, 34),)
-"""The minor upgrades that are known to. In any other, etcd may well run on."""
 _KINDS_THAT_RESTART = ("kubelet_", "version", "control_plane", "forced", "reboot", "reregister")
 
 
@@ -22,81 +39,161 @@ def decide(
     host: Host, facts: Facts, node: Node, cluster: Cluster, servers: Mapping[str, Version], plan: HostPlan
 ) -> None:
     layout, wanted = layouts.detect(facts), host.wanted
-    bin_dir = os.path.dirname(host.kubelet.binary)
-    restart = kubelet.decide(host, host.kubelet, layout, plan)
-    install = version.decide(host, facts, host.kubelet, layout, cluster, servers, plan)
-    starts = install or Version.find(host.kubelet.binary_version)
-    if starts and starts != Version.find(host.kubelet.version):
-        kubelet.check_version(restart, starts, facts.cgroup_v2, layout, host.kubelet)
-    if facts.control_plane:
-        certificates.decide(host, facts.control_plane, facts.now, f"{bin_dir}/kubeadm", cluster, plan)
+    move = version.decide(host, layout, cluster, servers, plan)
+    running = Version.find(host.kubelet.version)
+    starts = move.target if move else Version.find(host.kubelet.binary_version)
+    reboots = wanted.force == "reboot" or bool(wanted.reboot and facts.reboot)
+    pin = kubelet_restart.pinned_name(host, layout, reboots)
+    start, rewrite = _next_start(host, layout, cluster, move, pin, plan)
+    restart = kubelet.decide(host, host.kubelet, start, plan)
+    if starts and starts != running:
+        kubelet.check_version(host, start, starts)
     if facts.balancer:
         balancer.decide(host, facts.balancer, cluster, plan)
     _metadata(host, node, plan)
     _system(host, facts, plan)
+    plan.notes += package_source.notes(facts, move.target if move else None)
 
-    kinds = {change.kind for change in plan.changes}
-    restarts_kubelet = any(kind.startswith(_KINDS_THAT_RESTART) for kind in kinds)
-    if restarts_kubelet or "containerd" in kinds:
-        plan.orders["apply"] = orders.Apply(
-            version=str(install) if install else None,
-            bin_dir=bin_dir,
-            package=host.kubelet.package,
-            binaries=version.binaries(host.kubelet) if install else [],
-            files=restart.files if restarts_kubelet else [],
-            state_files=restart.state_files,
-            restart_kubelet=restarts_kubelet,
-            restart_containerd="containerd" in kinds,
-            reboot=plan.level is Level.REBOOT,
-            health_url=restart.health_url,
-            previous_health_url=restart.previous_health_url,
-            end_first=_end_first(host, starts, cluster, plan),
-            timeout=wanted.timeout,
-        )
-    if restarts_kubelet:
-        plan.orders["roll_back"] = plan.orders["apply"]
-    if plan.level is Level.REBOOT:
-        plan.orders["settle"] = plan.orders["apply"]
-    if facts.control_plane and (plan.level is Level.REBOOT or starts != Version.find(host.kubelet.version)):
-        _take_down_control_plane(host, facts.control_plane, node, plan)
+    if any(change.kind.startswith(_KINDS_THAT_RESTART) for change in plan.changes):
+        plan.restarts.add("kubelet")
+        _check_restart(host, node, start, pin, starts, plan)
+    if move and move.runs_kubeadm:
+        kubeadm_upgrade.decide(host, cluster, move.target, rewrite, plan)
+    if facts.control_plane:
+        certificates.decide(host, facts.control_plane, cluster, _is_harmless(host, node, start, pin, plan), plan)
+    if plan.restarts & {"kubelet", "containerd"}:
+        _apply(host, node, cluster, move, restart, starts, plan)
     if plan.level >= Level.DRAIN:
         _drain(host, node, host.kubelet.version is not None, plan)
-    if node.cordon == "ours":
-        plan.change("unfinished", Level.DRAIN, "a run left it cordoned; it is verified, then uncordoned")
-    elif node.cordon == "operator":
-        plan.notes.append("someone else has cordoned it, and it stays cordoned")
-    if plan.needs_slot:
-        plan.orders |= {"verify": Verify(starts, wanted.settings), "await_pods": None}
+    completion.resume(node, plan)
+    if not plan.needs_slot:
+        return
+    if facts.control_plane and node.is_unfinished:
+        _await_control_plane(host, cluster, plan)
+    keeps_readiness = start.settings.get(("featureGates", "ChangeContainerStatusOnKubeletRestart")) is not True
+    reprobed = "kubelet" in plan.restarts and not (starts and starts.minor >= 35 and keeps_readiness and not reboots)
+    pods = completion.decide(host, node, plan, Goal.UPGRADE, starts, reprobed)
+    if "kubelet" in plan.restarts:
+        _rollback(host, node, bool(move or start.edit.files), pods, plan)
 
 
-def _health_urls(control_plane: ControlPlane) -> dict[str, str]:
-    return {name: part.health_url for name, part in kubeadm.components(control_plane).items()}
+def _next_start(
+    host: Host, layout: Layout, cluster: Cluster, move: Move | None, pin: Mapping[str, str], plan: HostPlan
+) -> tuple[NextStart, Rewrite | None]:
+    if not (move and move.runs_kubeadm and layout.kubeadm_writes_config):
+        return kubelet.next_start(host, layout, pin), None
+    flags, dropped = {**host.kubelet.files, **pin}.get(layout.flags_path, ""), set[str]()
+    while True:
+        rewrite = kubelet_upgrade.rewrite(host, layout, cluster, move.target, flags, dropped)
+        start = kubelet.next_start(host, layout, rewrite.files)
+        gate = kubelet_restart.unknown_gate(kubelet_restart.rejection(host, start, move.target, plan) or "")
+        if gate is None or gate in dropped or not kubelet_upgrade.may_drop(host, cluster, gate):
+            kubelet_upgrade.describe(host, layout, cluster, move.target, rewrite, plan)
+            return start, rewrite
+        dropped.add(gate)
 
 
-def _end_first(host: Host, starts: Version | None, cluster: Cluster, plan: HostPlan) -> dict[str, str]:
+def _check_restart(
+    host: Host, node: Node, start: NextStart, pin: Mapping[str, str], starts: Version | None, plan: HostPlan
+) -> None:
+    kubelet_restart.check(host, node, start, pin, starts, plan)
+    if starts and (complaint := kubelet_restart.rejection(host, start, starts, plan)):
+        raise Refusal(
+            f"The {starts} kubelet would not start: {complaint}. Correct that where it is set: in the inventory, in "
+            "the kubelet's files on the host, or in the kubelet-config ConfigMap."
+        )
+    admission.decide(host, node, start, plan)
+
+
+def _is_harmless(host: Host, node: Node, start: NextStart, pin: Mapping[str, str], plan: HostPlan) -> bool:
+    """Whether the kubelet could be restarted as it is, with no repair and no drain."""
+    if "kubelet" in plan.restarts:
+        return False
+    scratch = HostPlan(plan.host, plan.node)
+    try:
+        kubelet_restart.check(host, node, start, pin, Version.find(host.kubelet.version), scratch)
+        admission.decide(host, node, start, scratch)
+    except Refusal:
+        return False
+    return not scratch.changes
+
+
+def _apply(
+    host: Host,
+    node: Node,
+    cluster: Cluster,
+    move: Move | None,
+    restart: Restart,
+    starts: Version | None,
+    plan: HostPlan,
+) -> None:
+    running, control_plane = Version.find(host.kubelet.version) or node.version, host.seen.control_plane
+    reboots, restarts_kubelet = plan.level is Level.REBOOT, "kubelet" in plan.restarts
+    # A static pod's UID is a hash of the whole Pod type, and nearly every minor release adds a field to that.
+    replaces = bool(restarts_kubelet and running and starts and running.minor != starts.minor)
+    if reboots or (replaces and host.kubelet.static_pods):
+        plan.restarts.add("the host" if reboots else "every static pod")
+    stops_etcd = quorum.has_member(host, cluster) and (reboots or (replaces and not cluster.external_etcd))
+    spare = None
+    if stops_etcd or (control_plane and (reboots or replaces)):
+        spare = plan.orders["check_control_plane"] = quorum.spare(host, cluster, plan, stops_etcd=stops_etcd)
+    if spare or (control_plane and starts != running):
+        _await_control_plane(host, cluster, plan)
+    plan.orders["apply"] = orders.Apply(
+        version=str(move.target) if move else None,
+        bin_dir=os.path.dirname(host.kubelet.binary),
+        package=host.kubelet.package,
+        binaries=version.binaries(host.kubelet) if move else [],
+        files=restart.files if restarts_kubelet else [],
+        state_files=restart.state_files,
+        restart_kubelet=restarts_kubelet,
+        restart_containerd="containerd" in plan.restarts,
+        reboot=reboots,
+        health_url=restart.health_url,
+        previous_health_url=restart.previous_health_url,
+        end_first=_end_first(host, cluster, replaces) if reboots or replaces else {},
+        spare=spare,
+        timeout=host.wanted.timeout,
+    )
+    if reboots:
+        plan.orders["settle"] = plan.orders["apply"]
+
+
+def _health_urls(host: Host) -> dict[str, str]:
+    control_plane = host.seen.control_plane
+    return {name: part.health_url for name, part in kubeadm.components(control_plane).items()} if control_plane else {}
+
+
+def _end_first(host: Host, cluster: Cluster, replaces: bool) -> dict[str, str]:
     """A reboot, or a kubelet of another minor release, kills the API server while clients are still sent to it.
 
-    Ending it first lets a balancer turn to the others. A lone one has no others.
+    Ending it first lets a load balancer turn to the others. A lone one has no others.
     """
-    running, control_plane = Version.find(host.kubelet.version), host.seen.control_plane
-    minors = (running.minor, starts.minor) if running and starts and running.minor != starts.minor else None
-    if not (control_plane and len(cluster.control_planes) > 1 and (minors or plan.level is Level.REBOOT)):
+    control_plane = host.seen.control_plane
+    if not (control_plane and len(cluster.control_planes) > 1):
         return {}
-    urls = {name: url for name, url in _health_urls(control_plane).items() if name == "kube-apiserver"}
-    if minors in _REPLACE_STATIC_PODS and "etcd" in control_plane.manifests:
+    urls = {name: url for name, url in _health_urls(host).items() if name == "kube-apiserver"}
+    if replaces and "etcd" in control_plane.manifests:
         # Left running, it would be killed just after the new API server has begun to serve from it.
         urls["etcd"] = "https://127.0.0.1:2379"
     return urls
 
 
-def _take_down_control_plane(host: Host, control_plane: ControlPlane, node: Node, plan: HostPlan) -> None:
-    """Its components and its etcd member go down with it, so the others must be whole first, and it again after."""
-    urls = _health_urls(control_plane)
-    if node.ready and host.kubelet.version:
-        plan.orders["check_control_plane"] = orders.Spare(
-            [*node.addresses, *host.seen.vacancy.addresses], host.wanted.timeout
-        )
-    plan.orders["await_control_plane"] = orders.Steady(urls, _STEADY_SECONDS, host.wanted.timeout)
+def _await_control_plane(host: Host, cluster: Cluster, plan: HostPlan) -> None:
+    plan.orders["await_control_plane"] = orders.Steady(
+        _health_urls(host), _STEADY_SECONDS, quorum.addresses(host, cluster), host.wanted.timeout
+    )
+
+
+def _rollback(host: Host, node: Node, changes_files: bool, pods: AwaitPods, plan: HostPlan) -> None:
+    if changes_files:
+        plan.orders["roll_back"] = plan.orders["apply"]
+    earlier = node.is_unfinished
+    remains = "an earlier run had left it unfinished" if earlier else ""
+    if plan.control_plane and "upgrade" in plan.orders:
+        remains = f"its control plane stays at {plan.orders['upgrade'].version}"
+    version_before = Version.find(host.kubelet.binary_version) if not earlier else None
+    plan.orders["confirm_rollback"] = Rollback(version_before, pods, remains, uncordon=not earlier)
 
 
 def _drain(host: Host, node: Node, kubelet_runs: bool, plan: HostPlan) -> None:
@@ -116,8 +213,11 @@ def _metadata(host: Host, node: Node, plan: HostPlan) -> None:
         plan.differs(kind, _POLICY_LEVELS[wanted.relabel], subject, running, value)
     if differences:
         plan.orders["label" if wanted.relabel == "patch" else "relabel"] = wanted.metadata
-        if pods := labels.misplaced(host.pods, node.name, node.metadata, after):
-            fate = "they stay (see slotwise_label_change)" if wanted.relabel == "patch" else "the drain moves them"
+        placed = (pod for pod in host.pods if not (pod.daemon or pod.static))
+        if pods := labels.misplaced(placed, node.name, node.metadata, after):
+            fate = (
+                "they stay for now (see slotwise_label_change)" if wanted.relabel == "patch" else "the drain moves them"
+            )
             plan.notes.append(f"these pods would not be placed here after the change, and {fate}: {', '.join(pods)}")
     if (saved := host.record(paths.SAVED_NODE)) is not None:
         plan.change("reregister", Level.RESTART, "a run was cut off while it registered the Node anew")
@@ -133,6 +233,8 @@ def _system(host: Host, facts: Facts, plan: HostPlan) -> None:
             plan.change("containerd", Level.RESTART, f"{path} changed after containerd started")
         if not facts.containerd.running:
             plan.change("containerd", Level.RESTART, "containerd is not running")
+        if facts.containerd.newer or not facts.containerd.running:
+            plan.restarts.add("containerd")
     if host.wanted.reboot and facts.reboot:
         plan.change("reboot", Level.REBOOT, f"the OS asks for a reboot: {facts.reboot}")
     if host.wanted.force != "none":

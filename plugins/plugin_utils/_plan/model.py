@@ -10,14 +10,20 @@ from typing import Any, NamedTuple
 
 from ...module_utils._node import paths
 from ...module_utils._node.facts import Facts, Kubelet
+from ...module_utils._node.orders import DryRun
 from .._errors import SlotwiseError
-from .labels import Metadata, Placement
+from .labels import Metadata
+from .pods import NodePod
 from .release import Version
 from .wanted import Wanted
 
 
 class Refusal(SlotwiseError):
     """What is wanted of a host cannot be done safely. It stops the whole run before any change."""
+
+
+class Transient(Refusal):
+    """Its cause may pass by itself. In a slot, it is waited out."""
 
 
 class Goal(enum.Enum):
@@ -55,6 +61,16 @@ class Node:
     """The labels and taints that we set."""
     joined: bool = False
     """Whether we saw its join through."""
+    capacity: Mapping[str, str] = field(default_factory=dict)
+    unfinished: Mapping[str, Any] | None = None
+    """Our record that a run began to change it, and that its last check has not passed."""
+    broken_before_cordon: tuple[str, ...] = ()
+    """The DaemonSets whose pod was not Ready when we cordoned it."""
+
+    @property
+    def is_unfinished(self) -> bool:
+        """A cordon of ours says so too: it comes before the record, and is all that 0.1.0 left."""
+        return self.unfinished is not None or self.cordon == "ours"
 
     @property
     def control_plane(self) -> bool:
@@ -72,6 +88,8 @@ class Cluster:
     kubelet_config: Mapping[str, Any] = field(default_factory=dict)
     api_servers: Mapping[str, Version] = field(default_factory=dict)
     """By Node."""
+    api_addresses: Mapping[str, str] = field(default_factory=dict)
+    """Of each API server, with its port, by Node."""
     endpoint: str = ""
     """That new nodes are told to use."""
     kube_proxy_image: str | None = None
@@ -100,7 +118,13 @@ class Host:
     """Seconds that its clock is ahead of the controller's."""
     configz: Mapping[str, Any] | None = None
     """The kubelet's own word on its settings. Like `pods`, it is fetched only where the decision needs it."""
-    pods: tuple[Placement, ...] = ()
+    pods: tuple[NodePod, ...] = ()
+    doubt: str = ""
+    """Why it cannot be told which Node it is."""
+    dry_runs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """The outcomes of those that an earlier decision asked for."""
+    staged: bool = False
+    """Whether its binaries are there. A dry run that cannot be made by then never can."""
 
     @property
     def seen(self) -> Facts:
@@ -122,7 +146,7 @@ class Host:
             record = dict(json.loads(text))
             newer = record["version"] > paths.FORMAT
         except (ValueError, TypeError, KeyError):
-            raise Refusal(f"{path} is damaged. Mend or remove it.") from None
+            raise Refusal(f"{path} is damaged. Fix or remove it.") from None
         if newer:
             raise Refusal(f"{path} was written by a newer slotwise.kube. Upgrade the collection on this controller.")
         return record
@@ -161,6 +185,15 @@ class HostPlan:
     delegates: dict[str, str] = field(default_factory=dict)
     """The other hosts that do some of its steps: `signer` and `control_plane`."""
     unreachable: bool = False
+    restarts: set[str] = field(default_factory=set)
+    cluster_changes: list[Change] = field(default_factory=list)
+    """What the first host to get there changes for the whole cluster."""
+    dry_runs: dict[str, DryRun] = field(default_factory=dict)
+    """Those whose outcome the decision lacks. It is made again once they have been run."""
+    deferred: bool = False
+    """Whether a dry run has to wait until the host's binaries are staged."""
+    transient: bool = False
+    """Whether its refusal may pass by itself."""
 
     @property
     def level(self) -> Level:
@@ -173,6 +206,10 @@ class HostPlan:
     def change(self, kind: str, level: Level, reason: str) -> None:
         self.changes.append(Change(kind, level, reason, after=reason))
 
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
     def differs(self, kind: str, level: Level, subject: str, running: object, wanted: object) -> None:
         reason = f"{subject}: running {running}, wanted {wanted}"
         self.changes.append(Change(kind, level, reason, f"{subject}: {running}", f"{subject}: {wanted}"))
@@ -184,6 +221,10 @@ class Plan:
     hosts: Mapping[str, HostPlan]
     kube_proxy: tuple[str, str] | None = None
     """Its image now, and the one that is wanted."""
+    unlisted_nodes: tuple[str, ...] = ()
+    """That no host of the inventory is."""
+    not_compared: tuple[str, ...] = ()
+    """Kubespray's variables that are set, and that we do not act on."""
 
     @property
     def refusals(self) -> dict[str, list[str]]:
@@ -205,4 +246,33 @@ class Verify:
 
     version: Version | None
     settings: Mapping[tuple[str, ...], Any]
+    was_broken: bool = False
+    """Whether the Node was NotReady with its kubelet running. Then a change is not to blame if it still is."""
     since: int | None = None
+
+
+@dataclass(frozen=True)
+class AwaitPods:
+    """Pods by namespace/name. Every DaemonSet's pod must be Ready as well, unless it is among the broken."""
+
+    ready: tuple[str, ...] = ()
+    """They were Ready, and must be so again if they are still on the node."""
+    static: tuple[str, ...] = ()
+    """Those of them that must also still be there."""
+    broken: tuple[str, ...] = ()
+    """Pods and DaemonSets that were not Ready before either."""
+    reprobed: bool = False
+    """Whether a new kubelet has to probe them before their Ready can be believed."""
+
+
+@dataclass(frozen=True)
+class Rollback:
+    """What is known of a host whose kubelet has been given its previous files again."""
+
+    version: Version | None
+    pods: AwaitPods
+    remains: str
+    """What the rollback does not undo, if anything. The host then stays unfinished."""
+    uncordon: bool
+    since: int | None = None
+    previous_files: list[str] | None = None

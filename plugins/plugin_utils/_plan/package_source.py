@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from ...module_utils._node import openpgp, packages
+from ...module_utils._node import openpgp, package_manager, packages
 from ...module_utils._node.facts import Facts
 from .release import Version
 
@@ -13,7 +13,7 @@ _NOTICE_SECONDS = 30 * 86400
 
 def notes(facts: Facts, target: Version | None) -> list[str]:
     """`target` is the version of the packages that the host will get, if it gets any."""
-    contents = packages.unpacked(facts.repository)
+    contents = package_manager.unpacked(facts.repository)
     found = list(_expiries(contents, facts.now, target))
     if target and (staging := list(_staging(facts, contents, target))):
         found.append("; ".join(staging))
@@ -39,7 +39,7 @@ def _expiries(contents: Mapping[str, bytes], now: float, target: Version | None)
 def _staging(facts: Facts, contents: Mapping[str, bytes], target: Version) -> Iterator[str]:
     for manager in packages.MANAGERS.values():
         for path in manager.moved(contents, str(target)):
-            yield f"{path} moves to the {packages.minor(str(target))} repository"
+            yield f"{path} moves to the {package_manager.minor(str(target))} repository"
     if packages.APT.sources(contents) or (facts.kubelet and facts.kubelet.package == "deb"):
         yield "the Kubernetes packages are held (apt-mark hold)"
     for path in packages.APT.keyrings(contents):

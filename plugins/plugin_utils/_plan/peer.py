@@ -11,18 +11,23 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...module_utils._node import packages, paths
+from ...module_utils._node import package_manager, paths
 from ...module_utils._node.facts import Containerd, Facts, Kubelet
-from . import kubelet, kubelet_settings, layouts
+from .._wording import names
+from . import groups, kubelet, kubelet_settings, layouts
 from .kubelet_settings import Flags, Settings
 from .labels import Metadata
 from .layouts import Layout, Owned
-from .model import Host, Refusal
+from .model import Cluster, Host, Refusal
 from .release import Version
 
 _PERSONAL_FLAGS = re.compile(r"""[ \t]*--(?:provider-id|node-labels|register-with-taints|pod-cidr)=[^\s"']*""")
 _PERSONAL_SETTINGS = ("providerID", "registerWithTaints", "podCIDR")
 _WRITTEN_BY_KUBEADM = ("container-runtime-endpoint", "pod-infra-container-image", "hostname-override")
+_ON_ANY_NODE = (
+    *(*_WRITTEN_BY_KUBEADM, "bootstrap-kubeconfig", "kubeconfig", "config", layouts.CONFIG_DIR),
+    *("node-ip", "provider-id", "node-labels", "register-with-taints", "pod-cidr"),
+)
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,36 @@ def choose(host: Host, members: Iterable[Host], control_plane: bool) -> Host | N
     def likeness(peer: Host) -> tuple[bool, int]:
         return (peer.seen.control_plane is not None) == control_plane, -len(peer.groups ^ host.groups)
 
+    if host.wanted.join_like:
+        return next((peer for peer in members if peer.name == host.wanted.join_like), None)
     return max(members, key=likeness, default=None)
+
+
+def own_settings(peer: Host) -> list[str]:
+    """What a new node would get from this one, beyond what kubeadm gives every node."""
+    layout, theirs = layouts.detect(peer.seen), peer.kubelet
+    if not layout.kubeadm_writes_config:
+        return [layout.config_path]
+    texts = {**theirs.files, **layout.edit(theirs, Owned.of(peer.record(paths.OWNED)), {}, {}).files}
+    flags = [f"--{flag}" for flag in layouts.next_flags(theirs, texts) if flag not in _ON_ANY_NODE]
+    directory = f"{theirs.config_dir}/"
+    return [
+        *flags,
+        *(path for path, text in texts.items() if text and theirs.config_dir and path.startswith(directory)),
+    ]
+
+
+def check_model(host: Host, model: Host, cluster: Cluster, control_plane: bool) -> None:
+    """A control plane's kubelet is often set up for its job, with other reservations and limits."""
+    if control_plane or model.seen.control_plane is None or host.wanted.join_like:
+        return
+    serves_as_worker = groups.NODE in model.groups and len(cluster.control_planes) == len(cluster.nodes)
+    if not serves_as_worker and (own := own_settings(model)):
+        raise Refusal(
+            f"No worker answered to make it like, and the kubelet of the control plane {model.name} has settings of "
+            f"its own ({names(own)}). Check SSH to the workers, or, if those suit a worker too, set "
+            f"slotwise_join_like: {model.name}."
+        )
 
 
 def blueprint(
@@ -100,7 +134,7 @@ def repository(peer: Facts, version: Version) -> dict[str, str]:
 
     def moved(entry: str) -> str:
         mode, content = entry.split(":")
-        source = packages.for_minor(base64.b64decode(content).decode("latin-1"), str(version))
+        source = package_manager.for_minor(base64.b64decode(content).decode("latin-1"), str(version))
         return f"{mode}:{base64.b64encode(source.encode('latin-1')).decode()}"
 
     return {path: moved(entry) for path, entry in peer.repository.items()}

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from ...module_utils._node import orders, paths
 from ...module_utils._node.pki import CONSUMERS
-from . import balancer, groups, layouts
-from .model import Cluster, Host, HostPlan, Level, Node, Refusal
+from . import balancer, groups, layouts, quorum
+from .model import Cluster, Host, HostPlan, Level, Node, Refusal, Transient
 
 
 def decide(host: Host, leaving: set[str], members: Sequence[Host], cluster: Cluster, plan: HostPlan) -> None:
@@ -32,9 +32,8 @@ def decide(host: Host, leaving: set[str], members: Sequence[Host], cluster: Clus
     plan.control_plane = node in cluster.control_planes or bool(facts and facts.control_plane)
     if plan.control_plane:
         _check_control_plane(node, leaving, members, cluster, plan)
-    plan.change(
-        "remove", Level.DRAIN, f"it is removed from the cluster{', and reset' if joined and wanted.reset else ''}"
-    )
+    what = "it is" if host.node_name == host.name else f"it is the Node {host.node_name}, and is"
+    plan.change("remove", Level.DRAIN, f"{what} removed from the cluster{', and reset' * (joined and wanted.reset)}")
     if plan.control_plane and not cluster.external_etcd:
         addresses = node.addresses if node else facts.vacancy.addresses if facts else ()
         plan.orders["check_quorum"] = plan.orders["leave_etcd"] = orders.Leave(
@@ -42,14 +41,16 @@ def decide(host: Host, leaving: set[str], members: Sequence[Host], cluster: Clus
         )
     if facts and facts.kubelet and joined and wanted.reset:
         kubeadm = f"{os.path.dirname(facts.kubelet.binary)}/kubeadm"
-        plan.orders["reset"] = orders.Reset(kubeadm, _remains(host, cluster, plan.control_plane))
+        others = quorum.other_servers(host, cluster) if plan.control_plane else []
+        spare = orders.Spare([], wanted.timeout, needs_etcd=False, other_servers=others) if others else None
+        plan.orders["reset"] = orders.Reset(kubeadm, _remains(host, cluster, plan.control_plane), spare)
 
 
 def undo(host: Host, addresses: list[str], kubeadm: str, cluster: Cluster, plan: HostPlan) -> None:
     """A control plane's join cannot be resumed, since it may have left a member in etcd. It starts over."""
     if not cluster.external_etcd:
         plan.orders["leave_etcd"] = orders.Leave(host.node_name, addresses, host.wanted.timeout)
-    plan.orders |= {"delete_node": None, "reset": orders.Reset(kubeadm, _etcd_data(cluster))}
+    plan.orders |= {"delete_node": None, "reset": orders.Reset(kubeadm, _etcd_data(cluster), None)}
 
 
 def _check_node(host: Host, node: Node, joined: bool, plan: HostPlan) -> None:
@@ -73,7 +74,7 @@ def _check_control_plane(
     node: Node | None, leaving: set[str], members: Sequence[Host], cluster: Cluster, plan: HostPlan
 ) -> None:
     if not any(other.ready and other.name not in leaving for other in cluster.control_planes):
-        raise Refusal("It is the last working control plane. Add another with scale first.")
+        raise Transient("It is the last working control plane. Fix another, or add one with scale, first.")
     staying = next((host for host in members if host.facts and host.facts.control_plane), None)
     if staying is None:
         raise Refusal("No other control plane answered. Check SSH to them.")

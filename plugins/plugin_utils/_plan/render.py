@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._wording import names
-from .model import HostPlan, Level, Plan
+from .model import Change, HostPlan, Level, Plan
 
 JSON_VERSION = 1
 _MOST_NAMES = 9
+_MOST_LISTED = 30
 
 
 def document(plan: Plan, layouts: Mapping[str, str | None]) -> dict[str, Any]:
@@ -23,29 +24,40 @@ def document(plan: Plan, layouts: Mapping[str, str | None]) -> dict[str, Any]:
             "layout": layouts.get(name),
             "slot": host.needs_slot,
             "drain": "drain" in host.orders,
+            "restarts": sorted(host.restarts),
             "reachable": not host.unreachable,
             "notes": host.notes,
             "refusals": host.refusals,
         }
         for name, host in plan.hosts.items()
     }
-    cluster = [{"kind": "kube_proxy", "reason": _kube_proxy(plan)}] if plan.kube_proxy else []
-    return {"version": JSON_VERSION, "hosts": hosts, "cluster": {"actions": cluster}}
+    cluster = {
+        "actions": [{"kind": change.kind, "reason": change.reason} for change in _cluster_changes(plan)],
+        "unlisted_nodes": list(plan.unlisted_nodes),
+    }
+    return {"version": JSON_VERSION, "hosts": hosts, "cluster": cluster, "not_compared": list(plan.not_compared)}
 
 
-def text(plan: Plan, groups: Mapping[str, Sequence[str]]) -> str:
+def lines(host: HostPlan) -> list[str]:
+    found = [f"{change.level!s:<8} {change.reason}" for change in host.changes]
+    found += [f"{'restarts':<8} {', '.join(sorted(host.restarts))}"] * bool(host.restarts)
+    return found + [f"{'note':<8} {note}" for note in host.notes]
+
+
+def text(plan: Plan, groups: Mapping[str, Sequence[str]], list_not_compared: bool = False) -> str:
     alike: dict[tuple[str, ...], list[str]] = {}
     for host in plan.hosts.values():
-        lines = [f"{change.level!s:<8} {change.reason}" for change in host.changes]
-        lines += [f"{'note':<8} {note}" for note in host.notes]
-        if lines:
-            alike.setdefault((_state(host), *lines), []).append(host.host)
+        if said := lines(host):
+            alike.setdefault((_state(host), *said), []).append(host.host)
     parts = [_table(plan, groups)]
-    parts += [
-        "\n  ".join([f"{names(hosts, _MOST_NAMES)}: {state}", *lines]) for (state, *lines), hosts in alike.items()
-    ]
-    if plan.kube_proxy:
-        parts.append(f"cluster:\n  {'api':<8} {_kube_proxy(plan)}")
+    parts += ["\n  ".join([f"{names(hosts, _MOST_NAMES)}: {state}", *said]) for (state, *said), hosts in alike.items()]
+    cluster = [f"{'api':<8} {change.reason}" for change in _cluster_changes(plan)]
+    if plan.unlisted_nodes:
+        cluster.append(f"{'note':<8} not in the inventory, and left alone: {names(plan.unlisted_nodes, _MOST_LISTED)}")
+    if cluster:
+        parts.append("\n  ".join(["cluster:", *cluster]))
+    if plan.not_compared:
+        parts.append(_not_compared(plan.not_compared, list_not_compared))
     if plan.empty and not plan.refusals:
         unknown = any(host.unreachable for host in plan.hosts.values())
         parts.append("Nothing to do on the hosts that answered." if unknown else "Nothing to do.")
@@ -60,8 +72,18 @@ def _state(host: HostPlan) -> str:
     return "refused" if host.refusals else "unknown" if host.unreachable else str(host.level)
 
 
-def _kube_proxy(plan: Plan) -> str:
-    return "kube-proxy: running {}, wanted {}".format(*plan.kube_proxy or ())
+def _cluster_changes(plan: Plan) -> list[Change]:
+    changes = list(dict.fromkeys(change for host in plan.hosts.values() for change in host.cluster_changes))
+    if plan.kube_proxy:
+        changes.append(Change("kube_proxy", Level.API, "kube-proxy: running {}, wanted {}".format(*plan.kube_proxy)))
+    return changes
+
+
+def _not_compared(variables: Sequence[str], in_full: bool) -> str:
+    if in_full or len(variables) <= _MOST_LISTED:
+        return f"Kubespray variables that are set, and not compared: {', '.join(variables)}."
+    how = "-e slotwise_list_not_compared=true lists them"
+    return f"{len(variables)} Kubespray variables are set, and not compared; {how}."
 
 
 def _table(plan: Plan, groups: Mapping[str, Sequence[str]]) -> str:

@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from ...module_utils._node import orders, paths
 from ...module_utils._node.facts import Facts, Kubelet
-from . import kubeadm, kubelet_settings
+from . import kubeadm
 from .layouts import Layout
-from .model import Cluster, Download, Host, HostPlan, Level, Refusal
+from .model import Cluster, Download, Host, HostPlan, Level, Refusal, Transient
 from .release import Version
 from .wanted import ARCH_MARK, BINARIES, VERSION_MARK, Wanted
 
 OLDEST_TARGET = Version(1, 32, 0)
 """Before it, `kubeadm upgrade apply` has no phases to skip."""
 _KUBELET_MAY_LAG = 3
-_COREDNS_CHECKS = ("CoreDNSUnsupportedPlugins", "CoreDNSMigration")
 
 
 def api_servers_after(hosts: Iterable[Host], cluster: Cluster) -> dict[str, Version]:
@@ -37,17 +37,14 @@ def kube_proxy(hosts: Iterable[Host], cluster: Cluster, servers: Mapping[str, Ve
     return image, _retagged(image, target)
 
 
-def decide(
-    host: Host,
-    facts: Facts,
-    kubelet: Kubelet,
-    layout: Layout,
-    cluster: Cluster,
-    servers: Mapping[str, Version],
-    plan: HostPlan,
-) -> Version | None:
-    """Returns the version whose binaries are to be installed, if any are."""
-    wanted, node = host.wanted, cluster.nodes.get(host.node_name)
+class Move(NamedTuple):
+    target: Version
+    """Whose binaries are installed."""
+    runs_kubeadm: bool
+
+
+def decide(host: Host, layout: Layout, cluster: Cluster, servers: Mapping[str, Version], plan: HostPlan) -> Move | None:
+    facts, kubelet, wanted, node = host.seen, host.kubelet, host.wanted, cluster.nodes.get(host.node_name)
     on_disk = Version.find(kubelet.binary_version)
     running = Version.find(kubelet.version) or (node and node.version) or on_disk
     target = wanted.version or on_disk or running
@@ -56,7 +53,9 @@ def decide(
     behind = _behind(facts, cluster, wanted.version)
     if running != target:
         _check_step("its kubelet", running, target)
-        _check_against_api_servers(target, servers, plan.control_plane and bool(behind))
+        # A control plane's kubelet follows its own API server, also when a run was cut off between the two.
+        if not (facts.control_plane and wanted.version):
+            _check_against_api_servers(target, servers)
         drains = {"auto": running.minor != target.minor, "drain": True, "restart": False}[wanted.version_change]
         plan.differs("version", Level.DRAIN if drains else Level.RESTART, "kubelet", running, target)
     elif on_disk != target:
@@ -71,8 +70,9 @@ def decide(
         return None
     if target < OLDEST_TARGET:
         raise Refusal(f"kube_version is {target}; the oldest release that slotwise.kube installs is {OLDEST_TARGET}.")
-    _order(host, facts, kubelet, layout, cluster, target, plan, bool(behind) or running != target)
-    return target
+    _stage(host, cluster, target, plan)
+    # kubeadm has nothing left to do for a control plane that is there, unless it writes the kubelet's files too.
+    return Move(target, bool(behind) or (running != target and layout.kubeadm_writes_config))
 
 
 def binaries(kubelet: Kubelet) -> list[str]:
@@ -90,7 +90,21 @@ def downloads(wanted: Wanted, names: Iterable[str], version: Version, arch: str,
     return found
 
 
-def images_config(cluster: Cluster, version: Version) -> dict[str, object]:
+def download_for_dry_run(host: Host, program: str, version: str) -> list[str] | None:
+    """Its URL and checksum; None if the inventory does not say that this host may fetch it from there."""
+    wanted = host.wanted
+    if wanted.download_here or host.kubelet.package or program == "etcd":
+        return None
+    if program not in BINARIES and (wanted.checksums or (wanted.urls and wanted.mirror == Wanted().mirror)):
+        return None
+    try:
+        (found,) = downloads(wanted, [program], Version.parse(version), host.seen.arch, "")
+    except Refusal:
+        return None
+    return [found.url, found.checksum]
+
+
+def images_config(cluster: Cluster, version: Version) -> dict[str, Any]:
     """The changes that make the cluster's configuration list the images of that release. We never need CoreDNS's."""
     proxy = {"disabled": cluster.kube_proxy_image is None}
     return {"kubernetesVersion": f"v{version}", "dns": {"disabled": True}, "proxy": proxy}
@@ -125,23 +139,31 @@ def _behind(facts: Facts, cluster: Cluster, target: Version | None) -> dict[str,
 def _check_step(subject: str, running: Version, target: Version) -> None:
     if target < running:
         raise Refusal(
-            f"{subject.capitalize()} runs {running}, and {target} would be a downgrade, which Kubernetes does not "
-            f"support. Set kube_version to {running} or later; "
-            "to go back, replace the node, or restore an etcd snapshot."
+            f"{subject.capitalize()} runs {running}, and {target} would be a downgrade, which slotwise.kube does "
+            f"not make. Set kube_version to {running} or later, or unset it to keep what runs."
         )
     if target.minor > running.minor + 1:
-        path = ", then ".join([*(f"1.{minor}.x" for minor in range(running.minor + 1, target.minor)), str(target)])
         raise Refusal(
-            f"{subject.capitalize()} runs {running}, and {target} would skip a minor release. Upgrade to {path}."
+            f"{subject.capitalize()} runs {running}, and {target} would skip a minor release. {_way(running, target)}"
         )
 
 
-def _check_against_api_servers(target: Version, servers: Mapping[str, Version], own_moves: bool) -> None:
+def _way(running: Version, target: Version) -> str:
+    if running.minor + 1 < OLDEST_TARGET.minor:
+        return (
+            f"slotwise.kube installs nothing before {OLDEST_TARGET}, so bring it to 1.{OLDEST_TARGET.minor - 1} with "
+            "the tool that built it first, or replace the node."
+        )
+    steps = [*(f"1.{minor}.x" for minor in range(running.minor + 1, target.minor)), str(target)]
+    return f"Upgrade to {', then '.join(steps)}."
+
+
+def _check_against_api_servers(target: Version, servers: Mapping[str, Version]) -> None:
     older = sorted(name for name, version in servers.items() if version < target)
-    if older and not own_moves:
+    if older:
         raise Refusal(
             f"A {target} kubelet would be newer than the API server on {', '.join(older)} ({servers[older[0]]}). "
-            "Upgrade the control plane first: include it in --limit, with the same kube_version."
+            f"Upgrade the control plane first, or in the same run: include it in --limit, at {target}."
         )
 
 
@@ -156,13 +178,15 @@ def _check_control_plane(
         node for node in cluster.nodes.values() if node.version and node.version.minor < target.minor - _KUBELET_MAY_LAG
     ]
     if lagging:
+        oldest = min(node.version for node in lagging if node.version)
+        way = _way(oldest, cluster.version)
         raise Refusal(
-            f"The kubelet on {', '.join(node.name for node in lagging[:5])} ({lagging[0].version}) is too old for a "
-            f"{target} API server. Upgrade those first."
+            f"The kubelet on {', '.join(node.name for node in lagging[:5])} ({oldest}) is too old for a {target} API "
+            f"server, and has to move first. {way}"
         )
     if down := [node.name for node in cluster.control_planes if not node.ready]:
-        raise Refusal(
-            f"kubeadm upgrades no control plane while {', '.join(down)} is not Ready. Mend it (upgrade with "
+        raise Transient(
+            f"kubeadm upgrades no control plane while {', '.join(down)} is not Ready. Fix it (upgrade with "
             "`-e kube_version=` starts a stopped kubelet), or remove it with remove_node."
         )
 
@@ -175,61 +199,12 @@ def _tidy(kubelet: Kubelet, running: Version, plan: HostPlan) -> None:
         plan.orders["tidy"] = orders.Tidy(stale)
 
 
-def _order(
-    host: Host,
-    facts: Facts,
-    kubelet: Kubelet,
-    layout: Layout,
-    cluster: Cluster,
-    target: Version,
-    plan: HostPlan,
-    moves: bool,
-) -> None:
-    wanted, control_plane, bin_dir = host.wanted, facts.control_plane, os.path.dirname(kubelet.binary)
+def _stage(host: Host, cluster: Cluster, target: Version, plan: HostPlan) -> None:
+    kubelet, bin_dir = host.kubelet, os.path.dirname(host.kubelet.binary)
     names = binaries(kubelet)
-    config = ""
-    if control_plane:
-        config = kubeadm.documents(cluster.config, host.node_name, control_plane, **images_config(cluster, target))
+    config = kubeadm.documents(cluster.config, host, **images_config(cluster, target)) if plan.control_plane else ""
     if not kubelet.package:
-        plan.downloads = downloads(wanted, names, target, facts.arch, bin_dir)
-    images = (
-        [_retagged(cluster.kube_proxy_image, target)]
-        if cluster.kube_proxy_image and "@" not in cluster.kube_proxy_image
-        else []
-    )
+        plan.downloads = downloads(host.wanted, names, target, host.seen.arch, bin_dir)
+    proxy = cluster.kube_proxy_image
+    images = [_retagged(proxy, target)] if proxy and "@" not in proxy else []
     plan.orders["stage"] = orders.Stage(str(target), bin_dir, kubelet.package, names, images, config)
-    if not moves or not (control_plane or layout.kubeadm_writes_config):
-        return
-    local = _local_settings(kubelet, cluster) if layout.kubeadm_writes_config else {}
-    if local:
-        kept = ", ".join(map(kubelet_settings.name, local))
-        plan.notes.append(
-            f"its kubelet keeps the settings in which it differs from the kubelet-config ConfigMap: {kept}"
-        )
-    plan.orders["upgrade"] = orders.Upgrade(
-        kubeadm=paths.staged(bin_dir, "kubeadm", str(target)),
-        version=str(target),
-        first=control_plane is not None and cluster.version != target,
-        kubeadm_config=config,
-        etcd_flags=[
-            f"--{key}={value}" for key, value in kubeadm.extra_args((cluster.config.get("etcd") or {}).get("local"))
-        ],
-        patches=control_plane.patches if control_plane else None,
-        kubelet_patch=kubelet_settings.nest(local),
-        ignore_preflight=["all"]
-        if "all" in wanted.ignore_preflight
-        else sorted({*wanted.ignore_preflight, *_COREDNS_CHECKS}),
-        control_plane=control_plane is not None,
-        timeout=wanted.timeout,
-    )
-
-
-def _local_settings(kubelet: Kubelet, cluster: Cluster) -> kubelet_settings.Settings:
-    """What a patch or a hand has changed on this node, and `kubeadm upgrade` would drop."""
-    shared = kubelet_settings.flatten(cluster.kubelet_config)
-    return {
-        path: value
-        for path, value in kubelet_settings.load(kubelet.files.get(paths.KUBEADM_KUBELET_CONFIG)).items()
-        if path != ("containerRuntimeEndpoint",)
-        and (not kubelet_settings.same(path, value, shared.get(path)) or (value is False and path not in shared))
-    }

@@ -119,6 +119,8 @@ class Wanted:
     join_timeout: float = _from("kubeadm_join_timeout", duration, 120.0)
     ignore_preflight: tuple[str, ...] = _from("kubeadm_ignore_preflight_errors", strings, ())
     patches_dir: str = _from("kubeadm_patches_dir", _directory, "/etc/kubernetes/patches")
+    discard_edits: tuple[str, ...] = _from("slotwise_discard_edits", strings, ())
+    join_like: str | None = _from("slotwise_join_like", text)
 
     mirror: str = _from("dl_k8s_io_url", _url, "https://dl.k8s.io")
     download_here: bool = _from("download_localhost", boolean, False)
@@ -153,6 +155,11 @@ class Wanted:
     @property
     def metadata(self) -> Metadata:
         return Metadata(self.labels, self.taints)
+
+    @property
+    def proxies(self) -> dict[str, str]:
+        given = {"http_proxy": self.http_proxy, "https_proxy": self.https_proxy, "no_proxy": ",".join(self.no_proxy)}
+        return {name: value for name, value in given.items() if value}
 
 
 _FIELDS = {spec.metadata["variable"]: spec for spec in dataclasses.fields(Wanted) if spec.metadata}

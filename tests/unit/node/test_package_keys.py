@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node import openpgp, packages
+from ansible_collections.slotwise.kube.plugins.module_utils._node import apt, openpgp, packages
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import NodeError
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import package_source
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.release import Version
@@ -75,7 +75,7 @@ def test_a_damaged_keyring_is_left_alone(copies):
     ],
 )
 def test_the_entry_in_force_is_found_in_either_format(path, text):
-    assert list(packages.apt_entries(path, text.encode())) == [packages.AptEntry(URL, [KEY])]
+    assert list(apt.apt_entries(path, text.encode())) == [apt.AptEntry(URL, [KEY])]
 
 
 def test_a_source_moves_with_its_line_ends_though_a_comment_names_the_target():
@@ -88,12 +88,12 @@ def test_a_key_that_cannot_be_fetched_stays_and_the_advice_shows_no_password(cop
     def fail(url, scratch):
         raise NodeError("404 Not Found.")
 
-    monkeypatch.setattr(packages, "_download_file", fail)
+    monkeypatch.setattr(apt, "_download_file", fail)
     contents = {LIST: LINE.replace(b"//", b"//me:secret@"), KEY: copies.old}
     changed, advice = packages.APT._for_version(contents, "1.33.9", "")
     assert changed == {}
-    assert f"{URL}/Release.key cannot be fetched: 404" in packages._complaint("E: not signed", advice)
-    assert packages._complaint("", advice) == ""
+    assert f"{URL}/Release.key cannot be fetched: 404" in apt._complaint("E: not signed", advice)
+    assert apt._complaint("", advice) == ""
 
 
 def notes(contents, today, target=None):

@@ -113,6 +113,22 @@ def plan(one, state=None, goal=Goal.PLAN, references=None):
     return decide(goal, Scene(state or cluster(), [one], others)).hosts[one.name]
 
 
+def answered(one, answer, state=None, staged=False):
+    """The plan once every dry run that it asks for has been answered: `answer(order)` gives the outcome."""
+    one = dataclasses.replace(one, staged=staged)
+    while (decided := plan(one, state)).dry_runs:
+        outcomes = {key: answer(order) for key, order in decided.dry_runs.items()}
+        one = dataclasses.replace(one, dry_runs={**one.dry_runs, **outcomes})
+    return decided
+
+
+def said(*texts, status=0, stdout="", written=None):
+    return {"results": [{"status": status, "stdout": stdout, "stderr": "\n".join(texts), "written": written or {}}]}
+
+
+ACCEPTED = said('E0101 run.go:72] "command failed" err="failed to run Kubelet: no lock file specified"', status=1)
+
+
 def reasons(host_plan):
     assert host_plan.refusals == []
     return [f"{change.level!s}: {change.reason}" for change in host_plan.changes]

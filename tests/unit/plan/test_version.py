@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node import packages
+from ansible_collections.slotwise.kube.plugins.module_utils._node import package_manager
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.decide import Scene, decide
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal, Node
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.release import Version
@@ -127,7 +127,7 @@ def test_packages_come_from_the_repository_of_the_new_minor(package):
         package,
     )
     source = f"baseurl=https://example.org/core:/stable:/v1.33/{package}/\nname=v1.33\n"
-    assert packages.for_minor(source, "1.34.3") == source.replace("v1.33/", "v1.34/")
+    assert package_manager.for_minor(source, "1.34.3") == source.replace("v1.33/", "v1.34/")
 
 
 def test_a_control_plane_that_goes_down_with_its_kubelet_or_host_has_etcd_checked_before_and_after():

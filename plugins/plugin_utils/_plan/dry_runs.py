@@ -1,0 +1,61 @@
+"""Questions that only a release's own programs can answer. The decision stays pure: it asks, and is made again."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from dataclasses import asdict, dataclass, replace
+
+from ...module_utils._node.orders import DryRun
+from .model import Host, HostPlan, Refusal
+
+
+@dataclass(frozen=True)
+class Result:
+    """Of one command."""
+
+    status: int
+    stdout: str
+    stderr: str
+    written: dict[str, str]
+    """The YAML files that it left, by their names without the ending."""
+
+    @property
+    def complaint(self) -> str:
+        lines = [line for line in self.stderr.splitlines() if line.strip()]
+        marked = [line for line in lines if re.match(r"panic: |[Ee]rror|[EF]\d{4} |flag provided", line)]
+        plain = [line for line in lines if "--v=5" not in line]
+        line = marked[0] if marked else plain[-1] if plain else f"it exits with status {self.status}"
+        error = re.search(r'\berr="(.*)"', line)
+        said = error[1].replace('\\"', '"') if error else line.removeprefix("panic: ")
+        return said.partition(", path: &TypeMeta")[0].rstrip(".")[:400]
+
+
+def ask(host: Host, plan: HostPlan, order: DryRun, subject: str, *, required: bool = True) -> list[Result] | None:
+    """None if the results are not to be had, or not yet. Hosts that are alike share one dry run."""
+    key = _key(host, order)
+    outcome = host.dry_runs.get(key)
+    if outcome is None:
+        plan.dry_runs[key] = order
+    elif "results" in outcome:
+        return [Result(**result) for result in outcome["results"]]
+    elif not host.staged:
+        plan.deferred = True
+        plan.note(
+            f"not compared yet: {subject} ({outcome['unavailable']}); the run does so before it disrupts anything"
+        )
+    elif required:
+        raise Refusal(f"It cannot be checked for {subject}: {outcome['unavailable']}. Fix that, and run again.")
+    else:
+        plan.note(f"not compared: {subject} ({outcome['unavailable']})")
+    return None
+
+
+def is_hopeless(host: Host, order: DryRun) -> bool:
+    return host.staged and "unavailable" in host.dry_runs.get(_key(host, order), {})
+
+
+def _key(host: Host, order: DryRun) -> str:
+    question = [asdict(replace(order, image="")), host.seen.arch, host.seen.cgroup_v2]
+    return hashlib.sha256(json.dumps(question, sort_keys=True).encode()).hexdigest()[:32]
