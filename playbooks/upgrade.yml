@@ -22,6 +22,17 @@
         name: slotwise.kube.stage
         rolespec_validate: false
 
+- name: Workers that an earlier run left unfinished
+  hosts: "{{ lookup('slotwise.kube.run', 'play', 'unfinished') }}"
+  gather_facts: false
+  strategy: "{{ slotwise_slots.strategy }}"
+  vars_files: [vars/slots.yml]
+  tasks:
+    - name: Converge
+      ansible.builtin.import_role:
+        name: slotwise.kube.converge
+        rolespec_validate: false
+
 - name: Control planes, one at a time
   hosts: "{{ lookup('slotwise.kube.run', 'play', 'control_planes') }}"
   gather_facts: false

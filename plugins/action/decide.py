@@ -9,7 +9,8 @@ from typing import Any
 
 from ..plugin_utils._action import Action, plain
 from ..plugin_utils._errors import SlotwiseError, bullets
-from ..plugin_utils._plan import layouts, render
+from ..plugin_utils._plan import groups, layouts, render
+from ..plugin_utils._plan.kubespray_variables import not_compared
 from ..plugin_utils._plan.model import Goal
 from ..plugin_utils._report import finish
 from ..plugin_utils._run import run_dir, write_private
@@ -19,20 +20,28 @@ from ..plugin_utils._steps.sweeping import sweep
 
 
 class ActionModule(Action):
-    ARGUMENTS = {"goal": {"type": "str", "choices": [goal.value for goal in Goal], "required": True}}  # noqa: RUF012
+    ARGUMENTS = {  # noqa: RUF012
+        "goal": {"type": "str", "choices": [goal.value for goal in Goal], "required": True},
+        "after_dry_runs": {"type": "bool", "default": False},
+    }
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
         goal, inventory, link = Goal(args["goal"]), plain(self.task_vars["groups"]), session.LINK.load()
         options = link.options
-        plan, scene = deciding.plan_for(goal, inventory)
-        say = Console().plain
-        say(f"\n{render.text(plan, inventory)}\n")
+        plan, scene = deciding.after_dry_runs(goal) if args["after_dry_runs"] else deciding.draft(goal, inventory)
+        if not args["after_dry_runs"] and deciding.postpone(plan, scene):
+            return {"changed": False}
         if goal is not Goal.BALANCE:
-            document = render.document(plan, {host.name: layouts.describe(host.facts) for host in scene.hosts})
-            content = json.dumps(document, indent=1) + "\n"
-            write_private(run_dir() / "plan.json", content.encode())
-            if options.plan_file:
-                _write(options.plan_file, content)
+            plan = deciding.annotate(plan, scene, self._not_compared_on_etcd_hosts(inventory))
+        say = Console().plain
+        say(f"\n{render.text(plan, inventory, options.list_not_compared)}\n")
+        document = render.document(plan, {host.name: layouts.describe(host.facts) for host in scene.hosts})
+        if goal is Goal.BALANCE and (run_dir() / "plan.json").exists():
+            document = json.loads((run_dir() / "plan.json").read_bytes()) | {"balancers": document["hosts"]}
+        content = json.dumps(document, indent=1) + "\n"
+        write_private(run_dir() / "plan.json", content.encode())
+        if options.plan_file:
+            _write(options.plan_file, content)
         if goal not in (Goal.PLAN, Goal.BALANCE):
             # A run that takes no slot must not leave the report of an earlier one in place.
             paths = {f"{kind}_path": options.slots.get(f"report_{kind}") for kind in ("json", "html")}
@@ -46,6 +55,11 @@ class ActionModule(Action):
             sweep(link.client(), options.namespace, nodes, scene.cluster.nodes.values(), Console().say)
         deciding.shelve(plan, scene, self.check_mode)
         return {"changed": False}
+
+    def _not_compared_on_etcd_hosts(self, inventory: groups.Groups) -> set[str]:
+        """A host that runs only etcd is in no play."""
+        apart = set(groups.members(inventory, groups.ETCD)) - set(groups.members(inventory, groups.CLUSTER))
+        return {name for host in apart for name in not_compared(map(str, self.task_vars["hostvars"][host]))}
 
 
 def _write(typed: str, content: str) -> None:

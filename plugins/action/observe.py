@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import dataclasses
+from functools import partial
 from typing import Any
 
 from ansible.errors import AnsibleConnectionFailure
@@ -11,15 +12,17 @@ from ansible.errors import AnsibleConnectionFailure
 from ..plugin_utils._action import plain
 from ..plugin_utils._plan.model import Goal, Host
 from ..plugin_utils._plan.wanted import Wanted
-from ..plugin_utils._steps import deciding, references, session
+from ..plugin_utils._steps import redeciding, references, session
 from ..plugin_utils._steps.observing import Observer
 from ..plugin_utils._steps.remote import RemoteFailure
 from ..plugin_utils._steps.session import Sighting
 
+_NO_ANSWER = (AnsibleConnectionFailure, RemoteFailure)
+
 
 class ActionModule(Observer):
     ARGUMENTS = {  # noqa: RUF012
-        "purpose": {"type": "str", "choices": ["plan", "reference", "recheck"], "default": "plan"},
+        "purpose": {"type": "str", "choices": ["plan", "reference", "recheck", "status"], "default": "plan"},
         "optional": {"type": "bool", "default": False},
     }
 
@@ -29,6 +32,7 @@ class ActionModule(Observer):
             "plan": lambda: self._plan(args["optional"]),
             "reference": self._reference,
             "recheck": self._recheck,
+            "status": self._status,
         }
         return {"changed": False} | purposes[args["purpose"]]() | self.passed_on
 
@@ -39,6 +43,12 @@ class ActionModule(Observer):
             return {}
         sighting = self._try(sighting, (AnsibleConnectionFailure,) if optional else ())
         self._note(sighting, [references.CONTROL_PLANE] if sighting.goal != Goal.REMOVE.value else [])
+        return {"msg": sighting.failure} if sighting.failure else {}
+
+    def _status(self) -> dict[str, Any]:
+        """A bad variable is left at its default: someone may be looking because of it."""
+        sighting = self._try(dataclasses.replace(self.read(), problems=(), warnings=()), _NO_ANSWER)
+        self._note(sighting, [references.CONTROL_PLANE])
         return {"msg": sighting.failure} if sighting.failure else {}
 
     def _reference(self) -> dict[str, Any]:
@@ -57,15 +67,13 @@ class ActionModule(Observer):
             else Wanted()
         )
         unseen = Sighting(Host(name, wanted, None, name.lower(), self.groups_of(name)))
-        sighting = self._try(unseen, (AnsibleConnectionFailure, RemoteFailure))
+        sighting = self._try(unseen, _NO_ANSWER)
         self._note(sighting, needs)
         return {"msg": sighting.failure} if sighting.failure else {}
 
     def _recheck(self) -> dict[str, Any]:
-        sighting = session.SIGHTINGS.load(self.host)
-        if sighting.host.facts:
-            sighting = self.look(sighting, borrow=False)
-        plan = deciding.recheck(sighting.host)
+        look = partial(self.look, borrow=False, in_slot=True)
+        plan = redeciding.recheck(session.SIGHTINGS.load(self.host), look, self.call)
         return {"level": str(plan.level), "msg": [change.reason for change in plan.changes] or "Nothing is left to do."}
 
     def _try(self, sighting: Sighting, tolerated: tuple[type[Exception], ...]) -> Sighting:

@@ -7,7 +7,8 @@ from typing import Any
 
 from ..plugin_utils._cluster.action import ClusterAction
 from ..plugin_utils._steps import carrying, session
-from ..plugin_utils._steps.api_steps import STEPS, Job
+from ..plugin_utils._steps.api_steps import STEPS
+from ..plugin_utils._steps.verifying import Job, KubeletFault
 
 
 class ActionModule(ClusterAction):
@@ -20,4 +21,7 @@ class ActionModule(ClusterAction):
         client = self.fenced(session.LINK.load().access).patient(session.API_PATIENCE)
         job = Job(client, plan, session.SIGHTINGS.load(self.host).host.wanted)
         order = carrying.filled(plan.orders[args["step"]], self.host)
-        return carrying.keep(STEPS[args["step"]](job, order), self.host)
+        try:
+            return carrying.keep(STEPS[args["step"]](job, order), self.host)
+        except KubeletFault as fault:
+            return {"failed": True, "msg": str(fault), "kubelet_at_fault": True}

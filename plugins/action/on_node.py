@@ -22,5 +22,7 @@ class ActionModule(RemoteAction):
         try:
             answer = self.call("on_node", {"step": args["step"], "order": order})
         except RemoteFailure as failure:
-            return {"failed": True, "msg": str(failure), "restored": failure.restored}
+            flags = {flag: failure.verdict.pop(flag, False) for flag in ("rolled_back", "kubelet_at_fault")}
+            carrying.keep(failure.verdict, self.host)
+            return {"failed": True, "msg": str(failure), **flags}
         return carrying.keep(answer, self.host) | self.passed_on

@@ -37,7 +37,7 @@ class ClusterAction(Action):
         def lookup(name: str) -> object:
             # Ansible fills these in for the host that the task is delegated to.
             borrowed = self._task.delegate_to and name in (*TARGETS, *PORTS)
-            return self._variable_of(self.host, name) if borrowed else self.variable(name)
+            return self.variable_of(self.host, name) if borrowed else self.variable(name)
 
         return Identity.read(self.host, lookup, problems)
 
@@ -52,14 +52,14 @@ class ClusterAction(Action):
         return self.inventory().node_of(identity, nodes)
 
     def inventory(self) -> Inventory:
-        def read(host: str) -> Identity:
-            return Identity.read(host, lambda name: self._variable_of(host, name), Problems())
+        return Inventory(plain(self.task_vars["groups"]["all"]), self.identity_of)
 
-        return Inventory(plain(self.task_vars["groups"]["all"]), read)
+    def identity_of(self, host: str) -> Identity:
+        return Identity.read(host, lambda name: self.variable_of(host, name), Problems())
 
     def setting(self, name: str, problems: Problems) -> str:
         return problems.parse(name, self.variable(name), text, "")
 
-    def _variable_of(self, host: str, name: str) -> object:
+    def variable_of(self, host: str, name: str) -> object:
         with templating(name):
             return plain(self.task_vars["hostvars"][host].get(name))

@@ -24,6 +24,7 @@ CONNECT_TIMEOUT = 5.0
 READ_TIMEOUT = 30.0
 PAGE = 500
 JSON = "application/json"
+TEXT = "text/plain, */*"
 USER_AGENT = "slotwise.kube"
 
 
@@ -63,7 +64,7 @@ class ApiError(SlotwiseError):
     def __str__(self) -> str:
         advice = {
             401: " The credentials in the kubeconfig are wrong or have expired; try them with kubectl.",
-            403: " See docs/rbac.md for the rights that are needed." if " cannot " in self.message else "",
+            403: " See docs/rbac.md for the RBAC permissions that are needed." if " cannot " in self.message else "",
         }.get(self.status, "")
         return f"{self.request + ': ' if self.request else ''}{self.message.rstrip('.')}.{advice}"
 
@@ -124,6 +125,9 @@ class Client:
 
     def get(self, path: str, *, accept: str = JSON, **query: object) -> Json:
         return self._call(_Request("GET", path, query, accept=accept))
+
+    def text(self, path: str) -> str:
+        return str(self.get(path, accept=TEXT)["text"])
 
     def find(self, path: str) -> Json | None:
         try:
@@ -207,6 +211,8 @@ class _Transport:
                 raise ApiError(0, reason, None, what) from None
             reason = f"no answer from the API server ({getattr(cause, 'strerror', None) or cause})"
             raise Unavailable(0, reason, None, what) from None
+        if request.accept == TEXT and status == 200:
+            return {"text": answer.decode(errors="replace")}
         try:
             document = dict(json.loads(answer))
         except (ValueError, TypeError):

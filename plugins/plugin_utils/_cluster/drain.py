@@ -98,7 +98,7 @@ def restore(
         events.emit(client, node, "VerificationFailed", str(error), warning=True)
         if records.cordoned_by_us(found):
             raise health.WaitTimeout(
-                f"{error} The node stays cordoned, and keeps its slot until a run mends it."
+                f"{error} The node stays cordoned, and keeps its slot until a run finishes it."
             ) from None
         raise
     cordon = records.uncordon(patient, node)

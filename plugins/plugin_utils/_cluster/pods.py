@@ -92,9 +92,12 @@ class Pod:
 
 
 def pods_on(client: Client, node: str) -> list[Pod]:
+    return [Pod.parse(pod) for pod in list_on(client, node)]
+
+
+def list_on(client: Client, node: str) -> list[dict[str, Any]]:
     name = node.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
-    listed = client.list(PODS, fieldSelector=f"spec.nodeName={name}", limit=0)
-    return [Pod.parse(pod) for pod in listed]
+    return list(client.list(PODS, fieldSelector=f"spec.nodeName={name}", limit=0))
 
 
 def _tolerates_cordon(toleration: Mapping[str, Any]) -> bool:

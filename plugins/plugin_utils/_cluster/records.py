@@ -50,7 +50,7 @@ def read(node: Mapping[str, Any], name: str) -> Json | None:
         record = dict(json.loads(stored))
         newer = record.pop("version") > VERSION
     except (ValueError, TypeError, KeyError):
-        raise RecordError(f"{where} is damaged. Mend it, or remove it with kubectl annotate.") from None
+        raise RecordError(f"{where} is damaged. Fix it, or remove it with kubectl annotate.") from None
     if newer:
         raise RecordError(f"{where} was written by a newer slotwise.kube. Upgrade the collection on this controller.")
     return record

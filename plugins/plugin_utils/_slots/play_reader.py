@@ -16,7 +16,7 @@ from ansible.errors import AnsibleError
 from ansible.template import Templar
 from ansible.vars.plugins import get_vars_from_inventory_sources, get_vars_from_path
 
-from .._action import plain, templating
+from .._action import check_untemplated, plain, templating
 from .._cluster.identity import ADDRESSES, Identity, Inventory, short_name
 from .._errors import InputError
 from .._run import run_dir
@@ -134,6 +134,8 @@ class PlayReader:
 
     def _templated(self, name: str, value: Any, variables: Variables) -> Any:
         with templating(name):
+            if value is not None and name in variables:
+                check_untemplated(name, variables)
             return self.template(value, variables)
 
     def _check_host(

@@ -7,34 +7,23 @@ import secrets
 import string
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 from ...module_utils._node.orders import SaveNode
 from .._cluster import health, records
-from .._cluster.client import Client, Conflict, Json, NotFound
-from .._cluster.pods import Pod
+from .._cluster.client import Conflict, Json, NotFound
 from .._errors import SlotwiseError
-from .._plan import kubelet, kubelet_settings, labels
+from .._plan import labels
 from .._plan.labels import Metadata
-from .._plan.model import HostPlan, Verify
 from .._plan.release import Version
-from .._plan.wanted import Wanted
 from . import survey
+from .verifying import Job, Result, await_pods, confirm_rollback, finish, mark, verify
 
 _SECRETS = "/api/v1/namespaces/kube-system/secrets"
 _JOIN_LABEL = records.PREFIX + "join"
 _TOKEN_LIFE = timedelta(minutes=15)
 _ALPHABET = string.digits + string.ascii_lowercase
-Result = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Job:
-    client: Client
-    plan: HostPlan
-    wanted: Wanted
 
 
 def _tag(node: str) -> str:
@@ -91,6 +80,8 @@ def adopt(job: Job, wanted: Metadata) -> Result:
         obstacle, job.wanted.timeout, f"{job.plan.node} has not registered", "See `journalctl -u kubelet` on it."
     )
     records.update_node(job.client, job.plan.node, lambda node: _relabel(node, wanted, claim=True))
+    if job.plan.control_plane:
+        mark(job, {"goal": "scale"})
     return {}
 
 
@@ -144,46 +135,6 @@ def delete_node(job: Job, _order: None) -> Result:
     return {}
 
 
-def verify(job: Job, order: Verify) -> Result:
-    node, timeout = job.plan.node, job.wanted.timeout
-    health.await_ready(
-        job.client, node, timeout=timeout, since=order.since, version=order.version and str(order.version)
-    )
-    running = survey.configz(job.client, node, 30) if order.settings else None
-    if running is not None:
-        settings = kubelet_settings.flatten(running)
-        wrong = [
-            f"{kubelet_settings.name(path)} is {kubelet_settings.show(path, settings.get(path))}"
-            for path in kubelet.unmet(dict(order.settings), settings)
-        ]
-        if wrong:
-            raise SlotwiseError(
-                f"The kubelet on {node} does not run with the wanted settings: {', '.join(wrong)}. Its release may not "
-                "have that setting, or may need a feature gate for it."
-            )
-    return {"changed": False}
-
-
-def await_pods(job: Job, _order: None) -> Result:
-    node, timeout = job.plan.node, job.wanted.timeout
-
-    def obstacle() -> str | None:
-        found = job.client.list(
-            survey.SYSTEM_PODS, labelSelector="tier=control-plane", fieldSelector=f"spec.nodeName={node}"
-        )
-        pods = [Pod.parse(pod) for pod in found]
-        late = [pod.key for pod in pods if not pod.ready]
-        return f"waiting for {', '.join(late) or 'its mirror pods'}" if late or not pods else None
-
-    if job.plan.control_plane:
-        health.wait(obstacle, timeout, f"The control plane on {node} is not Ready", "See `kubectl describe pod`.")
-    # After a quick reboot, a pod still shows the Ready of its container before.
-    cordon = records.read(records.get_node(job.client, node), records.CORDON) if "settle" in job.plan.orders else None
-    old_starts = (cordon or {}).get("daemon_starts", ())
-    health.await_daemonsets(job.client, node, timeout, job.wanted.ignored_daemonsets, old_starts)
-    return {"changed": False}
-
-
 def move_kube_proxy(job: Job, image: str) -> Result:
     """Its DaemonSet then replaces the pods at its own pace, which takes no node out of service."""
     client, path = job.client, f"{survey.DAEMON_SETS}/kube-proxy"
@@ -195,7 +146,7 @@ def move_kube_proxy(job: Job, image: str) -> Result:
         if target and runs < target
     ]:
         raise SlotwiseError(
-            f"kube-proxy stays as it is while the API server on {', '.join(older)} is older. Run again."
+            f"kube-proxy stays as it is while the API server on {', '.join(older)} is older. Upgrade that first."
         )
     containers = client.get(path)["spec"]["template"]["spec"]["containers"]
     containers[0]["image"] = image
@@ -234,11 +185,12 @@ def refuse(job: Job, failure: str) -> Result:
 
 STEPS: dict[str, Callable[[Job, Any], Result]] = {
     "relabel": label,
+    "mark_before_drain": mark,
     **{
         step.__name__: step
         for step in (
             *(create_token, delete_token, label, adopt, record_join, copy_node, reregister, delete_node),
-            *(verify, await_pods, move_kube_proxy, preview, refuse),
+            *(mark, verify, await_pods, confirm_rollback, finish, move_kube_proxy, preview, refuse),
         )
     },
 }

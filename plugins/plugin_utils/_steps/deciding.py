@@ -7,9 +7,8 @@ from collections.abc import Mapping
 
 from .._cluster import workloads
 from .._cluster.client import Client
-from .._errors import SlotwiseError
 from .._plan import groups, layouts
-from .._plan.decide import Scene, decide
+from .._plan.decide import Scene, Whole, decide
 from .._plan.groups import Groups
 from .._plan.model import Goal, Host, HostPlan, Level, Plan
 from . import session, survey
@@ -20,18 +19,58 @@ _ONE_BY_ONE = 10
 """Up to this many nodes, reading the pods of each is less work than reading all."""
 
 
-def plan_for(goal: Goal, inventory: Groups) -> tuple[Plan, Scene]:
+def draft(goal: Goal, inventory: Groups) -> tuple[Plan, Scene]:
+    """Only the hosts that it would touch have their pods read."""
     client, cluster = session.LINK.load().client(), session.CLUSTER.load()
     seen = {sighting.host.name: sighting for sighting in session.SIGHTINGS.values()}
     hosts = session.in_play((seen[name] for name in inventory["all"] if name in seen), goal)
     if goal in (Goal.PLAN, Goal.UPGRADE):
-        hosts = survey.enrich(client, hosts, cluster)
+        hosts = survey.with_configz(client, hosts, cluster)
     chosen = {host.name for host in hosts}
     references = [sighting.host for name, sighting in seen.items() if name not in chosen]
     scene = Scene(cluster, hosts, references, bool(groups.members(inventory, groups.ETCD)))
     plan = decide(goal, scene)
-    _note_undrainable(client, plan, seen)
-    return plan, scene
+    touched = {name: seen[name].drain for name, host in plan.hosts.items() if host.orders.keys() & {"finish", "label"}}
+    if not touched:
+        return plan, scene
+    scene = dataclasses.replace(scene, hosts=survey.with_pods(client, hosts, touched))
+    for host in (host for host in scene.hosts if host.name in touched):
+        session.SIGHTINGS.save(dataclasses.replace(seen[host.name], host=host), host.name)
+    return decide(goal, scene), scene
+
+
+def postpone(plan: Plan, scene: Scene) -> bool:
+    """Whether the draft asks for dry runs. One host makes each for all that are alike."""
+    asked: dict[str, str] = {}
+    for host in plan.hosts.values():
+        asked = dict.fromkeys(host.dry_runs, host.host) | asked
+    askers = set(asked.values())
+    if askers:
+        session.DRAFT.save(scene)
+        session.ROLLOUT.save(_rollout(plan, scene, {"dry_run": [name for name in plan.hosts if name in askers]}))
+    return bool(askers)
+
+
+def after_dry_runs(goal: Goal) -> tuple[Plan, Scene]:
+    scene, outcomes = session.DRAFT.load(), dict(session.DRY_RUNS.values())
+    scene = dataclasses.replace(scene, hosts=[dataclasses.replace(host, dry_runs=outcomes) for host in scene.hosts])
+    return decide(goal, scene), scene
+
+
+def annotate(plan: Plan, scene: Scene, not_compared: set[str]) -> Plan:
+    """With what a person should know, and that decides nothing."""
+    seen = {name: session.SIGHTINGS.load(name) for name in plan.hosts}
+    _note_undrainable(session.LINK.load().client(), plan, seen)
+    if any(host.control_plane and "upgrade" in host.orders for host in plan.hosts.values()):
+        for host in plan.hosts.values():
+            if _unfinished(host) and not host.control_plane and not _may_go_first(host, scene):
+                host.note(
+                    "it keeps its slot, and needs the new control plane first; if that fills the window, finish it "
+                    f"before, with `-e kube_version= --limit {host.host}`"
+                )
+    variables = not_compared.union(*(sighting.not_compared for sighting in seen.values()))
+    unlisted = tuple(session.UNLISTED.load())
+    return dataclasses.replace(plan, unlisted_nodes=unlisted, not_compared=tuple(sorted(variables)))
 
 
 def _note_undrainable(client: Client, plan: Plan, seen: Mapping[str, Sighting]) -> None:
@@ -57,12 +96,10 @@ def shelve(plan: Plan, scene: Scene, check_mode: bool) -> None:
         session.PLANS.save(host, host.host)
         session.CARRIED.save({}, host.host)
     acting = [] if check_mode else [host for host in plan.hosts.values() if host.changes]
-    # A node that a run left cordoned holds a slot that the others may be waiting for.
+    # An unfinished node holds a slot that the others may be waiting for.
     slots = sorted((host for host in acting if host.needs_slot), key=lambda host: not _unfinished(host))
-    everyone = [*scene.references, *scene.hosts]
-    moved = plan.goal in (Goal.SCALE, Goal.REMOVE) and any(host.control_plane for host in acting)
-    follow = moved and any(layouts.describe(host.facts) == layouts.Kubespray.name for host in everyone)
-    gone = list(plan.hosts) if plan.goal is Goal.REMOVE else []
+    planes = [host.host for host in slots if host.control_plane]
+    first = [host.host for host in slots if planes and _unfinished(host) and _may_go_first(host, scene)]
     plays = {
         "stage": [
             host.host
@@ -70,38 +107,49 @@ def shelve(plan: Plan, scene: Scene, check_mode: bool) -> None:
             if host.downloads or host.packages or host.orders.keys() & STAGE_STEPS
         ],
         "slots": [host.host for host in slots],
-        "control_planes": [host.host for host in slots if host.control_plane],
-        "workers": [host.host for host in slots if not host.control_plane],
+        "unfinished": first,
+        "control_planes": planes,
+        "workers": [host.host for host in slots if not host.control_plane and host.host not in first],
         "joins": [host.host for host in acting if host.level is Level.JOIN and not host.control_plane],
         "kube_proxy": [host.host for host in plan.hosts.values() if "move_kube_proxy" in host.orders],
         "balancers": [host.host for host in slots] if plan.goal is Goal.BALANCE else [],
     }
+    rollout = _rollout(plan, scene, plays)
+    session.ROLLOUT.save(
+        dataclasses.replace(rollout, balancers_follow=not check_mode and _balancers_follow(plan, scene))
+    )
+
+
+def _rollout(plan: Plan, scene: Scene, plays: dict[str, list[str]]) -> Rollout:
+    gone = list(plan.hosts) if plan.goal is Goal.REMOVE else []
     helpers = [
-        host.name for host in everyone if host.groups & {groups.CONTROL_PLANE, groups.ETCD} and host.name not in gone
+        host.name
+        for host in [*scene.references, *scene.hosts]
+        if host.groups & {groups.CONTROL_PLANE, groups.ETCD} and host.name not in gone
     ]
-    session.ROLLOUT.save(Rollout(plan.goal, plays, helpers, scene.etcd_in_inventory, gone, follow))
+    whole = Whole.of(scene.hosts, scene.cluster)
+    return Rollout(plan.goal, plays, helpers, scene.etcd_in_inventory, whole, gone, balancers_follow=False)
 
 
-def recheck(host: Host) -> HostPlan:
-    """Decide again, now that the host has its slot: another run may have done the work meanwhile."""
-    rollout, client = session.ROLLOUT.load(), session.LINK.load().client()
-    cluster = survey.cluster(client, session.CLUSTER.load().access_ips, only=host.node_name)
-    helpers = [session.SIGHTINGS.load(name).host for name in rollout.helpers if name != host.name]
-    hosts = survey.enrich(client, [host], cluster) if rollout.goal is Goal.UPGRADE else [host]
-    # The certificate that was to be refreshed has been.
-    hosts = [
-        dataclasses.replace(one, wanted=dataclasses.replace(one.wanted, refresh_etcd_client=False)) for one in hosts
-    ]
-    plan = decide(rollout.goal, Scene(cluster, hosts, helpers, rollout.etcd_in_inventory)).hosts[host.name]
-    if plan.refusals:
-        raise SlotwiseError(" ".join(plan.refusals))
-    earlier = session.PLANS.load(host.name)
-    if not set(plan.downloads) <= set(earlier.downloads) or ("drain" in plan.orders and earlier.level < Level.DRAIN):
-        raise SlotwiseError(f"{host.name} has changed since the plan was made, and now needs more. Run again.")
-    plan.orders |= {step: order for step, order in earlier.orders.items() if step == "move_kube_proxy"}
-    session.PLANS.save(plan, host.name)
-    return plan
+def _balancers_follow(plan: Plan, scene: Scene) -> bool:
+    """Also where the control plane has come or gone already: that run may have been cut off before they followed."""
+
+    def moved(host: Host) -> bool:
+        node = scene.cluster.nodes.get(host.node_name)
+        earlier = plan.goal is Goal.REMOVE or bool(node and node.joined)
+        planned = plan.hosts[host.name]
+        return bool(planned.control_plane and (planned.changes or earlier))
+
+    kubespray = any(layouts.is_kubespray(host.facts) for host in [*scene.references, *scene.hosts])
+    return plan.goal in (Goal.SCALE, Goal.REMOVE) and kubespray and any(map(moved, scene.hosts))
 
 
 def _unfinished(host: HostPlan) -> bool:
     return any(change.kind in ("unfinished", "kubelet_stopped") for change in host.changes)
+
+
+def _may_go_first(host: HostPlan, scene: Scene) -> bool:
+    """Whether it is a worker that needs nothing of the control planes' turn."""
+    version = host.orders["verify"].version if "verify" in host.orders else None
+    oldest = min([scene.cluster.version, *scene.cluster.api_servers.values()])
+    return not host.control_plane and (version is None or version <= oldest)

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ...module_utils._node.facts import Facts
-from .._action import plain, templating
+from .._action import check_untemplated, plain, templating
 from .._cluster import drain_options
-from .._plan import groups, join, options, wanted
+from .._plan import certificates, groups, join, kubespray_variables, options, wanted
 from .._plan.decide import node_name
 from .._plan.model import Host
 from .._run import run_dir, write_private
@@ -40,7 +40,13 @@ class Observer(RemoteAction):
         if "bastion" in self.task_vars["groups"]["all"] and "ansible_ssh_common_args" not in names:
             warnings.append("A host named bastion is not used by itself. Set ansible_ssh_common_args: -J USER@BASTION.")
         host = Host(self.host, want, None, node_name(self.host, want.node_name, None), self.groups_of(self.host))
-        return Sighting(host, problems=tuple(problems.found), warnings=tuple(warnings), drain=drain)
+        return Sighting(
+            host,
+            problems=tuple(problems.found),
+            warnings=tuple(warnings),
+            drain=drain,
+            not_compared=tuple(kubespray_variables.not_compared(names)),
+        )
 
     def groups_of(self, host: str) -> frozenset[str]:
         if host == self.host:
@@ -49,20 +55,21 @@ class Observer(RemoteAction):
             plain(name) for name, members in self.task_vars["groups"].items() if host in members
         ) - {"all"}
 
-    def look(self, sighting: Sighting, borrow: bool) -> Sighting:
+    def look(self, sighting: Sighting, borrow: bool, in_slot: bool = False) -> Sighting:
         host = sighting.host
         request = {
             "name": host.name,
             "etcd_cert_dir": host.wanted.etcd_cert_dir,
             "patches_dir": host.wanted.patches_dir,
             "ask_reboot": host.wanted.reboot,
+            "ask_api": in_slot,
             "borrow": borrow and groups.CONTROL_PLANE in host.groups,
         }
         answer = self.call("observe", request)
         facts = _build(Facts, answer["facts"])
         name = node_name(host.name, host.wanted.node_name, facts)
         host = dataclasses.replace(host, facts=facts, node_name=name, clock=facts.now - time.time())
-        if answer["kubeconfig"] and facts.control_plane and join.went_through(host):
+        if answer["kubeconfig"] and facts.control_plane and join.went_through(host) and _is_usable(host):
             warden.start(run_dir().parent)
             write_private(session.borrowed_kubeconfig(), answer["kubeconfig"].encode())
         if facts.control_plane is None:
@@ -77,6 +84,7 @@ class Observer(RemoteAction):
         prefix = "v" if str(self.variable("kube_version")).startswith("v") else ""
         marks = {"kube_version": prefix + wanted.VERSION_MARK, "image_arch": wanted.ARCH_MARK}
         with templating(name):
+            check_untemplated(name, self.task_vars)
             return plain(
                 self._templar.copy_with_new_env(available_variables=self.task_vars | marks).template(
                     self.task_vars[name]
@@ -99,6 +107,11 @@ class Observer(RemoteAction):
             key: tuple(find(variable, typed) for typed in getattr(want, key)) for key, variable in _TASK_FILES.items()
         }
         return dataclasses.replace(want, **found)
+
+
+def _is_usable(host: Host) -> bool:
+    """Its admin.conf, that is. Another control plane's may be."""
+    return "admin.conf" not in certificates.expired(host)
 
 
 def _build(kind: Any, value: Any) -> Any:

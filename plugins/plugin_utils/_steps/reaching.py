@@ -27,7 +27,8 @@ from .session import Sighting
 
 _PROBE_SECONDS = 3.0
 _DIRECT_SECONDS = 4.0
-_PATIENCE = 30.0
+_PATIENCE = 60.0
+"""A killed run may have left an API server restarting."""
 
 
 def reach(options: Options, sightings: Sequence[Sighting]) -> Access:
@@ -54,8 +55,9 @@ def reach(options: Options, sightings: Sequence[Sighting]) -> Access:
         servers = tunnels if found in tunnels else direct
     if found is None:
         raise SlotwiseError(
-            f"No API server answers, neither at {', '.join(direct)} nor through SSH. If the control plane is up, "
-            "allow TCP forwarding in its sshd, or give an address that works in rolling_slots_api_servers."
+            f"No API server answers, neither at {', '.join(direct)} nor through SSH. See whether one runs "
+            "(`crictl ps -a`, `journalctl -u kubelet`). If so, allow TCP forwarding in its sshd, or give an address "
+            "that works in rolling_slots_api_servers."
         )
     return Access(_pointed_at(config, found), None, tuple(servers))
 

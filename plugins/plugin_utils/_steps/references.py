@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._plan import decide, etcd_client, groups, join, layouts
+from .._cluster.identity import Ambiguous, Identity, Nodes
+from .._plan import certificates, decide, etcd_client, groups, join, peer
 from .._plan.groups import Groups
 from .._plan.model import Cluster, Goal, Host, Refusal
 
@@ -20,14 +21,14 @@ def meets(host: Host, need: str) -> bool:
     return (
         host.facts.membership is not None
         and join.went_through(host)
-        and (need != CONTROL_PLANE or host.facts.control_plane is not None)
+        and (need != CONTROL_PLANE or (host.facts.control_plane is not None and not certificates.expired(host)))
     )
 
 
 def others(
     goal: Goal, inventory: Groups, hosts: Sequence[Host], seen: Sequence[Host], cluster: Cluster
 ) -> dict[str, list[str]]:
-    """The holders of etcd's CA, and for a Kubespray worker a peer: only another worker has the files that it needs."""
+    """The holders of etcd's CA, and a peer for a new worker, where a control plane will not do as its model."""
     calls: dict[str, list[str]] = {}
     known, members = {host.name for host in seen}, decide.members(seen, cluster)
     new = [host for host in hosts if host.facts and host not in members] if goal in (Goal.PLAN, Goal.SCALE) else []
@@ -36,15 +37,19 @@ def others(
     needed = cluster.external_etcd and any(etcd_client.needed(host, cluster, bool(etcd)) for host in served)
     if needed and not any(groups.ETCD in host.groups and meets(host, SIGNER) for host in seen):
         calls |= {host: [SIGNER] for host in etcd if host not in known}
-    if not new or not any(map(_is_kubespray, members)):
+    for model in {host.wanted.join_like or "" for host in new} & set(inventory["all"]) - known:
+        calls.setdefault(model, []).append(f"the model {model}")
+    new = [host for host in new if not host.wanted.join_like]
+    if not new or not any(map(_has_own_settings, members)):
         return calls
 
     planes = set(groups.members(inventory, groups.CONTROL_PLANE))
     workers = [host for host in groups.members(inventory, groups.NODE) if host not in planes and host not in known]
-    ready = {node.name for node in cluster.nodes.values() if node.ready}
+    nodes = Nodes(dict.fromkeys(cluster.nodes, ()))
     # A host whose Node has another name may be ready too, so it comes after those known to be, and before no others.
-    workers = [host for host in workers if host.lower() in ready] or [
-        host for host in workers if host.lower() not in cluster.nodes
+    found = {host: _node_of(host, nodes) for host in workers}
+    workers = [host for host, node in found.items() if node and cluster.nodes[node].ready] or [
+        host for host, node in found.items() if not node
     ]
     sets = {name: set(hosts_in) for name, hosts_in in inventory.items() if name != "all"}
     for wanted in {host.groups for host in new if groups.CONTROL_PLANE not in host.groups}:
@@ -57,8 +62,15 @@ def others(
     return calls
 
 
-def _is_kubespray(host: Host) -> bool:
+def _node_of(host: str, nodes: Nodes) -> str | None:
     try:
-        return host.facts is not None and not layouts.detect(host.facts).kubeadm_writes_config
+        return nodes.find(Identity(host))
+    except Ambiguous:
+        return None
+
+
+def _has_own_settings(host: Host) -> bool:
+    try:
+        return bool(peer.own_settings(host))
     except Refusal:
         return False

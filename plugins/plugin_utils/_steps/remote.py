@@ -11,9 +11,9 @@ from .._errors import SlotwiseError
 
 
 class RemoteFailure(SlotwiseError):
-    def __init__(self, message: str, restored: bool = False) -> None:
+    def __init__(self, message: str, verdict: dict[str, Any]) -> None:
         super().__init__(message)
-        self.restored = restored
+        self.verdict = verdict
 
 
 class RemoteAction(Action):
@@ -36,7 +36,7 @@ class RemoteAction(Action):
         if result.get("failed") or "answer" not in result:
             said = plain(result.get("module_stdout") or "")
             details = [plain(result.get("msg")), plain(result.get("module_stderr")), "" if "{" in said else said]
-            raise RemoteFailure("\n".join(filter(None, details)).strip(), bool(result.get("restored")))
+            raise RemoteFailure("\n".join(filter(None, details)).strip(), plain(result.get("verdict") or {}))
         return dict(json.loads(result["answer"]))
 
     def ssh_command(self) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from typing import Any, Generic, TypeVar
 from .._cluster.client import Access, Client
 from .._cluster.drain_options import DrainOptions
 from .._errors import SlotwiseError
+from .._plan.decide import Scene, Whole
 from .._plan.model import Cluster, Goal, Host, HostPlan
 from .._plan.options import Options
 from .._run import run_dir, write_private
@@ -35,6 +36,7 @@ class Sighting:
     ssh: tuple[str, ...] = ()
     """The command that reaches a control plane, for a tunnel."""
     failure: str = ""
+    not_compared: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Rollout:
     helpers: list[str]
     """The hosts that a later decision for one host needs to know of."""
     etcd_in_inventory: bool
+    whole: Whole
     gone: list[str]
     balancers_follow: bool
 
@@ -102,6 +105,11 @@ LINK = Shelf[Link]("connection")
 CLUSTER = Shelf[Cluster]("cluster")
 CALLS = Shelf[dict[str, list[str]]]("call")
 """Hosts outside the play that may have to be observed, each with the needs that it could meet."""
+UNLISTED = Shelf[list[str]]("unlisted node")
+DRAFT = Shelf[Scene]("draft")
+"""What the first decision went by, if it asked for dry runs."""
+DRY_RUNS = Shelf[tuple[str, dict[str, Any]]]("dry run")
+"""Each outcome, with its key."""
 MET = Shelf[str]("need")
 PLANS = Shelf[HostPlan]("plan")
 ROLLOUT = Shelf[Rollout]("rollout")

@@ -5,50 +5,65 @@ from __future__ import annotations
 import base64
 import dataclasses
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import yaml
 
-from .._cluster import records
+from .._cluster import records, unfinished
 from .._cluster.client import ApiError, Client, Forbidden, Json, NotFound
-from .._cluster.pods import PODS, Pod
+from .._cluster.drain_options import DrainOptions
 from .._errors import SlotwiseError
-from .._plan import kubelet, labels
-from .._plan.labels import Metadata, Placement, TaintKey
+from .._plan import kubelet, manifests
+from .._plan.labels import Metadata, TaintKey
 from .._plan.model import Cluster, Host, Node
 from .._plan.release import Version
+from . import node_pods
 
 MANAGED, JOINED = "managed", "joined"
 """Our records on a Node: the labels and taints that we set, and that we saw its join through."""
 SYSTEM_PODS = "/api/v1/namespaces/kube-system/pods"
 DAEMON_SETS = "/apis/apps/v1/namespaces/kube-system/daemonsets"
 _CONFIG_MAPS = "/api/v1/namespaces/{}/configmaps/{}"
+_ADVERTISED = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint"
 _PARALLEL = 8
 
 
-def cluster(client: Client, access_ips: Mapping[str, str], only: str | None = None) -> Cluster:
-    """With `only`, of the workers just that Node is read, so that the cost does not grow with the cluster."""
+def cluster(client: Client) -> Cluster:
+    return _cluster(client, {node.name: node for node in map(parse_node, client.list(records.NODES))}, {})
+
+
+def cluster_again(client: Client, known: Cluster, only: str) -> Cluster:
+    """Of the workers just that Node is read again, so that the cost does not grow with the cluster."""
+    found = [*client.list(records.NODES, labelSelector="node-role.kubernetes.io/control-plane")]
+    again = {only, *(node.name for node in known.control_planes)}
+    unlabelled = again - {node["metadata"]["name"] for node in found}
+    found += filter(None, (client.find(records.node_path(name)) for name in unlabelled))
+    nodes = {name: node for name, node in known.nodes.items() if name not in again}
+    return _cluster(client, nodes | {node.name: node for node in map(parse_node, found)}, known.access_ips)
+
+
+def _cluster(client: Client, nodes: Mapping[str, Node], access_ips: Mapping[str, str]) -> Cluster:
     config = _document(client, "kubeadm-config", "ClusterConfiguration")
     version = Version.find(config.get("kubernetesVersion"))
     if version is None:
         raise SlotwiseError(
-            "The cluster has no ConfigMap kube-system/kubeadm-config, so neither kubeadm nor Kubespray built it."
+            "The ConfigMap kube-system/kubeadm-config is missing, or has no kubernetesVersion. slotwise.kube works on "
+            "clusters that kubeadm or Kubespray built; if this is one, restore that ConfigMap."
         )
-    if only:
-        found = [*client.list(records.NODES, labelSelector="node-role.kubernetes.io/control-plane")]
-        found += filter(None, [client.find(records.node_path(only))])
-    nodes = {node.name: node for node in map(parse_node, found if only else client.list(records.NODES))}
     endpoint, ca = cluster_info(client)
     proxy = client.find(f"{DAEMON_SETS}/kube-proxy")
+    servers = _api_server_pods(client, nodes)
+    annotations = {node: pod["metadata"].get("annotations") or {} for node, pod in servers.items()}
     return Cluster(
         nodes=nodes,
         config=config,
         version=version,
         ca=ca,
         kubelet_config=_document(client, "kubelet-config", "kubelet"),
-        api_servers=api_servers(client, nodes),
+        api_servers=_versions(servers),
+        api_addresses={node: each[_ADVERTISED] for node, each in annotations.items() if _ADVERTISED in each},
         endpoint=endpoint,
         kube_proxy_image=proxy["spec"]["template"]["spec"]["containers"][0]["image"] if proxy else None,
         etcd_consumers=_etcd_consumers(client),
@@ -64,21 +79,28 @@ def cluster_info(client: Client) -> tuple[str, str]:
     except (LookupError, TypeError, ValueError):
         raise SlotwiseError(
             "The ConfigMap kube-public/cluster-info is missing or damaged. "
-            "`kubeadm init phase bootstrap-token` makes it."
+            "`kubeadm init phase bootstrap-token` makes it, and also a join token and anonymous access to it."
         ) from None
 
 
-def api_servers(client: Client, nodes: Iterable[str]) -> dict[str, Version]:
+def api_servers(client: Client, nodes: Collection[str]) -> dict[str, Version]:
+    return _versions(_api_server_pods(client, nodes))
+
+
+def _api_server_pods(client: Client, nodes: Collection[str]) -> dict[str, Json]:
     """The mirror pod of a Node that was removed stays for a while."""
     pods = client.list(SYSTEM_PODS, labelSelector="component=kube-apiserver,tier=control-plane")
-    images = {pod["spec"].get("nodeName"): pod["spec"]["containers"][0]["image"] for pod in pods}
-    found = {node: Version.of_image(images[node]) for node in nodes if node in images}
-    return {node: version for node, version in found.items() if version}
+    return {pod["spec"]["nodeName"]: pod for pod in pods if pod["spec"].get("nodeName") in nodes}
+
+
+def _versions(pods: Mapping[str, Json]) -> dict[str, Version]:
+    images = {node: manifests.own_container("kube-apiserver", pod)["image"] for node, pod in pods.items()}
+    return {node: version for node, image in images.items() if (version := Version.of_image(image))}
 
 
 def parse_node(node: Json) -> Node:
     status, managed = node.get("status") or {}, records.read(node, MANAGED) or {}
-    records.read(node, records.CORDON)
+    cordon = records.read(node, records.CORDON) or {}
     addresses = sorted(status.get("addresses") or (), key=lambda entry: entry["type"] != "InternalIP")
     return Node(
         name=node["metadata"]["name"],
@@ -89,22 +111,32 @@ def parse_node(node: Json) -> Node:
         metadata=Metadata(node["metadata"].get("labels") or {}, _taints(node["spec"].get("taints"))),
         ours=Metadata(managed.get("labels") or {}, _taints(managed.get("taints"))),
         joined=records.read(node, JOINED) is not None,
+        capacity=status.get("capacity") or {},
+        unfinished=unfinished.read(node),
+        broken_before_cordon=tuple(cordon.get("unready_daemonsets", ())),
     )
 
 
-def enrich(client: Client, hosts: Sequence[Host], known: Cluster) -> list[Host]:
-    """Adds the kubelet's own settings and the node's pods, where they bear on the decision."""
+def with_configz(client: Client, hosts: Sequence[Host], known: Cluster) -> list[Host]:
+    """Adds the kubelet's own word on its settings, where that bears on the decision."""
 
     def one(host: Host) -> Host:
         node = known.nodes.get(host.node_name)
-        if node is None or host.facts is None:
-            return host
-        if node.ready and kubelet.needs_configz(host):
-            host = dataclasses.replace(host, configz=configz(client, node.name, 10))
-        if labels.converge(node.metadata, node.ours, host.wanted.metadata)[0] != node.metadata:
-            pods = client.list(PODS, fieldSelector=f"spec.nodeName={node.name}")
-            host = dataclasses.replace(host, pods=tuple(_placement(pod) for pod in pods if _is_placed(Pod.parse(pod))))
+        if node and node.ready and kubelet.needs_configz(host):
+            return dataclasses.replace(host, configz=configz(client, node.name, 10))
         return host
+
+    with ThreadPoolExecutor(_PARALLEL) as pool:
+        return list(pool.map(one, hosts))
+
+
+def with_pods(client: Client, hosts: Sequence[Host], drains: Mapping[str, DrainOptions]) -> list[Host]:
+    """Adds its pods to each of the hosts that `drains` has options for."""
+
+    def one(host: Host) -> Host:
+        if host.name not in drains:
+            return host
+        return dataclasses.replace(host, pods=node_pods.read(client, host.node_name, drains[host.name]))
 
     with ThreadPoolExecutor(_PARALLEL) as pool:
         return list(pool.map(one, hosts))
@@ -125,23 +157,6 @@ def configz(client: Client, node: str, patience: float) -> Json | None:
         time.sleep(0.5)
 
 
-def _is_placed(pod: Pod) -> bool:
-    return not pod.stays and not pod.finished
-
-
-def _placement(pod: Json) -> Placement:
-    spec = pod["spec"]
-    required = ((spec.get("affinity") or {}).get("nodeAffinity") or {}).get(
-        "requiredDuringSchedulingIgnoredDuringExecution"
-    )
-    return Placement(
-        f"{pod['metadata']['namespace']}/{pod['metadata']['name']}",
-        spec.get("nodeSelector") or {},
-        tuple((required or {}).get("nodeSelectorTerms") or ()),
-        tuple(spec.get("tolerations") or ()),
-    )
-
-
 def _taints(taints: Iterable[Mapping[str, str]] | None) -> dict[TaintKey, str]:
     return {TaintKey(taint["key"], taint["effect"]): taint.get("value", "") for taint in taints or ()}
 
@@ -157,7 +172,7 @@ def _document(client: Client, name: str, key: str, namespace: str = "kube-system
         )
     except (yaml.YAMLError, ValueError, TypeError):
         raise SlotwiseError(
-            f"{key} in the ConfigMap {namespace}/{name} is not a YAML mapping. Mend it with kubectl edit."
+            f"{key} in the ConfigMap {namespace}/{name} is not a YAML mapping. Fix it with kubectl edit."
         ) from None
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .._action import plain
+from .._cluster.identity import STATED
 from .._errors import SlotwiseError
 from .._plan import groups
 from .._plan.groups import Groups
@@ -92,6 +93,11 @@ def others(_variables: Variables) -> list[str]:
 def slots(variables: Variables) -> dict[str, Any]:
     link, inventory = session.LINK.find(), _inventory(variables)
     options = link.options if link else Options()
+    workers = [group for group in groups.spellings(inventory, groups.NODE) if inventory[group]]
+    # Two etcd members that went down together would each have seen the other healthy.
+    members = set(inventory.get(groups.ETCD, ())) - set(groups.members(inventory, groups.CONTROL_PLANE))
+    on_workers = any(not members.isdisjoint(inventory[group]) for group in workers)
+    one_at_a_time = [groups.CONTROL_PLANE, *([groups.ETCD] if on_workers else [])]
     return {
         "strategy": options.strategy,
         "confirmed": options.confirmed,
@@ -99,8 +105,8 @@ def slots(variables: Variables) -> dict[str, Any]:
         "api_servers": list(link.access.servers) if link else [],
         "canary": options.slots.get("canary", 1),
         "order": options.slots.get("order", "longest_first"),
-        "window_of": list(options.slots.get("window_of") or groups.spellings(inventory, groups.NODE) or ["all"]),
-        "limits": options.slots.get("limits", {}) | {groups.CONTROL_PLANE: 1},
+        "window_of": list(options.slots.get("window_of") or workers or ["all"]),
+        "limits": options.slots.get("limits", {}) | dict.fromkeys(one_at_a_time, 1),
     }
 
 
@@ -109,13 +115,9 @@ def work(variables: Variables) -> dict[str, Any]:
     plan, sighting = session.PLANS.find(host), session.SIGHTINGS.find(host)
     if plan is None or sighting is None:
         # The strategy asks for the Node of every host in a limited group, also of those outside --limit.
-        return {"node": "", "steps": []}
+        # This play's own value of the variable hides the inventory's.
+        return {"node": plain(variables["hostvars"][host].get(STATED, "")), "steps": []}
     wanted, facts = sighting.host.wanted, sighting.host.facts
-    proxies = {
-        "http_proxy": wanted.http_proxy,
-        "https_proxy": wanted.https_proxy,
-        "no_proxy": ",".join(wanted.no_proxy),
-    }
     return {
         "node": plan.node,
         "level": str(plan.level),
@@ -126,7 +128,8 @@ def work(variables: Variables) -> dict[str, Any]:
         "download_cache": wanted.download_cache,
         "packages": plan.packages,
         "package_manager": facts and facts.vacancy.package_manager,
-        "proxies": {name: value for name, value in proxies.items() if value},
+        "proxies": wanted.proxies,
+        "deferred": plan.deferred or bool(plan.dry_runs),
         "signer": plan.delegates.get("signer", host),
         "control_plane": plan.delegates.get("control_plane", host),
         "timeout": math.ceil(wanted.timeout),

@@ -14,6 +14,14 @@
       slotwise.kube.on_node:
         step: check_control_plane
 
+    - name: Record that the control plane is unfinished
+      slotwise.kube.on_cluster:
+        step: mark_before_drain
+
+    - name: Repair the kubelet's name and kubeconfig
+      slotwise.kube.on_node:
+        step: repair
+
     - name: Renew certificates
       slotwise.kube.on_node:
         step: renew
@@ -27,6 +35,10 @@
   when: "'drain' in slotwise_work.steps"
   vars:
     rolling_slots_step: draining
+
+- name: Record that the node is unfinished
+  slotwise.kube.on_cluster:
+    step: mark
 
 - name: Change the drained Node
   ansible.builtin.include_tasks: relabel.yml
@@ -60,3 +72,7 @@
       slotwise.kube.uncordon:
         daemonsets: false
         timeout: "{{ slotwise_work.timeout }}"
+
+    - name: Record that the node is finished
+      slotwise.kube.on_cluster:
+        step: finish

@@ -31,15 +31,16 @@
         - name: Put the previous kubelet back
           slotwise.kube.on_node:
             step: roll_back
+          when: ansible_failed_result.kubelet_at_fault | default(false)
 
-        - name: Fail a host that has nothing to put back
+        - name: Fail a host that no rollback would help
           ansible.builtin.fail:
             msg: "{{ ansible_failed_result.msg }}"
   rescue:
-    - name: Lift our cordon from a node that runs as before
-      slotwise.kube.uncordon:
-        timeout: "{{ slotwise_work.timeout }}"
-      when: ansible_failed_result.restored | default(false)
+    - name: See whether the rollback has helped
+      slotwise.kube.on_cluster:
+        step: confirm_rollback
+      when: ansible_failed_result.rolled_back | default(false)
 
     - name: Fail the host
       ansible.builtin.fail:

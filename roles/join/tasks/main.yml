@@ -40,6 +40,10 @@
       slotwise.kube.on_cluster:
         step: await_pods
 
+    - name: Record that the control plane is finished
+      slotwise.kube.on_cluster:
+        step: finish
+
     - name: Record that the join is complete
       slotwise.kube.on_cluster:
         step: record_join

@@ -24,3 +24,17 @@
   slotwise.kube.decide:
     goal: "{{ slotwise_goal }}"
   run_once: true  # noqa: run-once[task]
+
+- name: Ask kubeadm and the kubelet what they would do
+  slotwise.kube.dry_run:
+  loop: "{{ lookup('slotwise.kube.run', 'play', 'dry_run') }}"
+  delegate_to: "{{ item }}"
+  become: true
+  run_once: true  # noqa: run-once[task]
+
+- name: Decide with their answers
+  slotwise.kube.decide:
+    goal: "{{ slotwise_goal }}"
+    after_dry_runs: true
+  when: lookup('slotwise.kube.run', 'play', 'dry_run') | length > 0
+  run_once: true  # noqa: run-once[task]

@@ -41,3 +41,8 @@
     - name: Remove what an earlier run left
       slotwise.kube.on_node:
         step: tidy
+
+    - name: Compare what the plan could not
+      slotwise.kube.dry_run:
+        staged: true
+      when: slotwise_work.deferred and 'stage' in slotwise_work.steps

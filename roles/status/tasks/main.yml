@@ -7,7 +7,7 @@
 
 - name: Read the control plane's certificates
   slotwise.kube.observe:
-    optional: true
+    purpose: status
   become: true
   when: "'kube_control_plane' in group_names"
 
