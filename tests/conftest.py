@@ -2,7 +2,10 @@ import os
 
 import pytest
 
-from tests.lab import Lab, Shape
+pytest.register_assert_rewrite("tests.cluster.checked", "tests.cluster.outside")
+
+from tests.cluster.checked import CheckedLab
+from tests.lab import Shape
 from tests.lab.apiserver import Api
 
 
@@ -16,9 +19,9 @@ def api(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shared_lab():
     if name := os.environ.get("SLOTWISE_LAB"):
-        yield Lab(name)
+        yield CheckedLab(name)
         return
-    with Lab.up(f"pytest-{os.getpid()}", Shape(workers=3, spares=1)) as running:
+    with CheckedLab.up(f"pytest-{os.getpid()}", Shape(workers=3, spares=1)) as running:
         yield running
 
 

@@ -1,22 +1,27 @@
 """Ways to judge a run from outside: PIDs, pod UIDs, files, the audit log."""
 
+import json
 import os
 import re
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import yaml
 from cryptography import x509
 
-from tests.lab import Lab, Shape, audit
+from tests.cluster.checked import CheckedLab
+from tests.lab import Shape, audit, wait_for
+from tests.lab.shell import CHECKOUT
+from tests.lab.snapshot import is_ready
 
 
 def own_lab(**shape):
     """For the fixture of a module whose tests change their cluster for good."""
     if name := os.environ.get("SLOTWISE_LAB"):
-        Lab(name).reset_inventory()
-        yield Lab(name)
+        CheckedLab(name).reset_inventory()
+        yield CheckedLab(name)
         return
-    with Lab.up(f"own-{os.getpid()}", Shape(**shape)) as running:
+    with CheckedLab.up(f"own-{os.getpid()}", Shape(**shape)) as running:
         yield running
 
 
@@ -99,7 +104,8 @@ def leftovers(lab):
     found += [item["metadata"]["name"] for item in leases if item["metadata"]["name"].startswith("slotwise")]
     for name, node in lab.nodes().items():
         found += [f"{name} {taint['key']}" for taint in node["spec"].get("taints", []) if "slotwise" in taint["key"]]
-        found += [f"{name} cordon"] * ("slotwise.kube/cordon" in node["metadata"].get("annotations", {}))
+        records = {**node["metadata"].get("annotations", {}), **node["metadata"]["labels"]}
+        found += [f"{name} {record}" for record in ("cordon", "unfinished") if f"slotwise.kube/{record}" in records]
         found += [f"{name} {path.name}" for path in lab.disk(name).glob("usr/**/bin/.slotwise-*") if path.is_file()]
     return found
 
@@ -126,3 +132,60 @@ def remove(lab, host, **variables):
     lab.playbook("remove_node", vars={"node": host, "skip_confirmation": True, **variables})
     # The cluster would collect these a minute later, and the host may be about to join again.
     lab.kubectl("delete", "pods", "--all-namespaces", "--force", f"--field-selector=spec.nodeName={host}")
+
+
+def notes(plan, host):
+    return "\n".join(plan[host]["notes"])
+
+
+def status(lab, **variables):
+    file = lab.directory / "status.json"
+    lab.playbook("status", vars={"slotwise_status_file": file, **variables})
+    return json.loads(file.read_text())
+
+
+def edit_configmap(lab, name, key, change):
+    """`change` alters the parsed document in place. Returns a function that undoes it."""
+
+    def write(text):
+        lab.kubectl("patch", "configmap", name, "-nkube-system", "--patch", json.dumps({"data": {key: text}}))
+
+    before = lab.get(f"/api/v1/namespaces/kube-system/configmaps/{name}")["data"][key]
+    change(document := yaml.safe_load(before))
+    write(yaml.safe_dump(document))
+    return lambda: write(before)
+
+
+def manifest(lab, host, component):
+    return yaml.safe_load(lab.ssh(host, f"cat /etc/kubernetes/manifests/{component}.yaml"))
+
+
+@contextmanager
+def replacing(lab, *components):
+    """Ends once each of these (host, component) is Ready as another static pod than before."""
+
+    def mirrors():
+        pods = (lab.get(f"/api/v1/namespaces/kube-system/pods/{name}-{host}", timeout=5) for host, name in components)
+        return {pod["metadata"]["uid"] for pod in pods if is_ready(pod)}
+
+    lab.settle()
+    before = mirrors()
+    yield
+    wait_for("the new static pods", lambda: len(mirrors() - before) == len(components), 300, interval=1)
+
+
+def edit_manifests(lab, edits):
+    """`edits` maps (host, component) to a function that alters the pod's spec and its container."""
+    with replacing(lab, *edits):
+        for (host, name), change in edits.items():
+            pod = manifest(lab, host, name)
+            change(pod["spec"], pod["spec"]["containers"][0])
+            lab.ssh(host, f"cat >/run/m && mv /run/m /etc/kubernetes/manifests/{name}.yaml", stdin=yaml.safe_dump(pod))
+
+
+def node_code(lab, host, script):
+    """What a script prints that imports the node's code as `_node`, without a playbook."""
+    if not lab.ssh(host, "ls /run/_node", check=False):
+        for path in (CHECKOUT / "plugins/module_utils/_node").glob("*.py"):
+            lab.put(host, f"/run/_node/{path.name}", path.read_text())
+    return lab.ssh(host, "cd /run && python3 -B -", stdin=script)

@@ -33,9 +33,14 @@ def watch(lab, playbook, *arguments):
     command = ["ansible-playbook", f"playbooks/{playbook}.yml", *arguments]
     print(f"$ {' '.join(command)}", flush=True)
     started = time.monotonic()
-    subprocess.run(lab.inside(*command, "-i", lab.inventory.path), cwd=CHECKOUT, env=environment(QUIET), check=True)
+    command += ["-i", lab.inventory.path, "-e", f"slotwise_plan_file={marks.plan_file(lab)}"]
+    subprocess.run(lab.inside(*command), cwd=CHECKOUT, env=environment(QUIET), check=True)
     print(f"That took {time.monotonic() - started:.0f}s.")
-    return marks.since_mark(lab)
+    seen = marks.since_mark(lab)
+    if playbook != "plan":
+        wrong = seen["unannounced"] + seen["announced_and_not_done"]
+        claim(not wrong, "all that changed was in the plan, and all that was in the plan happened.", wrong)
+    return seen
 
 
 def on_a_cluster():

@@ -35,9 +35,10 @@ def events(logs: Iterable[Path], since: str = "") -> list[Json]:
     """Finished requests that arrived at or after `since` (see `now`), in the order in which they finished."""
     # The last piece of a log is empty, or a line that is still being written.
     lines = (line for log in logs if log.exists() for line in log.read_bytes().split(b"\n")[:-1])
+    # Parsing is what takes the time, and an event's own stamp is the last one in its line.
+    lines = (line for line in lines if line.rpartition(b'"requestReceivedTimestamp":"')[2][:27].decode() >= since)
     finished = (event for event in map(json.loads, lines) if event["stage"] == "ResponseComplete")
-    recent = (event for event in finished if event["requestReceivedTimestamp"] >= since)
-    return sorted(recent, key=lambda event: event["stageTimestamp"])
+    return sorted(finished, key=lambda event: event["stageTimestamp"])
 
 
 def now() -> str:
@@ -60,3 +61,7 @@ def is_foreign(event: Json) -> bool:
     """Whether the request came neither from a component of the cluster nor from the lab."""
     user = event["user"].get("username", "")
     return user != OBSERVER and not user.startswith("system:") and user != "kube-apiserver-kubelet-client"
+
+
+def describe(event: Json) -> str:
+    return f"{event['verb']} {resource(event)} {event['objectRef'].get('name', '')}".strip()

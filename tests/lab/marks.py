@@ -1,8 +1,10 @@
 """What has happened in a lab since a moment that was marked, perhaps by another process."""
 
 import json
+from pathlib import Path
 
 from . import audit
+from .announced import Verdict
 from .audit import Json
 from .lab import Lab
 from .shell import LabError, write
@@ -12,7 +14,18 @@ from .workload import replay
 
 def mark(lab: Lab) -> None:
     lab.forget_contacts()
+    for file in _plan_files(lab):
+        file.unlink()
     write(lab.directory / "mark.json", json.dumps({"time": audit.now(), "facts": lab.snapshot().facts}))
+
+
+def plan_file(lab: Lab) -> Path:
+    """Where a run may write its plan, for `since_mark` to hold it to that. Further runs add to the name."""
+    return lab.directory / "marked-plan.json"
+
+
+def _plan_files(lab: Lab) -> list[Path]:
+    return sorted(lab.directory.glob(f"{plan_file(lab).stem}*"))
 
 
 def since_mark(lab: Lab) -> Json:
@@ -22,10 +35,14 @@ def since_mark(lab: Lab) -> Json:
     marked = json.loads(file.read_text())
     events = lab.audit()
     budgets = lab.get("/apis/policy/v1/poddisruptionbudgets")["items"]
+    before, after, writes = Snapshot(marked["facts"]), lab.snapshot(), lab.writes(marked["time"])
+    verdict = Verdict([json.loads(file.read_text()) for file in _plan_files(lab)], before, after, writes)
     return {
+        "unannounced": verdict.unannounced(),
+        "announced_and_not_done": verdict.undone(),
         "contacted": sorted(lab.contacted()),
-        "changed": Snapshot(marked["facts"]).changes(lab.snapshot()),
-        "api_writes": [_describe(event) for event in lab.writes(marked["time"])],
+        "changed": before.changes(after),
+        "api_writes": [audit.describe(event) for event in writes],
         "cordons": cordons(events, marked["time"]),
         "ready_after_each_eviction": {
             budget["name"]: [
@@ -37,10 +54,6 @@ def since_mark(lab: Lab) -> Json:
         },
         "now": {"versions": lab.versions(), "cordoned": sorted(lab.cordoned()), "leftovers": leftovers(lab)},
     }
-
-
-def _describe(event: Json) -> str:
-    return f"{event['verb']} {audit.resource(event)} {event['objectRef'].get('name', '')}".strip()
 
 
 def cordons(events: list[Json], since: str = "") -> list[str]:

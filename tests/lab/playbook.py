@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -31,6 +31,8 @@ class Run:
         self, command: Sequence[str], log: Path, cwd: Path, env: Mapping[str, str] | None, gid: int | None
     ) -> None:
         self._log = log
+        self.when_ended: Callable[[Run], None] = lambda _run: None
+        """Called by `wait`."""
         with log.open("w") as output:
             self.process = subprocess.Popen(
                 command,
@@ -60,6 +62,7 @@ class Run:
             raise LabError(f"The playbook did not end within {timeout:g}s:\n{self.output[-8000:]}") from None
         if check and self.returncode:
             raise LabError(f"The playbook exited with {self.returncode}:\n{self.output[-8000:]}")
+        self.when_ended(self)
         return self
 
     def wait_for_output(self, text: str, timeout: float = 600) -> None:

@@ -1,11 +1,15 @@
 """What runs and what is on disk, read from outside the hosts, to prove that something was left alone."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
+
+import yaml
 
 from .audit import Json
 from .cache import sha256
@@ -21,7 +25,10 @@ VOLATILE = ("var/log/", "var/lib/etcd/", "var/lib/cni/", "var/lib/systemd/", "va
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Keys read like `w1 process kubelet`, `w1 file /etc/hosts`, `w1 pod lab/web-abc` and `configmap kube-proxy`."""
+    """Keys read like `w1 process kubelet`, `w1 file /etc/hosts`, `w1 pod lab/web-abc` and `configmap kube-proxy`.
+
+    What is in the files that kubeadm writes has keys too: `cp1 manifest etcd --name`, `w1 setting maxPods`.
+    """
 
     facts: dict[str, object]
 
@@ -31,9 +38,12 @@ class Snapshot:
         # The cluster collects the pods of a Node that is gone in its own time.
         nodes = lab.nodes()
         pods = [pod for pod in lab.get("/api/v1/pods")["items"] if pod["spec"].get("nodeName") in nodes]
+        # A pod's end counts from its deletion.
+        pods = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
         for host in hosts:
             facts |= {f"{host} process {name}": pids for name, pids in _services(lab.processes(host)).items()}
             facts |= {f"{host} file /{name}": _fingerprint(path) for name, path in _files(lab.disk(host))}
+            facts |= {f"{host} {name}": value for name, value in _settings(lab.disk(host))}
             for pod in pods:
                 if pod["spec"]["nodeName"] == host:
                     containers = [status.get("containerID") for status in pod["status"].get("containerStatuses", [])]
@@ -73,8 +83,46 @@ def _files(disk: Path) -> Iterator[tuple[str, Path]]:
 def _fingerprint(path: Path) -> object:
     """With the time, because rewriting a file with the same bytes is not leaving it alone."""
     status = path.lstat()
-    content = sha256(path) if path.is_file() and not path.is_symlink() else None
+    content = _digest(path, status.st_ino, status.st_ctime_ns) if path.is_file() and not path.is_symlink() else None
     return [content, status.st_mode, status.st_uid, status.st_mtime_ns]
+
+
+@cache
+def _digest(path: Path, _inode: int, _changed: int) -> str:
+    return sha256(path)
+
+
+def _settings(disk: Path) -> Iterator[tuple[str, object]]:
+    for path in filter(Path.is_file, disk.glob("etc/kubernetes/manifests/*.yaml")):
+        spec = yaml.load(path.read_text(), yaml.CSafeLoader)["spec"]
+        yield from ((f"manifest {path.stem} {name}", value) for name, value in _of_pod(spec))
+    for path in disk.parent.glob("kubelet/config.yaml"):
+        leaves = _leaves(yaml.load(path.read_text(), yaml.CSafeLoader))
+        yield from ((f"setting {name}", value) for name, value in leaves if value not in (None, 0, "", "0", "0s"))
+
+
+def _of_pod(spec: Json) -> Iterator[tuple[str, object]]:
+    main, *sidecars = spec.pop("containers")
+    flags: dict[str, list[str]] = {}
+    for name, value in re.findall(r"(?m)^(--[^=\n]+)[=\n]?((?!--).*)", "\n".join(main.pop("command", []))):
+        flags.setdefault(name, []).append(value)
+    yield from flags.items()
+    for section, key, items in (
+        ("volumes", "name", spec.pop("volumes", [])),
+        ("volumeMounts", "mountPath", main.pop("volumeMounts", [])),
+        ("env", "name", main.pop("env", [])),
+        ("ports", "containerPort", ports := main.pop("ports", [])),
+        ("containers", "name", sidecars),
+    ):
+        yield from ((f"{section}.{item[key]}", item) for item in items)
+    numbers = {port.get("name"): port["containerPort"] for port in ports}
+    for name, value in _leaves({**spec, **main}):
+        yield name, numbers.get(value, value) if name.endswith(".port") else value
+
+
+def _leaves(tree: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        yield from _leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", value)]
 
 
 def _name(item: Json) -> str:

@@ -1,7 +1,7 @@
 """A Deployment under a disruption budget, and the check that the budget was kept."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from . import audit, images
@@ -22,6 +22,9 @@ class Workload:
     start_seconds: int = 0
     nodes: Sequence[str] = ()
     namespace: str = "default"
+    container: Mapping[str, object] = field(default_factory=dict)
+    """Replaces parts of the container, as `pod` does of the pod's spec."""
+    pod: Mapping[str, object] = field(default_factory=dict)
 
     def create(self) -> None:
         selector = {"matchLabels": {"app": self.name}}
@@ -31,6 +34,7 @@ class Workload:
             "image": images.BUSYBOX,
             "command": ["sh", "-c", serve],
             "readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1, "timeoutSeconds": 10},
+            **self.container,
         }
         spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
         pod: Json = {"containers": [container], "topologySpreadConstraints": [{**spread, "labelSelector": selector}]}
@@ -39,7 +43,7 @@ class Workload:
             terms = {"nodeSelectorTerms": [{"matchExpressions": [on_nodes]}]}
             pod["affinity"] = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
         metadata = {"name": self.name, "namespace": self.namespace}
-        template = {"metadata": {"labels": selector["matchLabels"]}, "spec": pod}
+        template = {"metadata": {"labels": selector["matchLabels"]}, "spec": {**pod, **self.pod}}
         deployment = {"replicas": self.replicas, "selector": selector, "template": template}
         budget = {"minAvailable": self.min_available, "selector": selector}
         self.lab.apply(

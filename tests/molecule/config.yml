@@ -11,5 +11,6 @@ ansible:
     args:
       ansible_playbook:
         - --inventory=${LAB_DIRECTORY}/inventory/hosts.yml
+        - --extra-vars=slotwise_plan_file=${LAB_DIRECTORY}/marked-plan.json
 scenario:
   test_sequence: [prepare, converge, verify]

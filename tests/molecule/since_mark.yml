@@ -8,6 +8,12 @@
   ansible.builtin.set_fact:
     seen: "{{ report.stdout | from_json }}"
 
+- name: All that changed was in the plan, and all that was in it happened
+  ansible.builtin.assert:
+    that: seen.unannounced + seen.announced_and_not_done == []
+    fail_msg: "{{ [seen.unannounced, seen.announced_and_not_done] | to_json }}"
+    quiet: true
+
 - name: No Lease or token is left
   ansible.builtin.assert:
     that: seen.now.leftovers == []

@@ -17,6 +17,7 @@
           - slotwise.kube.scale
           - --inventory={{ lab }}/inventory/hosts.yml
           - --inventory={{ playbook_dir }}/../spares.ini
+          - --extra-vars=slotwise_plan_file={{ lab }}/marked-plan-{{ item.source }}.json
           - --limit={{ item.host }}
         chdir: /
       changed_when: true

@@ -6,6 +6,7 @@ ansible:
       ansible_playbook:
         - --inventory=${LAB_DIRECTORY}/inventory/hosts.yml
         - --inventory=${MOLECULE_SCENARIO_DIRECTORY}/../spares.ini
+        - --extra-vars=slotwise_plan_file=${LAB_DIRECTORY}/marked-plan.json
         - --limit=new1,localhost
 scenario:
   test_sequence: [prepare, converge, verify, cleanup]

@@ -1,0 +1,75 @@
+"""The lab of the cluster tests. Every run of scale, upgrade and remove_node on it is held to its plan."""
+
+import json
+import uuid
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from tests.lab import Lab, audit
+from tests.lab.announced import Verdict
+from tests.lab.snapshot import Snapshot
+
+CHANGING = ("scale", "upgrade", "remove_node")
+
+
+@dataclass
+class Window:
+    """From the start of a run until no run is left. A killed run leaves it open, as its step on a host goes on."""
+
+    before: Snapshot
+    since: str
+    runs: dict = field(default_factory=dict)
+    """Each with its plan's file; None in check mode, where nothing may change."""
+    by_hand: set = field(default_factory=set)
+
+
+class CheckedLab(Lab):
+    window = None
+    checking = True
+    evidence = None
+    """What the last window was judged by: the plans, both snapshots, and the writes to the API."""
+
+    def reset_inventory(self):
+        self.window = None
+        super().reset_inventory()
+
+    def open_window(self):
+        """A run does this itself. A test that is about to close the API to the controller does it first."""
+        self.window = self.window or Window(self.snapshot(), audit.now())
+
+    def by_hand(self, *hosts):
+        """The test changes these hosts itself, while a run is going or after it was killed."""
+        self.window.by_hand.update(hosts)
+
+    @contextmanager
+    def without_api(self):
+        """With no API there is no snapshot, so such a test has to look at the hosts itself."""
+        self.checking = False
+        try:
+            yield
+        finally:
+            self.checking = True
+
+    def start_playbook(self, name, *arguments, vars=None, **how):
+        if name not in CHANGING or not self.checking:
+            return super().start_playbook(name, *arguments, vars=vars, **how)
+        variables = {"slotwise_plan_file": self.directory / f"plan-{uuid.uuid4().hex[:8]}.json", **(vars or {})}
+        self.open_window()
+        run = super().start_playbook(name, *arguments, vars=variables, **how)
+        run.when_ended = self._judge
+        self.window.runs[run] = None if "--check" in arguments else variables["slotwise_plan_file"]
+        return run
+
+    def _judge(self, ended):
+        window = self.window
+        if window is None or ended.returncode < 0 or any(run.returncode is None for run in window.runs):
+            return
+        self.window = None
+        plans = {run: json.loads(file.read_text()) for run, file in window.runs.items() if file and file.exists()}
+        accepted = [plan for plan in plans.values() if not any(entry["refusals"] for entry in plan["hosts"].values())]
+        seen = (window.before, self.snapshot(), self.writes(window.since))
+        self.evidence = (accepted, *seen)
+        wrong = [f"not announced: {each}" for each in Verdict(accepted, *seen).unannounced(window.by_hand)]
+        completed = Verdict([plan for run, plan in plans.items() if run.returncode == 0], *seen)
+        wrong += [f"announced in vain: {each}" for each in completed.undone(window.by_hand)]
+        assert not wrong, "\n".join([*dict.fromkeys(wrong), f"The plans are in {list(window.runs.values())}."])
