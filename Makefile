@@ -5,9 +5,13 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 LAB ?= --workers 2 --spares 1
 LAB_PACKAGES := apt-utils debian-archive-keyring git gpg gpg-agent iproute2 mmdebstrap openssh-client python3-venv
 TEST_PACKAGES := chromium
-# Longest first: the labs mostly wait, and the rest runs meanwhile.
-STAGES := test-cluster test-molecule test-strategy-newest test-strategy-oldest test-strategy test-api test-unit lint sanity
-JOBS ?= 3
+# Longest first.
+STAGES := test-cluster test-control-planes test-layouts test-molecule
+STAGES += test-api test-strategy-newest test-strategy-oldest test-strategy sanity lint test-unit
+CONTROL_PLANES := tests/cluster/test_lived_in.py
+LAYOUTS := $(wildcard tests/cluster/test_layout_*.py)
+# More than two busy labs starve one another on two cores.
+JOBS ?= 2
 
 .PHONY: help setup packages lab-cache demo lab-up lab-down test test-quick test-long bench chaos $(STAGES)
 
@@ -31,7 +35,9 @@ test: setup ## Everything that CI runs (needs root)
 test-quick: lint test-unit ## The linters and the unit tests (needs no root)
 
 test-long: setup ## The tests that are too slow for CI
-	pytest -m long
+	pytest -m long $(addprefix --ignore=,$(LAYOUTS))
+	pytest -m '' $(LAYOUTS)
+	python -m tests.molecule test --scenario-name upgrade
 
 bench: setup ## Measure against baselines; BENCH="window --repeat 5" picks
 	python -m tests.bench $(BENCH)
@@ -62,10 +68,16 @@ test-strategy-oldest test-strategy-newest: test-strategy-%: .venv-%/.ready
 	.venv-$*/bin/pytest -q tests/strategy
 
 test-cluster: setup
-	pytest -q tests/cluster
+	pytest -q tests/cluster $(addprefix --ignore=,$(CONTROL_PLANES) $(LAYOUTS))
+
+test-control-planes: setup
+	pytest -q $(CONTROL_PLANES)
+
+test-layouts: setup
+	pytest -q $(LAYOUTS)
 
 test-molecule: setup
-	python -m tests.molecule test --all
+	python -m tests.molecule test --all --exclude upgrade
 
 setup: .venv/.ready ## Install what the lab and the tests need
 

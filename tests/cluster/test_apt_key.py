@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from tests.cluster.outside import own_lab, watching
+from tests.cluster.outside import node_code, own_lab, watching
 from tests.lab import debs, releases
 from tests.lab.flavours.packages import KEYRING
-from tests.lab.shell import CHECKOUT, write
+from tests.lab.shell import write
 from tests.unit.node.signing_key import signing_key
 
 pytestmark = pytest.mark.long
@@ -42,12 +42,8 @@ def give(lab, host, key):
 
 
 def call(lab, host, method):
-    """The node's code, without a playbook. Returns its error."""
-    if not lab.ssh(host, "ls /run/_node", check=False):
-        for path in (CHECKOUT / "plugins/module_utils/_node").glob("*.py"):
-            lab.put(host, f"/run/_node/{path.name}", path.read_text())
-    script = f"from _node import packages\ntry: packages.APT.{method}\nexcept packages.NodeError as error: print(error)"
-    return lab.ssh(host, "cd /run && python3 -B -", stdin=script)
+    """Returns its error."""
+    return node_code(lab, host, f"from _node import apt\ntry: apt.Apt().{method}\nexcept apt.NodeError as e: print(e)")
 
 
 def fetch(lab, version):

@@ -24,6 +24,7 @@ def age(lab, name, ca, days, host="cp1"):
     )
 
 
+@pytest.mark.long
 def test_an_etcd_client_certificate_is_issued_only_for_a_reason_and_says_which(lab):
     for host in ("w1", "w2", "w3"):
         lab.inventory.host_vars(host, slotwise_etcd_client=True)
@@ -65,6 +66,7 @@ def test_an_unreadable_etcd_ca_is_an_error(lab):
         lab.ssh("cp1", f"mv /root/ca.key {PKI}/etcd/ca.key")
 
 
+@pytest.mark.long
 def test_only_certificates_near_their_end_are_renewed_and_a_missing_name_is_added(lab):
     age(lab, "apiserver-kubelet-client", "ca", 300)
     assert levels(lab.plan("--limit", "cp1")) == {}

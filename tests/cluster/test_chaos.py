@@ -20,7 +20,9 @@ def workload(shared_lab):
     shared_lab.playbook("upgrade")
 
 
-@pytest.mark.parametrize("case", SAMPLE, ids=lambda case: case.fault.__name__)
+@pytest.mark.parametrize(
+    "case", [SAMPLE[0], pytest.param(SAMPLE[1], marks=pytest.mark.long)], ids=lambda case: case.fault.__name__
+)
 def test_a_sample_of_the_campaign_breaks_no_promise(lab, workload, case):
     # However fast the run is, it is still there when the fault comes.
     lab.inventory.group_vars("all", slotwise_gates=[{"name": "linger", "command": "sleep 3"}])

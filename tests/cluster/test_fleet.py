@@ -27,7 +27,7 @@ def test_a_patch_release_restarts_without_a_drain(lab):
 
 def test_after_a_kill_the_rerun_drains_only_the_rest_and_a_third_run_none(lab):
     def finished():
-        return {host for host in WORKERS if lab.versions()[host] == releases.NEW} - lab.cordoned()
+        return {host for host, version in lab.versions().items() if version == releases.NEW} - {"cp1", *lab.cordoned()}
 
     drain = {"slotwise_version_change": "drain", "rolling_slots_window": 2}
     run = lab.start_playbook("upgrade", vars=drain)

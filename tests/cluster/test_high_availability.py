@@ -47,8 +47,12 @@ def test_a_minor_upgrade_has_no_outage_and_keeps_etcd_patches_and_local_settings
     assert (probe.failures, probe.answers > 100) == ([], True)
     assert_one_at_a_time(effects)
     # A kubelet of the next minor release replaces all static pods. kubeadm must not have done so for etcd's as well.
-    assert not [file for file in effects.of("file") if "etcd" in file and "/snapshots/" not in file]
-    assert not [file for file in effects.of("file") if file.endswith(".crt")]
+    assert not [file for file in effects.of("file") if "etcd" in file and "/snapshots/" not in file and PKI not in file]
+    renewed = {
+        file.removeprefix(f"cp2 {PKI}/") for file in effects.of("file") if file.startswith("cp2") and ".crt" in file
+    }
+    leaves = ("apiserver", "apiserver-kubelet-client", "apiserver-etcd-client", "front-proxy-client")
+    assert renewed == {f"{name}.crt" for name in (*leaves, "etcd/server", "etcd/peer", "etcd/healthcheck-client")}
     (snapshot,) = [file for file in effects.of("file") if "/snapshots/" in file]
     host, path = snapshot.split()
     assert lab.ssh(host, f"stat -c %a {path}").strip() == "600"

@@ -7,6 +7,7 @@ CPU_STATE = "/var/lib/kubelet/cpu_manager_state"
 STATIC = {"cpuManagerPolicy": "static", "kubeReserved": {"cpu": "100m"}}
 
 
+@pytest.mark.long
 def test_a_setting_restarts_exactly_its_group_and_reverts_when_dropped(lab):
     for host in ("w1", "w2"):
         lab.inventory.add(host, "web")
@@ -71,8 +72,11 @@ def test_files_newer_than_their_processes_share_one_slot_and_one_restart(lab):
     assert starts(lab, "w3") == before + 1
     assert configz(lab, "w3")["containerLogMaxFiles"] == 7
     assert_converged(lab)
+    lab.ssh("w3", "sed -i '/^containerLogMaxFiles: 7$/d' /var/lib/kubelet/config.yaml; systemctl restart kubelet")
+    lab.settle()
 
 
+@pytest.mark.long
 def test_a_step_killed_between_the_write_and_the_start_is_finished_by_the_next_run(lab):
     lab.inventory.host_vars("w1", kubelet_max_pods=150)
     # The step hangs in the start of the kubelet, with its files written.
@@ -82,6 +86,7 @@ def test_a_step_killed_between_the_write_and_the_start_is_finished_by_the_next_r
     run = lab.start_playbook("upgrade", "--limit", "w1", vars={"rolling_slots_lease_seconds": 5})
     wait_for("the start", lambda: "start-pre" in lab.ssh("w1", "systemctl show kubelet -p SubState"))
     run.kill()
+    lab.by_hand("w1")
     lab.ssh("w1", "fuser=$(stat -c %i /run/lock); kill -9 $(awk -v i=:$fuser '$6 ~ i\"$\" {print $5}' /proc/locks)")
     lab.ssh("w1", f"systemctl stop kubelet; rm /run/hold {hold}")
     assert "maxPods: 150" in lab.ssh("w1", "cat /etc/kubernetes/kubelet.conf.d/99-slotwise.conf")
@@ -94,6 +99,7 @@ def test_a_step_killed_between_the_write_and_the_start_is_finished_by_the_next_r
     assert configz(lab, "w1")["maxPods"] == 110
 
 
+@pytest.mark.long
 def test_the_cpu_manager_policy_drains_and_removes_the_state_file(lab):
     lab.inventory.host_vars("w2", kubelet_config_extra_args=STATIC)
     with watching(lab) as effects:
@@ -153,6 +159,7 @@ def test_what_the_kubelet_would_ignore_or_not_survive_is_refused_by_name(lab):
     assert "Upgrade to 1.34.x, then 1.35.1" in output
 
 
+@pytest.mark.long
 def test_plan_can_fail_on_drift(lab):
     assert "Nothing to do." in lab.playbook("plan", vars={"slotwise_fail_on_drift": "yes"}).output
     output = refused(lab, "plan", slotwise_fail_on_drift="yes", kubelet_max_pods=120)

@@ -7,6 +7,7 @@ from tests.cluster.outside import (
     assert_idle,
     configz,
     levels,
+    node_code,
     own_lab,
     refused,
     remove,
@@ -15,7 +16,6 @@ from tests.cluster.outside import (
 from tests.cluster.test_certificates import ETCD, etcd_accepts
 from tests.lab import releases
 
-pytestmark = pytest.mark.long
 NEW = {"kube_version": releases.NEW}
 
 
@@ -53,6 +53,13 @@ def test_a_setting_goes_into_kubesprays_own_file(lab):
     assert_converged(lab)
 
 
+@pytest.mark.long
+def test_a_host_with_a_member_and_no_api_server_asks_etcd_with_the_members_own_certificate(lab):
+    script = "from _node import etcd, paths\npaths.MANIFESTS = '/none'\nprint([m.healthy for m in etcd.members()])"
+    assert node_code(lab, "cp1", script) == "[True]\n"
+
+
+@pytest.mark.long
 def test_a_minor_upgrade_keeps_kube_proxys_localhost_and_rolls_it_once(lab):
     def proxy():
         return lab.json("get", "daemonset/kube-proxy", "--namespace=kube-system")
@@ -63,12 +70,14 @@ def test_a_minor_upgrade_keeps_kube_proxys_localhost_and_rolls_it_once(lab):
     assert set(lab.versions().values()) == {releases.NEW}
     assert "configmap kube-proxy" not in effects.changes
     assert "cp1 etcd" not in effects.restarted
-    assert not [file for file in effects.of("file") if file.endswith((".pem", ".crt"))]
+    renewed = [file.rpartition("/")[2] for file in effects.of("file") if file.endswith((".pem", ".crt"))]
+    assert renewed == ["apiserver-kubelet-client.crt", "apiserver.crt", "front-proxy-client.crt"]
     assert proxy()["metadata"]["generation"] == generation + 1
     assert proxy()["spec"]["template"]["spec"]["containers"][0]["image"].endswith(releases.NEW)
     assert_converged(lab, **NEW)
 
 
+@pytest.mark.long
 def test_the_workers_balancers_follow_a_control_plane_that_comes_and_goes(lab):
     def listed():
         return [lab.address("new2") in lab.ssh(host, "cat /etc/nginx/nginx.conf") for host in ("w1", "new1")]

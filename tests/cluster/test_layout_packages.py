@@ -6,6 +6,7 @@ from tests.cluster.outside import (
     assert_converged,
     assert_idle,
     configz,
+    edit_configmap,
     own_lab,
     remove,
     starts,
@@ -13,7 +14,6 @@ from tests.cluster.outside import (
 )
 from tests.lab import releases
 
-pytestmark = pytest.mark.long
 NEW = {"kube_version": releases.NEW}
 
 
@@ -27,6 +27,7 @@ def test_the_first_plan_is_empty(lab):
     assert_idle(lab)
 
 
+@pytest.mark.long
 def test_a_bare_host_gets_a_runtime_and_held_packages_and_runs_pods(lab):
     lab.inventory.add("bare1")
     with watching(lab, "cp1", "w1") as effects:
@@ -46,9 +47,15 @@ def test_a_setting_restarts_its_host_alone(lab):
 
 
 def test_a_minor_upgrade_restarts_each_kubelet_once_and_installs_no_kube_proxy(lab):
-    lab.kubectl("--namespace=kube-system", "delete", "daemonset,configmap", "kube-proxy")
+    lab.kubectl("--namespace=kube-system", "delete", "daemonset,configmap", "kube-proxy", "--cascade=foreground")
+    flag = {"name": "snapshot-count", "value": "9000"}
+    edit_configmap(
+        lab, "kubeadm-config", "ClusterConfiguration", lambda c: c["etcd"]["local"]["extraArgs"].append(flag)
+    )
     before = starts(lab, "w1")
-    lab.playbook("upgrade", vars=NEW)
+    output = lab.playbook("upgrade", vars=NEW).output
+    assert "etcd --snapshot-count: running 10000, wanted 9000" in output
+    assert "--snapshot-count=9000" in lab.ssh("cp1", "cat /proc/$(pidof etcd)/cmdline")
     assert set(lab.versions().values()) == {releases.NEW}
     assert starts(lab, "w1") == before + 1
     assert lab.ssh("w1", "dpkg-query -W -f '${Version} ${db:Status-Want}' kubelet") == f"{releases.NEW}-1.1 hold"
@@ -58,6 +65,7 @@ def test_a_minor_upgrade_restarts_each_kubelet_once_and_installs_no_kube_proxy(l
     assert_converged(lab, **NEW)
 
 
+@pytest.mark.long
 def test_a_worker_is_removed(lab):
     remove(lab, "bare1")
     assert set(lab.nodes()) == {"cp1", "w1"}

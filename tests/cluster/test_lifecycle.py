@@ -54,6 +54,7 @@ def test_a_worker_joins_with_all_that_the_inventory_says_and_leaves_again(lab, t
     assert leftovers(lab) == []
 
 
+@pytest.mark.long
 def test_a_join_that_failed_or_was_killed_is_repaired_by_running_again(lab, tmp_path):
     lab.inventory.add("new1")
     corrupt = write(lab.directory / f"mirror/release/v{releases.OLD}/bin/linux/amd64/kubelet", "cut short")
@@ -81,6 +82,7 @@ def test_a_join_that_failed_or_was_killed_is_repaired_by_running_again(lab, tmp_
     remove(lab, "new1")
 
 
+@pytest.mark.long
 def test_two_runs_that_join_one_host_at_once_both_succeed_and_it_joins_once(lab):
     lab.inventory.add("new1")
     since = audit.now()

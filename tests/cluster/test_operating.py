@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.lab import Lab, Shape, audit, releases, wait_for
+from tests.cluster.checked import CheckedLab
+from tests.lab import Shape, audit, releases, wait_for
 from tests.lab.shell import CHECKOUT, write
 
 
@@ -75,7 +76,7 @@ def test_lifecycle_role_is_enough_to_add_change_and_remove_a_worker(lab, tmp_pat
 
 @pytest.mark.long
 def test_lifecycle_role_is_enough_for_a_minor_upgrade(tmp_path):
-    with Lab.up("rbac", Shape(workers=1)) as lab:
+    with CheckedLab.up("rbac", Shape(workers=1)) as lab:
         limited = {"rolling_slots_kubeconfig": user_in(lab, "slotwise:lifecycle", tmp_path)}
         lab.playbook("upgrade", vars=limited | {"kube_version": releases.NEW})
         assert set(lab.versions().values()) == {releases.NEW}

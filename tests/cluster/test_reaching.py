@@ -30,14 +30,18 @@ def test_a_controller_that_has_only_ssh_through_a_bastion_reaches_the_api(lab):
 
     variables = {"ansible_ssh_common_args": arguments, "ansible_control_path_dir": lab.directory / "jump"}
     with watching(lab) as effects:
+        lab.open_window()
         rules("add")
         try:
-            lab.playbook("upgrade", "--limit", "w1", vars={**variables, "slotwise_force_level": "drain"})
+            upgrade = lab.start_playbook("upgrade", "--limit=w1", vars={**variables, "slotwise_force_level": "drain"})
+            upgrade.process.wait(900)
         finally:
             rules("delete")
+        upgrade.wait()
     assert (effects.restarted, effects.slots) == (["w1 kubelet"], [("w1", True), ("w1", False)])
 
 
+@pytest.mark.long
 def test_a_legacy_inventory_with_implied_groups_works_under_limit(lab):
     inventory = lab.inventory.path
     inventory.write_text(

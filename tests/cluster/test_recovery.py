@@ -8,6 +8,7 @@ from tests.lab import wait_for
 QUICK = {"rolling_slots_lease_seconds": 5, "drain_retries": 0}
 
 
+@pytest.mark.long
 def test_a_gate_holds_its_group_while_others_go_on_and_hooks_run_around_the_work(lab):
     for host in ("w1", "w2"):
         lab.inventory.add(host, "storage")
@@ -51,6 +52,7 @@ def test_a_pod_that_can_never_be_evicted_is_named_before_any_cordon(lab):
         workload.delete()
 
 
+@pytest.mark.long
 def test_neither_a_failed_drain_nor_a_killed_run_leaves_a_cordon(lab):
     # The second pod has nowhere to go, so the budget stays shut once the first is evicted.
     workload = lab.workload("stuck", replicas=2, nodes=["w1"])
