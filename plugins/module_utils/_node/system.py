@@ -153,13 +153,8 @@ def is_static_pod(pid: int, program: str) -> bool:
     return _proc(pid, "comm").strip() == program[:15] and re.search(own_mount, _proc(pid, "mountinfo")) is not None
 
 
-def listener(port: int) -> Process | None:
-    """The oldest process on the host's network that listens on that TCP port, at any address."""
-    return next(listeners(port), None)
-
-
 def listeners(port: int) -> Iterator[Process]:
-    """Oldest first."""
+    """The processes on the host's network that listen on that TCP port, at any address. Oldest first."""
     rows = [line.split() for table in ("tcp", "tcp6") for line in _proc(os.getpid(), f"net/{table}").splitlines()]
     listening = "0A"
     sockets = {f"socket:[{row[9]}]" for row in rows if row[1].endswith(f":{port:04X}") and row[3] == listening}
