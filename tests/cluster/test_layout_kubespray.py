@@ -1,5 +1,7 @@
 """Kubespray's layout, through a node's whole life. The tests run in order, on one cluster."""
 
+import json
+
 import pytest
 
 from tests.cluster.outside import (
@@ -14,7 +16,7 @@ from tests.cluster.outside import (
     watching,
 )
 from tests.cluster.test_certificates import ETCD, etcd_accepts
-from tests.lab import releases
+from tests.lab import images, releases
 
 NEW = {"kube_version": releases.NEW}
 
@@ -64,6 +66,10 @@ def test_a_minor_upgrade_keeps_kube_proxys_localhost_and_rolls_it_once(lab):
     def proxy():
         return lab.json("get", "daemonset/kube-proxy", "--namespace=kube-system")
 
+    sidecar = {"name": "sidecar", "image": images.BUSYBOX, "command": ["sh", "-c", "trap exit TERM; sleep 9999 & wait"]}
+    first = [{"op": "add", "path": "/spec/template/spec/containers/0", "value": sidecar}]
+    lab.kubectl("patch", "daemonset/kube-proxy", "-nkube-system", "--type=json", "--patch", json.dumps(first))
+    lab.kubectl("rollout", "status", "daemonset/kube-proxy", "-nkube-system", "--timeout=5m")
     generation = proxy()["metadata"]["generation"]
     with watching(lab) as effects:
         lab.playbook("upgrade", vars=NEW)
@@ -73,7 +79,8 @@ def test_a_minor_upgrade_keeps_kube_proxys_localhost_and_rolls_it_once(lab):
     renewed = [file.rpartition("/")[2] for file in effects.of("file") if file.endswith((".pem", ".crt"))]
     assert renewed == ["apiserver-kubelet-client.crt", "apiserver.crt", "front-proxy-client.crt"]
     assert proxy()["metadata"]["generation"] == generation + 1
-    assert proxy()["spec"]["template"]["spec"]["containers"][0]["image"].endswith(releases.NEW)
+    other, own = (container["image"] for container in proxy()["spec"]["template"]["spec"]["containers"])
+    assert (other, own.rpartition("/")[2]) == (images.BUSYBOX, f"kube-proxy:v{releases.NEW}")
     assert_converged(lab, **NEW)
 
 

@@ -206,5 +206,8 @@ def _stage(host: Host, cluster: Cluster, target: Version, plan: HostPlan) -> Non
     if not kubelet.package:
         plan.downloads = downloads(host.wanted, names, target, host.seen.arch, bin_dir)
     proxy = cluster.kube_proxy_image
-    images = [_retagged(proxy, target)] if proxy and "@" not in proxy else []
+    movable = bool(proxy and "@" not in proxy and Version.of_image(proxy))
+    if proxy and not movable and plan.control_plane:
+        plan.note(f"kube-proxy stays at {proxy}, as that image is pinned by digest or has no version; move it yourself")
+    images = [_retagged(proxy, target)] if proxy and movable else []
     plan.orders["stage"] = orders.Stage(str(target), bin_dir, kubelet.package, names, images, config)

@@ -14,7 +14,7 @@ from ...module_utils._node.orders import SaveNode
 from .._cluster import health, records
 from .._cluster.client import Conflict, Json, NotFound
 from .._errors import SlotwiseError
-from .._plan import labels
+from .._plan import labels, manifests
 from .._plan.labels import Metadata
 from .._plan.release import Version
 from . import survey
@@ -148,9 +148,9 @@ def move_kube_proxy(job: Job, image: str) -> Result:
         raise SlotwiseError(
             f"kube-proxy stays as it is while the API server on {', '.join(older)} is older. Upgrade that first."
         )
-    containers = client.get(path)["spec"]["template"]["spec"]["containers"]
-    containers[0]["image"] = image
-    client.patch(path, {"spec": {"template": {"spec": {"containers": containers}}}})
+    template = client.get(path)["spec"]["template"]
+    manifests.own_container("kube-proxy", template)["image"] = image
+    client.patch(path, {"spec": {"template": {"spec": {"containers": template["spec"]["containers"]}}}})
     if down := [node.name for node in nodes if not node.ready]:
         return {"warnings": [f"kube-proxy's update is not waited for, and may stall: {', '.join(down)} is not Ready."]}
 

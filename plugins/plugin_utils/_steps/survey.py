@@ -65,7 +65,7 @@ def _cluster(client: Client, nodes: Mapping[str, Node], access_ips: Mapping[str,
         api_servers=_versions(servers),
         api_addresses={node: each[_ADVERTISED] for node, each in annotations.items() if _ADVERTISED in each},
         endpoint=endpoint,
-        kube_proxy_image=proxy["spec"]["template"]["spec"]["containers"][0]["image"] if proxy else None,
+        kube_proxy_image=manifests.own_container("kube-proxy", proxy["spec"]["template"])["image"] if proxy else None,
         etcd_consumers=_etcd_consumers(client),
         access_ips=access_ips,
     )

@@ -159,3 +159,11 @@ def test_a_stacked_etcd_is_ended_after_it_only_where_the_kubelet_would_replace_i
     stacked = dataclasses.replace(control_plane(), manifests=control_plane().manifests | {"etcd": ""})
     state = cluster(nodes=[Node("cp2")], api_servers=dict.fromkeys(["cp1", "cp2"], Version(1, 33, 4)))
     assert list(plan(host("cp1", variables, control_plane=stacked), state).orders["apply"].end_first) == ended
+
+
+@pytest.mark.parametrize("image", [f"{PROXY}@sha256:{'0' * 64}", "registry.example/kube-proxy:latest"])
+def test_a_kube_proxy_that_cannot_be_moved_is_named(image):
+    scene = Scene(cluster(kube_proxy_image=image), [host("cp1", {"kube_version": "1.34.3"})])
+    decided = decide(Goal.UPGRADE, scene)
+    assert (decided.kube_proxy, decided.hosts["cp1"].orders["stage"].images) == (None, [])
+    assert any(note.startswith(f"kube-proxy stays at {image},") for note in decided.hosts["cp1"].notes)
