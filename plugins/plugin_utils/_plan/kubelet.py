@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -30,11 +32,14 @@ _DEFAULTS: Settings = {
     ("podPidsLimit",): -1,
     ("resolvConf",): "/etc/resolv.conf",
     ("maxPods",): 110,
+    ("cgroupDriver",): "cgroupfs",
+    ("containerRuntimeEndpoint",): "unix:///run/containerd/containerd.sock",
 }
 # Pods keep what these were when they started.
 _FIXED_AT_POD_START = (
     *("topologyManagerPolicy", "topologyManagerScope", "topologyManagerPolicyOptions"),
     *("clusterDNS", "clusterDomain", "resolvConf", "podPidsLimit"),
+    *("cgroupDriver", "cgroupRoot", "containerRuntimeEndpoint"),
 )
 _RESERVATIONS = ("kubeReserved", "systemReserved")
 
@@ -122,6 +127,13 @@ def decide(host: Host, kubelet: Kubelet, start: NextStart, plan: HostPlan) -> Re
         plan.change("kubelet_stale", Level.RESTART, f"{changed} changed after the kubelet started")
     if kubelet.version is None:
         plan.change("kubelet_stopped", Level.RESTART, "the kubelet is not running")
+    old_root, new_root = (
+        os.path.normpath(side.get("root-dir", [paths.KUBELET_ROOT])[-1]) for side in (running_flags, flags)
+    )
+    if old_root != new_root:
+        plan.change(
+            "kubelet_flag", Level.DRAIN, f"with --root-dir={new_root}, its pods' volumes stay behind in {old_root}"
+        )
     if disturbing and plan.changes and plan.level < Level.DRAIN:
         for path in disturbing:
             values = show(path, baseline.get(path)), show(path, future.get(path))
@@ -180,7 +192,7 @@ def _check_cgroup_driver(wanted: Settings, owned: Owned, running: Settings, futu
 def _disturbing(before: Settings, after: Settings) -> dict[Path, str | None]:
     """The changes that need a drain, each with the state file that would stop the kubelet from starting after it."""
     old, new = (
-        _DEFAULTS | {path: value for path, value in side.items() if not same(path, value, None)}
+        _DEFAULTS | {path: _unaliased(path, value) for path, value in side.items() if not same(path, value, None)}
         for side in (before, after)
     )
     static_cpu = new[("cpuManagerPolicy",)] == "static"
@@ -200,6 +212,13 @@ def _disturbing(before: Settings, after: Settings) -> dict[Path, str | None]:
         elif key in _FIXED_AT_POD_START or (key == "maxPods" and _number(new[path]) < _number(old[path])):
             found[path] = None
     return found
+
+
+def _unaliased(path: Path, value: Any) -> Any:
+    """A socket can be written with or without its scheme, and /var/run is /run."""
+    if path != ("containerRuntimeEndpoint",):
+        return value
+    return "unix://" + re.sub(r"^(?:unix://)?(?:/var(?=/run/))?", "", str(value))
 
 
 def _number(value: object) -> int:

@@ -17,6 +17,7 @@ RUNNING = {
     "kubeReserved": {"cpu": "1"},
     "failSwapOn": True,
 }
+SOCKET = "unix:///var/run/containerd/containerd.sock"
 
 
 def wanting(extra, running=RUNNING, **changes):
@@ -82,6 +83,27 @@ def test_a_policy_that_someone_wrote_by_hand_is_drained_for_too():
     edited = kubelet(config="cpuManagerPolicy: static", newer=[paths.KUBEADM_KUBELET_CONFIG])
     decided = plan(host("w1", configz={"cpuManagerPolicy": "none"}, kubelet=edited))
     assert "drain: kubelet cpuManagerPolicy: running none, wanted static" in reasons(decided)
+
+
+@pytest.mark.parametrize(
+    ("running", "written", "level"),
+    [
+        ({"cgroupDriver": "cgroupfs"}, "cgroupDriver: systemd", "drain"),
+        ({"cgroupDriver": "cgroupfs"}, "maxPods: 110", "restart"),
+        ({"cgroupDriver": "cgroupfs"}, "cgroupRoot: /pods", "drain"),
+        ({"containerRuntimeEndpoint": SOCKET}, "containerRuntimeEndpoint: unix:///run/crio/crio.sock", "drain"),
+        ({"containerRuntimeEndpoint": SOCKET}, "containerRuntimeEndpoint: /run/containerd/containerd.sock", "restart"),
+        ({"containerRuntimeEndpoint": SOCKET}, "containerRuntimeEndpoint: ''", "restart"),
+    ],
+)
+def test_a_hand_edit_after_which_the_kubelet_would_not_find_its_pods_is_drained_for(running, written, level):
+    edited = kubelet(config=written, newer=[paths.KUBEADM_KUBELET_CONFIG])
+    assert str(plan(host("w1", configz=running, kubelet=edited)).level) == level
+
+
+@pytest.mark.parametrize(("directory", "level"), [("/data/kubelet", "drain"), ("/var/lib/kubelet/", "restart")])
+def test_another_root_directory_is_drained_for(directory, level):
+    assert str(plan(host("w1", {"kubelet_custom_flags": [f"--root-dir={directory}"]})).level) == level
 
 
 @pytest.mark.parametrize(
