@@ -1,6 +1,7 @@
 import pytest
 
 from tests.cluster.outside import assert_converged, levels, watching
+from tests.lab.snapshot import is_ready
 
 
 def metadata(lab, name):
@@ -41,6 +42,44 @@ def test_labels_and_taints_follow_with_no_restart_and_other_owners_keep_theirs(l
     assert metadata(lab, "w1") == ({"owner": "other"}, {theirs})
     assert (effects.changes, effects.slots, effects.cordons) == ([], [], [])
     assert "slotwise.kube/managed" not in lab.nodes()["w1"]["metadata"]["annotations"]
+
+
+def test_a_noexecute_taint_is_set_after_a_drain_so_the_budget_holds(lab):
+    apart = {"labelSelector": {"matchLabels": {"app": "tainted"}}, "topologyKey": "kubernetes.io/hostname"}
+    one_each = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
+    workload = lab.workload("tainted", pod={"affinity": one_each})
+    lab.inventory.group_vars("kube_node", node_taints=["retired:NoExecute"])
+    try:
+        with watching(lab) as effects:
+            run = lab.playbook("upgrade", vars={"rolling_slots_wait_timeout": 5}, check=False)
+        assert run.returncode != 0
+        assert "is not scheduled" in run.output
+        tainted = {name for name in ("w1", "w2", "w3") if metadata(lab, name)[1]}
+        assert (len(effects.cordoned), tainted) == (1, set(effects.cordoned))
+        assert (sum(map(is_ready, workload.pods())), workload.breaches()) == (2, [])
+    finally:
+        workload.delete()
+    lab.reset_inventory()
+    lab.playbook("upgrade")
+
+
+@pytest.mark.long
+def test_a_noexecute_taint_is_still_set_if_its_pods_leave_before_the_slot(lab):
+    workload = lab.workload("leaving", replicas=1, nodes=["w1"])
+    lab.inventory.host_vars("w1", node_taints=["retired:NoExecute"])
+    lab.playbook("steer", vars={"slotwise_steer": "pause"})
+    # By its file, it is not held to its plan: the drain that was announced turns out not to be needed.
+    run = lab.start_playbook("playbooks/upgrade.yml")
+    try:
+        run.wait_for_output("was paused by")
+    finally:
+        workload.delete()
+        lab.playbook("steer", vars={"slotwise_steer": "resume"})
+    with watching(lab) as effects:
+        run.wait()
+    assert (metadata(lab, "w1")[1], effects.cordons) == ({"retired=:NoExecute"}, [])
+    lab.reset_inventory()
+    lab.playbook("upgrade")
 
 
 @pytest.mark.long

@@ -38,6 +38,14 @@ def test_pods_that_would_not_fit_are_named_and_drained_and_the_run_stops_when_on
     lab.playbook("upgrade")
 
 
+def test_an_eviction_threshold_that_would_end_the_pods_is_refused_with_the_kubelets_own_figure(lab):
+    output = refused(lab, "upgrade", "--limit", "w1", eviction_hard={"nodefs.available": "99.99%"})
+    free = int(re.search(r"would be 99.99%, and the node has only ([\d,]+) MiB", output)[1].replace(",", ""))
+    disk = lab.get("/api/v1/nodes/w1/proxy/stats/summary")["node"]["fs"]
+    # Other labs write to the same disk meanwhile.
+    assert free * 2**20 == pytest.approx(disk["availableBytes"], abs=disk["capacityBytes"] / 20)
+
+
 @pytest.mark.long
 def test_a_pod_whose_label_went_long_ago_is_drained_before_any_restart(lab):
     lab.kubectl("label", "node", "w1", "w2", "disk=ssd")

@@ -145,5 +145,7 @@ class Facts:
     etcd_signers: dict[str, Signer] = field(default_factory=dict)
     repository: dict[str, str] = field(default_factory=dict)
     """The package sources of Kubernetes and their keys, packed for a new host."""
+    free: dict[str, list[int]] = field(default_factory=dict)
+    """By eviction signal, what is left and what there is in all."""
     records: dict[str, str] = field(default_factory=dict)
     """The text of each of paths.RECORDS that exists."""

@@ -10,7 +10,7 @@ import shutil
 import time
 from typing import Iterable
 
-from . import balancer, envfile, files, kubeconfig, packages, paths, pki
+from . import balancer, envfile, files, kubeconfig, packages, paths, pki, resources
 from .facts import Balancer, Containerd, Facts, Kubelet, Membership, Vacancy
 from .system import SEARCH_PATH, NodeError, Process, Unit, flag, run, units
 
@@ -36,6 +36,7 @@ def observe(name: str, etcd_cert_dir: str, patches_dir: str, ask_reboot: bool, a
     kubelet = _kubelet(_as_on_disk(services["kubelet"])) if "kubelet" in services else None
     membership = _membership(kubelet, ask_api)
     control_plane = pki.control_plane(patches_dir)
+    containerd = _containerd(services["containerd"]) if "containerd" in services else None
     return Facts(
         arch=_ARCHITECTURES.get(machine, machine),
         cgroup_v2=os.path.exists("/sys/fs/cgroup/cgroup.controllers"),
@@ -45,7 +46,7 @@ def observe(name: str, etcd_cert_dir: str, patches_dir: str, ask_reboot: bool, a
         reboot=_reboot_request() if ask_reboot else None,
         kubelet=kubelet,
         membership=membership,
-        containerd=_containerd(services["containerd"]) if "containerd" in services else None,
+        containerd=containerd,
         other_runtime=next((runtime for runtime in ("crio", "cri-docker") if runtime in services), None),
         control_plane=control_plane,
         balancer=_balancer(),
@@ -53,6 +54,7 @@ def observe(name: str, etcd_cert_dir: str, patches_dir: str, ask_reboot: bool, a
         etcd_clients=pki.etcd_clients(name, etcd_cert_dir),
         etcd_signers=pki.etcd_signers(etcd_cert_dir),
         repository=files.pack(packages.MANAGERS[kubelet.package].repository()) if kubelet and kubelet.package else {},
+        free=_free(kubelet, containerd) if kubelet else {},
         records=files.read_all(paths.RECORDS),
         now=time.time(),
     )
@@ -178,6 +180,15 @@ def _containerd(unit: Unit) -> Containerd:
         newer=_newer(unit.process, unit.command[0], [path, *imported, *unit.files, *unit.environment_files]),
         copies=files.pack([*files.tree(os.path.dirname(paths.CONTAINERD_CONFIG)), *drop_ins]),
     )
+
+
+def _free(kubelet: Kubelet, containerd: Containerd | None) -> dict[str, list[int]]:
+    images = "/var/lib/containers/storage"
+    if containerd:
+        # The keys before the first table are containerd's own.
+        named = re.search(r"""(?m)^\s*root\s*=\s*["'](.+?)["']""", re.split(r"(?m)^\s*\[", containerd.config)[0])
+        images = named[1] if named else "/var/lib/containerd"
+    return resources.free(flag(kubelet.flags, "root-dir") or paths.KUBELET_ROOT, images)
 
 
 def _balancer() -> Balancer | None:

@@ -7,17 +7,13 @@ from decimal import Decimal
 from fnmatch import fnmatchcase
 
 from .._wording import names
-from . import kubelet_settings, labels
+from . import eviction, kubelet_settings, labels
 from .kubelet import NextStart
 from .kubelet_settings import Settings, amount
 from .model import Host, HostPlan, Level, Node, Refusal
 from .pods import NodePod
 
 _SIGNALS = {"memory": "memory.available", "ephemeral-storage": "nodefs.available"}
-_EVICTION_DEFAULTS: Settings = {
-    ("evictionHard", "memory.available"): "100Mi",
-    ("evictionHard", "nodefs.available"): "10%",
-}
 _SAFE_SYSCTLS = (
     *("kernel.shm_rmid_forced", "net.ipv4.ip_local_*", "net.ipv4.ip_unprivileged_port_start", "net.ipv4.tcp_?mem"),
     *("net.ipv4.ping_group_range", "net.ipv4.tcp_syncookies", "net.ipv4.tcp_keepalive_*", "net.ipv4.tcp_fin_timeout"),
@@ -25,7 +21,7 @@ _SAFE_SYSCTLS = (
 
 
 def decide(host: Host, node: Node, start: NextStart, plan: HostPlan) -> None:
-    room = allocatable(node.capacity, _with_eviction_defaults(host, start))
+    room = allocatable(node.capacity, eviction.next_settings(host, start))
     after = labels.converge(node.metadata, node.ours, host.wanted.metadata)[0].labels
     allowed = kubelet_settings.meaning(("allowedUnsafeSysctls",), start.settings.get(("allowedUnsafeSysctls",))) or ()
 
@@ -61,13 +57,6 @@ def allocatable(capacity: Mapping[str, str], settings: Settings) -> dict[str, De
     most = amount(settings.get(("maxPods",))) or Decimal(110)
     room["pods"] = min(most, amount(settings.get(("podsPerCore",))) * cores or most)
     return room
-
-
-def _with_eviction_defaults(host: Host, start: NextStart) -> Settings:
-    """One threshold in the base file or in the flag turns the others off. One in a drop-in does not."""
-    base = kubelet_settings.load(start.texts.get(host.kubelet.config_path or ""))
-    own = any(path[0] == "evictionHard" for path in base) and not base.get(("mergeDefaultEvictionSettings",))
-    return start.settings if own or "eviction-hard" in start.flags else _EVICTION_DEFAULTS | start.settings
 
 
 def _rejected(

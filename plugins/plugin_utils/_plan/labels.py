@@ -141,24 +141,39 @@ def differences(before: Metadata, after: Metadata) -> Iterator[tuple[str, str, s
 
 
 def misplaced(pods: Iterable[Placement], node: str, before: Metadata, after: Metadata) -> list[str]:
-    added = {key: value for key, value in after.taints.items() if before.taints.get(key) != value}
-    found = []
-    for pod in pods:
-        effects = {key.effect for key, value in added.items() if not _tolerates(pod, key, value)}
-        if "NoExecute" in effects:
-            found.append(f"{pod.pod} (a NoExecute taint evicts it, whatever its PodDisruptionBudget)")
-        elif "NoSchedule" in effects or (fits(pod, node, before.labels) and not fits(pod, node, after.labels)):
-            found.append(pod.pod)
-    return found
+    """Those that the scheduler would no longer put on the node."""
+    added = [(key, value) for key, value in _added(before, after) if key.effect != "PreferNoSchedule"]
+    return [
+        pod.pod
+        for pod in pods
+        if any(_toleration(pod, *taint) is None for taint in added) or loses_match(pod, node, before, after)
+    ]
 
 
-def _tolerates(pod: Placement, taint: TaintKey, value: str) -> bool:
-    return any(
-        toleration.get("effect") in (None, "", taint.effect)
+def loses_match(pod: Placement, node: str, before: Metadata, after: Metadata) -> bool:
+    return fits(pod, node, before.labels) and not fits(pod, node, after.labels)
+
+
+def is_evicted(pod: Placement, before: Metadata, after: Metadata) -> bool:
+    """By a new NoExecute taint, at once or after its tolerationSeconds. No PodDisruptionBudget is asked."""
+    used = (_toleration(pod, key, value) for key, value in _added(before, after) if key.effect == "NoExecute")
+    return any(toleration is None or toleration.get("tolerationSeconds") is not None for toleration in used)
+
+
+def _added(before: Metadata, after: Metadata) -> list[tuple[TaintKey, str]]:
+    return [(key, value) for key, value in after.taints.items() if before.taints.get(key) != value]
+
+
+def _toleration(pod: Placement, taint: TaintKey, value: str) -> Mapping[str, Any] | None:
+    """The first that matches is the one that counts."""
+    matching = (
+        toleration
+        for toleration in pod.tolerations
+        if toleration.get("effect") in (None, "", taint.effect)
         and toleration.get("key") in (None, "", taint.key)
         and (toleration.get("operator") == "Exists" or toleration.get("value", "") == value)
-        for toleration in pod.tolerations
     )
+    return next(matching, None)
 
 
 def fits(pod: Placement, node: str, labels: Mapping[str, str]) -> bool:

@@ -5,22 +5,23 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from ...module_utils._node import orders, paths
+from ...module_utils._node import orders
 from ...module_utils._node.facts import Facts
 from . import (
     admission,
     balancer,
     certificates,
     completion,
+    eviction,
     kubeadm,
     kubeadm_upgrade,
     kubelet,
     kubelet_restart,
     kubelet_upgrade,
-    labels,
     layouts,
     package_source,
     quorum,
+    relabeling,
     version,
 )
 from .kubelet import NextStart, Restart
@@ -30,7 +31,6 @@ from .model import AwaitPods, Cluster, Goal, Host, HostPlan, Level, Node, Refusa
 from .release import Version
 from .version import Move
 
-_POLICY_LEVELS = {"patch": Level.API, "drain": Level.DRAIN, "reregister": Level.DRAIN}
 _STEADY_SECONDS = 8
 _KINDS_THAT_RESTART = ("kubelet_", "version", "control_plane", "forced", "reboot", "reregister")
 
@@ -50,7 +50,7 @@ def decide(
         kubelet.check_version(host, start, starts)
     if facts.balancer:
         balancer.decide(host, facts.balancer, cluster, plan)
-    _metadata(host, node, plan)
+    relabeling.decide(host, node, plan)
     _system(host, facts, plan)
     plan.notes += package_source.notes(facts, move.target if move else None)
 
@@ -102,6 +102,7 @@ def _check_restart(
             f"The {starts} kubelet would not start: {complaint}. Correct that where it is set: in the inventory, in "
             "the kubelet's files on the host, or in the kubelet-config ConfigMap."
         )
+    eviction.check_pressure(host, start)
     admission.decide(host, node, start, plan)
 
 
@@ -203,28 +204,6 @@ def _drain(host: Host, node: Node, kubelet_runs: bool, plan: HostPlan) -> None:
         plan.notes.append("it is not drained: with its kubelet down, no evicted pod would ever end")
     else:
         plan.orders["drain"] = None
-
-
-def _metadata(host: Host, node: Node, plan: HostPlan) -> None:
-    wanted = host.wanted
-    after, _ours = labels.converge(node.metadata, node.ours, wanted.metadata)
-    differences = list(labels.differences(node.metadata, after))
-    for kind, subject, running, value in differences:
-        plan.differs(kind, _POLICY_LEVELS[wanted.relabel], subject, running, value)
-    if differences:
-        plan.orders["label" if wanted.relabel == "patch" else "relabel"] = wanted.metadata
-        placed = (pod for pod in host.pods if not (pod.daemon or pod.static))
-        if pods := labels.misplaced(placed, node.name, node.metadata, after):
-            fate = (
-                "they stay for now (see slotwise_label_change)" if wanted.relabel == "patch" else "the drain moves them"
-            )
-            plan.notes.append(f"these pods would not be placed here after the change, and {fate}: {', '.join(pods)}")
-    if (saved := host.record(paths.SAVED_NODE)) is not None:
-        plan.change("reregister", Level.RESTART, "a run was cut off while it registered the Node anew")
-        plan.orders["reregister"] = orders.SaveNode(saved["node"])
-    elif differences and wanted.relabel == "reregister":
-        plan.change("reregister", Level.DRAIN, "the Node is registered anew (slotwise_label_change)")
-        plan.orders |= {"copy_node": None, "save_node": orders.SaveNode(), "reregister": orders.SaveNode()}
 
 
 def _system(host: Host, facts: Facts, plan: HostPlan) -> None:

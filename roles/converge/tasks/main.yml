@@ -10,6 +10,10 @@
         purpose: recheck
       become: true
 
+    - name: Set a taint whose pods have left meanwhile
+      slotwise.kube.on_cluster:
+        step: label
+
     - name: Change the node
       ansible.builtin.include_tasks: change.yml
       when: slotwise_work.slot

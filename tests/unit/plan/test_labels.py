@@ -1,7 +1,12 @@
+import dataclasses
+
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import labels
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.labels import Metadata, Placement, TaintKey
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Node
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.pods import NodePod
+from tests.unit.plan.scenes import cluster, host, plan, reasons, refusal
 
 
 def test_only_what_we_set_and_nobody_changed_since_is_removed():
@@ -42,3 +47,51 @@ def term(operator, *values):
 )
 def test_a_pod_is_misplaced_if_the_scheduler_would_no_longer_put_it_there(pod, after, misplaced):
     assert bool(labels.misplaced((pod,), "w1", Metadata({"disk": "5"}), after)) is misplaced
+
+
+EVICTING = {"node_taints": ["a=b:NoExecute"]}
+
+
+def decided(variables, *pods, **node):
+    state = cluster(nodes=[Node("w1", **node)])
+    return plan(dataclasses.replace(host("w1", variables), pods=pods), state)
+
+
+@pytest.mark.parametrize(
+    ("tolerations", "drains"),
+    [
+        ([], True),
+        ([{"key": "a", "value": "c"}], True),
+        ([{"key": "a", "value": "b", "effect": "NoSchedule"}], True),
+        ([{"key": "a", "value": "b", "tolerationSeconds": 0}], True),
+        ([{"operator": "Exists", "tolerationSeconds": 300}, {"key": "a", "value": "b"}], True),
+        ([{"key": "a", "value": "b"}, {"operator": "Exists", "tolerationSeconds": 300}], False),
+        ([{"operator": "Exists"}], False),
+    ],
+)
+def test_a_noexecute_taint_waits_for_a_drain_if_it_would_evict_a_pod(tolerations, drains):
+    found = decided(EVICTING, NodePod("ns/p", tolerations=tuple(tolerations)))
+    assert reasons(found) == [f'{"drain" if drains else "api"}: taint a:NoExecute: running none, wanted "b"']
+    assert found.orders.keys() & {"drain", "relabel", "label"} == ({"drain", "relabel"} if drains else {"label"})
+
+
+def test_a_new_value_of_a_noexecute_taint_evicts_too_and_an_old_taint_does_not():
+    pod = NodePod("ns/p", tolerations=({"key": "a", "value": "old"},))
+    tainted = Metadata(taints={TaintKey("a", "NoExecute"): "old"})
+    assert "drain" in decided(EVICTING, pod, metadata=tainted).orders
+    assert "drain" not in decided({"node_labels": {"x": "y"}}, NodePod("ns/q"), metadata=tainted).orders
+
+
+@pytest.mark.parametrize("policy", ["patch", "drain", "reregister"])
+def test_a_noexecute_taint_is_refused_if_no_drain_would_move_its_pods(policy):
+    found = decided(EVICTING | {"slotwise_label_change": policy}, NodePod("ns/p", drainable=False))
+    assert "would evict ns/p without asking any PodDisruptionBudget" in refusal(found)
+
+
+def test_daemonset_pods_that_a_change_ends_are_named_and_cause_no_drain():
+    daemon = NodePod("ns/agent", selector={"a": "1"}, daemon=True, drainable=False)
+    ended = ["these DaemonSet pods end with the change, as they no longer match the node: ns/agent"]
+    ours = Metadata({"a": "1"})
+    for found in (decided(EVICTING, daemon, metadata=ours), decided({}, daemon, metadata=ours, ours=ours)):
+        assert (found.notes, str(found.level)) == (ended, "api")
+    assert decided({"node_taints": ["a:NoSchedule"]}, daemon, metadata=ours).notes == []

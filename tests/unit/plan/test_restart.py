@@ -49,6 +49,7 @@ def with_pods(variables, *pods, node=NODE, **facts):
         ({"kubeReserved": {"memory": "1Gi"}}, "memory"),
         ({"kubeReserved": {"memory": "900Mi"}}, None),
         ({"evictionHard": {"memory.available": "30%"}}, "memory"),
+        ({"evictionHard": {"memory.available": "100%"}}, None),
         ({"kubeReserved": {"ephemeral-storage": "15Gi"}}, "ephemeral-storage"),
     ],
 )
@@ -56,6 +57,37 @@ def test_a_pod_that_the_next_allocatable_has_no_room_for_makes_it_a_drain(settin
     decided = with_pods({"kubelet_config_extra_args": settings}, BIG)
     last = f"drain: a restarted kubelet would fail ns/big (not enough allocatable {short})"
     assert (reasons(decided)[-1] == last, "drain" in decided.orders) == (bool(short),) * 2
+
+
+FREE = {"memory.available": [2**30, 2**32], "nodefs.available": [12 * 2**30, 100 * 2**30], "pid.available": [900, 1000]}
+SOFT = {"evictionSoft": {"memory.available": "2Gi"}, "evictionSoftGracePeriod": {"memory.available": "1m"}}
+
+
+@pytest.mark.parametrize(
+    ("variables", "said"),
+    [
+        ({"eviction_hard": {"nodefs.available": "15%"}}, "evictionHard.nodefs.available would be 15%, and the node"),
+        ({"eviction_hard": {"nodefs.available": "13Gi"}}, "has only 12,288 MiB (12%)"),
+        ({"eviction_hard": {"pid.available": "1k"}}, "has only 900 (90%)"),
+        ({"kubelet_config_extra_args": SOFT}, "evictionSoft.memory.available would be 2Gi"),
+        ({"kubelet_custom_flags": ["--eviction-hard=memory.available<30%"]}, "memory.available would be 30%"),
+        ({"eviction_hard": {"nodefs.available": "12%"}}, None),
+        ({"eviction_hard": {"nodefs.available": "100%"}}, None),
+        (RESTART, None),
+    ],
+)
+def test_an_eviction_threshold_that_the_node_is_already_past_is_refused(variables, said):
+    decided = with_pods(variables, free=FREE)
+    assert said in refusal(decided) if said else reasons(decided)
+
+
+def test_a_default_threshold_that_comes_back_counts_and_one_that_is_passed_now_does_not():
+    full = {"nodefs.available": [5, 100]}
+    edited = kubelet(newer=[paths.KUBEADM_KUBELET_CONFIG])
+    lenient, strict = ({"evictionHard": {"nodefs.available": share}} for share in ("1%", "8%"))
+    assert "nodefs.available would be 10%" in refusal(with_pods({}, free=full, kubelet=edited, configz=lenient))
+    assert reasons(with_pods({}, free=full, kubelet=edited, configz=strict))
+    assert reasons(with_pods(RESTART, free=full))
 
 
 def test_the_youngest_pods_are_the_ones_past_the_count():

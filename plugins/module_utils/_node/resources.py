@@ -1,0 +1,32 @@
+"""What a node has left of the resources whose lack makes the kubelet evict pods."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+_WORKING_SET = ("Active(anon)", "Inactive(anon)", "Active(file)", "Unevictable")
+
+
+def free(kubelet_root: str, image_root: str, proc: Path = Path("/proc")) -> dict[str, list[int]]:
+    """What is left and what there is in all, by the kubelet's eviction signal, and counted as it counts."""
+    lines = re.findall(r"(?m)^(\S+):\s+(\d+) kB", (proc / "meminfo").read_text(encoding="utf-8"))
+    memory = {name: int(size) * 1024 for name, size in lines}
+    pids = int((proc / "sys/kernel/pid_max").read_text(encoding="utf-8"))
+    threads = int((proc / "loadavg").read_text(encoding="utf-8").split()[3].partition("/")[2])
+    found = {
+        "memory.available": [
+            memory["MemTotal"] - sum(memory.get(name, 0) for name in _WORKING_SET),
+            memory["MemTotal"],
+        ],
+        "pid.available": [pids - threads, pids],
+    }
+    for name, root in (("nodefs", kubelet_root), ("imagefs", image_root)):
+        with contextlib.suppress(FileNotFoundError):
+            disk = os.statvfs(root)
+            found[f"{name}.available"] = [disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize]
+            found[f"{name}.inodesFree"] = [disk.f_ffree, disk.f_files]
+    # btrfs counts no inodes.
+    return {signal: sizes for signal, sizes in found.items() if sizes[1]}
