@@ -46,10 +46,7 @@ def _running(host: Host) -> Settings:
     if host.configz:
         return _without_off(kubelet_settings.flatten(host.configz))
     files = host.kubelet.files
-    flags = layouts.next_flags(host.kubelet, files)
-    return _in_effect(
-        host, files, flags, kubelet_settings.with_flags(layouts.next_settings(host.kubelet, files), flags)
-    )
+    return _in_effect(host, files, layouts.next_flags(host.kubelet, files), layouts.settings_on_disk(host.kubelet))
 
 
 def _in_effect(host: Host, texts: Mapping[str, str | None], flags: Flags, settings: Settings) -> Settings:

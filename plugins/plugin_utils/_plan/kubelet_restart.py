@@ -144,8 +144,7 @@ def _check_static_pods(host: Host, start: NextStart, starts: Version | None) -> 
                 f"{' and '.join(twins)} both define the static pod {name}. The kubelet loads every file in that "
                 "directory, whatever its ending, so either may win. Move the copy out of the directory."
             )
-    on_disk = layouts.next_settings(host.kubelet, host.kubelet.files)
-    before = kubelet_settings.with_flags(on_disk, layouts.next_flags(host.kubelet, host.kubelet.files))
+    before = layouts.settings_on_disk(host.kubelet)
     old, new = (
         os.path.normpath(side.get(("staticPodPath",)) or "unset")
         for side in (kubelet_settings.flatten(host.configz) if host.configz else before, start.settings)

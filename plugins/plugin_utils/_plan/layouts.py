@@ -186,6 +186,10 @@ def next_settings(kubelet: Kubelet, texts: Mapping[str, str | None]) -> Settings
     return settings
 
 
+def settings_on_disk(kubelet: Kubelet) -> Settings:
+    """What its files and flags say together, before any edit of ours."""
+    return kubelet_settings.with_flags(next_settings(kubelet, kubelet.files), next_flags(kubelet, kubelet.files))
+
+
 def runtime_endpoint(kubelet: Kubelet) -> str:
-    settings = kubelet_settings.with_flags(next_settings(kubelet, kubelet.files), next_flags(kubelet, kubelet.files))
-    return str(settings.get(("containerRuntimeEndpoint",)) or "unix:///run/containerd/containerd.sock")
+    return str(settings_on_disk(kubelet).get(("containerRuntimeEndpoint",)) or "unix:///run/containerd/containerd.sock")

@@ -7,6 +7,7 @@ from .._wording import names
 from . import labels
 from .labels import Metadata
 from .model import Host, HostPlan, Level, Node, Refusal
+from .pods import NodePod
 
 _MOST_PODS = 12
 
@@ -32,10 +33,13 @@ def decide(host: Host, node: Node, plan: HostPlan) -> None:
         plan.orders |= {"copy_node": None, "save_node": orders.SaveNode(), "reregister": orders.SaveNode()}
 
 
+def _scheduled(host: Host) -> list[NodePod]:
+    return [pod for pod in host.pods if not (pod.daemon or pod.static)]
+
+
 def _evicted(host: Host, node: Node, after: Metadata) -> list[str]:
     """With the Node down its pods serve nobody, and a drain would never end."""
-    placed = (pod for pod in host.pods if node.ready and not (pod.daemon or pod.static))
-    evicted = [pod for pod in placed if labels.is_evicted(pod, node.metadata, after)]
+    evicted = [pod for pod in _scheduled(host) if node.ready and labels.is_evicted(pod, node.metadata, after)]
     if staying := [pod.pod for pod in evicted if not pod.drainable]:
         raise Refusal(
             f"A new NoExecute taint would evict {names(staying, _MOST_PODS)} without asking any PodDisruptionBudget. "
@@ -45,8 +49,7 @@ def _evicted(host: Host, node: Node, after: Metadata) -> list[str]:
 
 
 def _note_pods(host: Host, node: Node, after: Metadata, drains: bool, plan: HostPlan) -> None:
-    placed = (pod for pod in host.pods if not (pod.daemon or pod.static))
-    if misplaced := labels.misplaced(placed, node.name, node.metadata, after):
+    if misplaced := labels.misplaced(_scheduled(host), node.name, node.metadata, after):
         fate = "the drain moves them" if drains else "they stay for now (see slotwise_label_change)"
         plan.note(f"these pods would not be placed here after the change, and {fate}: {', '.join(misplaced)}")
     if ended := [

@@ -30,11 +30,16 @@ def api_servers_after(hosts: Iterable[Host], cluster: Cluster) -> dict[str, Vers
 def kube_proxy(hosts: Iterable[Host], cluster: Cluster, servers: Mapping[str, Version]) -> tuple[str, str] | None:
     """Only its image's tag changes, after the last API server: kubeadm's add-on phase would reset its ConfigMap too."""
     image = cluster.kube_proxy_image or ""
-    now, target = Version.of_image(image), min(servers.values(), default=None)
+    now, target = _movable_version(image), min(servers.values(), default=None)
     asked = any(host.facts and host.facts.control_plane and host.wanted.version == target for host in hosts)
-    if not now or not target or now >= target or not asked or "@" in image:
+    if not now or not target or now >= target or not asked:
         return None
     return image, _retagged(image, target)
+
+
+def _movable_version(image: str) -> Version | None:
+    """A new tag would not move an image that is pinned by digest."""
+    return None if "@" in image else Version.of_image(image)
 
 
 class Move(NamedTuple):
@@ -205,9 +210,8 @@ def _stage(host: Host, cluster: Cluster, target: Version, plan: HostPlan) -> Non
     config = kubeadm.documents(cluster.config, host, **images_config(cluster, target)) if plan.control_plane else ""
     if not kubelet.package:
         plan.downloads = downloads(host.wanted, names, target, host.seen.arch, bin_dir)
-    proxy = cluster.kube_proxy_image
-    movable = bool(proxy and "@" not in proxy and Version.of_image(proxy))
-    if proxy and not movable and plan.control_plane:
+    proxy = cluster.kube_proxy_image or ""
+    images = [_retagged(proxy, target)] if _movable_version(proxy) else []
+    if proxy and not images and plan.control_plane:
         plan.note(f"kube-proxy stays at {proxy}, as that image is pinned by digest or has no version; move it yourself")
-    images = [_retagged(proxy, target)] if proxy and movable else []
     plan.orders["stage"] = orders.Stage(str(target), bin_dir, kubelet.package, names, images, config)
