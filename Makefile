@@ -19,13 +19,13 @@ help:
 	@sed -nE 's/^([a-z-]+):.*## (.*)/\1\t\2/p' Makefile | expand -t 22
 
 demo: setup ## Scale and upgrade a real cluster on this machine, then remove it
-	@python -m tests.demo
+	@python -m tools.demo
 
 lab-up: setup ## Start a cluster to play with; LAB="--workers 5 ..." changes its shape
-	@python -m tests.lab up $(LAB)
+	@python -m tools.lab up $(LAB)
 
 lab-down: .venv/.ready ## Remove that cluster
-	@python -m tests.lab down
+	@python -m tools.lab down
 
 test: setup ## Everything that CI runs (needs root)
 	@.ci/packages $(TEST_PACKAGES)
@@ -40,11 +40,11 @@ test-long: setup ## The tests that are too slow for CI
 	python -m tests.molecule test --scenario-name upgrade
 
 bench: setup ## Measure against baselines; BENCH="window --repeat 5" picks
-	python -m tests.bench $(BENCH)
+	python -m tools.bench $(BENCH)
 
 chaos: setup ## Strike runs with faults, and check the invariants; CHAOS="--seed 2 --labs 4" varies it
-	python -m tests.chaos.admissions
-	python -m tests.chaos.campaign $(CHAOS)
+	python -m tools.chaos.admissions
+	python -m tools.chaos.campaign $(CHAOS)
 
 lint: .venv/.ready ## ruff, mypy and ansible-lint
 	ruff check
@@ -85,7 +85,7 @@ packages:
 	@.ci/packages $(LAB_PACKAGES)
 
 lab-cache: setup
-	@python -m tests.lab build
+	@python -m tools.lab build
 
 # $(call environment,LEAST_PYTHON_MINOR,PIP_ARGUMENTS)
 define environment

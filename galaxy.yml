@@ -21,3 +21,4 @@ build_ignore:
   - playbooks/collections
   - pyproject.toml
   - tests
+  - tools

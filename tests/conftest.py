@@ -5,8 +5,8 @@ import pytest
 pytest.register_assert_rewrite("tests.cluster.checked", "tests.cluster.outside")
 
 from tests.cluster.checked import CheckedLab
-from tests.lab import Shape
-from tests.lab.apiserver import Api
+from tools.lab import Shape
+from tools.lab.apiserver import Api
 
 
 @pytest.fixture(scope="session")

@@ -1,19 +1,11 @@
 """What the tests of Leases share."""
 
-import base64
-import http.client
 import json
-import ssl
-import threading
-from contextlib import closing
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import pytest
-import yaml
 
-from tests.strategy.harness import Project, play
+from tools.local.harness import Project, play
 
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 OURS = "slotwise.kube/lease"
@@ -51,52 +43,3 @@ def foreign_lease(client, node, seconds=600, drains=False, record=None, **spec):
     metadata = {"name": f"slotwise-{node}", "labels": {OURS: "slot"}, "annotations": annotations}
     spec |= {"holderIdentity": "elsewhere", "leaseDurationSeconds": seconds}
     return client.post(LEASES, {"metadata": metadata, "spec": spec})
-
-
-class FaultyProxy(ThreadingHTTPServer):
-    """Passes requests on to the real API server, unless `fault(method, path)` says "429" or "lose the reply"."""
-
-    def __init__(self, api, directory, fault=lambda method, path: None, kubeconfig=None):
-        super().__init__(("127.0.0.1", 0), _Forwarder)
-        self.fault, self.faults, self.requests = fault, [], []
-        config = yaml.safe_load(Path(kubeconfig or api.kubeconfig).read_text())
-        user, identity = config["users"][0]["user"], directory / f"proxy{self.server_port}.pem"
-        identity.touch(0o600)
-        identity.write_bytes(b"".join(base64.b64decode(user[f"client-{part}-data"]) for part in ("certificate", "key")))
-        self.upstream, self.tls = urlsplit(api.url).netloc, ssl.create_default_context(cafile=api.ca_file)
-        self.tls.load_cert_chain(identity)
-        config["clusters"][0]["cluster"]["server"] = f"http://127.0.0.1:{self.server_port}"
-        path = directory / f"proxy{self.server_port}.kubeconfig"
-        path.touch(0o600)
-        path.write_text(yaml.safe_dump(config))
-        self.kubeconfig = str(path)
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
-
-
-class _Forwarder(BaseHTTPRequestHandler):
-    def forward(self):
-        proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        fault = proxy.fault(self.command, self.path)
-        proxy.requests.append(self.path)
-        proxy.faults.append(fault)
-        status, answer = 429, b'{"kind": "Status", "reason": "TooManyRequests"}'
-        if fault != "429":
-            headers = {name: self.headers[name] for name in ("Accept", "Content-Type") if name in self.headers}
-            with closing(http.client.HTTPSConnection(proxy.upstream, context=proxy.tls, timeout=30)) as upstream:
-                upstream.request(self.command, self.path, body, headers)
-                response = upstream.getresponse()
-                status, answer = response.status, response.read()
-        if fault != "lose the reply":
-            self.send_response(status)
-            self.send_header("Content-Length", str(len(answer)))
-            self.end_headers()
-            self.wfile.write(answer)
-
-    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = forward
-
-    def log_message(self, *_):
-        pass

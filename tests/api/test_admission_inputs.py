@@ -8,7 +8,7 @@ import pytest
 from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster import controls, records, steering, workloads
 from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.client import ApiError
 from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.controls import Controls, Order
-from tests.lab import audit
+from tools.lab import audit
 
 
 class Clock:

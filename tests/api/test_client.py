@@ -24,7 +24,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.client impo
     Unavailable,
 )
 from ansible_collections.slotwise.kube.plugins.plugin_utils._errors import SlotwiseError
-from tests.lab import audit, pki
+from tools.lab import audit, pki
 
 
 def whoami(client):

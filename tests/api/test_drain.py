@@ -9,8 +9,8 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.drain_optio
 from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.health import WaitTimeout
 from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.records import Cordon
 from ansible_collections.slotwise.kube.plugins.plugin_utils._values import Problems
-from tests.lab import audit
-from tests.lab.shell import wait_for
+from tools.lab import audit
+from tools.lab.shell import wait_for
 
 BRIEF = {"drain_timeout": "200ms"}
 

@@ -8,7 +8,7 @@ import pytest
 from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster import identity, records
 from tests.api import slots
 from tests.api.slots import leases, nodes
-from tests.strategy.harness import eventually, mark
+from tools.local.harness import eventually, mark
 
 project, roll = slots.project, slots.roll
 DRAIN = {"slotwise.kube.drain": {}}

@@ -9,8 +9,8 @@ import pytest
 from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster import controls, records
 from tests.api import slots
 from tests.api.slots import LEASES, foreign_lease, leases, nodes
-from tests.lab import audit
-from tests.strategy.harness import eventually, hosts, mark
+from tools.lab import audit
+from tools.local.harness import eventually, hosts, mark
 
 project, roll = slots.project, slots.roll
 

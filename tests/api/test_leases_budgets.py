@@ -3,7 +3,7 @@
 from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster import steering
 from tests.api import slots
 from tests.api.slots import foreign_lease, nodes
-from tests.strategy.harness import eventually, mark
+from tools.local.harness import eventually, mark
 
 project, roll = slots.project, slots.roll
 

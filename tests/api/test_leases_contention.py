@@ -1,7 +1,7 @@
 """A small sample of the campaign that `make chaos` runs."""
 
-from tests.chaos import checker
-from tests.chaos.admissions import campaign
+from tools.chaos import checker
+from tools.chaos.admissions import campaign
 
 
 def test_competing_controllers_pass_no_limit_and_the_checker_would_notice(api, tmp_path):

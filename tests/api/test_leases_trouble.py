@@ -4,8 +4,9 @@ import random
 import time
 
 from tests.api import slots
-from tests.api.slots import FaultyProxy, leases
-from tests.strategy.harness import hosts, mark
+from tests.api.slots import leases
+from tools.local.faulty_proxy import FaultyProxy
+from tools.local.harness import hosts, mark
 
 project, roll = slots.project, slots.roll
 

@@ -13,8 +13,8 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._errors import Slotw
 from ansible_collections.slotwise.kube.plugins.plugin_utils._operator import orders, overview
 from ansible_collections.slotwise.kube.plugins.plugin_utils._report.status import render
 from tests.api.slots import LEASES, foreign_lease, leases, nodes, project  # noqa: F401
-from tests.lab import audit
-from tests.strategy.harness import ROOT, eventually, mark, play
+from tools.lab import audit
+from tools.local.harness import ROOT, eventually, mark, play
 
 RBAC = ROOT / "rbac"
 NAMESPACE = "kube-system"

@@ -5,7 +5,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._steps.survey import
 from ansible_collections.slotwise.kube.plugins.plugin_utils._steps.sweeping import sweep
 from tests.api import slots
 from tests.api.slots import foreign_lease, leases, nodes
-from tests.strategy.harness import mark
+from tools.local.harness import mark
 
 project, roll = slots.project, slots.roll
 

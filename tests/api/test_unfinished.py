@@ -7,7 +7,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._operator import ord
 from ansible_collections.slotwise.kube.plugins.plugin_utils._report.status import render
 from tests.api import slots
 from tests.api.slots import foreign_lease, nodes
-from tests.strategy.harness import eventually, mark
+from tools.local.harness import eventually, mark
 
 project, roll = slots.project, slots.roll
 NAMESPACE = "kube-system"

@@ -5,9 +5,9 @@ import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from tests.lab import Lab, audit
-from tests.lab.announced import Verdict
-from tests.lab.snapshot import Snapshot
+from tools.lab import Lab, audit
+from tools.lab.announced import Verdict
+from tools.lab.snapshot import Snapshot
 
 CHANGING = ("scale", "upgrade", "remove_node")
 

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import yaml
-from cryptography import x509
 
 from tests.cluster.checked import CheckedLab
-from tests.lab import Shape, audit, wait_for
-from tests.lab.shell import CHECKOUT
-from tests.lab.snapshot import is_ready
+from tools.lab import Shape, audit, wait_for
+from tools.lab.inspection import leftovers
+from tools.lab.shell import CHECKOUT
+from tools.lab.snapshot import is_ready
 
 
 def own_lab(**shape):
@@ -44,9 +44,7 @@ class Effects:
     @property
     def cordons(self):
         """Each cordon (True) and uncordon (False), in order."""
-        patches = [event for event in self.writes if audit.resource(event) == "nodes" and event["verb"] == "patch"]
-        specs = [(event["objectRef"]["name"], event["requestObject"].get("spec", {})) for event in patches]
-        return [(name, bool(spec["unschedulable"])) for name, spec in specs if "unschedulable" in spec]
+        return list(filter(None, map(audit.cordon_of, self.writes)))
 
     @property
     def cordoned(self):
@@ -97,27 +95,6 @@ def starts(lab, host):
     return int(lab.ssh(host, "journalctl -u kubelet -o cat | grep -c '^Started kubelet'"))
 
 
-def leftovers(lab):
-    leases = lab.get("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases")["items"]
-    secrets = lab.get("/api/v1/namespaces/kube-system/secrets?labelSelector=app.kubernetes.io/managed-by")["items"]
-    found = [item["metadata"]["name"] for item in secrets]
-    found += [item["metadata"]["name"] for item in leases if item["metadata"]["name"].startswith("slotwise")]
-    for name, node in lab.nodes().items():
-        found += [f"{name} {taint['key']}" for taint in node["spec"].get("taints", []) if "slotwise" in taint["key"]]
-        records = {**node["metadata"].get("annotations", {}), **node["metadata"]["labels"]}
-        found += [f"{name} {record}" for record in ("cordon", "unfinished") if f"slotwise.kube/{record}" in records]
-        found += [f"{name} {path.name}" for path in lab.disk(name).glob("usr/**/bin/.slotwise-*") if path.is_file()]
-    return found
-
-
-def configz(lab, node):
-    return lab.get(f"/api/v1/nodes/{node}/proxy/configz")["kubeletconfig"]
-
-
-def certificate(lab, host, path):
-    return x509.load_pem_x509_certificate(lab.ssh(host, f"cat {path}").encode())
-
-
 def refused(lab, playbook, *arguments, **variables):
     """The output of a run that must fail having changed nothing."""
     with watching(lab) as effects:
@@ -126,12 +103,6 @@ def refused(lab, playbook, *arguments, **variables):
     assert "Traceback" not in run.output
     assert (effects.changes, effects.writes) == ([], [])
     return run.output
-
-
-def remove(lab, host, **variables):
-    lab.playbook("remove_node", vars={"node": host, "skip_confirmation": True, **variables})
-    # The cluster would collect these a minute later, and the host may be about to join again.
-    lab.kubectl("delete", "pods", "--all-namespaces", "--force", f"--field-selector=spec.nodeName={host}")
 
 
 def notes(plan, host):

@@ -6,10 +6,10 @@ import shutil
 import pytest
 
 from tests.cluster.outside import node_code, own_lab, watching
-from tests.lab import debs, releases
-from tests.lab.flavours.packages import KEYRING
-from tests.lab.shell import write
 from tests.unit.node.signing_key import signing_key
+from tools.lab import debs, releases
+from tools.lab.flavours.packages import KEYRING
+from tools.lab.shell import write
 
 pytestmark = pytest.mark.long
 PRIVATE = "/var/tmp/private"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import audit, images, wait_for
-from tests.lab.workload import Workload
+from tools.lab import audit, images, wait_for
+from tools.lab.workload import Workload
 
 PLAY = Path(__file__).parent / "plays" / "maintenance.yml"
 GATE = "example.com/started"
@@ -20,14 +20,10 @@ class Trail:
     def __init__(self, lab, since):
         self.requests = [event for event in lab.audit(since) if event.get("userAgent") == "slotwise.kube"]
         self.story = []
-        cordoned = set()
         for event in filter(audit.is_write, self.requests):
             name, resource = event["objectRef"].get("name", ""), audit.resource(event)
-            if resource == "nodes" and event["responseObject"]["spec"].get("unschedulable", False) != (
-                name in cordoned
-            ):
-                cordoned ^= {name}
-                self.story.append(f"{'cordon' if name in cordoned else 'uncordon'} {name}")
+            if cordon := audit.cordon_of(event):
+                self.story.append(f"{'cordon' if cordon[1] else 'uncordon'} {name}")
             elif resource == "leases" and name.startswith("slotwise-") and event["verb"] in ("create", "delete"):
                 self.story.append(f"{'take' if event['verb'] == 'create' else 'free'} {name.removeprefix('slotwise-')}")
         evictions = [event for event in self.requests if audit.resource(event) == "pods/eviction"]

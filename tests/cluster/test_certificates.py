@@ -4,24 +4,17 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from cryptography import x509
 
-from tests.cluster.outside import assert_converged, certificate, levels, reasons, refused, watching
-from tests.lab import pki, wait_for
+from tests.cluster.outside import assert_converged, levels, reasons, refused, watching
+from tools.lab import pki, wait_for
+from tools.lab.inspection import certificate
+from tools.lab.operations import PKI, age
 
-PKI, ETCD = "/etc/kubernetes/pki", "/etc/ssl/etcd/ssl"
+ETCD = "/etc/ssl/etcd/ssl"
 
 
 def etcd_accepts(lab, host, directory=ETCD):
     files = f"--cacert {directory}/ca.pem --cert {directory}/node-{host}.pem --key {directory}/node-{host}-key.pem"
     return '"health":"true"' in lab.ssh(host, f"curl -s {files} https://{lab.address('cp1')}:2379/health", check=False)
-
-
-def age(lab, name, ca, days, host="cp1"):
-    """Sign it again for that many days, with its key and names, and with its old time stamp."""
-    lab.ssh(
-        host,
-        f"cd {PKI} && openssl x509 -in {name}.crt -CA {ca}.crt -CAkey {ca}.key -days {days} -set_serial {days} "
-        f"-out /run/c && touch -r {name}.crt /run/c && mv /run/c {name}.crt",
-    )
 
 
 @pytest.mark.long

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from tests.chaos import faults, works
-from tests.chaos.rounds import Case, Round
+from tools.chaos import faults, works
+from tools.chaos.rounds import Case, Round
 
 SAMPLE = [
     Case(works.restart, "Wait for a fresh Ready", faults.kill),

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.cluster.outside import assert_converged, own_lab, watching
-from tests.lab import releases, wait_for
+from tools.lab import releases, wait_for
 
 pytestmark = pytest.mark.long
 WORKERS = [f"w{number}" for number in range(1, 11)]

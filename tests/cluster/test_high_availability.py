@@ -5,10 +5,11 @@ import os
 
 import pytest
 
-from tests.cluster.outside import assert_converged, configz, own_lab, remove, watching
-from tests.cluster.test_certificates import PKI, age
-from tests.lab import releases
-from tests.lab.probe import Probe
+from tests.cluster.outside import assert_converged, own_lab, watching
+from tools.lab import releases
+from tools.lab.inspection import configz
+from tools.lab.operations import PKI, age, remove
+from tools.lab.probe import Probe
 
 pytestmark = pytest.mark.long
 PLANES = ["cp1", "cp2", "cp3"]

@@ -4,9 +4,11 @@ import json
 
 import pytest
 
-from tests.cluster.outside import assert_converged, configz, levels, refused, remove, watching
-from tests.lab import releases, wait_for
-from tests.lab.snapshot import is_ready
+from tests.cluster.outside import assert_converged, levels, refused, watching
+from tools.lab import releases, wait_for
+from tools.lab.inspection import configz
+from tools.lab.operations import remove
+from tools.lab.snapshot import is_ready
 
 KUBESPRAYS = [
     *("containerd_version", "etcd_version", "coredns_version", "kube_proxy_mode", "dns_mode", "kube_log_level"),

@@ -1,7 +1,8 @@
 import pytest
 
-from tests.cluster.outside import assert_converged, configz, levels, reasons, refused, starts, watching
-from tests.lab import wait_for
+from tests.cluster.outside import assert_converged, levels, reasons, refused, starts, watching
+from tools.lab import wait_for
+from tools.lab.inspection import configz
 
 CPU_STATE = "/var/lib/kubelet/cpu_manager_state"
 STATIC = {"cpuManagerPolicy": "static", "kubeReserved": {"cpu": "100m"}}

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import Lab, LabError, Shape, releases, wait_for
-from tests.lab.cache import sha256
-from tests.lab.shape import MIRROR
-from tests.lab.shell import CHECKOUT, write
+from tools.lab import Lab, LabError, Shape, releases, wait_for
+from tools.lab.cache import sha256
+from tools.lab.shape import MIRROR
+from tools.lab.shell import CHECKOUT, write
 
 ONE_HOST = Shape(control_planes=0, workers=0, spares=1)
-OWNER = "import sys; from tests.lab import *; Lab.up(sys.argv[1], {}); print('up', flush=True); sys.stdin.read()"
+OWNER = "import sys; from tools.lab import *; Lab.up(sys.argv[1], {}); print('up', flush=True); sys.stdin.read()"
 
 
 @pytest.fixture(scope="module")
@@ -44,11 +44,11 @@ def test_a_lab_vanishes_when_its_owner_is_killed():
     assert not [group for group in groups if group.exists()]
 
 
-def test_when_the_keeper_is_killed_the_hosts_die_and_the_next_command_erases_the_rest():
+def test_when_the_supervisor_is_killed_the_hosts_die_and_the_next_command_erases_the_rest():
     with Lab.up(f"kept-{os.getpid()}", ONE_HOST) as lab:
         pids, groups = lab.processes("new1"), control_groups(lab)
         assert alive(pids)
-        os.kill(int((lab.directory / "keeper.pid").read_text()), signal.SIGKILL)
+        os.kill(int((lab.directory / "supervisor.pid").read_text()), signal.SIGKILL)
         wait_for("the host's processes to end", lambda: not alive(pids))
         Lab("some-other-lab").down()
         assert not [path for path in (lab.directory, *groups) if path.exists()]

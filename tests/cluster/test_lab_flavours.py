@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from tests.lab import Lab, LabError, Shape, debs, releases, wait_for
-from tests.lab.probe import Probe
+from tools.lab import Lab, LabError, Shape, debs, releases, wait_for
+from tools.lab.probe import Probe
 
 pytestmark = pytest.mark.long
 

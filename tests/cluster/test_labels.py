@@ -1,7 +1,7 @@
 import pytest
 
 from tests.cluster.outside import assert_converged, levels, watching
-from tests.lab.snapshot import is_ready
+from tools.lab.snapshot import is_ready
 
 
 def metadata(lab, name):

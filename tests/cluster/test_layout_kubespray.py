@@ -4,19 +4,11 @@ import json
 
 import pytest
 
-from tests.cluster.outside import (
-    assert_converged,
-    assert_idle,
-    configz,
-    levels,
-    node_code,
-    own_lab,
-    refused,
-    remove,
-    watching,
-)
+from tests.cluster.outside import assert_converged, assert_idle, levels, node_code, own_lab, refused, watching
 from tests.cluster.test_certificates import ETCD, etcd_accepts
-from tests.lab import images, releases
+from tools.lab import images, releases
+from tools.lab.inspection import configz
+from tools.lab.operations import remove
 
 NEW = {"kube_version": releases.NEW}
 

@@ -2,17 +2,10 @@
 
 import pytest
 
-from tests.cluster.outside import (
-    assert_converged,
-    assert_idle,
-    configz,
-    edit_configmap,
-    own_lab,
-    remove,
-    starts,
-    watching,
-)
-from tests.lab import releases
+from tests.cluster.outside import assert_converged, assert_idle, edit_configmap, own_lab, starts, watching
+from tools.lab import releases
+from tools.lab.inspection import configz
+from tools.lab.operations import remove
 
 NEW = {"kube_version": releases.NEW}
 

@@ -7,10 +7,12 @@ import signal
 import pytest
 import yaml
 
-from tests.cluster.outside import assert_converged, configz, leftovers, refused, remove, watching
+from tests.cluster.outside import assert_converged, refused, watching
 from tests.cluster.test_certificates import etcd_accepts
-from tests.lab import audit, releases, wait_for
-from tests.lab.shell import write
+from tools.lab import audit, releases, wait_for
+from tools.lab.inspection import configz, leftovers
+from tools.lab.operations import remove
+from tools.lab.shell import write
 
 
 def test_a_worker_joins_with_all_that_the_inventory_says_and_leaves_again(lab, tmp_path):

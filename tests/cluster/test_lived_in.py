@@ -9,8 +9,6 @@ import pytest
 
 from tests.cluster.outside import (
     assert_converged,
-    certificate,
-    configz,
     edit_configmap,
     edit_manifests,
     manifest,
@@ -20,9 +18,10 @@ from tests.cluster.outside import (
     status,
     watching,
 )
-from tests.cluster.test_certificates import PKI
-from tests.lab import images, releases, wait_for
-from tests.lab.announced import Verdict
+from tools.lab import images, releases, wait_for
+from tools.lab.announced import Verdict
+from tools.lab.inspection import certificate, configz
+from tools.lab.operations import PKI
 
 PLANES = ("cp1", "cp2", "cp3")
 NEW = {"kube_version": releases.NEW, "rolling_slots_lease_seconds": 10}

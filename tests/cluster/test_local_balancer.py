@@ -3,7 +3,7 @@
 import pytest
 
 from tests.cluster.outside import assert_converged, levels, own_lab
-from tests.lab import images, wait_for
+from tools.lab import images, wait_for
 
 pytestmark = pytest.mark.long
 CONFIG, MANIFEST = "/etc/nginx/nginx.conf", "/etc/kubernetes/manifests/nginx-proxy.yml"

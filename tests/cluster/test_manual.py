@@ -6,9 +6,9 @@ import shlex
 import pytest
 import yaml
 
-from tests.cluster.outside import configz
-from tests.lab import releases
-from tests.lab.shell import CHECKOUT
+from tools.lab import releases
+from tools.lab.inspection import configz
+from tools.lab.shell import CHECKOUT
 
 pytestmark = pytest.mark.long
 

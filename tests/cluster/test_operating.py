@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.cluster.checked import CheckedLab
-from tests.lab import Shape, audit, releases, wait_for
-from tests.lab.shell import CHECKOUT, write
+from tools.lab import Shape, audit, releases, wait_for
+from tools.lab.shell import CHECKOUT, write
 
 
 def user_in(lab, group, directory):

@@ -6,8 +6,8 @@ import shlex
 import pytest
 
 from tests.cluster.outside import levels, refused, watching
-from tests.lab import pki
-from tests.lab.shell import run
+from tools.lab import pki
+from tools.lab.shell import run
 
 
 def test_a_kubeconfig_is_used_only_if_it_is_for_the_hosts_cluster(lab, tmp_path):

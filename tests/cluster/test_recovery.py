@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.cluster.outside import assert_converged, leftovers, levels, watching
-from tests.lab import wait_for
+from tests.cluster.outside import assert_converged, levels, watching
+from tools.lab import wait_for
+from tools.lab.inspection import leftovers
 
 QUICK = {"rolling_slots_lease_seconds": 5, "drain_retries": 0}
 

@@ -6,9 +6,10 @@ import re
 import pytest
 import yaml
 
-from tests.cluster.outside import assert_converged, configz, levels, reasons, refused, watching
-from tests.lab import audit, images, pki, wait_for
-from tests.lab.snapshot import is_ready
+from tests.cluster.outside import assert_converged, levels, reasons, refused, watching
+from tools.lab import audit, images, pki, wait_for
+from tools.lab.inspection import configz
+from tools.lab.snapshot import is_ready
 
 KUBECONFIG = "/etc/kubernetes/kubelet.conf"
 RESTART = {"slotwise_force_level": "restart"}

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.cluster.outside import assert_converged, edit_manifests, manifest, notes, own_lab, watching
-from tests.lab import releases, wait_for
+from tools.lab import releases, wait_for
 
 pytestmark = pytest.mark.long
 NEW = {"kube_version": releases.NEW, "rolling_slots_lease_seconds": 10}

@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
-from tests.lab.playbook import environment
-from tests.lab.shell import run
+from tools.lab.playbook import environment
+from tools.lab.shell import run
 
 pytestmark = pytest.mark.long
 CLEAN = {

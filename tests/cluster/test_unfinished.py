@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.cluster.outside import assert_converged, configz, leftovers, status, watching
+from tests.cluster.outside import assert_converged, status, watching
+from tools.lab.inspection import configz, leftovers
 
 WORKERS = ("w1", "w2", "w3")
 GATE = {"name": "no such setting", "command": "! grep -rq containerLogMaxFiles /etc/kubernetes", "timeout": 2}

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.cluster.outside import edit_configmap, notes, reasons, refused, replacing, watching
-from tests.cluster.test_certificates import PKI
-from tests.lab import pki, releases, wait_for
-from tests.lab.shell import write
+from tools.lab import pki, releases, wait_for
+from tools.lab.operations import PKI
+from tools.lab.shell import write
 
 NEW = {"kube_version": releases.NEW}
 MANIFESTS = "/etc/kubernetes/manifests"

@@ -5,9 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.lab import Lab, LabError, Shape, releases
-from tests.lab.playbook import environment
-from tests.lab.shell import CHECKOUT
+from tools.lab import Lab, LabError, Shape, releases
+from tools.lab.playbook import environment
+from tools.lab.shell import CHECKOUT
 
 HERE = Path(__file__).parent
 

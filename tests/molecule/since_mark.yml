@@ -1,6 +1,6 @@
 ---
 - name: Ask the lab what it saw
-  ansible.builtin.command: python -m tests.lab since-mark
+  ansible.builtin.command: python -m tools.lab since-mark
   changed_when: false
   register: report
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.strategy.harness import Project
+from tools.local.harness import Project
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.strategy.harness import ROOT, hosts, mark, play
+from tools.local.harness import ROOT, hosts, mark, play
 
 
 def test_a_host_keeps_its_slot_through_roles_includes_rescue_and_handlers(project, stock):

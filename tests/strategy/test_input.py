@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.strategy.harness import hosts, play
+from tools.local.harness import hosts, play
 
 
 def test_ini_with_crlf_extra_vars_templates_and_vault_give_the_clean_values(project):

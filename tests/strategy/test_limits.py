@@ -1,6 +1,6 @@
 import json
 
-from tests.strategy.harness import hosts, mark, play
+from tools.local.harness import hosts, mark, play
 
 
 def test_third_host_starts_when_the_first_ends_while_the_second_still_runs(project, stock):

@@ -1,6 +1,6 @@
 import json
 
-from tests.strategy.harness import hosts, mark, play
+from tools.local.harness import hosts, mark, play
 
 
 def test_progress_and_reports_tell_of_a_run_that_failed(project, stock):

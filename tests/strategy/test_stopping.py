@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.strategy.harness import alive, eventually, hosts, mark, play
+from tools.local.harness import alive, eventually, hosts, mark, play
 
 LATER = {"hosts": "all", "gather_facts": False, "tasks": [mark("later")]}
 

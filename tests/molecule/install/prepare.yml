@@ -23,5 +23,5 @@
         git: git+file://{{ checkout }}
 
     - name: Mark the cluster
-      ansible.builtin.command: python -m tests.lab mark
+      ansible.builtin.command: python -m tools.lab mark
       changed_when: true

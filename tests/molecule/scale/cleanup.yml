@@ -4,6 +4,6 @@
   gather_facts: false
   tasks:
     - name: Power the worker on
-      ansible.builtin.command: python -m tests.lab {{ item }}
+      ansible.builtin.command: python -m tools.lab {{ item }}
       changed_when: true
       loop: [start w2, settle]

@@ -4,6 +4,6 @@
   gather_facts: false
   tasks:
     - name: Prepare the cluster
-      ansible.builtin.command: python -m tests.lab {{ item }}
+      ansible.builtin.command: python -m tools.lab {{ item }}
       changed_when: true
       loop: [settle, stop w2, mark]

@@ -7,6 +7,6 @@
       ansible.builtin.command: "{{ item }}"
       changed_when: true
       loop:
-        - python -m tests.lab workload web --replicas 4 --start-seconds 2 --nodes w1 w2 w3
+        - python -m tools.lab workload web --replicas 4 --start-seconds 2 --nodes w1 w2 w3
         - "{{ lookup('env', 'LAB_KUBECTL') }} cordon w3"
-        - python -m tests.lab mark
+        - python -m tools.lab mark

@@ -4,7 +4,7 @@
   gather_facts: false
   tasks:
     - name: Let it come to rest, and mark it
-      ansible.builtin.command: python -m tests.lab {{ item }}
+      ansible.builtin.command: python -m tools.lab {{ item }}
       changed_when: true
       loop: [settle, mark]
 

@@ -11,7 +11,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.labels import 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Cluster, Goal, Host, Node
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.release import Version
 from ansible_collections.slotwise.kube.plugins.plugin_utils._values import Problems
-from tests.lab import pki
+from tools.lab import pki
 
 UNIT = "/etc/systemd/system/kubelet.service"
 ADDRESSES = {"cp1": "10.0.0.1", "cp2": "10.0.0.2", "w1": "10.0.0.11", "w2": "10.0.0.12", "new": "10.0.0.21"}

@@ -1,0 +1,31 @@
+"""What the lab benchmarks share: a clock, the `ping` play, and the shell commands that an operator would type."""
+
+import os
+import time
+
+from tools.lab import Lab, Shape
+from tools.lab.shape import MIRROR
+from tools.lab.shell import write
+
+PING = "- hosts: all\n  gather_facts: false\n  become: true\n  tasks:\n    - ansible.builtin.ping:\n"
+
+
+def up(**shape):
+    return Lab.up(f"bench-{os.getpid()}", Shape(**shape))
+
+
+def timed(work, *arguments, **options):
+    start = time.monotonic()
+    work(*arguments, **options)
+    return time.monotonic() - start
+
+
+def ping(lab, *arguments):
+    return timed(lab.playbook, write(lab.directory / "ping.yml", PING), *arguments)
+
+
+def download(version, *names):
+    """A command that puts verified binaries in /root."""
+    site = f"{MIRROR}/release/v{version}/bin/linux/amd64"
+    one = 'curl -fsSO {0}/{1} && echo "$(curl -fsS {0}/{1}.sha256) {1}" | sha256sum -c && chmod +x {1}'
+    return " && ".join(one.format(site, name) for name in names)

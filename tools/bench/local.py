@@ -1,0 +1,25 @@
+"""Plays on local hosts, timed."""
+
+import os
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from tools.local.harness import Project
+
+
+@contextmanager
+def scratch():
+    with tempfile.TemporaryDirectory() as directory, Project(Path(directory)) as project:
+        yield project
+
+
+def timed(project, book, *arguments):
+    """The seconds from starting ansible-playbook until it exits, and the peak MB of the largest of its processes."""
+    began = time.monotonic()
+    run = project.start(book, *arguments)
+    _pid, status, usage = os.wait4(run.process.pid, 0)
+    seconds = time.monotonic() - began
+    assert status == 0, run.output[-2000:]
+    return seconds, usage.ru_maxrss / 1024

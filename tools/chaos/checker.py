@@ -1,0 +1,106 @@
+"""Judges a campaign from the API server's audit log alone. It imports nothing of the collection, on purpose."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+
+from tools.lab import audit
+
+OPEN = "9999"
+
+
+@dataclass
+class Span:
+    node: str
+    user: str
+    start: str
+    end: str = OPEN
+
+
+def _writes(events, resource):
+    for event in events:
+        done = event["responseStatus"]["code"] < 300 and event["verb"] in ("create", "update", "patch", "delete")
+        if done and event.get("objectRef", {}).get("resource") == resource and "subresource" not in event["objectRef"]:
+            yield event
+
+
+def cordons(events):
+    """From the answer to each cordon until the request to lift it: the time for which it certainly held."""
+    spans, current = [], {}
+    for event in filter(audit.cordon_of, events):
+        key = (event["objectRef"]["name"], event["user"]["username"])
+        if audit.cordon_of(event)[1]:
+            current[key] = Span(*key, event["stageTimestamp"])
+            spans.append(current[key])
+        elif key in current:
+            current.pop(key).end = event["requestReceivedTimestamp"]
+    return spans
+
+
+def leases(events):
+    """Each Lease from creation to deletion, and the part of that in which its holder had confirmed a slot."""
+    whole, confirmed = {}, {}
+    writes = [event for event in _writes(events, "leases") if event["objectRef"].get("name", "").startswith("slotwise")]
+    for event in (event for event in writes if event["verb"] != "delete"):
+        metadata, user = event["responseObject"]["metadata"], event["user"]["username"]
+        record = json.loads(metadata["annotations"]["slotwise.kube/slot"])
+        whole.setdefault(metadata["uid"], Span(record.get("node", "the queue"), user, event["stageTimestamp"]))
+        if record.get("step", "claiming") != "claiming":
+            confirmed.setdefault(metadata["uid"], Span(record["node"], user, event["stageTimestamp"]))
+    for event in (event for event in writes if event["verb"] == "delete"):
+        uid = event["requestObject"]["preconditions"]["uid"]
+        for spans in (whole, confirmed):
+            if uid in spans:
+                spans[uid].end = event["requestReceivedTimestamp"]
+    return list(whole.values()), list(confirmed.values())
+
+
+def peak(spans, nodes):
+    edges = sorted(edge for span in spans if span.node in nodes for edge in ((span.start, 1), (span.end, -1)))
+    level = most = 0
+    for _moment, change in edges:
+        level += change
+        most = max(most, level)
+    return most
+
+
+def violations(events, limits, expected):
+    """`limits` maps a name to (nodes, most at once). `expected` counts the turns due to each (node, user)."""
+    work, (held, slots) = cordons(events), leases(events)
+    found = [f"{span.user} left {span.node} cordoned" for span in work if span.end == OPEN]
+    found += [f"{span.user} left a Lease for {span.node}" for span in held if span.end == OPEN]
+    exclusion = {node: ({node}, 1) for node, _user in expected}
+    for name, (nodes, most) in (limits | exclusion).items():
+        for what, spans in (("cordons", work), ("confirmed slots", slots)):
+            if peak(spans, nodes) > most:
+                found.append(f"{name} had {peak(spans, nodes)} {what} at once, and its limit is {most}")
+    for span in work:
+        own = (lease for lease in held if (lease.node, lease.user) == (span.node, span.user))
+        if not any(lease.start <= span.start and span.end <= lease.end for lease in own):
+            found.append(f"{span.user} worked on {span.node} at {span.start} without its Lease")
+    done = Counter((span.node, span.user) for span in work)
+    found += [f"{user} never came to {node}" for node, user in expected - done]
+    return found + [f"{user} worked on {node} too often" for node, user in done - expected]
+
+
+def beyond_a_window_of_one(events):
+    """Two cordons at once, two confirmed slots at once, or a cordon or an eviction for which no run has a slot."""
+    cordoned, slots, excused, found = set(), set(), set(), []
+    for event in filter(audit.is_write, events):
+        kind, name = audit.resource(event), event.get("objectRef", {}).get("name", "")
+        stored, by_a_run = event.get("responseObject", {}), audit.is_foreign(event)
+        if kind == "leases" and name.startswith("slotwise-"):
+            node, annotations = name.removeprefix("slotwise-"), stored.get("metadata", {}).get("annotations", {})
+            step = json.loads(annotations.get("slotwise.kube/slot", "{}")).get("step", "claiming")
+            (slots.add if event["verb"] != "delete" and step != "claiming" else slots.discard)(node)
+            # A run learns only at its next renewal that somebody has tampered with its Lease.
+            (excused.discard if by_a_run else excused.add)(node)
+        elif kind == "nodes":
+            if by_a_run and (cordon := audit.cordon_of(event)) and name not in slots | excused:
+                found.append(f"{name} was {'cordoned' if cordon[1] else 'uncordoned'} without a slot")
+            held = event["verb"] != "delete" and stored["spec"].get("unschedulable")
+            (cordoned.add if held else cordoned.discard)(name)
+        elif kind == "pods/eviction" and not slots | excused:
+            found.append(f"{name} was evicted without a slot")
+        found += [f"{sorted(held)} at once" for held in (cordoned, slots) if len(held) > 1]
+    return list(dict.fromkeys(found))

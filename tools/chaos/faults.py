@@ -1,0 +1,168 @@
+"""What goes wrong while a playbook runs. Each is given the round, and is over when it returns."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from tools.lab import releases
+from tools.lab.playbook import family
+from tools.lab.shell import write
+
+from .works import drain, join, renew, restart, upgrade
+
+LEASE_SECONDS = 6
+STRUCK_GID = 4242
+"""The struck run's group, by which the lab's network tells its packets from those of its rivals."""
+LEASES = ("leases", "--namespace=kube-system", "--selector=slotwise.kube/lease=slot")
+
+
+def kill(round_):
+    round_.run.kill()
+
+
+def terminate(round_):
+    round_.run.process.terminate()
+
+
+def freeze(round_):
+    round_.run.kill(signal.SIGSTOP)
+    time.sleep(LEASE_SECONDS + 2)
+    round_.run.kill(signal.SIGCONT)
+
+
+def freeze_while_another_takes_over(round_):
+    round_.run.kill(signal.SIGSTOP)
+    try:
+        round_.start().wait(check=False)
+    finally:
+        round_.run.kill(signal.SIGCONT)
+
+
+def kill_only_the_parent(round_):
+    round_.run.process.kill()
+
+
+def kill_the_renewer(round_):
+    for pid in family(round_.run.process.pid):
+        with suppress(OSError):
+            if b"_slots.keeper" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                os.kill(pid, signal.SIGKILL)
+
+
+def restart_the_api_server(round_):
+    round_.lab.ssh("cp1", "kill -9 $(pidof kube-apiserver)", check=False)
+
+
+def stall_the_api_server(round_):
+    round_.lab.ssh("cp1", "p=$(pidof kube-apiserver); kill -STOP $p; sleep 6; kill -CONT $p", check=False)
+
+
+def cut_off_one_of_three_controllers(round_):
+    with round_.lab.api_cut_off(STRUCK_GID):
+        for rival in [round_.start(), round_.start()]:
+            rival.wait(check=False)
+
+
+def start_a_controller_whose_clock_is_an_hour_ahead(round_):
+    rival = round_.start(env={"PYTHONPATH": str(Path(__file__).with_name("clock_ahead"))})
+    for run in (rival.wait(check=False), round_.run.wait(check=False)):
+        if run.returncode or "Reclaimed" in run.output:
+            round_.found.append(f"a clock that is wrong made a difference:\n{run.output[-2000:]}")
+
+
+def lose_ssh(round_):
+    round_.lab.ssh(round_.host, "kill $(pidof sshd-session)", check=False)
+
+
+def power_off(round_):
+    round_.lab.stop(round_.host)
+    round_.lab.start(round_.host)
+
+
+def fill_the_disk(round_):
+    """Where our records go on a new host, and the previous files on any other: the first place that a step writes."""
+    place = "/var/lib/slotwise" if round_.host == "new1" else "/var/lib/slotwise/previous"
+    round_.lab.ssh(round_.host, f"mkdir -p {place} && mount -t tmpfs -o size=4k,nr_inodes=1 full {place}")
+    round_.run.wait(check=False)
+    round_.lab.ssh(round_.host, f"umount {place}")
+
+
+def corrupt_a_download(round_):
+    _replace_the_kubelet(round_, lambda content: content[:-1] + bytes([content[-1] ^ 1]))
+
+
+def truncate_a_download(round_):
+    _replace_the_kubelet(round_, lambda content: content[: len(content) // 2])
+
+
+def _replace_the_kubelet(round_, spoil):
+    version = round_.work.variables.get("kube_version") or round_.lab.versions()["cp1"]
+    planted = write(round_.lab.directory / "mirror" / releases.site_path(version) / "kubelet", "")
+    planted.write_bytes(spoil((releases.binaries(version) / "kubelet").read_bytes()))
+    if round_.run.wait(check=False).returncode == 0:
+        round_.found.append("it took a bad download")
+    planted.unlink()
+
+
+def delete_the_leases(round_):
+    round_.lab.kubectl("delete", *LEASES, check=False)
+
+
+def give_the_leases_another_holder(round_):
+    for name in round_.lab.kubectl("get", *LEASES, "--output=name").split():
+        round_.lab.kubectl("patch", name, LEASES[1], '--patch={"spec": {"holderIdentity": "by hand"}}', check=False)
+
+
+def write_a_lease_in_a_future_format(round_):
+    round_.lab.kubectl("annotate", "--overwrite", *LEASES, 'slotwise.kube/slot={"version": 99}', check=False)
+    round_.run.wait(check=False)
+    round_.lab.kubectl("delete", *LEASES, check=False)
+
+
+def write_a_node_record_in_a_future_format(round_):
+    lab, key, record = round_.lab, "slotwise.kube/managed", '{"version": 99}'
+    lab.kubectl("annotate", "node", round_.host, f"{key}={record}")
+    round_.run.wait(check=False)
+    if lab.nodes()[round_.host]["metadata"]["annotations"].get(key) != record:
+        round_.found.append("it changed a record of a later release")
+    lab.kubectl("annotate", "node", round_.host, f"{key}-")
+
+
+def lift_the_cordon(round_):
+    round_.lab.kubectl("uncordon", round_.host, check=False)
+
+
+def delete_the_node(round_):
+    round_.lab.kubectl("delete", "node", round_.host, check=False)
+
+
+SIGNALS = (kill, terminate, freeze)
+"""These strike at every step of every kind of work."""
+ON_SLOTS = (restart, drain, renew)
+OTHERS = {
+    freeze_while_another_takes_over: (restart, drain, drain, join),
+    kill_only_the_parent: (*ON_SLOTS, join),
+    kill_the_renewer: (*ON_SLOTS, upgrade),
+    restart_the_api_server: (*ON_SLOTS, join),
+    stall_the_api_server: (*ON_SLOTS, join),
+    cut_off_one_of_three_controllers: (*ON_SLOTS, drain),
+    start_a_controller_whose_clock_is_an_hour_ahead: (restart, drain, join),
+    lose_ssh: (*ON_SLOTS, join, upgrade),
+    power_off: (*ON_SLOTS, join, upgrade),
+    fill_the_disk: (restart, drain, join),
+    corrupt_a_download: (join, upgrade),
+    truncate_a_download: (join,),
+    delete_the_leases: ON_SLOTS,
+    give_the_leases_another_holder: (restart, drain),
+    write_a_lease_in_a_future_format: (restart, drain),
+    write_a_node_record_in_a_future_format: (restart, drain),
+    lift_the_cordon: (drain, drain),
+    delete_the_node: (restart, drain, join),
+}
+"""Each strikes these kinds, at one step."""
+AT_THE_START = (fill_the_disk, corrupt_a_download, truncate_a_download)
+"""Later, these would find nothing left to spoil."""
+MAKE_WORK = (power_off, delete_the_node)
+"""These can undo what a run has done, so the rerun may have work though the run exited 0."""

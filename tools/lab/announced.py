@@ -1,0 +1,226 @@
+"""Holds a plan to its word: all that changed was announced, and all that was announced happened.
+
+It goes by the plan's JSON and by what the lab saw from outside. It imports nothing of the collection, on purpose.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from . import audit
+from .audit import Json
+from .snapshot import Snapshot
+
+_BINARIES = ("/usr/*bin/kube*", "/usr/*bin/.slotwise-*")
+_PACKAGES = ("/var/lib/apt/*", "/var/cache/apt/*", "/var/lib/dpkg/*", "/usr/lib/systemd/system/kubelet.service*")
+_KUBEADM = ("/var/lib/kubelet/*config.yaml", "/var/lib/kubelet/kubeadm-flags.env", "/etc/kubernetes/tmp/*")
+_KUBELET = (
+    *("*/99-slotwise.conf", "/var/lib/kubelet/kubeadm-flags.env"),
+    *("/etc/kubernetes/kubelet-config.yaml", "/etc/kubernetes/kubelet.env"),
+)
+_FILES = {
+    "version": (*_BINARIES, *_PACKAGES, *_KUBEADM),
+    "control_plane": (*_BINARIES, *_PACKAGES, *_KUBEADM),
+    "kubelet_setting": _KUBELET,
+    "kubelet_flag": _KUBELET,
+    "etcd_certificate": ("/etc/ssl/etcd/*", "/etc/calico/certs/*"),
+    "balancer": ("/etc/nginx/nginx.conf", "/etc/kubernetes/manifests/nginx-proxy.yml"),
+}
+"""What each kind of change may write, besides the files that the plan names."""
+_STATIC = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd", "nginx")
+_ELECTED = ("kube-controller-manager", "kube-scheduler")
+_OF_A_JOIN = ("secrets", "certificatesigningrequests", "roles", "rolebindings")
+_CERTIFICATE = re.compile(r"/etc/kubernetes/(?:(?:pki|ssl)/(.*)\.(?:crt|key)|(.*\.conf))")
+
+
+@dataclass
+class Promise:
+    """What the plans say of one host, or of the cluster."""
+
+    actions: list[Json] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    restarts: set[str] = field(default_factory=set)
+    drain: bool = False
+    layout: str = ""
+
+    def reasons(self, *kinds: str) -> list[str]:
+        return [action["reason"] for action in self.actions if action["kind"] in kinds]
+
+    def names(self, word: str, *kinds: str) -> bool:
+        texts = self.reasons(*kinds) if kinds else [*(action["reason"] for action in self.actions), *self.notes]
+        return any(re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", text) for text in texts)
+
+    @property
+    def anything_goes(self) -> bool:
+        return bool(self.reasons("join", "remove"))
+
+    def may_restart(self, program: str) -> bool:
+        static = program in _STATIC and not (program == "etcd" and self.layout == "kubespray")
+        return bool(self.restarts & {program, "the host"}) or (static and "every static pod" in self.restarts)
+
+
+class Verdict:
+    """`plans` are those of all the runs between the two snapshots."""
+
+    def __init__(self, plans: Sequence[Json], before: Snapshot, after: Snapshot, writes: Sequence[Json]) -> None:
+        self._before, self._after, self._writes = before, after, writes
+        self._changes = before.changes(after)
+        self._cluster = Promise([action for plan in plans for action in plan["cluster"]["actions"]])
+        self._hosts: dict[str, Promise] = {}
+        for entry in (
+            entry for plan in plans for part in ("hosts", "balancers") for entry in plan.get(part, {}).values()
+        ):
+            promise = self._hosts.setdefault(entry["node"], Promise(layout=entry["layout"] or ""))
+            promise.actions += entry["actions"]
+            promise.notes += entry["notes"]
+            promise.restarts |= set(entry["restarts"])
+            promise.drain |= entry["drain"]
+
+    def unannounced(self, by_hand: Collection[str] = ()) -> list[str]:
+        """`by_hand` are the hosts that the test itself has meddled with."""
+        changes = [key for key in self._changes if key.split()[0] not in by_hand and not self._covers(key)]
+        return changes + [audit.describe(event) for event in self._writes if not self._covers_write(event)]
+
+    def undone(self, by_hand: Collection[str] = ()) -> list[str]:
+        found = [f"{host} {what}" for host in self._hosts if host not in by_hand for what in self._undone(host)]
+        if self._cluster.reasons("kubeadm_config") and "configmap kubeadm-config" not in self._changes:
+            found.append("kubeadm-config's version")
+        if self._cluster.reasons("kube_proxy") and "patch daemonsets kube-proxy" not in map(
+            audit.describe, self._writes
+        ):
+            found.append("kube-proxy's image")
+        return found
+
+    def _any(self, *kinds: str) -> bool:
+        return any(promise.reasons(*kinds) for promise in self._hosts.values())
+
+    def _covers(self, key: str) -> bool:
+        host, kind, name = [*key.split(" ", 2), ""][:3]
+        if host == "configmap":
+            return self._cluster.names(kind, "kubeadm_config")
+        promise = self._hosts.get(host, Promise())
+        if promise.anything_goes:
+            return True
+        match kind:
+            case "process":
+                return self._may_restart(promise, {"kube-controller": "kube-controller-manager"}.get(name, name))
+            case "pod":
+                return self._covers_pod(promise, host, name)
+            case "manifest":
+                return _covers_manifest(promise, name)
+            case "setting":
+                # kubeadm 1.34 copies the endpoint from its flag. On Kubespray's layout nothing reads this file.
+                unread = promise.layout == "kubespray" or name == "containerRuntimeEndpoint"
+                return promise.names(name, "kubelet_setting") or (unread and bool(promise.reasons("version")))
+        return _covers_file(promise, name)
+
+    def _may_restart(self, promise: Promise, program: str) -> bool:
+        if program in _ELECTED and any(each.names("may lose its Lease") for each in self._hosts.values()):
+            return True
+        if program == "kubelet" and promise.names("the kubelet is restarted"):
+            return True
+        return promise.may_restart(program) or (program == "kube-proxy" and bool(self._cluster.reasons("kube_proxy")))
+
+    def _covers_pod(self, promise: Promise, host: str, name: str) -> bool:
+        """Only the end of a pod or a container is a change. Where new pods go is the scheduler's business."""
+        before = self._before.facts.get(f"{host} pod {name}")
+        if not isinstance(before, list) or len(before) < 2 or None in before or promise.names(name):
+            return True
+        if program := next(
+            (each for each in (*_STATIC, "kube-proxy") if name.startswith(f"kube-system/{each}-")), None
+        ):
+            return self._may_restart(promise, program) or bool(promise.reasons("reregister"))
+        return promise.drain or "the host" in promise.restarts
+
+    def _covers_write(self, event: Json) -> bool:
+        resource, name = audit.resource(event), event["objectRef"].get("name", "")
+        if resource in ("leases", "events", "selfsubjectaccessreviews"):
+            return resource != "leases" or name.startswith("slotwise")
+        if resource == "nodes":
+            return _covers_node(self._hosts.get(name, Promise()), event)
+        if resource in ("pods", "pods/eviction"):
+            return any(promise.drain for promise in self._hosts.values())
+        if resource in _OF_A_JOIN and self._any("join"):
+            return True
+        kinds = {"configmaps": "kubeadm_config", "jobs": "kubeadm_config", "daemonsets": "kube_proxy"}
+        if resource == "jobs":
+            return bool(self._cluster.reasons(kinds[resource]))
+        return bool(name) and self._cluster.names(name, kinds.get(resource, "rbac"))
+
+    def _undone(self, host: str) -> Iterator[str]:
+        promise, changed = self._hosts[host], {key.partition(" ")[2] for key in self._changes if key.split()[0] == host}
+        patches = [
+            event["requestObject"]
+            for event in self._writes
+            if audit.describe(event) == f"patch nodes {host}" and "requestObject" in event
+        ]
+        for program in promise.restarts:
+            process = {"the host": "systemd", "kube-controller-manager": "kube-controller"}.get(program, program)
+            expected = ["process kube-apiserver", "process nginx"] if program == "every static pod" else []
+            if changed.isdisjoint([f"process {process}", *expected]):
+                yield f"restart of {program}"
+        cordoned = promise.names("stays cordoned") or promise.names("left it cordoned")
+        if promise.drain and not cordoned and (host, True) not in map(audit.cordon_of, self._writes):
+            yield "drain"
+        if promise.reasons("label", "taint") and not patches:
+            yield "labels and taints"
+        if promise.reasons("join") and f"{host} process kubelet" not in self._after.facts:
+            yield "join"
+        if promise.names("and reset", "remove") and f"{host} process kubelet" in self._after.facts:
+            yield "reset"
+        for reason in promise.reasons("manifest"):
+            subject = reason.partition(": running")[0]
+            if " labels." not in subject and " annotations." not in subject:
+                yield from [] if any(key.startswith(f"manifest {subject}") for key in changed) else [reason]
+        renewed = {_certificate(key.removeprefix("file ")) for key in changed}
+        for reason in promise.reasons("certificate"):
+            along = reason.partition("with the version: ")[2].split(", ")
+            named = reason.split()[1:2] if reason.startswith("certificate ") else filter(None, along)
+            yield from (f"renewal of {name}" for name in named if name not in renewed)
+        settings = [key for key in changed if any(fnmatchcase(key, f"file {each}") for each in (*_KUBELET, *_KUBEADM))]
+        if promise.reasons("kubelet_setting", "kubelet_flag") and not (
+            settings or promise.reasons("kubelet_stale", "kubelet_stopped")
+        ):
+            yield "settings"
+
+
+def _certificate(path: str) -> str | None:
+    """By kubeadm's name for it."""
+    match = _CERTIFICATE.fullmatch(path)
+    return match and (match[2] or match[1].replace("/", "-"))
+
+
+def _covers_manifest(promise: Promise, name: str) -> bool:
+    component, _space, part = name.partition(" ")
+    subjects = [reason.partition(": running")[0] for reason in promise.reasons("manifest", "control_plane", "etcd")]
+    if part == "image":
+        return component in subjects or name in subjects
+    return any(subject != component and f"{name}.".startswith(f"{subject}.") for subject in subjects)
+
+
+def _covers_file(promise: Promise, path: str) -> bool:
+    patterns = [pattern for action in promise.actions for pattern in _FILES.get(action["kind"], ())]
+    patterns += ["/var/lib/slotwise/*"] if promise.actions else []
+    patterns += [f"/etc/kubernetes/manifests/{program}.yaml" for program in promise.restarts]
+    name = _certificate(path)
+    named = promise.names(path, "kubelet_repair", "leftover") or any(path in note for note in promise.notes)
+    return (
+        any(fnmatchcase(path, each) for each in patterns) or named or bool(name and promise.names(name, "certificate"))
+    )
+
+
+def _covers_node(promise: Promise, event: Json) -> bool:
+    if promise.anything_goes or promise.reasons("reregister"):
+        return True
+    if event["verb"] != "patch":
+        return False
+    metadata, spec = (event["requestObject"].get(part, {}) for part in ("metadata", "spec"))
+    keys = [key for part in ("labels", "annotations") for key in metadata.get(part) or {}]
+    others = [key for key in keys if not key.startswith("slotwise.kube/") and not promise.names(key, "label")]
+    if promise.reasons("version", "control_plane"):
+        others = [key for key in others if not key.endswith("/cri-socket")]
+    # Taking a dead run's steering taint away needs no word, since it only ends that run.
+    sets_taints = any(taint["key"].startswith("slotwise.kube/") for taint in spec.get("taints") or ())
+    cordons = spec.get("unschedulable") or sets_taints
+    return not others and (promise.drain or not cordons) and (bool(promise.actions) or not keys)

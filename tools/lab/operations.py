@@ -1,0 +1,20 @@
+"""Changes to a lab that tests, benchmarks and campaigns all make."""
+
+from .lab import Lab
+
+PKI = "/etc/kubernetes/pki"
+
+
+def remove(lab: Lab, host: str, **variables: object) -> None:
+    lab.playbook("remove_node", vars={"node": host, "skip_confirmation": True, **variables})
+    # The cluster would collect these a minute later, and the host may be about to join again.
+    lab.kubectl("delete", "pods", "--all-namespaces", "--force", f"--field-selector=spec.nodeName={host}")
+
+
+def age(lab: Lab, name: str, ca: str, days: int, host: str = "cp1") -> None:
+    """Sign a certificate again for that many days, with its key and names, and with its old time stamp."""
+    lab.ssh(
+        host,
+        f"cd {PKI} && openssl x509 -in {name}.crt -CA {ca}.crt -CAkey {ca}.key -days {days} -set_serial {days} "
+        f"-out /run/c && touch -r {name}.crt /run/c && mv /run/c {name}.crt",
+    )
