@@ -19,15 +19,9 @@
         rolespec_validate: false
 
 - name: Remove
-  hosts: "{{ lookup('slotwise.kube.run', 'play', 'slots') }}"
-  gather_facts: false
-  strategy: "{{ slotwise_slots.strategy }}"
-  vars_files: [vars/slots.yml]
-  tasks:
-    - name: Remove
-      ansible.builtin.import_role:
-        name: slotwise.kube.remove
-        rolespec_validate: false
+  ansible.builtin.import_playbook: _round.yml
+  vars:
+    slotwise_round: {title: Remove, hosts: removals, role: remove}
 
-- name: Let the workers' local balancers follow the control plane
-  ansible.builtin.import_playbook: _balancers.yml
+- name: Let the workers' local load balancers follow the control plane
+  ansible.builtin.import_playbook: _load_balancers.yml

@@ -21,27 +21,15 @@
         name: slotwise.kube.stage
         rolespec_validate: false
 
-- name: Join control planes, one at a time
-  hosts: "{{ lookup('slotwise.kube.run', 'play', 'control_planes') }}"
-  gather_facts: false
-  strategy: "{{ slotwise_slots.strategy }}"
-  vars_files: [vars/slots.yml]
-  serial: 1
-  tasks:
-    - name: Join
-      ansible.builtin.import_role:
-        name: slotwise.kube.join
-        tasks_from: control_plane
-        rolespec_validate: false
+- name: Control planes
+  ansible.builtin.import_playbook: _round.yml
+  vars:
+    slotwise_round: {title: "Join control planes, one at a time", hosts: control_planes, role: join, tasks: control_plane, serial: 1}
 
-- name: Join workers
-  hosts: "{{ lookup('slotwise.kube.run', 'play', 'joins') }}"
-  gather_facts: false
-  tasks:
-    - name: Join
-      ansible.builtin.import_role:
-        name: slotwise.kube.join
-        rolespec_validate: false
+- name: Workers
+  ansible.builtin.import_playbook: _round.yml
+  vars:
+    slotwise_round: {title: Join workers, hosts: workers, role: join, slots: false}
 
-- name: Let the workers' local balancers follow the control plane
-  ansible.builtin.import_playbook: _balancers.yml
+- name: Let the workers' local load balancers follow the control plane
+  ansible.builtin.import_playbook: _load_balancers.yml

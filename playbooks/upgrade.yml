@@ -22,44 +22,22 @@
         name: slotwise.kube.stage
         rolespec_validate: false
 
-- name: Workers that an earlier run left unfinished
-  hosts: "{{ lookup('slotwise.kube.run', 'play', 'unfinished') }}"
-  gather_facts: false
-  strategy: "{{ slotwise_slots.strategy }}"
-  vars_files: [vars/slots.yml]
-  tasks:
-    - name: Converge
-      ansible.builtin.import_role:
-        name: slotwise.kube.converge
-        rolespec_validate: false
+- name: Unfinished workers
+  ansible.builtin.import_playbook: _round.yml
+  vars:
+    slotwise_round: {title: Workers that an earlier run left unfinished, hosts: unfinished}
 
-- name: Control planes, one at a time
-  hosts: "{{ lookup('slotwise.kube.run', 'play', 'control_planes') }}"
-  gather_facts: false
-  strategy: "{{ slotwise_slots.strategy }}"
-  vars_files: [vars/slots.yml]
-  serial: 1
-  tasks:
-    - name: Converge
-      ansible.builtin.import_role:
-        name: slotwise.kube.converge
-        rolespec_validate: false
+- name: Control planes
+  ansible.builtin.import_playbook: _round.yml
+  vars:
+    slotwise_round: {title: "Control planes, one at a time", hosts: control_planes, serial: 1}
 
-- name: Workers, through the window
-  hosts: "{{ lookup('slotwise.kube.run', 'play', 'workers') }}"
-  gather_facts: false
-  strategy: "{{ slotwise_slots.strategy }}"
-  vars_files: [vars/slots.yml]
-  tasks:
-    - name: Converge
-      ansible.builtin.import_role:
-        name: slotwise.kube.converge
-        rolespec_validate: false
+- name: Workers
+  ansible.builtin.import_playbook: _round.yml
+  vars:
+    slotwise_round: {title: "Workers, through the window", hosts: workers}
 
 - name: Add-ons
-  hosts: "{{ lookup('slotwise.kube.run', 'play', 'kube_proxy') }}"
-  gather_facts: false
-  tasks:
-    - name: Move kube-proxy to the new version
-      slotwise.kube.on_cluster:
-        step: move_kube_proxy
+  ansible.builtin.import_playbook: _round.yml
+  vars:
+    slotwise_round: {title: Add-ons, hosts: add_ons, tasks: cluster, slots: false}

@@ -5,11 +5,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..plugin_utils._action import Action
-from ..plugin_utils._errors import SlotwiseError
-from ..plugin_utils._slots import internals
-from ..plugin_utils._slots.console import RUN
-from ..plugin_utils._slots.stock import Desk
+from ..plugin_utils._ansible import internals
+from ..plugin_utils._ansible.action import Action
+from ..plugin_utils._ansible.console import RUN
+from ..plugin_utils._ansible.host_pinned import HostPinnedSlots
+from ..plugin_utils._common.errors import SlotwiseError
 
 # The controller imports this file just before it forks the first worker for it: our only moment in that process.
 internals.enable_callback("slotwise.kube.slots")
@@ -18,10 +18,10 @@ internals.enable_callback("slotwise.kube.slots")
 class ActionModule(Action):
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
         if not RUN.under_strategy:
-            if not Desk.current:
+            if not HostPinnedSlots.current:
                 raise SlotwiseError(
                     "slotwise.kube.acquire could not turn on the callback that renews and releases its slots. "
                     "Add slotwise.kube.slots to callbacks_enabled in ansible.cfg."
                 )
-            Desk.current.ask(self.host)
+            HostPinnedSlots.current.ask(self.host)
         return {"changed": False}

@@ -5,12 +5,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ansible.utils.display import Display
-
-from ..plugin_utils._cluster import drain
-from ..plugin_utils._cluster.action import NODE_ARGUMENTS, ClusterAction
-from ..plugin_utils._cluster.drain_options import DrainOptions
-from ..plugin_utils._values import Problems
+from ..plugin_utils._ansible.cluster_action import NODE_ARGUMENTS, ClusterAction
+from ..plugin_utils._common.values import Problems
+from ..plugin_utils._kube.draining import drain
+from ..plugin_utils._kube.draining.drain_options import DrainOptions
 
 
 class ActionModule(ClusterAction):
@@ -21,15 +19,13 @@ class ActionModule(ClusterAction):
         access, identity = self.access(args, problems), self.identity(args, problems)
         options = DrainOptions.parse(self.variable, problems)
         problems.check()
-        client = self.fenced(access)
+        client = self.slot_guarded_client(access)
         node = self.node(client.patient(drain.API_PATIENCE), identity)
         if self.check_mode:
             outcome = drain.preview(client, node, options)
         else:
-            # Standard output belongs to the callback, which may be writing JSON.
-            outcome = drain.drain(client, node, options, lambda line: Display().display(line, stderr=True))
-        for warning in outcome.warnings:
-            Display().warning(warning)
+            outcome = drain.drain(client, node, options, self.progress)
+        self.warn(*outcome.warnings)
         return {
             "changed": outcome.changed,
             "node": node,

@@ -5,30 +5,27 @@ from __future__ import annotations
 
 from typing import Any
 
-from ansible.errors import AnsibleConnectionFailure
+from ..plugin_utils._ansible.console import Console
+from ..plugin_utils._ansible.internals import run_dir
+from ..plugin_utils._ansible.node_action import NodeAction
+from ..plugin_utils._common.errors import HostUnreachable, SlotwiseError
+from ..plugin_utils._run import replanning
+from ..plugin_utils._run.store import RunStore
 
-from ..plugin_utils._action import plain
-from ..plugin_utils._errors import SlotwiseError
-from ..plugin_utils._slots.console import Console
-from ..plugin_utils._steps import redeciding, session
-from ..plugin_utils._steps.remote import RemoteAction
 
-
-class ActionModule(RemoteAction):
+class ActionModule(NodeAction):
     ARGUMENTS = {"staged": {"type": "bool", "default": False}}  # noqa: RUF012
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
-        self.passed_on = {}
+        store = RunStore(run_dir())
         if args["staged"]:
-            added = redeciding.after_staging(session.SIGHTINGS.load(self.host).host, self.call)
+            added = replanning.after_staging(store, self.host, self.dry_run)
             Console().plain("\n  ".join([f"{self.host}: compared now that it is staged", *added]))
-            return {"changed": False} | self.passed_on
-        host = session.SIGHTINGS.load(plain(self._task.delegate_to)).host
+            return {"changed": False}
+        host = store.observations.load(self.delegate).host
         try:
-            redeciding.with_dry_runs(
-                host, self.call, session.CLUSTER.load(), session.ROLLOUT.load().whole, staged=False
-            )
-        except AnsibleConnectionFailure as error:
+            replanning.with_dry_runs(store, host, store.cluster.load(), self.dry_run)
+        except HostUnreachable as error:
             # Ansible would put it down to the host that the task was delegated from.
             raise SlotwiseError(f"{host.name} no longer answers, and nothing was changed: {error}") from None
-        return {"changed": False} | self.passed_on
+        return {"changed": False}

@@ -3,89 +3,89 @@
 
 from __future__ import annotations
 
-import dataclasses
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ansible.errors import AnsibleConnectionFailure
-
-from ..plugin_utils._action import plain
+from ..plugin_utils._ansible.internals import run_dir
+from ..plugin_utils._ansible.node_action import NodeAction
+from ..plugin_utils._ansible.variables import plain
+from ..plugin_utils._common.errors import HostUnreachable, NodeFailure
+from ..plugin_utils._plan.inventory import groups
+from ..plugin_utils._plan.inventory.wanted import ARCH_MARK, VERSION_MARK, Wanted
 from ..plugin_utils._plan.model import Goal, Host
-from ..plugin_utils._plan.wanted import Wanted
-from ..plugin_utils._steps import redeciding, references, session
-from ..plugin_utils._steps.observing import Observer
-from ..plugin_utils._steps.remote import RemoteFailure
-from ..plugin_utils._steps.session import Sighting
+from ..plugin_utils._run import observing, other_hosts, replanning
+from ..plugin_utils._run.store import Observation, RunStore
 
-_NO_ANSWER = (AnsibleConnectionFailure, RemoteFailure)
+_NO_ANSWER = (HostUnreachable, NodeFailure)
+_BASTION = "A host named bastion is not used by itself. Set ansible_ssh_common_args: -J USER@BASTION."
 
 
-class ActionModule(Observer):
+class ActionModule(NodeAction):
     ARGUMENTS = {  # noqa: RUF012
         "purpose": {"type": "str", "choices": ["plan", "reference", "recheck", "status"], "default": "plan"},
         "optional": {"type": "bool", "default": False},
     }
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
-        self.passed_on = {}
-        purposes = {
-            "plan": lambda: self._plan(args["optional"]),
-            "reference": self._reference,
-            "recheck": self._recheck,
-            "status": self._status,
-        }
-        return {"changed": False} | purposes[args["purpose"]]() | self.passed_on
+        self._store = RunStore(run_dir())
+        if args["purpose"] == "recheck":
+            return self._recheck()
+        if args["purpose"] == "reference":
+            return self._reference()
+        if args["purpose"] == "status":
+            # A bad variable is left at its default: someone may be looking because of it.
+            unchecked = replace(self._read(), problems=(), warnings=())
+            return self._observe(unchecked, [other_hosts.CONTROL_PLANE], _NO_ANSWER)
+        observation = replace(self._read(), goal=self.variable("slotwise_goal") or Goal.PLAN.value)
+        self._store.observations.save(observation, self.host)
+        if observation.problems:
+            return {"changed": False}
+        needs = [] if observation.goal == Goal.REMOVE.value else [other_hosts.CONTROL_PLANE]
+        return self._observe(observation, needs, (HostUnreachable,) if args["optional"] else ())
 
-    def _plan(self, optional: bool) -> dict[str, Any]:
-        sighting = dataclasses.replace(self.read(), goal=self.variable("slotwise_goal") or Goal.PLAN.value)
-        session.SIGHTINGS.save(sighting, self.host)
-        if sighting.problems:
-            return {}
-        sighting = self._try(sighting, (AnsibleConnectionFailure,) if optional else ())
-        self._note(sighting, [references.CONTROL_PLANE] if sighting.goal != Goal.REMOVE.value else [])
-        return {"msg": sighting.failure} if sighting.failure else {}
+    def _read(self) -> Observation:
+        defined, directory = [str(name) for name in self.task_vars], plain(self.task_vars.get("inventory_dir"))
+        found = observing.read_variables(
+            self.host, plain(self.task_vars["group_names"]), self._lookup, defined, directory
+        )
+        ignored = "bastion" in self.task_vars["groups"]["all"] and "ansible_ssh_common_args" not in defined
+        return replace(found, warnings=(*found.warnings, _BASTION)) if ignored else found
 
-    def _status(self) -> dict[str, Any]:
-        """A bad variable is left at its default: someone may be looking because of it."""
-        sighting = self._try(dataclasses.replace(self.read(), problems=(), warnings=()), _NO_ANSWER)
-        self._note(sighting, [references.CONTROL_PLANE])
-        return {"msg": sighting.failure} if sighting.failure else {}
+    def _lookup(self, name: str) -> Any:
+        if not name.endswith("_download_url") or self.task_vars.get(name) is None:
+            return self.variable(name)
+        # Kubespray's URLs refer to these two, which are role defaults there and are not known yet here.
+        prefix = "v" if str(self.variable("kube_version")).startswith("v") else ""
+        return self.variable(name, kube_version=prefix + VERSION_MARK, image_arch=ARCH_MARK)
 
     def _reference(self) -> dict[str, Any]:
-        name = plain(self._task.delegate_to)
-        needs = [
-            need
-            for need in (session.CALLS.find() or {}).get(name, [references.CONTROL_PLANE])
-            if not session.MET.find(need)
-        ]
+        store, name = self._store, self.delegate
+        asked = (store.other_hosts.find() or {}).get(name, [other_hosts.CONTROL_PLANE])
+        needs = [need for need in asked if not store.needs_met.find(need)]
         if not needs:
             return {"skipped": True, "skip_reason": "Another host has answered."}
-        own = session.SIGHTINGS.find(self.host)
-        wanted = (
-            Wanted(etcd_cert_dir=own.host.wanted.etcd_cert_dir, patches_dir=own.host.wanted.patches_dir)
-            if own
-            else Wanted()
-        )
-        unseen = Sighting(Host(name, wanted, None, name.lower(), self.groups_of(name)))
-        sighting = self._try(unseen, _NO_ANSWER)
-        self._note(sighting, needs)
-        return {"msg": sighting.failure} if sighting.failure else {}
+        # Its own variables are not read, so it is searched where this host would be.
+        own = seen.host.wanted if (seen := store.observations.find(self.host)) else Wanted()
+        wanted = Wanted(patches_dir=own.patches_dir, of_subjects=own.of_subjects)
+        inside = groups.canonical(plain(group) for group, hosts in self.task_vars["groups"].items() if name in hosts)
+        return self._observe(Observation(Host(name, wanted, None, name.lower(), inside - {"all"})), needs, _NO_ANSWER)
 
     def _recheck(self) -> dict[str, Any]:
-        look = partial(self.look, borrow=False, in_slot=True)
-        plan = redeciding.recheck(session.SIGHTINGS.load(self.host), look, self.call)
-        return {"level": str(plan.level), "msg": [change.reason for change in plan.changes] or "Nothing is left to do."}
+        if self.check_mode:
+            return {"changed": False}
+        observe = partial(observing.observe, self._store, on_node=self.on_node)
+        plan = replanning.recheck(self._store, self.host, observe, self.dry_run)
+        reasons = [change.reason for change in plan.changes]
+        return {"changed": False, "level": str(plan.level), "msg": reasons or "Nothing is left to do."}
 
-    def _try(self, sighting: Sighting, tolerated: tuple[type[Exception], ...]) -> Sighting:
-        own_credentials = self.task_vars.get("rolling_slots_kubeconfig") is not None
-        leaving = sighting.goal == Goal.REMOVE.value
+    def _observe(self, seen: Observation, needs: list[str], tolerated: tuple[type[Exception], ...]) -> dict[str, Any]:
+        has_credentials = self.task_vars.get("rolling_slots_kubeconfig") is not None or self._store.connection.find()
         try:
-            return self.look(sighting, borrow=not (own_credentials or leaving or session.LINK.find()))
+            borrow = not has_credentials and seen.goal != Goal.REMOVE.value
+            host = observing.observe(self._store, seen.host, self.on_node, borrow)
         except tolerated as error:
-            return dataclasses.replace(sighting, failure=" ".join(str(error).split())[:300])
-
-    def _note(self, sighting: Sighting, needs: list[str]) -> None:
-        session.SIGHTINGS.save(sighting, sighting.host.name)
-        for need in needs:
-            if references.meets(sighting.host, need):
-                session.MET.save(sighting.host.name, need)
+            host = replace(seen.host, failure=" ".join(str(error).split())[:300])
+        ssh = self.ssh_command() if host.facts and host.facts.control_plane else ()
+        observing.save(self._store, replace(seen, host=host, ssh=ssh), needs)
+        return {"changed": False} | ({"msg": host.failure} if host.failure else {})

@@ -5,31 +5,28 @@ from __future__ import annotations
 
 import json
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from ..plugin_utils._errors import SlotwiseError
-from ..plugin_utils._operator import action, expiry, overview
-from ..plugin_utils._report.status import render
-from ..plugin_utils._slots.console import Console
-from ..plugin_utils._steps import session
-from ..plugin_utils._values import Problems
+from ..plugin_utils._ansible.cluster_action import NAMESPACE_ARGUMENTS, ClusterAction
+from ..plugin_utils._ansible.console import Console
+from ..plugin_utils._ansible.internals import run_dir
+from ..plugin_utils._common.files import write_output
+from ..plugin_utils._common.values import Problems
+from ..plugin_utils._control import certificate_expiry, status, status_text
+from ..plugin_utils._run.store import RunStore
 
 
-class ActionModule(action.OperatorAction):
-    ARGUMENTS = action.ARGUMENTS | {"file": {"type": "path"}}
+class ActionModule(ClusterAction):
+    ARGUMENTS = NAMESPACE_ARGUMENTS | {"file": {"type": "path"}}
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
-        status, seen = overview.gather(*self.reach(args, Problems())), session.SIGHTINGS.values()
-        unread = [
-            f"The certificates of {each.host.name} were not read: {each.failure}" for each in seen if each.failure
-        ]
-        status = replace(status, certificates=expiry.of(each.host for each in seen), notes=status.notes + unread)
-        Console().plain(f"\n{render(status)}\n")
-        if args["file"]:
-            try:
-                Path(args["file"]).parent.mkdir(parents=True, exist_ok=True)
-                Path(args["file"]).write_text(json.dumps(status.document(), indent=1) + "\n")
-            except OSError as error:
-                raise SlotwiseError(f"slotwise_status_file ({args['file']}) cannot be written: {error}.") from None
-        return {"changed": False, "status": status.document()}
+        store = RunStore(run_dir())
+        found = status.gather(*self.for_operator(args, store.access(), Problems()))
+        hosts = [each.host for each in store.observations.values()]
+        unread = [f"The certificates of {host.name} were not read: {host.failure}" for host in hosts if host.failure]
+        found = replace(found, certificates=certificate_expiry.of(hosts), notes=found.notes + unread)
+        Console().plain(f"\n{status_text.render(found)}\n")
+        if path := args["file"]:
+            content = json.dumps(found.document(), indent=1) + "\n"
+            write_output(path, content, f"slotwise_status_file ({path}) cannot be written")
+        return {"changed": False, "status": found.document()}

@@ -5,23 +5,25 @@ from __future__ import annotations
 
 from typing import Any
 
-from ansible.utils.display import Display
+from ..plugin_utils._ansible.cluster_action import NAMESPACE_ARGUMENTS, ClusterAction
+from ..plugin_utils._ansible.console import Console
+from ..plugin_utils._ansible.internals import run_dir
+from ..plugin_utils._common.values import Problems
+from ..plugin_utils._control import steer
+from ..plugin_utils._run.store import RunStore
 
-from ..plugin_utils._action import plain
-from ..plugin_utils._operator import action, orders
-from ..plugin_utils._slots.console import Console
-from ..plugin_utils._values import Problems
 
-
-class ActionModule(action.OperatorAction):
-    ARGUMENTS = action.ARGUMENTS | {option: {"type": "raw"} for option in orders.VARIABLES}
+class ActionModule(ClusterAction):
+    ARGUMENTS = NAMESPACE_ARGUMENTS | {option: {"type": "raw"} for option in steer.VARIABLES}
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
         problems = Problems()
-        orders.check_names(map(str, self.task_vars), problems)
-        request = orders.parse(args, [plain(group) for group in self.task_vars["groups"]], problems)
-        answer = orders.Helm(*self.reach(args, problems), self.check_mode).obey(request, self.inventory())
+        steer.check_names(map(str, self.task_vars), problems)
+        request = steer.parse(args, self.groups, problems)
+        answer = steer.SteerCommands(
+            *self.for_operator(args, RunStore(run_dir()).access(), problems), self.check_mode
+        ).run(request, self.inventory())
         if self.task_vars.get("ansible_limit") and request.order != "release":
-            Display().warning("--limit does not narrow an order. Pause and resume take slotwise_steer_group.")
+            self.warn("--limit does not narrow an order. Pause and resume take slotwise_steer_group.")
         Console().plain(f"\n{'In check mode, so nothing was done: ' if self.check_mode else ''}{answer.message}\n")
         return {"changed": answer.changed, "msg": answer.message}

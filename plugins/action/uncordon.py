@@ -5,12 +5,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from ansible.utils.display import Display
-
-from ..plugin_utils._cluster import drain, records
-from ..plugin_utils._cluster.action import NODE_ARGUMENTS, ClusterAction
-from ..plugin_utils._cluster.records import Cordon
-from ..plugin_utils._values import Problems, duration
+from ..plugin_utils._ansible.cluster_action import NODE_ARGUMENTS, ClusterAction
+from ..plugin_utils._common.values import Problems, duration
+from ..plugin_utils._kube import records
+from ..plugin_utils._kube.draining import drain
+from ..plugin_utils._kube.records import Cordon
 
 
 class ActionModule(ClusterAction):
@@ -26,13 +25,12 @@ class ActionModule(ClusterAction):
         access, identity = self.access(args, problems), self.identity(args, problems)
         timeout = problems.parse("timeout", args["timeout"], duration, 600.0)
         problems.check()
-        client = self.fenced(access)
+        client = self.slot_guarded_client(access)
         node = self.node(client.patient(drain.API_PATIENCE), identity)
         if self.check_mode:
             found = records.cordon_of(records.get_node(client.patient(drain.API_PATIENCE), node))
         else:
             wanted = {key: args[key] for key in ("since", "version", "daemonsets")}
             found = drain.restore(client, node, timeout=timeout, **wanted)
-        if found is Cordon.OPERATOR:
-            Display().warning(f"{node} stays cordoned: someone else cordoned it. `kubectl uncordon {node}` lifts that.")
+        self.warn(*drain.warnings_after_restore(node, found))
         return {"changed": found is Cordon.OURS, "node": node, "cordon": found.value}

@@ -13,7 +13,7 @@ description:
   - Its terms and results are internal. For a script, use the JSON that C(slotwise_plan_file) names.
 options:
   _terms:
-    description: The name of a view, such as V(work) for the current host's plan, or V(play) and the name of a play.
+    description: The name of a view, such as V(work) for the current host's plan, or V(play) and the name of a round.
     type: list
     elements: str
     required: true
@@ -34,15 +34,14 @@ _value:
 import gc
 from typing import Any
 
-from ansible import context
 from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils._action import plain
-from ..plugin_utils._errors import SlotwiseError
-from ..plugin_utils._steps import views
-
-_ONLY_READING = ("syntax", "listhosts", "listtasks", "listtags")
+from ..plugin_utils._ansible import internals
+from ..plugin_utils._ansible.variables import plain
+from ..plugin_utils._common.errors import SlotwiseError
+from ..plugin_utils._run.store import RunStore
+from ..plugin_utils._run.views import Views
 
 
 class LookupModule(LookupBase):
@@ -51,10 +50,9 @@ class LookupModule(LookupBase):
             # A playbook starts here. Each task is a fork, whose collector would walk, and so copy, all that is loaded.
             gc.freeze()
         try:
-            if terms[0] == "play":
-                return [views.play(plain(terms[1]), variables or {})]
-            return [views.VIEWS[terms[0]](variables or {})]
+            views = Views(RunStore(internals.run_dir()), variables or {}, plain)
+            return [getattr(views, terms[0])(*plain(terms[1:]))]
         except (SlotwiseError, ValueError) as error:
-            if any(context.CLIARGS.get(option) for option in _ONLY_READING):
+            if internals.only_reading():
                 return [[]]
             raise AnsibleError(str(error)) from None

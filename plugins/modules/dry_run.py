@@ -34,25 +34,23 @@ EXAMPLES = r"""
 RETURN = r"""
 """
 
-import json
 import os
 from functools import partial
 
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.urls import open_url
 
-from ..module_utils._node import dry_run
-from ..module_utils._node.orders import DryRun
+from ..module_utils._node import codec, dry_run
 
 
 def main() -> None:
     arguments = {"staged": {"type": "bool", "default": False}, "request": {"type": "str", "no_log": True}}
     module = AnsibleModule(arguments, supports_check_mode=True)
-    request = json.loads(module.params["request"])
+    request = codec.loads(module.params["request"])
     os.environ.update(request.pop("proxies"))
-    orders = {key: DryRun(**order) for key, order in request.pop("orders").items()}
+    dry_runs = request.pop("dry_runs")
     programs = partial(dry_run.Programs, open_url=partial(open_url, timeout=15), **request)
-    module.exit_json(answer=json.dumps(dry_run.perform(orders, programs)))
+    module.exit_json(answer=codec.dumps(dry_run.perform(dry_runs, programs)))
 
 
 if __name__ == "__main__":

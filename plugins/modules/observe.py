@@ -25,9 +25,6 @@ options:
     description: Whether a host that does not answer is left to the decision, rather than reported as unreachable.
     type: bool
     default: false
-  request:
-    description: Filled in by the action plugin.
-    type: str
 """
 
 EXAMPLES = r"""
@@ -37,34 +34,3 @@ EXAMPLES = r"""
 
 RETURN = r"""
 """
-
-import contextlib
-import dataclasses
-import json
-
-from ansible.module_utils.basic import AnsibleModule
-
-from ..module_utils._node import kubeconfig, observe
-from ..module_utils._node.system import NodeError, exclusive
-
-
-def main() -> None:
-    arguments = {
-        "purpose": {"type": "str", "choices": ["plan", "reference", "recheck", "status"], "default": "plan"},
-        "optional": {"type": "bool", "default": False},
-        "request": {"type": "str", "no_log": True},
-    }
-    module = AnsibleModule(arguments, supports_check_mode=True)
-    request = json.loads(module.params["request"])
-    try:
-        admin = kubeconfig.admin() if request.pop("borrow") else None
-        # In a slot, a step that a killed run left going has to end first.
-        with exclusive() if request["ask_api"] else contextlib.nullcontext():
-            facts = dataclasses.asdict(observe.observe(**request))
-    except (NodeError, OSError) as error:
-        module.fail_json(msg=str(error))
-    module.exit_json(answer=json.dumps({"facts": facts, "kubeconfig": admin}))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,6 @@
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.client import Access, Client
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import Access, Client
 from tests.api.world import World
 
 

@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster import controls, records, steering, workloads
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.client import ApiError
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.controls import Controls, Order
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import controls, records
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import ApiError
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.controls import Controls, PauseOrStop
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import waiting_taint, workloads
 from tools.lab import audit
 
 
@@ -83,12 +84,12 @@ def test_asking_again_and_again_costs_no_requests(api, client, world):
 def test_steering_leaves_no_trace_and_keeps_other_taints(client, world):
     nodes = [world.node(), world.node(taints=[{"key": "gpu", "effect": "NoSchedule"}])]
     before = [world.get(node)["spec"] for node in nodes]
-    steering.mark(client, [*nodes, "no-such-node"], "me@laptop:1")
+    waiting_taint.mark(client, [*nodes, "no-such-node"], "me@laptop:1")
     marked = [world.get(node) for node in nodes]
     assert [node["spec"]["taints"][-1]["effect"] for node in marked] == ["PreferNoSchedule"] * 2
-    assert steering.leftovers(marked, ["me@laptop:1"]) == []
-    assert steering.leftovers(marked, ["me@laptop:2"]) == nodes
-    steering.clear(client, nodes)
+    assert waiting_taint.stale(marked, ["me@laptop:1"]) == []
+    assert waiting_taint.stale(marked, ["me@laptop:2"]) == nodes
+    waiting_taint.clear(client, nodes)
     assert [world.get(node)["spec"] for node in nodes] == before
 
 
@@ -106,7 +107,7 @@ def test_concurrent_changes_to_one_node_all_land(client, world):
 
 def test_pauses_from_several_operators_add_up_and_resuming_leaves_no_lease(client, world):
     def pause(group):
-        order = Order("ana", "noon", "incident")
+        order = PauseOrStop("ana", "noon", "incident")
         controls.update(client, world.namespace, lambda now: Controls({**now.pauses, group: order}))
 
     with ThreadPoolExecutor(3) as pool:
@@ -123,7 +124,9 @@ def test_stop_ends_the_runs_that_began_before_it_and_no_later_one(client, world,
     earlier, later = tmp_path / "earlier", tmp_path / "later"
     earlier.mkdir(), later.mkdir()
     controls.baseline(controls.read(client, world.namespace), earlier)
-    controls.update(client, world.namespace, lambda now: dataclasses.replace(now, stop=Order("ana", "noon", id="1")))
+    controls.update(
+        client, world.namespace, lambda now: dataclasses.replace(now, stop=PauseOrStop("ana", "noon", id="1"))
+    )
     found = controls.read(client, world.namespace)
     assert found.stops(controls.baseline(found, earlier)) == "stopped by ana at noon"
     assert found.stops(controls.baseline(found, later)) is None

@@ -13,8 +13,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster import kubeconfig
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.client import (
+from ansible_collections.slotwise.kube.plugins.plugin_utils._common.errors import SlotwiseError
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import kubeconfig
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import (
     Access,
     ApiError,
     Client,
@@ -23,7 +24,6 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.client impo
     NotFound,
     Unavailable,
 )
-from ansible_collections.slotwise.kube.plugins.plugin_utils._errors import SlotwiseError
 from tools.lab import audit, pki
 
 

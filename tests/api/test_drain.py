@@ -3,12 +3,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster import drain, eviction, records
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.drain import DrainError
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.drain_options import DrainOptions
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.health import WaitTimeout
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.records import Cordon
-from ansible_collections.slotwise.kube.plugins.plugin_utils._values import Problems
+from ansible_collections.slotwise.kube.plugins.plugin_utils._common.values import Problems
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import records
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain, eviction
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain import DrainError
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain_options import DrainOptions
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.health import WaitTimeout
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.records import Cordon
 from tools.lab import audit
 from tools.lab.shell import wait_for
 

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster import identity, records
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import identity, records
 from tests.api import slots
 from tests.api.slots import leases, nodes
 from tools.local.harness import eventually, mark

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster import controls, records
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import controls, records
 from tests.api import slots
 from tests.api.slots import LEASES, foreign_lease, leases, nodes
 from tools.lab import audit
@@ -208,15 +208,15 @@ def test_pause_resume_and_stop_from_another_terminal(client, project, roll):
     def order(**orders):
         controls.update(client, "kube-system", lambda _before: controls.Controls(**orders))
 
-    earlier = controls.Order("someone", "last week", id="old")
-    order(pauses={"db": controls.Order("ada", "02:00", "backup")}, stop=earlier)
+    earlier = controls.PauseOrStop("someone", "last week", id="old")
+    order(pauses={"db": controls.PauseOrStop("ada", "02:00", "backup")}, stop=earlier)
     project.inventory(db={"hosts": {"db1": script(after="go"), "db2": {}}}, web={"hosts": hosts(1, "web")})
     run = project.start(roll(window=1, wait_timeout=1))
     run.says("db1, db2 are waiting: group db was paused by ada at 02:00 (backup).")
     run.says("web1 frees its slot")
     order(stop=earlier)
     project.sees("start db1 work")
-    order(stop=controls.Order("ada", "02:10", id="new"))
+    order(stop=controls.PauseOrStop("ada", "02:10", id="new"))
     run.says("Stopping: stopped by ada at 02:10")
     project.signal("go")
     assert "Not reached: db2." in run.ends(2).output

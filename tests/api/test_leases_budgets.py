@@ -1,6 +1,6 @@
 """Admission of hosts that drain."""
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster import steering
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import waiting_taint
 from tests.api import slots
 from tests.api.slots import foreign_lease, nodes
 from tools.local.harness import eventually, mark
@@ -19,7 +19,7 @@ def test_node_that_would_block_is_passed_over_and_gets_its_turn_later(world, pro
     run.says(f"{free} frees its slot")
     run.says(f"budget {world.namespace}/db")
     assert sorted(project.started()) == [first, free]
-    marked = lambda: [node for node in (first, blocked, free, stuck) if steering.marked_by(world.get(node))]  # noqa: E731
+    marked = lambda: [node for node in (first, blocked, free, stuck) if waiting_taint.marked_by(world.get(node))]  # noqa: E731
     eventually(lambda: marked() == [blocked])
     project.signal("go")
     run.ends(2)
@@ -42,10 +42,10 @@ def test_pods_on_a_node_that_another_run_admitted_count_against_the_budget(clien
 
 def test_longest_first_starts_with_the_nodes_that_share_a_tight_budget(client, world, project, roll):
     plain, first, second = nodes(world, 3)
-    steering.mark(client, [left := world.node()], "a run that was killed")
+    waiting_taint.mark(client, [left := world.node()], "a run that was killed")
     world.pod("db-1", first), world.pod("db-2", second)
     world.budget("db", healthy=2, desired=1, expected=2)
     project.inventory(dict.fromkeys([plain, first, second]))
     project.run(roll([mark()], window=1, drains=True, order="longest_first"))
     assert project.started() == [first, second, plain]
-    assert steering.marked_by(world.get(left)) is None
+    assert waiting_taint.marked_by(world.get(left)) is None

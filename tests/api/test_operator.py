@@ -8,10 +8,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import yaml
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster import controls, records, steering
-from ansible_collections.slotwise.kube.plugins.plugin_utils._errors import SlotwiseError
-from ansible_collections.slotwise.kube.plugins.plugin_utils._operator import orders, overview
-from ansible_collections.slotwise.kube.plugins.plugin_utils._report.status import render
+from ansible_collections.slotwise.kube.plugins.plugin_utils._common.errors import SlotwiseError
+from ansible_collections.slotwise.kube.plugins.plugin_utils._control import status, steer
+from ansible_collections.slotwise.kube.plugins.plugin_utils._control.status_text import render
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import controls, records
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import waiting_taint
 from tests.api.slots import LEASES, foreign_lease, leases, nodes, project  # noqa: F401
 from tools.lab import audit
 from tools.local.harness import ROOT, eventually, mark, play
@@ -44,12 +45,12 @@ def operate(terminal, users):
 
 @pytest.fixture
 def helm(client, terminal):
-    return orders.Helm(client, NAMESPACE)
+    return steer.SteerCommands(client, NAMESPACE)
 
 
 def stale_lease(client, node):
     foreign_lease(client, node, seconds=1)
-    eventually(lambda: overview.gather(client, NAMESPACE).slots[-1].stale)
+    eventually(lambda: status.gather(client, NAMESPACE).slots[-1].stale)
 
 
 def refusals(api, since, user):
@@ -154,7 +155,7 @@ def test_runbook_gets_an_operator_out_of_a_stuck_drain(client, world, terminal, 
     run.process.send_signal(signal.SIGINT)
     assert run.process.wait(60) != 0
     eventually(lambda: not leases(client))
-    assert [each.node for each in overview.gather(client, NAMESPACE).unfinished] == [stuck]
+    assert [each.node for each in status.gather(client, NAMESPACE).unfinished] == [stuck]
 
     operate("steer", role="maintenance", slotwise_steer="release", slotwise_steer_node=stuck)
     terminal.run(rollout, "--limit", f"!{stuck}")
@@ -173,7 +174,7 @@ def test_bad_order_is_refused_with_all_its_faults_and_no_inventory_is_needed(cli
 def test_order_in_check_mode_changes_nothing(client, world, terminal):
     node = world.node()
     records.cordon(client, node, "ana")
-    rehearsal = orders.Helm(client, NAMESPACE, check_mode=True)
+    rehearsal = steer.SteerCommands(client, NAMESPACE, check_mode=True)
     assert rehearsal.pause("all", "").changed and rehearsal.stop("").changed and rehearsal.release(node, False).changed
     assert controls.read(client, NAMESPACE) == controls.Controls() and world.cordoned(node)
 
@@ -181,9 +182,9 @@ def test_order_in_check_mode_changes_nothing(client, world, terminal):
 def test_status_names_what_a_killed_run_left_and_release_clears_it(client, world, helm):
     left, down, held = world.node(), world.node(ready=False), world.node(unschedulable=True)
     records.cordon(client, left, "ana@ops")
-    steering.mark(client, [left], "gone")
+    waiting_taint.mark(client, [left], "gone")
     stale_lease(client, left)
-    text = " ".join(render(overview.gather(client, NAMESPACE)).split())
+    text = " ".join(render(status.gather(client, NAMESPACE)).split())
     assert f"Stale Leases (the next run reclaims them): {left} applying silent for" in text
     assert f"{left} left cordoned by ana@ops since" in text and f"{down} Ready is False" in text
     assert f"Marked as waiting: {left}" in text and f"Cordoned by others: {held}" in text
@@ -200,7 +201,7 @@ def test_live_slot_is_released_only_by_force_whatever_its_holders_clock_says(cli
     node = world.node()
     records.cordon(client, node, "ana")
     foreign_lease(client, node, renewTime=(datetime.now(UTC) - timedelta(hours=1)).strftime("%Y-%m-%dT%H:%M:%S.%fZ"))
-    assert overview.gather(client, NAMESPACE).unfinished == []
+    assert status.gather(client, NAMESPACE).unfinished == []
     with pytest.raises(SlotwiseError, match=f"elsewhere is working on {node}.*slotwise_steer_force"):
         helm.release(node, force=False)
     assert world.cordoned(node) and leases(client)
@@ -212,7 +213,7 @@ def test_lease_is_live_for_as_long_as_it_is_renewed(client, helm):
     foreign_lease(client, "renewed", seconds=1)
     time.sleep(2)
     renewal = {"spec": {"renewTime": "2000-01-01T00:00:00.000000Z"}}
-    slot = overview.slot_of(client.patch(f"{LEASES}/slotwise-renewed", renewal), client.server_time())
+    slot = status.slot_of(client.patch(f"{LEASES}/slotwise-renewed", renewal), client.server_time())
     assert slot.seconds > slot.silent_seconds
 
 
@@ -222,4 +223,4 @@ def test_release_refuses_an_unknown_name_and_a_newer_format(client, helm):
     foreign_lease(client, "future", record={"version": 2})
     with pytest.raises(SlotwiseError, match="newer slotwise"):
         helm.release("future", force=True)
-    assert "newer slotwise.kube" in render(overview.gather(client, NAMESPACE)) and leases(client)
+    assert "newer slotwise.kube" in render(status.gather(client, NAMESPACE)) and leases(client)

@@ -2,9 +2,9 @@
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster import records, unfinished
-from ansible_collections.slotwise.kube.plugins.plugin_utils._operator import orders, overview
-from ansible_collections.slotwise.kube.plugins.plugin_utils._report.status import render
+from ansible_collections.slotwise.kube.plugins.plugin_utils._control import status, steer
+from ansible_collections.slotwise.kube.plugins.plugin_utils._control.status_text import render
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import records, unfinished
 from tests.api import slots
 from tests.api.slots import foreign_lease, nodes
 from tools.local.harness import eventually, mark
@@ -18,7 +18,7 @@ def edit(client, node, part, value=None):
 
 
 def listed(client):
-    return overview.gather(client, NAMESPACE).document()["unfinished"]
+    return status.gather(client, NAMESPACE).document()["unfinished"]
 
 
 def test_first_record_is_kept_and_clearing_leaves_no_trace(client, world):
@@ -68,7 +68,7 @@ def test_record_counts_without_its_label_and_the_label_means_nothing_alone(clien
     edit(client, late, "labels")
     edit(client, label_only, "annotations")
     assert tracker.current() == {early, late} == {entry["node"] for entry in listed(client)}
-    assert all(orders.Helm(client, NAMESPACE).release(node, force=False).changed for node in marked)
+    assert all(steer.SteerCommands(client, NAMESPACE).release(node, force=False).changed for node in marked)
     assert tracker.current() == set() and unfinished.LABEL not in world.get(label_only)["metadata"]["labels"]
 
 
@@ -80,9 +80,9 @@ def test_status_lists_a_killed_runs_node_once_its_lease_is_stale_and_release_acc
     assert listed(client) == []
     reason = f"left unfinished by ana@ops since {since}"
     assert eventually(lambda: listed(client)) == [{"node": node, "reasons": [reason], "by": "ana@ops", "since": since}]
-    assert f"slotwise_steer=release):\n  {node}  {reason}" in render(overview.gather(client, NAMESPACE))
-    assert orders.Helm(client, NAMESPACE, check_mode=True).release(node, force=False).changed and listed(client)
-    assert "accepted it as it is" in orders.Helm(client, NAMESPACE).release(node, force=False).message
+    assert f"slotwise_steer=release):\n  {node}  {reason}" in render(status.gather(client, NAMESPACE))
+    assert steer.SteerCommands(client, NAMESPACE, check_mode=True).release(node, force=False).changed and listed(client)
+    assert "accepted it as it is" in steer.SteerCommands(client, NAMESPACE).release(node, force=False).message
     assert listed(client) == []
 
 
@@ -93,5 +93,5 @@ def test_record_of_a_newer_release_keeps_the_slot_and_is_left_as_it_is(client, w
     assert unfinished.Tracker(client).current() == {node}
     assert "newer slotwise.kube" in listed(client)[0]["reasons"][-1]
     with pytest.raises(records.RecordError, match="newer"):
-        orders.Helm(client, NAMESPACE).release(node, force=False)
+        steer.SteerCommands(client, NAMESPACE).release(node, force=False)
     assert world.cordoned(node)

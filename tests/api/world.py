@@ -2,7 +2,7 @@
 
 import uuid
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.records import node_path, timestamp
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.records import node_path, timestamp
 
 
 class World:

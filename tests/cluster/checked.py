@@ -13,7 +13,7 @@ CHANGING = ("scale", "upgrade", "remove_node")
 
 
 @dataclass
-class Window:
+class MaintenanceWindow:
     """From the start of a run until no run is left. A killed run leaves it open, as its step on a host goes on."""
 
     before: Snapshot
@@ -35,7 +35,7 @@ class CheckedLab(Lab):
 
     def open_window(self):
         """A run does this itself. A test that is about to close the API to the controller does it first."""
-        self.window = self.window or Window(self.snapshot(), audit.now())
+        self.window = self.window or MaintenanceWindow(self.snapshot(), audit.now())
 
     def by_hand(self, *hosts):
         """The test changes these hosts itself, while a run is going or after it was killed."""

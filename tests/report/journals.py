@@ -57,7 +57,11 @@ def fleet(count, window):
 def save(directory, entries, reasons=()):
     """`reasons` maps a host to the reason of its one action, or to None. Returns the journal's path."""
     plan = {
-        host: {"level": "drain" if reason else "none", "actions": [{"kind": "k", "reason": reason}] if reason else []}
+        host: {
+            "level": "drain" if reason else "none",
+            "slot": bool(reason),
+            "actions": [{"kind": "k", "reason": reason}] if reason else [],
+        }
         for host, reason in dict(reasons).items()
     }
     if plan:

@@ -26,8 +26,9 @@ from tools.local.harness import Project, hosts, play
 from .figures import Figure
 
 sys.path.insert(0, str(CHECKOUT / "playbooks/collections"))
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster import records, workloads
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.client import Access, Client
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import records
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import Access, Client
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import workloads
 
 NODES = 1000
 PODS_PER_NODE = 30

@@ -47,7 +47,7 @@ def kill_only_the_parent(round_):
 def kill_the_renewer(round_):
     for pid in family(round_.run.process.pid):
         with suppress(OSError):
-            if b"_slots.keeper" in Path(f"/proc/{pid}/cmdline").read_bytes():
+            if b"_slots.daemon.main" in Path(f"/proc/{pid}/cmdline").read_bytes():
                 os.kill(pid, signal.SIGKILL)
 
 

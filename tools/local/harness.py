@@ -109,7 +109,7 @@ class Run:
     def helper(self):
         """The process that renews the slots."""
         commands = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in self.children() if alive(pid)}
-        return next(pid for pid, command in commands.items() if "_slots.keeper" in command)
+        return next(pid for pid, command in commands.items() if "_slots.daemon.main" in command)
 
     def kill_everything(self):
         if self.process.poll() is None:

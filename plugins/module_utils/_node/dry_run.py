@@ -8,17 +8,35 @@ import os
 import shutil
 import signal
 import tempfile
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Callable, Iterator, Mapping, Sequence
 
-from . import files, kubeconfig, packages, paths
-from .kubeadm import CTR
-from .orders import DryRun
-from .system import SEARCH_PATH, NodeError, run
+from . import paths
+from .protocol import NodeError
+from .system import files, kubeconfig
+from .system.commands import SEARCH_PATH, run
+from .system.images import CTR
+from .system.packages import package_managers
 
 _PACKAGED = ("kubeadm", "kubelet")
 _NOT_STARTED = (125, 126, 127)
 """The statuses of env and chroot themselves."""
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """Commands of one release's program, run in a private directory. They change nothing outside it."""
+
+    program: str
+    version: str
+    commands: list[list[str]]
+    files: dict[str, str] = field(default_factory=dict)
+    """By their paths in that directory."""
+    image: str = ""
+    """That has the program, for when it cannot be downloaded."""
+    reads_api: bool = False
+    """Then it finds admin.conf in its output directory, and a failure may be only the API's."""
 
 
 class Programs:
@@ -37,14 +55,14 @@ class Programs:
         self._downloads, self._open_url = downloads, open_url
 
     @contextlib.contextmanager
-    def command(self, order: DryRun) -> Iterator[list[str]]:
+    def command(self, dry_run: DryRun) -> Iterator[list[str]]:
         try:
-            binary = self._binary(order.program, order.version)
+            binary = self._binary(dry_run.program, dry_run.version)
         except NodeError as error:
-            if not order.image:
+            if not dry_run.image:
                 raise
-            with _mounted(order.image, f"{self._directory}/image", error) as root:
-                yield ["chroot", root, order.program]
+            with _mounted(dry_run.image, f"{self._directory}/image", error) as root:
+                yield ["chroot", root, dry_run.program]
         else:
             yield [binary]
 
@@ -56,7 +74,7 @@ class Programs:
                 return path
         os.makedirs(os.path.dirname(fetched), exist_ok=True)
         if self._package and program in _PACKAGED:
-            packages.MANAGERS[self._package].fetch([program], version, private)
+            package_managers.MANAGERS[self._package].fetch([program], version, private)
         elif f"{program} {version}" in self._downloads:
             url, checksum = self._downloads[f"{program} {version}"]
             self._download(url, checksum, fetched)
@@ -83,40 +101,40 @@ class Programs:
         os.chmod(path, 0o700)
 
 
-def perform(orders: Mapping[str, DryRun], programs: Callable[[str], Programs]) -> dict[str, Any]:
-    """An outcome for each order."""
+def perform(dry_runs: Mapping[str, DryRun], programs: Callable[[str], Programs]) -> dict[str, Any]:
+    """An outcome for each."""
     # A lost connection must not leave the directory behind.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     outcomes: dict[str, Any] = {}
     try:
         with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="slotwise-") as directory:
             found = programs(directory)
-            for key, order in orders.items():
+            for key, dry_run in dry_runs.items():
                 try:
-                    with found.command(order) as command:
-                        outcomes[key] = {"results": _run_all(command, order, f"{directory}/{key}")}
+                    with found.command(dry_run) as command:
+                        outcomes[key] = {"results": _run_all(command, dry_run, f"{directory}/{key}")}
                 except NodeError as error:
                     outcomes[key] = {"unavailable": " ".join(str(error).split()).rstrip(".")[:300]}
     except OSError as error:
-        return {key: outcomes.get(key, {"unavailable": f"/var/tmp cannot be used ({error})"}) for key in orders}
+        return {key: outcomes.get(key, {"unavailable": f"/var/tmp cannot be used ({error})"}) for key in dry_runs}
     return outcomes
 
 
-def _run_all(program: list[str], order: DryRun, directory: str) -> list[dict[str, Any]]:
+def _run_all(program: list[str], dry_run: DryRun, directory: str) -> list[dict[str, Any]]:
     os.makedirs(directory)
-    for name, text in order.files.items():
+    for name, text in dry_run.files.items():
         files.write(f"{directory}/{name}", text)
     results = []
-    for number, arguments in enumerate(order.commands):
+    for number, arguments in enumerate(dry_run.commands):
         output = f"{directory}/{number}"
         os.makedirs(output)
-        if order.reads_api:
+        if dry_run.reads_api:
             files.write(f"{output}/admin.conf", kubeconfig.admin() or "")
         # kubeadm would copy the proxy variables of its environment into the manifests.
         clean = ("env", "-i", "-C", directory, f"PATH={SEARCH_PATH}", f"KUBEADM_INIT_DRYRUN_DIR={output}")
-        done = run(*clean, *program, *arguments, check=order.reads_api)
+        done = run(*clean, *program, *arguments, check=dry_run.reads_api)
         if done.returncode in _NOT_STARTED:
-            raise NodeError(f"{order.program} cannot be run: {done.stderr}")
+            raise NodeError(f"{dry_run.program} cannot be run: {done.stderr}")
         written = {path.stem: path.read_text(encoding="utf-8") for path in Path(output).glob("*.yaml")}
         stderr = done.stderr.replace(f"{directory}/", "")
         results.append({"status": done.returncode, "stdout": done.stdout, "stderr": stderr, "written": written})

@@ -10,6 +10,7 @@ BOOTSTRAP_KUBECONFIG = "/etc/kubernetes/bootstrap-kubelet.conf"
 KUBELET_ROOT = "/var/lib/kubelet"
 KUBEADM_KUBELET_CONFIG = "/var/lib/kubelet/config.yaml"
 KUBEADM_FLAGS = "/var/lib/kubelet/kubeadm-flags.env"
+CNI_DIRECTORIES = ("/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni")
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
 
 HOME = "/var/lib/slotwise"

@@ -2,41 +2,54 @@
 
 from __future__ import annotations
 
-from .._wording import names
-from .model import AwaitPods, Goal, Host, HostPlan, Level, Node, Verify
-from .release import Version
+from ...module_utils._node.subjects.control_plane import WaitForControlPlane
+from ...module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
+from .._common.versions import Version
+from .._common.wording import names
+from .._kube.objects.nodes import Node
+from . import restarts
+from .model import Cluster, Goal, Host
+from .proposal import Draft, Level, Phase
+from .subjects import version
+from .subjects.kubelet import PlannedStart
+from .verification.node_health import CheckRollback, MarkFinished, MarkUnfinished, Uncordon, WaitForNode
+from .verification.pod_readiness import WaitForPods
 
-_BEFORE_THE_DRAIN = ("renew", "upgrade")
+
+def belongs_to_upgrade(node: Node) -> bool:
+    return node.is_unfinished and (node.unfinished or {}).get("goal") != Goal.BALANCE.value
 
 
-def resume(node: Node, plan: HostPlan) -> None:
+def add_steps(host: Host, cluster: Cluster, goal: Goal, restart: PlannedStart | None, draft: Draft) -> None:
+    """`restart` is the kubelet's, if it has one."""
+    node, upgrades = cluster.node_of(host), goal is Goal.UPGRADE
     if node.cordon == "ours":
-        plan.change("unfinished", Level.DRAIN, "a run left it cordoned; it is verified, then uncordoned")
+        draft.change("unfinished", Level.DRAIN, "a run left it cordoned; it is verified, then uncordoned")
     elif node.unfinished is not None:
         reason = "a run changed it, and its last check has not passed; its checks, gates and hooks are repeated"
-        plan.change("unfinished", Level.RESTART, reason)
-    if node.cordon == "operator":
-        plan.note("someone else has cordoned it, and it stays cordoned")
-
-
-def decide(
-    host: Host, node: Node, plan: HostPlan, goal: Goal, version: Version | None = None, reprobed: bool = False
-) -> AwaitPods:
-    """For a host that takes a slot. `version` is the kubelet's to be."""
-    pods = _pods(host, node, reprobed)
+        draft.change("unfinished", Level.RESTART, reason)
+    if node.cordon == "operator" and (upgrades or node.unfinished):
+        draft.note("someone else has cordoned it, and it stays cordoned")
+    if not draft.proposal.needs_slot_on(host.is_control_plane):
+        return
+    if host.is_control_plane and node.is_unfinished and not draft.proposal.find(WaitForControlPlane):
+        draft.step(Phase.VERIFY, restarts.wait_for_control_plane(host, cluster))
+    pods = _pods(host, node, restart, draft.proposal.level is Level.REBOOT)
     if broken := [pod.pod for pod in host.pods if pod.pod in pods.broken or pod.workload in pods.broken]:
-        plan.note(f"not Ready before the run, and so not waited for: {names(broken, 12)}")
-    record = {"goal": goal.value, "ready": list(pods.ready), "broken": list(pods.broken)}
+        draft.note(f"not Ready before the run, and so not waited for: {names(broken, 12)}")
     # A worker whose drain fails is as it was, and must not keep its slot.
-    early = plan.control_plane and plan.orders.keys() & _BEFORE_THE_DRAIN
-    plan.orders["mark_before_drain" if early else "mark"] = record
-    settings = {} if goal is Goal.BALANCE else host.wanted.settings
+    early = host.is_control_plane and {Phase.BEFORE_DRAIN, Phase.KUBEADM} & {s.phase for s in draft.proposal.steps}
+    record = {"goal": goal.value, "ready": list(pods.ready), "broken": list(pods.broken)}
+    draft.step(Phase.CHECK if early else Phase.MARK, MarkUnfinished(record))
     was_broken = not node.ready and host.kubelet.version is not None and node.unfinished is None
-    plan.orders |= {"verify": Verify(version, settings, was_broken), "await_pods": pods, "finish": None}
-    return pods
+    starts, settings = (version.of_next_start(host, cluster), host.wanted.settings) if upgrades else (None, {})
+    draft.step(Phase.VERIFY, WaitForNode(starts, settings, was_broken), pods)
+    draft.step(Phase.FINISH, Uncordon(), MarkFinished())
+    if restart:
+        draft.step(Phase.CHECK_ROLLBACK, _check_rollback(host, node, pods, draft.proposal.find(KubeadmUpgrade)))
 
 
-def _pods(host: Host, node: Node, reprobed: bool) -> AwaitPods:
+def _pods(host: Host, node: Node, restart: PlannedStart | None, reboots: bool) -> WaitForPods:
     """What an unfinished run broke was not broken before, so its record counts and not what is seen now."""
     ready = [pod for pod in host.pods if pod.ready and not pod.crashing]
     if node.is_unfinished:
@@ -45,9 +58,26 @@ def _pods(host: Host, node: Node, reprobed: bool) -> AwaitPods:
         # With the Node NotReady, every pod is shown as not Ready.
         failing = [pod for pod in host.pods if pod.crashing or (node.ready and not pod.ready)]
         broken = [pod.workload if pod.daemon else pod.pod for pod in failing]
-    return AwaitPods(
+    return WaitForPods(
+        control_plane=host.is_control_plane,
         ready=tuple(dict.fromkeys([*(node.unfinished or {}).get("ready", ()), *(pod.pod for pod in ready)])),
         static=tuple(pod.pod for pod in ready if pod.static),
-        broken=tuple(dict.fromkeys(broken)),
-        reprobed=reprobed,
+        broken=tuple(dict.fromkeys([*broken, *host.broken_pods])),
+        ignored=host.wanted.ignored_daemonsets,
+        kubelet_restarted=restart is not None,
+        reprobed=restart is not None and (reboots or not _keeps_readiness(restart)),
+        rebooted=reboots,
     )
+
+
+def _keeps_readiness(restart: PlannedStart) -> bool:
+    resets = restart.start.settings.get(("featureGates", "ChangeContainerStatusOnKubeletRestart")) is True
+    return restart.version is not None and restart.version.minor >= 35 and not resets
+
+
+def _check_rollback(host: Host, node: Node, pods: WaitForPods, upgrade: KubeadmUpgrade | None) -> CheckRollback:
+    earlier = node.is_unfinished
+    remains = "an earlier run had left it unfinished" if earlier else ""
+    if host.is_control_plane and upgrade:
+        remains = f"its control plane stays at {upgrade.version}"
+    return CheckRollback(None if earlier else Version.find(host.kubelet.binary_version), pods, remains, not earlier)

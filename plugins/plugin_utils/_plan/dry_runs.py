@@ -1,4 +1,4 @@
-"""Questions that only a release's own programs can answer. The decision stays pure: it asks, and is made again."""
+"""Questions that only a release's own programs can answer. A proposal stays pure: it asks, and is made again."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ import json
 import re
 from dataclasses import asdict, dataclass, replace
 
-from ...module_utils._node.orders import DryRun
-from .model import Host, HostPlan, Refusal
+from ...module_utils._node.dry_run import DryRun
+from .model import Host, Refusal
+from .proposal import Draft
 
 
 @dataclass(frozen=True)
-class Result:
+class CommandOutput:
     """Of one command."""
 
     status: int
@@ -32,30 +33,32 @@ class Result:
         return said.partition(", path: &TypeMeta")[0].rstrip(".")[:400]
 
 
-def ask(host: Host, plan: HostPlan, order: DryRun, subject: str, *, required: bool = True) -> list[Result] | None:
+def ask(
+    host: Host, draft: Draft, dry_run: DryRun, subject: str, *, required: bool = True
+) -> list[CommandOutput] | None:
     """None if the results are not to be had, or not yet. Hosts that are alike share one dry run."""
-    key = _key(host, order)
+    key = _key(host, dry_run)
     outcome = host.dry_runs.get(key)
     if outcome is None:
-        plan.dry_runs[key] = order
+        draft.add(dry_runs={key: dry_run})
     elif "results" in outcome:
-        return [Result(**result) for result in outcome["results"]]
+        return [CommandOutput(**result) for result in outcome["results"]]
     elif not host.staged:
-        plan.deferred = True
-        plan.note(
+        draft.add(deferred=True)
+        draft.note(
             f"not compared yet: {subject} ({outcome['unavailable']}); the run does so before it disrupts anything"
         )
     elif required:
         raise Refusal(f"It cannot be checked for {subject}: {outcome['unavailable']}. Fix that, and run again.")
     else:
-        plan.note(f"not compared: {subject} ({outcome['unavailable']})")
+        draft.note(f"not compared: {subject} ({outcome['unavailable']})")
     return None
 
 
-def is_hopeless(host: Host, order: DryRun) -> bool:
-    return host.staged and "unavailable" in host.dry_runs.get(_key(host, order), {})
+def is_hopeless(host: Host, dry_run: DryRun) -> bool:
+    return host.staged and "unavailable" in host.dry_runs.get(_key(host, dry_run), {})
 
 
-def _key(host: Host, order: DryRun) -> str:
-    question = [asdict(replace(order, image="")), host.seen.arch, host.seen.cgroup_v2]
+def _key(host: Host, dry_run: DryRun) -> str:
+    question = [asdict(replace(dry_run, image="")), host.seen.arch, host.seen.cgroup_v2]
     return hashlib.sha256(json.dumps(question, sort_keys=True).encode()).hexdigest()[:32]

@@ -1,28 +1,31 @@
-"""What goes into a decision, and what comes out."""
+"""What a plan is made from: the hosts and the cluster, as they are and as they are wanted."""
 
 from __future__ import annotations
 
 import enum
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 from ...module_utils._node import paths
-from ...module_utils._node.facts import Facts, Kubelet
-from ...module_utils._node.orders import DryRun
-from .._errors import SlotwiseError
-from .labels import Metadata
-from .pods import NodePod
-from .release import Version
-from .wanted import Wanted
+from ...module_utils._node.facts import Facts
+from ...module_utils._node.subjects.kubelet import Kubelet
+from .._common.errors import SlotwiseError
+from .._common.versions import Version
+from .._kube.objects.node_pods import NodePod
+from .._kube.objects.nodes import Node
+from .inventory.wanted import Wanted
+
+T = TypeVar("T")
 
 
 class Refusal(SlotwiseError):
     """What is wanted of a host cannot be done safely. It stops the whole run before any change."""
 
 
-class Transient(Refusal):
+class TransientRefusal(Refusal):
     """Its cause may pass by itself. In a slot, it is waited out."""
 
 
@@ -32,49 +35,15 @@ class Goal(enum.Enum):
     UPGRADE = "upgrade"
     REMOVE = "remove"
     BALANCE = "balance"
-    """Only the workers' local balancers, after a control plane came or went."""
+    """Only the workers' local load balancers, after a control plane came or went."""
 
 
-class Level(enum.IntEnum):
-    NONE = 0
-    API = 1
-    FILES = 2
-    JOIN = 3
-    RESTART = 4
-    DRAIN = 5
-    REBOOT = 6
-
-    def __str__(self) -> str:
-        return self.name.lower()
-
-
-@dataclass(frozen=True)
-class Node:
-    name: str
-    ready: bool = True
-    cordon: str = "none"
-    """`none`, `ours` or `operator`."""
-    version: Version | None = None
-    addresses: tuple[str, ...] = ()
-    metadata: Metadata = field(default_factory=Metadata)
-    ours: Metadata = field(default_factory=Metadata)
-    """The labels and taints that we set."""
-    joined: bool = False
-    """Whether we saw its join through."""
-    capacity: Mapping[str, str] = field(default_factory=dict)
-    unfinished: Mapping[str, Any] | None = None
-    """Our record that a run began to change it, and that its last check has not passed."""
-    broken_before_cordon: tuple[str, ...] = ()
-    """The DaemonSets whose pod was not Ready when we cordoned it."""
-
-    @property
-    def is_unfinished(self) -> bool:
-        """A cordon of ours says so too: it comes before the record, and is all that 0.1.0 left."""
-        return self.unfinished is not None or self.cordon == "ours"
-
-    @property
-    def control_plane(self) -> bool:
-        return "node-role.kubernetes.io/control-plane" in self.metadata.labels
+class Role(enum.Enum):
+    ETCD = "etcd"
+    CONTROL_PLANE = "control plane"
+    WORKER = "worker"
+    CLUSTER = "cluster"
+    """The cluster as a whole. A control plane stands in for it, and lends its variables."""
 
 
 @dataclass(frozen=True)
@@ -92,10 +61,36 @@ class Cluster:
     """Of each API server, with its port, by Node."""
     endpoint: str = ""
     """That new nodes are told to use."""
-    kube_proxy_image: str | None = None
-    etcd_consumers: tuple[str, ...] = ()
+    of_subjects: tuple[object, ...] = ()
+    """What the subjects have read for themselves."""
     access_ips: Mapping[str, str] = field(default_factory=dict)
     """Of the control planes, by Node, where the inventory gives one."""
+    etcd_in_inventory: bool = False
+    wanted_versions: Mapping[str, Version | None] = field(default_factory=dict)
+    """Of the run's control planes, by Node."""
+    node_counts: Mapping[str, int] = field(default_factory=dict)
+    """How many of the run's hosts are each Node."""
+    observed: tuple[Host, ...] = ()
+    members: tuple[Host, ...] = ()
+    """The observed hosts that are sound nodes and stay, and so can serve as a model or a helper."""
+
+    def for_hosts(self, hosts: Sequence[Host]) -> Cluster:
+        """For a run that is about these."""
+        wanted = {host.node_name: host.wanted.version for host in hosts if host.facts and host.facts.control_plane}
+        return replace(self, wanted_versions=wanted, node_counts=Counter(host.node_name for host in hosts))
+
+    def of(self, kind: type[T]) -> T:
+        return next((each for each in self.of_subjects if isinstance(each, kind)), None) or kind()
+
+    def node_of(self, host: Host) -> Node:
+        """Also while it is deleted, to be registered again."""
+        return self.nodes.get(host.node_name) or Node(host.node_name, ready=False)
+
+    @property
+    def api_servers_after(self) -> dict[str, Version]:
+        """Their versions once the run's control planes are done."""
+        running = {node.name: self.api_servers.get(node.name, self.version) for node in self.control_planes}
+        return {name: self.wanted_versions.get(name) or version for name, version in running.items()}
 
     @property
     def external_etcd(self) -> list[str]:
@@ -119,12 +114,23 @@ class Host:
     configz: Mapping[str, Any] | None = None
     """The kubelet's own word on its settings. Like `pods`, it is fetched only where the decision needs it."""
     pods: tuple[NodePod, ...] = ()
-    doubt: str = ""
+    ambiguity: str = ""
     """Why it cannot be told which Node it is."""
     dry_runs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """The outcomes of those that an earlier decision asked for."""
     staged: bool = False
     """Whether its binaries are there. A dry run that cannot be made by then never can."""
+    in_slot: bool = False
+    broken_pods: tuple[str, ...] = ()
+    """That the first plan said would not be waited for. They may happen to be Ready in the slot."""
+    failure: str = ""
+    """Why it did not answer."""
+    roles: frozenset[Role] = frozenset()
+    """The planner sets them."""
+
+    @property
+    def is_control_plane(self) -> bool:
+        return Role.CONTROL_PLANE in self.roles
 
     @property
     def seen(self) -> Facts:
@@ -138,6 +144,12 @@ class Host:
             raise Refusal(f"{self.name} has no kubelet.service.")
         return self.seen.kubelet
 
+    def fact(self, kind: type[T]) -> T:
+        """One that its probe finds on every host."""
+        if (found := self.seen.find(kind)) is None:
+            raise Refusal(f"{self.name} has reported no {kind.__name__}.")
+        return found
+
     def record(self, path: str) -> dict[str, Any] | None:
         text = self.facts.records.get(path) if self.facts else None
         if text is None:
@@ -150,129 +162,3 @@ class Host:
         if newer:
             raise Refusal(f"{path} was written by a newer slotwise.kube. Upgrade the collection on this controller.")
         return record
-
-
-@dataclass(frozen=True)
-class Change:
-    kind: str
-    level: Level
-    reason: str
-    before: str = ""
-    after: str = ""
-
-
-class Download(NamedTuple):
-    url: str
-    dest: str
-    checksum: str
-    cache: str
-    """Its place on the controller."""
-
-
-@dataclass
-class HostPlan:
-    """Each subject adds to it. `orders` maps the steps that the roles are to run to what each is told."""
-
-    host: str
-    node: str
-    control_plane: bool = False
-    changes: list[Change] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    refusals: list[str] = field(default_factory=list)
-    orders: dict[str, Any] = field(default_factory=dict)
-    downloads: list[Download] = field(default_factory=list)
-    packages: list[str] = field(default_factory=list)
-    delegates: dict[str, str] = field(default_factory=dict)
-    """The other hosts that do some of its steps: `signer` and `control_plane`."""
-    unreachable: bool = False
-    restarts: set[str] = field(default_factory=set)
-    cluster_changes: list[Change] = field(default_factory=list)
-    """What the first host to get there changes for the whole cluster."""
-    dry_runs: dict[str, DryRun] = field(default_factory=dict)
-    """Those whose outcome the decision lacks. It is made again once they have been run."""
-    deferred: bool = False
-    """Whether a dry run has to wait until the host's binaries are staged."""
-    transient: bool = False
-    """Whether its refusal may pass by itself."""
-
-    @property
-    def level(self) -> Level:
-        return max((change.level for change in self.changes), default=Level.NONE)
-
-    @property
-    def needs_slot(self) -> bool:
-        return self.level >= Level.RESTART or (self.control_plane and self.level is Level.JOIN)
-
-    def change(self, kind: str, level: Level, reason: str) -> None:
-        self.changes.append(Change(kind, level, reason, after=reason))
-
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
-
-    def differs(self, kind: str, level: Level, subject: str, running: object, wanted: object) -> None:
-        reason = f"{subject}: running {running}, wanted {wanted}"
-        self.changes.append(Change(kind, level, reason, f"{subject}: {running}", f"{subject}: {wanted}"))
-
-
-@dataclass(frozen=True)
-class Plan:
-    goal: Goal
-    hosts: Mapping[str, HostPlan]
-    kube_proxy: tuple[str, str] | None = None
-    """Its image now, and the one that is wanted."""
-    unlisted_nodes: tuple[str, ...] = ()
-    """That no host of the inventory is."""
-    not_compared: tuple[str, ...] = ()
-    """Kubespray's variables that are set, and that we do not act on."""
-
-    @property
-    def refusals(self) -> dict[str, list[str]]:
-        """Each with the hosts that it is about."""
-        found: dict[str, list[str]] = {}
-        for plan in self.hosts.values():
-            for refusal in plan.refusals:
-                found.setdefault(refusal, []).append(plan.host)
-        return found
-
-    @property
-    def empty(self) -> bool:
-        return self.kube_proxy is None and not any(plan.changes for plan in self.hosts.values())
-
-
-@dataclass(frozen=True)
-class Verify:
-    """What must be seen in the API before a host's slot is released."""
-
-    version: Version | None
-    settings: Mapping[tuple[str, ...], Any]
-    was_broken: bool = False
-    """Whether the Node was NotReady with its kubelet running. Then a change is not to blame if it still is."""
-    since: int | None = None
-
-
-@dataclass(frozen=True)
-class AwaitPods:
-    """Pods by namespace/name. Every DaemonSet's pod must be Ready as well, unless it is among the broken."""
-
-    ready: tuple[str, ...] = ()
-    """They were Ready, and must be so again if they are still on the node."""
-    static: tuple[str, ...] = ()
-    """Those of them that must also still be there."""
-    broken: tuple[str, ...] = ()
-    """Pods and DaemonSets that were not Ready before either."""
-    reprobed: bool = False
-    """Whether a new kubelet has to probe them before their Ready can be believed."""
-
-
-@dataclass(frozen=True)
-class Rollback:
-    """What is known of a host whose kubelet has been given its previous files again."""
-
-    version: Version | None
-    pods: AwaitPods
-    remains: str
-    """What the rollback does not undo, if anything. The host then stays unfinished."""
-    uncordon: bool
-    since: int | None = None
-    previous_files: list[str] | None = None

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._wording import names
-from .model import Change, HostPlan, Level, Plan
+from .._common.wording import names
+from .plan import HostPlan, Plan
+from .proposal import Level
 
 JSON_VERSION = 1
 _MOST_NAMES = 9
@@ -23,16 +24,16 @@ def document(plan: Plan, layouts: Mapping[str, str | None]) -> dict[str, Any]:
             "node": host.node,
             "layout": layouts.get(name),
             "slot": host.needs_slot,
-            "drain": "drain" in host.orders,
+            "drain": host.drain,
             "restarts": sorted(host.restarts),
             "reachable": not host.unreachable,
-            "notes": host.notes,
-            "refusals": host.refusals,
+            "notes": list(host.notes),
+            "refusals": list(host.refusals),
         }
         for name, host in plan.hosts.items()
     }
     cluster = {
-        "actions": [{"kind": change.kind, "reason": change.reason} for change in _cluster_changes(plan)],
+        "actions": [{"kind": change.kind, "reason": change.reason} for change in plan.cluster_changes],
         "unlisted_nodes": list(plan.unlisted_nodes),
     }
     return {"version": JSON_VERSION, "hosts": hosts, "cluster": cluster, "not_compared": list(plan.not_compared)}
@@ -51,7 +52,8 @@ def text(plan: Plan, groups: Mapping[str, Sequence[str]], list_not_compared: boo
             alike.setdefault((_state(host), *said), []).append(host.host)
     parts = [_table(plan, groups)]
     parts += ["\n  ".join([f"{names(hosts, _MOST_NAMES)}: {state}", *said]) for (state, *said), hosts in alike.items()]
-    cluster = [f"{'api':<8} {change.reason}" for change in _cluster_changes(plan)]
+    cluster = [f"{'api':<8} {change.reason}" for change in plan.cluster_changes]
+    cluster += [f"{'note':<8} {note}" for note in (plan.cluster.notes if plan.cluster else ())]
     if plan.unlisted_nodes:
         cluster.append(f"{'note':<8} not in the inventory, and left alone: {names(plan.unlisted_nodes, _MOST_LISTED)}")
     if cluster:
@@ -72,13 +74,6 @@ def _state(host: HostPlan) -> str:
     return "refused" if host.refusals else "unknown" if host.unreachable else str(host.level)
 
 
-def _cluster_changes(plan: Plan) -> list[Change]:
-    changes = list(dict.fromkeys(change for host in plan.hosts.values() for change in host.cluster_changes))
-    if plan.kube_proxy:
-        changes.append(Change("kube_proxy", Level.API, "kube-proxy: running {}, wanted {}".format(*plan.kube_proxy)))
-    return changes
-
-
 def _not_compared(variables: Sequence[str], in_full: bool) -> str:
     if in_full or len(variables) <= _MOST_LISTED:
         return f"Kubespray variables that are set, and not compared: {', '.join(variables)}."
@@ -87,13 +82,13 @@ def _not_compared(variables: Sequence[str], in_full: bool) -> str:
 
 
 def _table(plan: Plan, groups: Mapping[str, Sequence[str]]) -> str:
-    rows = [("GROUP", "HOSTS", "READY", "NEEDS UPDATE", "LEVEL")]
+    rows = [("GROUP", "HOSTS", "UP TO DATE", "NEEDS UPDATE", "LEVEL")]
     for group in sorted(groups.keys() - {"all", "ungrouped", "k8s_cluster"}):
         hosts = [plan.hosts[name] for name in groups[group] if name in plan.hosts]
         if hosts:
-            ready = sum(_state(host) == str(Level.NONE) for host in hosts)
+            current = sum(_state(host) == str(Level.NONE) for host in hosts)
             behind = sum(bool(host.changes) for host in hosts)
             level = "refused" if any(host.refusals for host in hosts) else str(max(host.level for host in hosts))
-            rows.append((group, str(len(hosts)), str(ready), str(behind), level))
+            rows.append((group, str(len(hosts)), str(current), str(behind), level))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

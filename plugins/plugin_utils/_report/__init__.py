@@ -1,4 +1,4 @@
-"""What an operator sees of a rollout: the report of a run, and the status of a cluster."""
+"""The report of a run: a summary in the terminal, JSON and a web page."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .._common.errors import SlotwiseError
+from .._common.files import write_output
 from . import summary, timeline
 
 
@@ -37,10 +39,6 @@ def _entries(journal: Path) -> list[dict[str, Any]]:
 
 def _write(typed: str, content: str, say: Callable[[str], None]) -> None:
     try:
-        path = Path(typed).expanduser()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content, encoding="utf-8", errors="replace")
-    except (OSError, RuntimeError) as error:
-        say(f"The report {typed} was not written: {error}.")
-    else:
-        say(f"Report: {path}")
+        say(f"Report: {write_output(typed, content, f'The report {typed} was not written')}")
+    except SlotwiseError as error:
+        say(str(error))

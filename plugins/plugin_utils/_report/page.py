@@ -7,8 +7,8 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from .._wording import names, span
-from .timeline import NOT_REACHED, OK, WAITING, WORKING, Play, Row, Run, Span
+from .._common.wording import names, span
+from .timeline import NOT_REACHED, OK, WAITING, WORKING, Play, Report, Row, Span
 
 # By the class that colours them.
 LEGEND = {
@@ -34,7 +34,7 @@ class Bar:
 
 
 @dataclass(frozen=True)
-class Change:
+class ChangeRow:
     level: str
     reasons: tuple[str, ...]
     outcome: str
@@ -91,7 +91,7 @@ class Chart:
         return round(100 * (moment - self.play.start) / self._length, 3)
 
 
-def render(run: Run) -> str:
+def render(run: Report) -> str:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"span": span, "names": names}
     template = environment.from_string(Path(__file__).with_name("page.html.j2").read_text(encoding="utf-8"))
@@ -105,14 +105,14 @@ def _look(each: Span) -> str:
     return each.step if each.step in ("draining", "applying", "verifying") else WORKING
 
 
-def _changes(run: Run) -> dict[Change, list[str]]:
+def _changes(run: Report) -> dict[ChangeRow, list[str]]:
     """Hosts with the same plan and the same outcome share a line."""
     outcomes = dict.fromkeys(run.pending, NOT_REACHED)
     for row in (row for play in run.plays for row in play.hosts):
         if outcomes.get(row.host, OK) == OK:
             outcomes[row.host] = row.outcome
-    changes: dict[Change, list[str]] = {}
+    changes: dict[ChangeRow, list[str]] = {}
     for host, wanted in run.plan.items():
         if reasons := tuple(action["reason"] for action in wanted["actions"]):
-            changes.setdefault(Change(wanted["level"], reasons, outcomes.get(host, "")), []).append(host)
+            changes.setdefault(ChangeRow(wanted["level"], reasons, outcomes.get(host, "")), []).append(host)
     return changes

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from .._wording import names, span
-from .timeline import OK, WAITING, WORKING, Holdup, Play, Row
+from .._common.wording import names, span
+from .timeline import OK, WAITING, WORKING, Delay, Play, Row
 
 _MOST = 3
 
@@ -31,5 +31,5 @@ def _took(row: Row) -> str:
     return f"{row.host} {span(row.seconds)}{mostly}"
 
 
-def _waited(holdup: Holdup) -> str:
+def _waited(holdup: Delay) -> str:
     return f"{span(holdup.seconds)}: {holdup.why} ({names(holdup.hosts, 4)})"

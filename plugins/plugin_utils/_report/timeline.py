@@ -14,7 +14,6 @@ WAITING = "waiting"
 WORKING = "working"
 OK = "ok"
 NOT_REACHED = "not reached"
-_SLOT_LEVELS = ("restart", "drain", "reboot")
 
 
 @dataclass(slots=True)
@@ -39,7 +38,7 @@ class Row:
 
 
 @dataclass
-class Holdup:
+class Delay:
     kind: str
     why: str
     seconds: float = 0.0
@@ -62,7 +61,7 @@ class Play:
     hosts: list[Row] = field(default_factory=list)
     slot_use: list[tuple[float, int]] = field(default_factory=list)
     """The number of hosts in flight, from each moment on."""
-    holdups: list[Holdup] = field(default_factory=list)
+    holdups: list[Delay] = field(default_factory=list)
 
     def by_outcome(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
@@ -77,10 +76,11 @@ class Play:
 
 
 @dataclass
-class Run:
+class Report:
     started: datetime | None
     plays: list[Play]
     plan: dict[str, Any]
+    needing_slots: list[str]
 
     @property
     def seconds(self) -> float:
@@ -95,7 +95,7 @@ class Run:
     def pending(self) -> list[str]:
         """Hosts that the plan gives a slot, in a play that has not begun."""
         seen = {row.host for play in self.plays for row in play.hosts}
-        return [host for host, wanted in self.plan.items() if wanted["level"] in _SLOT_LEVELS and host not in seen]
+        return [host for host in self.needing_slots if host not in seen]
 
     def document(self) -> dict[str, Any]:
         return {
@@ -108,7 +108,7 @@ class Run:
         }
 
 
-def build(entries: Iterable[Mapping[str, Any]], plan: Mapping[str, Any]) -> Run:
+def build(entries: Iterable[Mapping[str, Any]], plan: Mapping[str, Any]) -> Report:
     origin, moment = None, 0.0
     readers: list[_Reader] = []
     for entry in entries:
@@ -129,7 +129,7 @@ def build(entries: Iterable[Mapping[str, Any]], plan: Mapping[str, Any]) -> Run:
         for host, wanted in plan.items()
     }
     started = None if origin is None else datetime.fromtimestamp(origin, UTC)
-    return Run(started, [reader.close() for reader in readers], changes)
+    return Report(started, [reader.close() for reader in readers], changes, [h for h in plan if plan[h]["slot"]])
 
 
 class _Reader:
@@ -140,7 +140,7 @@ class _Reader:
         self._rows: dict[str, Row] = {}
         self._open: dict[str, Span] = {}
         self._running = 0
-        self._holdups: dict[tuple[str, str], Holdup] = {}
+        self._holdups: dict[tuple[str, str], Delay] = {}
         self._waiting_for: dict[str, tuple[str, str]] = {}
         self._waiters: Counter[tuple[str, str]] = Counter()
 
@@ -204,7 +204,7 @@ class _Reader:
             self._begin(host, Span(WAITING, moment, moment, kind, why))
             self._waiting_for[host] = cause
             self._waiters[cause] += 1
-            self._holdups.setdefault(cause, Holdup(*cause)).hosts.append(host)
+            self._holdups.setdefault(cause, Delay(*cause)).hosts.append(host)
 
     def _begin(self, host: str, span: Span) -> None:
         self._end(host)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._wording import names, span
+from .._common.wording import names, span
 from .model import Candidate, Limits, Outcome
 
 REPEAT_AFTER = 30.0

@@ -10,9 +10,9 @@ import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from .held_claims import HeldClaims
 from .model import Candidate, Claim
-from .scheduler import Usage, give_way, place
-from .tenure import Tenure
+from .scheduler import SlotUsage, give_way, place
 
 GRACE = 2.0
 """How long a slot is kept for a run that does not come for it: it may be dead, or held back by something unseen."""
@@ -20,16 +20,16 @@ _MOST_WANTS = 16
 
 
 class Queue:
-    def __init__(self, tenure: Tenure, blank: Claim, clock: Callable[[], float]) -> None:
-        self._tenure, self._clock = tenure, clock
+    def __init__(self, tenure: HeldClaims, blank: Claim, clock: Callable[[], float]) -> None:
+        self._claims, self._clock = tenure, clock
         self._name = f"slotwise.queue-{hashlib.sha256(blank.holder.encode()).hexdigest()[:12]}"
         self._blank = replace(blank, name=self._name)
         self._offered: dict[tuple[int, str], float] = {}
         self._absent: set[tuple[str, str]] = set()
 
-    def give_way(self, usage: Usage, others: list[Claim]) -> None:
+    def give_way(self, usage: SlotUsage, others: list[Claim]) -> None:
         """Add to `usage` the slots that runs ahead of us are about to take."""
-        ours, moment = self._tenure.held.get(self._name), self._clock()
+        ours, moment = self._claims.held.get(self._name), self._clock()
         tickets = [claim for claim in others if claim.turn is not None]
         late = {(t.name, t.revision) for t in tickets if moment - self._offered.get(place(t), moment) > GRACE}
         self._absent = late | (self._absent & {(ticket.name, ticket.revision) for ticket in tickets})
@@ -45,20 +45,20 @@ class Queue:
         wants = tuple(Candidate(c.node, c.node, c.groups) for c in candidates[:_MOST_WANTS])
         if not wants:
             if self.leave():
-                self._tenure.look()
-        elif self._name in self._tenure.held:
-            self._tenure.amend(self._name, wants=wants)
+                self._claims.look()
+        elif self._name in self._claims.held:
+            self._claims.amend(self._name, wants=wants)
         else:
-            self._tenure.take(replace(self._blank, turn=_last(others) + 1, wants=wants))
+            self._claims.take(replace(self._blank, turn=_last(others) + 1, wants=wants))
 
     def served(self, others: list[Claim]) -> None:
-        if ours := self._tenure.held.get(self._name):
-            self._tenure.amend(self._name, turn=_last([*others, ours.claim]) + 1)
+        if ours := self._claims.held.get(self._name):
+            self._claims.amend(self._name, turn=_last([*others, ours.claim]) + 1)
 
     def leave(self) -> bool:
         """Whether there was a ticket to give up."""
-        had_one = self._name in self._tenure.held
-        self._tenure.drop(self._name)
+        had_one = self._name in self._claims.held
+        self._claims.drop(self._name)
         return had_one
 
 

@@ -14,35 +14,35 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from .._errors import SlotwiseError
-from .._wording import span
-from .fence import LOST, NO_SLOT, Fence
-from .helper import Helper
-from .job import Job
+from .._common.errors import SlotwiseError
+from .._common.wording import span
+from .daemon.client import DaemonClient
+from .deadlines import LOST, NO_SLOT, SlotDeadlines
 from .journal import Durations, Journal
-from .local_store import LocalStore
 from .model import Outcome, now
+from .play_spec import PlaySpec
 from .progress import Progress
-from .scheduler import Tally
+from .scheduler import PlayResults
+from .stores.local_store import LocalStore
 
 _MOST_RESTARTS = 3
 _SILENCE = 120.0
 """A helper that has said nothing for this long, while hosts run, is replaced."""
-_FAREWELL = 90.0
+_SHUTDOWN_SECONDS = 90.0
 
 
-class Voice(Protocol):
+class Output(Protocol):
     def say(self, line: str) -> None: ...
 
     def warn(self, line: str) -> None: ...
 
 
 @dataclass
-class Run:
+class PlaybookState:
     """What one ansible-playbook process carries from play to play."""
 
     started: float = field(default_factory=time.time)
-    tallies: dict[str, Tally] = field(default_factory=dict)
+    results_by_play: dict[str, PlayResults] = field(default_factory=dict)
     stopped: str = ""
     under_strategy: bool = False
     """Whether the current play uses rolling_slots, which leaves acquire and release nothing to do."""
@@ -56,41 +56,41 @@ class Run:
 
 
 @dataclass
-class Flight:
+class ActiveHost:
     since: float
-    until: float
-    """No task may start after this, unless the slot is renewed first."""
     lost: str = ""
     failed: bool = False
     step: str = ""
 
 
 class Rollout:
-    def __init__(self, job: Job, run: Run, tally: Tally, forks: int, journal: Journal, voice: Voice) -> None:
-        self.job, self.run, self.tally, self.journal = job, run, tally, journal
-        self.flights: dict[str, Flight] = {}
+    def __init__(
+        self, spec: PlaySpec, run: PlaybookState, results: PlayResults, forks: int, journal: Journal, output: Output
+    ) -> None:
+        self.spec, self.run, self.results, self.journal = spec, run, results, journal
+        self.active: dict[str, ActiveHost] = {}
         self.waiting: dict[str, None] = {}
         self.set_aside: dict[str, str] = {}
         """Hosts that will not be admitted, each with the reason."""
         self.lock = threading.RLock()
-        self._forks, self._voice = forks, voice
-        self.candidates = {candidate.host: candidate for candidate in job.candidates}
+        self._forks, self._output = forks, output
+        self.candidates = {candidate.host: candidate for candidate in spec.candidates}
         self._unstarted = dict.fromkeys(self.candidates)
-        self._fence = Fence(self.candidates)
-        self._progress = Progress(job.candidates, job.terms.limits, forks, now())
+        self._deadlines = SlotDeadlines(self.candidates, spec.config.wait_timeout)
+        self._progress = Progress(spec.candidates, spec.config.limits, forks, now())
         self._took: dict[str, float] = {}
         self._inbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._resources = ExitStack()
         self._restarts, self._heard_at = 0, now()
         self._closing = self._exited = False
 
-    def start(self, results: int | None = None) -> None:
+    def start(self, results_pipe: int | None = None) -> None:
         """Call it before any worker is forked, for they must inherit the lifeline and the fence."""
-        Fence.current = self._fence
-        job, limits = self.job, self.job.terms.limits
-        self._results, self._inherit = results, []
-        if job.store == "local":
-            presence = self._resources.enter_context(LocalStore(job.state_dir).attend(job.terms.holder))
+        SlotDeadlines.current = self._deadlines
+        spec, limits = self.spec, self.spec.config.limits
+        self._results_pipe, self._inherit = results_pipe, []
+        if spec.store == "local":
+            presence = self._resources.enter_context(LocalStore(spec.state_dir).attend(spec.config.holder))
             self._inherit.append(presence.fileno())
         self._lifeline, ours = os.pipe()
         self._resources.callback(os.close, self._lifeline)
@@ -101,14 +101,14 @@ class Rollout:
             hosts=list(self.candidates),
             window=limits.window,
             limits=dict(limits.groups),
-            store=job.store,
-            holder=job.terms.holder,
+            store=spec.store,
+            holder=spec.config.holder,
         )
 
     def offer(self, hosts: Iterable[str]) -> None:
         offered = [host for host in hosts if host in self.candidates and host not in self.set_aside]
         self.waiting.update(dict.fromkeys(offered))
-        self._helper.send("offer", offered)
+        self._daemon.send("offer", offered)
 
     def wake(self) -> None:
         """End a `pump` early. Safe from any thread."""
@@ -126,88 +126,90 @@ class Rollout:
                 with self.lock:
                     self._handle(event)
                 event = self._inbox.get_nowait()
-        if now() - self._heard_at > max(_SILENCE, 0 if self.flights else self.job.terms.wait_timeout):
+        if now() - self._heard_at > max(_SILENCE, 0 if self.active else self.spec.config.wait_timeout):
             self._heard_at = now()
-            self._helper.kill()
+            self._daemon.kill()
 
     def may_proceed(self, host: str) -> bool:
         """Whether a task may start on this host now. If not, its flight is either lost or waits for a renewal."""
-        flight = self.flights[host]
-        overdue = now() - flight.until
-        if overdue > self.job.terms.wait_timeout and self._heard_at > flight.until and not flight.lost:
+        if self.active[host].lost:
+            return False
+        until = self._deadlines.get(host)
+        overdue = now() - until
+        if overdue > self.spec.config.wait_timeout and self._heard_at > until:
             self._lose(host, f"its Lease could not be renewed for {span(overdue)} (rolling_slots_wait_timeout)")
-        return overdue < 0 and not flight.lost
+        return overdue < 0
 
     def note_overdue(self, host: str) -> None:
         if line := self._progress.overdue(host, now()):
-            self._voice.say(line)
+            self._output.say(line)
 
     def step(self, host: str, step: str) -> None:
-        if step and step != self.flights[host].step:
-            self.flights[host].step = step
-            self._helper.send("step", host, step)
+        if step and step != self.active[host].step:
+            self.active[host].step = step
+            self._daemon.send("step", host, step)
             self.journal.write("step", host=host, step=step)
 
     def fail(self, host: str) -> None:
         """As soon as it is known, though the host may still have `always` tasks to run."""
-        if not self.flights[host].failed:
-            self.flights[host].failed = True
-            if why := self.tally.fail(host):
+        if not self.active[host].failed:
+            self.active[host].failed = True
+            if why := self.results.fail(host):
                 self.stop(why)
 
     def release(self, host: str, outcome: Outcome) -> None:
         if outcome is Outcome.OK:
-            self.tally.succeeded += 1
-            self._took[host] = now() - self.flights[host].since
+            self.results.succeeded += 1
+            self._took[host] = now() - self.active[host].since
         else:
             self.fail(host)
-        del self.flights[host]
-        self._fence.set(host, NO_SLOT)
-        self._helper.send("release", host, str(outcome))
-        if self.tally.succeeded <= self.tally.canary:
-            self._helper.send("allow", *self.tally.room(self._forks))
+        del self.active[host]
+        self._deadlines.set(host, NO_SLOT)
+        self._daemon.send("release", host, str(outcome))
+        if self.results.succeeded <= self.results.canary:
+            self._daemon.send("allow", *self.results.room(self._forks))
         self.journal.write("released", host=host, outcome=outcome)
-        self._voice.say(self._progress.released(host, outcome, now()))
+        self._output.say(self._progress.released(host, outcome, now()))
 
     def stop(self, why: str) -> None:
         """Admit nobody new, in this play or a later one. Running hosts finish."""
         if not self.run.stopped:
             why = self.run.stopped = why.rstrip(".")
             self._progress.stopping = True
-            self._helper.send("stop")
+            self._daemon.send("stop")
             self.journal.write("stopped", why=why)
-            if self.flights:
-                self._voice.say(f"Stopping: {why}. No new host starts; those that run will finish.")
+            if self.active:
+                self._output.say(f"Stopping: {why}. No new host starts; those that run will finish.")
 
     def finish(self, later: Iterable[str] = (), workers_gone: bool = True) -> list[str]:
         """Returns the hosts that were not reached, `later` (those of batches to come) among them if the run stops."""
         self._closing = True
-        for host in self.flights:
+        for host in self.active:
             self.journal.write("released", host=host, outcome=Outcome.INTERRUPTED)
         if workers_gone:
-            self._helper.send("close")
+            self._daemon.send("close")
         self._resources.close()
-        deadline = now() + _FAREWELL
+        deadline = now() + _SHUTDOWN_SECONDS
         while workers_gone and not self._exited and now() < deadline:
             self.pump(1.0)
-        if self.job.store == "local":
+        if self.spec.store == "local":
             with suppress(SlotwiseError):
-                LocalStore(self.job.state_dir).claims()
-        remembers = self.job.settings.longest_first and self._took and not self.job.check_mode
-        if remembers and (obstacle := Durations(self.job.state_dir, self.job.terms.play).remember(self._took)):
-            self._voice.warn(f"This run's durations are not remembered: {obstacle}.")
+                LocalStore(self.spec.state_dir).claims()
+        remembers = self.spec.settings.longest_first and self._took and not self.spec.check_mode
+        if remembers and (obstacle := Durations(self.spec.state_dir, self.spec.config.play).remember(self._took)):
+            self._output.warn(f"This run's durations are not remembered: {obstacle}.")
         not_reached = [*self._unstarted, *later] if self.run.stopped else [*self.set_aside, *self.waiting]
         self.journal.write("end", not_reached=not_reached)
         return not_reached
 
     def _spawn(self) -> None:
-        job = replace(
-            self.job,
+        spec = replace(
+            self.spec,
             candidates=[self.candidates[host] for host in self._unstarted | self.waiting if host not in self.set_aside],
-            running=[self.candidates[host] for host in self.flights] if self._restarts else None,
+            running=[self.candidates[host] for host in self.active] if self._restarts else None,
         )
-        self._helper = Helper(job, self._hear, self._lifeline, self._results, self._inherit)
-        self._helper.send("allow", *self.tally.room(self._forks))
+        self._daemon = DaemonClient(spec, self._hear, self._lifeline, self._results_pipe, self._inherit)
+        self._daemon.send("allow", *self.results.room(self._forks))
 
     def _hear(self, event: dict[str, Any]) -> None:
         self._heard_at = now()
@@ -215,63 +217,62 @@ class Rollout:
 
     def _handle(self, event: dict[str, Any]) -> None:
         match event:
-            case {"event": "matched", "job": job}:
+            case {"event": "matched", "spec": spec}:
                 # A helper that replaces this one must use the same Leases, whatever the Nodes are by then.
-                self.job = job
-                self.candidates.update((candidate.host, candidate) for candidate in job.candidates)
+                self.spec = spec
+                self.candidates.update((candidate.host, candidate) for candidate in spec.candidates)
             case {"event": "admitted", "host": host, "until": until}:
                 self._admitted(host, until)
-            case {"event": "renewed", "host": host, "until": until} if host in self.flights:
-                self.flights[host].until = until
-                self._fence.set(host, until)
-            case {"event": "lost", "host": host, "why": why} if host in self.flights:
+            case {"event": "renewed", "host": host, "until": until} if host in self.active:
+                self._deadlines.set(host, LOST if self.active[host].lost else until)
+            case {"event": "lost", "host": host, "why": why} if host in self.active:
                 self._lose(host, why)
             case {"event": "waiting", "reasons": reasons, "patience": patience} if not self.run.stopped:
                 for reason in reasons:
                     if reason["changed"]:
                         self.journal.write("waiting", hosts=reason["changed"], kind=reason["kind"], why=reason["why"])
                 for line in self._progress.waiting(reasons, patience, now()):
-                    self._voice.say(line)
+                    self._output.say(line)
             case {"event": "set_aside", "host": host, "why": why}:
                 self.set_aside[host] = why
                 self.waiting.pop(host, None)
                 self._progress.set_aside()
                 self.journal.write("waiting", hosts=[host], kind="budget", why=why)
-                self._voice.warn(f"{host} is left out: {why}")
+                self._output.warn(f"{host} is left out: {why}")
             case {"event": "stopped", "why": why}:
                 self.stop(why)
             case {"event": "note", "text": text}:
-                self._voice.say(text)
+                self._output.say(text)
             case {"event": "warning", "text": text}:
-                self._voice.warn(text)
+                self._output.warn(text)
             case {"event": "exited", "status": status}:
-                self._helper_exited(status)
+                self._daemon_exited(status)
 
     def _admitted(self, host: str, until: float) -> None:
         if self.run.stopped or self._closing:
-            self._helper.send("release", host, str(Outcome.INTERRUPTED))
+            self._daemon.send("release", host, str(Outcome.INTERRUPTED))
             return
         self.waiting.pop(host, None)
         self._unstarted.pop(host, None)
-        self.flights[host] = Flight(now(), until)
-        self._fence.set(host, until)
+        self.active[host] = ActiveHost(now())
+        self._deadlines.set(host, until)
         self.journal.write("admitted", host=host, node=self.candidates[host].node)
-        self._voice.say(self._progress.admitted(host, now()))
+        self._output.say(self._progress.admitted(host, now()))
 
     def _lose(self, host: str, why: str) -> None:
-        self.flights[host].lost = why
-        self._fence.set(host, LOST)
+        self.active[host].lost = why
+        self._deadlines.set(host, LOST)
 
-    def _helper_exited(self, status: int) -> None:
+    def _daemon_exited(self, status: int) -> None:
         self._restarts += 1
         if status and not self._closing and self._restarts <= _MOST_RESTARTS:
-            self._voice.warn(f"The process that renews the slots ended with status {status}. Starting another.")
+            self._output.warn(f"The process that renews the slots ended with status {status}. Starting another.")
             self._spawn()
             if not self.run.stopped:
-                self._helper.send("offer", list(self.waiting))
+                self._daemon.send("offer", list(self.waiting))
             return
         self._exited = True
         if not self._closing:
             self.stop("the process that renews the slots keeps ending")
-            for host in self.flights:
+            for host in self.active:
                 self._lose(host, "nothing renews its Lease any more")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from statistics import median
 
-from .._wording import names
+from .._common.wording import names
 from .model import Candidate, Claim, Limits, Wait, slot_name
 
 _WINDOW = None
@@ -16,7 +16,7 @@ _Scope = str | None
 """A group, or the window, which every host is in."""
 
 
-class Usage:
+class SlotUsage:
     """What takes a slot at one moment, and the limits in force.
 
     `claims` are the live Leases of all runs. `down` are the nodes that are broken, each with the reason.
@@ -100,11 +100,11 @@ class Usage:
         return [*(name for name in self._limits if name in groups or name in known), _WINDOW]
 
 
-Blocker = Callable[[Candidate, Usage], Wait | None]
+Blocker = Callable[[Candidate, SlotUsage], Wait | None]
 """Whatever else may hold a host back: a pause, a disruption budget."""
 
 
-def choose(waiting: Collection[Candidate], usage: Usage, room: int, blocker: Blocker) -> list[Candidate]:
+def choose(waiting: Collection[Candidate], usage: SlotUsage, room: int, blocker: Blocker) -> list[Candidate]:
     """The hosts to start, at most `room`; they are added to `usage`. One that must wait holds up none behind it."""
     chosen: list[Candidate] = []
     broken = [candidate for candidate in waiting if candidate.slot in usage.down] if usage.down else []
@@ -117,7 +117,7 @@ def choose(waiting: Collection[Candidate], usage: Usage, room: int, blocker: Blo
     return chosen
 
 
-def give_way(usage: Usage, queue: Iterable[Claim]) -> list[Claim]:
+def give_way(usage: SlotUsage, queue: Iterable[Claim]) -> list[Claim]:
     """Set one slot aside for each run in `queue` that could use one now, in turn. Returns those runs."""
     served = []
     for ticket in sorted(queue, key=place):
@@ -152,7 +152,7 @@ def longest_first(candidates: Sequence[Candidate], limits: Limits, chains: Mappi
 
 
 @dataclass
-class Tally:
+class PlayResults:
     """The results of one play so far, over all its batches."""
 
     canary: int = 0

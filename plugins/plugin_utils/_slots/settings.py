@@ -12,9 +12,9 @@ from fractions import Fraction
 from functools import cache
 from typing import TypeVar
 
-from .._values import Problems, boolean, choice, duration, integer, mapping, near_miss, strings, text
-from . import hours
-from .hours import Hours
+from .._common.values import Problems, boolean, choice, duration, integer, mapping, near_miss, strings, text
+from .checks import maintenance_windows
+from .checks.maintenance_windows import Schedule
 
 T = TypeVar("T")
 Lookup = Callable[[str], object]
@@ -51,7 +51,7 @@ class Limit:
 
 
 @dataclass(frozen=True)
-class Settings:
+class SlotSettings:
     window: Limit
     window_of: tuple[str, ...]
     limits: Mapping[str, Limit]
@@ -67,7 +67,7 @@ class Settings:
     namespace: str
     lease_seconds: int
     wait_timeout: float
-    hours: Hours
+    hours: Schedule
     report_json: str | None
     report_html: str | None
 
@@ -79,14 +79,14 @@ class HostSettings:
     seconds: float | None
 
 
-def read(lookup: Lookup, problems: Problems, started: float) -> Settings:
+def read(lookup: Lookup, problems: Problems, started: float) -> SlotSettings:
     """`started` is the epoch time from which a relative deadline counts."""
 
     def get(name: str, parser: Callable[[object], T], default: T) -> T:
         return problems.read(lookup, PREFIX + name, parser, default)
 
-    zone = get("timezone", hours.zone, None)
-    return Settings(
+    zone = get("timezone", maintenance_windows.zone, None)
+    return SlotSettings(
         window=get("window", limit, Limit(Fraction(20), percent=True)),
         window_of=get("window_of", lambda value: (value,) if isinstance(value, str) else strings(value), ()),
         limits=get("limits", _limits, {}),
@@ -102,10 +102,10 @@ def read(lookup: Lookup, problems: Problems, started: float) -> Settings:
         namespace=get("namespace", _namespace, "kube-system"),
         lease_seconds=get("lease_seconds", _lease_seconds, 60),
         wait_timeout=get("wait_timeout", _wait_timeout, 1800.0),
-        hours=Hours(
-            get("maintenance_windows", hours.windows, ()),
+        hours=Schedule(
+            get("maintenance_windows", maintenance_windows.windows, ()),
             zone,
-            get("deadline", lambda value: hours.deadline(value, started, zone), None),
+            get("deadline", lambda value: maintenance_windows.deadline(value, started, zone), None),
         ),
         report_json=get("report_json", _report_path, None),
         report_html=get("report_html", _report_path, None),

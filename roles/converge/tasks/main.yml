@@ -10,18 +10,12 @@
         purpose: recheck
       become: true
 
-    - name: Set a taint whose pods have left meanwhile
-      slotwise.kube.on_cluster:
-        step: label
-
     - name: Change the node
-      ansible.builtin.include_tasks: change.yml
-      when: slotwise_work.slot
+      ansible.builtin.import_tasks: change.yml
 
-    - name: Remove what was staged in vain
-      slotwise.kube.on_node:
-        step: tidy
-      become: true
+    - name: Verify it
+      ansible.builtin.import_tasks: verify.yml
+      vars: {rolling_slots_step: verifying}
   always:
     - name: Free the slot
       slotwise.kube.release:

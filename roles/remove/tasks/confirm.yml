@@ -1,13 +1,13 @@
 ---
 - name: Have the removal confirmed
   when:
-    - lookup('slotwise.kube.run', 'play', 'slots') | length > 0
+    - lookup('slotwise.kube.run', 'play', 'removals') | length > 0
     - not lookup('slotwise.kube.run', 'slots').confirmed
   run_once: true  # noqa: run-once[task]
   block:
     - name: Ask
       ansible.builtin.pause:
-        prompt: "Type yes to remove {{ lookup('slotwise.kube.run', 'play', 'slots') | join(', ') }} from the cluster"
+        prompt: "Type yes to remove {{ lookup('slotwise.kube.run', 'play', 'removals') | join(', ') }} from the cluster"
       register: slotwise_confirmation
 
     - name: Stop without a yes

@@ -10,15 +10,16 @@
         purpose: recheck
 
     - name: Check that etcd keeps its quorum
-      slotwise.kube.on_node:
-        step: check_quorum
-      delegate_to: "{{ slotwise_work.control_plane }}"
+      slotwise.kube.run_steps:
+        steps: "{{ item.steps }}"
+      loop: "{{ lookup('slotwise.kube.run', 'phases', 'check') }}"
+      loop_control: {label: "{{ item.label }}"}
+      delegate_to: "{{ item.host | default(omit) }}"
 
     - name: Cordon, drain, and wait for volumes to detach
       slotwise.kube.drain:
-      when: "'drain' in slotwise_work.steps"
-      vars:
-        rolling_slots_step: draining
+      when: slotwise_work.drain
+      vars: {rolling_slots_step: draining}
 
     - name: Leave
       ansible.builtin.import_tasks: leave.yml

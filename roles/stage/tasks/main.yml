@@ -1,23 +1,14 @@
 ---
-- name: Fail a new host that does not answer
-  slotwise.kube.on_cluster:
-    step: refuse
-
-- name: Show what would change
-  slotwise.kube.on_cluster:
-    step: preview
-
-- name: Set labels and taints
-  slotwise.kube.on_cluster:
-    step: label
-
-- name: Prepare the host
+- name: Stage
   become: true
   environment: "{{ slotwise_work.proxies }}"
   block:
-    - name: Write package sources and the container runtime's configuration
-      slotwise.kube.on_node:
-        step: seed
+    - name: Prepare
+      slotwise.kube.run_steps:
+        steps: "{{ item.steps }}"
+      loop: "{{ lookup('slotwise.kube.run', 'phases', 'prepare') }}"
+      loop_control: {label: "{{ item.label }}"}
+      delegate_to: "{{ item.host | default(omit) }}"
 
     - name: Install what a node needs
       ansible.builtin.package:
@@ -30,19 +21,14 @@
       ansible.builtin.include_tasks: "{{ 'relay' if slotwise_work.download_here else 'download' }}.yml"
       when: slotwise_work.downloads | length > 0
 
-    - name: Fetch packages and images
-      slotwise.kube.on_node:
-        step: stage
-
-    - name: Issue the etcd client certificate
-      ansible.builtin.include_tasks: certificate.yml
-      when: "'install_certificate' in slotwise_work.steps"
-
-    - name: Remove what an earlier run left
-      slotwise.kube.on_node:
-        step: tidy
+    - name: Fetch packages and images, and issue certificates
+      slotwise.kube.run_steps:
+        steps: "{{ item.steps }}"
+      loop: "{{ lookup('slotwise.kube.run', 'phases', 'stage') }}"
+      loop_control: {label: "{{ item.label }}"}
+      delegate_to: "{{ item.host | default(omit) }}"
 
     - name: Compare what the plan could not
       slotwise.kube.dry_run:
         staged: true
-      when: slotwise_work.deferred and 'stage' in slotwise_work.steps
+      when: slotwise_work.deferred

@@ -7,11 +7,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster import drain_options
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import options, render, wanted
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.decide import Scene, decide
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal
-from tests.unit.plan.scenes import cluster, host, want
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain_options
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import render, subjects
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import options
+from tests.unit.plan.builders import host, want, whole_plan
 
 ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -31,7 +30,7 @@ def quoted(cell):
 
 def test_the_variables_page_lists_exactly_what_the_code_reads():
     listed = [name for row in rows(page("variables.md")) for name in quoted(row[0])]
-    assert sorted(listed) == sorted({*wanted.VARIABLES, *options.VARIABLES, *drain_options.VARIABLES})
+    assert sorted(listed) == sorted({*subjects.VARIABLES, *options.VARIABLES, *drain_options.VARIABLES})
 
 
 def test_setting_a_variable_to_its_documented_default_changes_nothing():
@@ -42,7 +41,7 @@ def test_setting_a_variable_to_its_documented_default_changes_nothing():
         if len(names) == len(values)
         for name, value in zip(names, values, strict=True)
     }
-    assert len(defaults.keys() & set(wanted.VARIABLES)) > 15
+    assert len(defaults.keys() & set(subjects.VARIABLES)) > 15
     assert want(**defaults) == want()
 
 
@@ -51,15 +50,15 @@ def test_every_variable_of_kubesprays_that_gives_a_warning_is_mapped():
 
 
 def test_every_kind_of_change_is_listed():
-    source = "".join(path.read_text() for path in ROOT.glob("plugins/plugin_utils/_plan/*.py"))
-    kinds = set(re.findall(r'plan\.(?:change|differs)\(\s*"(\w+)"', source)) - {"remove"}
+    source = "".join(path.read_text() for path in ROOT.glob("plugins/plugin_utils/_plan/**/*.py"))
+    kinds = set(re.findall(r'draft\.(?:change|differs)\(\s*"(\w+)"', source)) - {"remove"}
     assert len(kinds) > 10
     assert kinds <= {kind for row in rows(page("changes.md")) for kind in quoted(row[-1])}
 
 
 def test_the_json_example_is_what_plan_writes():
     example = json.loads(re.search(r"```json\n(.*?)```", page("changes.md"), re.S)[1])
-    plan = decide(Goal.PLAN, Scene(cluster(), [host("w1", {"kubelet_max_pods": 150})]))
+    plan = whole_plan([host("w1", {"kubelet_max_pods": 150})])
     assert render.document(plan, {"w1": "kubeadm"}) == example
 
 

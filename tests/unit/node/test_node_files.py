@@ -5,7 +5,8 @@ import json
 import pytest
 import yaml
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node import envfile, etcd, kubeadm, kubeconfig
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects import kubeadm_upgrade
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system import envfile, etcd, kubeconfig
 
 CONFIG = {
     "clusters": [{"cluster": {"server": "https://lb:6443", "tls-server-name": "kubernetes"}}],
@@ -40,7 +41,7 @@ def test_a_kubeconfig_is_read_and_repointed_however_it_is_written(text):
     ],
 )
 def test_only_the_version_changes_in_kubeadm_config(text):
-    assert kubeadm.with_version(text, "1.34.3") == text.replace("v1.33.4", "v1.34.3")
+    assert kubeadm_upgrade.with_version(text, "1.34.3") == text.replace("v1.33.4", "v1.34.3")
 
 
 def test_a_unit_is_read_as_systemd_will_read_it():
@@ -58,4 +59,4 @@ def test_a_unit_is_read_as_systemd_will_read_it():
 )
 def test_the_first_member_is_stopped_only_if_the_others_are_healthy_and_with_fewer_than_three_itself_too(healthy, ill):
     members = [etcd.Member(str(n), f"cp{n}", None, [f"10.0.0.{n}"], state == "1") for n, state in enumerate(healthy)]
-    assert etcd.in_the_way(members, ["10.0.0.0"]) == ill
+    assert etcd.blocking_members(members, ["10.0.0.0"]) == ill

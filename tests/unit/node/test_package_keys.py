@@ -6,12 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node import apt, openpgp, packages
-from ansible_collections.slotwise.kube.plugins.module_utils._node.system import NodeError
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import package_source
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.release import Version
+from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import NodeError
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system.packages import apt, openpgp, package_managers
+from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions import Version
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet import package_source
 from tests.unit.node.signing_key import signing_key
-from tests.unit.plan.scenes import host
+from tests.unit.plan.builders import host
 
 URL = "https://mirror.test/core:/stable:/v1.33/deb"
 LIST, SOURCES, KEY = "/etc/apt/sources.list.d/k.list", "/etc/apt/sources.list.d/k.sources", "/etc/apt/keyrings/k.gpg"
@@ -50,7 +50,7 @@ def test_a_key_inside_a_source_is_refreshed_there(copies):
         indented = b"".join(b" " + (line or b".") + b"\n" for line in key.splitlines())
         return f"Types: deb\nURIs: {URL}\nSuites: /\nSigned-By:\n".encode() + indented
 
-    assert packages.APT.keyrings({SOURCES: source(copies.old_armored)}) == [SOURCES]
+    assert package_managers.APT.keyrings({SOURCES: source(copies.old_armored)}) == [SOURCES]
     assert openpgp.refreshed(source(copies.old_armored), copies.new) == source(copies.new_armored)
 
 
@@ -80,8 +80,8 @@ def test_the_entry_in_force_is_found_in_either_format(path, text):
 
 def test_a_source_moves_with_its_line_ends_though_a_comment_names_the_target():
     source = b"# next: /v1.34/deb/ \xe9\r\n" + LINE
-    assert packages.APT.moved({LIST: source}, "1.34.3") == {LIST: source.replace(b"v1.33", b"v1.34")}
-    assert packages.APT.moved({LIST: source}, "1.33.9") == {}
+    assert package_managers.APT.moved({LIST: source}, "1.34.3") == {LIST: source.replace(b"v1.33", b"v1.34")}
+    assert package_managers.APT.moved({LIST: source}, "1.33.9") == {}
 
 
 def test_a_key_that_cannot_be_fetched_stays_and_the_advice_shows_no_password(copies, monkeypatch):
@@ -90,7 +90,7 @@ def test_a_key_that_cannot_be_fetched_stays_and_the_advice_shows_no_password(cop
 
     monkeypatch.setattr(apt, "_download_file", fail)
     contents = {LIST: LINE.replace(b"//", b"//me:secret@"), KEY: copies.old}
-    changed, advice = packages.APT._for_version(contents, "1.33.9", "")
+    changed, advice = package_managers.APT._for_version(contents, "1.33.9", "")
     assert changed == {}
     assert f"{URL}/Release.key cannot be fetched: 404" in apt._complaint("E: not signed", advice)
     assert apt._complaint("", advice) == ""

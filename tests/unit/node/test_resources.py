@@ -1,6 +1,6 @@
 import shutil
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node import resources
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system import resources
 
 MEMINFO = """MemTotal:        1000 kB
 MemFree:          100 kB

@@ -2,9 +2,30 @@ import dataclasses
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node.facts import Pair
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import x509
-from tests.unit.plan.scenes import authority, cluster, control_plane, host, leaf, plan, reasons, refusal
+from ansible_collections.slotwise.kube.plugins.module_utils._node.restarts import RestartComponents
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.certificates import RenewCertificates
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_client import (
+    EtcdCertificates,
+    EtcdClientFiles,
+    InstallCertificate,
+)
+from ansible_collections.slotwise.kube.plugins.plugin_utils._common import x509
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects.etcd_client import EtcdConsumers
+from tests.unit.plan.builders import (
+    authority,
+    cluster,
+    control_plane,
+    host,
+    leaf,
+    plan,
+    reasons,
+    refusal,
+    tasks,
+)
+
+
+def restarted(decided):
+    return list(task.components) if (task := decided.find(RestartComponents)) else []
 
 
 @pytest.mark.parametrize(
@@ -20,7 +41,7 @@ from tests.unit.plan.scenes import authority, cluster, control_plane, host, leaf
 def test_a_renewal_restarts_only_the_component_that_needs_it(name, restarts):
     assert reasons(plan(host("cp1", control_plane=control_plane(**{name: leaf("a", 300)})))) == []
     decided = plan(host("cp1", control_plane=control_plane(**{name: leaf("a", 10)})))
-    assert (list(decided.orders["renew"].restart), "apply" in decided.orders, decided.needs_slot) == (
+    assert (restarted(decided), "RestartKubelet" in tasks(decided), decided.needs_slot) == (
         restarts,
         False,
         True,
@@ -29,7 +50,10 @@ def test_a_renewal_restarts_only_the_component_that_needs_it(name, restarts):
 
 def test_an_upgrade_stands_in_for_the_restart():
     upgrading = host("cp1", {"kube_version": "1.34.0"}, control_plane=control_plane(scheduler_conf=leaf("a", 10)))
-    assert plan(upgrading).orders["renew"].restart == {}
+    assert (plan(upgrading).find(RenewCertificates).certificates, restarted(plan(upgrading))) == (
+        ["scheduler.conf"],
+        [],
+    )
 
 
 def test_an_external_ca_and_a_ca_near_its_end_are_told_of():
@@ -37,7 +61,7 @@ def test_an_external_ca_and_a_ca_near_its_end_are_told_of():
         control_plane(apiserver=leaf("a", 10)), signs=[], authorities={"ca": leaf("ca", 100).certificate_pem}
     )
     decided = plan(host("cp1", control_plane=plane))
-    assert decided.changes == []
+    assert decided.changes == ()
     assert [note.split(";")[0].split(",")[0] for note in decided.notes] == [
         "the certificate authority ca expires in 99 days",
         "certificate apiserver expires in 9 days",
@@ -52,7 +76,7 @@ def test_names_are_compared_as_addresses_and_without_case():
 
 def client(identity, key=None, linked=()):
     public = x509.load((key or identity).certificate_pem)[0].public_key
-    pair = Pair(
+    pair = EtcdClientFiles(
         "/node.pem",
         "/key.pem",
         "/ca.pem",
@@ -61,7 +85,7 @@ def client(identity, key=None, linked=()):
         authority("etcd").certificate_pem,
         list(linked),
     )
-    return {"node": pair, "shared": Pair("", "", "")}
+    return {"node": pair, "shared": EtcdClientFiles("", "", "")}
 
 
 def test_any_certificate_of_the_etcd_ca_will_do_whatever_its_names():
@@ -71,17 +95,18 @@ def test_any_certificate_of_the_etcd_ca_will_do_whatever_its_names():
 
 def test_only_direct_clients_get_one_and_the_cluster_can_say_who_is():
     assert reasons(plan(host("w1", {"kube_network_plugin": "flannel", "calico_datastore": "etcd"}))) == []
-    calico = cluster(etcd_consumers=("calico",))
-    assert plan(host("w1"), calico).orders["install_certificate"].consumers == ["/etc/calico/certs"]
+    calico = cluster(of_subjects=(EtcdConsumers(("calico",)),))
+    assert plan(host("w1"), calico).find(InstallCertificate).consumers == ["/etc/calico/certs"]
     assert reasons(plan(host("w1", {"slotwise_etcd_client": False}), calico)) == []
 
 
-def test_broken_links_are_mended_without_a_new_certificate():
+def test_broken_links_are_fixed_without_a_new_certificate():
     decided = plan(host("w1", {"calico_datastore": "etcd"}, etcd_clients=client(leaf("a", ca="etcd"))))
-    assert list(decided.orders) == ["install_certificate"]
+    assert tasks(decided) == ["InstallCertificate"]
 
 
 def test_an_unreadable_ca_is_an_error():
     signer = host("cp1")
-    signer.facts.etcd_signers["stacked"] = dataclasses.replace(signer.facts.etcd_signers["stacked"], certificate="junk")
+    authorities = signer.fact(EtcdCertificates).authorities
+    authorities["stacked"] = dataclasses.replace(authorities["stacked"], certificate="junk")
     assert "missing or damaged" in refusal(plan(host("w1", {"slotwise_etcd_client": True}), references=[signer]))

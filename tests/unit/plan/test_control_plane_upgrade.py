@@ -7,11 +7,20 @@ import json
 import pytest
 import yaml
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node.facts import Membership
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import kubeadm, render
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal, Node, Plan
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.release import Version
-from tests.unit.plan.scenes import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.restarts import RestartComponents, RestartKubelet
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.certificates import RenewCertificates
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import (
+    KubeletKubeconfig,
+    RepairKubelet,
+)
+from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions import Version
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import render
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.control_plane import kubeadm
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.plan import Plan
+from tests.unit.plan.builders import (
     ACCEPTED,
     answered,
     authority,
@@ -85,8 +94,8 @@ def upgrade(edit=None, name="kube-apiserver", config=None, to="1.34.3", answer=p
 
 
 def written(decided, name="kube-apiserver"):
-    assert decided.refusals == []
-    spec = copy.deepcopy(decided.orders["upgrade"].manifests[name]["spec"])
+    assert decided.refusals == ()
+    spec = copy.deepcopy(decided.find(KubeadmUpgrade).manifests[name]["spec"])
     return spec, spec["containers"][0]
 
 
@@ -218,14 +227,17 @@ def test_etcds_version_is_shown_and_its_member_is_stopped_only_if_something_chan
     minor, patch = upgrade(), upgrade(to="1.33.5")
     assert "restart: etcd: running 3.5.21, wanted 3.6.5" in reasons(minor)
     assert any("want 3.5.32 or later" in note for note in minor.notes)
-    assert (minor.orders["upgrade"].spare.stops_etcd, "etcd" in minor.restarts) == (True, True)
+    assert (minor.find(KubeadmUpgrade).quorum.stops_etcd, "etcd" in minor.restarts) == (True, True)
     assert "etcd stays at 3.5.21" in patch.notes
-    assert (patch.orders["upgrade"].spare.stops_etcd, "etcd" in patch.orders["upgrade"].manifests) == (False, False)
+    assert (patch.find(KubeadmUpgrade).quorum.stops_etcd, "etcd" in patch.find(KubeadmUpgrade).manifests) == (
+        False,
+        False,
+    )
 
     def tagged(tag):
         return upgrade(lambda _, c: c.update(image=f"registry.k8s.io/etcd:{tag}"), "etcd")
 
-    assert "etcd" not in tagged("3.6.9-0").orders["upgrade"].manifests
+    assert "etcd" not in tagged("3.6.9-0").find(KubeadmUpgrade).manifests
     assert "skips a minor release" in refusal(tagged("3.4.13-0"))
 
 
@@ -236,9 +248,9 @@ def test_a_joined_members_first_start_flags_are_no_edits():
 
 def test_only_the_rbac_objects_that_the_release_adds_are_created():
     decided = upgrade()
-    assert list(decided.orders["upgrade"].create) == ["/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/added"]
+    assert list(decided.find(KubeadmUpgrade).create) == ["/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/added"]
     assert [change.kind for change in decided.cluster_changes] == ["kubeadm_config", "rbac"]
-    assert upgrade(to="1.33.5").orders["upgrade"].create == {}
+    assert upgrade(to="1.33.5").find(KubeadmUpgrade).create == {}
 
 
 def test_what_cannot_be_fetched_is_named_and_once_staged_is_required():
@@ -246,7 +258,7 @@ def test_what_cannot_be_fetched_is_named_and_once_staged_is_required():
         return lambda order: {"unavailable": "no route"} if order.version == version else programs(order)
 
     early = upgrade(answer=without("1.34.3"))
-    assert (early.deferred, early.refusals, early.orders["upgrade"].manifests) == (True, [], {})
+    assert (early.deferred, early.refusals, early.find(KubeadmUpgrade).manifests) == (True, (), {})
     assert any(note.startswith("not compared yet: the manifests that kubeadm 1.34.3 writes") for note in early.notes)
     assert "cannot be checked for" in refusal(upgrade(answer=without("1.34.3"), staged=True))
     late = upgrade(answer=without("1.33.4"), staged=True)
@@ -260,7 +272,7 @@ def test_a_version_change_renews_the_certificates_but_not_those_that_it_would_ma
         control_plane(**certificates), authorities={"ca": authority("kubernetes").certificate_pem}
     )
     decided = plan(host("cp1", {"kube_version": "1.33.5"}, control_plane=plane))
-    assert (decided.orders["renew"].certificates, decided.orders["renew"].restart) == (["apiserver"], {})
+    assert (decided.find(RenewCertificates).certificates, decided.find(RestartComponents)) == (["apiserver"], None)
     assert [note for note in decided.notes if note.startswith("not renewed")] == [
         "not renewed with the version: admin.conf (a new one would expire sooner)",
         "not renewed with the version: scheduler.conf (another CA is the signer)",
@@ -272,7 +284,7 @@ def test_the_first_of_two_control_planes_resumes_with_only_its_kubelet_left():
     half = host("cp1", {"kube_version": "1.34.3"}, control_plane=control_plane("1.34.3"), kubelet=kubelet("1.34.0"))
     decided = plan(half, state)
     assert reasons(decided) == ["restart: kubelet: running 1.34.0, wanted 1.34.3"]
-    assert (decided.restarts, decided.notes) == ({"kubelet"}, [])
+    assert (decided.restarts, decided.notes) == ({"kubelet"}, ())
 
 
 @pytest.mark.parametrize(("running", "target"), [("1.33.4", "1.34.0"), ("1.34.3", "1.35.0"), ("1.35.1", "1.36.0")])
@@ -280,23 +292,23 @@ def test_every_minor_release_ends_etcd_first_behind_a_check_of_the_quorum(runnin
     plane = dataclasses.replace(control_plane(running), manifests=control_plane(running).manifests | {"etcd": ""})
     state = cluster(running, ("cp1", "cp2"), api_addresses={"cp1": "10.0.0.1:6443", "cp2": "10.0.0.2:6443"})
     decided = plan(host("cp1", {"kube_version": target}, control_plane=plane, kubelet=kubelet(running)), state)
-    apply = decided.orders["apply"]
-    assert (list(apply.end_first), apply.spare.stops_etcd) == (["kube-apiserver", "etcd"], True)
-    assert apply.spare.other_servers == ["10.0.0.2:6443"]
+    apply = decided.find(RestartKubelet)
+    assert (list(apply.stop_first), apply.quorum.stops_etcd) == (["kube-apiserver", "etcd"], True)
+    assert apply.quorum.other_servers == ["10.0.0.2:6443"]
     assert any(note.startswith("API outage: etcd has two members") for note in decided.notes)
 
 
 def test_a_worker_with_a_member_of_etcd_reboots_only_with_a_quorum():
     state = cluster(config={"etcd": {"external": {"endpoints": ["https://a", "https://b", "https://c"]}}})
     reboot = {"slotwise_force_level": "reboot"}
-    assert plan(host("w1", reboot, also_in=["etcd"]), state).orders["apply"].spare.stops_etcd
-    assert plan(host("w1", reboot), state).orders["apply"].spare is None
+    assert plan(host("w1", reboot, also_in=["etcd"]), state).find(RestartKubelet).quorum.stops_etcd
+    assert plan(host("w1", reboot), state).find(RestartKubelet).quorum is None
 
 
 def test_the_kubelet_is_pointed_at_its_own_api_server_by_us_so_that_kubeadm_restarts_nothing():
-    behind = Membership("https://api:6443", authority().certificate_pem, None)
-    decided = plan(host("cp1", {"kube_version": "1.34.0"}, membership=behind))
-    assert decided.orders["repair"].server == "https://10.0.0.1:6443"
+    behind = KubeletKubeconfig("https://api:6443", authority().certificate_pem, None)
+    decided = plan(host("cp1", {"kube_version": "1.34.0"}, kubelet_kubeconfig=behind))
+    assert decided.find(RepairKubelet).server == "https://10.0.0.1:6443"
 
 
 def test_advice_names_no_release_that_would_be_refused():

@@ -5,10 +5,12 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node import envfile, paths
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import kubelet_settings, layouts
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.layouts import Owned
-from tests.unit.plan.scenes import host, kubelet, plan, reasons, refusal
+from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
+from ansible_collections.slotwise.kube.plugins.module_utils._node.restarts import RestartKubelet
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system import envfile
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet import kubelet_settings, layouts
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet.layouts import Owned
+from tests.unit.plan.builders import host, kubelet, plan, reasons, refusal
 
 RUNNING = {
     "maxPods": 110,
@@ -75,8 +77,8 @@ def test_a_zero_that_the_file_has_already_stands_for_the_default():
 def test_each_setting_gets_the_least_level_that_will_do(config, extra, level, state):
     decided = wanting(extra, kubelet=kubelet(config=config))
     assert str(decided.level) == level
-    assert decided.orders["apply"].state_files == [f"/var/lib/kubelet/{name}_manager_state" for name in state]
-    assert ("drain" in decided.orders) is (level == "drain")
+    assert decided.find(RestartKubelet).state_files == [f"/var/lib/kubelet/{name}_manager_state" for name in state]
+    assert (decided.drain) is (level == "drain")
 
 
 def test_a_policy_that_someone_wrote_by_hand_is_drained_for_too():
@@ -129,7 +131,7 @@ def test_a_custom_flag_that_a_later_file_overrides_is_refused():
 
 
 def test_an_unknown_layout_is_refused_by_name():
-    assert "It runs k3s" in refusal(plan(host("w1", kubelet=None, membership=None, foreign="k3s")))
+    assert "It runs k3s" in refusal(plan(host("w1", kubelet=None, kubelet_kubeconfig=None, foreign="k3s")))
     assert "--config=/opt/k.yaml" in refusal(plan(host("w1", kubelet=kubelet(config_path="/opt/k.yaml"))))
 
 

@@ -1,9 +1,10 @@
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster import drain_options
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import options, wanted
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubespray_variables import not_compared
-from ansible_collections.slotwise.kube.plugins.plugin_utils._values import Problems
+from ansible_collections.slotwise.kube.plugins.plugin_utils._common.values import Problems
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain_options
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import subjects
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import options, wanted
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory.kubespray_variables import not_compared
 
 THEIRS = [
     *("containerd_version", "calico_ipip_mode", "kube_proxy_mode", "etcd_deployment_type", "kubelet_bind_address"),
@@ -28,7 +29,7 @@ def test_variables_that_only_give_a_warning_are_not_compared():
 
 
 def test_variables_that_we_act_on_are_not_listed():
-    ours = {*wanted.VARIABLES, *options.VARIABLES, *drain_options.VARIABLES}
+    ours = {*subjects.VARIABLES, *options.VARIABLES, *drain_options.VARIABLES}
     assert not_compared(ours - {"kubelet_feature_gates"}) == []
 
 
@@ -52,11 +53,11 @@ def test_kube_feature_gates_is_listed_only_when_the_kubelets_own_take_its_place(
 
 def test_kubesprays_variables_are_not_taken_for_misspellings():
     problems = Problems()
-    assert options.check_names(wanted.Reader({}.get, problems), THEIRS, drain_options.VARIABLES) == []
+    assert options.check_names(wanted.VariableReader({}.get, problems), THEIRS, drain_options.VARIABLES) == []
     assert problems.found == []
 
 
 @pytest.mark.parametrize(("typed", "listed"), [(None, False), ("true", True), ("no", False)])
 def test_the_whole_list_is_given_only_on_request(typed, listed):
-    read = wanted.Reader({"slotwise_list_not_compared": typed}.get, Problems())
+    read = wanted.VariableReader({"slotwise_list_not_compared": typed}.get, Problems())
     assert options.parse(read).list_not_compared is listed

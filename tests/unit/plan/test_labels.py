@@ -2,11 +2,13 @@ import dataclasses
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import labels
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.labels import Metadata, Placement, TaintKey
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Node
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.pods import NodePod
-from tests.unit.plan.scenes import cluster, host, plan, reasons, refusal
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects import labels
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.labels import Metadata, Placement, TaintKey
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.node_pods import NodePod
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.proposal import Phase
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects.node_labels import SetLabels
+from tests.unit.plan.builders import cluster, host, plan, reasons, refusal
 
 
 def test_only_what_we_set_and_nobody_changed_since_is_removed():
@@ -72,14 +74,17 @@ def decided(variables, *pods, **node):
 def test_a_noexecute_taint_waits_for_a_drain_if_it_would_evict_a_pod(tolerations, drains):
     found = decided(EVICTING, NodePod("ns/p", tolerations=tuple(tolerations)))
     assert reasons(found) == [f'{"drain" if drains else "api"}: taint a:NoExecute: running none, wanted "b"']
-    assert found.orders.keys() & {"drain", "relabel", "label"} == ({"drain", "relabel"} if drains else {"label"})
+    assert found.drain is drains
+    assert [step.phase for step in found.steps if isinstance(step.task, SetLabels)] == [
+        Phase.DRAINED if drains else Phase.PREPARE
+    ]
 
 
 def test_a_new_value_of_a_noexecute_taint_evicts_too_and_an_old_taint_does_not():
     pod = NodePod("ns/p", tolerations=({"key": "a", "value": "old"},))
     tainted = Metadata(taints={TaintKey("a", "NoExecute"): "old"})
-    assert "drain" in decided(EVICTING, pod, metadata=tainted).orders
-    assert "drain" not in decided({"node_labels": {"x": "y"}}, NodePod("ns/q"), metadata=tainted).orders
+    assert decided(EVICTING, pod, metadata=tainted).drain
+    assert not decided({"node_labels": {"x": "y"}}, NodePod("ns/q"), metadata=tainted).drain
 
 
 @pytest.mark.parametrize("policy", ["patch", "drain", "reregister"])
@@ -93,5 +98,5 @@ def test_daemonset_pods_that_a_change_ends_are_named_and_cause_no_drain():
     ended = ["these DaemonSet pods end with the change, as they no longer match the node: ns/agent"]
     ours = Metadata({"a": "1"})
     for found in (decided(EVICTING, daemon, metadata=ours), decided({}, daemon, metadata=ours, ours=ours)):
-        assert (found.notes, str(found.level)) == (ended, "api")
-    assert decided({"node_taints": ["a:NoSchedule"]}, daemon, metadata=ours).notes == []
+        assert (list(found.notes), str(found.level)) == (ended, "api")
+    assert decided({"node_taints": ["a:NoSchedule"]}, daemon, metadata=ours).notes == ()

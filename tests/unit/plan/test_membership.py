@@ -5,33 +5,38 @@ import dataclasses
 import pytest
 import yaml
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node import etcd, paths
-from ansible_collections.slotwise.kube.plugins.module_utils._node.facts import Balancer, Containerd, Membership, Vacancy
-from ansible_collections.slotwise.kube.plugins.module_utils._node.orders import Leave
-from ansible_collections.slotwise.kube.plugins.module_utils._node.system import NodeError
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import balancer
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal, Node
-from tests.unit.plan.scenes import authority, cluster, host, kubelet, plan, reasons, refusal
+from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
+from ansible_collections.slotwise.kube.plugins.module_utils._node.facts import System
+from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import NodeError
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd import Containerd
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.join import JoinNode, PrepareHost
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import KubeletKubeconfig
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.load_balancer import LoadBalancer
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system import etcd
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects import load_balancer
+from tests.unit.plan.builders import authority, cluster, host, kubelet, plan, reasons, refusal, tasks
 
 EXTERNAL = {"etcd": {"external": {"endpoints": ["https://10.0.0.1:2379"]}}}
 NGINX = "upstream api {\n  server 10.0.0.1:6443;\n  server 10.0.0.9:6443;\n}\nserver {\n  listen 127.0.0.1:6443;\n}\n"
 HAPROXY = "backend api\n  default-server rise 2\n  server cp1 10.0.0.1:6443 check\n  server old [fd00::9]:6443 check\n"
 
 
-def vacancy(**changes):
-    return dataclasses.replace(Vacancy(["10.0.0.21", "172.17.0.1"], False, "apt", [], ["/usr/local/bin"]), **changes)
+def system(**changes):
+    return dataclasses.replace(System(["10.0.0.21", "172.17.0.1"], False, "apt", [], ["/usr/local/bin"]), **changes)
 
 
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"vacancy": vacancy(swap=True)}, "swap on"),
-        ({"vacancy": vacancy(addresses=["10.0.0.11"])}, "is that of the Node w1"),
-        ({"vacancy": vacancy(missing=["ip"], package_manager=None)}, "neither apt nor dnf"),
+        ({"system": system(swap=True)}, "swap on"),
+        ({"system": system(addresses=["10.0.0.11"])}, "is that of the Node w1"),
+        ({"system": system(missing=["ip"], package_manager=None)}, "neither apt nor dnf"),
         ({"clock": -400}, "400s behind that of cp1"),
         ({"containerd": Containerd(True, "")}, "Set SystemdCgroup = true"),
         ({"containerd": Containerd(True, 'disabled_plugins = ["cri"]')}, "CRI plugin disabled"),
-        ({"membership": Membership("", authority("other").certificate_pem, None)}, "another cluster"),
+        ({"kubelet_kubeconfig": KubeletKubeconfig("", authority("other").certificate_pem, None)}, "another cluster"),
     ],
 )
 def test_a_host_that_could_not_join_is_refused_with_the_way_out(changes, words):
@@ -47,9 +52,9 @@ def test_a_new_member_of_an_etcd_on_hosts_is_refused_and_so_is_removing_one():
 
 def test_a_host_joins_at_the_clusters_version_and_upgrade_leaves_it_alone():
     newcomer = host("new", {"kube_version": "1.34.3"})
-    assert plan(newcomer, goal=Goal.SCALE).orders["join"].version == "1.33.4"
-    assert plan(newcomer, goal=Goal.UPGRADE).orders == {}
-    assert plan(host("w1", {"kubelet_max_pods": 5}), goal=Goal.SCALE).orders == {}
+    assert plan(newcomer, goal=Goal.SCALE).find(JoinNode).version == "1.33.4"
+    assert plan(newcomer, goal=Goal.UPGRADE).steps == ()
+    assert plan(host("w1", {"kubelet_max_pods": 5}), goal=Goal.SCALE).steps == ()
 
 
 @pytest.mark.parametrize(
@@ -58,10 +63,10 @@ def test_a_host_joins_at_the_clusters_version_and_upgrade_leaves_it_alone():
 def test_a_bare_host_gets_containerd_with_the_clusters_driver_and_sandbox_image(manager, names):
     peer = host("cp1", containerd=Containerd(True, "version = 3\n[pinned_images]\n  sandbox = 'r/pause:3.10'\n"))
     decided = plan(
-        host("new", containerd=None, vacancy=vacancy(package_manager=manager, missing=["conntrack"])), references=[peer]
+        host("new", containerd=None, system=system(package_manager=manager, missing=["conntrack"])), references=[peer]
     )
-    config = decided.orders["seed"].files[paths.CONTAINERD_CONFIG]
-    assert decided.packages == names
+    config = decided.find(PrepareHost).files[paths.CONTAINERD_CONFIG]
+    assert list(decided.packages) == names
     assert 'sandbox_image = "r/pause:3.10"' in config
     assert "SystemdCgroup = true" in config
 
@@ -71,8 +76,8 @@ def test_a_kubespray_worker_is_its_peer_without_what_is_the_peers_own():
     theirs = kubelet(config="address: 10.0.0.11\ncgroupDriver: systemd\nmaxPods: 5\n", flags=flags, kubespray=True)
     owned = '{"version": 1, "settings": [[["maxPods"], 110]], "flags": {}}'
     peer = host("w1", kubelet=theirs, records={paths.OWNED: owned})
-    newcomer = host("new", {"node_taints": ["a:NoSchedule"]}, vacancy=vacancy())
-    files = plan(newcomer, references=[host("cp1"), peer]).orders["join"].files
+    newcomer = host("new", {"node_taints": ["a:NoSchedule"]}, system=system())
+    files = plan(newcomer, references=[host("cp1"), peer]).find(JoinNode).files
     assert files["/etc/kubernetes/kubelet.env"] == 'KUBELET_ARGS="--node-ip=10.0.0.21 --hostname-override=new --v=4"\n'
     config = yaml.safe_load(files["/etc/kubernetes/kubelet-config.yaml"])
     assert (config["address"], config["maxPods"]) == ("10.0.0.21", 110)
@@ -81,7 +86,7 @@ def test_a_kubespray_worker_is_its_peer_without_what_is_the_peers_own():
 
 def test_a_join_that_was_not_seen_through_is_finished_without_touching_the_host():
     joined = host("w1", records={paths.JOIN: '{"version": 1, "done": true}'})
-    assert list(plan(joined, goal=Goal.SCALE).orders) == ["delete_token", "adopt", "verify", "record_join"]
+    assert tasks(plan(joined, goal=Goal.SCALE)) == ["DeleteToken", "AdoptNode", "WaitForNode", "MarkJoined"]
     assert reasons(plan(joined, cluster(nodes=[Node("w1", joined=True)]), Goal.SCALE)) == []
 
 
@@ -95,13 +100,13 @@ def test_a_join_that_was_not_seen_through_is_finished_without_touching_the_host(
 )
 def test_a_balancer_lists_the_control_planes_and_keeps_the_rest_of_its_file(config, after):
     state = cluster(names=("cp1", "cp2"), access_ips={"cp2": "192.0.2.2"})
-    assert balancer.files(Balancer("nginx", "/c", config, "/m", ""), state)["/c"] == after
+    assert load_balancer.files(LoadBalancer("nginx", "/c", config, "/m", ""), state)["/c"] == after
 
 
 def test_a_node_that_is_not_ready_is_removed_only_on_an_explicit_word():
     state = cluster(nodes=[Node("w1", ready=False)])
     assert "allow_ungraceful_removal" in refusal(plan(host("w1"), state, Goal.REMOVE))
-    assert "drain" not in plan(host("w1", {"allow_ungraceful_removal": True}), state, Goal.REMOVE).orders
+    assert not plan(host("w1", {"allow_ungraceful_removal": True}), state, Goal.REMOVE).drain
 
 
 def test_the_control_plane_that_is_the_endpoint_stays():
@@ -115,7 +120,7 @@ def test_the_control_plane_that_is_the_endpoint_stays():
 def test_the_first_member_leaves_etcd_only_with_a_quorum_before_and_after(healthy, allowed):
     members = [etcd.Member(str(index), f"cp{index}", None, [], state == "1") for index, state in enumerate(healthy)]
     if allowed:
-        assert etcd.leaving(members, Leave("cp0", [], 1)) is members[0]
+        assert etcd.leaving(members, "cp0", []) is members[0]
     else:
         with pytest.raises(NodeError, match="no quorum"):
-            etcd.leaving(members, Leave("cp0", [], 1))
+            etcd.leaving(members, "cp0", [])

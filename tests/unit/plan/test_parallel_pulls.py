@@ -1,7 +1,7 @@
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._errors import InputError
-from tests.unit.plan.scenes import want
+from ansible_collections.slotwise.kube.plugins.plugin_utils._common.errors import InputError
+from tests.unit.plan.builders import want
 
 MOST, SERIALIZE = ("maxParallelImagePulls",), ("serializeImagePulls",)
 

@@ -8,13 +8,23 @@ from decimal import Decimal
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
-from ansible_collections.slotwise.kube.plugins.module_utils._node.facts import Membership
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.drain_options import DEFAULTS
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.labels import Metadata
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Node
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.pods import NodePod
-from ansible_collections.slotwise.kube.plugins.plugin_utils._steps import node_pods
-from tests.unit.plan.scenes import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.restarts import RestartKubelet
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import (
+    KubeletKubeconfig,
+    RepairKubelet,
+)
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain_options import DEFAULTS
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects import node_pods
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.labels import Metadata
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.node_pods import NodePod
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.verification.node_health import (
+    CheckRollback,
+    MarkUnfinished,
+)
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.verification.pod_readiness import WaitForPods
+from tests.unit.plan.builders import (
     ACCEPTED,
     answered,
     authority,
@@ -27,6 +37,7 @@ from tests.unit.plan.scenes import (
     reasons,
     refusal,
     said,
+    tasks,
 )
 
 RESTART = {"slotwise_force_level": "restart"}
@@ -56,7 +67,7 @@ def with_pods(variables, *pods, node=NODE, **facts):
 def test_a_pod_that_the_next_allocatable_has_no_room_for_makes_it_a_drain(settings, short):
     decided = with_pods({"kubelet_config_extra_args": settings}, BIG)
     last = f"drain: a restarted kubelet would fail ns/big (not enough allocatable {short})"
-    assert (reasons(decided)[-1] == last, "drain" in decided.orders) == (bool(short),) * 2
+    assert (reasons(decided)[-1] == last, decided.drain) == (bool(short),) * 2
 
 
 FREE = {"memory.available": [2**30, 2**32], "nodefs.available": [12 * 2**30, 100 * 2**30], "pid.available": [900, 1000]}
@@ -98,14 +109,12 @@ def test_the_youngest_pods_are_the_ones_past_the_count():
 
 def test_labels_and_sysctls_count_and_only_where_the_kubelet_restarts():
     picky, node = NodePod("ns/picky", selector={"a": "1"}), dataclasses.replace(NODE, ours=NODE.metadata)
-    assert "drain" not in with_pods({}, picky, node=node).orders
-    assert "drain" in with_pods(RESTART, picky, node=node).orders
-    assert "drain" not in with_pods(RESTART, picky).orders
+    assert not with_pods({}, picky, node=node).drain
+    assert with_pods(RESTART, picky, node=node).drain
+    assert not with_pods(RESTART, picky).drain
     tuned = NodePod("ns/tuned", sysctls=("net.core.somaxconn",))
-    assert "drain" in with_pods(RESTART, tuned).orders
-    assert (
-        "drain" not in with_pods({"kubelet_config_extra_args": {"allowedUnsafeSysctls": ["net.core.*"]}}, tuned).orders
-    )
+    assert with_pods(RESTART, tuned).drain
+    assert not with_pods({"kubelet_config_extra_args": {"allowedUnsafeSysctls": ["net.core.*"]}}, tuned).drain
 
 
 def test_a_pod_that_no_drain_moves_makes_it_a_refusal():
@@ -152,18 +161,18 @@ def test_a_pod_that_is_ready_between_two_crashes_is_not_taken_for_well(ran, sinc
 def test_what_was_broken_before_is_not_waited_for_but_what_an_unfinished_run_broke_is():
     pods = NodePod("ns/well"), NodePod("ns/ill-x", workload="ns/ill", daemon=True, ready=False)
     first = with_pods(RESTART, *pods)
-    assert (first.orders["await_pods"].ready, first.orders["await_pods"].broken) == (("ns/well",), ("ns/ill",))
-    assert first.notes == ["not Ready before the run, and so not waited for: ns/ill-x"]
+    assert (first.find(WaitForPods).ready, first.find(WaitForPods).broken) == (("ns/well",), ("ns/ill",))
+    assert list(first.notes) == ["not Ready before the run, and so not waited for: ns/ill-x"]
 
-    unfinished = dataclasses.replace(NODE, unfinished=json.loads(json.dumps(first.orders["mark"])))
+    unfinished = dataclasses.replace(NODE, unfinished=json.loads(json.dumps(first.find(MarkUnfinished).record)))
     again = with_pods({}, dataclasses.replace(pods[0], ready=False), pods[1], node=unfinished)
-    assert (again.orders["await_pods"].ready, again.orders["await_pods"].broken) == (("ns/well",), ("ns/ill",))
-    assert (again.needs_slot, again.restarts, "apply" in again.orders) == (True, set(), False)
+    assert (again.find(WaitForPods).ready, again.find(WaitForPods).broken) == (("ns/well",), ("ns/ill",))
+    assert (again.needs_slot, again.restarts, "RestartKubelet" in tasks(again)) == (True, set(), False)
 
 
 def test_readiness_is_doubted_after_a_restart_only_before_135():
     def reprobed(version):
-        return plan(host("w1", RESTART, kubelet=kubelet(version)), cluster(version)).orders["await_pods"].reprobed
+        return plan(host("w1", RESTART, kubelet=kubelet(version)), cluster(version)).find(WaitForPods).reprobed
 
     assert (reprobed("1.34.3"), reprobed("1.35.0")) == (True, False)
 
@@ -171,17 +180,17 @@ def test_readiness_is_doubted_after_a_restart_only_before_135():
 @pytest.mark.parametrize("kubespray", [False, True])
 def test_a_changed_hostname_is_pinned_once_a_restart_is_due(kubespray):
     facts = {"hostname": "Renamed", "kubelet": kubelet(flags="--v=2", kubespray=kubespray)}
-    assert plan(host("w1", **facts)).orders == {}
-    orders = plan(host("w1", {"kubelet_custom_flags": ["--v=3"]}, **facts)).orders
-    ((path, pinned),) = orders["repair"].files.items()
+    assert plan(host("w1", **facts)).steps == ()
+    decided = plan(host("w1", {"kubelet_custom_flags": ["--v=3"]}, **facts))
+    ((path, pinned),) = decided.find(RepairKubelet).files.items()
     assert "--v=2 --hostname-override=w1" in pinned
-    assert "--v=3 --hostname-override=w1" in dict(orders["apply"].files)[path]
+    assert "--v=3 --hostname-override=w1" in dict(decided.find(RestartKubelet).files)[path]
 
 
 def test_the_name_that_a_host_gets_at_boot_counts_only_for_a_reboot():
     facts = {"hostname": "W1", "hostname_at_boot": "w1.example.com"}
-    assert "repair" not in plan(host("w1", RESTART, **facts)).orders
-    assert "repair" in plan(host("w1", {"slotwise_force_level": "reboot"}, **facts)).orders
+    assert "RepairKubelet" not in tasks(plan(host("w1", RESTART, **facts)))
+    assert "RepairKubelet" in tasks(plan(host("w1", {"slotwise_force_level": "reboot"}, **facts)))
 
 
 @pytest.mark.parametrize(
@@ -198,21 +207,21 @@ def test_the_kubelet_needs_a_certificate_that_it_can_start_with(own, rotated, ou
     def pem(days):
         return days and leaf("system:node:w1", days).certificate_pem
 
-    membership = Membership(
+    kubelet_kubeconfig = KubeletKubeconfig(
         "", authority().certificate_pem, pem(own), "/rotated.pem", pem(rotated), [] if own else ["/c"]
     )
-    decided = plan(host("w1", RESTART, membership=membership))
-    repair = decided.orders.get("repair")
+    decided = plan(host("w1", RESTART, kubelet_kubeconfig=kubelet_kubeconfig))
+    repair = decided.find(RepairKubelet)
     assert ("refused" if decided.refusals else repair and repair.certificate) == outcome
 
 
 @pytest.mark.parametrize("copy", ["vip.yaml.bak", "vip.yaml~", "old.json"])
 def test_two_files_for_one_static_pod_are_refused_whatever_their_endings(copy):
     files = {"/m/vip.yaml": STATIC % "", "/m/README": "not: [a pod"}
-    assert plan(host("w1", RESTART, kubelet=kubelet(static_pods=files))).refusals == []
+    assert plan(host("w1", RESTART, kubelet=kubelet(static_pods=files))).refusals == ()
     twins = kubelet(static_pods={**files, f"/m/{copy}": STATIC % ""})
     assert f"/m/vip.yaml and /m/{copy} both define" in refusal(plan(host("w1", RESTART, kubelet=twins)))
-    assert plan(host("w1", kubelet=twins)).refusals == []
+    assert plan(host("w1", kubelet=twins)).refusals == ()
 
 
 def test_static_pods_that_the_next_kubelet_would_not_load_are_refused():
@@ -233,7 +242,7 @@ def refuses_the_gate(order):
 def test_a_removed_gate_goes_if_the_configmap_has_dropped_it_and_is_refused_if_not():
     worker = host("w1", {"kube_version": "1.34.3"}, kubelet=kubelet(config="featureGates: {Gone: true, Kept: true}\n"))
     decided = answered(worker, refuses_the_gate, cluster("1.34.3", kubelet_config={}))
-    assert decided.orders["upgrade"].kubelet_patch == {"featureGates": {"Kept": True}}
+    assert decided.find(KubeadmUpgrade).kubelet_patch == {"featureGates": {"Kept": True}}
     assert "restart: kubelet featureGates.Gone: running true, wanted unset (1.34.3 has no such gate)" in reasons(
         decided
     )
@@ -244,7 +253,7 @@ def test_a_removed_gate_goes_if_the_configmap_has_dropped_it_and_is_refused_if_n
 def test_an_edit_of_the_configmap_reaches_no_node_and_the_plan_says_so_for_each():
     worker = host("w1", {"kube_version": "1.34.3"}, kubelet=kubelet(config="maxPods: 42\nfailSwapOn: false\n"))
     decided = plan(worker, cluster("1.34.3", kubelet_config={"maxPods": 50, "podPidsLimit": 9}))
-    assert decided.orders["upgrade"].kubelet_patch == {"maxPods": 42, "failSwapOn": False, "podPidsLimit": None}
+    assert decided.find(KubeadmUpgrade).kubelet_patch == {"maxPods": 42, "failSwapOn": False, "podPidsLimit": None}
     assert [note.split(";")[0] for note in decided.notes] == [
         f"its kubelet keeps {setting}" for setting in ("maxPods at 42", "failSwapOn at false", "podPidsLimit at unset")
     ]
@@ -261,18 +270,18 @@ def test_what_a_new_kubeadm_patch_does_to_the_kubelet_is_in_the_plan(patch):
     plane = dataclasses.replace(control_plane(), patch_files=patch)
     decided = plan(host("cp1", {"kube_version": "1.33.5"}, control_plane=plane))
     assert "restart: kubelet maxPods: running unset, wanted 20 (a kubeadm patch)" in reasons(decided)
-    assert "drain" in decided.orders
+    assert decided.drain
 
 
 @pytest.mark.parametrize("target", ["1.35.0", "1.36.0"])
 def test_the_flag_that_135_removed_is_never_written_back(target):
     old = kubelet(f"1.{int(target[2:4]) - 1}.0", flags="--pod-infra-container-image=p --v 2")
-    orders = plan(host("w1", {"kube_version": target, "kubelet_max_pods": 200}, kubelet=old), cluster(target)).orders
-    assert orders["upgrade"].kubelet_flags == 'KUBELET_KUBEADM_ARGS="--v=2"\n'
-    assert "pod-infra" not in dict(orders["apply"].files)[paths.KUBEADM_FLAGS]
+    decided = plan(host("w1", {"kube_version": target, "kubelet_max_pods": 200}, kubelet=old), cluster(target))
+    assert decided.find(KubeadmUpgrade).kubelet_flags == 'KUBELET_KUBEADM_ARGS="--v=2"\n'
+    assert "pod-infra" not in dict(decided.find(RestartKubelet).files)[paths.KUBEADM_FLAGS]
 
 
 def test_a_rollback_is_offered_only_with_something_to_put_back_and_says_what_it_leaves():
-    assert "roll_back" not in plan(host("w1", RESTART)).orders
-    assert plan(host("w1", {"kubelet_max_pods": 200})).orders["confirm_rollback"].remains == ""
-    assert plan(host("cp1", {"kube_version": "1.34.0"})).orders["confirm_rollback"].remains.endswith("stays at 1.34.0")
+    assert "RollBackKubelet" not in tasks(plan(host("w1", RESTART)))
+    assert plan(host("w1", {"kubelet_max_pods": 200})).find(CheckRollback).remains == ""
+    assert plan(host("cp1", {"kube_version": "1.34.0"})).find(CheckRollback).remains.endswith("stays at 1.34.0")

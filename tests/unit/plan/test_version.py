@@ -2,11 +2,15 @@ import dataclasses
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node import package_manager
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.decide import Scene, decide
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal, Node
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.release import Version
-from tests.unit.plan.scenes import cluster, control_plane, host, kubelet, plan, reasons, refusal
+from ansible_collections.slotwise.kube.plugins.module_utils._node.restarts import RestartKubelet
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.version import PullImages, StageRelease
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system.packages import package_manager
+from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions import Version
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects.kube_proxy import KubeProxy
+from tests.unit.plan.builders import cluster, control_plane, host, kubelet, plan, reasons, refusal, tasks, whole_plan
 
 PROXY = "registry.example:5000/kube-proxy:v1.33.4"
 
@@ -27,7 +31,7 @@ def test_a_patch_restarts_and_a_minor_drains_unless_told_otherwise(running, poli
 
 def test_a_host_at_the_target_takes_no_slot():
     decided = plan(host("cp1", {"kube_version": "v1.33.4"}))
-    assert (decided.needs_slot, decided.orders, decided.downloads) == (False, {}, [])
+    assert (decided.needs_slot, decided.steps, decided.downloads) == (False, (), ())
 
 
 @pytest.mark.parametrize(
@@ -52,25 +56,26 @@ def test_a_control_plane_waits_for_a_lagging_kubelet_and_for_its_peers():
 
 def test_only_the_first_control_plane_applies_and_a_cut_off_apply_is_repeated():
     variables = {"kube_version": "1.34.3"}
-    assert plan(host("cp1", variables)).orders["upgrade"].first
-    assert not plan(host("cp1", variables), cluster("1.34.3")).orders["upgrade"].first
-    cut_off = host("cp1", variables, control_plane=control_plane("1.34.3"), kubelet=kubelet("1.34.3"))
-    assert reasons(plan(cut_off)) == ["restart: kubeadm-config: running 1.33.4, wanted 1.34.3"]
+    assert plan(host("cp1", variables)).find(KubeadmUpgrade).first
+    assert not plan(host("cp1", variables), cluster("1.34.3")).find(KubeadmUpgrade).first
+    was_interrupted = host("cp1", variables, control_plane=control_plane("1.34.3"), kubelet=kubelet("1.34.3"))
+    assert reasons(plan(was_interrupted)) == ["restart: kubeadm-config: running 1.33.4, wanted 1.34.3"]
 
 
 def test_a_binary_that_someone_else_replaced_is_judged_by_its_version():
     replaced = kubelet(binary_version="v1.34.3", newer=["/usr/local/bin/kubelet"])
     assert "newer than the API server" in refusal(plan(host("w1", kubelet=replaced)))
     decided = plan(host("w1", kubelet=replaced), cluster("1.34.3"))
-    assert (str(decided.level), decided.downloads) == ("drain", [])
-    assert plan(host("w1", {"kube_version": "1.33.4"}, kubelet=replaced)).orders["apply"].version == "1.33.4"
+    assert (str(decided.level), decided.downloads) == ("drain", ())
+    assert plan(host("w1", {"kube_version": "1.33.4"}, kubelet=replaced)).find(RestartKubelet).version == "1.33.4"
 
 
 def test_a_new_binary_from_an_interrupted_run_still_gets_kubeadms_upgrade():
     half = host(
         "w1", {"kube_version": "1.34.3"}, kubelet=kubelet(binary_version="v1.34.3", newer=["/usr/local/bin/kubelet"])
     )
-    assert {"upgrade", "drain", "apply"} <= plan(half, cluster("1.34.3")).orders.keys()
+    decided = plan(half, cluster("1.34.3"))
+    assert decided.drain and {"KubeadmUpgrade", "RestartKubelet"} <= set(tasks(decided))
 
 
 def test_what_stops_a_135_kubelet_is_refused_before_the_drain():
@@ -80,7 +85,7 @@ def test_what_stops_a_135_kubelet_is_refused_before_the_drain():
         )
 
     assert "cgroup v1" in refusal(upgrading(cgroup_v2=False))
-    assert upgrading(kubelet=kubelet("1.34.3", flags="--pod-infra-container-image=p")).refusals == []
+    assert upgrading(kubelet=kubelet("1.34.3", flags="--pod-infra-container-image=p")).refusals == ()
     assert "--pod-infra" in refusal(
         upgrading(kubelet=kubelet("1.34.3", flags="--pod-infra-container-image=p", kubespray=True))
     )
@@ -89,21 +94,24 @@ def test_what_stops_a_135_kubelet_is_refused_before_the_drain():
 def test_local_settings_go_to_kubeadm_as_a_patch_and_kubesprays_workers_skip_kubeadm():
     local = kubelet(config="cgroupDriver: systemd\nmaxPods: 42\nsyncFrequency: 0s\n")
     variables = {"kube_version": "1.34.3"}
-    assert plan(host("w1", variables, kubelet=local), cluster("1.34.3")).orders["upgrade"].kubelet_patch == {
+    assert plan(host("w1", variables, kubelet=local), cluster("1.34.3")).find(KubeadmUpgrade).kubelet_patch == {
         "maxPods": 42
     }
-    assert "upgrade" not in plan(host("w1", variables, kubelet=kubelet(kubespray=True)), cluster("1.34.3")).orders
+    assert "KubeadmUpgrade" not in tasks(
+        plan(host("w1", variables, kubelet=kubelet(kubespray=True)), cluster("1.34.3"))
+    )
 
 
 @pytest.mark.parametrize(
-    ("image", "hosts", "moves"), [(PROXY, ["cp1", "cp2"], True), (PROXY, ["cp1"], False), (None, ["cp1", "cp2"], False)]
+    ("image", "hosts", "moves"), [(PROXY, ["cp1", "cp2"], True), (PROXY, ["cp1"], False), ("", ["cp1", "cp2"], False)]
 )
 def test_kube_proxy_moves_after_the_last_api_server_and_only_if_it_is_there(image, hosts, moves):
-    scene = Scene(
-        cluster(names=("cp1", "cp2"), kube_proxy_image=image),
-        [host(name, {"kube_version": "1.34.3"}) for name in hosts],
-    )
-    assert decide(Goal.UPGRADE, scene).kube_proxy == ((PROXY, PROXY.replace("1.33.4", "1.34.3")) if moves else None)
+    state = cluster(names=("cp1", "cp2"), of_subjects=(KubeProxy(image),))
+    decided = whole_plan([host(name, {"kube_version": "1.34.3"}) for name in hosts], state, Goal.UPGRADE)
+    wanted = PROXY.replace("1.33.4", "1.34.3")
+    assert reasons(decided.cluster) == [f"api: kube-proxy: running {PROXY}, wanted {wanted}"] * moves
+    assert [step.task.image for step in decided.cluster.steps] == [wanted] * moves
+    assert decided.rounds[-1] == ("add_ons", ("cp1",) * moves)
 
 
 def test_downloads_follow_the_architecture_the_mirror_and_the_pins():
@@ -121,8 +129,8 @@ def test_downloads_follow_the_architecture_the_mirror_and_the_pins():
 @pytest.mark.parametrize("package", ["deb", "rpm"])
 def test_packages_come_from_the_repository_of_the_new_minor(package):
     decided = plan(host("w1", {"kube_version": "1.34.3"}, kubelet=kubelet(package=package)), cluster("1.34.3"))
-    assert (decided.downloads, decided.orders["stage"].package, decided.orders["apply"].package) == (
-        [],
+    assert (decided.downloads, decided.find(StageRelease).package, decided.find(RestartKubelet).package) == (
+        (),
         package,
         package,
     )
@@ -132,7 +140,7 @@ def test_packages_come_from_the_repository_of_the_new_minor(package):
 
 def test_a_control_plane_that_goes_down_with_its_kubelet_or_host_has_etcd_checked_before_and_after():
     def checks(variables):
-        return {"check_control_plane", "await_control_plane"} & plan(host("cp1", variables)).orders.keys()
+        return {"CheckQuorum", "WaitForControlPlane"} & set(tasks(plan(host("cp1", variables))))
 
     assert len(checks({"kube_version": "1.34.0"})) == len(checks({"slotwise_force_level": "reboot"})) == 2
     assert not checks({"kubelet_max_pods": 200})
@@ -142,7 +150,7 @@ def test_an_api_server_is_ended_first_only_where_it_would_be_killed_and_others_c
     def ended(variables, *others):
         state = cluster(nodes=[Node(name) for name in others])
         state = dataclasses.replace(state, api_servers=dict.fromkeys(["cp1", *others], state.version))
-        return plan(host("cp1", variables), state).orders["apply"].end_first.keys() == {"kube-apiserver"}
+        return plan(host("cp1", variables), state).find(RestartKubelet).stop_first.keys() == {"kube-apiserver"}
 
     assert ended({"kube_version": "1.34.0"}, "cp2") and ended({"slotwise_force_level": "reboot"}, "cp2")
     assert not ended({"kube_version": "1.34.0"}) and not ended({"kube_version": "1.33.5"}, "cp2")
@@ -158,12 +166,13 @@ def test_an_api_server_is_ended_first_only_where_it_would_be_killed_and_others_c
 def test_a_stacked_etcd_is_ended_after_it_only_where_the_kubelet_would_replace_it(variables, ended):
     stacked = dataclasses.replace(control_plane(), manifests=control_plane().manifests | {"etcd": ""})
     state = cluster(nodes=[Node("cp2")], api_servers=dict.fromkeys(["cp1", "cp2"], Version(1, 33, 4)))
-    assert list(plan(host("cp1", variables, control_plane=stacked), state).orders["apply"].end_first) == ended
+    assert list(plan(host("cp1", variables, control_plane=stacked), state).find(RestartKubelet).stop_first) == ended
 
 
 @pytest.mark.parametrize("image", [f"{PROXY}@sha256:{'0' * 64}", "registry.example/kube-proxy:latest"])
 def test_a_kube_proxy_that_cannot_be_moved_is_named(image):
-    scene = Scene(cluster(kube_proxy_image=image), [host("cp1", {"kube_version": "1.34.3"})])
-    decided = decide(Goal.UPGRADE, scene)
-    assert (decided.kube_proxy, decided.hosts["cp1"].orders["stage"].images) == (None, [])
+    decided = whole_plan(
+        [host("cp1", {"kube_version": "1.34.3"})], cluster(of_subjects=(KubeProxy(image),)), Goal.UPGRADE
+    )
+    assert (decided.cluster.steps, decided.hosts["cp1"].find(PullImages)) == ((), None)
     assert any(note.startswith(f"kube-proxy stays at {image},") for note in decided.hosts["cp1"].notes)

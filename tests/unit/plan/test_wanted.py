@@ -1,10 +1,10 @@
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._errors import InputError
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import groups, options
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.wanted import Reader
-from ansible_collections.slotwise.kube.plugins.plugin_utils._values import Problems
-from tests.unit.plan.scenes import want
+from ansible_collections.slotwise.kube.plugins.plugin_utils._common.errors import InputError
+from ansible_collections.slotwise.kube.plugins.plugin_utils._common.values import Problems
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import groups, options
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory.wanted import VariableReader
+from tests.unit.plan.builders import want
 
 
 @pytest.mark.parametrize(
@@ -86,13 +86,13 @@ def test_near_misses_of_our_names_are_problems_and_kubesprays_own_names_are_not(
         "kube_major_version",
         "slotwise_work",
     ]
-    options.check_names(Reader({}.get, problems), [*theirs, "kube_versoin", "node_label", "slotwise_rebot"], ())
+    options.check_names(VariableReader({}.get, problems), [*theirs, "kube_versoin", "node_label", "slotwise_rebot"], ())
     assert [problem.split()[-1] for problem in problems.found] == ["kube_version?", "node_labels?", "slotwise_reboot?"]
 
 
 def test_kubesprays_upgrade_variables_that_we_ignore_get_a_warning_unless_they_are_off():
     variables = {"serial": "20%", "upgrade_node_confirm": False, "upgrade_node_pause_seconds": 0}
-    assert options.check_names(Reader(variables.get, Problems()), variables, ()) == [
+    assert options.check_names(VariableReader(variables.get, Problems()), variables, ()) == [
         "Kubespray's serial is not honoured: set rolling_slots_window."
     ]
 

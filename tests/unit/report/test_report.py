@@ -70,8 +70,10 @@ def test_run_is_not_complete_while_a_later_play_has_yet_to_begin():
         entry(0, "admitted", host="cp1"),
         entry(5, "released", host="cp1", outcome="ok"),
     ]
-    assert timeline.build(entries, {"w1": {"level": "api", "actions": []}}).complete
-    assert not timeline.build(entries, {"w1": {"level": "drain", "actions": []}}).complete
+    assert timeline.build(entries, {"w1": {"level": "api", "slot": False, "actions": []}}).complete
+    assert not timeline.build(entries, {"w1": {"level": "drain", "slot": True, "actions": []}}).complete
+    assert timeline.build(entries, {"new": {"level": "join", "slot": False, "actions": []}}).complete
+    assert timeline.build(entries, {"cp2": {"level": "join", "slot": True, "actions": []}}).pending == ["cp2"]
 
 
 def test_journal_that_breaks_off_reports_the_running_hosts_as_interrupted(tmp_path):

@@ -9,9 +9,18 @@ import threading
 from dataclasses import dataclass
 from itertools import count
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.engine import Engine, Surroundings, Survey, Terms
+from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.admission import (
+    Admission,
+    AdmissionConfig,
+    CheckResults,
+    Checks,
+)
 from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.model import Candidate, Limits, Wait
-from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.store import Clash, MemoryStore, Outage
+from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.stores.store import (
+    ClaimConflict,
+    MemoryStore,
+    StoreUnavailable,
+)
 
 LEASE = 6
 GROUPS = ("a", "b", "c")
@@ -89,7 +98,7 @@ class World:
                     self.violations.append(f"{sorted(in_use)} pass the limit of {run.name} on {group}")
 
 
-class Controller(Surroundings):
+class Controller(Checks):
     """The engine's store, surroundings and caller, all at once."""
 
     def __init__(self, world, name):
@@ -116,8 +125,10 @@ class Controller(Surroundings):
 
     def _play(self):
         world = self.world
-        terms = Terms(self.name, "play", self.limits, LEASE, 2 * LEASE if world.faults else 1000, world.groups)
-        self.engine = Engine(terms, self, self, lambda: world.now + self.skew, self._hear, self.chance)
+        config = AdmissionConfig(
+            self.name, "play", self.limits, LEASE, 2 * LEASE if world.faults else 1000, world.groups
+        )
+        self.engine = Admission(config, self, self, lambda: world.now + self.skew, self._hear, self.chance)
         self.engine.allow(self.forks, Wait("forks", ""))
         self.engine.offer(Candidate(host, host, world.groups[host]) for host in self.hosts)
         while self._mine() or not (self.stopped or len(self.finished + self.lost) == len(self.hosts)):
@@ -181,22 +192,22 @@ class Controller(Surroundings):
         def late():
             try:
                 effect()
-            except Clash:
+            except ClaimConflict:
                 return
 
         self._travel()
         luck = self.chance.random() if self.world.faults else 1
         if luck < 0.01:
-            raise Outage("the request was lost")
+            raise StoreUnavailable("the request was lost")
         if luck < 0.02:
             self.world.at(self.chance.uniform(0, 2), late)
-            raise Outage("the request is still on its way")
+            raise StoreUnavailable("the request is still on its way")
         try:
             return effect()
         finally:
             self._travel()
             if luck < 0.04:
-                raise Outage("the reply was lost")
+                raise StoreUnavailable("the reply was lost")
 
     def claims(self):
         return self._request(self.world.store.claims)
@@ -211,7 +222,7 @@ class Controller(Surroundings):
     def delete(self, claim):
         return self._request(lambda: self.world.store.delete(claim))
 
-    def survey(self, claimed, exact):
+    def check(self, claimed, exact):
         if exact or self.chance.random() < 0.5:
             self.seen_broken = self._request(lambda: set(self.world.broken))
-        return Survey(down=dict.fromkeys(self.seen_broken, "is NotReady"))
+        return CheckResults(down=dict.fromkeys(self.seen_broken, "is NotReady"))

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._slots import kured
+from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.checks import kured
 
 HOUR = 3600 * 10**9
 CREATED = "1970-01-01T00:00:00.123456789Z"

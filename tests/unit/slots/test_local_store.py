@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._errors import SlotwiseError
-from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.local_store import LocalStore
+from ansible_collections.slotwise.kube.plugins.plugin_utils._common.errors import SlotwiseError
 from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.model import Candidate, Claim, Limits
-from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.store import Clash
+from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.stores.local_store import LocalStore
+from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.stores.store import ClaimConflict
 
 CLAIM = Claim("slotwise-h1", "me", 60, Candidate("h1", "h1", frozenset("a")), Limits(2, {"a": 1}), "applying", "play")
 
@@ -17,7 +17,7 @@ def test_claim_is_stored_whole_and_changed_only_from_its_current_revision(tmp_pa
         second = store.update(first)
         assert store.claims() == [second]
         for write, claim in [(store.create, CLAIM), (store.update, first), (store.delete, first)]:
-            with pytest.raises(Clash):
+            with pytest.raises(ClaimConflict):
                 write(claim)
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._slots import engine, tenure
-from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.store import MemoryStore
+from ansible_collections.slotwise.kube.plugins.plugin_utils._slots import admission, held_claims
+from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.stores.store import MemoryStore
 from tests.unit.slots.simulation import Controller, World
 
 SEEDS = range(200)
@@ -41,17 +41,19 @@ def test_with_no_faults_every_run_does_all_its_hosts_and_leaves_nothing():
 
 
 def without_the_check_after_claiming(monkeypatch):
-    choose = engine.choose
-    monkeypatch.setattr(engine, "choose", lambda hosts, *rest: hosts if type(hosts) is list else choose(hosts, *rest))
+    choose = admission.choose
+    monkeypatch.setattr(
+        admission, "choose", lambda hosts, *rest: hosts if type(hosts) is list else choose(hosts, *rest)
+    )
 
 
 def with_a_stale_view_of_broken_nodes(monkeypatch):
-    survey = Controller.survey
-    monkeypatch.setattr(Controller, "survey", lambda self, claimed, exact: survey(self, claimed, exact=False))
+    check = Controller.check
+    monkeypatch.setattr(Controller, "check", lambda self, claimed, exact: check(self, claimed, exact=False))
 
 
 def without_the_renew_deadline(monkeypatch):
-    monkeypatch.setattr(tenure, "VALID_FOR", 100)
+    monkeypatch.setattr(held_claims, "VALID_FOR", 100)
 
 
 def without_preconditions_on_delete(monkeypatch):

@@ -2,7 +2,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.model import Candidate, Claim, Limits, slot_name
-from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.scheduler import Tally, Usage, choose, longest_first
+from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.scheduler import (
+    PlayResults,
+    SlotUsage,
+    choose,
+    longest_first,
+)
 
 
 def host(name, groups="", seconds=None):
@@ -25,7 +30,7 @@ def test_choice_passes_no_limit_and_leaves_no_slot_idle(fleet, window, group_lim
     claims = [Claim(candidate.slot, "other", 60, candidate) for candidate, state in hosts.items() if state == "held"]
     down = {candidate.node: "is NotReady" for candidate, state in hosts.items() if state == "down"}
     groups_of = {candidate.node: candidate.groups for candidate in hosts}
-    picked = chosen(waiting, Usage(Limits(window, group_limits), claims, down, groups_of))
+    picked = chosen(waiting, SlotUsage(Limits(window, group_limits), claims, down, groups_of))
     in_use = {candidate for candidate, state in hosts.items() if state != "waiting" or candidate.host in picked}
 
     def fits(candidate):
@@ -37,17 +42,20 @@ def test_choice_passes_no_limit_and_leaves_no_slot_idle(fleet, window, group_lim
 
 
 def test_broken_hosts_go_first_at_no_cost_but_not_more_at_once_than_the_limit():
-    usage = Usage(Limits(2), down=dict.fromkeys(["b1", "b2", "b3"], "is NotReady"))
+    usage = SlotUsage(Limits(2), down=dict.fromkeys(["b1", "b2", "b3"], "is NotReady"))
     assert chosen([host("ok"), host("b1"), host("b2"), host("b3")], usage) == ["b1", "b2"]
 
 
 def test_another_runs_stricter_group_limit_holds():
     other = Claim(slot_name("x"), "other", 60, host("x"), Limits(9, {"a": 1}))
-    assert chosen([host("h1", "a"), host("h2", "a"), host("h3")], Usage(Limits(9, {"a": 2}), [other])) == ["h1", "h3"]
+    assert chosen([host("h1", "a"), host("h2", "a"), host("h3")], SlotUsage(Limits(9, {"a": 2}), [other])) == [
+        "h1",
+        "h3",
+    ]
 
 
 def test_two_hosts_that_are_one_node_do_not_start_together():
-    assert chosen([Candidate("Web", "web"), Candidate("web", "web")], Usage(Limits(9))) == ["Web"]
+    assert chosen([Candidate("Web", "web"), Candidate("web", "web")], SlotUsage(Limits(9))) == ["Web"]
 
 
 def test_longest_first_puts_chains_before_long_hosts_and_unknown_hosts_in_the_middle():
@@ -63,4 +71,4 @@ def test_longest_first_starts_a_group_that_would_outlast_the_rest():
 
 
 def test_canaries_leave_room_only_for_those_still_needed():
-    assert [Tally(canary=2, succeeded=done).room(5)[0] for done in range(4)] == [2, 1, 5, 5]
+    assert [PlayResults(canary=2, succeeded=done).room(5)[0] for done in range(4)] == [2, 1, 5, 5]

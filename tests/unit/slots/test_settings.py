@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from ansible_collections.slotwise.kube.plugins.plugin_utils._common.values import Problems
 from ansible_collections.slotwise.kube.plugins.plugin_utils._slots import settings
-from ansible_collections.slotwise.kube.plugins.plugin_utils._values import Problems
 
 ROOT = Path(__file__).parents[3]
 NOON = datetime(2031, 3, 3, 12, tzinfo=UTC).timestamp()

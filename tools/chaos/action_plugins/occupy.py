@@ -5,7 +5,7 @@ import time
 
 from ansible.plugins.action import ActionBase
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._cluster.client import Access, Client
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import Access, Client
 
 
 class ActionModule(ActionBase):

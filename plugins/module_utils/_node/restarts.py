@@ -1,0 +1,219 @@
+"""The restarts that subjects share: the kubelet's with its rollback, containerd's, and the control plane's."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+
+from . import paths
+from .protocol import NodeError, NodeTask, Recovery, Result
+from .subjects import containerd, control_plane
+from .subjects.control_plane import CheckQuorum
+from .subjects.version import install_release, unstage
+from .system import etcd, files
+from .system.commands import answers, run, wait
+from .system.processes import host_processes, stop_server
+from .system.systemd import journal, units
+
+_LAST_MANAGER = "/var/lib/kubelet/device-plugins/kubelet.sock"
+"""healthz answers before the managers start, and it is they that reject a bad reservation or policy. The device manager
+starts last, and makes this socket again, whatever the kubelet's root directory."""
+_START_SECONDS = 25
+_LONGEST_BACK_OFF = 300
+_SETTLE_SECONDS = 5.0
+"""For a kubelet that makes no such socket."""
+
+
+@dataclass(frozen=True)
+class RestartKubelet(NodeTask):
+    """All that changes on a host while its kubelet is stopped."""
+
+    version: str | None
+    bin_dir: str
+    package: str | None
+    binaries: list[str]
+    files: list[list[str | None]]
+    """Paths with their contents, in the order of writing. No content removes the file."""
+    state_files: list[str]
+    restart_kubelet: bool
+    restart_containerd: bool
+    reboot: bool
+    health_url: str | None
+    previous_health_url: str | None
+    stop_first: dict[str, str]
+    """Static pods to stop in this order while the kubelet is stopped, each with a URL that it listens at."""
+    quorum: CheckQuorum | None
+    """If an API server or an etcd member goes down with the kubelet or the host."""
+    timeout: float
+
+    def run(self) -> Result:
+        control_plane.prepare_to_stop(self.quorum)
+        began = time.time()
+        previous = files.Backup()
+        binaries = [f"{self.bin_dir}/{name}" for name in self.binaries]
+        previous.keep([*binaries, *(str(path) for path, _content in self.files)])
+        if not self.restart_kubelet:
+            containerd.restart(began)
+            previous.close()
+            return Result(values={"since": None})
+        try:
+            run("systemctl", "stop", "kubelet")
+            stopped = time.time()
+            for name, url in self.stop_first.items():
+                stop_server(name, url)
+            files.remove(*self.state_files)
+            for path, content in self.files:
+                if content is None:
+                    files.remove(str(path))
+                else:
+                    files.write(str(path), content)
+            if self.version:
+                install_release(self.binaries, self.version, self.bin_dir, self.package)
+            run("systemctl", "daemon-reload")
+            if self.reboot:
+                return Result()
+            if self.restart_containerd:
+                containerd.restart(began)
+            since = _start(stopped)
+        except (NodeError, OSError) as error:
+            raise _roll_back(self, [str(error)]) from None
+        return _confirm(self, since)
+
+
+@dataclass(frozen=True)
+class WaitForKubelet(NodeTask):
+    """The second half of a restart that goes by a reboot."""
+
+    restart: RestartKubelet
+
+    def run(self) -> Result:
+        run("systemctl", "start", "kubelet")
+        running = units("kubelet")["kubelet"].process
+        return _confirm(self.restart, int(running.started if running else time.time()))
+
+
+@dataclass(frozen=True)
+class RollBackKubelet(NodeTask):
+    """For a kubelet that looks well from here, but not from the API."""
+
+    restart: RestartKubelet
+
+    def run(self) -> Result:
+        complaints = _complaints(time.time() - self.restart.timeout - 5)
+        raise _roll_back(self.restart, ["The kubelet failed its verification.", *complaints])
+
+
+@dataclass(frozen=True)
+class RestartComponents(NodeTask):
+    components: dict[str, str]
+    """Of the control plane, each with the URL that tells that it is back."""
+    may_restart_kubelet: bool
+    quorum: CheckQuorum | None
+    timeout: float
+
+    def run(self) -> Result:
+        for component, url in self.components.items():
+            control_plane.prepare_to_stop(self.quorum if component == "kube-apiserver" else None)
+            _restart_component(component, url, self)
+        etcd.await_health(self.timeout)
+        return Result()
+
+
+def _restart_component(component: str, url: str, task: RestartComponents) -> None:
+    """The kubelet restarts a container that exits. Moving the manifest away would lose it if we were interrupted."""
+    old = stop_server(component, url)
+
+    def absent() -> str | None:
+        new = host_processes(component).get(component)
+        return f"{component} has not started again" if new is None or (old and new.pid == old.pid) else None
+
+    try:
+        wait(absent, _START_SECONDS if task.may_restart_kubelet else _LONGEST_BACK_OFF)
+    except NodeError:
+        # The kubelet takes the exit for a crash, and after earlier ones waits up to five minutes. A new one forgets.
+        if task.may_restart_kubelet:
+            restart_kubelet()
+    wait(lambda: absent() or (None if answers(url) else f"{component} does not answer at {url}"), task.timeout)
+
+
+def restart_kubelet() -> int:
+    run("systemctl", "stop", "kubelet")
+    return _start(time.time())
+
+
+def _start(stopped: float) -> int:
+    """Returns the first second whose heartbeats can only be the new process's."""
+    since = math.floor(stopped) + 1
+    time.sleep(max(0.0, since - time.time()))
+    run("systemctl", "reset-failed", "kubelet", check=False)
+    run("systemctl", "start", "kubelet")
+    return since
+
+
+def _confirm(task: RestartKubelet, since: int) -> Result:
+    try:
+        _await_health(task.health_url, task.timeout, 3 if task.reboot else 1)
+    except NodeError as error:
+        raise _roll_back(task, [str(error), *_complaints(since)]) from None
+    files.Backup().close()
+    files.remove(paths.SAVED_NODE)
+    if task.version:
+        unstage(task.bin_dir, task.version)
+    return Result(values={"since": since})
+
+
+def _await_health(url: str | None, timeout: float, attempts: int) -> None:
+    """After a boot it may well need more than one attempt, if it is up before the container runtime."""
+    seen: set[int] = set()
+    well_since: float | None = None
+
+    def obstacle() -> str | None:
+        nonlocal well_since
+        unit = units("kubelet")["kubelet"]
+        if unit.process and unit.process.pid not in seen:
+            seen.add(unit.process.pid)
+            well_since = None
+        if not unit.process and unit.restarts >= attempts - 1:
+            raise NodeError("The kubelet exits as soon as it starts.")
+        if not unit.process or (url and not answers(url)):
+            well_since = None
+            return "the kubelet is not healthy"
+        well_since = well_since or time.monotonic()
+        settled = unit.process.predates(_LAST_MANAGER) or time.monotonic() - well_since >= _SETTLE_SECONDS
+        return None if settled else "the kubelet's managers have not started"
+
+    wait(obstacle, timeout)
+
+
+def _complaints(since: float) -> list[str]:
+    return ["From its journal:", *(f"  {line}" for line in journal("kubelet", since))]
+
+
+def _roll_back(task: RestartKubelet, messages: list[str]) -> NodeError:
+    """Whether the node is well again can be told only from the API, so the controller asks there."""
+    previous = files.Backup()
+    try:
+        # The previous release replaces the static pods once more.
+        control_plane.prepare_to_stop(task.quorum if task.version and units("kubelet")["kubelet"].process else None)
+    except NodeError as error:
+        return NodeError("\n".join([*messages, f"It was not rolled back. {error}"]))
+    try:
+        run("systemctl", "stop", "kubelet")
+        stopped = time.time()
+        files.remove(*task.state_files)
+        restored = [path for path in previous.restore() if not path.startswith(paths.HOME)]
+        run("systemctl", "daemon-reload")
+        since = _start(stopped)
+        previous.close()
+        _await_health(task.previous_health_url, task.timeout, 1)
+    except (NodeError, OSError) as error:
+        return NodeError(
+            "\n".join([*messages, f"Going back to the files kept in {paths.PREVIOUS} did not help. {error}"])
+        )
+    if task.package and task.version:
+        messages = [
+            *messages,
+            f"The package database may still list {task.version}; the next upgrade installs it again.",
+        ]
+    return NodeError("\n".join(messages), Recovery.CHECK_ROLLBACK, since=since, previous_files=restored)

@@ -1,0 +1,45 @@
+"""Renews a control plane's certificates."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from ..protocol import NodeTask, Result
+from ..system import etcd, files, pki
+from ..system.commands import run
+
+CERTIFICATES_DIR = "/CERTIFICATES_DIR"
+"""Stands for the scratch directory in `RenewCertificates.reissue_config`."""
+
+
+@dataclass(frozen=True)
+class RenewCertificates(NodeTask):
+    kubeadm: str
+    kubeadm_config: str
+    certificates: list[str]
+    reissue_config: str
+    """If not empty, the API server's certificate is issued again from it."""
+    timeout: float
+
+    def run(self) -> Result:
+        etcd.await_health(self.timeout)
+        with files.scratch(config=self.kubeadm_config) as directory:
+            for name in self.certificates:
+                run(self.kubeadm, "certs", "renew", name, f"--config={directory}/config")
+        if self.reissue_config:
+            _reissue(self)
+        etcd.await_health(self.timeout)
+        return Result()
+
+
+def _reissue(task: RenewCertificates) -> None:
+    """`certs renew` keeps the old names and `init phase certs` keeps an existing file, so make it somewhere else."""
+    root = pki.directory()
+    with files.scratch() as directory:
+        files.write(f"{directory}/config", task.reissue_config.replace(CERTIFICATES_DIR, directory))
+        for name in ("ca.crt", "ca.key"):
+            os.symlink(f"{root}/{name}", f"{directory}/{name}")
+        run(task.kubeadm, "init", "phase", "certs", "apiserver", f"--config={directory}/config")
+        for name in ("apiserver.key", "apiserver.crt"):
+            files.write(f"{root}/{name}", str(files.read(f"{directory}/{name}")))

@@ -1,0 +1,180 @@
+"""etcd's client certificates: finding and issuing them. A key never leaves its host."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+from dataclasses import dataclass, field
+
+from .. import paths
+from ..protocol import FROM_EARLIER_STEP, NodeError, NodeTask, Probe, Result
+from ..system import files, pki
+from ..system.commands import run
+
+CONSUMERS = {"calico": "/etc/calico/certs", "cilium": "/etc/cilium/certs"}
+CONSUMER_FILES = ("cert.crt", "key.pem", "ca_cert.crt")
+_CLIENT_EXTENSIONS = (
+    "basicConstraints=CA:FALSE\nkeyUsage=digitalSignature,keyEncipherment\nextendedKeyUsage=clientAuth\n"
+)
+
+
+@dataclass(frozen=True)
+class EtcdClientFiles:
+    """An etcd client's files."""
+
+    certificate_path: str
+    key_path: str
+    ca_path: str
+    certificate: str | None = None
+    public_key: str | None = None
+    ca: str | None = None
+    linked: list[str] = field(default_factory=list)
+    """The consumers' directories that hold the same three files."""
+
+
+@dataclass(frozen=True)
+class EtcdCA:
+    certificate_path: str
+    key_path: str
+    certificate: str | None
+    has_key: bool
+
+
+@dataclass(frozen=True)
+class EtcdCertificates:
+    """By each place where they may be. The controller knows which one counts."""
+
+    clients: dict[str, EtcdClientFiles]
+    authorities: dict[str, EtcdCA]
+
+
+@dataclass(frozen=True)
+class FindEtcdCertificates(Probe):
+    host: str
+    directory: str
+
+    def observe(self) -> EtcdCertificates:
+        return EtcdCertificates(_clients(self.host, self.directory), _authorities(self.directory))
+
+
+@dataclass(frozen=True)
+class CreateSigningRequest(NodeTask):
+    key_path: str
+    common_name: str
+    bits: int
+
+    def run(self) -> Result:
+        os.makedirs(os.path.dirname(self.key_path), mode=0o700, exist_ok=True)
+        key = run("openssl", "genpkey", "-algorithm", "RSA", "-pkeyopt", f"rsa_keygen_bits:{self.bits}").stdout
+        files.write(_next_key(self.key_path), key)
+        subject = "/CN=" + "".join(f"\\{letter}" if letter in "\\/+=" else letter for letter in self.common_name[:64])
+        request = run("openssl", "req", "-new", "-key", _next_key(self.key_path), "-subj", subject).stdout
+        return Result(values={"request": request})
+
+
+@dataclass(frozen=True)
+class SignCertificate(NodeTask):
+    """Leaves the CA's directory as it is: the serial is random, so there is no serial file."""
+
+    ca_path: str
+    ca_key_path: str
+    days: int
+    request: str | None = field(default=None, metadata=FROM_EARLIER_STEP)
+
+    def run(self) -> Result:
+        with files.scratch(extensions=_CLIENT_EXTENSIONS) as directory:
+            try:
+                signed = run(
+                    *("openssl", "x509", "-req", "-sha256", "-CA", self.ca_path, "-CAkey", self.ca_key_path),
+                    *("-passin", "pass:", "-days", str(self.days), "-extfile", f"{directory}/extensions"),
+                    *("-set_serial", hex(secrets.randbits(127) | 1 << 120)),
+                    stdin=str(self.request),
+                )
+            except NodeError as error:
+                raise NodeError(
+                    f"The etcd CA in {self.ca_key_path} cannot sign. Restore it from a backup. {error}"
+                ) from None
+        return Result(changed=False, values={"certificate": signed.stdout})
+
+
+@dataclass(frozen=True)
+class InstallCertificate(NodeTask):
+    """etcd's clients keep their connections, so a bad pair would show only much later. Hence the checks."""
+
+    certificate_path: str
+    key_path: str
+    ca_path: str
+    ca: str
+    consumers: list[str]
+    certificate: str | None = field(default=None, metadata=FROM_EARLIER_STEP)
+
+    def run(self) -> Result:
+        if self.certificate:
+            new_key = _next_key(self.key_path)
+            if run("openssl", "x509", "-noout", "-pubkey", stdin=self.certificate).stdout != pki.public_key(new_key):
+                raise NodeError("The new etcd client certificate does not match its key. Is another run at work here?")
+            with files.scratch(ca=self.ca) as directory:
+                # The signer's clock may be a little ahead of this one.
+                verify = ("openssl", "verify", "-no_check_time", "-purpose", "sslclient", "-CAfile", f"{directory}/ca")
+                run(*verify, stdin=self.certificate)
+            for path in (self.key_path, self.certificate_path):
+                if os.path.exists(path):
+                    shutil.copy2(path, f"{path}.previous")
+            files.write(self.key_path, str(files.read(new_key)))
+            files.write(self.certificate_path, self.certificate, 0o644)
+            files.remove(new_key)
+        if self.ca not in (pki.certificates_in(files.read(self.ca_path)) or ""):
+            files.write(self.ca_path, self.ca, 0o644)
+        for consumer in self.consumers:
+            os.makedirs(consumer, mode=0o750, exist_ok=True)
+            for source, name in zip((self.certificate_path, self.key_path, self.ca_path), CONSUMER_FILES):
+                files.link(source, f"{consumer}/{name}")
+        return Result()
+
+
+def _next_key(key_path: str) -> str:
+    return f"{key_path}.next"
+
+
+def _clients(name: str, cert_dir: str) -> dict[str, EtcdClientFiles]:
+    shared = f"{paths.KUBERNETES}/ssl/apiserver-etcd-client"
+    places = {
+        "node": (f"{cert_dir}/node-{name}.pem", f"{cert_dir}/node-{name}-key.pem", f"{cert_dir}/ca.pem"),
+        "shared": (f"{shared}.crt", f"{shared}.key", f"{paths.KUBERNETES}/ssl/etcd/ca.crt"),
+    }
+    used = [pki.api_server_flag(option) for option in ("etcd-certfile", "etcd-keyfile", "etcd-cafile")]
+    if all(used) and not os.path.exists(f"{paths.MANIFESTS}/etcd.yaml"):
+        certificate, key, ca = (os.path.realpath(str(path)) for path in used)
+        places["apiserver"] = (certificate, key, ca)
+    return {place: _client_files(*trio) for place, trio in places.items()}
+
+
+def _client_files(certificate_path: str, key_path: str, ca_path: str) -> EtcdClientFiles:
+    contents = [files.read(path) for path in (certificate_path, key_path, ca_path)]
+    if contents[0] is None:
+        return EtcdClientFiles(certificate_path, key_path, ca_path)
+    return EtcdClientFiles(
+        certificate_path,
+        key_path,
+        ca_path,
+        certificate=pki.certificates_in(contents[0]) or "",
+        public_key=pki.public_key(key_path),
+        ca=pki.certificates_in(contents[2]),
+        linked=[
+            place
+            for place in CONSUMERS.values()
+            if contents == [files.read(f"{place}/{file}") for file in CONSUMER_FILES]
+        ],
+    )
+
+
+def _authorities(cert_dir: str) -> dict[str, EtcdCA]:
+    places = {
+        "stacked": (f"{pki.directory()}/etcd/ca.crt", f"{pki.directory()}/etcd/ca.key"),
+        "hosts": (f"{cert_dir}/ca.pem", f"{cert_dir}/ca-key.pem"),
+    }
+    return {
+        place: EtcdCA(certificate, key, pki.certificates_in(files.read(certificate)), os.path.isfile(key))
+        for place, (certificate, key) in places.items()
+    }

@@ -1,0 +1,133 @@
+"""Runs `kubeadm upgrade`."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Callable
+
+from .. import paths
+from ..protocol import NodeError, NodeTask, Result
+from ..system import etcd, files, kubeconfig
+from ..system.commands import run, wait
+from ..system.images import present_images, pull_image
+from . import control_plane
+from .control_plane import CheckQuorum
+
+_SLOW = 1800
+_PHASES_ON_THE_HOST = ("control-plane", "kubelet-config", "post-upgrade")
+_KUBEADM_CONFIG = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
+
+
+@dataclass(frozen=True)
+class KubeadmUpgrade(NodeTask):
+    """kubeadm does only its work on this host. In the API it would put back all that an operator has changed."""
+
+    kubeadm: str
+    version: str
+    first: bool
+    """`kubeadm upgrade apply`, and not `upgrade node`."""
+    patches: str | None
+    kubelet_patch: dict[str, object]
+    kubelet_flags: str | None
+    """The text of kubeadm-flags.env afterwards. kubeadm would drop from it what it cannot parse."""
+    ignore_preflight: list[str]
+    timeout: float
+    quorum: CheckQuorum | None
+    """On a control plane, as are the next."""
+    manifests: dict[str, dict[str, object]] = field(default_factory=dict)
+    """What kubeadm is to write, by component. Without etcd's, etcd is left alone."""
+    images: list[str] = field(default_factory=list)
+    """That those name, and that kubeadm does not know of."""
+    create: dict[str, dict[str, object]] = field(default_factory=dict)
+    """RBAC objects that are new in this release, by their paths in the API."""
+
+    def run(self) -> Result:
+        message = ""
+        command = [self.kubeadm, "upgrade", *(("apply", f"v{self.version}", "--yes") if self.first else ("node",))]
+        if self.ignore_preflight:
+            command.append(f"--ignore-preflight-errors={','.join(self.ignore_preflight)}")
+        skipped = ["addon", *(("upload-config", "bootstrap-token") if self.first else ())]
+        if self.quorum:
+            _require_images(self.images)
+            etcd.await_health(self.timeout)
+            if self.first:
+                message = f"etcd snapshot: {etcd.snapshot()}"
+            # By themselves, since they take a while, and the quorum is to be checked after them.
+            run(*command, f"--skip-phases={','.join([*skipped, *_PHASES_ON_THE_HOST])}", timeout=_SLOW)
+            skipped.append("preflight")
+            # The certificates are renewed already. By itself, kubeadm restarts etcd with every API server.
+            command += ["--certificate-renewal=false", f"--etcd-upgrade={str('etcd' in self.manifests).lower()}"]
+        for path, item in self.create.items():
+            _await_api(self, partial(_create, path, item))
+        files.Backup().keep([paths.KUBEADM_KUBELET_CONFIG, paths.KUBEADM_FLAGS])
+        with files.scratch(**_patches(self)) as directory:
+            if self.patches:
+                shutil.copytree(self.patches, directory, dirs_exist_ok=True)
+            control_plane.prepare_to_stop(self.quorum)
+            try:
+                run(*command, f"--skip-phases={','.join(skipped)}", f"--patches={directory}", timeout=_SLOW)
+            finally:
+                if self.kubelet_flags is not None:
+                    files.write(paths.KUBEADM_FLAGS, self.kubelet_flags)
+        if self.first:
+            _await_api(self, partial(_store_version, self.version))
+        if self.quorum:
+            etcd.await_health(self.timeout)
+        return Result(message=message)
+
+
+def _require_images(images: list[str]) -> None:
+    for image in set(images) - present_images() if images else ():
+        if not pull_image(image):
+            raise NodeError(
+                f"The image {image} cannot be pulled, so nothing was upgraded. Its registry is a hand edit of the "
+                "manifest. Put the image there, or give the edit up with slotwise_discard_edits."
+            )
+
+
+def _patches(task: KubeadmUpgrade) -> dict[str, str]:
+    """kubeadm applies them in the order of their names, so `#` comes before the operator's own, and `~` after."""
+    patches: dict[str, object] = {
+        f"{name}~planned+json.json": [
+            {"op": "replace", "path": f"/{part}", "value": manifest[part]} for part in ("metadata", "spec")
+        ]
+        for name, manifest in task.manifests.items()
+    }
+    if task.kubelet_patch:
+        patches["kubeletconfiguration#local+merge.json"] = task.kubelet_patch
+    return {name: json.dumps(patch) for name, patch in patches.items()}
+
+
+def _await_api(task: KubeadmUpgrade, attempt: Callable[[], str | None]) -> None:
+    def obstacle() -> str | None:
+        try:
+            return attempt()
+        except NodeError as error:
+            return str(error)
+
+    wait(obstacle, task.timeout, interval=1)
+
+
+def _create(path: str, item: dict[str, object]) -> str | None:
+    status, answer = kubeconfig.call(paths.ADMIN_KUBECONFIG, "POST", path.rpartition("/")[0], item)
+    return None if status in (201, 409) else f"{path} cannot be created: {answer.get('message')}"
+
+
+def _store_version(version: str) -> str | None:
+    """The other nodes' kubeadm takes it from there. All else in the ConfigMap stays as it was typed."""
+    status, answer = kubeconfig.call(paths.ADMIN_KUBECONFIG, "GET", _KUBEADM_CONFIG)
+    if status == 200:
+        patch = {
+            "metadata": {"resourceVersion": answer["metadata"]["resourceVersion"]},
+            "data": {"ClusterConfiguration": with_version(answer["data"]["ClusterConfiguration"], version)},
+        }
+        status, answer = kubeconfig.call(paths.ADMIN_KUBECONFIG, "PATCH", _KUBEADM_CONFIG, patch)
+    return None if status == 200 else f"kubeadm-config does not have the new version: {answer.get('message')}"
+
+
+def with_version(config: str, version: str) -> str:
+    return re.sub(r"""(?m)^([^#\n]*\bkubernetesVersion["']?\s*:\s*["']?)[^\s"',}]+""", rf"\g<1>v{version}", config)

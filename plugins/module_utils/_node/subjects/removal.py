@@ -1,0 +1,63 @@
+"""Takes a host out of the cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from dataclasses import dataclass
+
+from .. import paths
+from ..protocol import UNCHANGED, NodeTask, Result
+from ..system import etcd, files
+from ..system.commands import run
+from . import control_plane
+from .control_plane import CheckQuorum
+
+
+@dataclass(frozen=True)
+class RemoveEtcdMember(NodeTask):
+    """On a control plane that stays."""
+
+    node: str
+    addresses: list[str]
+    timeout: float
+    only_check: bool = False
+
+    def run(self) -> Result:
+        if self.only_check:
+            etcd.leaving(etcd.members(), self.node, self.addresses)
+            return UNCHANGED
+        etcd.remove_member(self.node, self.addresses, self.timeout)
+        return Result()
+
+
+@dataclass(frozen=True)
+class ResetNode(NodeTask):
+    kubeadm: str
+    remove: list[str]
+    quorum: CheckQuorum | None
+
+    def run(self) -> Result:
+        control_plane.prepare_to_stop(self.quorum)
+        # The etcd member is gone already. If kubeadm could not remove it, it would only warn, and wipe its data.
+        run(self.kubeadm, "reset", "--force", "--skip-phases=remove-etcd-member", timeout=600)
+        run("systemctl", "disable", "--now", "kubelet")
+        for path in [*self.remove, paths.PREVIOUS, *paths.RECORDS]:
+            if os.path.isdir(path):
+                _empty(path)
+            else:
+                files.remove(path)
+        for directory in (paths.PREVIOUS, paths.HOME):
+            with contextlib.suppress(OSError):
+                os.rmdir(directory)
+        return Result()
+
+
+def _empty(directory: str) -> None:
+    """It may be a mount point."""
+    for entry in os.scandir(directory):
+        if entry.is_dir(follow_symlinks=False):
+            shutil.rmtree(entry.path)
+        else:
+            os.unlink(entry.path)

@@ -1,0 +1,94 @@
+"""Running commands on a node, and waiting."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import http.client
+import os
+import signal
+import ssl
+import subprocess
+import time
+import urllib.error
+import urllib.request
+from typing import Callable, Iterator, Sequence
+
+from ..protocol import NodeError
+
+# sudo's secure_path lacks /usr/local/bin on some distributions, and kubeadm looks the kubelet up by name.
+SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/bin"
+_LOCK = "/run/lock"
+
+
+def run(*command: str, stdin: str = "", timeout: float = 120, check: bool = True) -> subprocess.CompletedProcess[str]:
+    environment = {**os.environ, "LC_ALL": "C", "DEBIAN_FRONTEND": "noninteractive"}
+    environment["PATH"] = f"{os.environ.get('PATH', '')}:{SEARCH_PATH}".lstrip(":")
+    name = " ".join([os.path.basename(command[0]), *command[1:4]])
+    try:
+        # AnsibleModule.run_command has no time-out.
+        done = subprocess.run(  # pylint: disable=ansible-bad-function
+            command, input=stdin, capture_output=True, errors="replace", timeout=timeout, env=environment, check=False
+        )
+    except subprocess.TimeoutExpired:
+        raise NodeError(f"`{name}` did not end within {timeout:g}s.") from None
+    except OSError as error:
+        raise NodeError(f"Cannot run {command[0]}: {error.strerror}.") from None
+    if check and done.returncode:
+        lines = (done.stderr.strip() or done.stdout.strip()).splitlines()
+        raise NodeError("\n".join([f"`{name}` failed with status {done.returncode}:", *lines[-25:]]))
+    return done
+
+
+def wait(obstacle: Callable[[], str | None], timeout: float, interval: float = 0.1) -> None:
+    deadline = time.monotonic() + timeout
+    while (reason := obstacle()) is not None:
+        if time.monotonic() >= deadline:
+            raise NodeError(f"After {timeout:g}s, {reason}.")
+        time.sleep(interval)
+
+
+def answers(url: str) -> bool:
+    """Whether a server on this host says that it is well, or will not say so to a stranger."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context))
+    try:
+        opener.open(url, timeout=3).close()
+    except urllib.error.HTTPError as error:
+        return error.code in (401, 403)
+    except (OSError, http.client.HTTPException):
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def exclusive(timeout: float = 900) -> Iterator[None]:
+    """Run a step to its end even if SSH goes away, and after any step that an earlier, killed run left going."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    # Locking a directory that exists anyway leaves no file behind.
+    handle = os.open(_LOCK, os.O_RDONLY)
+
+    def obstacle() -> str | None:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return "a step of another run is still at work on this host"
+        return None
+
+    try:
+        wait(obstacle, timeout)
+        yield
+    finally:
+        os.close(handle)
+
+
+def flag(argv: Sequence[str], name: str) -> str | None:
+    """The value of `--name=value` or `--name value`. The last one counts."""
+    value = None
+    for word, following in zip(argv, [*argv[1:], ""]):
+        if word.startswith(f"--{name}="):
+            value = word.partition("=")[2]
+        elif word == f"--{name}":
+            value = following
+    return value

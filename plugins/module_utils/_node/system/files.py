@@ -1,0 +1,170 @@
+"""Replacing files so that a crash leaves the old one or the new one, and keeping the old ones."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import json
+import os
+import shutil
+import stat
+import tempfile
+from pathlib import Path
+from typing import Iterable, Iterator, Mapping
+from urllib.parse import quote
+
+from .. import paths
+
+_LARGEST_COPY = 1 << 20
+
+
+def read(path: str) -> str | None:
+    try:
+        return Path(path).read_text(encoding="utf-8", errors="replace")
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+
+
+def read_all(names: Iterable[str]) -> dict[str, str]:
+    return {path: text for path in names if (text := read(path)) is not None}
+
+
+@contextlib.contextmanager
+def _replacing(path: str) -> Iterator[str]:
+    os.makedirs(os.path.dirname(path), mode=0o755, exist_ok=True)
+    # The kubelet skips a name that starts with a dot in its manifests, and one not ending in .conf in its drop-ins.
+    partial = os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.partial")
+    remove(partial)
+    try:
+        yield partial
+        os.replace(partial, path)
+    finally:
+        remove(partial)
+
+
+def write(path: str, content: str | bytes, mode: int = 0o600) -> None:
+    """A file that exists keeps its owner and mode, and is left alone if it has this content."""
+    path, data = os.path.realpath(path), content.encode() if isinstance(content, str) else content
+    old = os.stat(path) if os.path.exists(path) else None
+    if old and Path(path).read_bytes() == data:
+        return
+    with _replacing(path) as partial, open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(data)
+        file.flush()
+        if old:
+            os.fchown(file.fileno(), old.st_uid, old.st_gid)
+        os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode) if old else mode)
+        os.fsync(file.fileno())
+
+
+def link(source: str, path: str) -> None:
+    """Make `path` the same file as `source`, or a copy of it if they are on different file systems."""
+    with _replacing(path) as partial:
+        try:
+            os.link(os.path.realpath(source), partial)
+        except OSError:
+            _copy(source, partial)
+        with open(partial, "rb") as file:
+            os.fsync(file.fileno())
+
+
+def symlink(target: str, path: str) -> None:
+    with _replacing(path) as partial:
+        os.symlink(target, partial)
+
+
+def _copy(source: str, path: str) -> None:
+    status = os.stat(source)
+    os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
+    shutil.copy2(source, path)
+    os.chown(path, status.st_uid, status.st_gid)
+
+
+def remove(*names: str) -> None:
+    for path in names:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+
+
+def record(**fields: object) -> str:
+    return json.dumps({"version": paths.FORMAT, **fields}, indent=1, sort_keys=True) + "\n"
+
+
+def pack(names: Iterable[str]) -> dict[str, str]:
+    """Small files with their modes, for `unpack` on another host."""
+    packed = {}
+    for path in names:
+        if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_COPY:
+            content = base64.b64encode(Path(path).read_bytes()).decode()
+            packed[path] = f"{stat.S_IMODE(os.stat(path).st_mode):o}:{content}"
+    return packed
+
+
+def unpack(packed: Mapping[str, str]) -> None:
+    for path, entry in packed.items():
+        mode, content = entry.split(":")
+        write(path, base64.b64decode(content), int(mode, 8))
+
+
+def tree(directory: str) -> list[str]:
+    return sorted(str(path) for path in Path(directory).rglob("*") if path.is_file())
+
+
+class Backup:
+    """The files as they were when the kubelet last ran well.
+
+    A change stays open until a kubelet has come up with it. So a run that resumes an interrupted one does not take
+    the half-applied files for the previous ones.
+    """
+
+    def __init__(self) -> None:
+        self._index = f"{paths.PREVIOUS}/index.json"
+        stored = json.loads(read(self._index) or "{}")
+        self._open: bool = stored.get("open", False)
+        self._existed: dict[str, bool] = stored.get("existed", {})
+
+    def keep(self, names: Iterable[str]) -> None:
+        if not self._open:
+            self._open, self._existed = True, {}
+            self._store()
+            remove(*(path for path in tree(paths.PREVIOUS) if path != self._index))
+        for path in map(os.path.realpath, names):
+            if path not in self._existed:
+                self._existed[path] = os.path.exists(path)
+                if self._existed[path]:
+                    # Nothing writes into a binary, but kubeadm and editors do write into the other files.
+                    (link if os.access(path, os.X_OK) else _copy)(path, self._copy_of(path))
+        self._store()
+
+    def close(self) -> None:
+        if self._open:
+            self._open = False
+            self._store()
+
+    def restore(self) -> list[str]:
+        for path, existed in self._existed.items():
+            if existed:
+                with _replacing(path) as partial:
+                    _copy(self._copy_of(path), partial)
+            else:
+                remove(path)
+        return sorted(self._existed)
+
+    def _copy_of(self, path: str) -> str:
+        return f"{paths.PREVIOUS}/{quote(path, safe='')}"
+
+    def _store(self) -> None:
+        os.makedirs(paths.PREVIOUS, mode=0o700, exist_ok=True)
+        write(self._index, record(open=self._open, existed=self._existed))
+
+
+@contextlib.contextmanager
+def scratch(**contents: str) -> Iterator[str]:
+    """A private directory in memory, with these files. Steps run one at a time, so an older one is a dead step's."""
+    for name in os.listdir("/run"):
+        if name.startswith("slotwise-scratch-"):
+            shutil.rmtree(f"/run/{name}")
+    with tempfile.TemporaryDirectory(dir="/run", prefix="slotwise-scratch-") as directory:
+        for name, content in contents.items():
+            write(f"{directory}/{name}", content)
+        yield directory

@@ -1,0 +1,37 @@
+"""Finds a node's certificates. Of a key, only the public half is ever reported."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from .. import paths
+from ..protocol import NodeError
+from . import files, kubeconfig
+from .commands import run
+
+
+def certificates_in(text: str | None) -> str | None:
+    """The certificates of a PEM file, without any key that it also holds."""
+    blocks = re.findall(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----", text or "")
+    return "".join(f"{block}\n" for block in blocks) or None
+
+
+def in_kubeconfig(text: str, key: str) -> str | None:
+    return certificates_in(kubeconfig.pem(text, key))
+
+
+def api_server_flag(name: str) -> str | None:
+    match = re.search(rf"(?m)^[^#\n]*--{name}=([^\s\"']+)", files.read(f"{paths.MANIFESTS}/kube-apiserver.yaml") or "")
+    return match.group(1) if match else None
+
+
+def directory() -> str:
+    return os.path.dirname(api_server_flag("tls-cert-file") or f"{paths.KUBERNETES}/pki/")
+
+
+def public_key(key_path: str) -> str | None:
+    try:
+        return run("openssl", "pkey", "-in", key_path, "-passin", "pass:", "-pubout").stdout
+    except NodeError:
+        return None

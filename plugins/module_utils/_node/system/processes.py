@@ -1,0 +1,131 @@
+"""A node's processes, read from /proc."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Iterable, Iterator
+from urllib.parse import urlsplit
+
+_GRACE_SECONDS = 30
+"""As the kubelet gives a static pod."""
+_LAST_REQUESTS_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    argv: list[str]
+    started: float
+    """Epoch seconds, rounded up to the kernel's tick, so that a file written just before the start is not newer."""
+
+    @property
+    def exe(self) -> str:
+        return f"/proc/{self.pid}/exe"
+
+    def runs(self, binary: str) -> bool:
+        """Whether that file is the one being executed. A running binary can be replaced, but not written to."""
+        try:
+            return os.path.samefile(self.exe, binary)
+        except OSError:
+            return False
+
+    def predates(self, path: str) -> bool:
+        """By the inode's change time: `mv`, `rsync -a` and package managers put a file in place with an old mtime."""
+        try:
+            return os.stat(path).st_ctime > self.started
+        except OSError:
+            return False
+
+
+def process(pid: int) -> Process | None:
+    try:
+        argv = Path(f"/proc/{pid}/cmdline").read_text(errors="replace").split("\0")[:-1]
+        ticks = int(Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()[19])
+    except (OSError, IndexError):
+        return None
+    booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+    return Process(pid, argv, booted + (ticks + 1) / os.sysconf("SC_CLK_TCK")) if argv else None
+
+
+def host_processes(*names: str) -> dict[str, Process]:
+    """The oldest process of each name in a static pod on the host's network. A tenant's pod may be on it too."""
+    found: dict[str, Process] = {}
+    for pid in _on_host_network():
+        for name in names:
+            if name not in found and is_static_pod(pid, name) and (candidate := process(pid)):
+                found[name] = candidate
+    return found
+
+
+def is_static_pod(pid: int, program: str) -> bool:
+    """Whether the process is that program, in a static pod."""
+    # The kubelet mounts these from the pod's directory. Only a static pod's UID is a hash, with no dashes.
+    own_mount = r"(?m)^\S+ \S+ \S+ \S*/[0-9a-f]{32}/(?:etc-hosts /etc/hosts|containers/\S+ /dev/termination-log) "
+    return _proc(pid, "comm").strip() == program[:15] and re.search(own_mount, _proc(pid, "mountinfo")) is not None
+
+
+def listeners(port: int) -> Iterator[Process]:
+    """The processes on the host's network that listen on that TCP port, at any address. Oldest first."""
+    rows = [line.split() for table in ("tcp", "tcp6") for line in _proc(os.getpid(), f"net/{table}").splitlines()]
+    listening = "0A"
+    sockets = {f"socket:[{row[9]}]" for row in rows if row[1].endswith(f":{port:04X}") and row[3] == listening}
+    for pid in _on_host_network() if sockets else ():
+        if not sockets.isdisjoint(_open_files(pid)) and (found := process(pid)):
+            yield found
+
+
+def _on_host_network() -> list[int]:
+    """Oldest first. The PID decides between a server and the workers that it forked within the same tick."""
+    found = []
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(OSError, IndexError):
+            if os.path.samefile(f"/proc/{pid}/ns/net", "/proc/self/ns/net"):
+                found.append((int(_proc(pid, "stat").rpartition(")")[2].split()[19]), pid))
+    return [pid for _ticks, pid in sorted(found)]
+
+
+def _open_files(pid: int) -> Iterator[str]:
+    with contextlib.suppress(OSError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                yield os.readlink(f"/proc/{pid}/fd/{descriptor}")
+
+
+def _proc(pid: int, name: str) -> str:
+    try:
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def stop_server(name: str, url: str) -> Process | None:
+    """Let a static pod's process finish its requests. An API server would then wait a minute more for its watches."""
+    old, address, deadline = host_processes(name).get(name), urlsplit(url), time.monotonic() + _GRACE_SECONDS
+    if old is None:
+        return None
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(old.pid, signal.SIGTERM)
+        while process(old.pid):
+            try:
+                socket.create_connection((address.hostname, address.port or 443), 1).close()
+            except OSError:
+                deadline = min(deadline, time.monotonic() + _LAST_REQUESTS_SECONDS)
+            if time.monotonic() >= deadline:
+                os.kill(old.pid, signal.SIGKILL)
+                break
+            time.sleep(0.2)
+    return old
+
+
+def changed_since_start(running: Process | None, binary: str, inputs: Iterable[str]) -> list[str]:
+    if running is None:
+        return []
+    newer = [path for path in inputs if running.predates(path)]
+    return newer if running.runs(binary) else [binary, *newer]

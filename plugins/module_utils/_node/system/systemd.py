@@ -1,0 +1,78 @@
+"""A node's systemd units, and their journal."""
+
+from __future__ import annotations
+
+import dataclasses
+import glob
+import os
+import re
+from dataclasses import dataclass
+
+from . import envfile, files
+from .commands import run
+from .processes import Process, process
+
+_PROPERTIES = (
+    "Id,LoadState,MainPID,NRestarts,ExecStart,Environment,EnvironmentFiles,FragmentPath,DropInPaths,NeedDaemonReload"
+)
+
+
+@dataclass(frozen=True)
+class Unit:
+    process: Process | None
+    restarts: int
+    command: list[str]
+    """ExecStart, with its variables not expanded."""
+    environment: str
+    environment_files: list[str]
+    files: list[str]
+    """The unit file, then its drop-ins."""
+    outdated: bool = False
+    """Whether its files have changed since systemd read them."""
+
+
+def units(*names: str) -> dict[str, Unit]:
+    """Those of the services that are installed."""
+    found = {}
+    shown = run("systemctl", "show", f"--property={_PROPERTIES}", *(f"{name}.service" for name in names)).stdout
+    for name, block in zip(names, shown.split("\n\n")):
+        pairs = [line.partition("=")[::2] for line in block.splitlines()]
+        values = dict(pairs)
+        command = re.search(r"argv\[\]=(.*?) ; ignore_errors", values.get("ExecStart", ""))
+        if values.get("LoadState") == "loaded" and command:
+            found[name] = Unit(
+                process=process(int(values["MainPID"])),
+                restarts=int(values.get("NRestarts") or 0),
+                command=command.group(1).split(),
+                environment=values.get("Environment", ""),
+                environment_files=[value.rpartition(" (")[0] for key, value in pairs if key == "EnvironmentFiles"],
+                files=[values["FragmentPath"], *values.get("DropInPaths", "").split()],
+                outdated=values.get("NeedDaemonReload") == "yes",
+            )
+    return found
+
+
+def journal(unit: str, since: float, most: int = 12) -> list[str]:
+    """What the unit has logged since then: its complaints if it has any, else its last lines."""
+    logged = run("journalctl", "-u", unit, f"--since=@{int(since)}", "-n", "2000", "-o", "cat", "-q", check=False)
+    lines = logged.stdout.splitlines()
+    complaints = [line for line in lines if re.match(r"[EF]\d{4} |[Ee]rror|panic|containerd: ", line)]
+    return [line[:400] for line in (complaints or lines)[-most:]]
+
+
+def as_on_disk(name: str, unit: Unit) -> Unit:
+    """Its next start is with what the files say now, which systemd shows only after a reload."""
+    if not unit.outdated:
+        return unit
+    places = (f"{root}/systemd/system/{name}.service.d/*.conf" for root in ("/usr/lib", "/run", "/etc"))
+    found = [*unit.files[1:], *(path for pattern in places for path in glob.glob(pattern))]
+    drop_ins = {os.path.basename(path): path for path in found if os.path.exists(path)}
+    names = [unit.files[0], *(drop_ins[each] for each in sorted(drop_ins))]
+    service = envfile.service(files.read_all(names).values())
+    return dataclasses.replace(
+        unit,
+        command=envfile.words((service.get("ExecStart") or [""])[-1].lstrip("-")) or unit.command,
+        environment=" ".join(service.get("Environment", ())),
+        environment_files=[path.lstrip("-") for path in service.get("EnvironmentFile", ())],
+        files=names,
+    )

@@ -1,0 +1,81 @@
+"""The base of our action plugins: the edge between Ansible's dicts and typed code."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from ansible.plugins.action import ActionBase
+from ansible.utils.display import Display
+
+from .._common.errors import HostUnreachable, SlotwiseError
+from .._common.values import check_size
+from . import internals
+from .variables import check_untemplated, plain, templating
+
+
+class Action(ActionBase):
+    """Subclasses declare `ARGUMENTS` and implement `perform`, which may raise SlotwiseError."""
+
+    ARGUMENTS: ClassVar[dict[str, Any]] = {}
+    _requires_connection = False
+    _supports_check_mode = True
+    task_vars: dict[str, Any]
+    for_ansible: dict[str, Any]
+    """What Ansible itself wants from a module's result: the interpreter that it found, and warnings."""
+
+    def perform(self, args: dict[str, Any]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        self.task_vars, self.for_ansible = task_vars or {}, {}
+        result: dict[str, Any] = super().run(tmp, task_vars)
+        args = self.validate_argument_spec(self.ARGUMENTS)[1]
+        try:
+            internals.require(action=self)
+            return result | self.perform(plain(args)) | self.for_ansible
+        except HostUnreachable as error:
+            raise error.__cause__ or error from None
+        except SlotwiseError as error:
+            return result | {"failed": True, "msg": str(error)}
+        finally:
+            self._remove_tmp_path(self._connection._shell.tmpdir)
+
+    @property
+    def host(self) -> str:
+        return str(plain(self.task_vars["inventory_hostname"]))
+
+    @property
+    def check_mode(self) -> bool:
+        return bool(self._task.check_mode)
+
+    @property
+    def delegate(self) -> str:
+        return str(plain(self._task.delegate_to) or "")
+
+    @property
+    def groups(self) -> dict[str, list[str]]:
+        return dict(plain(self.task_vars["groups"]))
+
+    def warn(self, *texts: str) -> None:
+        for text in texts:
+            Display().warning(text)
+
+    def progress(self, line: str) -> None:
+        """Standard output belongs to the callback, which may be writing JSON."""
+        Display().display(line, stderr=True)
+
+    def variable(self, name: str, **as_if: str) -> Any:
+        """One variable of this host, templated, with `as_if` in place of those others; None if it is not set.
+
+        Only what is asked for is templated: Kubespray inventories hold variables that cannot be, or that write files.
+        """
+        if self.task_vars.get(name) is None:
+            return None
+        with templating(name):
+            check_untemplated(name, self.task_vars)
+            templar = (
+                self._templar.copy_with_new_env(available_variables=self.task_vars | as_if) if as_if else self._templar
+            )
+            value = plain(templar.template(self.task_vars[name]))
+            check_size(value)
+            return value

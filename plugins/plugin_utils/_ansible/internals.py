@@ -1,0 +1,115 @@
+"""What we rely on in ansible-core's executor, and a check, before any host starts, that it is still there."""
+
+from __future__ import annotations
+
+import inspect
+import multiprocessing
+import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from ansible import constants, context
+from ansible.executor.process.worker import WorkerProcess
+from ansible.plugins.loader import callback_loader
+from ansible.plugins.strategy import StrategyBase, free, host_pinned
+from ansible.release import __version__
+from ansible.utils.multiprocessing import context as workers
+
+from .._common.errors import SlotwiseError
+
+_HOOKS = {"get_hosts_left": ["self", "iterator"], "_queue_task": ["self", "host", "task", "task_vars", "play_context"]}
+_RELIED_ON = {
+    "strategy": (
+        *("_blocked_hosts", "_results", "_workers", "_pending_results", "_queued_task_cache", "_hosts_cache"),
+        *("_final_q._reader", "_tqm._unreachable_hosts", "_tqm._failed_hosts", "_tqm._stats.failures"),
+        "_tqm.RUN_FAILED_BREAK_PLAY",
+    ),
+    "iterator": (
+        *("_blocks", "_play", "get_next_task_for_host", "get_state_for_host", "set_state_for_host"),
+        *("mark_host_failed", "is_failed"),
+    ),
+    "play": ("_removed_hosts", "_uuid"),
+    "variable_manager": ("_inventory._sources", "_loader"),
+    "action": ("_execute_module", "_remove_tmp_path", "_connection._play_context", "_templar.copy_with_new_env"),
+}
+
+
+def require(**objects: object) -> None:
+    """The start-up check. Each way in calls it with Ansible's objects that it has, by their names in `_RELIED_ON`."""
+    gone = [path for kind, holder in objects.items() for path in _missing(holder, _RELIED_ON[kind])]
+    if workers.get_start_method() != "fork":
+        gone.append("forked workers")
+    if "strategy" in objects:
+        loop = inspect.unwrap(host_pinned.StrategyModule.run).__code__.co_names
+        for hook, parameters in _HOOKS.items():
+            method = getattr(StrategyBase, hook, None)
+            if not method or list(inspect.signature(method).parameters) != parameters or hook not in loop:
+                gone.append(hook)
+        gone += [] if hasattr(free, "display") else ["free.display"]
+    if gone:
+        raise SlotwiseError(moved(f"it relies on {', '.join(gone)}", by_strategy="strategy" in objects))
+
+
+def moved(what: str, by_strategy: bool = True) -> str:
+    cannot = "rolling_slots cannot enforce its limits" if by_strategy else "slotwise.kube cannot run"
+    other_way = " slotwise.kube.acquire under host_pinned may work too." * by_strategy
+    return (
+        f"{cannot} on ansible-core {__version__}, whose internals have moved: {what}. "
+        f"Upgrade slotwise.kube, or use an older ansible-core.{other_way}"
+    )
+
+
+def only_reading() -> bool:
+    """Whether Ansible only checks or lists the playbook."""
+    return any(context.CLIARGS.get(option) for option in ("syntax", "listhosts", "listtasks", "listtags"))
+
+
+def workers_detach() -> bool:
+    """Whether workers leave the controller's process group by themselves, as they do from 2.19."""
+    return hasattr(WorkerProcess, "_detach")
+
+
+def enable_callback(name: str) -> None:
+    """Add a callback to the run in progress, as if it had been enabled from the start.
+
+    Ansible has no interface for this. If its internals have moved, nothing happens, and callbacks_enabled still works.
+    """
+    if multiprocessing.parent_process() is not None:
+        return
+    with suppress(AttributeError, StopIteration):
+        caller = next(f.f_locals for f, _line in traceback.walk_stack(None) if "iterator" in f.f_locals)
+        loaded, play = caller["self"]._tqm._callback_plugins, caller["iterator"]._play
+        if all(getattr(callback, "CALLBACK_NAME", "") != name for callback in loaded):
+            callback = callback_loader.get(name)
+            if hasattr(callback, "_init_callback_methods"):
+                callback._init_callback_methods()
+            callback.v2_playbook_on_play_start(play)
+            loaded.append(callback)
+
+
+def results_pipe() -> int | None:
+    """The pipe on which workers report, if our caller's callers still have it where they had."""
+    with suppress(AttributeError, StopIteration):
+        callers: Iterator[Any] = (frame.f_locals.get("self") for frame, _line in traceback.walk_stack(None))
+        return int(next(caller for caller in callers if hasattr(caller, "_final_q"))._final_q._reader.fileno())
+    return None
+
+
+def _missing(holder: object, paths: tuple[str, ...]) -> list[str]:
+    missing = []
+    for path in paths:
+        try:
+            attrgetter(path)(holder)
+        except AttributeError:
+            missing.append(path)
+    return missing
+
+
+def run_dir() -> Path:
+    """A directory that only this user can enter. Ansible removes it when the process exits."""
+    path = Path(constants.DEFAULT_LOCAL_TMP) / "slotwise"
+    path.mkdir(mode=0o700, exist_ok=True)
+    return path

@@ -1,0 +1,60 @@
+"""The base of the actions that run one of our modules on a host."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from ansible.errors import AnsibleConnectionFailure
+
+from ...module_utils._node import codec
+from ...module_utils._node.protocol import NodeTask, Result
+from .._common.errors import HostUnreachable, NodeFailure
+from .action import Action
+from .variables import plain
+
+
+class NodeAction(Action):
+    def on_node(self, tasks: Sequence[NodeTask]) -> list[Result]:
+        return list(self._call("run_steps", list(tasks)))
+
+    def dry_run(self, request: dict[str, Any]) -> dict[str, Any]:
+        return dict(self._call("dry_run", request))
+
+    def _call(self, module: str, request: object) -> Any:
+        """Requests and answers hold tokens and kubeconfigs. no_log on the task would hide the errors too."""
+        context = self._connection._play_context
+        was, context.no_log = context.no_log, True
+        try:
+            arguments = {"request": codec.dumps(request)}
+            result = self._execute_module(f"slotwise.kube.{module}", arguments, task_vars=self.task_vars)
+        except AnsibleConnectionFailure as error:
+            raise HostUnreachable(str(error)) from error
+        finally:
+            context.no_log = was
+        self.for_ansible |= {
+            key: result[key] for key in ("ansible_facts", "warnings", "deprecations") if result.get(key)
+        }
+        if result.get("failed") or "answer" not in result:
+            said = plain(result.get("module_stdout") or "")
+            details = [plain(result.get("msg")), plain(result.get("module_stderr")), "" if "{" in said else said]
+            raise NodeFailure("\n".join(filter(None, details)).strip())
+        return codec.loads(result["answer"], within=codec.NODE_TYPES)
+
+    def ssh_command(self) -> tuple[str, ...]:
+        """As Ansible reaches this host, with its options last. Empty unless that is by OpenSSH with no password."""
+        if self._connection.transport != "ssh" or self._connection.get_option("password"):
+            return ()
+
+        def option(name: str) -> str:
+            return str(plain(self._connection.get_option(name)) or "")
+
+        words = [option("ssh_executable") or "ssh", "-o", "ControlPath=none", "-o", "BatchMode=yes"]
+        if not self._connection.get_option("host_key_checking"):
+            words += ["-o", "StrictHostKeyChecking=no"]
+        for flag, name in (("-p", "port"), ("-l", "remote_user"), ("-i", "private_key_file")):
+            words += [flag, option(name)] if option(name) else []
+        for name in ("ssh_args", "ssh_common_args", "ssh_extra_args"):
+            words += shlex.split(option(name))
+        return (*words, "--", option("host"))

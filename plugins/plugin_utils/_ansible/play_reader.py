@@ -1,0 +1,261 @@
+"""From a play, its inventory and its variables to a Job. All bad input is reported at once."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+import re
+import secrets
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ansible import constants, context
+from ansible.errors import AnsibleError
+from ansible.template import Templar
+from ansible.vars.plugins import get_vars_from_inventory_sources, get_vars_from_path
+
+from .._common.errors import InputError
+from .._common.values import Problems, near_miss
+from .._kube.identity import ADDRESSES, Identity, Inventory, short_name
+from .._slots import settings
+from .._slots.admission import AdmissionConfig
+from .._slots.journal import Durations
+from .._slots.model import Candidate, Limits
+from .._slots.play_spec import InventoryHost, PlaySpec
+from .._slots.scheduler import PlayResults
+from .._slots.settings import GROUP_LIMIT, MOST_GROUPS, MOST_HOSTS, Limit, Lookup, SlotSettings
+from .internals import run_dir
+from .variables import check_untemplated, plain, templating
+
+if TYPE_CHECKING:
+    from .._kube.draining.drain_options import DrainOptions
+
+Variables = Mapping[str, Any]
+_HOST_LISTS = ("ansible_play_hosts_all", "ansible_play_hosts", "ansible_play_batch")
+_ALIAS = re.compile(r"\{\{ *(\w+) *\}\}")
+
+
+class PlayReader:
+    def __init__(self, play: Any, variable_manager: Any, task: Any = None) -> None:
+        """With a `task`, variables are read as that task sees them."""
+        self._play, self._manager, self._task = play, variable_manager, task
+        self._inventory, self._loader = variable_manager._inventory, variable_manager._loader
+        self._play_variables = variable_manager.get_vars(play=play, task=task)
+
+    def batch(self) -> list[Any]:
+        return list(self._inventory.get_hosts(self._play.hosts, order=self._play.order))
+
+    def selected(self) -> list[str]:
+        """The hosts of all batches."""
+        return [plain(host.name) for host in self._inventory.get_hosts(self._play.hosts, ignore_restrictions=True)]
+
+    def template(self, value: Any, variables: Variables) -> Any:
+        if isinstance(value, bool | int | float) or value is None:
+            return plain(value)
+        # Setting up a Templar for each address of each host would be felt in a large inventory.
+        if isinstance(value, str) and "{" not in value and not value.startswith("#jinja2"):
+            return plain(value)
+        return plain(Templar(loader=self._loader, variables=variables).template(value))
+
+    def text(self, value: Any, variables: Variables) -> str:
+        """For what is read in mid-play, where a bad template must not abandon the hosts in flight."""
+        try:
+            return str(self.template(value, variables) or "")[:63]
+        except AnsibleError:
+            return ""
+
+    def spec(self, hosts: Sequence[Any], started: float, problems: Problems) -> PlaySpec:
+        """For a non-empty list of `hosts`. Raises InputError, with whatever `problems` already holds."""
+        if len(hosts) > MOST_HOSTS:
+            raise InputError(f"The play has {len(hosts)} hosts, and the most is {MOST_HOSTS}. Use --limit or serial.")
+        first = self._variables(hosts[0])
+        chosen = settings.read(self._lookup(first), problems, started)
+        if chosen.context and first.get("rolling_slots_kubeconfig") is None:
+            problems.add("rolling_slots_context is set, and rolling_slots_kubeconfig is not. Name the kubeconfig too.")
+        name, state_dir = plain(self._play.get_name()), self._state_dir()
+        remembered = Durations(state_dir, name).recall() if chosen.longest_first else {}
+        own_limits = self._own_limits(hosts, problems)
+
+        candidates, drain_options, identities = [], {}, {}
+        for host in hosts:
+            variables = self._variables(host)
+            self._check_host(host, variables, hosts[0], first, own_limits, problems)
+            lookup, host_name = self._lookup(variables), plain(host.name)
+            own = settings.read_host(host_name, lookup, problems)
+            seconds = remembered.get(host_name) if own.seconds is None else own.seconds
+            drains = own.drains and chosen.kubeconfig is not None
+            candidates.append(Candidate(host_name, own.node, _groups(host), drains, seconds))
+            if chosen.kubeconfig:
+                identities[host_name] = Identity.read(host_name, lookup, problems)
+            if drains:
+                drain_options[host_name] = _drain_options(lookup, problems)
+        limits = self._limits(chosen, own_limits, problems)
+        problems.check()
+
+        return PlaySpec(
+            AdmissionConfig(_holder(), name[:200], limits, chosen.lease_seconds, chosen.wait_timeout),
+            chosen,
+            candidates,
+            state_dir,
+            run_dir(),
+            check_mode=bool(context.CLIARGS.get("check")),
+            inventory=self._all_hosts(identities, limits, chosen.exempt_nodes) if chosen.kubeconfig else {},
+            drain_options=drain_options,
+        )
+
+    def results(self, chosen: SlotSettings) -> PlayResults:
+        """Where the play and our variable both say how many may fail, the stricter holds."""
+        rules = []
+        if chosen.max_failures is not None:
+            rules.append((chosen.max_failures, f"rolling_slots_max_failures is {chosen.max_failures}"))
+        if (percent := self._play.max_fail_percentage) is not None:
+            rules.append((math.floor(percent * len(self.batch()) / 100), f"max_fail_percentage is {percent:g}"))
+        return PlayResults(chosen.canary, *min(rules, default=()))
+
+    def _variables(self, host: Any) -> Variables:
+        # Left to itself, Ansible would rebuild the lists of all hosts for each host.
+        variables = self._manager.get_vars(
+            play=self._play, host=host, task=self._task, _hosts=[host.name], _hosts_all=[host.name]
+        )
+        variables.update((name, self._play_variables[name]) for name in _HOST_LISTS)
+        return variables  # type: ignore[no-any-return]
+
+    def _lookup(self, variables: Variables) -> Lookup:
+        def lookup(name: str) -> object:
+            value = variables.get(name)
+            # `ip: "{{ ansible_host }}"` is common, and compiling it costs more than reading all of a host's variables.
+            if name in ADDRESSES and isinstance(value, str) and (alias := _ALIAS.fullmatch(value)):
+                value = variables.get(alias[1], value)
+            return self._templated(name, value, variables)
+
+        return lookup
+
+    def _templated(self, name: str, value: Any, variables: Variables) -> Any:
+        with templating(name):
+            if value is not None and name in variables:
+                check_untemplated(name, variables)
+            return self.template(value, variables)
+
+    def _check_host(
+        self,
+        host: Any,
+        variables: Variables,
+        first_host: Any,
+        first: Variables,
+        limited: Iterable[str],
+        problems: Problems,
+    ) -> None:
+        settings.check_names(variables, problems)
+        if len(problems.found) > 20:
+            problems.check()
+        for name in settings.PLAY_VARIABLES:
+            if variables.get(name) != first.get(name) and not any(name in found for found in problems.found):
+                problems.add(
+                    f"{name} differs between {first_host.name} and {host.name}, and it is one setting for the whole "
+                    f"play. Set it in the play or for all hosts; to limit one group, use {GROUP_LIMIT}."
+                )
+        groups = _groups(host)
+        if variables.get(GROUP_LIMIT) is not None and (
+            GROUP_LIMIT in self._play_variables or groups.isdisjoint(limited)
+        ):
+            problems.add(
+                f"{GROUP_LIMIT} is set outside a group's own vars, where it would limit nothing. "
+                "Move it there, or name the group: rolling_slots_limits={web: 1}."
+            )
+        if len(groups) > MOST_GROUPS or len(host.name) > settings.LONGEST_NAME:
+            problems.add(
+                f"{host.name[:60]} is too large to record: a host may be in {MOST_GROUPS} groups "
+                f"and have a name of {settings.LONGEST_NAME} characters."
+            )
+
+    def _own_limits(self, hosts: Sequence[Any], problems: Problems) -> dict[str, Limit | None]:
+        """Of the groups that set a limit themselves. A host's merged variables would show only one of them."""
+        found: dict[str, Limit | None] = {}
+        for group in {group.name: group for host in hosts for group in host.get_groups()}.values():
+            own = {
+                **group.get_vars(),
+                **get_vars_from_inventory_sources(self._loader, self._inventory._sources, [group], "task"),
+                **get_vars_from_path(self._loader, self._loader.get_basedir(), [group], "task"),
+            }
+            if own.get(GROUP_LIMIT) is not None:
+                label, name = f"{GROUP_LIMIT} of group {group.name}", plain(group.name)
+                member = next(host for host in hosts if name in _groups(host))
+                try:
+                    value = self._templated(label, own[GROUP_LIMIT], self._variables(member))
+                except InputError as error:
+                    problems.add(str(error))
+                    value = None
+                found[name] = problems.parse(label, value, settings.limit, None)
+        return found
+
+    def _limits(self, chosen: SlotSettings, own: Mapping[str, Limit | None], problems: Problems) -> Limits:
+        known, limits = self._inventory.groups, dict[str, int]()
+        for name, limit in (*own.items(), *chosen.limits.items()):
+            if name not in known:
+                meant = near_miss(name, known, cutoff=0.6)
+                advice = f"did you mean {meant}?" if meant else "add the group, or drop its limit."
+                problems.add(f"rolling_slots_limits names the group {name}, which is not in the inventory; {advice}")
+            elif limit:
+                most = limit.of(len(known[name].get_hosts()))
+                limits[name] = min(most, limits.get(name, most))
+        if len(limits) > MOST_GROUPS:
+            problems.add(f"{len(limits)} groups have a limit, and the most is {MOST_GROUPS}.")
+        pattern = list(chosen.window_of) or self._play.hosts
+        whole = self._inventory.get_hosts(pattern, ignore_limits=True, ignore_restrictions=True)
+        if not whole:
+            problems.add(f"rolling_slots_window_of is {','.join(pattern)}, which matches no host.")
+        return Limits(chosen.window.of(len(whole)), limits)
+
+    def _all_hosts(
+        self, in_play: Mapping[str, Identity], limits: Limits, exempt: Iterable[str]
+    ) -> dict[str, InventoryHost]:
+        """A broken node counts in its groups also when --limit leaves it out.
+
+        Variables are slow to read, so a host that cannot bear on this play's limits goes by its name alone.
+        """
+        hosts = {plain(host.name): host for host in self._inventory.hosts.values()}
+        groups, identities = {name: _groups(host) for name, host in hosts.items()}, dict(in_play)
+
+        def read(name: str) -> Identity:
+            if name not in identities:
+                identities[name] = Identity.read(name, self._lookup(self._variables(hosts[name])), Problems())
+            return identities[name]
+
+        inventory = Inventory(hosts, read)
+        limited = [name for name in hosts if not groups[name].isdisjoint(limits.groups)]
+        exempted = [host for name in exempt for host in inventory.sharing(short_name(name))]
+        for short in {short_name(read(name).default) for name in (*in_play, *limited, *exempted)}:
+            for rival in inventory.sharing(short):
+                read(rival)
+        # The implicit localhost can be in a play, though it is not in the inventory.
+        return {
+            name: InventoryHost(identities.get(name) or Identity(name), groups.get(name, frozenset()))
+            for name in (*hosts, *in_play)
+        }
+
+    def _state_dir(self) -> Path:
+        sources = sorted(os.path.realpath(s) if os.path.exists(s) else s for s in plain(self._inventory._sources))
+        key = hashlib.sha256("\n".join(sources).encode()).hexdigest()[:16]
+        return Path(plain(constants.ANSIBLE_HOME)).expanduser() / "slotwise" / key
+
+
+def _groups(host: Any) -> frozenset[str]:
+    return frozenset(plain(group.name) for group in host.get_groups())
+
+
+def _drain_options(lookup: Callable[[str], object], problems: Problems) -> DrainOptions:
+    from .._kube.draining.drain_options import DEFAULTS, DrainOptions
+
+    try:
+        return DrainOptions.parse(lookup, problems)
+    except InputError as error:
+        problems.add(str(error))
+        return DEFAULTS
+
+
+def _holder() -> str:
+    from .._kube.events import operator
+
+    return f"{operator()}:{os.getpid()}:{secrets.token_hex(3)}"

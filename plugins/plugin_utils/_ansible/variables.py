@@ -1,0 +1,89 @@
+"""Ansible's variables as plain data, within our limits on their size."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ansible.errors import AnsibleError
+
+from .._common.errors import InputError, LimitError
+from .._common.values import MOST_DEPTH, MOST_ITEMS, TOO_DEEP, check_size, leaves, too_many_items
+
+_MOST_ITEMS_REFERRED_TO = 1_000_000
+"""More than for a variable that we read, since a template may pick one entry from a large table."""
+_ANSIBLES_OWN = frozenset(("vars", "hostvars", "groups", "ansible_facts"))
+
+
+def plain(value: Any) -> Any:
+    """The same data in built-in types. Ansible's own are lazy, tagged or encrypted, and differ between versions.
+
+    Only what aliases repeat counts towards the limit on items: a large inventory's groups come through here too.
+    """
+    # Holding each container keeps its id from being used again.
+    seen: dict[int, object] = {}
+    repeated = 0
+
+    def convert(item: Any, depth: int) -> Any:
+        nonlocal repeated
+        # A vaulted string is a Sequence too.
+        if not isinstance(item, Mapping | Sequence) or hasattr(item, "startswith"):
+            return _plain_scalar(item)
+        if depth > MOST_DEPTH:
+            raise LimitError(TOO_DEEP)
+        repeated += len(item) if id(item) in seen else 0
+        if repeated > MOST_ITEMS:
+            raise too_many_items()
+        seen[id(item)] = item
+        if isinstance(item, Mapping):
+            return {convert(key, depth + 1): convert(inner, depth + 1) for key, inner in item.items()}
+        return [convert(inner, depth + 1) for inner in item]
+
+    return convert(value, 1)
+
+
+def _plain_scalar(value: Any) -> Any:
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, bytes):
+        return value.decode()
+    return "".join(str(value))
+
+
+def check_untemplated(name: str, variables: Mapping[str, Any]) -> None:
+    """Raises LimitError for a variable that Ansible's templating, which expands every alias, might never finish."""
+    check_size(variables[name])
+    followed, pending = {name, *_ANSIBLES_OWN}, [name]
+    while pending:
+        current = pending.pop()
+        try:
+            texts = {leaf for leaf in leaves(variables[current], _MOST_ITEMS_REFERRED_TO) if isinstance(leaf, str)}
+        except LimitError as error:
+            raise LimitError(f"it refers to {current}, and {error.found}") from None
+        words = {word for text in texts for word in _names_in_templates(text) if word in variables}
+        pending += sorted(words - followed)
+        followed |= words
+
+
+def _names_in_templates(text: str) -> Iterator[str]:
+    for part in re.split(r"\{[{%]", text)[1:]:
+        yield from re.findall(r"(?<![\w.])[A-Za-z_]\w*", re.split(r"[}%]\}", part, maxsplit=1)[0])
+
+
+@contextmanager
+def templating(name: str) -> Iterator[None]:
+    """A template that fails is bad input, as is a value too large. Values are lazy, so `plain` belongs inside too."""
+    try:
+        yield
+    except LimitError as error:
+        raise InputError(error.naming(name)) from None
+    except RecursionError:
+        raise InputError(f"{name} cannot be templated: it refers to itself, or {TOO_DEEP}.") from None
+    except AnsibleError as error:
+        raise InputError(f"{name} cannot be templated: {str(error).splitlines()[0]}") from None

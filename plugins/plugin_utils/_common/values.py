@@ -1,0 +1,251 @@
+"""Values as people type them. A parser raises ValueError with the fix; `Problems` adds the variable and its value."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import math
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import yaml
+
+from .errors import InputError, LimitError, shorten
+from .yaml_text import FastLoader, LenientLoader
+
+T = TypeVar("T")
+
+MOST_DEPTH = 50
+MOST_ITEMS = 100_000
+MOST_CHARACTERS = 2_000_000
+LONGEST_TEXT = 131_072
+"""Linux passes no longer argument or environment variable to a program."""
+LONGEST_NUMBER = 100
+"""Also of a duration or a quantity. Converting and matching digits takes far more than linear time."""
+TOO_DEEP = f"it is nested more than {MOST_DEPTH} levels deep, which is the limit"
+_LONG_NUMBER = f"it has a number of more than {LONGEST_NUMBER} digits, which is the limit"
+
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_SPAN = re.compile(r"(\d+\.?\d*|\.\d+)(ns|us|µs|ms|s|m|h|d)")
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "y", "1"), True) | dict.fromkeys(
+    ("false", "no", "off", "n", "0"), False
+)
+
+
+def too_many_items(most: int = MOST_ITEMS) -> LimitError:
+    return LimitError(f"with any YAML aliases expanded, it has more than {most:,} items, which is the limit")
+
+
+def leaves(value: object, most_items: int = MOST_ITEMS) -> Iterator[object]:
+    """Every key and scalar. Stops at the limits: a few aliases can make a value vast, or make it contain itself."""
+    items, pending = 0, [(value, 1)]
+    while pending:
+        current, depth = pending.pop()
+        if not isinstance(current, Mapping | list | tuple | set):
+            yield current
+            continue
+        items += len(current)
+        if depth > MOST_DEPTH:
+            raise LimitError(TOO_DEEP)
+        if items > most_items:
+            raise too_many_items(most_items)
+        pending += ((item, depth + 1) for item in current)
+        if isinstance(current, Mapping):
+            pending += ((item, depth + 1) for item in current.values())
+
+
+def check_size(value: object) -> None:
+    """Raises LimitError for a value past the limits that hold for every variable."""
+    characters = 0
+    for leaf in leaves(value):
+        if isinstance(leaf, int) and abs(leaf) >= 10**LONGEST_NUMBER:
+            raise LimitError(_LONG_NUMBER)
+        characters += len(leaf) if isinstance(leaf, str | bytes) else 0
+        if characters > MOST_CHARACTERS:
+            raise LimitError(f"it has more than {MOST_CHARACTERS:,} characters, which is the limit")
+
+
+def duration(value: object) -> float:
+    """Seconds, from `90`, `90s`, `10m`, `1h30m` or `30d`."""
+    typed = "".join(str(value).split()).lower()
+    if len(typed) > LONGEST_NUMBER:
+        raise ValueError(f"give a duration such as 90, 90s or 10m, of at most {LONGEST_NUMBER} characters")
+    if re.fullmatch(r"\d+\.?\d*", typed):
+        typed += "s"
+    seconds = sum(float(amount) * _SECONDS[unit] for amount, unit in _SPAN.findall(typed))
+    if not typed or _SPAN.sub("", typed) or not math.isfinite(seconds):
+        raise ValueError("give a duration such as 90, 90s or 10m")
+    return seconds
+
+
+def boolean(value: object) -> bool:
+    try:
+        return _BOOLEANS[str(value).strip().lower()]
+    except KeyError:
+        raise ValueError("give true or false") from None
+
+
+def integer(value: object, minimum: int | None = 0) -> int:
+    typed = str(value).strip()
+    if not re.fullmatch(r"[+-]?\d{1,18}(\.0*)?", typed):
+        raise ValueError("give a whole number")
+    number = int(typed.partition(".")[0])
+    if minimum is not None and number < minimum:
+        raise ValueError(f"give a whole number of at least {minimum}")
+    return number
+
+
+def text(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise ValueError("give text, in quotes")
+    if len(str(value)) > LONGEST_TEXT:
+        raise ValueError(f"give text of at most {LONGEST_TEXT:,} characters")
+    return str(value).strip()
+
+
+def choice(*options: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        typed = str(value).strip().lower()
+        if typed not in options:
+            raise ValueError(f"give one of {', '.join(options)}")
+        return typed
+
+    return parse
+
+
+def sequence(value: object) -> list[Any]:
+    """A list. INI inventories and `-e key=value` deliver one as text: `[a, b]` or `a,b`."""
+    if isinstance(value, str):
+        if not value.lstrip().startswith("["):
+            items = [item.strip() for item in value.split(",") if item.strip()]
+            check_size(items)
+            return items
+        value = _flow(value)
+    if not isinstance(value, Sequence):
+        raise ValueError("give a list")
+    return list(value)
+
+
+def strings(value: object) -> tuple[str, ...]:
+    return tuple(text(item) for item in sequence(value))
+
+
+def mapping(value: object) -> dict[str, Any]:
+    """A mapping, or the text of one."""
+    if isinstance(value, str):
+        value = _flow(value) if value.strip() else {}
+    if not isinstance(value, Mapping):
+        raise ValueError("give a mapping such as {key: value}")
+    return {str(key): item for key, item in value.items()}
+
+
+def _flow(typed: str) -> object:
+    loader = FastLoader if len(typed) > 8192 else LenientLoader
+    # libyaml takes no subclass of str.
+    typed = "".join(typed)
+    try:
+        _check_yaml(yaml.parse(typed, loader))
+        value = yaml.load(typed, loader)
+    # PyYAML lets the last two escape for a tag that does not fit its value, such as `!!bool x`.
+    except (yaml.YAMLError, LookupError, AttributeError):
+        # libyaml can give up on a long run of opening brackets before it reports the first of them.
+        if re.search(rf"(?:[\[{{]\s*){{{MOST_DEPTH + 1}}}", typed):
+            raise LimitError(TOO_DEEP) from None
+        raise ValueError("this is neither JSON nor YAML; check its brackets and quotes") from None
+    check_size(value)
+    return value
+
+
+def _check_yaml(events: Iterable[yaml.Event]) -> None:
+    """Before loading, which recurses for each level and copies what a merge key (<<) refers to."""
+    nodes = 0
+    opened: list[tuple[str | None, int]] = []
+    sizes: dict[str | None, int] = {}
+    for event in events:
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, nodes))
+            nodes += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = nodes - before
+        elif isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _before in opened):
+                raise LimitError(TOO_DEEP)
+            nodes += sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            if not event.style and len(event.value) > LONGEST_NUMBER and re.fullmatch(r"[-+]?[\d:_]+", event.value):
+                raise LimitError(_LONG_NUMBER)
+            nodes += 1
+        if len(opened) > MOST_DEPTH:
+            raise LimitError(TOO_DEEP)
+        # An item of a mapping is two nodes.
+        if nodes > 2 * MOST_ITEMS + 1:
+            raise too_many_items()
+
+
+def near_miss(name: str, known: Collection[str], cutoff: float = 0.8) -> str | None:
+    """The known name that `name` is most likely a misspelling of."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    matches = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=cutoff)
+    return by_lower[matches[0]] if matches else None
+
+
+def show(value: object, most: int = 120) -> str:
+    shown = ""
+    for piece in json.JSONEncoder(default=str, ensure_ascii=False, skipkeys=True, check_circular=False).iterencode(
+        value
+    ):
+        shown += piece
+        if len(shown) > most:
+            return shown[: most - 3] + "..."
+    return shown
+
+
+@dataclass
+class Problems:
+    """Collects bad input, so that one run reports all of it."""
+
+    found: list[str] = field(default_factory=list)
+    _seen: set[str] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        self._seen = set(self.found)
+
+    def add(self, problem: str) -> None:
+        problem = shorten(problem)
+        if problem not in self._seen:
+            self._seen.add(problem)
+            self.found.append(problem)
+
+    def parse(self, name: str, value: object, parser: Callable[[object], T], default: T) -> T:
+        """The parsed value; `default` if it is not set, or is bad (which is noted)."""
+        if value is None:
+            return default
+        try:
+            check_size(value)
+            return parser(value)
+        except LimitError as error:
+            self.add(error.naming(name))
+        except ValueError as error:
+            self.add(f"{name} is {show(value)}: {error}.")
+        return default
+
+    def look_up(self, lookup: Callable[[str], object], name: str) -> object:
+        """A variable's value; None if it is not set, or is too large or cannot be templated (which is noted)."""
+        try:
+            value = lookup(name)
+        except InputError as error:
+            self.add(str(error))
+            return None
+        return self.parse(name, value, lambda checked: checked, None)
+
+    def read(self, lookup: Callable[[str], object], name: str, parser: Callable[[object], T], default: T) -> T:
+        value = self.look_up(lookup, name)
+        # `-e name=` unsets a variable for one run. And before ansible-core 2.19, a template that yields nothing is "".
+        return self.parse(name, None if value == "" else value, parser, default)
+
+    def check(self) -> None:
+        if self.found:
+            raise InputError(self.found)

@@ -1,0 +1,24 @@
+"""YAML as Kubernetes reads it: a date or a blob is text, as in JSON."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import yaml
+
+
+class FastLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    pass
+
+
+class LenientLoader(yaml.SafeLoader):
+    """libyaml refuses some of what people type, such as `{a:}`."""
+
+
+for _loader in (FastLoader, LenientLoader):
+    for _tag in ("timestamp", "binary"):
+        _loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: loader.construct_scalar(node))
+
+
+def load(text: str | bytes) -> Any:
+    return yaml.load(text, FastLoader)

@@ -1,0 +1,152 @@
+"""What the cluster itself says of the rollouts on it, whichever controllers run them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from typing import Any
+
+from .._kube import controls, health, records, unfinished
+from .._kube.client import Client, Json
+from .._kube.draining import waiting_taint
+from .._slots.stores import lease_store
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class SlotStatus:
+    """A slot's Lease, or that of a run in the queue. Its ages are by the API server's clock alone."""
+
+    lease: str
+    holder: str
+    play: str
+    node: str | None
+    """None for a place in the queue."""
+    step: str
+    since: str
+    seconds: float
+    silent_seconds: float
+    stale: bool
+    wants: list[str]
+
+
+@dataclass(frozen=True)
+class UnfinishedNode:
+    """A node that uses a slot without a live Lease."""
+
+    node: str
+    reasons: list[str]
+    by: str | None = None
+    since: str | None = None
+    """Who began the change or, failing that, cordoned the node, and when. None if no record says."""
+
+
+@dataclass(frozen=True)
+class Expiry:
+    host: str
+    name: str
+    expires: str
+    days: int
+
+
+@dataclass(frozen=True)
+class ClusterStatus:
+    server: str
+    namespace: str
+    time: str
+    pauses: Mapping[str, controls.PauseOrStop]
+    stop: controls.PauseOrStop | None
+    slots: list[SlotStatus]
+    queue: list[SlotStatus]
+    unfinished: list[UnfinishedNode]
+    cordoned_by_others: list[str]
+    marked_as_waiting: list[str]
+    kubelets: dict[str, list[str]]
+    """Node names by version."""
+    api_server: str
+    certificates: list[Expiry] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def document(self) -> dict[str, Any]:
+        return {"version": VERSION, **asdict(self)}
+
+
+def slot_of(lease: Json, now: datetime) -> SlotStatus:
+    claim, metadata = lease_store.parse(lease), lease["metadata"]
+    # renewTime is by the holder's clock. The server stamps each write by its own, in managedFields.
+    writes = [entry["time"] for entry in metadata.get("managedFields") or () if entry.get("time")]
+    silent = _age(max([metadata["creationTimestamp"], *writes]), now)
+    queued = (metadata.get("labels") or {}).get(lease_store.LABEL) == "queue"
+    return SlotStatus(
+        lease=claim.name,
+        holder=claim.holder,
+        play=claim.play,
+        node=None if queued else claim.node,
+        step="unknown (written by a newer slotwise.kube)" if claim.newer else claim.step or "unknown",
+        since=metadata["creationTimestamp"],
+        seconds=_age(metadata["creationTimestamp"], now),
+        silent_seconds=silent,
+        stale=silent > claim.seconds or not claim.holder,
+        wants=[want.node for want in claim.wants],
+    )
+
+
+def gather(client: Client, namespace: str) -> ClusterStatus:
+    leases = list(client.list(controls.leases_path(namespace), labelSelector=lease_store.SELECTOR, limit=0))
+    now = client.server_time()
+    claims = [slot_of(lease, now) for lease in leases]
+    working = {slot.node for slot in claims if not slot.stale}
+    troubled, others, marked, notes = [], [], [], []
+    kubelets: dict[str, list[str]] = {}
+    for node in client.list(records.NODES):
+        name = node["metadata"]["name"]
+        version = node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion") or "unknown"
+        kubelets.setdefault(version.removeprefix("v"), []).append(name)
+        if name not in working and (entry := _unfinished(node)):
+            troubled.append(entry)
+        if records.cordon_of(node) is records.Cordon.OPERATOR:
+            others.append(name)
+        if waiting_taint.marked_by(node) is not None:
+            marked.append(name)
+    try:
+        orders = controls.read(client, namespace)
+    except records.RecordError as error:
+        orders = controls.Controls()
+        notes.append(str(error))
+    return ClusterStatus(
+        server=client.server,
+        namespace=namespace,
+        time=records.timestamp(now),
+        pauses=orders.pauses,
+        stop=orders.stop,
+        slots=sorted((slot for slot in claims if slot.node), key=lambda slot: slot.since),
+        queue=[slot for slot in claims if not slot.node],
+        unfinished=troubled,
+        cordoned_by_others=others,
+        marked_as_waiting=marked,
+        kubelets=kubelets,
+        api_server=client.get("/version")["gitVersion"].removeprefix("v"),
+        notes=notes,
+    )
+
+
+def _unfinished(node: Json) -> UnfinishedNode | None:
+    reasons = list(filter(None, [health.unready(node)]))
+    record: Json = {}
+    for present, name, what in (
+        (records.cordoned_by_us(node), records.CORDON, "left cordoned"),
+        (unfinished.is_marked(node), unfinished.RECORD, "left unfinished"),
+    ):
+        if present:
+            try:
+                record = records.read(node, name) or {}
+                reasons.append(f"{what} by {record.get('by')} since {record.get('since')}")
+            except records.RecordError as error:
+                reasons.append(f"{what}. {error}")
+    return UnfinishedNode(node["metadata"]["name"], reasons, record.get("by"), record.get("since")) if reasons else None
+
+
+def _age(stamp: str, now: datetime) -> float:
+    return max(0.0, (now - datetime.fromisoformat(stamp)).total_seconds())

@@ -1,0 +1,199 @@
+"""What an operator can tell the runs on a cluster: pause, resume, stop, and let go of one node."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from .._common.errors import SlotwiseError
+from .._common.values import Problems, boolean, choice, near_miss, text
+from .._common.wording import span
+from .._kube import controls, events, health, identity, records, unfinished
+from .._kube.client import Client, Conflict, Json, NotFound
+from .._kube.controls import EVERYONE, Controls, PauseOrStop
+from .._kube.draining import waiting_taint
+from .._slots.model import slot_name
+from .._slots.stores import lease_store
+from .status import slot_of
+
+ORDERS = ("pause", "resume", "stop", "release")
+VARIABLES = {"order": "slotwise_steer"} | {
+    name: f"slotwise_steer_{name}" for name in ("group", "node", "reason", "force")
+}
+"""The playbook's variable for each option of the action."""
+
+
+@dataclass(frozen=True)
+class SteerRequest:
+    order: str
+    group: str
+    node: str
+    reason: str
+    force: bool
+
+
+def parse(options: Mapping[str, object], groups: Collection[str], problems: Problems) -> SteerRequest:
+    """An option that the order does not take is refused: ignoring it would widen the order."""
+    given = {option: options[option] for option in VARIABLES if options.get(option) is not None}
+    request = SteerRequest(
+        order=problems.parse(VARIABLES["order"], given.get("order", ""), choice(*ORDERS), ""),
+        group=problems.parse(VARIABLES["group"], given.get("group"), text, EVERYONE),
+        node=problems.parse(VARIABLES["node"], given.get("node"), text, ""),
+        reason=str(given.get("reason", "")),
+        force=problems.parse(VARIABLES["force"], given.get("force"), boolean, False),
+    )
+    for option, takers in (("group", ("pause", "resume")), ("node", ("release",)), ("force", ("release",))):
+        if option in given and request.order and request.order not in takers:
+            problems.add(
+                f"{VARIABLES[option]} goes with {' and '.join(takers)}, not with {request.order}. Leave it out."
+            )
+    if request.order == "release" and not request.node:
+        problems.add(f"{VARIABLES['node']} is not set. Name the Node or the inventory host to release.")
+    # A group that has left the inventory can still be resumed.
+    if request.order == "pause" and request.group not in (EVERYONE, *groups):
+        meant = near_miss(request.group, groups, 0.6)
+        advice = f"Did you mean {meant}?" if meant else "Give the inventory of the run with -i."
+        problems.add(f"{VARIABLES['group']} is {request.group!r}, which is no group of the inventory. {advice}")
+    return request
+
+
+def check_names(names: Iterable[str], problems: Problems) -> None:
+    known = list(VARIABLES.values())
+    for name in names:
+        if name.startswith(VARIABLES["order"]) and name not in known:
+            problems.add(f"{name} is not a variable of steer; did you mean {near_miss(name, known, 0)}?")
+
+
+@dataclass(frozen=True)
+class SteerResult:
+    changed: bool
+    message: str
+
+
+@dataclass(frozen=True)
+class SteerCommands:
+    client: Client
+    namespace: str
+    check_mode: bool = False
+
+    def run(self, request: SteerRequest, inventory: identity.Inventory) -> SteerResult:
+        match request.order:
+            case "pause":
+                return self.pause(request.group, request.reason)
+            case "resume":
+                return self.resume(request.group)
+            case "stop":
+                return self.stop(request.reason)
+        return self.release(self._node_called(request.node, inventory), request.force)
+
+    def pause(self, group: str, reason: str) -> SteerResult:
+        order = _order(reason)
+        before = self._update(lambda now: replace(now, pauses={group: order, **now.pauses}))
+        if group in before.pauses:
+            return SteerResult(False, f"{_subject(group)} was already paused {before.pauses[group]}.")
+        return SteerResult(
+            True, f"{_subject(group)} is paused: running hosts finish, and none takes a slot until you resume."
+        )
+
+    def resume(self, group: str) -> SteerResult:
+        """Resuming everyone lifts the groups' pauses too, and removes the record of a stop."""
+
+        def change(now: Controls) -> Controls:
+            kept = {name: order for name, order in now.pauses.items() if name != group}
+            return Controls() if group == EVERYONE else replace(now, pauses=kept)
+
+        before = self._update(change)
+        after = change(before)
+        lifted = [name for name in before.pauses if name not in after.pauses]
+        message = f"Resumed: {', '.join(lifted)}." if lifted else f"{_subject(group)} was not paused."
+        if after.pauses:
+            message += f" Still paused: {', '.join(after.pauses)}."
+        return SteerResult(after != before, message)
+
+    def stop(self, reason: str) -> SteerResult:
+        order = replace(_order(reason), id=uuid.uuid4().hex)
+        self._update(lambda now: replace(now, stop=order))
+        message = "Every run that has begun lets its running hosts finish, and fails if any host still needs a slot."
+        return SteerResult(True, f"{message} The stop does not hold for new runs.")
+
+    def release(self, node: str, force: bool) -> SteerResult:
+        """Remove all that we hold on one node: its Lease, our cordon, the steering taint and the unfinished mark."""
+        path = f"{controls.leases_path(self.namespace)}/{slot_name(node)}"
+        lease = self.client.find(path)
+        done = [self._may_delete(node, lease, force)] if lease else []
+        found = self.client.find(records.node_path(node))
+        if not (found or lease):
+            raise SlotwiseError(
+                f"The cluster has no Node {node}, and no Lease for one. `kubectl get nodes` lists the names; "
+                "to name a host instead, give its inventory with -i."
+            )
+        cordon = records.cordon_of(found) if found else records.Cordon.NONE
+        if found:
+            records.read(found, records.CORDON)
+            done += ["lifted our cordon"] * (cordon is records.Cordon.OURS)
+            done += ["removed the steering taint"] * (waiting_taint.marked_by(found) is not None)
+            if unfinished.read(found) is not None:
+                done.append("accepted it as it is, though its last check has not passed")
+            elif unfinished.LABEL in (found["metadata"].get("labels") or {}):
+                done.append(f"removed the leftover label {unfinished.LABEL}")
+        if not self.check_mode:
+            if lease:
+                self._delete(node, path, lease, force)
+            if found:
+                records.uncordon(self.client, node)
+                waiting_taint.clear(self.client, [node])
+                unfinished.clear(self.client, node)
+            if found and done:
+                events.emit(self.client, node, "Released", f"{events.operator()} {', '.join(done)}", warning=True)
+        message = f"{node}: {', '.join(done) or 'nothing of ours to release'}."
+        if found and unfinished.is_marked(found):
+            message += " No run will repeat its checks, gates or hooks for that change."
+        if cordon is records.Cordon.OPERATOR:
+            message += f" Someone else cordoned it; `kubectl uncordon {node}` lifts that."
+        if found and (why := health.unready(found)):
+            message += f" It still uses a slot, since {why}. Fix it, or list it in rolling_slots_exempt_nodes."
+        return SteerResult(bool(done), message)
+
+    def _node_called(self, name: str, inventory: identity.Inventory) -> str:
+        """A name that `status` shows is taken as it is, whatever the inventory says."""
+        nodes = identity.read_nodes(self.client)
+        if name in nodes or self.client.find(f"{controls.leases_path(self.namespace)}/{slot_name(name)}"):
+            return name
+        return inventory.node_called(name, nodes)
+
+    def _may_delete(self, node: str, lease: Json, force: bool) -> str:
+        slot = slot_of(lease, self.client.server_time())
+        if lease_store.parse(lease).newer:
+            raise SlotwiseError(f"A newer slotwise.kube wrote the Lease {slot.lease}. Upgrade the collection here.")
+        if not (slot.stale or force):
+            raise SlotwiseError(
+                f"{slot.holder} is working on {node} (step: {slot.step}, last heard {span(slot.silent_seconds)} ago). "
+                "Wait for it, end that run with Ctrl-C twice, or set slotwise_steer_force=true: the run then fails the "
+                "host once it next renews the Lease. A task that is running goes on."
+            )
+        return f"deleted the {'stale' if slot.stale else 'live'} Lease of {slot.holder}"
+
+    def _delete(self, node: str, path: str, lease: Json, force: bool) -> None:
+        keys = ("uid",) if force else ("uid", "resourceVersion")
+        try:
+            self.client.delete(path, {"preconditions": {key: lease["metadata"][key] for key in keys}})
+        except NotFound:
+            return
+        except Conflict:
+            raise SlotwiseError(
+                f"A run has just taken or renewed the slot of {node}. Look at `status` again."
+            ) from None
+
+    def _update(self, change: Callable[[Controls], Controls]) -> Controls:
+        if self.check_mode:
+            return controls.read(self.client, self.namespace)
+        return controls.update(self.client, self.namespace, change)
+
+
+def _order(reason: str) -> PauseOrStop:
+    return PauseOrStop(events.operator(), records.timestamp(), " ".join(reason.split())[:200])
+
+
+def _subject(group: str) -> str:
+    return "The rollout" if group == EVERYONE else f"Group {group}"

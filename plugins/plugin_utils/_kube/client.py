@@ -1,0 +1,310 @@
+"""A small client of the Kubernetes API, in plain dicts. One attempt a call, always with a time-out."""
+
+from __future__ import annotations
+
+import copy
+import json
+import os
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
+from urllib.parse import quote, unquote, urlencode, urlsplit
+
+from .._common.errors import SlotwiseError
+from .kubeconfig import Context, Credentials, server_url
+
+Json = dict[str, Any]
+
+CONNECT_TIMEOUT = 5.0
+READ_TIMEOUT = 30.0
+PAGE = 500
+JSON = "application/json"
+TEXT = "text/plain, */*"
+USER_AGENT = "slotwise.kube"
+
+
+@dataclass(frozen=True)
+class Access:
+    kubeconfig: str
+    context: str | None = None
+    servers: tuple[str, ...] = ()
+    """API servers to fail over to when the kubeconfig's does not answer."""
+
+
+@dataclass(frozen=True)
+class _Request:
+    method: str
+    path: str
+    query: Mapping[str, object] = field(default_factory=dict)
+    body: Mapping[str, Any] | None = None
+    accept: str = JSON
+
+
+class ApiError(SlotwiseError):
+    """`status` is the HTTP status, or 0 if there was no answer; `body` is the server's Status object."""
+
+    def __init__(self, status: int, reason: str, body: Json | None = None, request: str = "") -> None:
+        super().__init__(status, reason, body, request)
+        self.status, self.reason, self.body, self.request = status, reason, body or {}, request
+
+    @property
+    def message(self) -> str:
+        return str(self.body.get("message") or self.reason)
+
+    @property
+    def causes(self) -> dict[str, str]:
+        causes = (self.body.get("details") or {}).get("causes") or ()
+        return {cause.get("reason", ""): cause.get("message", "") for cause in causes}
+
+    def __str__(self) -> str:
+        advice = {
+            401: " The credentials in the kubeconfig are wrong or have expired; try them with kubectl.",
+            403: " See docs/rbac.md for the RBAC permissions that are needed." if " cannot " in self.message else "",
+        }.get(self.status, "")
+        return f"{self.request + ': ' if self.request else ''}{self.message.rstrip('.')}.{advice}"
+
+
+class NotFound(ApiError):
+    pass
+
+
+class Conflict(ApiError):
+    pass
+
+
+class Forbidden(ApiError):
+    pass
+
+
+class Unavailable(ApiError):
+    """Worth another try. The request may or may not have taken effect."""
+
+
+def segment(name: str) -> str:
+    """A name as one segment of a path."""
+    return quote(name, safe="")
+
+
+class Client:
+    """Safe to share between threads, and to use on both sides of a fork."""
+
+    def __init__(
+        self, access: Access, timeout: float = READ_TIMEOUT, before_write: Callable[[], None] = lambda: None
+    ) -> None:
+        """`before_write` may raise ApiError, which then stands for the server's answer."""
+        self.access = access
+        self._before_write = before_write
+        self._transport = _Transport(access)
+        self._timeout = timeout
+        self._patience = 0.0
+
+    @property
+    def ca_pem(self) -> str:
+        """Empty if the kubeconfig names no CA."""
+        return self._transport.context.ca_pem
+
+    @property
+    def server(self) -> str:
+        """Where the next call goes."""
+        return self._transport.server
+
+    def server_time(self) -> datetime:
+        """The API server's clock at its last answer. Ours may be far off from the times that it stamps."""
+        return parsedate_to_datetime(self._transport.date) if self._transport.date else datetime.now(UTC)
+
+    def patient(self, seconds: float) -> Client:
+        """A view whose every call is repeated while the API is Unavailable, for up to `seconds`."""
+        view = copy.copy(self)
+        view._patience = seconds
+        return view
+
+    def get(self, path: str, *, accept: str = JSON, **query: object) -> Json:
+        return self._call(_Request("GET", path, query, accept=accept))
+
+    def text(self, path: str) -> str:
+        return str(self.get(path, accept=TEXT)["text"])
+
+    def find(self, path: str) -> Json | None:
+        try:
+            return self.get(path)
+        except NotFound:
+            return None
+
+    def list(self, path: str, **query: Any) -> Iterator[Json]:
+        """The items of one consistent list, fetched a page at a time. `limit=0` asks for a single page."""
+        query.setdefault("limit", PAGE)
+        while True:
+            page = self.get(path, **query)
+            yield from page.get("items") or ()
+            query["continue"] = page["metadata"].get("continue")
+            if not query["continue"]:
+                return
+
+    def post(self, path: str, body: Mapping[str, Any]) -> Json:
+        return self._call(_Request("POST", path, body=body))
+
+    def put(self, path: str, body: Mapping[str, Any]) -> Json:
+        return self._call(_Request("PUT", path, body=body))
+
+    def patch(self, path: str, body: Mapping[str, Any]) -> Json:
+        """A JSON merge patch. Without `metadata.resourceVersion` in it, it overwrites blindly."""
+        return self._call(_Request("PATCH", path, body=body))
+
+    def delete(self, path: str, body: Mapping[str, Any] | None = None, **query: object) -> Json:
+        return self._call(_Request("DELETE", path, query, body))
+
+    def _call(self, request: _Request) -> Json:
+        deadline, pause = time.monotonic() + self._patience, 0.05
+        while True:
+            try:
+                if request.method != "GET":
+                    self._before_write()
+                return self._transport.call(request, self._timeout)
+            except Unavailable:
+                if time.monotonic() + pause >= deadline:
+                    raise
+            time.sleep(pause * random.uniform(0.5, 1))
+            pause = min(pause * 2, 2.0)
+
+
+class _Transport:
+    """Connections, credentials and the choice of server."""
+
+    def __init__(self, access: Access) -> None:
+        try:
+            import urllib3
+        except ImportError:
+            raise SlotwiseError(
+                "The controller lacks the Python library urllib3. Install it for the Python that runs Ansible: "
+                "`python3 -m pip install urllib3`, or `pipx inject ansible-core urllib3`."
+            ) from None
+        self._urllib3 = urllib3
+        self.context = Context(access.kubeconfig, access.context)
+        others = (server_url(server, "An entry of rolling_slots_api_servers") for server in access.servers)
+        self._servers = tuple(dict.fromkeys((self.context.server, *others)))
+        self.server = self._servers[0]
+        self.date = ""
+        self._credentials: Credentials | None = None
+        self._forget_connections()
+
+    def call(self, request: _Request, timeout: float) -> Json:
+        server = self.server
+        what = f"{request.method} {server}{request.path}"
+        try:
+            status, answer = self._send(server, request, timeout)
+            # A server that has just started refuses everyone until it has read the RBAC rules.
+            starting = status == 403 and self._send(server, _Request("GET", "/readyz"), timeout)[0] != 200
+        except (self._urllib3.exceptions.HTTPError, OSError) as error:
+            self._leave(server)
+            cause = _root_cause(error)
+            # Of the errors of TLS, only those about the certificate's signer or name are ValueErrors.
+            distrusted = isinstance(error, self._urllib3.exceptions.SSLError) and isinstance(cause, ValueError)
+            if distrusted and len(self._servers) == 1:
+                reason = (
+                    f"the server's certificate does not fit the kubeconfig ({getattr(cause, 'verify_message', cause)})"
+                )
+                raise ApiError(0, reason, None, what) from None
+            reason = f"no answer from the API server ({getattr(cause, 'strerror', None) or cause})"
+            raise Unavailable(0, reason, None, what) from None
+        if request.accept == TEXT and status == 200:
+            return {"text": answer.decode(errors="replace")}
+        try:
+            document = dict(json.loads(answer))
+        except (ValueError, TypeError):
+            document = {"message": f"HTTP {status}, and not an answer of the Kubernetes API"}
+        else:
+            if 200 <= status < 300:
+                return document
+        failure = ApiError(status, str(document.get("reason") or f"HTTP {status}"), document, what)
+        kind = Unavailable if starting else _kind(failure)
+        if status == 401:
+            self._credentials = None
+        if kind is Unavailable and status != 429:
+            self._leave(server)
+        raise kind(*failure.args)
+
+    def _leave(self, server: str) -> None:
+        if self.server == server:
+            self.server = self._servers[(self._servers.index(server) + 1) % len(self._servers)]
+
+    def _send(self, server: str, request: _Request, timeout: float) -> tuple[int, bytes]:
+        method, body = request.method, request.body
+        parameters = urlencode({key: value for key, value in request.query.items() if value is not None})
+        pool, credentials = self._pool(server)
+        headers = {"Accept": request.accept, "Accept-Encoding": "gzip", "User-Agent": USER_AGENT}
+        if body is not None:
+            headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else JSON
+        if server.startswith("https:"):
+            headers.update(credentials.headers)
+        response = pool.request(
+            method,
+            server + request.path + (f"?{parameters}" if parameters else ""),
+            body=None if body is None else json.dumps(body).encode(),
+            headers=headers,
+            timeout=self._urllib3.Timeout(connect=min(CONNECT_TIMEOUT, timeout), read=timeout),
+            retries=False,
+            redirect=False,
+        )
+        self.date = response.headers.get("Date", self.date)
+        return response.status, response.data
+
+    def _forget_connections(self) -> None:
+        self._pid, self._lock = os.getpid(), threading.Lock()
+        self._pools: dict[str, Any] = {}
+
+    def _pool(self, server: str) -> tuple[Any, Credentials]:
+        if self._pid != os.getpid():
+            self._forget_connections()
+        with self._lock:
+            credentials = self._credentials
+            if credentials is None or time.monotonic() >= credentials.good_until:
+                credentials = self._credentials = self.context.credentials()
+                self._pools = {}
+            if server not in self._pools:
+                self._pools[server] = self._connect(server, credentials)
+            return self._pools[server], credentials
+
+    def _connect(self, server: str, credentials: Credentials) -> Any:
+        options: dict[str, Any] = {"maxsize": 16}
+        if server.startswith("https:"):
+            options["ssl_context"] = self.context.tls(credentials)
+            options["cert_reqs"] = "CERT_REQUIRED" if self.context.verify else "CERT_NONE"
+            # Every API server's certificate has the name `kubernetes`, but not every address that reaches it.
+            options["server_hostname"] = self.context.server_name if server == self.context.server else "kubernetes"
+        if not self.context.verify:
+            self._urllib3.disable_warnings(self._urllib3.exceptions.InsecureRequestWarning)
+        proxy = self.context.proxy(server)
+        if proxy is None:
+            return self._urllib3.PoolManager(**options)
+        parts = urlsplit(proxy)
+        if parts.scheme == "socks5":
+            try:
+                from urllib3.contrib.socks import SOCKSProxyManager
+            except ImportError:
+                raise SlotwiseError("A SOCKS proxy needs the Python library PySocks on the controller.") from None
+            # As in kubectl, the proxy resolves the name.
+            return SOCKSProxyManager(parts._replace(scheme="socks5h").geturl(), **options)
+        if parts.username:
+            pair = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+            options["proxy_headers"] = self._urllib3.make_headers(proxy_basic_auth=pair)
+        return self._urllib3.ProxyManager(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", **options)
+
+
+def _kind(error: ApiError) -> type[ApiError]:
+    if error.status == 429:
+        return ApiError if "DisruptionBudget" in error.causes else Unavailable
+    if error.status == 500:
+        # An election in etcd, or a webhook that is restarting, is a 500 as well.
+        return ApiError if "more than one PodDisruptionBudget" in error.message else Unavailable
+    kinds = {403: Forbidden, 404: NotFound, 409: Conflict, 502: Unavailable, 503: Unavailable, 504: Unavailable}
+    return kinds.get(error.status, ApiError)
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    inner = error.__cause__ or next((item for item in error.args if isinstance(item, BaseException)), None)
+    return _root_cause(inner) if inner else error

@@ -1,0 +1,113 @@
+"""The operator's orders to all runs: pauses and a stop. `steer` writes them, and admission reads them.
+
+They live on one Lease that nobody holds, so that the strategy needs no further rights to read them. A pause lasts
+until it is lifted, and holds new runs too. A stop ends the runs that began before it, which know it by its new id.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .._common.errors import SlotwiseError
+from . import records
+from .client import Client, Conflict, Json, NotFound, segment
+
+NAME = "slotwise-controls"
+EVERYONE = "all"
+_RECORD = "controls"
+_ATTEMPTS = 20
+
+
+@dataclass(frozen=True)
+class PauseOrStop:
+    by: str
+    since: str
+    reason: str = ""
+    id: str = ""
+
+    def __str__(self) -> str:
+        return f"by {self.by} at {self.since}{f' ({self.reason})' if self.reason else ''}"
+
+
+@dataclass(frozen=True)
+class Controls:
+    pauses: Mapping[str, PauseOrStop] = field(default_factory=dict)
+    """By inventory group; `all` is every host of every run."""
+    stop: PauseOrStop | None = None
+
+    def paused(self, groups: Collection[str]) -> str | None:
+        """Why a host in these groups may not start."""
+        for group, order in self.pauses.items():
+            if group == EVERYONE or group in groups:
+                return f"{'the rollout' if group == EVERYONE else f'group {group}'} was paused {order}"
+        return None
+
+    def stops(self, baseline: str) -> str | None:
+        """Why a run must stop, given its `baseline`."""
+        return f"stopped {self.stop}" if self.stop and self.stop.id != baseline else None
+
+
+def leases_path(namespace: str) -> str:
+    return f"/apis/coordination.k8s.io/v1/namespaces/{segment(namespace)}/leases"
+
+
+def parse(lease: Mapping[str, Any] | None) -> Controls:
+    record = records.read(lease, _RECORD) if lease else None
+    if not record:
+        return Controls()
+    try:
+        pauses = {group: PauseOrStop(**order) for group, order in record["pauses"].items()}
+        return Controls(pauses, PauseOrStop(**record["stop"]) if record["stop"] else None)
+    except (KeyError, TypeError, AttributeError):
+        raise records.RecordError(f"The Lease {NAME} is damaged. Delete it, which lifts every pause.") from None
+
+
+def read(client: Client, namespace: str) -> Controls:
+    return parse(client.find(f"{leases_path(namespace)}/{NAME}"))
+
+
+def baseline(controls: Controls, directory: Path) -> str:
+    """The id of the stop that was already there when this run first asked. `directory` is the run's own."""
+    path = directory / "stop-baseline"
+    if not path.exists():
+        with tempfile.NamedTemporaryFile("w", dir=directory) as partial, contextlib.suppress(FileExistsError):
+            partial.write(controls.stop.id if controls.stop else "")
+            partial.flush()
+            os.link(partial.name, path)
+    return path.read_text()
+
+
+def update(client: Client, namespace: str, change: Callable[[Controls], Controls]) -> Controls:
+    """Apply `change`, and return the controls as they were. With no order left, the Lease is removed."""
+    path = f"{leases_path(namespace)}/{NAME}"
+    for _attempt in range(_ATTEMPTS):
+        lease = client.find(path)
+        before = parse(lease)
+        after = change(before)
+        if after == before:
+            return before
+        body: Json = lease or {"metadata": {"name": NAME, "labels": {records.PREFIX + "lease": "controls"}}, "spec": {}}
+        records.write(body, _RECORD, asdict(after))
+        try:
+            if lease is None:
+                client.post(leases_path(namespace), body)
+            elif after == Controls():
+                client.delete(
+                    path, {"preconditions": {key: body["metadata"][key] for key in ("uid", "resourceVersion")}}
+                )
+            else:
+                client.put(path, body)
+        except Conflict:
+            continue
+        except NotFound:
+            if lease is None:
+                raise
+            continue
+        return before
+    raise SlotwiseError(f"The Lease {namespace}/{NAME} changed under each of {_ATTEMPTS} writes. Try again.")

@@ -1,0 +1,231 @@
+"""Which node can drain now, which never can, and which take longest: pure reasoning over pods and disruption budgets.
+
+This is a forecast. The Eviction API has the last word, so a wrong answer costs time and never breaches a budget.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..._common.wording import names
+from ..objects.label_selectors import Selector
+from ..objects.pods import Pod
+from .drain_options import DEFAULTS, DrainOptions
+
+
+@dataclass(frozen=True, slots=True)
+class DisruptionBudget:
+    namespace: str
+    name: str
+    selector: Selector | None
+    """None matches no pod."""
+    allowed: int
+    healthy: int
+    desired: int
+    expected: int
+    current: bool = True
+    """Its status describes its present spec. Until it does, the API server refuses evictions."""
+    unhealthy_policy: str = "IfHealthyBudget"
+    disrupted: frozenset[str] = frozenset()
+    """Pods whose eviction `allowed` already accounts for."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def capacity(self) -> int:
+        """What it allows when all its pods are healthy."""
+        return self.expected - self.desired
+
+    @property
+    def shut(self) -> bool:
+        return self.current and self.capacity <= 0 and self.allowed <= 0
+
+    def charges(self, pod: Pod) -> bool:
+        """Whether evicting the pod takes one of the allowed disruptions."""
+        if not pod.guarded or pod.name in self.disrupted:
+            return False
+        spare = self.unhealthy_policy == "IfHealthyBudget" and self.healthy >= self.desired > 0
+        return pod.ready or not (spare or self.unhealthy_policy == "AlwaysAllow")
+
+    @classmethod
+    def parse(cls, budget: Mapping[str, Any]) -> DisruptionBudget:
+        metadata, spec, status = budget["metadata"], budget["spec"], budget.get("status") or {}
+        return cls(
+            namespace=metadata["namespace"],
+            name=metadata["name"],
+            selector=None if spec.get("selector") is None else Selector.from_spec(spec["selector"]),
+            allowed=status.get("disruptionsAllowed", 0),
+            healthy=status.get("currentHealthy", 0),
+            desired=status.get("desiredHealthy", 0),
+            expected=status.get("expectedPods", 0),
+            current=status.get("observedGeneration", 0) >= metadata["generation"],
+            unhealthy_policy=spec.get("unhealthyPodEvictionPolicy", "IfHealthyBudget"),
+            disrupted=frozenset(status.get("disruptedPods") or ()),
+        )
+
+
+@dataclass(frozen=True)
+class Block:
+    budget: DisruptionBudget
+    reason: str
+
+
+class Workloads:
+    """A snapshot, indexed so that a question about a node costs in proportion to its own pods and budgets."""
+
+    def __init__(self, pods: Iterable[Pod] = (), budgets: Iterable[DisruptionBudget] = ()) -> None:
+        self.budgets: dict[str, DisruptionBudget] = {}
+        self._pods: dict[str, list[Pod]] = defaultdict(list)
+        self._by_label: dict[tuple[str, ...], list[str]] = {}
+        self._covered: dict[str, dict[str, list[Pod]]] = {}
+        self._members: dict[str, dict[str, list[Pod]]] = {}
+        for pod in pods:
+            self._pods[pod.node].append(pod)
+        self.set_budgets(budgets)
+
+    def set_budgets(self, budgets: Iterable[DisruptionBudget]) -> None:
+        before = {key: budget.selector for key, budget in self.budgets.items()}
+        self.budgets = {budget.key: budget for budget in budgets}
+        if before == {key: budget.selector for key, budget in self.budgets.items()}:
+            return
+        self._by_label, self._covered, self._members = defaultdict(list), {}, {key: {} for key in self.budgets}
+        for key, budget in self.budgets.items():
+            for label in _index_labels(budget.selector):
+                self._by_label[(budget.namespace, *label)].append(key)
+        for node, pods in self._pods.items():
+            self.set_pods(node, pods)
+
+    def set_pods(self, node: str, pods: list[Pod]) -> None:
+        for key in self._covered.get(node, ()):
+            del self._members[key][node]
+        self._pods[node], self._covered[node] = pods, {}
+        for pod in pods:
+            for budget in self.covering(pod):
+                self._members[budget.key][node] = self._covered[node].setdefault(budget.key, [])
+                self._members[budget.key][node].append(pod)
+
+    def set_members(self, budget: DisruptionBudget, pods: Iterable[Pod]) -> None:
+        """Replace the pods under one budget, wherever they run."""
+        old, new = dict(self._members[budget.key]), defaultdict(list)
+        for pod in pods:
+            new[pod.node].append(pod)
+        for node in old.keys() | new.keys():
+            replaced = {pod.uid for pod in (*old.get(node, ()), *new[node])}
+            self.set_pods(node, [pod for pod in self.pods_on(node) if pod.uid not in replaced] + new[node])
+
+    def pods_on(self, node: str) -> list[Pod]:
+        return self._pods.get(node, [])
+
+    def covering(self, pod: Pod) -> list[DisruptionBudget]:
+        labels = ((), *pod.labels.items())
+        candidates = (self.budgets[key] for label in labels for key in self._by_label.get((pod.namespace, *label), ()))
+        return [budget for budget in candidates if budget.selector and budget.selector.matches(pod.labels)]
+
+    def blocker(self, node: str, admitted: Collection[str], options: DrainOptions = DEFAULTS) -> str | None:
+        """Why draining `node` would only wait, given the nodes that are draining or about to."""
+        block = self.block(node, admitted, options)
+        return block.reason if block else None
+
+    def block(self, node: str, admitted: Collection[str], options: DrainOptions = DEFAULTS) -> Block | None:
+        for budget, pods in self._charged(node, options):
+            if budget.shut and options.insists:
+                continue
+            if not budget.current:
+                return Block(budget, f"budget {budget.key} has changed, and its controller has not caught up")
+            if budget.allowed <= 0:
+                return Block(budget, f"budget {budget.key} allows 0 disruptions ({self._shortfall(budget)})")
+            members = self._members[budget.key]
+            rivals = [other for other in members if other != node and other in admitted]
+            claims = {other: count for other in rivals if (count := len(_charged(budget, members[other], options)))}
+            # Alone, a node may start with less than it needs, or one with many pods would never have its turn.
+            # Two such nodes could each take a part of the budget and wait for the other's capacity to come back.
+            if claims and sum(claims.values()) + len(pods) > budget.allowed:
+                allowed = f"{budget.allowed} disruption{'s' if budget.allowed > 1 else ''}"
+                ahead = names(sorted(claims), 4)
+                return Block(budget, f"budget {budget.key} allows {allowed}, needed by {ahead} first")
+        return None
+
+    def never(self, node: str, options: DrainOptions = DEFAULTS) -> list[str]:
+        """Why `node` cannot be drained until somebody changes something."""
+        moving = [pod for pod in self.pods_on(node) if options.moves(pod)]
+        reasons = list(filter(None, (refusal(pod, options) for pod in moving))) if options.required else []
+        if options.insists:
+            return reasons
+        for pod in moving:
+            keys = sorted(budget.key for budget in self.covering(pod) if not options.is_dynamic(budget.key))
+            if pod.guarded and len(keys) > 1:
+                reasons.append(
+                    f"pod {pod.key} is under budgets {' and '.join(keys)}, and Kubernetes evicts no pod that has "
+                    "more than one; narrow their selectors"
+                )
+        reasons += [
+            f"budget {budget.key} never allows evicting {names([pod.name for pod in pods], 4)}: {_why_shut(budget)}"
+            for budget, pods in self._charged(node, options)
+            if budget.shut
+        ]
+        return reasons
+
+    def chain_seconds(self, nodes: Collection[str], options: DrainOptions = DEFAULTS) -> dict[str, float]:
+        """For each node, the least time in which its slowest budget lets the pods on all of `nodes` move."""
+        under: dict[str, dict[str, list[Pod]]] = defaultdict(dict)
+        for node in nodes:
+            for budget, pods in self._charged(node, options):
+                under[budget.key][node] = pods
+        chains = dict.fromkeys(nodes, 0.0)
+        for key, by_node in under.items():
+            starts = [max(pod.startup_seconds, 1.0) for pods in by_node.values() for pod in pods]
+            capacity = max(self.budgets[key].capacity, 1)
+            seconds = sum(starts) / capacity if len(starts) > capacity else 0.0
+            for node in by_node:
+                chains[node] = max(chains[node], seconds)
+        return chains
+
+    def _charged(self, node: str, options: DrainOptions) -> Iterator[tuple[DisruptionBudget, list[Pod]]]:
+        for key, pods in self._covered.get(node, {}).items():
+            if not options.is_dynamic(key) and (charged := _charged(self.budgets[key], pods, options)):
+                yield self.budgets[key], charged
+
+    def _shortfall(self, budget: DisruptionBudget) -> str:
+        pods = (pod for pods in self._members[budget.key].values() for pod in pods)
+        late = [pod for pod in pods if not (pod.ready or pod.finished or pod.terminating)]
+        if not late:
+            return f"{budget.healthy} of {budget.expected} pods are healthy, and it needs {budget.desired}"
+        pod = min(late, key=lambda pod: pod.name)
+        state = f"on {pod.node} is not Ready" if pod.node else "is not scheduled"
+        return f"{pod.name} {state}{f', and {len(late) - 1} more' if late[1:] else ''}"
+
+
+def refusal(pod: Pod, options: DrainOptions) -> str | None:
+    """Why the operator's settings forbid removing the pod."""
+    if pod.finished or pod.terminating:
+        return None
+    if pod.owner is None and not options.force:
+        return f"pod {pod.key} has no controller to replace it; move it, or set slotwise_drain_force"
+    if pod.empty_dir and not options.delete_empty_dir:
+        return f"pod {pod.key} would lose its emptyDir; move it, or set slotwise_drain_delete_emptydir_data"
+    return None
+
+
+def _charged(budget: DisruptionBudget, pods: list[Pod], options: DrainOptions) -> list[Pod]:
+    return [pod for pod in pods if budget.charges(pod) and options.moves(pod)]
+
+
+def _why_shut(budget: DisruptionBudget) -> str:
+    if not budget.expected:
+        return "it cannot count pods that no controller scales; give it a whole number as minAvailable"
+    return f"it needs {budget.desired} of {budget.expected} pods healthy; add a replica or relax the budget"
+
+
+def _index_labels(selector: Selector | None) -> list[tuple[str, ...]]:
+    """Labels of which every matching pod has exactly one; the empty label stands for any pod."""
+    if selector is None:
+        return []
+    for requirement in selector.requirements:
+        if requirement.values and not requirement.negated:
+            return [(requirement.key, value) for value in requirement.values]
+    return [()]

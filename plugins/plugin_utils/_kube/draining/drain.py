@@ -1,0 +1,186 @@
+"""Takes one node out of service, and puts it back."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from ..._common.errors import SlotwiseError, bullets
+from .. import events, health, records
+from ..client import Client
+from ..objects.pods import Pod, pods_on
+from ..records import Cordon
+from .disruption_budgets import Workloads, refusal
+from .drain_options import DrainOptions
+from .eviction import PodRemover
+from .workloads import SECOND_LOOK, load_node
+
+API_PATIENCE = 120
+
+
+class DrainError(SlotwiseError):
+    pass
+
+
+@dataclass
+class DrainResult:
+    cordon: Cordon
+    """As it was found."""
+    changed: bool = False
+    evicted: list[str] = field(default_factory=list)
+    deleted: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def preview(client: Client, node: str, options: DrainOptions) -> DrainResult:
+    """What `drain` would do. It fails as that would for a node that can never drain."""
+    found = records.cordon_of(records.get_node(client.patient(API_PATIENCE), node))
+    if not options.enabled:
+        return DrainResult(found)
+    moving = sorted(pod.key for pod in _drainable_pods(client, node, options) if options.moves(pod))
+    return DrainResult(found, changed=bool(moving) or found is Cordon.NONE, evicted=moving)
+
+
+def drain(client: Client, node: str, options: DrainOptions, progress: Callable[[str], None]) -> DrainResult:
+    """Cordon the node and move its pods. If that fails, our cordon is lifted: the node is as fit for work as before."""
+    if not options.enabled:
+        return preview(client, node, options)
+    patient = client.patient(API_PATIENCE)
+    boot, pods = _boot(patient, node), _drainable_pods(client, node, options)
+    found = records.cordon(
+        patient,
+        node,
+        events.operator(),
+        boot=boot,
+        unready_daemonsets=sorted({pod.workload for pod in health.unready_daemons(pods)}),
+        daemon_starts=sorted({pod.started for pod in pods if pod.daemon and pod.started}),
+    )
+    events.emit(client, node, "DrainStarted", f"{events.operator()} is draining the node")
+    removal, outcome = PodRemover(client, node, progress), DrainResult(found)
+    try:
+        _empty(patient, node, options, removal, outcome.warnings)
+    except SlotwiseError as error:
+        events.emit(client, node, "DrainFailed", str(error), warning=True)
+        if options.required:
+            raise DrainError(f"{error}\n{_back_out(patient, node, options)}") from None
+        outcome.warnings.append(f"{error}\nGoing on, since upgrade_node_fail_if_drain_fails is false.")
+    else:
+        events.emit(client, node, "Drained", f"Pods moved off the node: {len(removal.removed)}")
+    gone = [*removal.removed, *removal.abandoned]
+    outcome.evicted = sorted(pod.key for pod in gone if pod.uid not in removal.deleted)
+    outcome.deleted = sorted(pod.key for pod in gone if pod.uid in removal.deleted)
+    outcome.changed = bool(gone) or found is Cordon.NONE
+    for what, keys in (
+        ("deleted in spite of any budget (drain_fallback_enabled)", outcome.deleted),
+        ("gone for good, having no controller", [pod.key for pod in gone if not (pod.owner or pod.finished)]),
+        ("not confirmed stopped, since the node is not Ready", [pod.key for pod in removal.abandoned]),
+    ):
+        if keys:
+            outcome.warnings.append(f"Pods on {node} {what}: {', '.join(keys)}.")
+    return outcome
+
+
+def restore(
+    client: Client,
+    node: str,
+    *,
+    timeout: float,
+    since: int | None = None,
+    version: str | None = None,
+    daemonsets: bool = False,
+) -> Cordon:
+    """Wait until the node is fit for pods, then lift our cordon. If it is not, it stays cordoned and keeps its slot."""
+    patient, deadline = client.patient(API_PATIENCE), time.monotonic() + timeout
+    found = records.get_node(patient, node)
+    record = records.read(found, records.CORDON) or {}
+    try:
+        health.await_ready(client, node, timeout=timeout, since=since, version=version)
+        if daemonsets and records.cordon_of(found) is not Cordon.OPERATOR:
+            left = max(round(deadline - time.monotonic()), 0)
+            old_starts = record.get("daemon_starts", ()) if record.get("boot") != _boot(patient, node) else ()
+            health.await_daemonsets(client, node, left, record.get("unready_daemonsets", ()), old_starts)
+    except health.WaitTimeout as error:
+        events.emit(client, node, "VerificationFailed", str(error), warning=True)
+        if records.cordoned_by_us(found):
+            raise health.WaitTimeout(
+                f"{error} The node stays cordoned, and keeps its slot until a run finishes it."
+            ) from None
+        raise
+    cordon = records.uncordon(patient, node)
+    if cordon is Cordon.OURS:
+        events.emit(client, node, "Uncordoned", f"{events.operator()} found the node Ready and put it back in service")
+    return cordon
+
+
+def warnings_after_restore(node: str, found: Cordon) -> list[str]:
+    stays = f"{node} stays cordoned: someone else cordoned it. `kubectl uncordon {node}` lifts that."
+    return [stays] if found is Cordon.OPERATOR else []
+
+
+def _boot(client: Client, node: str) -> str:
+    return str(records.get_node(client, node).get("status", {}).get("nodeInfo", {}).get("bootID", ""))
+
+
+def _drainable_pods(client: Client, node: str, options: DrainOptions) -> list[Pod]:
+    patient, deadline = client.patient(API_PATIENCE), time.monotonic() + SECOND_LOOK
+    while True:
+        workloads = load_node(patient, node)
+        pods = _with_orphans(patient, workloads.pods_on(node))
+        reasons = Workloads(pods, workloads.budgets.values()).never(node, options)
+        if not reasons:
+            return pods
+        if time.monotonic() >= deadline:
+            raise DrainError(bullets(f"{node} cannot be drained, and was left as it is:", reasons))
+        time.sleep(0.5)
+
+
+def _with_orphans(client: Client, pods: list[Pod]) -> list[Pod]:
+    """A pod whose DaemonSet is gone has no controller, and nothing will put it back."""
+
+    def orphaned(pod: Pod) -> bool:
+        return pod.daemon and not client.find(f"/apis/apps/v1/namespaces/{pod.namespace}/daemonsets/{pod.owner}")
+
+    return [replace(pod, daemon=False, owner=None) if orphaned(pod) else pod for pod in pods]
+
+
+def _empty(client: Client, node: str, options: DrainOptions, removal: PodRemover, warnings: list[str]) -> None:
+    def remaining(pods: list[Pod]) -> list[Pod]:
+        abandoned = {pod.uid for pod in removal.abandoned}
+        return [pod for pod in pods if options.moves(pod) and pod.uid not in abandoned]
+
+    def remove(pods: list[Pod]) -> None:
+        if refusals := [reason for pod in pods if (reason := refusal(pod, options))]:
+            raise DrainError(bullets(f"{node} did not drain:", refusals))
+        removal.add(pods)
+        removal.run(options.eviction)
+        if options.fallback:
+            removal.run(options.deletion, delete=True)
+        if removal.left:
+            limits = f"drain_timeout {options.eviction.timeout:g}s, drain_retries {options.eviction.retries}"
+            raise DrainError(bullets(f"{node} did not drain ({limits}):", removal.obstacles()))
+
+    remove(remaining(_with_orphans(client, pods_on(client, node))))
+    # The scheduler may have placed a pod here before it saw the cordon.
+    back = remaining(pods_on(client, node))
+    if late := [pod for pod in back if not pod.tolerates_cordon]:
+        remove(late)
+        back = remaining(pods_on(client, node))
+    if back:
+        warnings.append(f"Pods came back to {node} in spite of the cordon: {', '.join(pod.key for pod in back)}.")
+    if options.detach_timeout and any(pod.claims for pod in removal.removed):
+        try:
+            health.await_volumes_detached(client.patient(0), node, options.detach_timeout)
+        except health.WaitTimeout as error:
+            warnings.append(str(error))
+
+
+def _back_out(client: Client, node: str, options: DrainOptions) -> str:
+    if not options.uncordon_on_failure:
+        return "It stays cordoned (upgrade_node_uncordon_after_drain_failure), and keeps its slot."
+    try:
+        found = records.uncordon(client, node)
+    except SlotwiseError as error:
+        return f"It stays cordoned until the next run, since lifting the cordon failed too: {error}"
+    state = "It was cordoned before, and stays so." if found is Cordon.OPERATOR else "Its cordon was lifted."
+    return f"{state} Clear the cause and run again; docs/steering.md lists the remedies."

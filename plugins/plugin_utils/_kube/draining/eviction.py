@@ -1,0 +1,123 @@
+"""Gets a given set of pods off one node: by eviction, which honours budgets, or by plain deletion."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable
+
+from ..client import ApiError, Client, Conflict, Forbidden, Json, NotFound, Unavailable
+from ..health import poll_interval
+from ..objects.pods import Pod, pods_on
+from ..records import get_node, is_ready
+from .drain_options import Attempts
+
+PROGRESS_SECONDS = 30
+
+
+class PodRemover:
+    """Pods are known by UID: a StatefulSet's replacement has the same name, and must not be touched."""
+
+    def __init__(self, client: Client, node: str, progress: Callable[[str], None]) -> None:
+        self._client, self._node, self._progress = client, node, progress
+        self.left: dict[str, Pod] = {}
+        self.removed: list[Pod] = []
+        self.deleted: set[str] = set()
+        self.abandoned: list[Pod] = []
+        """Told to go, on a node whose kubelet is not there to confirm it."""
+        self._first_seen: dict[str, Pod] = {}
+        self._why: dict[str, str] = {}
+        self._accepted: set[str] = set()
+        self._hopeless: set[str] = set()
+
+    def add(self, pods: Iterable[Pod]) -> None:
+        for pod in pods:
+            self.left[pod.uid] = self._first_seen[pod.uid] = pod
+
+    def obstacles(self) -> list[str]:
+        return [f"pod {pod.key} {self._why.get(uid, 'was not reached')}" for uid, pod in self.left.items()]
+
+    def run(self, attempts: Attempts, delete: bool = False) -> None:
+        """Return when no pod is left, only hopeless ones are, or the attempts are used up."""
+        self._hopeless.clear()
+        self._accepted.clear()
+        for attempt in range(attempts.retries + 1):
+            if self._settled():
+                return
+            time.sleep(attempts.retry_delay if attempt else 0)
+            self._attempt(attempts, delete)
+
+    def _settled(self) -> bool:
+        return self.left.keys() <= self._hopeless
+
+    def _attempt(self, attempts: Attempts, delete: bool) -> None:
+        start = moved = told = time.monotonic()
+        while True:
+            state = len(self.left), len(self._accepted)
+            try:
+                self._look()
+                self._ask(attempts.grace_period, delete)
+            except Unavailable as error:
+                self._why = dict.fromkeys(self.left, f"is out of reach: {error}")
+            now = time.monotonic()
+            if self._settled() or now - start >= attempts.timeout:
+                return
+            if state != (len(self.left), len(self._accepted)):
+                moved = now
+            if now - told >= PROGRESS_SECONDS:
+                told, more = now, f" ({len(self.left) - 1} more to go)" if len(self.left) > 1 else ""
+                self._progress(f"{self._node} is draining: {self.obstacles()[0]}{more}")
+            time.sleep(min(poll_interval(now - moved), start + attempts.timeout - now))
+
+    def _look(self) -> None:
+        present = {pod.uid: pod for pod in pods_on(self._client, self._node)}
+        self.removed += [self._first_seen[uid] for uid in self.left if uid not in present]
+        self.left = {uid: present[uid] for uid in self.left if uid in present}
+        terminating = [pod for pod in self.left.values() if pod.terminating]
+        for pod in terminating:
+            self._why[pod.uid] = "is still terminating; look at its grace period and its finalizers"
+        if terminating and not is_ready(get_node(self._client, self._node)):
+            self.abandoned += [self.left.pop(pod.uid) for pod in terminating]
+
+    def _ask(self, grace_period: int | None, delete: bool) -> None:
+        # A refusal holds for the pod's siblings too, so they are spared the request until the next look.
+        refused: dict[object, str] = {}
+        for uid, pod in self.left.items():
+            # Deleting a pod again can shorten its grace period. Evicting it again gains nothing.
+            if uid in self._accepted or uid in self._hopeless or (pod.terminating and not delete):
+                continue
+            kind = (pod.workload, pod.ready, pod.guarded, frozenset(pod.labels.items()))
+            if kind in refused:
+                self._why[uid] = refused[kind]
+                continue
+            options: Json = {"preconditions": {"uid": uid}, "gracePeriodSeconds": grace_period}
+            try:
+                if delete:
+                    self._client.delete(pod.path, options)
+                    self.deleted.add(uid)
+                else:
+                    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
+                    self._client.post(f"{pod.path}/eviction", eviction | {"deleteOptions": options})
+            except (NotFound, Conflict):
+                self._why[uid] = "changed while it was being evicted"
+            except ApiError as error:
+                if not error.status:
+                    raise
+                self._why[uid] = self._refusal(pod, error)
+                if "DisruptionBudget" in error.causes:
+                    refused[kind] = self._why[uid]
+            else:
+                self._accepted.add(uid)
+                self._why[uid] = "is still terminating"
+
+    def _refusal(self, pod: Pod, error: ApiError) -> str:
+        if "NamespaceTerminating" in error.causes:
+            return "has yet to go with its namespace, which is being deleted"
+        if "DisruptionBudget" in error.causes:
+            name, _space, state = error.causes["DisruptionBudget"].removeprefix("The disruption budget ").partition(" ")
+            return f"is held by budget {pod.namespace}/{name}, which {state}"
+        overdrawn = (
+            isinstance(error, Forbidden) and (error.body.get("details") or {}).get("kind") == "poddisruptionbudget"
+        )
+        if not (overdrawn or isinstance(error, Unavailable)):
+            self._hopeless.add(pod.uid)
+        return f"was refused: {error.message.rstrip('.')}"

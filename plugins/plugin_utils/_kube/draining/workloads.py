@@ -1,0 +1,116 @@
+"""Keeps a snapshot of pods and budgets fresh enough to admit by, at a cost that does not grow with the cluster.
+
+Everything is listed once. After that, a "yes" re-reads the pods of that one node, a "no" re-reads the pods of the
+budget that said it, and the budgets are polled. No watch is used: it would need a thread in a process that forks.
+"""
+
+from __future__ import annotations
+
+import gc
+import math
+import time
+from collections.abc import Callable, Collection
+
+from ..client import Client
+from ..objects.pods import PODS, Pod, pods_on
+from .disruption_budgets import DisruptionBudget, Workloads
+from .drain_options import DEFAULTS, DrainOptions
+
+BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
+FRESH_SECONDS = 0.5
+# A budget looks shut for a moment while a StatefulSet replaces a pod, or while its pods are being created.
+SECOND_LOOK = 2.0
+# Polls slow down as they grow, to keep to about this many a second.
+_OBJECTS_PER_SECOND = 250
+_LISTS_PER_SECOND = 5
+
+
+def load(client: Client) -> Workloads:
+    """Every pod and budget in the cluster, as of now."""
+    # Parsed JSON has no cycles, but would set off pass after pass of the collector over all the pods kept so far.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return Workloads(map(Pod.parse, client.list(PODS)), read_budgets(client))
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def load_node(client: Client, node: str) -> Workloads:
+    """Enough to say whether one node can ever drain."""
+    return Workloads(pods_on(client, node), read_budgets(client))
+
+
+def read_budgets(client: Client) -> list[DisruptionBudget]:
+    return [DisruptionBudget.parse(budget) for budget in client.list(BUDGETS, limit=0)]
+
+
+class LiveWorkloads:
+    """The questions of `Workloads`. Any of them may raise ApiError; the snapshot stays usable."""
+
+    def __init__(self, client: Client, clock: Callable[[], float] = time.monotonic) -> None:
+        self._client, self._clock = client, clock
+        self._snapshot = load(client)
+        self._loaded = self._budgets_read = clock()
+        self._nodes_read: dict[str, float] = {}
+        self._members_due: dict[str, float] = {}
+        self._admitted: set[str] = set()
+
+    def blocker(self, node: str, admitted: Collection[str], options: DrainOptions = DEFAULTS) -> str | None:
+        snapshot = self._snapshot
+        self._poll_budgets()
+        if not snapshot.budgets:
+            return None
+        # Once is enough: an admitted node is about to be cordoned, and from then on it only loses pods.
+        self._admitted.intersection_update(admitted)
+        for other in set(admitted) - self._admitted:
+            self._read_node(other)
+            self._admitted.add(other)
+        block = snapshot.block(node, self._admitted, options)
+        if block and self._read_members(block.budget):
+            block = snapshot.block(node, self._admitted, options)
+            if not block:
+                # Pods first, then budgets: an eviction in between is counted twice rather than not at all.
+                self._poll_budgets(now=True)
+        if block:
+            return block.reason
+        self._read_node(node)
+        return snapshot.blocker(node, self._admitted, options)
+
+    def never(self, node: str, options: DrainOptions = DEFAULTS) -> list[str]:
+        if self._snapshot.never(node, options):
+            time.sleep(max(0.0, self._loaded + SECOND_LOOK - self._clock()))
+            self._read_node(node)
+            self._poll_budgets()
+        return self._snapshot.never(node, options)
+
+    def chain_seconds(self, nodes: Collection[str], options: DrainOptions = DEFAULTS) -> dict[str, float]:
+        return self._snapshot.chain_seconds(nodes, options)
+
+    def pods_on(self, node: str) -> list[Pod]:
+        """As last read."""
+        return self._snapshot.pods_on(node)
+
+    def _poll_budgets(self, now: bool = False) -> None:
+        interval = max(FRESH_SECONDS, len(self._snapshot.budgets) / _OBJECTS_PER_SECOND)
+        if now or self._clock() - self._budgets_read >= interval:
+            self._snapshot.set_budgets(read_budgets(self._client))
+            self._budgets_read = self._clock()
+
+    def _read_node(self, node: str) -> None:
+        if self._clock() - self._nodes_read.get(node, -math.inf) >= FRESH_SECONDS:
+            self._snapshot.set_pods(node, pods_on(self._client, node))
+            self._nodes_read[node] = self._clock()
+
+    def _read_members(self, budget: DisruptionBudget) -> bool:
+        now = self._clock()
+        if now < self._members_due.get(budget.key, now):
+            return False
+        path = f"/api/v1/namespaces/{budget.namespace}/pods"
+        pods = [Pod.parse(pod) for pod in self._client.list(path, labelSelector=str(budget.selector), limit=0)]
+        self._snapshot.set_members(budget, pods)
+        self._members_due = {key: due for key, due in self._members_due.items() if due > now}
+        pause = max(2 * FRESH_SECONDS, len(self._members_due) / _LISTS_PER_SECOND) + len(pods) / _OBJECTS_PER_SECOND
+        self._members_due[budget.key] = now + pause
+        return True

@@ -1,0 +1,103 @@
+"""Waits for a node to be fit for work again. Each has a deadline, and on missing it says what it waited for."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from datetime import datetime
+
+from .._common.errors import SlotwiseError
+from .client import Client, Json, Unavailable
+from .objects.pods import Pod, pods_on
+from .records import get_node, is_ready, node_path, ready_condition
+
+
+class WaitTimeout(SlotwiseError):
+    pass
+
+
+def wait(obstacle: Callable[[], str | None], timeout: float, failure: str, advice: str) -> None:
+    """Ask until there is no obstacle. An API server that is away is one more obstacle: we restart them ourselves."""
+    start = time.monotonic()
+    while True:
+        try:
+            reason = obstacle()
+        except Unavailable as error:
+            reason = str(error)
+        if reason is None:
+            return
+        waited = time.monotonic() - start
+        if waited >= timeout:
+            raise WaitTimeout(f"{failure} after {timeout:g}s: {reason.rstrip('.')}. {advice}")
+        time.sleep(min(poll_interval(waited), timeout - waited))
+
+
+def poll_interval(waited: float) -> float:
+    """Short while a quick answer is likely, then longer, so that polling adds about a tenth to any wait."""
+    return min(max(0.1, waited / 10), 2.0)
+
+
+def unready(node: Json, since: int | None = None, version: str | None = None) -> str | None:
+    """Why the Node does not show a Ready kubelet of that version, heard from at or after `since`."""
+    condition = ready_condition(node)
+    if not condition:
+        return "its kubelet has not reported yet"
+    if not is_ready(node):
+        return f"Ready is {condition['status']} ({condition.get('message') or condition.get('reason') or 'no reason'})"
+    running = node["status"].get("nodeInfo", {}).get("kubeletVersion", "")
+    if version and _release(running) != _release(version):
+        return f"its kubelet reports {running}, not {version}"
+    heard = condition.get("lastHeartbeatTime")
+    if since is not None and (not heard or datetime.fromisoformat(heard).timestamp() < since):
+        return f"its last report ({heard}) is from before the restart"
+    return None
+
+
+def await_ready(
+    client: Client, node: str, *, timeout: float, since: int | None = None, version: str | None = None
+) -> None:
+    """`since` is in epoch seconds on the node's own clock: Ready may be the word of a kubelet that is gone."""
+
+    def obstacle() -> str | None:
+        found = client.find(node_path(node))
+        return unready(found, since, version) if found else "the cluster has no Node of that name"
+
+    wait(obstacle, timeout, f"{node} is not Ready", "See `journalctl -u kubelet` on the host.")
+
+
+def await_daemonsets(
+    client: Client, node: str, timeout: float, ignore: Collection[str] = (), old_starts: Collection[str] = ()
+) -> None:
+    """Wait for the DaemonSet pods on the node (network, storage, proxy), except those of the `ignore`d DaemonSets.
+
+    A pod that shows one of `old_starts` is taken to be down: its status is from before a reboot.
+    """
+
+    def obstacle() -> str | None:
+        pods = [replace(pod, ready=False) if pod.started in old_starts else pod for pod in pods_on(client, node)]
+        late = [pod.key for pod in unready_daemons(pods) if pod.workload not in ignore]
+        return f"waiting for {', '.join(late)}" if late else None
+
+    wait(obstacle, timeout, f"The DaemonSet pods on {node} are not Ready", "See `kubectl describe pod`.")
+
+
+def unready_daemons(pods: list[Pod]) -> list[Pod]:
+    return [pod for pod in pods if pod.daemon and not (pod.ready or pod.finished)]
+
+
+def await_volumes_detached(client: Client, node: str, timeout: float) -> None:
+    """Wait until only the pods that stay have volumes attached. One still attached at a reboot strands its pod."""
+
+    def obstacle() -> str | None:
+        status = get_node(client, node).get("status", {})
+        attached = {volume["name"] for volume in status.get("volumesAttached") or ()}
+        if attached and any(pod.claims and not pod.finished for pod in pods_on(client, node)):
+            attached -= set(status.get("volumesInUse") or ())
+        return f"waiting for {', '.join(sorted(attached))}" if attached else None
+
+    wait(obstacle, timeout, f"Volumes are still attached to {node}", "See `kubectl get volumeattachments`.")
+
+
+def _release(version: str) -> str:
+    return version.removeprefix("v").partition("+")[0].partition("-")[0]

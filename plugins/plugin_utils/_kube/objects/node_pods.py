@@ -1,0 +1,95 @@
+"""Reads the pods of one node for the decision: what they ask of it, and how they are."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from ..._common.quantities import amount
+from ..client import Client, Json
+from ..draining.drain_options import DrainOptions
+from .labels import Placement
+from .pods import Pod, list_on
+
+_BACK_OFF_RESET = timedelta(minutes=10)
+"""A container that has run this long is no longer crashing, to the kubelet."""
+_MARGIN = timedelta(seconds=30)
+
+
+@dataclass(frozen=True)
+class NodePod(Placement):
+    """They come oldest first, which is the order in which a starting kubelet admits them."""
+
+    workload: str = ""
+    daemon: bool = False
+    static: bool = False
+    drainable: bool = True
+    ready: bool = True
+    crashing: bool = False
+    """It may show Ready all the same, for a moment after each start."""
+    requests: Mapping[str, Decimal] = field(default_factory=dict)
+    sysctls: tuple[str, ...] = ()
+
+
+def read(client: Client, node: str, drain: DrainOptions) -> tuple[NodePod, ...]:
+    listed = sorted(list_on(client, node), key=lambda pod: pod["metadata"]["creationTimestamp"])
+    return tuple(filter(None, (parse(pod, drain, client.server_time()) for pod in listed)))
+
+
+def parse(item: Json, drain: DrainOptions, now: datetime) -> NodePod | None:
+    """None for a pod that has ended, or is about to."""
+    pod, spec = Pod.parse(item), item["spec"]
+    if pod.finished or pod.terminating:
+        return None
+    affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
+    return NodePod(
+        pod=pod.key,
+        selector=spec.get("nodeSelector") or {},
+        terms=tuple(
+            (affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}).get("nodeSelectorTerms", ())
+        ),
+        tolerations=tuple(spec.get("tolerations") or ()),
+        workload=pod.workload,
+        daemon=pod.daemon,
+        static=pod.mirror,
+        drainable=drain.moves(pod),
+        ready=pod.ready,
+        crashing=any(_is_crashing(status, now) for status in item["status"].get("containerStatuses") or ()),
+        requests=requests(spec),
+        sysctls=tuple(entry["name"] for entry in (spec.get("securityContext") or {}).get("sysctls") or ()),
+    )
+
+
+def requests(spec: Mapping[str, Any]) -> dict[str, Decimal]:
+    """As the kubelet counts them: the most that the pod needs at once, while it starts or afterwards."""
+
+    def amounts(quantities: Mapping[str, str] | None) -> Counter[str]:
+        return Counter({resource: amount(size) for resource, size in (quantities or {}).items()})
+
+    def own(owner: Mapping[str, Any]) -> Counter[str]:
+        return amounts((owner.get("resources") or {}).get("requests"))
+
+    running, starting = Counter[str](), Counter[str]()
+    for container in spec.get("initContainers") or ():
+        starting |= running + own(container)
+        if container.get("restartPolicy") == "Always":
+            running += own(container)
+    total = Counter({**(sum(map(own, spec["containers"]), running) | starting), **own(spec)})
+    return {resource: Decimal(size) for resource, size in (total + amounts(spec.get("overhead"))).items()}
+
+
+def _is_crashing(status: Mapping[str, Any], now: datetime) -> bool:
+    """Its last run was short, and this one has not outlasted that yet. One restart alone proves nothing."""
+    last, state = status.get("lastState", {}).get("terminated") or {}, status.get("state") or {}
+    if state.get("waiting", {}).get("reason") in ("CrashLoopBackOff", "ImagePullBackOff", "ErrImagePull"):
+        return True
+    if not (last.get("startedAt") and last.get("finishedAt")) or last.get("reason") == "Unknown":
+        return False
+    lasted = datetime.fromisoformat(last["finishedAt"]) - datetime.fromisoformat(last["startedAt"])
+    began = state.get("running", {}).get("startedAt")
+    young = began is None or now - datetime.fromisoformat(began) < lasted + _MARGIN
+    return young and lasted < (_BACK_OFF_RESET if status.get("restartCount", 0) > 1 else _MARGIN)

@@ -1,0 +1,103 @@
+"""A Node with our records on it, as the plan sees it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..._common.versions import Version
+from .. import records, unfinished
+from ..client import ApiError, Client, Forbidden, Json, NotFound
+from . import labels
+from .labels import Metadata, TaintKey
+
+MANAGED, JOINED = "managed", "joined"
+"""Our records on a Node: the labels and taints that we set, and that we saw its join through."""
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    ready: bool = True
+    cordon: str = "none"
+    """`none`, `ours` or `operator`."""
+    version: Version | None = None
+    addresses: tuple[str, ...] = ()
+    metadata: Metadata = field(default_factory=Metadata)
+    ours: Metadata = field(default_factory=Metadata)
+    """The labels and taints that we set."""
+    joined: bool = False
+    """Whether we saw its join through."""
+    capacity: Mapping[str, str] = field(default_factory=dict)
+    unfinished: Mapping[str, Any] | None = None
+    """Our record that a run began to change it, and that its last check has not passed."""
+    broken_before_cordon: tuple[str, ...] = ()
+    """The DaemonSets whose pod was not Ready when we cordoned it."""
+
+    @property
+    def is_unfinished(self) -> bool:
+        """A cordon of ours says so too: it comes before the record, and is all that 0.1.0 left."""
+        return self.unfinished is not None or self.cordon == "ours"
+
+    @property
+    def control_plane(self) -> bool:
+        return "node-role.kubernetes.io/control-plane" in self.metadata.labels
+
+
+def parse_node(node: Json) -> Node:
+    status, managed = node.get("status") or {}, records.read(node, MANAGED) or {}
+    cordon = records.read(node, records.CORDON) or {}
+    addresses = sorted(status.get("addresses") or (), key=lambda entry: entry["type"] != "InternalIP")
+    return Node(
+        name=node["metadata"]["name"],
+        ready=records.is_ready(node),
+        cordon=records.cordon_of(node).value,
+        version=Version.find((status.get("nodeInfo") or {}).get("kubeletVersion")),
+        addresses=tuple(entry["address"] for entry in addresses),
+        metadata=Metadata(node["metadata"].get("labels") or {}, _taints(node["spec"].get("taints"))),
+        ours=Metadata(managed.get("labels") or {}, _taints(managed.get("taints"))),
+        joined=records.read(node, JOINED) is not None,
+        capacity=status.get("capacity") or {},
+        unfinished=unfinished.read(node),
+        broken_before_cordon=tuple(cordon.get("unready_daemonsets", ())),
+    )
+
+
+def _taints(taints: Iterable[Mapping[str, str]] | None) -> dict[TaintKey, str]:
+    return {TaintKey(taint["key"], taint["effect"]): taint.get("value", "") for taint in taints or ()}
+
+
+def set_labels(client: Client, name: str, wanted: Metadata, claim: bool = False) -> None:
+    """And taints. With `claim`, those that the Node has already count as ours too."""
+
+    def change(node: Json) -> None:
+        parsed = parse_node(node)
+        after, ours = labels.converge(parsed.metadata, parsed.ours, wanted)
+        ours = wanted if claim else ours
+        node["metadata"]["labels"] = dict(after.labels)
+        # Another owner's taint may have a timeAdded.
+        had = {(taint["key"], taint["effect"], taint.get("value")): taint for taint in node["spec"].get("taints") or ()}
+        node["spec"]["taints"] = [
+            had.get((new["key"], new["effect"], new.get("value")), new) for new in after.taint_objects()
+        ]
+        record = {"labels": dict(ours.labels), "taints": ours.taint_objects()}
+        records.write(node, MANAGED, record if ours.labels or ours.taints else None)
+
+    records.update_node(client, name, change)
+
+
+def configz(client: Client, node: str, patience: float) -> Json | None:
+    """None if the kubelet does not serve it, or cannot be reached; its files then have to speak for it."""
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            return dict(client.patient(0).get(f"{records.node_path(node)}/proxy/configz")["kubeletconfig"])
+        except ApiError as error:
+            # The kubelet refuses too, for as long as it cannot ask its own API server. That is not a missing right.
+            if isinstance(error, Forbidden) and error.body.get("kind") == "Status":
+                raise
+            if isinstance(error, NotFound) or time.monotonic() >= deadline:
+                return None
+        time.sleep(0.5)

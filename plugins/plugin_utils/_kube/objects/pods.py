@@ -1,0 +1,121 @@
+"""Pods, cut down to what a drain needs to know. 30,000 of these take a few megabytes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..client import Client
+
+PODS = "/api/v1/pods"
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    namespace: str
+    name: str
+    uid: str
+    node: str
+    labels: Mapping[str, str]
+    phase: str = "Running"
+    ready: bool = True
+    terminating: bool = False
+    owner: str | None = None
+    """The name of its controller."""
+    daemon: bool = False
+    mirror: bool = False
+    claims: bool = False
+    empty_dir: bool = False
+    tolerates_cordon: bool = False
+    started: str = ""
+    """When its first container last started."""
+    startup_seconds: float = 0
+    """How long it took to become Ready: the best guess at how long its replacement will."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def workload(self) -> str:
+        return f"{self.namespace}/{self.owner or self.name}"
+
+    @property
+    def path(self) -> str:
+        return f"/api/v1/namespaces/{self.namespace}/pods/{self.name}"
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def stays(self) -> bool:
+        """A drain leaves it: it would come straight back."""
+        return self.mirror or (self.daemon and not self.finished)
+
+    @property
+    def guarded(self) -> bool:
+        """The API server consults budgets before evicting it."""
+        return not (self.finished or self.terminating or self.phase == "Pending")
+
+    @classmethod
+    def parse(cls, pod: Mapping[str, Any]) -> Pod:
+        metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
+        owner: Mapping[str, Any] = next((r for r in metadata.get("ownerReferences") or () if r.get("controller")), {})
+        ready = next(
+            (c for c in status.get("conditions") or () if c["type"] == "Ready" and c["status"] == "True"), None
+        )
+        volumes = spec.get("volumes") or ()
+        running = (status.get("containerStatuses") or [{}])[0].get("state", {}).get("running") or {}
+        return cls(
+            namespace=sys.intern(metadata["namespace"]),
+            name=metadata["name"],
+            uid=metadata["uid"],
+            node=sys.intern(spec.get("nodeName", "")),
+            labels={sys.intern(key): sys.intern(value) for key, value in (metadata.get("labels") or {}).items()},
+            phase=sys.intern(status.get("phase", "Pending")),
+            ready=ready is not None,
+            terminating="deletionTimestamp" in metadata,
+            owner=owner.get("name"),
+            daemon=owner.get("kind") == "DaemonSet" and owner.get("apiVersion", "").startswith("apps/"),
+            mirror="kubernetes.io/config.mirror" in (metadata.get("annotations") or {}),
+            claims=any("persistentVolumeClaim" in volume or "ephemeral" in volume for volume in volumes),
+            empty_dir=any("emptyDir" in volume for volume in volumes),
+            tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations") or ())),
+            started=running.get("startedAt", ""),
+            startup_seconds=_startup_seconds(spec, status, ready),
+        )
+
+
+def pods_on(client: Client, node: str) -> list[Pod]:
+    return [Pod.parse(pod) for pod in list_on(client, node)]
+
+
+def list_on(client: Client, node: str) -> list[dict[str, Any]]:
+    name = node.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
+    return list(client.list(PODS, fieldSelector=f"spec.nodeName={name}", limit=0))
+
+
+def _tolerates_cordon(toleration: Mapping[str, Any]) -> bool:
+    keys, effects = (None, "node.kubernetes.io/unschedulable"), (None, "NoSchedule")
+    return toleration.get("key") in keys and toleration.get("effect") in effects
+
+
+def _startup_seconds(spec: Mapping[str, Any], status: Mapping[str, Any], ready: Mapping[str, Any] | None) -> float:
+    probes = (container.get(kind) for container in spec["containers"] for kind in ("readinessProbe", "startupProbe"))
+    declared = float(max((probe.get("initialDelaySeconds", 0) for probe in probes if probe), default=0))
+    if not (ready and ready.get("lastTransitionTime") and status.get("startTime")):
+        return declared
+    took = datetime.fromisoformat(ready["lastTransitionTime"]) - datetime.fromisoformat(status["startTime"])
+    # Much longer means that it turned Ready again after a restart or a failed probe, which says nothing of its start.
+    return max(declared, took.total_seconds()) if took.total_seconds() <= declared + 1800 else declared
+
+
+def own_container(name: str, pod: Mapping[str, Any]) -> dict[str, Any]:
+    """A sidecar may stand before it."""
+    containers: list[dict[str, Any]] = pod["spec"]["containers"]
+    return next((container for container in containers if container.get("name") == name), containers[0])

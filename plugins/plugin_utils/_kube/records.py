@@ -1,0 +1,173 @@
+"""What must outlive a run is recorded on the Node: annotations `slotwise.kube/<name>`, each a versioned JSON object."""
+
+from __future__ import annotations
+
+import copy
+import enum
+import json
+import random
+import time
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from .._common.errors import SlotwiseError
+from .client import USER_AGENT, Client, Conflict, Json, NotFound, segment
+
+PREFIX = "slotwise.kube/"
+VERSION = 1
+NODES = "/api/v1/nodes"
+CORDON = "cordon"
+_ATTEMPTS = 20
+
+
+class RecordError(SlotwiseError):
+    """A record is damaged, or in a format newer than ours. It is left as it is."""
+
+
+class Cordon(enum.Enum):
+    NONE = "none"
+    OURS = "ours"
+    OPERATOR = "operator"
+
+
+def timestamp(moment: datetime | None = None) -> str:
+    """Of a moment in UTC; by default, now."""
+    return (moment or datetime.now(UTC)).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def node_path(name: str) -> str:
+    return f"{NODES}/{segment(name)}"
+
+
+def read(node: Mapping[str, Any], name: str) -> Json | None:
+    """The record without its version; None if there is none. This works on any object, not only a Node."""
+    stored = (node["metadata"].get("annotations") or {}).get(PREFIX + name)
+    if stored is None:
+        return None
+    where = f"The annotation {PREFIX}{name} on {node['metadata']['name']}"
+    try:
+        record = dict(json.loads(stored))
+        newer = record.pop("version") > VERSION
+    except (ValueError, TypeError, KeyError):
+        raise RecordError(f"{where} is damaged. Fix it, or remove it with kubectl annotate.") from None
+    if newer:
+        raise RecordError(f"{where} was written by a newer slotwise.kube. Upgrade the collection on this controller.")
+    return record
+
+
+def write(node: Json, name: str, data: Mapping[str, Any] | None) -> None:
+    """Set the record in `node`, or remove it. Nothing is sent."""
+    if read(node, name) == data:
+        return
+    annotations = node["metadata"].setdefault("annotations", {})
+    if data is None:
+        del annotations[PREFIX + name]
+    else:
+        annotations[PREFIX + name] = json.dumps({**data, "version": VERSION}, sort_keys=True, separators=(",", ":"))
+
+
+def get_node(client: Client, name: str) -> Json:
+    try:
+        return client.get(node_path(name))
+    except NotFound:
+        advice = "If the host's Node has another name, set rolling_slots_node_name"
+        raise NotFound(404, "NotFound", {"message": f"The cluster has no Node {name}. {advice}"}) from None
+
+
+def update_node(client: Client, name: str, change: Callable[[Json], None], known: Json | None = None) -> Json:
+    """Read the Node, let `change` alter it in place, and write the difference unless someone else wrote first.
+
+    `change` may be called several times. `known`, a copy just read, saves the first read. Returns the Node as stored.
+    """
+    for attempt in range(_ATTEMPTS):
+        before = known if known and not attempt else get_node(client, name)
+        after = copy.deepcopy(before)
+        change(after)
+        patch = _difference(before, after)
+        if not patch:
+            return before
+        patch.setdefault("metadata", {})["resourceVersion"] = before["metadata"]["resourceVersion"]
+        try:
+            return client.patch(node_path(name), patch)
+        except Conflict:
+            time.sleep(random.uniform(0, 0.02 * attempt))
+    raise SlotwiseError(f"Node {name} changed under each of {_ATTEMPTS} writes. Find what keeps rewriting it.")
+
+
+def ready_condition(node: Mapping[str, Any]) -> Json:
+    conditions = (node.get("status") or {}).get("conditions") or ()
+    return next((condition for condition in conditions if condition["type"] == "Ready"), {})
+
+
+def is_ready(node: Mapping[str, Any]) -> bool:
+    return ready_condition(node).get("status") == "True"
+
+
+def cordon_of(node: Mapping[str, Any]) -> Cordon:
+    """Whose cordon this is. A record that we cannot read counts as ours, so that the node keeps its slot."""
+    if not (node.get("spec") or {}).get("unschedulable"):
+        return Cordon.NONE
+    recorded = PREFIX + CORDON in (node["metadata"].get("annotations") or {})
+    return Cordon.OURS if recorded and not _cordoned_again(node) else Cordon.OPERATOR
+
+
+def cordoned_by_us(node: Mapping[str, Any]) -> bool:
+    return cordon_of(node) is Cordon.OURS
+
+
+def cordon(client: Client, name: str, by: str, **notes: object) -> Cordon:
+    """Cordon the Node and record it, with `notes`, in one write. Returns the cordon that it had before."""
+    found: list[Cordon] = []
+
+    def change(node: Json) -> None:
+        read(node, CORDON)
+        found.append(cordon_of(node))
+        if found[-1] is Cordon.NONE:
+            node.setdefault("spec", {})["unschedulable"] = True
+            write(node, CORDON, {"by": by, "since": timestamp(), **notes})
+        elif found[-1] is Cordon.OPERATOR:
+            write(node, CORDON, None)
+
+    update_node(client, name, change)
+    return Cordon.OPERATOR if found[-1] is Cordon.OPERATOR else found[0]
+
+
+def uncordon(client: Client, name: str) -> Cordon:
+    """Lift our cordon; an operator's stays. Returns the cordon that the Node had before."""
+    found: list[Cordon] = []
+
+    def change(node: Json) -> None:
+        found.append(cordon_of(node))
+        write(node, CORDON, None)
+        if found[-1] is Cordon.OURS:
+            del node["spec"]["unschedulable"]
+
+    update_node(client, name, change)
+    return found[0]
+
+
+def _cordoned_again(node: Mapping[str, Any]) -> bool:
+    """Whether someone lifted our cordon by hand, leaving its record, and has since set one of their own.
+
+    The API server tracks who last set each field, and we set the cordon and its record in one write.
+    """
+    for entry in node["metadata"].get("managedFields") or ():
+        fields = entry.get("fieldsV1") or {}
+        annotations = fields.get("f:metadata", {}).get("f:annotations", {})
+        if entry.get("manager") == USER_AGENT and f"f:{PREFIX}{CORDON}" in annotations:
+            return "f:unschedulable" not in fields.get("f:spec", {})
+    return False
+
+
+def _difference(before: Mapping[str, Any], after: Mapping[str, Any]) -> Json:
+    """The JSON merge patch from one to the other."""
+    patch: Json = dict.fromkeys(before.keys() - after.keys())
+    for key, value in after.items():
+        old = before.get(key)
+        if isinstance(value, dict) and isinstance(old or {}, dict):
+            if inner := _difference(old or {}, value):
+                patch[key] = inner
+        elif value != old and (old is not None or value != []):
+            patch[key] = value
+    return patch

@@ -1,0 +1,85 @@
+"""kubeadm's configuration documents, and what a control plane's manifests say."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from ....module_utils._node.subjects.control_plane import ControlPlane
+from ....module_utils._node.system.commands import flag
+from ..._common import yaml_text
+from ..._common.addresses import bracketed
+from ..._common.versions import Version
+from ..._kube.objects.pods import own_container
+from ..kubelet import layouts
+from ..model import Host, Refusal
+
+API_VERSION = "kubeadm.k8s.io/v1beta4"
+PORTS = {"kube-apiserver": 6443, "kube-controller-manager": 10257, "kube-scheduler": 10259}
+
+
+@dataclass(frozen=True)
+class Component:
+    image: str
+    argv: list[str]
+    health_url: str
+
+    @property
+    def version(self) -> Version | None:
+        return Version.of_image(self.image)
+
+
+def components(control_plane: ControlPlane) -> dict[str, Component]:
+    return {name: _component(name, text) for name, text in control_plane.manifests.items() if name in PORTS}
+
+
+def _component(name: str, manifest: str) -> Component:
+    try:
+        container = own_container(name, yaml_text.load(manifest))
+        probes = (container.get(kind) or {} for kind in ("readinessProbe", "livenessProbe", "startupProbe"))
+        argv = [str(word) for word in [*container.get("command", ()), *container.get("args", ())]]
+        # Where anonymous requests are refused, the probes are often made plain TCP ones by hand.
+        usual = {"port": flag(argv, "secure-port") or PORTS[name], "path": "/livez"}
+        bound = flag(argv, "bind-address")
+        usual |= {"host": bound} if bound and bound not in ("0.0.0.0", "::") else {}
+        probe = next((probe["httpGet"] for probe in probes if "httpGet" in probe), usual)
+        ports = {port.get("name"): port["containerPort"] for port in container.get("ports") or ()}
+        address, port = bracketed(str(probe.get("host", "127.0.0.1"))), ports.get(probe["port"], probe["port"])
+        url = f"https://{address}:{port}{probe['path']}"
+        return Component(container["image"], argv, url)
+    except (yaml.YAMLError, LookupError, TypeError, AttributeError):
+        raise Refusal(f"The manifest of {name} is not as kubeadm writes it. Restore it, then run again.") from None
+
+
+def api_endpoint(control_plane: ControlPlane) -> dict[str, Any]:
+    server = components(control_plane).get("kube-apiserver")
+    if server is None:
+        raise Refusal("It has no manifest of kube-apiserver. If one was moved aside, put it back.")
+    return {
+        "advertiseAddress": flag(server.argv, "advertise-address"),
+        "bindPort": int(flag(server.argv, "secure-port") or 6443),
+    }
+
+
+def documents(config: Mapping[str, Any], host: Host, patches: str = "", **changes: Any) -> str:
+    """For kubeadm's --config: this control plane's InitConfiguration, and the cluster's with those changes."""
+    control_plane = host.seen.control_plane
+    init = {
+        "apiVersion": config.get("apiVersion", API_VERSION),
+        "kind": "InitConfiguration",
+        "localAPIEndpoint": api_endpoint(control_plane) if control_plane else {},
+        # With two runtimes on a host, kubeadm would stop rather than choose.
+        "nodeRegistration": {"name": host.node_name, "criSocket": layouts.runtime_endpoint(host.kubelet)},
+        **({"patches": {"directory": patches}} if patches else {}),
+    }
+    return f"{json.dumps(init)}\n---\n{json.dumps({**config, **changes})}\n"
+
+
+def extra_args(section: Mapping[str, Any] | None) -> list[tuple[str, str]]:
+    given = (section or {}).get("extraArgs") or []
+    # A mapping in v1beta3.
+    return list(given.items()) if isinstance(given, Mapping) else [(arg["name"], arg["value"]) for arg in given]

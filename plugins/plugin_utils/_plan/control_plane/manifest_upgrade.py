@@ -1,0 +1,203 @@
+"""What `kubeadm upgrade` will do to a control plane: rendered ahead, compared with what runs, and hand edits kept."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any
+
+from ....module_utils._node import paths
+from ....module_utils._node.dry_run import DryRun
+from ....module_utils._node.subjects.control_plane import ControlPlane
+from ..._common import yaml_text
+from ..._common.versions import Version
+from .. import dry_runs
+from ..dry_runs import CommandOutput
+from ..kubelet import kubelet_settings
+from ..model import Cluster, Host, Refusal
+from ..proposal import Change, Draft, Level
+from . import images, kubeadm, manifests
+from .images import Image
+from .manifests import Difference, Tree
+
+_EXTRAS = ("extraArgs", "extraVolumes", "extraEnvs")
+_RBAC = "rbac.authorization.k8s.io/v1"
+
+
+@dataclass
+class ManifestUpgrade:
+    """The fields of `KubeadmUpgrade` that come from the comparison. They are empty until that can be made."""
+
+    manifests: dict[str, dict[str, object]] = field(default_factory=dict)
+    images: list[str] = field(default_factory=list)
+    create: dict[str, dict[str, object]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Rendered:
+    configured: Mapping[str, str]
+    stock: Mapping[str, str]
+    """Without the cluster's extra settings, its registry and the patches."""
+
+
+def compare(
+    host: Host, control_plane: ControlPlane, cluster: Cluster, target: Version, draft: Draft
+) -> ManifestUpgrade:
+    written_by = {name: part.version or cluster.version for name, part in kubeadm.components(control_plane).items()}
+    if missing := sorted(kubeadm.PORTS.keys() - written_by.keys()):
+        raise Refusal(
+            f"{paths.MANIFESTS} has no {missing[0]}.yaml, and kubeadm upgrades no control plane without it. If it was "
+            "moved or renamed, put it back."
+        )
+    if "etcd" in control_plane.manifests and not cluster.external_etcd:
+        written_by["etcd"] = min(written_by.values())
+    rendered = {
+        version: _render(host, control_plane, cluster, version, target, draft)
+        for version in sorted({target, *written_by.values()})
+    }
+    outcome = ManifestUpgrade(create=_new_rbac(host, cluster, target, draft) if cluster.version != target else {})
+    new = rendered[target]
+    if new is None or None in rendered.values():
+        return outcome
+    for name, version in written_by.items():
+        if old := rendered[version]:
+            _component(host, name, old, new, cluster, target, outcome, draft)
+    return outcome
+
+
+def _render(
+    host: Host, control_plane: ControlPlane, cluster: Cluster, version: Version, target: Version, draft: Draft
+) -> _Rendered | None:
+    phases = [["control-plane", "all"], *([] if cluster.external_etcd else [["etcd", "local"]])]
+    files = {f"patches/{name}": text for name, text in {".keep": "", **control_plane.patch_files}.items()}
+    for name, config, patches in (("configured", cluster.config, "patches"), ("stock", _stock(cluster.config), "")):
+        files[name] = kubeadm.documents(config, host, patches, kubernetesVersion=f"v{version}")
+    commands = [
+        ["init", "phase", *phase, "--dry-run", f"--config={name}"]
+        for name in ("configured", "stock")
+        for phase in phases
+    ]
+    dry_run = DryRun("kubeadm", str(version), commands, files)
+    if version != target and dry_runs.is_hopeless(host, dry_run):
+        draft.note(f"kubeadm {version} cannot be had, so where {target} writes otherwise, that counts as a hand edit")
+        dry_run = DryRun("kubeadm", str(target), commands, files)
+    results = dry_runs.ask(host, draft, dry_run, f"the manifests that kubeadm {dry_run.version} writes")
+    if results is None:
+        return None
+    if failed := next((result for result in results if result.status), None):
+        raise Refusal(
+            f"kubeadm {dry_run.version} cannot write the manifests: {failed.complaint}. Correct the ConfigMap "
+            "kube-system/kubeadm-config, or the patches in kubeadm_patches_dir."
+        )
+    halves = results[: len(phases)], results[len(phases) :]
+    return _Rendered(*({name: text for result in half for name, text in result.written.items()} for half in halves))
+
+
+def _stock(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _stock(value) if isinstance(value, Mapping) else value
+        for key, value in config.items()
+        if key not in (*_EXTRAS, "imageRepository")
+    }
+
+
+def _component(
+    host: Host,
+    name: str,
+    old: _Rendered,
+    new: _Rendered,
+    cluster: Cluster,
+    target: Version,
+    outcome: ManifestUpgrade,
+    draft: Draft,
+) -> None:
+    text = host.seen.control_plane.manifests[name] if host.seen.control_plane else ""
+    trees = [
+        manifests.parse(name, each) for each in (text, old.stock[name], old.configured[name], new.configured[name])
+    ]
+    running, stock, configured, wanted = trees
+    has, *rendered, gets = (Image.parse(tree["main"].pop("image")) for tree in trees)
+
+    def discards(subject: str) -> bool:
+        return any(fnmatchcase(subject, pattern) for pattern in host.wanted.discard_edits)
+
+    def merged(onto: Tree) -> tuple[Tree, list[Difference]]:
+        return manifests.merge(name, running, stock=stock, configured=configured, new=onto, discards=discards)
+
+    if discards(f"{name} image"):
+        rendered = [*rendered, has._replace(digest="")]
+        has = has._replace(digest="")
+    if name == "etcd":
+        # What a newer kubeadm merely spells otherwise is no reason to stop a member.
+        same = has == gets or (has.tag == gets.tag and has.repository not in {each.repository for each in rendered})
+        if not images.etcd_may_move(has, gets, draft) or (same and merged(configured)[0] == running):
+            return
+    elif Version.of_image(str(has)) == target:
+        gets = has
+    else:
+        of_cluster = has._replace(tag=str(cluster.config.get("kubernetesVersion")).replace("+", "_"))
+        images.check_component(name, has, [*rendered, of_cluster], gets, target)
+    image = images.moved(name, has, rendered, gets, draft)
+    result, kept = merged(wanted)
+    changes = list(manifests.differences(name, running, result))
+    for change in changes:
+        draft.differs("manifest", Level.RESTART, change.subject, change.show(change.old), change.show(change.new))
+    for edit in kept:
+        instead = "has none" if edit.new is None else f"would write {edit.show(edit.new)}"
+        draft.note(f"hand edit kept: {edit.subject} is {edit.show(edit.old)} (kubeadm {instead})")
+    if changes or image != has:
+        draft.restart(name)
+        if re.search(r"(?m)^\s*#|\s#\s", text):
+            draft.note(f"the comments in the manifest of {name} go; kubeadm keeps the old file in /etc/kubernetes/tmp")
+    if any(each.is_flag and each.old for each in kept) or any(each.is_flag and each.new for each in changes):
+        _try_flags(host, name, result, image, target, draft)
+    outcome.images += [str(image)] if image != gets else []
+    outcome.manifests[name] = manifests.manifest({**result, "main": {**result["main"], "image": str(image)}})
+
+
+def _try_flags(host: Host, name: str, tree: Tree, image: Image, target: Version, draft: Draft) -> None:
+    """With --version a component reads its flags and feature gates, and then exits."""
+    version = ".".join(map(str, image.release)) if name == "etcd" else str(target)
+    words = [*kubelet_settings.words_of(tree["main"]["flags"]), "--version"]
+    dry_run = DryRun(name, version, [words], image=str(image) if host.staged else "")
+    results = dry_runs.ask(host, draft, dry_run, f"whether {name} {version} accepts its flags", required=False)
+    if results and results[0].status:
+        raise Refusal(
+            f"{name} {version} would not start with the flags that it is to have: {results[0].complaint}. Take that "
+            "one out of kubeadm-config; or, if it is a hand edit, out of the manifest, or name it in "
+            "slotwise_discard_edits."
+        )
+
+
+def _new_rbac(host: Host, cluster: Cluster, target: Version, draft: Draft) -> dict[str, dict[str, object]]:
+    """kubeadm's phase would also put back what an operator has removed, so only what its release adds is created."""
+    command = ["init", "phase", "bootstrap-token", "--dry-run", "--skip-token-print", "--config=config"]
+    files = {"config": kubeadm.documents(cluster.config, host)}
+    subject = f"which RBAC objects are new in kubeadm {target}"
+    old, new = (
+        dry_runs.ask(
+            host, draft, DryRun("kubeadm", str(each), [command], files, reads_api=True), subject, required=False
+        )
+        for each in (cluster.version, target)
+    )
+    if old is None or new is None:
+        return {}
+    known = rbac_objects(old[0])
+    added = {path: item for path, item in rbac_objects(new[0]).items() if path not in known}
+    for item in added.values():
+        reason = f"the {item['kind']} {item['metadata']['name']} is new in kubeadm {target}, and is created if absent"
+        draft.add(cluster_changes=(Change("rbac", Level.API, reason),))
+    return added
+
+
+def rbac_objects(result: CommandOutput) -> dict[str, dict[str, Any]]:
+    """Those that a dry run of kubeadm says it would write, by their paths in the API."""
+    found = {}
+    for text in re.findall(r"(?ms)^\[dryrun\] Attached object:\n(.*?)(?=^\[|\Z)", result.stdout):
+        item = yaml_text.load(text)
+        if item.get("apiVersion") == _RBAC:
+            scope = f"/namespaces/{namespace}" if (namespace := item["metadata"].get("namespace")) else ""
+            found[f"/apis/{_RBAC}{scope}/{item['kind'].lower()}s/{item['metadata']['name']}"] = item
+    return found

@@ -1,0 +1,164 @@
+"""Static pod manifests by their meaning, and the three-way merge that carries hand edits through an upgrade."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from ..._common import values, yaml_text
+from ..._kube.objects.pods import own_container
+from ..kubelet import kubelet_settings
+from ..model import Refusal
+
+Tree = dict[str, Any]
+"""A manifest whose lists of named things are mappings, and whose own container is under `main`, its flags parsed."""
+Path = tuple[str, ...]
+
+_KEYED = {
+    **dict.fromkeys(("containers", "initContainers", "volumes", "env"), "name"),
+    "volumeMounts": "mountPath",
+    "ports": "containerPort",
+}
+_SECRET = re.compile(r"(?i)secret|password|token|credential")
+_ONLY_AT_FIRST_START = (("main", "flags", "initial-cluster"), ("main", "flags", "initial-cluster-state"))
+"""etcd ignores them once it has data. A member that joined has other values than kubeadm renders afterwards."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    component: str
+    path: Path
+    old: Any
+    new: Any
+
+    @property
+    def is_flag(self) -> bool:
+        return self.path[:2] == ("main", "flags")
+
+    @property
+    def subject(self) -> str:
+        if self.is_flag:
+            return f"{self.component} --{self.path[2]}"
+        return f"{self.component} {'.'.join(self.path[1:]) or self.path[0]}"
+
+    def show(self, value: Any) -> str:
+        """The environment is where credentials are put, so its values stay out of the plan."""
+        if value is None:
+            return "unset"
+        if {"env", "containers", "initContainers", "httpHeaders"} & set(self.path):
+            return "(hidden)"
+        shown = " and ".join(value) or '""' if self.is_flag else value
+        if not isinstance(shown, str):
+            shown = values.show({k: v for k, v in value.items() if k != "name"} if isinstance(value, dict) else value)
+        harmless = re.fullmatch(r"/\S*|true|false|[\d.hms]{1,9}", shown)
+        if _SECRET.search(self.path[-1]) and not harmless and not isinstance(value, dict):
+            return "(hidden)"
+        return re.sub(r"(?<=://)[^/@\s]+@", "(hidden)@", shown)
+
+
+def parse(name: str, text: str) -> Tree:
+    try:
+        pod = json.loads(json.dumps(yaml_text.load(text), default=str))
+        main = own_container(name, pod)
+        pod["spec"]["containers"].remove(main)
+        program, *words = map(str, [*(main.pop("command", None) or ()), *(main.pop("args", None) or ())])
+        main = {"env": [], "ports": [], "volumeMounts": [], **_without_nulls(main), "command": program}
+        metadata = {"labels": {}, "annotations": {}, **_without_nulls(pod.get("metadata") or {})}
+        spec = {"volumes": [], **_without_nulls(pod["spec"])}
+    except (yaml.YAMLError, LookupError, TypeError, AttributeError, ValueError):
+        raise Refusal(f"The manifest of {name} is not as kubeadm writes it. Restore it, then run again.") from None
+    try:
+        flags = kubelet_settings.parse_flags(words)
+    except ValueError:
+        raise Refusal(
+            f"The command in the manifest of {name} is more than a program and its flags, so it cannot be carried "
+            "over to another release. Make it so, then run again."
+        ) from None
+    return {"metadata": metadata, "spec": _keyed(spec), "main": {**_keyed(main), "flags": flags}}
+
+
+def manifest(tree: Tree) -> dict[str, Any]:
+    """The pod's `metadata` and `spec`."""
+    main, spec = _listed(tree["main"]), _listed(tree["spec"])
+    main["command"] = [main["command"], *kubelet_settings.words_of(main.pop("flags"))]
+    return {"metadata": tree["metadata"], "spec": {**spec, "containers": [main, *spec["containers"]]}}
+
+
+def merge(
+    name: str, running: Tree, *, stock: Tree, configured: Tree, new: Tree, discards: Callable[[str], bool]
+) -> tuple[Tree, list[Difference]]:
+    """The manifest to write, and the hand edits that it keeps, each against what kubeadm would have written.
+
+    `configured` and `stock` are what the running release's kubeadm renders with and without the cluster's extra
+    settings and patches. A value that is neither of the two was put there by hand.
+    """
+    kept = []
+
+    def walk(path: Path, mine: Any, plain: Any, base: Any, theirs: Any) -> Any:
+        if _opens(path, mine, base, theirs):
+            plain = plain if isinstance(plain, dict) else {}
+            merged = {
+                key: walk((*path, key), *(side.get(key) for side in (mine, plain, base, theirs)))
+                for key in {**mine, **theirs}
+            }
+            return {key: value for key, value in merged.items() if value is not None}
+        edit = Difference(name, path, mine, theirs)
+        # Some releases sort a repeated flag's values, and the first service-account-issuer is the one that signs.
+        if path in _ONLY_AT_FIRST_START or (edit.is_flag and sorted(mine or ()) == sorted(theirs or ())):
+            return mine
+        if mine in (base, plain, theirs) or discards(edit.subject):
+            return theirs
+        kept.append(edit)
+        return mine
+
+    return walk((), running, stock, configured, new), kept
+
+
+def differences(name: str, old: Tree, new: Tree) -> Iterator[Difference]:
+    """A port that only gets a name is the same port."""
+
+    def walk(path: Path, before: Any, after: Any) -> Iterator[Difference]:
+        if _opens(path, before, after):
+            for key in {**before, **after}:
+                yield from walk((*path, key), before.get(key), after.get(key))
+        elif before != after and not (path[-1] == "port" and _port(old, before) == _port(new, after)):
+            yield Difference(name, path, before, after)
+
+    return walk((), old, new)
+
+
+def _port(tree: Tree, port: Any) -> Any:
+    named = tree["main"]["ports"]
+    ports = named.values() if isinstance(named, dict) else named
+    return next((entry["containerPort"] for entry in ports if entry.get("name") == port), port)
+
+
+def _opens(path: Path, *sides: Any) -> bool:
+    """One volume, variable or sidecar is taken or left as a whole."""
+    return all(isinstance(side, dict) for side in sides) and not (len(path) > 2 and path[-2] in _KEYED)
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def _keyed(section: Tree) -> Tree:
+    result = dict(section)
+    for key in _KEYED.keys() & section.keys():
+        entries = {str(entry.get(_KEYED[key])): entry for entry in section[key]}
+        result[key] = entries if len(entries) == len(section[key]) else section[key]
+    return result
+
+
+def _listed(section: Tree) -> Tree:
+    return {
+        key: list(value.values()) if key in _KEYED and isinstance(value, dict) else value
+        for key, value in section.items()
+    }

@@ -1,0 +1,110 @@
+"""The variables that concern a whole run, and those whose very name is a problem."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from ..._common.values import Problems, boolean, choice, mapping, near_miss, strings, text
+from .. import subjects
+from .wanted import GATES, VariableReader
+
+STRATEGIES = {"rolling_slots": "slotwise.kube.rolling_slots", "host_pinned": "ansible.builtin.host_pinned"}
+VARIABLES = (
+    *("slotwise_strategy", "slotwise_plan_file", "slotwise_fail_on_drift", "slotwise_list_not_compared"),
+    *("skip_confirmation", "node"),
+)
+
+_NO_PAUSE = "a slot cannot prompt or pause; use slotwise_gates, or the steer playbook"
+NOT_HONOURED = {
+    "serial": "set rolling_slots_window",
+    "upgrade_node_confirm": _NO_PAUSE,
+    "upgrade_node_pause_seconds": _NO_PAUSE,
+    "upgrade_node_post_upgrade_confirm": _NO_PAUSE,
+    "upgrade_node_post_upgrade_pause_seconds": _NO_PAUSE,
+    "upgrade_node_always_cordon": "set slotwise_version_change or slotwise_force_level to drain",
+    "upgrade_post_cilium_wait_timeout": "every DaemonSet is waited for, up to slotwise_ready_timeout",
+    "system_upgrade": "patch the OS with the maintenance role",
+    "system_upgrade_reboot": "set slotwise_reboot",
+    "kubeadm_patches": "the files already in kubeadm_patches_dir are applied, but are not written from this",
+    "kubelet_node_config_extra_args": "set kubelet_config_extra_args in group_vars/kube_node",
+    "kubelet_node_custom_flags": "set kubelet_custom_flags in group_vars/kube_node",
+}
+_OFTEN_TYPED = (
+    *("kube_version", "kubelet_config_extra_args", "kubelet_custom_flags", "node_labels", "node_taints"),
+    *("dl_k8s_io_url", "kubeadm_ignore_preflight_errors", "drain_timeout", "drain_grace_period"),
+)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    strategy: str = STRATEGIES["rolling_slots"]
+    plan_file: str | None = None
+    fail_on_drift: bool = False
+    list_not_compared: bool = False
+    confirmed: bool = False
+    kubeconfig: str | None = None
+    context: str | None = None
+    api_servers: tuple[str, ...] = ()
+    slots: dict[str, Any] = field(default_factory=dict)
+    """The operator's values of the variables for which our plays have other defaults than the strategy."""
+
+    @property
+    def namespace(self) -> str:
+        return str(self.slots.get("namespace", "kube-system"))
+
+
+def parse(read: VariableReader) -> RunOptions:
+    """The strategy's variables are only taken here; its own code checks them."""
+    quiet = VariableReader(read.lookup, Problems())
+    slots = {name: quiet(f"rolling_slots_{name}", text) for name in ("canary", "order", "namespace")}
+    slots |= {"window_of": quiet("rolling_slots_window_of", strings), "limits": quiet("rolling_slots_limits", mapping)}
+    slots |= {name: quiet(f"rolling_slots_{name}", text) for name in ("report_json", "report_html")}
+    strategy = read(
+        "slotwise_strategy", lambda value: choice(*STRATEGIES)(text(value).rpartition(".")[2]), "rolling_slots"
+    )
+    return RunOptions(
+        strategy=STRATEGIES[strategy],
+        plan_file=read("slotwise_plan_file", text),
+        fail_on_drift=read("slotwise_fail_on_drift", boolean, False),
+        list_not_compared=read("slotwise_list_not_compared", boolean, False),
+        confirmed=read("skip_confirmation", boolean, False),
+        kubeconfig=quiet("rolling_slots_kubeconfig", text),
+        context=quiet("rolling_slots_context", text),
+        api_servers=quiet("rolling_slots_api_servers", strings, ()),
+        slots={name: value for name, value in slots.items() if value is not None},
+    )
+
+
+def check_names(read: VariableReader, names: Collection[str], others: tuple[str, ...]) -> list[str]:
+    """Notes a near miss of one of our names as a problem: it would silently change nothing. Returns warnings."""
+    for name in names:
+        if meant := _meant(name, others):
+            read.problems.add(f"{name} is not a variable of slotwise.kube; did you mean {meant}?")
+    quiet = VariableReader(read.lookup, Problems())
+    return [
+        f"Kubespray's {name} is not honoured: {instead}."
+        for name, instead in NOT_HONOURED.items()
+        if name in names and str(quiet(name, lambda value: value, True)).lower() not in ("false", "no", "0", "[]", "{}")
+    ]
+
+
+@cache
+def _meant(name: str, others: tuple[str, ...]) -> str | None:
+    known = (*subjects.VARIABLES, *VARIABLES, *others)
+    if name in known or name.startswith(f"{GATES}_"):
+        return None
+    if name.lower().startswith(("slot", "solt")):
+        return near_miss(name, [candidate for candidate in known if candidate.startswith("slotwise_")], 0.87)
+    # Kubespray has hundreds of names, many of them alike. So only a slip of one letter counts.
+    return next((candidate for candidate in _OFTEN_TYPED if _one_slip(name.lower(), candidate)), None)
+
+
+def _one_slip(typed: str, meant: str) -> bool:
+    if abs(len(typed) - len(meant)) > 1 or typed[:2] != meant[:2]:
+        return False
+    matching = sum(block.size for block in difflib.SequenceMatcher(None, typed, meant).get_matching_blocks())
+    return matching >= max(len(typed), len(meant)) - 1

@@ -1,0 +1,220 @@
+"""What the inventory wants of one host. A variable that is not set means: keep what runs."""
+
+from __future__ import annotations
+
+import dataclasses
+import ipaddress
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from ..._common import values
+from ..._common.values import Problems, boolean, duration, mapping, strings, text
+from ..._common.versions import Version
+from ..._kube.objects.labels import Metadata, TaintKey, parse_labels, parse_taints
+from ..kubelet import kubelet_schema, kubelet_settings
+from ..kubelet.kubelet_settings import Flags, Settings
+
+T = TypeVar("T")
+Lookup = Callable[[str], Any]
+BINARIES = ("kubeadm", "kubectl", "kubelet")
+VERSION_MARK, ARCH_MARK = "@VERSION@", "@ARCH@"
+"""Stand in a download URL until the version and the architecture are known."""
+GATES = "slotwise_gates"
+_DAY = 86400
+
+
+@dataclass(frozen=True)
+class Gate:
+    name: str
+    command: str
+    delegate_to: str | None
+    timeout: float
+
+
+def _address(value: object) -> str:
+    try:
+        return str(ipaddress.ip_address(text(value)))
+    except ValueError:
+        raise ValueError("give an IP address") from None
+
+
+def _node_name(value: object) -> str | None:
+    name = text(value).lower()
+    if name and not re.fullmatch(r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*", name):
+        raise ValueError("a Node's name takes letters, digits, '-' and '.'")
+    return name or None
+
+
+def directory(value: object) -> str:
+    if not text(value).startswith("/"):
+        raise ValueError("give an absolute path")
+    return text(value).rstrip("/")
+
+
+def _url(value: object) -> str:
+    if not re.match(r"(https?|ftp|file)://\S+$", text(value)):
+        raise ValueError("give a URL such as https://dl.k8s.io")
+    return text(value).rstrip("/")
+
+
+def _flags(value: object) -> Flags:
+    items = [value] if isinstance(value, str) and value.lstrip().startswith("-") else values.sequence(value)
+    words = [word for item in items for word in text(item).split()]
+    if any(re.search(r"""["'\\$`]""", word) for word in words):
+        raise ValueError("a flag cannot hold a quote, a backslash or a $; use kubelet_config_extra_args for that")
+    return kubelet_settings.parse_flags(words)
+
+
+def _gates(value: object) -> tuple[Gate, ...]:
+    gates = []
+    for entry in [value] if isinstance(value, str) and not value.lstrip().startswith("[") else values.sequence(value):
+        given = {"command": entry} if isinstance(entry, str) else mapping(entry)
+        if "command" not in given or given.keys() - {"name", "command", "delegate_to", "timeout"}:
+            raise ValueError("give each gate a command, and at most a name, a delegate_to and a timeout")
+        command = text(given["command"])
+        delegate = text(given["delegate_to"]) if given.get("delegate_to") else None
+        gates.append(Gate(text(given.get("name", command)), command, delegate, duration(given.get("timeout", 600))))
+    return tuple(gates)
+
+
+def _renewal_window(value: object) -> float:
+    if re.fullmatch(r"[1-9]\d*", str(value).strip()):
+        raise ValueError("give the unit too, such as 30d")
+    return duration(value)
+
+
+def variable(name: str, parser: Callable[[object], Any], default: Any = None) -> Any:
+    """A dataclass field that is read from the inventory."""
+    metadata = {"variable": name, "parser": parser}
+    return field(default_factory=lambda: default, metadata=metadata)  # pylint: disable=invalid-field-call
+
+
+def variable_names(kind: Any) -> list[str]:
+    return [spec.metadata["variable"] for spec in dataclasses.fields(kind) if spec.metadata]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The variables that several subjects read. Each has its own besides."""
+
+    version: Version | None = variable("kube_version", Version.parse)  # noqa: RUF009
+    drain: bool = variable("drain_nodes", boolean, True)
+    timeout: float = variable("slotwise_ready_timeout", duration, 300.0)
+    ignored_daemonsets: tuple[str, ...] = variable("slotwise_ignore_daemonsets", strings, ())
+    flags: Flags = variable("kubelet_custom_flags", _flags, {})  # noqa: RUF009
+    labels: Mapping[str, str] = variable("node_labels", parse_labels, {})
+    taints: Mapping[TaintKey, str] = variable("node_taints", parse_taints, {})
+
+    node_name: str | None = variable("kube_override_hostname", _node_name)
+    ip: str | None = variable("ip", _address)
+    access_ip: str | None = variable("access_ip", _address)
+    bin_dir: str | None = variable("bin_dir", directory)
+    packages: tuple[str, ...] | None = variable("slotwise_packages", strings)
+    join_timeout: float = variable("kubeadm_join_timeout", duration, 120.0)
+    ignore_preflight: tuple[str, ...] = variable("kubeadm_ignore_preflight_errors", strings, ())
+    patches_dir: str = variable("kubeadm_patches_dir", directory, "/etc/kubernetes/patches")
+    discard_edits: tuple[str, ...] = variable("slotwise_discard_edits", strings, ())
+    join_like: str | None = variable("slotwise_join_like", text)
+
+    mirror: str = variable("dl_k8s_io_url", _url, "https://dl.k8s.io")
+    download_here: bool = variable("download_localhost", boolean, False)
+    download_cache: str = variable("download_cache_dir", text, "~/.cache/slotwise")
+    http_proxy: str = variable("http_proxy", text, "")
+    https_proxy: str = variable("https_proxy", text, "")
+    no_proxy: tuple[str, ...] = variable("no_proxy", strings, ())
+
+    renewal_window: float = variable("slotwise_certificate_renewal_window", _renewal_window, 30.0 * _DAY)
+
+    before: tuple[str, ...] = variable("slotwise_before_tasks", strings, ())
+    after: tuple[str, ...] = variable("slotwise_after_tasks", strings, ())
+    hooks: tuple[str, ...] = variable("post_upgrade_hooks", strings, ())
+
+    reset: bool = variable("reset_nodes", boolean, True)
+    ungraceful: bool = variable("allow_ungraceful_removal", boolean, False)
+
+    settings: Settings = field(default_factory=dict)
+    gates: tuple[Gate, ...] = ()
+    urls: Mapping[str, str] = field(default_factory=dict)
+    checksums: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    of_subjects: tuple[object, ...] = ()
+
+    def of(self, kind: type[T]) -> T:
+        return next((each for each in self.of_subjects if isinstance(each, kind)), None) or kind()
+
+    @property
+    def metadata(self) -> Metadata:
+        return Metadata(self.labels, self.taints)
+
+    @property
+    def proxies(self) -> dict[str, str]:
+        given = {"http_proxy": self.http_proxy, "https_proxy": self.https_proxy, "no_proxy": ",".join(self.no_proxy)}
+        return {name: value for name, value in given.items() if value}
+
+
+VARIABLES = (
+    *variable_names(Wanted),
+    *kubelet_schema.VARIABLES,
+    *(f"{binary}_{suffix}" for binary in BINARIES for suffix in ("download_url", "checksums")),
+    *("kubelet_config_extra_args", "slotwise_kubelet_new_keys", "kubelet_feature_gates", "kube_feature_gates", GATES),
+)
+
+
+class VariableReader:
+    """Reads variables, noting each that is bad."""
+
+    def __init__(self, lookup: Lookup, problems: Problems) -> None:
+        self.lookup, self.problems = lookup, problems
+
+    def __call__(self, name: str, parser: Callable[[object], Any], default: Any = None) -> Any:
+        return self.problems.read(self.lookup, name, parser, default)
+
+
+def parse(read: VariableReader, names: Collection[str], of_subjects: Iterable[type]) -> Wanted:
+    """`names` are those of all the host's variables."""
+
+    def given(kind: Any) -> dict[str, Any]:
+        specs = [spec for spec in dataclasses.fields(kind) if spec.metadata]
+        found = {spec.name: read(spec.metadata["variable"], spec.metadata["parser"]) for spec in specs}
+        return {name: value for name, value in found.items() if value is not None}
+
+    gates = sorted(name for name in names if name == GATES or name.startswith(f"{GATES}_"))
+    return Wanted(
+        **given(Wanted),
+        of_subjects=tuple(kind(**given(kind)) for kind in of_subjects),
+        settings=_settings(read),
+        gates=tuple(gate for name in gates for gate in read(name, _gates, ())),
+        urls={binary: url for binary in BINARIES if (url := read(f"{binary}_download_url", _url))},
+        checksums={binary: pins for binary in BINARIES if (pins := read(f"{binary}_checksums", mapping))},
+    )
+
+
+def _settings(read: VariableReader) -> Settings:
+    new_keys = read("slotwise_kubelet_new_keys", strings, ())
+    settings: Settings = {}
+
+    def take(variable: str, given: Mapping[str, Any]) -> None:
+        within_limits: Mapping[str, Any] = read.problems.parse(
+            variable, given, lambda _given: kubelet_settings.bounded(given), {}
+        )
+        for path, value in kubelet_settings.flatten(within_limits).items():
+            try:
+                settings[path] = value if path[0] in new_keys else kubelet_settings.coerce(path, value)
+            except ValueError as error:
+                read.problems.add(f"{variable}: {error}{'' if str(error).endswith('?') else '.'}")
+
+    for variable, setting in kubelet_schema.VARIABLES.items():
+        path = tuple(setting.split("/"))
+        is_mapping = isinstance(kubelet_settings.kind_of(path), dict)
+        take(variable, kubelet_settings.nest({path: read(variable, mapping if is_mapping else lambda value: value)}))
+    for variable in ("kubelet_feature_gates", "kube_feature_gates"):
+        if gates := read(variable, strings):
+            take(variable, {"featureGates": {gate.partition("=")[0].strip(): gate.partition("=")[2] for gate in gates}})
+            break
+    take("kubelet_config_extra_args", read("kubelet_config_extra_args", mapping, {}))
+    try:
+        return kubelet_settings.with_parallel_pulls(settings)
+    except ValueError as error:
+        read.problems.add(f"kubelet_config_extra_args: {error}.")
+        return settings

@@ -1,0 +1,232 @@
+"""The kubelet's settings and flags by their meaning. Settings are flat: a path such as ("kubeReserved", "cpu") each."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from typing import Any
+
+import yaml
+
+from ..._common import values as typed_values
+from ..._common import yaml_text
+from ..._common.errors import LimitError
+from ..._common.quantities import QUANTITY, quantity
+from .kubelet_schema import EVERY_KEY, FLAGS, SCHEMA, Kind
+
+Path = tuple[str, ...]
+Settings = dict[Path, Any]
+Flags = dict[str, list[str]]
+"""Values by name, without the dashes. A flag can be given more than once."""
+
+HEADER = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
+MOST_SETTINGS = 1000
+"""In one variable; also of flags. Each setting is compared with each flag."""
+_LONGEST_KEY = 253
+
+
+def name(path: Path) -> str:
+    return ".".join(path)
+
+
+def flatten(config: Mapping[str, Any], prefix: Path = ()) -> Settings:
+    flat: Settings = {}
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, (*prefix, str(key)))
+        elif value is not None and (prefix or key not in HEADER):
+            flat[(*prefix, str(key))] = value
+    return flat
+
+
+def bounded(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The same settings, if they are within the limits for one variable."""
+    paths = flatten(config)
+    if len(paths) > MOST_SETTINGS:
+        raise LimitError(f"it has {len(paths):,} settings, and the limit is {MOST_SETTINGS:,}")
+    longest = max((key for path in paths for key in path), key=len, default="")
+    if len(longest) > _LONGEST_KEY:
+        shown = typed_values.show(longest, 40)
+        raise LimitError(f"the key {shown} has {len(longest):,} characters, and the limit is {_LONGEST_KEY}")
+    return config
+
+
+def nest(settings: Mapping[Path, Any]) -> dict[str, Any]:
+    config: dict[str, Any] = {}
+    for (*parents, key), value in settings.items():
+        level = config
+        for parent in parents:
+            level = level.setdefault(parent, {})
+        level[key] = value
+    return config
+
+
+def load(text: str | None) -> Settings:
+    """Of a configuration file. One that does not parse has none; the kubelet will say what is wrong with it."""
+    try:
+        config = yaml_text.load(text or "")
+    except yaml.YAMLError:
+        return {}
+    return flatten(config) if isinstance(config, Mapping) else {}
+
+
+def dump(settings: Mapping[Path, Any]) -> str:
+    return yaml.safe_dump(HEADER | nest(settings), sort_keys=False)
+
+
+def kind_of(path: Path) -> Any:
+    """A Kind, or a part of the schema. Raises ValueError for a name that the kubelet would silently ignore."""
+    level: Any = SCHEMA
+    for depth, key in enumerate(path):
+        if isinstance(level, Kind):
+            raise ValueError(f"{name(path[:depth])} takes {level.value}")
+        if key not in level and EVERY_KEY not in level:
+            meant = typed_values.near_miss(key, level, 0.7)
+            advice = f"did you mean {meant}?" if meant else "if it is a new one, list it in slotwise_kubelet_new_keys"
+            raise ValueError(f"the kubelet has no setting {name(path[: depth + 1])}, and would ignore it; {advice}")
+        level = level.get(key) or level[EVERY_KEY]
+    return level
+
+
+def coerce(path: Path, value: Any) -> Any:
+    """The value in the type and spelling that the kubelet reads."""
+    kind = kind_of(path)
+    try:
+        match kind:
+            case Kind.BOOL:
+                return typed_values.boolean(value)
+            case Kind.INT:
+                return typed_values.integer(value, None)
+            case Kind.FLOAT:
+                return float(str(value))
+            case Kind.TEXT:
+                return str(value).lower() if isinstance(value, bool) else typed_values.text(value)
+            case Kind.DURATION:
+                go_syntax = re.fullmatch(r"(\d+(\.\d+)?(ns|us|ms|s|m|h))+", str(value))
+                seconds = typed_values.duration(value)
+                return value if go_syntax else f"{Decimal(str(seconds)).normalize():f}s"
+            case Kind.QUANTITY:
+                typed = "".join(str(value).split())
+                if len(typed) > typed_values.LONGEST_NUMBER:
+                    raise ValueError(f"give a quantity of at most {typed_values.LONGEST_NUMBER} characters")
+                if not QUANTITY.fullmatch(typed):
+                    raise ValueError("give a quantity such as 500m, 256Mi or 10%")
+                return typed
+            case Kind.TEXTS:
+                return list(typed_values.strings(value))
+            case Kind.ANY:
+                return value
+        raise ValueError("give a mapping")
+    except ValueError as error:
+        raise ValueError(f"{name(path)} cannot be {typed_values.show(value)}; {error}") from None
+
+
+def with_parallel_pulls(settings: Settings) -> Settings:
+    """The kubelet defaults its main file before it merges a drop-in, so serializeImagePulls is true by then."""
+    most, serialize = ("maxParallelImagePulls",), ("serializeImagePulls",)
+    pulls = meaning(most, settings.get(most))
+    if not isinstance(pulls, int) or pulls <= 1:
+        return settings
+    if meaning(serialize, settings.get(serialize)):
+        raise ValueError(
+            f"serializeImagePulls is true, and the kubelet does not start with that and maxParallelImagePulls {pulls}; "
+            "remove serializeImagePulls, or set maxParallelImagePulls (kubelet_max_parallel_image_pulls) to 1"
+        )
+    return settings | {serialize: False}
+
+
+def meaning(path: Path, value: Any) -> Any:
+    """Equal for two spellings of one value. The kubelet omits most zero values, so these all mean the same as none."""
+    with contextlib.suppress(ValueError):
+        kind = kind_of(path)
+        if kind is Kind.DURATION:
+            return round(typed_values.duration(value), 9) or None
+        if kind is Kind.QUANTITY:
+            return quantity(value)
+        if path == ("reservedSystemCPUs",):
+            spans = (span.partition("-") for span in str(value or "").split(",") if span.strip())
+            return {
+                cpu for low, _dash, high in spans for cpu in range(int(low), min(int(high or low), 9999) + 1)
+            } or None
+        if kind is not Kind.ANY and value is not None:
+            value = coerce(path, value)
+    return _loosely(value)
+
+
+def _loosely(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: item for key, inner in value.items() if (item := _loosely(inner)) is not None} or None
+    if isinstance(value, list):
+        return [_loosely(item) for item in value] or None
+    return quantity(value) if isinstance(value, str) and value[:1].isdigit() else value or None
+
+
+def same(path: Path, one: Any, other: Any) -> bool:
+    return bool(meaning(path, one) == meaning(path, other))
+
+
+def show(path: Path, value: Any) -> str:
+    if value is None:
+        return "unset"
+    if path[0] == "staticPodURLHeader":
+        return "(hidden)"
+    return value if isinstance(value, str) and value else typed_values.show(value)
+
+
+def parse_flags(words: Iterable[str]) -> Flags:
+    flags: Flags = {}
+    awaiting: list[str] | None = None
+    for word in words:
+        if word.startswith("-") and not re.match(r"-\d", word):
+            flag, equals, value = word.lstrip("-").partition("=")
+            values = flags.setdefault(flag.replace("_", "-"), [])
+            values.append(value if equals else "true")
+            awaiting = None if equals else values
+        elif awaiting is not None:
+            awaiting[-1], awaiting = word, None
+        else:
+            raise ValueError(f"{typed_values.show(word)} is not a flag; write --name=value, with no space in the value")
+        if len(flags) > MOST_SETTINGS:
+            raise LimitError(f"it has more than {MOST_SETTINGS:,} flags, which is the limit")
+    return flags
+
+
+def words_of(flags: Flags) -> list[str]:
+    return [f"--{flag}={value}" for flag, values in flags.items() for value in values]
+
+
+def path_of_flag(flag: str) -> Path | None:
+    setting = FLAGS.get(flag.replace("-", ""))
+    return tuple(setting.split("/")) if setting else None
+
+
+def set_by_flag(flag: str, values: list[str]) -> Settings:
+    path = path_of_flag(flag)
+    if path is None:
+        return {}
+    kind = kind_of(path)
+    if isinstance(kind, Kind):
+        return {path: ",".join(values) if kind is Kind.TEXTS else values[-1]}
+    pairs = (re.split("[=<]", pair, maxsplit=1) for pair in ",".join(values).split(","))
+    return {(*path, pair[0].strip()): pair[-1].strip() for pair in pairs if len(pair) == 2}
+
+
+def same_flag(flag: str, wanted: list[str], given: list[str]) -> bool:
+    """Whether the last word on that flag is the wanted one."""
+    tail = given[-len(wanted) :]
+    mine, theirs = set_by_flag(flag, wanted), set_by_flag(flag, tail) if tail else {}
+    if not mine:
+        return tail == wanted
+    return mine.keys() == theirs.keys() and all(same(path, value, theirs[path]) for path, value in mine.items())
+
+
+def with_flags(settings: Settings, flags: Flags) -> Settings:
+    """Flags win. One that gives a mapping replaces all of it, but for the feature gates, which merge."""
+    for flag, values in flags.items():
+        path = path_of_flag(flag)
+        if path and path != ("featureGates",):
+            settings = {key: value for key, value in settings.items() if key[: len(path)] != path}
+        settings = settings | set_by_flag(flag, values)
+    return settings

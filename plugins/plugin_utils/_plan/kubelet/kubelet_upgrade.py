@@ -1,0 +1,126 @@
+"""A kubelet's files through `kubeadm upgrade`, which would write them from the kubelet-config ConfigMap.
+
+The rule: an upgrade changes no setting of a node. Only kubeadm's patches do, and what the new release refuses.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from ....module_utils._node import paths
+from ..._common.versions import Version
+from ..model import Cluster, Host, Refusal
+from ..proposal import Draft, Level
+from . import kubelet_settings
+from .kubelet_settings import Settings, name, same, show
+from .layouts import Layout
+
+POD_INFRA = "pod-infra-container-image"
+_PATCH_NAME = re.compile(r"kubeletconfiguration[^+.]*(?:\+(json|merge|strategic))?\.(?:json|yaml)")
+_ENDPOINT = ("containerRuntimeEndpoint",)
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    files: dict[str, str]
+    """As they are once kubeadm has run."""
+    patch: dict[str, Any]
+    """The merge patch that makes kubeadm write the node's own settings."""
+
+
+def own_settings(host: Host) -> Settings:
+    return kubelet_settings.load(host.kubelet.files.get(paths.KUBEADM_KUBELET_CONFIG))
+
+
+def may_drop(host: Host, cluster: Cluster, gate: str) -> bool:
+    """A feature gate that the operator has taken out of the ConfigMap, and that only this node's old copy has."""
+    path = ("featureGates", gate)
+    elsewhere = kubelet_settings.flatten(cluster.kubelet_config) | host.wanted.settings
+    return path in own_settings(host) and path not in elsewhere
+
+
+def rewrite(
+    host: Host, layout: Layout, cluster: Cluster, target: Version, flags_text: str, dropped: Collection[str]
+) -> Rewrite:
+    """`dropped` are the feature gates to leave out."""
+    own, shared = own_settings(host), kubelet_settings.flatten(cluster.kubelet_config)
+    if not own:
+        raise Refusal(f"{paths.KUBEADM_KUBELET_CONFIG} is empty, or is not YAML. Restore it from another node.")
+    own = {path: value for path, value in own.items() if path[0] != "featureGates" or path[-1] not in dropped}
+    patch = {path: own.get(path) for path in _differing(own, shared) if path in own or path != _ENDPOINT}
+    flags = layout.flags_in(flags_text)
+    if target.minor >= 35 and POD_INFRA in flags:
+        flags_text = layout.with_flags(
+            flags_text, {flag: values for flag, values in flags.items() if flag != POD_INFRA}
+        )
+    files = {paths.KUBEADM_KUBELET_CONFIG: kubelet_settings.dump(_patched(host, own)), paths.KUBEADM_FLAGS: flags_text}
+    return Rewrite(files, kubelet_settings.nest(patch))
+
+
+def describe(host: Host, layout: Layout, cluster: Cluster, target: Version, result: Rewrite, draft: Draft) -> None:
+    own, shared = own_settings(host), kubelet_settings.flatten(cluster.kubelet_config)
+    after = kubelet_settings.load(result.files[paths.KUBEADM_KUBELET_CONFIG])
+    changed = _differing(own, after)
+    for path in changed:
+        why = "a kubeadm patch" if path in after or path[0] != "featureGates" else f"{target} has no such gate"
+        values = show(path, own.get(path)), f"{show(path, after.get(path))} ({why})"
+        draft.differs("kubelet_setting", Level.RESTART, f"kubelet {name(path)}", *values)
+    for path in _differing(own, shared):
+        if path not in changed and path != _ENDPOINT and path not in host.wanted.settings:
+            draft.note(
+                f"its kubelet keeps {name(path)} at {show(path, own.get(path))}; the kubelet-config ConfigMap's "
+                f"{show(path, shared.get(path))} reaches it only if the inventory says so"
+            )
+    if target.minor >= 35 and (had := layout.own_flags(host.kubelet).get(POD_INFRA)):
+        draft.differs("kubelet_flag", Level.RESTART, f"kubelet --{POD_INFRA}", had[-1], f"unset (gone in {target})")
+    if re.search(r"(?m)^\s*#", host.kubelet.files.get(paths.KUBEADM_KUBELET_CONFIG, "")):
+        draft.note(
+            f"the comments in {paths.KUBEADM_KUBELET_CONFIG} go; kubeadm keeps the old file in /etc/kubernetes/tmp"
+        )
+
+
+def _differing(one: Settings, other: Settings) -> list[kubelet_settings.Path]:
+    """`false` is not the same as unset, which may well mean true."""
+    return [
+        path
+        for path in {**one, **other}
+        if not same(path, one.get(path), other.get(path)) or (one.get(path) is False) != (other.get(path) is False)
+    ]
+
+
+def _patched(host: Host, settings: Settings) -> Settings:
+    control_plane = host.seen.control_plane
+    for file, text in sorted(control_plane.patch_files.items()) if control_plane else ():
+        if match := _PATCH_NAME.fullmatch(file):
+            try:
+                for patch in filter(None, yaml.safe_load_all(text)):
+                    for step in map(_as_merge_patch, patch) if match[1] == "json" else [patch]:
+                        settings = _merged(settings, step)
+            except (yaml.YAMLError, LookupError, TypeError, ValueError, AttributeError):
+                raise Refusal(
+                    f"It cannot be told what the patch {file} does to the kubelet. Write it as a merge patch."
+                ) from None
+    return settings
+
+
+def _as_merge_patch(operation: Mapping[str, Any]) -> dict[str, Any]:
+    path = tuple(part.replace("~1", "/").replace("~0", "~") for part in operation["path"].split("/")[1:])
+    if operation["op"] not in ("add", "replace", "remove") or re.fullmatch(r"-|\d+", path[-1]):
+        raise ValueError
+    return kubelet_settings.nest({path: operation.get("value")})
+
+
+def _merged(settings: Settings, patch: Mapping[str, Any], prefix: kubelet_settings.Path = ()) -> Settings:
+    for key, value in patch.items():
+        path = (*prefix, key)
+        if isinstance(value, Mapping):
+            settings = _merged(settings, value, path)
+        elif prefix or key not in kubelet_settings.HEADER:
+            settings = {old: item for old, item in settings.items() if old[: len(path)] != path}
+            settings |= {} if value is None else {path: value}
+    return settings

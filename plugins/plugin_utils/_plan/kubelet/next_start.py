@@ -1,0 +1,73 @@
+"""The files, flags and settings that a kubelet will have at its next start."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ....module_utils._node import paths
+from ..._common.versions import Version
+from ..model import Host, Refusal
+from . import kubelet_settings, layouts
+from .kubelet_settings import Flags, Settings, name, same
+from .kubelet_upgrade import POD_INFRA
+from .layouts import CONFIG_DIR, Edit, Layout, Owned
+
+CGROUP_V1_ADVICE = (
+    "Move it to v2, or set failCgroupV1: false in kubelet_config_extra_args and add SystemVerification to "
+    "kubeadm_ignore_preflight_errors."
+)
+
+
+@dataclass(frozen=True)
+class NextStart:
+    """What the kubelet will start with."""
+
+    edit: Edit
+    texts: Mapping[str, str | None]
+    flags: Flags
+    from_files: Settings
+    settings: Settings
+
+
+def next_start(host: Host, layout: Layout, rewritten: Mapping[str, str]) -> NextStart:
+    """`rewritten` are the files that earlier steps of the slot will have changed."""
+    kubelet = dataclasses.replace(host.kubelet, files={**host.kubelet.files, **rewritten})
+    edit = layout.edit(kubelet, Owned.of(host.record(paths.OWNED)), host.wanted.settings, host.wanted.flags)
+    texts = {**kubelet.files, **edit.files}
+    flags, from_files = layouts.next_flags(kubelet, texts), layouts.next_settings(kubelet, texts)
+    check_overrides(host.wanted.settings, host.wanted.flags, from_files, flags)
+    return NextStart(edit, texts, flags, from_files, kubelet_settings.with_flags(from_files, flags))
+
+
+def needs_configz(host: Host) -> bool:
+    kubelet = host.facts and host.facts.kubelet
+    if not host.facts or not kubelet or not kubelet.version:
+        return False
+    return bool(host.wanted.settings or host.wanted.flags or kubelet.newer or paths.OWNED in host.facts.records)
+
+
+def check_overrides(settings: Settings, wanted_flags: Flags, from_files: Settings, flags: Flags) -> None:
+    problems = []
+    for path, value in settings.items():
+        if not same(path, value, from_files.get(path)):
+            problems.append(f"A later drop-in in {flags[CONFIG_DIR][-1]} overrides the kubelet setting {name(path)}.")
+        for flag, values in flags.items():
+            if not same(path, value, kubelet_settings.with_flags({path: value}, {flag: values}).get(path)):
+                problems.append(f"The kubelet's flag --{flag}={values[-1]} overrides the setting {name(path)}.")
+    for flag, values in wanted_flags.items():
+        if not kubelet_settings.same_flag(flag, values, flags.get(flag, [])):
+            problems.append(f"The kubelet's unit gives --{flag}={flags[flag][-1]} after kubelet_custom_flags.")
+    if problems:
+        raise Refusal(" ".join([*problems, "The kubelet would ignore what the inventory says; remove one of the two."]))
+
+
+def check_version(host: Host, start: NextStart, version: Version) -> None:
+    """What is known to stop that release from starting. After the drain is too late to find out."""
+    if version.minor < 35:
+        return
+    if not host.seen.cgroup_v2 and str(start.settings.get(("failCgroupV1",))).lower() != "false":
+        raise Refusal(f"The {version} kubelet refuses this host's cgroup v1. {CGROUP_V1_ADVICE}")
+    if POD_INFRA in start.flags:
+        raise Refusal(f"The {version} kubelet refuses the flag --{POD_INFRA}. Remove it from its unit or its flags.")

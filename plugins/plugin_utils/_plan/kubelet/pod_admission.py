@@ -1,0 +1,83 @@
+"""Whether a restarted kubelet will admit its pods again. It fails those that it does not, and asks no budget."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from fnmatch import fnmatchcase
+
+from ..._common.quantities import amount
+from ..._common.wording import names
+from ..._kube.objects import labels
+from ..._kube.objects.node_pods import NodePod
+from ..._kube.objects.nodes import Node
+from ..model import Host, Refusal
+from ..proposal import Draft, Level
+from . import eviction_thresholds, kubelet_settings
+from .kubelet_settings import Settings
+from .next_start import NextStart
+
+_SIGNALS = {"memory": "memory.available", "ephemeral-storage": "nodefs.available"}
+_SAFE_SYSCTLS = (
+    *("kernel.shm_rmid_forced", "net.ipv4.ip_local_*", "net.ipv4.ip_unprivileged_port_start", "net.ipv4.tcp_?mem"),
+    *("net.ipv4.ping_group_range", "net.ipv4.tcp_syncookies", "net.ipv4.tcp_keepalive_*", "net.ipv4.tcp_fin_timeout"),
+)
+
+
+def check(host: Host, node: Node, start: NextStart, draft: Draft) -> None:
+    room = allocatable(node.capacity, eviction_thresholds.next_settings(host, start))
+    after = labels.converge(node.metadata, node.ours, host.wanted.metadata)[0].labels
+    allowed = kubelet_settings.meaning(("allowedUnsafeSysctls",), start.settings.get(("allowedUnsafeSysctls",))) or ()
+
+    def rejected(pods: Iterable[NodePod]) -> list[str]:
+        return _rejected(pods, node.name, after, room, allowed)
+
+    failing = rejected(host.pods)
+    if not failing:
+        return
+    if not (node.ready and host.kubelet.version):
+        draft.note(f"its kubelet will not admit {names(failing)} again, and being down, it cannot be drained first")
+        return
+    if staying := rejected(pod for pod in host.pods if not pod.drainable):
+        advice = "Leave them room and their labels"
+        if any(not (pod.drainable or pod.daemon or pod.static) for pod in host.pods):
+            advice += ", or let the drain move them (drain_nodes, drain_pod_selector)"
+        raise Refusal(f"A restarted kubelet would fail {names(staying)}, which no drain moves. {advice}.")
+    draft.change("admission", Level.DRAIN, f"a restarted kubelet would fail {names(failing, 12)}")
+
+
+def allocatable(capacity: Mapping[str, str], settings: Settings) -> dict[str, Decimal]:
+    """Of the resources that the Node has a capacity of."""
+    room = {}
+    for resource in capacity.keys() & {"cpu", *_SIGNALS}:
+        whole = amount(capacity[resource])
+        reserved = sum(amount(settings.get((scope, resource))) for scope in ("kubeReserved", "systemReserved"))
+        room[resource] = whole - reserved - amount(settings.get(("evictionHard", _SIGNALS.get(resource, ""))), whole)
+    cores = amount(capacity.get("cpu"))
+    if cpus := kubelet_settings.meaning(("reservedSystemCPUs",), settings.get(("reservedSystemCPUs",))):
+        room["cpu"] = cores - len(cpus)
+    if "memory" in room:
+        room["memory"] -= sum(amount(size) for kind, size in capacity.items() if kind.startswith("hugepages-"))
+    most = amount(settings.get(("maxPods",))) or Decimal(110)
+    room["pods"] = min(most, amount(settings.get(("podsPerCore",))) * cores or most)
+    return room
+
+
+def _rejected(
+    pods: Iterable[NodePod], node: str, has: Mapping[str, str], room: Mapping[str, Decimal], sysctls: Iterable[str]
+) -> list[str]:
+    left, found = dict(room), []
+    for pod in pods:
+        asks = {**pod.requests, "pods": Decimal(1)}
+        short = sorted(resource for resource, size in asks.items() if size and size > left.get(resource, size))
+        unsafe = [name for name in pod.sysctls if not any(fnmatchcase(name, ok) for ok in (*_SAFE_SYSCTLS, *sysctls))]
+        if not labels.fits(pod, node, has):
+            # A DaemonSet takes such a pod away by itself.
+            found += [] if pod.daemon else [f"{pod.pod} (the node's labels do not match)"]
+        elif unsafe:
+            found.append(f"{pod.pod} (the sysctl {unsafe[0]} is not allowed)")
+        elif short:
+            found.append(f"{pod.pod} (not enough allocatable {' and '.join(short)})")
+        else:
+            left = {resource: size - asks.get(resource, 0) for resource, size in left.items()}
+    return found

@@ -1,0 +1,199 @@
+"""Whether a restarted kubelet will come back as the same Node: its name, credentials, settings and static pods."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from ....module_utils._node import paths
+from ....module_utils._node.dry_run import DryRun
+from ....module_utils._node.subjects.kubelet import RepairKubelet
+from ..._common import x509, yaml_text
+from ..._common.versions import Version
+from ..._kube.objects.nodes import Node
+from .. import dry_runs
+from ..model import Host, Refusal, TransientRefusal
+from ..proposal import Draft, Level, Phase
+from . import kubelet_settings, layouts
+from .layouts import CONFIG_DIR, Layout
+from .next_start import NextStart
+
+_OVERRIDE = "hostname-override"
+_PER_HOST_FLAGS = (_OVERRIDE, "node-ip", "provider-id")
+_PER_HOST_SETTINGS = (("address",), ("healthzBindAddress",), ("providerID",))
+_NO_LOCK_FILE = "no lock file specified"
+_NO_KUBECONFIG = "no-kubeconfig"
+_HARMLESS = (
+    *("--exit-on-lock-contention", "--lock-file="),
+    *(f"--kubeconfig={_NO_KUBECONFIG}", "--bootstrap-kubeconfig="),
+    *("--cert-dir=pki", "--root-dir=root"),
+)
+"""The kubelet has no dry run. With the first two it checks all its settings, and exits as it is about to start work.
+Should a release get past that, it has no cluster to join."""
+_API_VOLUMES = {"configMap", "secret", "projected", "persistentVolumeClaim"}
+
+
+def pinned_name(host: Host, layout: Layout, reboots: bool) -> dict[str, str]:
+    """The flags file with the Node's name in it, if the kubelet would otherwise take another from the host."""
+    given = {*layouts.next_flags(host.kubelet, host.kubelet.files), *host.wanted.flags}
+    if _OVERRIDE in given or not _other_hostname(host, reboots):
+        return {}
+    flags = layout.own_flags(host.kubelet) | {_OVERRIDE: [host.node_name]}
+    return {layout.flags_path: layout.with_flags(host.kubelet.files.get(layout.flags_path, ""), flags)}
+
+
+def check(
+    host: Host, node: Node, start: NextStart, pin: Mapping[str, str], starts: Version | None, draft: Draft
+) -> None:
+    """`pin` is from `pinned_name`."""
+    reboots = draft.proposal.level is Level.REBOOT
+    name = start.flags.get(_OVERRIDE, [""])[-1].strip().lower() or _other_hostname(host, reboots) or host.node_name
+    if name != host.node_name:
+        raise Refusal(
+            f"A restarted kubelet would call itself {name}, and its certificate is for the Node {host.node_name}. "
+            f"Give it --{_OVERRIDE}={host.node_name}, or remove the node and add it again under the new name."
+        )
+    if pin:
+        reason = (
+            f"the host is now called {_other_hostname(host, reboots)}, so --{_OVERRIDE}={name} is added to {min(pin)}"
+        )
+        draft.change("kubelet_repair", Level.RESTART, reason, binding=True)
+    certificate = _credentials(host, node, draft)
+    if pin or certificate:
+        draft.step(Phase.REPAIR, RepairKubelet(dict(pin), certificate))
+    _check_static_pods(host, start, starts)
+
+
+def rejection(host: Host, start: NextStart, version: Version, draft: Draft) -> str | None:
+    """What that release's kubelet says against its settings and flags, if it has been asked and does."""
+    directory = start.flags.get(CONFIG_DIR, [""])[-1].rstrip("/")
+    files = {
+        f"conf.d{path.removeprefix(directory)}": text
+        for path, text in start.texts.items()
+        if directory and path.startswith(f"{directory}/") and text is not None
+    }
+    files |= {"conf.d/.keep": "", "config": start.texts.get(host.kubelet.config_path or "") or ""}
+    base = kubelet_settings.load(files["config"])
+    if base.keys() & _PER_HOST_SETTINGS:
+        files["config"] = kubelet_settings.dump({key: base[key] for key in base if key not in _PER_HOST_SETTINGS})
+    words = layouts.next_arguments(host.kubelet, start.texts)
+    with contextlib.suppress(ValueError):
+        flags = kubelet_settings.parse_flags(words)
+        words = kubelet_settings.words_of({flag: flags[flag] for flag in flags if flag not in _PER_HOST_FLAGS})
+    words += ["--config=config", *([f"--{CONFIG_DIR}=conf.d"] if directory else []), *_HARMLESS]
+    dry_run = DryRun("kubelet", str(version), [words], files)
+    results = dry_runs.ask(host, draft, dry_run, f"whether the {version} kubelet accepts its settings")
+    if results is None or _NO_LOCK_FILE in results[0].stderr or _NO_KUBECONFIG in results[0].complaint:
+        return None
+    return results[0].complaint
+
+
+def unknown_gate(complaint: str) -> str | None:
+    match = re.search(r"unrecognized feature gate: (\w+)|cannot set feature gate (\w+)", complaint)
+    return match and (match[1] or match[2])
+
+
+def _other_hostname(host: Host, reboots: bool) -> str:
+    candidates = [host.seen.hostname_at_boot if reboots else "", host.seen.hostname]
+    return next((name.lower() for name in candidates if name and name.lower() != host.node_name), "")
+
+
+def _credentials(host: Host, node: Node, draft: Draft) -> str | None:
+    """The file to point the kubeconfig at, if its own certificate would not do for a start."""
+    kubelet_kubeconfig, now = host.seen.kubelet_kubeconfig, host.seen.now
+    if kubelet_kubeconfig is None:
+        return None
+
+    def flaw(pem: str | None) -> str | None:
+        certificate = next(iter(x509.load(pem)), None)
+        if certificate is None:
+            return "is missing"
+        # The rest of the run has to fit in.
+        return certificate.life(now) if certificate.expires - now < 3600 else None
+
+    own = flaw(kubelet_kubeconfig.certificate) if kubelet_kubeconfig.certificate else None
+    lost = kubelet_kubeconfig.missing
+    if not own and not lost:
+        if kubelet_kubeconfig.unusable and node.ready:
+            raise TransientRefusal(
+                f"A restarted kubelet could not connect: {kubelet_kubeconfig.unusable}. Correct that file first."
+            )
+        return None
+    what = f"names {lost[0]}, which is missing" if lost else f"has a certificate that {own}"
+    rotated = x509.load(kubelet_kubeconfig.rotated)
+    if (
+        kubelet_kubeconfig.ca
+        and not flaw(kubelet_kubeconfig.rotated)
+        and rotated[0].common_name == f"system:node:{host.node_name}"
+    ):
+        reason = (
+            f"{paths.KUBELET_KUBECONFIG} {what}, so it is pointed at the rotated one, {kubelet_kubeconfig.rotated_path}"
+        )
+        draft.change("kubelet_repair", Level.RESTART, reason, binding=True)
+        return kubelet_kubeconfig.rotated_path
+    if kubelet_kubeconfig.can_bootstrap:
+        return None
+    raise Refusal(
+        f"A restarted kubelet could not log in: {paths.KUBELET_KUBECONFIG} {what}, and there is no rotated one to use "
+        f"instead. Replace that file with what `kubeadm kubeconfig user --org system:nodes --client-name "
+        f"system:node:{host.node_name}` prints on a control plane."
+    )
+
+
+def _check_static_pods(host: Host, start: NextStart, starts: Version | None) -> None:
+    pods = {path: pod for path, text in host.kubelet.static_pods.items() if (pod := _pod(text))}
+    by_name = defaultdict(list)
+    for path, pod in pods.items():
+        by_name[pod["metadata"].get("namespace") or "default", pod["metadata"].get("name")].append(path)
+    for (_namespace, name), twins in by_name.items():
+        if twins[1:]:
+            raise Refusal(
+                f"{' and '.join(twins)} both define the static pod {name}. The kubelet loads every file in that "
+                "directory, whatever its ending, so either may win. Move the copy out of the directory."
+            )
+    before = layouts.settings_on_disk(host.kubelet)
+    old, new = (
+        os.path.normpath(side.get(("staticPodPath",)) or "unset")
+        for side in (kubelet_settings.flatten(host.configz) if host.configz else before, start.settings)
+    )
+    if old != new and any(pod.static for pod in host.pods):
+        raise Refusal(
+            f"kubelet staticPodPath: running {old}, wanted {new}. A restarted kubelet would stop the static pods that "
+            "it runs now. Keep the path, or move the pods by hand."
+        )
+    gate = start.settings.get(("featureGates", "PreventStaticPodAPIReferences"), starts and starts.minor >= 34)
+    running = Version.find(host.kubelet.version)
+    if str(gate).lower() == "true" and running and running.minor < 34:
+        for path in (path for path, pod in pods.items() if _refers_to_api(pod["spec"])):
+            raise Refusal(
+                f"The {starts} kubelet admits no static pod that refers to a Secret, a ConfigMap or a service account, "
+                f"as {path} does. Take the reference out."
+            )
+
+
+def _pod(text: str) -> dict[str, Any] | None:
+    """The kubelet passes over a file that holds no pod."""
+    try:
+        pod = yaml_text.load(text)
+    except yaml.YAMLError:
+        return None
+    parts = isinstance(pod, dict) and all(isinstance(pod.get(part), dict) for part in ("metadata", "spec"))
+    return pod if parts and pod.get("kind") == "Pod" else None
+
+
+def _refers_to_api(spec: Mapping[str, Any]) -> bool:
+    containers = [*(spec.get("containers") or ()), *(spec.get("initContainers") or ())]
+    sources = [variable.get("valueFrom") or {} for each in containers for variable in each.get("env") or ()]
+    return bool(
+        spec.get("serviceAccountName")
+        or spec.get("imagePullSecrets")
+        or any(each.get("envFrom") for each in containers)
+        or any(source.keys() & {"secretKeyRef", "configMapKeyRef"} for source in sources)
+        or any(volume.keys() & _API_VOLUMES for volume in spec.get("volumes") or ())
+    )

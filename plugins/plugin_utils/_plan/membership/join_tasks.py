@@ -1,0 +1,98 @@
+"""A join's tasks against the API."""
+
+from __future__ import annotations
+
+import hashlib
+import secrets
+import string
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+
+from ....module_utils._node.protocol import Result
+from ..._common.errors import SlotwiseError
+from ..._kube import health, records
+from ..._kube.client import Conflict, NotFound
+from ..._kube.objects.labels import Metadata
+from ..._kube.objects.nodes import JOINED, set_labels
+from ..proposal import Api, ApiTask
+
+_SECRETS = "/api/v1/namespaces/kube-system/secrets"
+_JOIN_LABEL = records.PREFIX + "join"
+_TOKEN_LIFE = timedelta(minutes=15)
+_ALPHABET = string.digits + string.ascii_lowercase
+
+
+@dataclass(frozen=True)
+class FailUnreachable(ApiTask):
+    host: str
+    failure: str
+
+    def run(self, api: Api) -> Result:
+        raise SlotwiseError(f"{self.host} is not a Node, and does not answer: {self.failure}")
+
+
+class CreateToken(ApiTask):
+    def run(self, api: Api) -> Result:
+        name, secret = ("".join(secrets.choice(_ALPHABET) for _letter in range(length)) for length in (6, 16))
+        # By the API server's clock, which judges it, and not the controller's.
+        api.client.get("/version")
+        expires = api.client.server_time() + _TOKEN_LIFE
+        tags = {"app.kubernetes.io/managed-by": "slotwise.kube", _JOIN_LABEL: _tag(api.node)}
+        body = {
+            "metadata": {"name": f"bootstrap-token-{name}", "labels": tags},
+            "type": "bootstrap.kubernetes.io/token",
+            "stringData": {
+                "token-id": name,
+                "token-secret": secret,
+                "description": f"slotwise.kube: the join of {api.node}",
+                "expiration": records.timestamp(expires),
+                "usage-bootstrap-authentication": "true",
+                "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
+            },
+        }
+        # A conflict is with our own request, whose reply was lost.
+        with suppress(Conflict):
+            api.client.post(_SECRETS, body)
+        return Result(values={"token": f"{name}.{secret}"})
+
+
+@dataclass(frozen=True)
+class DeleteToken(ApiTask):
+    control_plane: bool
+
+    def run(self, api: Api) -> Result:
+        api.client.delete(_SECRETS, labelSelector=f"{_JOIN_LABEL}={_tag(api.node)}")
+        if self.control_plane and (uploaded := api.client.find(f"{_SECRETS}/kubeadm-certs")):
+            # kubeadm makes a token of its own, whose only use is to take that Secret along when it expires.
+            owners = [owner["name"] for owner in uploaded["metadata"].get("ownerReferences") or ()]
+            for name in ["kubeadm-certs", *owners]:
+                with suppress(NotFound):
+                    api.client.delete(f"{_SECRETS}/{name}")
+        return Result()
+
+
+@dataclass(frozen=True)
+class AdoptNode(ApiTask):
+    """Sets its labels. A new Node registers with its taints; they are ours all the same."""
+
+    wanted: Metadata
+
+    def run(self, api: Api) -> Result:
+        def obstacle() -> str | None:
+            return None if api.client.find(records.node_path(api.node)) else "the cluster has no Node of that name"
+
+        health.wait(obstacle, api.timeout, f"{api.node} has not registered", "See `journalctl -u kubelet` on it.")
+        set_labels(api.client, api.node, self.wanted, claim=True)
+        return Result()
+
+
+class MarkJoined(ApiTask):
+    def run(self, api: Api) -> Result:
+        records.update_node(api.client, api.node, lambda node: records.write(node, JOINED, {"at": records.timestamp()}))
+        return Result()
+
+
+def _tag(node: str) -> str:
+    """On every token made for this Node, so that a run also deletes those that a killed one left."""
+    return hashlib.sha256(node.encode()).hexdigest()[:32]

@@ -1,0 +1,125 @@
+"""The plan for a host that leaves the cluster."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from ....module_utils._node import paths
+from ....module_utils._node.protocol import Result
+from ....module_utils._node.subjects.control_plane import CheckQuorum
+from ....module_utils._node.subjects.etcd_client import CONSUMERS, EtcdCertificates
+from ....module_utils._node.subjects.removal import RemoveEtcdMember, ResetNode
+from ..._kube import records
+from ..._kube.client import NotFound
+from ..._kube.objects.nodes import Node
+from ..control_plane import quorum
+from ..kubelet import layouts
+from ..model import Cluster, Host, Refusal, Role, TransientRefusal
+from ..proposal import Api, ApiTask, Draft, Level, Phase, proposes
+from ..subjects import load_balancer
+
+
+def has_work(host: Host, cluster: Cluster) -> bool:
+    return host.node_name in cluster.nodes or (_has_joined(host) and host.wanted.reset)
+
+
+@proposes
+def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    node, facts, wanted, joined = cluster.nodes.get(host.node_name), host.facts, host.wanted, _has_joined(host)
+    if cluster.external_etcd and Role.ETCD in host.roles:
+        raise Refusal(
+            "It is a member of the etcd that runs on hosts, and slotwise.kube does not change that etcd's members. "
+            "Remove the member with the tool that built etcd, take the host out of the group etcd, then run again."
+        )
+    if not has_work(host, cluster):
+        draft.note(f"the cluster has no Node {host.node_name}, so there is nothing to remove")
+        return
+    if facts and joined:
+        layouts.detect(facts)
+    if node:
+        _check_node(host, node, joined, draft)
+    staying = _staying_control_plane(node, cluster, draft) if host.is_control_plane else None
+    what = "it is" if host.node_name == host.name else f"it is the Node {host.node_name}, and is"
+    draft.change("remove", Level.DRAIN, f"{what} removed from the cluster{', and reset' * (joined and wanted.reset)}")
+    if staying and not cluster.external_etcd:
+        addresses = node.addresses if node else facts.system.addresses if facts else ()
+        leave = RemoveEtcdMember(host.node_name, list(addresses), wanted.timeout)
+        draft.step(Phase.CHECK, replace(leave, only_check=True), on=staying.name)
+        draft.step(Phase.LEAVE, leave, on=staying.name)
+    if facts and facts.kubelet and joined and wanted.reset:
+        kubeadm = f"{os.path.dirname(facts.kubelet.binary)}/kubeadm"
+        others = quorum.other_servers(host, cluster) if staying else []
+        check = CheckQuorum([], wanted.timeout, needs_etcd=False, other_servers=others) if others else None
+        draft.step(Phase.LEAVE, ResetNode(kubeadm, _remains(host, cluster), check))
+    if node:
+        draft.step(Phase.LEAVE, DeleteNode())
+
+
+def undo(host: Host, staying: Host, addresses: list[str], kubeadm: str, cluster: Cluster, draft: Draft) -> None:
+    """A control plane's join cannot be resumed, since it may have left a member in etcd. It starts over."""
+    if not cluster.external_etcd:
+        draft.step(Phase.LEAVE, RemoveEtcdMember(host.node_name, addresses, host.wanted.timeout), on=staying.name)
+    draft.step(Phase.LEAVE, ResetNode(kubeadm, _etcd_data(cluster), None), DeleteNode())
+
+
+class DeleteNode(ApiTask):
+    def run(self, api: Api) -> Result:
+        with suppress(NotFound):
+            api.client.delete(records.node_path(api.node))
+        return Result()
+
+
+def _has_joined(host: Host) -> bool:
+    return host.facts is not None and (host.facts.kubelet_kubeconfig is not None or paths.JOIN in host.facts.records)
+
+
+def _check_node(host: Host, node: Node, joined: bool, draft: Draft) -> None:
+    if joined and node.ready:
+        draft.add(drain=True)
+    elif host.facts and not joined and node.cordon == "ours":
+        draft.note("an earlier run has drained and reset it")
+    elif host.wanted.ungraceful:
+        draft.note("it is not drained (allow_ungraceful_removal); make sure that the machine stays off")
+    else:
+        state = (
+            "It does not answer" if host.facts is None else "Its Node is not Ready" if joined else "It has not joined"
+        )
+        raise Refusal(
+            f"{state}, so the pods of the Node {node.name} cannot be ended in order. If that machine is off for good, "
+            "run again with -e allow_ungraceful_removal=true."
+        )
+
+
+def _staying_control_plane(node: Node | None, cluster: Cluster, draft: Draft) -> Host:
+    leaving = cluster.node_counts.keys()
+    if not any(other.ready and other.name not in leaving for other in cluster.control_planes):
+        raise TransientRefusal("It is the last working control plane. Fix another, or add one with scale, first.")
+    staying = next((host for host in cluster.members if host.facts and host.facts.control_plane), None)
+    if staying is None:
+        raise Refusal("No other control plane answered. Check SSH to them.")
+    balanced_locally = layouts.is_kubespray(staying.facts)
+    if balanced_locally:
+        draft.note(load_balancer.FOLLOW)
+    if node and urlsplit(cluster.endpoint).hostname in node.addresses:
+        if not balanced_locally:
+            raise Refusal(
+                f"The nodes reach the API at {cluster.endpoint}, which is this host. Move that endpoint first."
+            )
+        draft.note("kube-public/cluster-info and kubeadm-config name this host; change both before the next join")
+    return staying
+
+
+def _etcd_data(cluster: Cluster) -> list[str]:
+    local = (cluster.config.get("etcd") or {}).get("local") or {}
+    return [] if cluster.external_etcd else [local.get("dataDir") or "/var/lib/etcd"]
+
+
+def _remains(host: Host, cluster: Cluster) -> list[str]:
+    """What `kubeadm reset` leaves: our drop-in, etcd's data, and the keys that would still open etcd."""
+    pair = host.fact(EtcdCertificates).clients["node"]
+    keys = [f"{path}{suffix}" for path in (pair.certificate_path, pair.key_path) for suffix in ("", ".previous")]
+    drop_ins = [path for path in host.kubelet.files if os.path.basename(path) == layouts.DROP_IN]
+    return [*drop_ins, *keys, *CONSUMERS.values(), *(_etcd_data(cluster) if host.is_control_plane else [])]

@@ -1,0 +1,50 @@
+"""Merges the proposals for one host: one slot, one drain and one restart of each service, however many ask."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from .._kube.objects.nodes import Node
+from . import completion, restarts
+from .model import Cluster, Goal, Host
+from .proposal import Draft, Level, Proposal
+
+
+def merge(host: Host, cluster: Cluster, proposals: Iterable[Proposal], goal: Goal | None) -> Proposal:
+    """`goal` is given for a node that is changed in place, which gets its restarts, its drain and its checks here.
+
+    The first refusal ends it: what follows might only be its consequence.
+    """
+    with Draft() as draft:
+        for proposal in proposals:
+            draft.add(**vars(proposal))
+            if proposal.refusals:
+                break
+        else:
+            if goal is Goal.BALANCE and completion.belongs_to_upgrade(cluster.node_of(host)):
+                # This slot would end by lifting the cordon and the record of a change that it has not checked.
+                later = "it is unfinished, so its local load balancer follows when upgrade finishes it"
+                return Proposal(notes=(later,) if draft.proposal.changes else ())
+            if goal:
+                start = restarts.add_steps(host, cluster, draft)
+                _drain(host, cluster.node_of(host), draft)
+                completion.add_steps(host, cluster, goal, start, draft)
+    merged = draft.proposal
+    return replace(
+        merged,
+        steps=tuple(sorted(merged.steps, key=lambda step: step.phase)),
+        notes=tuple(dict.fromkeys(merged.notes)),
+        dry_runs={} if merged.refusals else merged.dry_runs,
+    )
+
+
+def _drain(host: Host, node: Node, draft: Draft) -> None:
+    if draft.proposal.level < Level.DRAIN:
+        return
+    if not host.wanted.drain:
+        draft.note("it is not drained, as drain_nodes is false")
+    elif not (node.ready and host.kubelet.version):
+        draft.note("it is not drained: with its kubelet down, no evicted pod would ever end")
+    else:
+        draft.add(drain=True)

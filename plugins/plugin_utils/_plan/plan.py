@@ -1,0 +1,81 @@
+"""The plan of a run. It is frozen, and it is the only thing that runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from .model import Goal
+from .proposal import Change, Level, Phase, Proposal
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostPlan(Proposal):
+    """The merged proposals for one host, with the steps in the order in which they run."""
+
+    host: str
+    node: str
+    control_plane: bool = False
+    unreachable: bool = False
+    holds_slot: bool = False
+    """Whether it has one already, for being unfinished or down."""
+
+    @property
+    def needs_slot(self) -> bool:
+        return self.needs_slot_on(self.control_plane)
+
+    def with_notes(self, notes: Iterable[str]) -> HostPlan:
+        return replace(self, notes=(*self.notes, *notes))
+
+
+class Round(NamedTuple):
+    """Hosts that roll together. One round ends before the next begins."""
+
+    name: str
+    hosts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    goal: Goal
+    hosts: Mapping[str, HostPlan]
+    cluster: HostPlan | None = None
+    """For the cluster as a whole. Its `host` is the control plane that stands in for it."""
+    rounds: tuple[Round, ...] = ()
+    unlisted_nodes: tuple[str, ...] = ()
+    """That no host of the inventory is."""
+    not_compared: tuple[str, ...] = ()
+    """Kubespray's variables that are set, and that we do not act on."""
+
+    @property
+    def refusals(self) -> dict[str, list[str]]:
+        """Each with the hosts that it is about."""
+        found: dict[str, list[str]] = {}
+        for name, plan in [*self.hosts.items(), ("cluster", self.cluster or Proposal())]:
+            for refusal in plan.refusals:
+                found.setdefault(refusal, []).append(name)
+        return found
+
+    @property
+    def cluster_changes(self) -> list[Change]:
+        by_hosts = dict.fromkeys(change for plan in self.hosts.values() for change in plan.cluster_changes)
+        return [*by_hosts, *(self.cluster.changes if self.cluster else ())]
+
+    @property
+    def empty(self) -> bool:
+        return not self.cluster_changes and not any(plan.changes for plan in self.hosts.values())
+
+
+def beyond(now: HostPlan, promised: HostPlan) -> list[str]:
+    """What a host needs by its turn, and the plan that the operator saw did not say."""
+
+    def disruptions(plan: HostPlan) -> set[tuple[Phase, str]]:
+        return {(step.phase, type(step.task).__name__) for step in plan.steps if step.phase.disrupts}
+
+    steps = disruptions(now) - disruptions(promised)
+    if steps or (now.drain and promised.level < Level.DRAIN) or not set(now.downloads) <= set(promised.downloads):
+        new = [change.reason for change in now.changes if change not in promised.changes]
+        return new or [name for _phase, name in sorted(steps)] or ["a download"]
+    values = {change.after for change in promised.changes}
+    return [change.reason for change in now.changes if change.binding and change.after not in values]

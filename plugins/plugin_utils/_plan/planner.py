@@ -1,0 +1,149 @@
+"""What was observed and what is wanted, in; the plan, out. It does no I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ...module_utils._node import paths
+from ...module_utils._node.facts import Facts
+from .._common import x509
+from . import rounds
+from .inventory import groups
+from .membership import join, removal
+from .membership.join_tasks import FailUnreachable
+from .merge import merge
+from .model import Cluster, Goal, Host, Refusal, Role
+from .plan import HostPlan, Plan
+from .proposal import Draft, Phase, Proposal, Step, proposes
+from .subjects import SUBJECTS
+
+
+@dataclass(frozen=True)
+class PlanInput:
+    goal: Goal
+    cluster: Cluster
+    hosts: Sequence[Host]
+    """Those to plan for."""
+    others: Sequence[Host] = ()
+    """That were observed too: a control plane, a peer to copy, the holder of etcd's CA."""
+
+
+def make_plan(given: PlanInput) -> Plan:
+    goal, observed = given.goal, (*given.others, *given.hosts)
+    staying = members(given.others if goal is Goal.REMOVE else observed, given.cluster)
+    cluster, names = replace(given.cluster, observed=observed, members=tuple(staying)), {host.name for host in staying}
+    hosts = [replace(host, roles=_roles(host, cluster, goal, host.name in names)) for host in given.hosts]
+    plans = {host.name: _plan_host(host, cluster, goal, host.name in names) for host in hosts}
+    stand_in = next((host for host in hosts if host.is_control_plane and host.name in names), None)
+    whole = _plan_cluster(stand_in, cluster) if stand_in and goal in (Goal.PLAN, Goal.UPGRADE) else None
+    return rounds.arranged(Plan(goal, plans, whole), cluster)
+
+
+def node_name(inventory_name: str, override: str | None, facts: Facts | None) -> str:
+    """A kubelet's certificate says who it is, whatever the inventory calls the host."""
+    return certified_name(facts) or override or inventory_name.lower()
+
+
+def certified_name(facts: Facts | None) -> str | None:
+    kubelet_kubeconfig = facts.kubelet_kubeconfig if facts else None
+    certificates = x509.load(kubelet_kubeconfig.certificate or kubelet_kubeconfig.rotated) if kubelet_kubeconfig else []
+    subject = certificates[0].common_name if certificates else ""
+    return subject.removeprefix("system:node:") if subject.startswith("system:node:") else None
+
+
+def members(hosts: Sequence[Host], cluster: Cluster) -> list[Host]:
+    """Those that are sound nodes of this cluster, and so can serve as a model or a helper."""
+    found = []
+    for host in hosts:
+        try:
+            if host.facts and join.is_member(host, cluster) and _of_this_cluster(host.facts, cluster):
+                found.append(host)
+        except Refusal:
+            continue
+    return found
+
+
+def _of_this_cluster(facts: Facts, cluster: Cluster) -> bool:
+    return (
+        facts.kubelet_kubeconfig is None
+        or not facts.kubelet_kubeconfig.ca
+        or x509.same_authority(facts.kubelet_kubeconfig.ca, cluster.ca)
+    )
+
+
+def _roles(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> frozenset[Role]:
+    """What a node runs counts, and not its group."""
+    etcd = {Role.ETCD} if groups.ETCD in host.groups else set()
+    if etcd and not host.groups & groups.OF_NODES and not (host.facts and host.facts.kubelet_kubeconfig):
+        return frozenset(etcd)
+    control_plane = groups.CONTROL_PLANE in host.groups
+    if is_member or (goal is Goal.REMOVE and removal.has_work(host, cluster)):
+        by_node = goal is Goal.REMOVE and cluster.nodes.get(host.node_name) in cluster.control_planes
+        control_plane = by_node or bool(host.facts and host.facts.control_plane)
+    return frozenset({Role.CONTROL_PLANE if control_plane else Role.WORKER, *etcd})
+
+
+def _plan_host(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> HostPlan:
+    node, kubelet = cluster.nodes.get(host.node_name), host.facts and host.facts.kubelet
+    is_node = host.roles != {Role.ETCD}
+    unreachable = is_node and not host.facts and goal is not Goal.REMOVE and not (goal is Goal.SCALE and node)
+    # A member is changed in place by these two goals. `plan` shows what `upgrade` would do.
+    in_place = {Goal.PLAN: Goal.UPGRADE, Goal.UPGRADE: Goal.UPGRADE, Goal.BALANCE: Goal.BALANCE}.get(goal)
+
+    def proposals() -> Iterator[Proposal]:
+        if not is_node:
+            yield Proposal(notes=("it runs only etcd, and is left alone",))
+            return
+        yield _check_identity(host, cluster)
+        if goal is Goal.REMOVE:
+            yield removal.propose(host, cluster)
+        elif not host.facts:
+            fails = (Step(Phase.PREPARE, FailUnreachable(host.name, host.failure)),)
+            note = "it does not answer" + ("" if unreachable else ", but is a Node already")
+            yield Proposal(notes=(note,), steps=fails if unreachable and goal is Goal.SCALE else ())
+        elif is_member:
+            if groups.CONTROL_PLANE in host.groups and not host.is_control_plane and goal is not Goal.BALANCE:
+                advice = "to promote it, use remove_node, then scale"
+                yield Proposal(notes=(f"it is a worker, though in kube_control_plane; {advice}",))
+            if goal in (Goal.PLAN, Goal.SCALE):
+                yield join.finish(host, cluster)
+            yield from _ask_subjects(host, cluster, in_place)
+        elif goal in (Goal.PLAN, Goal.SCALE):
+            yield join.propose(host, cluster)
+            yield from _ask_subjects(host, cluster, Goal.SCALE)
+        elif goal is Goal.UPGRADE:
+            yield Proposal(notes=("it is not a Node yet; scale joins it",))
+
+    return HostPlan(
+        **vars(merge(host, cluster, proposals(), in_place if is_member and is_node else None)),
+        host=host.name,
+        node=host.node_name,
+        control_plane=host.is_control_plane,
+        unreachable=unreachable,
+        holds_slot=is_member and bool((node and node.is_unfinished) or (kubelet and not kubelet.version)),
+    )
+
+
+def _plan_cluster(stand_in: Host, cluster: Cluster) -> HostPlan:
+    host = replace(stand_in, roles=frozenset({Role.CLUSTER}))
+    merged = merge(host, cluster, _ask_subjects(host, cluster, Goal.UPGRADE), None)
+    return HostPlan(**vars(merged), host=host.name, node=host.node_name)
+
+
+def _ask_subjects(host: Host, cluster: Cluster, goal: Goal | None) -> Iterator[Proposal]:
+    for subject in SUBJECTS:
+        if goal in subject.goals and host.roles.intersection(subject.roles):
+            yield subject.propose(host, cluster)
+
+
+@proposes
+def _check_identity(host: Host, cluster: Cluster, _draft: Draft) -> None:
+    if host.ambiguity:
+        raise Refusal(host.ambiguity)
+    if cluster.node_counts.get(host.node_name, 0) > 1:
+        raise Refusal(f"More than one host of the inventory is the Node {host.node_name}. Keep one, or rename it.")
+    if host.facts and not _of_this_cluster(host.facts, cluster):
+        raise Refusal(f"It belongs to another cluster: {paths.KUBELET_KUBECONFIG} has another CA. Check the inventory.")
+    for path in paths.RECORDS:
+        host.record(path)

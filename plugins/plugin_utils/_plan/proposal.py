@@ -1,0 +1,213 @@
+"""What a subject is, and what it proposes for one host."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
+
+from ...module_utils._node.dry_run import DryRun
+from ...module_utils._node.protocol import NodeTask, Probe, Result, Task
+from .._kube.client import Client
+from .model import Cluster, Goal, Host, Refusal, Role, TransientRefusal
+
+KUBELET, CONTAINERD = "kubelet", "containerd"
+T = TypeVar("T", bound=Task)
+
+
+class Level(enum.IntEnum):
+    NONE = 0
+    API = 1
+    FILES = 2
+    JOIN = 3
+    RESTART = 4
+    DRAIN = 5
+    REBOOT = 6
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+class Phase(enum.IntEnum):
+    """In the order in which they run. Within one, steps keep the order of their subjects."""
+
+    # On all hosts at once, with no slot.
+    PREPARE = enum.auto()
+    STAGE = enum.auto()
+    """After OS packages and downloads."""
+    # In the slot of a node that changes. The drain comes before MARK, and a reboot before REBOOTED.
+    CHECK = enum.auto()
+    REPAIR = enum.auto()
+    BEFORE_DRAIN = enum.auto()
+    KUBEADM = enum.auto()
+    MARK = enum.auto()
+    DRAINED = enum.auto()
+    APPLY = enum.auto()
+    """It ends with the kubelet's restart."""
+    REBOOTED = enum.auto()
+    RESTARTED = enum.auto()
+    VERIFY = enum.auto()
+    FINISH = enum.auto()
+    """After the operator's gates and hooks."""
+    # Only when a failure calls for them.
+    ROLLBACK = enum.auto()
+    CHECK_ROLLBACK = enum.auto()
+    # For a host that leaves or joins.
+    LEAVE = enum.auto()
+    JOIN = enum.auto()
+    JOINED = enum.auto()
+    # For the cluster, after all hosts.
+    ADD_ONS = enum.auto()
+
+    @property
+    def disrupts(self) -> bool:
+        return (Phase.REPAIR <= self <= Phase.RESTARTED and self is not Phase.MARK) or self is Phase.LEAVE
+
+
+@dataclass(frozen=True)
+class Change:
+    """What a person reads. `kind` is a label for scripts, and decides nothing."""
+
+    kind: str
+    level: Level
+    reason: str
+    before: str = ""
+    after: str = ""
+    binding: bool = False
+    """Whether the plan has promised this very value, so that a host which needs another by its turn is left alone."""
+
+
+class Download(NamedTuple):
+    url: str
+    dest: str
+    checksum: str
+    cache: str
+    """Its place on the controller."""
+
+
+class Api(NamedTuple):
+    """What a task against the API is given."""
+
+    client: Client
+    node: str
+    timeout: float
+
+
+class ApiTask(Task):
+    """A task that runs on the controller, against the API."""
+
+    def run(self, api: Api) -> Result:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Step:
+    phase: Phase
+    task: NodeTask | ApiTask
+    on: str | None = None
+    """Another host, such as the holder of a CA."""
+    restarts: frozenset[str] = frozenset()
+    """The services that it restarts by itself, so that the merge need not."""
+    always: bool = False
+    """It cleans up, also when a step before it has failed."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    changes: tuple[Change, ...] = ()
+    steps: tuple[Step, ...] = ()
+    restarts: frozenset[str] = frozenset()
+    notes: tuple[str, ...] = ()
+    refusals: tuple[str, ...] = ()
+    transient: bool = False
+    """Whether the refusal may pass by itself."""
+    drain: bool = False
+    downloads: tuple[Download, ...] = ()
+    packages: tuple[str, ...] = ()
+    cluster_changes: tuple[Change, ...] = ()
+    """What the first host to get there changes for the whole cluster."""
+    dry_runs: Mapping[str, DryRun] = field(default_factory=dict)
+    """Those whose outcome it lacks. It is made again once they have been run."""
+    deferred: bool = False
+    """Whether a dry run has to wait until the host's binaries are staged."""
+
+    @property
+    def level(self) -> Level:
+        return max((change.level for change in self.changes), default=Level.NONE)
+
+    def needs_slot_on(self, control_plane: bool) -> bool:
+        return self.level >= Level.RESTART or (control_plane and self.level is Level.JOIN)
+
+    def find(self, kind: type[T]) -> T | None:
+        return next((step.task for step in self.steps if isinstance(step.task, kind)), None)
+
+
+class Draft:
+    """A proposal while it is being written. As a context manager, it turns a Refusal into the proposal's last word."""
+
+    def __init__(self) -> None:
+        self.proposal = Proposal()
+
+    def __enter__(self) -> Draft:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
+        if isinstance(error, Refusal):
+            self.add(refusals=(str(error),), transient=isinstance(error, TransientRefusal))
+        return isinstance(error, Refusal)
+
+    def add(self, **more: Any) -> None:
+        """To those fields of the proposal."""
+        has = vars(self.proposal)
+        joined = {name: has[name] + new if isinstance(new, tuple) else has[name] | new for name, new in more.items()}
+        self.proposal = replace(self.proposal, **joined)
+
+    def change(self, kind: str, level: Level, reason: str, *, binding: bool = False) -> None:
+        self.add(changes=(Change(kind, level, reason, "", reason, binding),))
+
+    def differs(
+        self, kind: str, level: Level, subject: str, running: object, wanted: object, *, binding: bool = True
+    ) -> None:
+        reason = f"{subject}: running {running}, wanted {wanted}"
+        self.add(changes=(Change(kind, level, reason, f"{subject}: {running}", f"{subject}: {wanted}", binding),))
+
+    def note(self, *texts: str) -> None:
+        self.add(notes=texts)
+
+    def restart(self, *services: str) -> None:
+        self.add(restarts=frozenset(services))
+
+    def step(self, phase: Phase, *tasks: NodeTask | ApiTask, **how: Any) -> None:
+        self.add(steps=tuple(Step(phase, task, **how) for task in tasks))
+        self.restart(*how.get("restarts", ()))
+
+
+Propose = Callable[[Host, Cluster], Proposal]
+
+
+def proposes(write: Callable[[Host, Cluster, Draft], None]) -> Propose:
+    """Makes a pure `propose(host, cluster)` of a function that writes to a draft of its own."""
+
+    def propose(host: Host, cluster: Cluster) -> Proposal:
+        with Draft() as draft:
+            write(host, cluster, draft)
+        return draft.proposal
+
+    return propose
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One thing that can differ between what runs and what is wanted."""
+
+    propose: Propose
+    roles: tuple[Role, ...] = (Role.CONTROL_PLANE, Role.WORKER)
+    goals: tuple[Goal, ...] = (Goal.UPGRADE,)
+    """With SCALE, it is also asked for a host that joins."""
+    variables: type | None = None
+    """A dataclass of `variable` fields, for `host.wanted.of`."""
+    probe: Callable[[Host], Probe | None] | None = None
+    """What to run on a host, for `host.seen.find`."""
+    read_cluster: Callable[[Client], object] | None = None
+    """What to read from the API, for `cluster.of`."""

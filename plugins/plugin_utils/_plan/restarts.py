@@ -1,0 +1,136 @@
+"""The restarts that subjects ask for, as steps: each service once, and only after its checks."""
+
+from __future__ import annotations
+
+import os
+
+from ...module_utils._node import paths
+from ...module_utils._node.restarts import RestartComponents, RestartKubelet, RollBackKubelet, WaitForKubelet
+from ...module_utils._node.subjects.control_plane import WaitForControlPlane
+from .._common.versions import Version
+from .._kube.objects.nodes import Node
+from . import downloads
+from .control_plane import kubeadm, quorum
+from .kubelet import eviction_thresholds, pod_admission, restart_checks, running_settings
+from .kubelet.layouts import Edit, Owned
+from .model import Cluster, Host, Refusal
+from .proposal import CONTAINERD, KUBELET, Draft, Level, Phase
+from .subjects import kubelet, version
+from .subjects.kubelet import PlannedStart
+
+_STEADY_SECONDS = 8
+
+
+def add_steps(host: Host, cluster: Cluster, draft: Draft) -> PlannedStart | None:
+    """Returns what the kubelet will start with, if it is restarted."""
+    asked = draft.proposal.restarts.difference(*(step.restarts for step in draft.proposal.steps))
+    if unknown := asked - {KUBELET, CONTAINERD, *kubeadm.PORTS}:
+        raise Refusal(f"The plan has no step that restarts {', '.join(sorted(unknown))}. This is a bug; report it.")
+    if not asked:
+        return None
+    planned = kubelet.planned_start(host, cluster, Draft())
+    if KUBELET in asked:
+        _check_kubelet(host, cluster.node_of(host), planned, draft)
+    if components := {name: url for name, url in _health_urls(host).items() if name in asked}:
+        may_restart_kubelet = KUBELET not in asked and _is_harmless(host, cluster.node_of(host), planned)
+        if may_restart_kubelet:
+            draft.note(
+                "if the kubelet holds a restarted component back as if it kept crashing, the kubelet is restarted"
+            )
+        check = quorum.check(host, cluster, draft, stops_etcd=False) if "kube-apiserver" in components else None
+        draft.step(Phase.BEFORE_DRAIN, RestartComponents(components, may_restart_kubelet, check, host.wanted.timeout))
+    if asked & {KUBELET, CONTAINERD}:
+        _restart_kubelet(host, cluster, planned, draft)
+    return planned if KUBELET in asked else None
+
+
+def wait_for_control_plane(host: Host, cluster: Cluster) -> WaitForControlPlane:
+    return WaitForControlPlane(
+        _health_urls(host), _STEADY_SECONDS, quorum.addresses(host, cluster), host.wanted.timeout
+    )
+
+
+def _check_kubelet(host: Host, node: Node, planned: PlannedStart, draft: Draft) -> None:
+    start, starts = planned.start, planned.version
+    restart_checks.check(host, node, start, planned.pin, starts, draft)
+    if starts and (complaint := restart_checks.rejection(host, start, starts, draft)):
+        raise Refusal(
+            f"The {starts} kubelet would not start: {complaint}. Correct that where it is set: in the inventory, in "
+            "the kubelet's files on the host, or in the kubelet-config ConfigMap."
+        )
+    eviction_thresholds.check_pressure(host, start)
+    pod_admission.check(host, node, start, draft)
+
+
+def _is_harmless(host: Host, node: Node, planned: PlannedStart) -> bool:
+    """Whether the kubelet could be restarted as it is, with no repair and no drain."""
+    with Draft() as trial:
+        restart_checks.check(host, node, planned.start, planned.pin, Version.find(host.kubelet.version), trial)
+        pod_admission.check(host, node, planned.start, trial)
+    return not (trial.proposal.changes or trial.proposal.refusals)
+
+
+def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft: Draft) -> None:
+    """Or only containerd."""
+    running, starts = Version.find(host.kubelet.version) or cluster.node_of(host).version, planned.version
+    change, settings = version.change(host, cluster), running_settings.compare(host, planned.start)
+    reboots, restarts_kubelet = draft.proposal.level is Level.REBOOT, KUBELET in draft.proposal.restarts
+    # A static pod's UID is a hash of the whole Pod type, and nearly every minor release adds a field to that.
+    replaces = bool(restarts_kubelet and running and starts and running.minor != starts.minor)
+    if reboots or (replaces and host.kubelet.static_pods):
+        draft.restart("the host" if reboots else "every static pod")
+    stops_etcd = quorum.has_member(host, cluster) and (reboots or (replaces and not cluster.external_etcd))
+    check = None
+    if stops_etcd or (host.is_control_plane and (reboots or replaces)):
+        check = quorum.check(host, cluster, draft, stops_etcd=stops_etcd)
+        draft.step(Phase.CHECK, check)
+    if check or (host.is_control_plane and starts != running):
+        draft.step(Phase.VERIFY, wait_for_control_plane(host, cluster))
+    restart = RestartKubelet(
+        version=str(change.target) if change else None,
+        bin_dir=os.path.dirname(host.kubelet.binary),
+        package=host.kubelet.package,
+        binaries=downloads.binaries(host.kubelet) if change else [],
+        files=_writes(host, planned.start.edit) if restarts_kubelet else [],
+        state_files=sorted(set(filter(None, settings.disturbing.values()))),
+        restart_kubelet=restarts_kubelet,
+        restart_containerd=CONTAINERD in draft.proposal.restarts,
+        reboot=reboots,
+        health_url=running_settings.health_url(planned.start.settings),
+        previous_health_url=running_settings.health_url(settings.configured),
+        stop_first=_stop_first(host, cluster, replaces) if reboots or replaces else {},
+        quorum=check,
+        timeout=host.wanted.timeout,
+    )
+    draft.step(Phase.APPLY, restart)
+    if reboots:
+        draft.step(Phase.REBOOTED, WaitForKubelet(restart))
+    if restarts_kubelet and (change or planned.start.edit.files):
+        draft.step(Phase.ROLLBACK, RollBackKubelet(restart))
+
+
+def _writes(host: Host, edit: Edit) -> list[list[str | None]]:
+    # If the writes are interrupted, the record must still name every key that may be ours.
+    owned = Owned.of(host.record(paths.OWNED))
+    both = Owned(edit.owned.settings | owned.settings, edit.owned.flags | owned.flags)
+    return [[paths.OWNED, both.record()], *map(list, edit.files.items()), [paths.OWNED, edit.owned.record()]]
+
+
+def _stop_first(host: Host, cluster: Cluster, replaces: bool) -> dict[str, str]:
+    """A reboot, or a kubelet of another minor release, kills the API server while clients are still sent to it.
+
+    Stopping it first lets a load balancer turn to the others. A lone one has no others.
+    """
+    control_plane = host.seen.control_plane
+    if not (control_plane and len(cluster.control_planes) > 1):
+        return {}
+    urls = {name: url for name, url in _health_urls(host).items() if name == "kube-apiserver"}
+    if replaces and "etcd" in control_plane.manifests:
+        # Left running, it would be killed just after the new API server has begun to serve from it.
+        urls["etcd"] = "https://127.0.0.1:2379"
+    return urls
+
+
+def _health_urls(host: Host) -> dict[str, str]:
+    control_plane = host.seen.control_plane
+    return {name: part.health_url for name, part in kubeadm.components(control_plane).items()} if control_plane else {}

@@ -1,0 +1,144 @@
+"""A control plane's certificates: which to renew or reissue, and which components must then restart."""
+
+from __future__ import annotations
+
+import contextlib
+import ipaddress
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from ....module_utils._node import paths
+from ....module_utils._node.subjects.certificates import CERTIFICATES_DIR, RenewCertificates
+from ....module_utils._node.subjects.control_plane import READ_AT_START, ControlPlane
+from ..._common import x509
+from ..._common.values import duration, show, strings
+from ..control_plane import kubeadm
+from ..inventory.wanted import variable
+from ..model import Cluster, Host, Refusal, Role
+from ..proposal import Draft, Level, Phase, Subject, proposes
+from . import version
+
+_CA_WARNING = 365 * x509.DAY
+
+
+def _names(value: object) -> tuple[str, ...]:
+    names = tuple(name.lower() for name in strings(value))
+    for name in names:
+        if not re.fullmatch(r"(\*\.)?[a-z0-9:][-a-z0-9.:]*", name):
+            raise ValueError(f"{show(name)} is neither an address nor a DNS name")
+    return names
+
+
+@dataclass(frozen=True)
+class Variables:
+    sans: tuple[str, ...] = variable("supplementary_addresses_in_ssl_keys", _names, ())
+
+
+@proposes
+def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    """The components that a new version replaces get new certificates too."""
+    control_plane, now, replaced = host.seen.control_plane, host.seen.now, version.behind(host, cluster)
+    if control_plane is None:
+        return
+    for name, pem in control_plane.authorities.items():
+        last = max(x509.load(pem), key=lambda authority: authority.expires, default=None)
+        if last and last.expires - now < _CA_WARNING:
+            draft.note(f"the certificate authority {name} {last.life(now)}; it has to be rotated by hand")
+
+    renew, along, left = [], [], defaultdict(list)
+    for name, pem in control_plane.certificates.items():
+        certificate = next(iter(x509.load(pem)), None)
+        if certificate is None:
+            raise Refusal(
+                f"Its certificate {name} is damaged. Restore it; or move it and its key aside, and make it again with "
+                "`kubeadm init phase certs` or `kubeadm init phase kubeconfig`."
+            )
+        due = certificate.expires - now < host.wanted.renewal_window
+        if not due and READ_AT_START.get(name, "kube-apiserver") not in replaced:
+            continue
+        obstacle = _obstacle(name, certificate, control_plane)
+        if due and obstacle:
+            draft.note(f"certificate {name} {certificate.life(now)}, and is not renewed: {obstacle}")
+        elif due:
+            renew.append(name)
+            draft.change("certificate", Level.RESTART, f"certificate {name} {certificate.life(now)}")
+        elif obstacle or certificate.expires > now + _validity(cluster) + x509.DAY:
+            left[obstacle or "a new one would expire sooner"].append(name)
+        else:
+            along.append(name)
+    if along:
+        draft.change("certificate", Level.RESTART, f"certificates renewed with the version: {', '.join(along)}")
+    draft.note(*(f"not renewed with the version: {', '.join(some)} ({why})" for why, some in left.items()))
+
+    for component, changed in control_plane.newer.items():
+        draft.change("certificate", Level.RESTART, f"{', '.join(changed)} changed after {component} started")
+    reissue = _reissue(host, control_plane, cluster, draft)
+    draft.restart(*(READ_AT_START[name] for name in renew if name in READ_AT_START), *control_plane.newer)
+    if draft.proposal.changes:
+        bin_dir, change = os.path.dirname(host.kubelet.binary), version.change(host, cluster)
+        staged = paths.staged(bin_dir, "kubeadm", str(change.target)) if change and change.runs_kubeadm else None
+        config, timeout = kubeadm.documents(cluster.config, host), host.wanted.timeout
+        task = RenewCertificates(staged or f"{bin_dir}/kubeadm", config, [*renew, *along], reissue, timeout)
+        draft.step(Phase.BEFORE_DRAIN, task)
+
+
+def expired(host: Host) -> dict[str, str]:
+    """A control plane's, each with when it did."""
+    control_plane, now = host.seen.control_plane, host.seen.now
+    pems = {**control_plane.authorities, **control_plane.certificates} if control_plane else {}
+    last = {name: max(x509.load(pem), key=lambda each: each.expires, default=None) for name, pem in pems.items()}
+    return {name: each.life(now) for name, each in last.items() if each and each.expires <= now}
+
+
+def _obstacle(name: str, certificate: x509.Certificate, control_plane: ControlPlane) -> str | None:
+    """kubeadm would sign it with the cluster's CA, whoever signed it before."""
+    authorities = x509.load(control_plane.authorities.get(_authority(name)))
+    if _authority(name) not in control_plane.signs:
+        return "the CA's key is not here"
+    if authorities and not certificate.signed_by(authorities):
+        return "another CA is the signer"
+    return "kubeadm renews only an embedded certificate" if name in control_plane.not_embedded else None
+
+
+def _validity(cluster: Cluster) -> float:
+    return duration(cluster.config.get("certificateValidityPeriod") or "8760h")
+
+
+def _authority(name: str) -> str:
+    if name.startswith("etcd-") or name == "apiserver-etcd-client":
+        return "etcd-ca"
+    return "front-proxy-ca" if name == "front-proxy-client" else "ca"
+
+
+def _reissue(host: Host, control_plane: ControlPlane, cluster: Cluster, draft: Draft) -> str:
+    """The names that the certificate has all stay: someone may be using them."""
+    server = cluster.config.get("apiServer") or {}
+    has = [
+        name for certificate in x509.load(control_plane.certificates.get("apiserver"))[:1] for name in certificate.names
+    ]
+    missing = [
+        name
+        for name in dict.fromkeys(map(_canonical, [*host.wanted.of(Variables).sans, *server.get("certSANs", ())]))
+        if name not in has
+    ]
+    if not missing or not has:
+        return ""
+    if obstacle := _obstacle("apiserver", x509.load(control_plane.certificates["apiserver"])[0], control_plane):
+        raise Refusal(
+            f"The API server's certificate lacks {', '.join(missing)}, and is not reissued: {obstacle}. Have its "
+            "signer issue one with those names, or drop them."
+        )
+    draft.change("certificate", Level.RESTART, f"certificate apiserver lacks the name {', '.join(missing)}")
+    names = {**server, "certSANs": [*has, *missing]}
+    return kubeadm.documents(cluster.config, host, apiServer=names, certificatesDir=CERTIFICATES_DIR)
+
+
+def _canonical(name: str) -> str:
+    with contextlib.suppress(ValueError):
+        return str(ipaddress.ip_address(name))
+    return name.lower()
+
+
+SUBJECT = Subject(propose, roles=(Role.CONTROL_PLANE,), variables=Variables)

@@ -1,0 +1,22 @@
+"""Whether containerd runs, and with its present files."""
+
+from __future__ import annotations
+
+from ..model import Cluster, Host
+from ..proposal import CONTAINERD, Draft, Level, Subject, proposes
+
+
+@proposes
+def propose(host: Host, _cluster: Cluster, draft: Draft) -> None:
+    containerd = host.seen.containerd
+    if not containerd or host.seen.other_runtime:
+        return
+    for path in containerd.newer:
+        draft.change("containerd", Level.RESTART, f"{path} changed after containerd started")
+    if not containerd.running:
+        draft.change("containerd", Level.RESTART, "containerd is not running")
+    if draft.proposal.changes:
+        draft.restart(CONTAINERD)
+
+
+SUBJECT = Subject(propose)

@@ -1,0 +1,169 @@
+"""Client certificates for the hosts that talk to etcd themselves.
+
+etcd checks a client's chain and nothing else. So any subject and any names will do, and no other host is concerned.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ....module_utils._node.subjects.etcd_client import (
+    CONSUMERS,
+    CreateSigningRequest,
+    EtcdCA,
+    EtcdCertificates,
+    EtcdClientFiles,
+    FindEtcdCertificates,
+    InstallCertificate,
+    SignCertificate,
+)
+from ..._common import x509
+from ..._common.values import boolean, integer, text
+from ..._kube.client import Client
+from ..._kube.system_objects import DAEMON_SETS, config_map
+from ..inventory import groups
+from ..inventory.wanted import directory, variable
+from ..kubelet import layouts
+from ..membership import peer
+from ..model import Cluster, Goal, Host, Refusal
+from ..proposal import Draft, Level, Phase, Subject, proposes
+
+
+@dataclass(frozen=True)
+class Variables:
+    etcd_client: bool | None = variable("slotwise_etcd_client", boolean)
+    calico_datastore: str = variable("calico_datastore", text, "")
+    cilium_identities: str = variable("cilium_identity_allocation_mode", text, "")
+    network_plugin: str = variable("kube_network_plugin", text, "")
+    etcd_cert_dir: str = variable("etcd_cert_dir", directory, "/etc/ssl/etcd/ssl")
+    key_bits: int = variable("certificates_key_size", lambda value: integer(value, 2048), 2048)
+    certificate_days: int = variable("certificates_duration", lambda value: integer(value, 1), 36500)
+    refresh_etcd_client: bool = variable("force_etcd_cert_refresh", boolean, False)
+
+
+@dataclass(frozen=True)
+class EtcdConsumers:
+    """The network plugins that keep their state in etcd, and take their certificate from the host and not a Secret."""
+
+    plugins: tuple[str, ...] = ()
+
+
+def read_cluster(client: Client) -> EtcdConsumers:
+    cilium = config_map(client, "cilium-config")
+    uses = {
+        "calico": "calico-node" if config_map(client, "calico-config").get("etcd_endpoints") else None,
+        "cilium": "cilium" if cilium.get("identity-allocation-mode") == "kvstore" else None,
+    }
+
+    def from_secret(daemon_set: str) -> bool:
+        found = client.find(f"{DAEMON_SETS}/{daemon_set}")
+        volumes = found["spec"]["template"]["spec"].get("volumes") or () if found else ()
+        return any("secret" in volume and "etcd" in volume["name"] for volume in volumes)
+
+    return EtcdConsumers(tuple(plugin for plugin, name in uses.items() if name and not from_secret(name)))
+
+
+def consumers(host: Host, cluster: Cluster) -> list[str]:
+    """From the inventory and from the cluster: either may be silent."""
+    wanted = host.wanted.of(Variables)
+    named = {
+        "calico": wanted.calico_datastore == "etcd" and wanted.network_plugin in ("", "calico"),
+        "cilium": wanted.cilium_identities == "kvstore" and wanted.network_plugin in ("", "cilium"),
+    }
+    return [name for name in CONSUMERS if named[name] or name in cluster.of(EtcdConsumers).plugins]
+
+
+def needed(host: Host, cluster: Cluster) -> bool:
+    if (stated := host.wanted.of(Variables).etcd_client) is not None:
+        return stated
+    api_server = groups.CONTROL_PLANE in host.groups and bool(cluster.external_etcd) and cluster.etcd_in_inventory
+    return api_server or bool(consumers(host, cluster))
+
+
+def _signer(cluster: Cluster) -> tuple[str, EtcdCA] | None:
+    place, group = ("hosts", groups.ETCD) if cluster.external_etcd else ("stacked", groups.CONTROL_PLANE)
+    hosts = [host for host in cluster.observed if group in host.groups and host.facts]
+    found = [(host.name, host.fact(EtcdCertificates).authorities[place]) for host in hosts]
+    usable = [(name, ca) for name, ca in found if ca.has_key and x509.load(ca.certificate)]
+    return next(iter(usable or found), None)
+
+
+@proposes
+def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    if not needed(host, cluster):
+        return
+    facts, wanted, authority = host.seen, host.wanted.of(Variables), _signer(cluster)
+    if authority is None:
+        group = groups.ETCD if cluster.external_etcd else groups.CONTROL_PLANE
+        raise Refusal(
+            f"It needs an etcd client certificate, and no host of the group {group} answered to check or sign one."
+        )
+    signer_host, ca = authority
+    authorities = x509.load(ca.certificate)
+    if not authorities:
+        raise Refusal(
+            f"The etcd CA {ca.certificate_path} on {signer_host} is missing or damaged. Restore it from a backup."
+        )
+    pair = _client_files(host, cluster)
+    by_kubeadm = facts.control_plane is not None and pair is host.fact(EtcdCertificates).clients["shared"]
+    reason = None if by_kubeadm else _flaw(pair, authorities, facts.now, host.wanted.renewal_window)
+    # Once the host is staged, it has been refreshed.
+    if reason is None and wanted.refresh_etcd_client and not by_kubeadm and not host.staged:
+        reason = "is to be refreshed (force_etcd_cert_refresh)"
+    directories = [CONSUMERS[name] for name in consumers(host, cluster)]
+    unlinked = [directory for directory in directories if directory not in pair.linked]
+    if reason:
+        if not ca.has_key:
+            raise Refusal(
+                f"Its etcd client certificate {reason}, and {signer_host} lacks {ca.key_path} to sign another."
+            )
+        draft.change("etcd_certificate", Level.FILES, f"etcd client certificate {pair.certificate_path} {reason}")
+        if pair.linked:
+            draft.note("the network plugin's pod here may use the old etcd certificate until it is restarted")
+        subject = f"etcd-node-{host.name.partition('.')[0]}"
+        draft.step(Phase.STAGE, CreateSigningRequest(pair.key_path, subject, wanted.key_bits))
+        sign = SignCertificate(ca.certificate_path, ca.key_path, wanted.certificate_days)
+        draft.step(Phase.STAGE, sign, on=signer_host)
+    elif not x509.same_authority(pair.ca, ca.certificate):
+        draft.change("etcd_certificate", Level.FILES, f"{pair.ca_path} is not the etcd CA")
+    elif unlinked:
+        draft.change(
+            "etcd_certificate", Level.FILES, f"{', '.join(unlinked)} does not hold the etcd client certificate"
+        )
+    else:
+        return
+    linked = sorted({*directories, *pair.linked})
+    install = InstallCertificate(pair.certificate_path, pair.key_path, pair.ca_path, str(ca.certificate), linked)
+    draft.step(Phase.STAGE, install)
+
+
+def _client_files(host: Host, cluster: Cluster) -> EtcdClientFiles:
+    clients = host.fact(EtcdCertificates).clients
+    if "apiserver" in clients:
+        return clients["apiserver"]
+    joined = any(member.name == host.name for member in cluster.members)
+    like = host if joined else peer.choose(host, cluster.members, host.is_control_plane) or host
+    # With kubeadm's etcd, Kubespray gives every client the API server's file names.
+    return clients["shared" if layouts.is_kubespray(like.facts) and not cluster.external_etcd else "node"]
+
+
+def _flaw(pair: EtcdClientFiles, authorities: list[x509.Certificate], now: float, window: float) -> str | None:
+    if pair.certificate is None:
+        return "is missing"
+    certificate = next(iter(x509.load(pair.certificate)), None)
+    if certificate is None:
+        return "is damaged"
+    if not certificate.signed_by(authorities):
+        return "is signed by another CA"
+    if certificate.public_key != pair.public_key:
+        return "does not match its key"
+    return certificate.life(now) if certificate.expires - now < window else None
+
+
+SUBJECT = Subject(
+    propose,
+    goals=(Goal.UPGRADE, Goal.SCALE),
+    variables=Variables,
+    probe=lambda host: FindEtcdCertificates(host.name, host.wanted.of(Variables).etcd_cert_dir),
+    read_cluster=read_cluster,
+)

@@ -1,0 +1,77 @@
+"""`kubeadm upgrade` on one host: the control plane's manifests, and the kubelet's files."""
+
+from __future__ import annotations
+
+import os
+
+from ....module_utils._node import paths
+from ....module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
+from ....module_utils._node.subjects.kubelet import RepairKubelet
+from ....module_utils._node.subjects.version import PullImages
+from ..._common.addresses import bracketed
+from ..._common.versions import Version
+from ..control_plane import kubeadm, manifest_upgrade, quorum
+from ..model import Cluster, Host
+from ..proposal import Change, Draft, Level, Phase, Subject, proposes
+from . import kubelet, version
+
+_COREDNS_CHECKS = ("CoreDNSUnsupportedPlugins", "CoreDNSMigration")
+
+
+@proposes
+def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    change, control_plane = version.change(host, cluster), host.seen.control_plane
+    if not (change and change.runs_kubeadm):
+        return
+    target, rewrite = change.target, kubelet.planned_start(host, cluster, Draft()).rewrite
+    first = control_plane is not None and cluster.version != target
+    if first:
+        reason = (
+            f"kubeadm-config kubernetesVersion: running {cluster.version}, wanted {target}; the first control plane "
+            f"also takes an etcd snapshot into {paths.SNAPSHOTS}, and runs kubeadm's health-check Job"
+        )
+        draft.add(cluster_changes=(Change("kubeadm_config", Level.API, reason),))
+    manifests, check = manifest_upgrade.ManifestUpgrade(), None
+    if control_plane:
+        manifests = manifest_upgrade.compare(host, control_plane, cluster, target, draft)
+        draft.restart(*(name for name, part in kubeadm.components(control_plane).items() if part.version != target))
+        # Where a run is resumed, kubeadm may find the API server done, and then there is no outage to announce.
+        told = draft if draft.proposal.restarts & {"kube-apiserver", "etcd"} else Draft()
+        check = quorum.check(host, cluster, told, stops_etcd="etcd" in manifests.manifests)
+        _kubelet_server(host, cluster, target, draft)
+    if manifests.images:
+        draft.step(Phase.STAGE, PullImages(manifests.images))
+    ignored = {*host.wanted.ignore_preflight, *_COREDNS_CHECKS}
+    upgrade = KubeadmUpgrade(
+        kubeadm=paths.staged(os.path.dirname(host.kubelet.binary), "kubeadm", str(target)),
+        version=str(target),
+        first=first,
+        patches=control_plane.patches if control_plane else None,
+        kubelet_patch=rewrite.patch if rewrite else {},
+        kubelet_flags=rewrite.files[paths.KUBEADM_FLAGS] if rewrite else None,
+        ignore_preflight=["all"] if "all" in ignored else sorted(ignored),
+        timeout=host.wanted.timeout,
+        quorum=check,
+        **vars(manifests),
+    )
+    draft.step(Phase.KUBEADM, upgrade, restarts=draft.proposal.restarts)
+
+
+def _kubelet_server(host: Host, cluster: Cluster, target: Version, draft: Draft) -> None:
+    """kubeadm would make this change itself, and then restart the kubelet, before any drain."""
+    kubelet_kubeconfig, control_plane = host.seen.kubelet_kubeconfig, host.seen.control_plane
+    if not (kubelet_kubeconfig and control_plane):
+        return
+    endpoint = kubeadm.api_endpoint(control_plane)
+    local = f"https://{bracketed(endpoint['advertiseAddress'] or '')}:{endpoint['bindPort']}"
+    shared = str(cluster.config.get("controlPlaneEndpoint") or local.removeprefix("https://"))
+    shared = f"https://{shared}" if shared.rpartition(":")[2].isdigit() else f"https://{shared}:{endpoint['bindPort']}"
+    gates = cluster.config.get("featureGates") or {}
+    old, new = (shared, local) if gates.get("ControlPlaneKubeletLocalMode", target.minor >= 33) else (local, shared)
+    if kubelet_kubeconfig.server == old != new:
+        subject = f"the server in {paths.KUBELET_KUBECONFIG} (kubeadm's ControlPlaneKubeletLocalMode)"
+        draft.differs("kubelet_repair", Level.RESTART, subject, old, new)
+        draft.step(Phase.REPAIR, RepairKubelet(server=new))
+
+
+SUBJECT = Subject(propose)

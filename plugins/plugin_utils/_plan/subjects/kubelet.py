@@ -1,0 +1,116 @@
+"""The kubelet's settings and flags, and whether it runs with its present files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ....module_utils._node import paths
+from ..._common.versions import Version
+from ..kubelet import kubelet_settings, kubelet_upgrade, layouts, restart_checks, running_settings
+from ..kubelet.kubelet_settings import Path, Settings, name, same, show
+from ..kubelet.kubelet_upgrade import Rewrite
+from ..kubelet.layouts import Owned
+from ..kubelet.next_start import NextStart, check_version, next_start
+from ..kubelet.running_settings import RunningSettings
+from ..model import Cluster, Host, Refusal
+from ..proposal import KUBELET, Draft, Level, Subject, proposes
+from . import reboot, version
+
+
+@dataclass(frozen=True)
+class PlannedStart:
+    """The kubelet's next start, after all that its slot will have changed."""
+
+    start: NextStart
+    version: Version | None
+    pin: Mapping[str, str]
+    """From `restart_checks.pinned_name`."""
+    rewrite: Rewrite | None
+    """Of its files, if kubeadm is to write them."""
+
+
+def planned_start(host: Host, cluster: Cluster, draft: Draft) -> PlannedStart:
+    """`draft` only gets the dry runs that this needs."""
+    layout, change = layouts.detect(host.seen), version.change(host, cluster)
+    pin, starts = restart_checks.pinned_name(host, layout, reboot.is_due(host)), version.of_next_start(host, cluster)
+    if not (change and change.runs_kubeadm and layout.kubeadm_writes_config):
+        return PlannedStart(next_start(host, layout, pin), starts, pin, None)
+    flags, dropped = {**host.kubelet.files, **pin}.get(layout.flags_path, ""), set[str]()
+    while True:
+        rewrite = kubelet_upgrade.rewrite(host, layout, cluster, change.target, flags, dropped)
+        start = next_start(host, layout, rewrite.files)
+        gate = restart_checks.unknown_gate(restart_checks.rejection(host, start, change.target, draft) or "")
+        if gate is None or gate in dropped or not kubelet_upgrade.may_drop(host, cluster, gate):
+            return PlannedStart(start, starts, pin, rewrite)
+        dropped.add(gate)
+
+
+@proposes
+def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    planned = planned_start(host, cluster, draft)
+    start, running = planned.start, running_settings.compare(host, planned.start)
+    if planned.rewrite and planned.version:
+        kubelet_upgrade.describe(host, layouts.detect(host.seen), cluster, planned.version, planned.rewrite, draft)
+    _compare(host, start, running, draft)
+    for changed in host.kubelet.newer:
+        draft.change("kubelet_stale", Level.RESTART, f"{changed} changed after the kubelet started")
+    if host.kubelet.version is None:
+        draft.change("kubelet_stopped", Level.RESTART, "the kubelet is not running")
+    old_root, new_root = (
+        os.path.normpath(side.get("root-dir", [paths.KUBELET_ROOT])[-1]) for side in (running.flags, start.flags)
+    )
+    if old_root != new_root:
+        reason = f"with --root-dir={new_root}, its pods' volumes stay behind in {old_root}"
+        draft.change("kubelet_flag", Level.DRAIN, reason, binding=True)
+    if draft.proposal.changes or version.change(host, cluster):
+        draft.restart(KUBELET)
+        for path in running.disturbing if draft.proposal.level < Level.DRAIN else ():
+            values = show(path, running.baseline.get(path)), show(path, start.settings.get(path))
+            draft.differs("kubelet_setting", Level.DRAIN, f"kubelet {name(path)}", *values)
+    if planned.version and planned.version != Version.find(host.kubelet.version):
+        check_version(host, start, planned.version)
+
+
+def _compare(host: Host, start: NextStart, running: RunningSettings, draft: Draft) -> None:
+    """With what the inventory says now, and with what it no longer says."""
+    wanted, owned = host.wanted, Owned.of(host.record(paths.OWNED))
+    now, future = running.in_effect, start.settings
+
+    def level(*prefix: str) -> Level:
+        return Level.DRAIN if any(path[: len(prefix)] == prefix for path in running.disturbing) else Level.RESTART
+
+    _check_cgroup_driver(wanted.settings | kubelet_settings.with_flags({}, wanted.flags), owned, now, future)
+    differing = running_settings.unmet(wanted.settings, now)
+    differing += [path for path, value in wanted.settings.items() if _unwritten_zero(path, value, now, running.on_disk)]
+    for path in dict.fromkeys(differing):
+        values = show(path, now.get(path)), show(path, wanted.settings[path])
+        draft.differs("kubelet_setting", level(*path), f"kubelet {name(path)}", *values)
+    for path in sorted(owned.settings.keys() - wanted.settings.keys()):
+        back = f"{show(path, future[path]) if path in future else 'its default'} (dropped from the inventory)"
+        draft.differs("kubelet_setting", level(*path), f"kubelet {name(path)}", show(path, now.get(path)), back)
+    for flag in sorted(wanted.flags.keys() | owned.flags.keys() - {layouts.CONFIG_DIR}):
+        has = running.flags.get(flag, [])
+        if flag not in wanted.flags or not kubelet_settings.same_flag(flag, wanted.flags[flag], has):
+            was, will = (" ".join(side.get(flag, ["unset"])) for side in (running.flags, start.flags))
+            setting = kubelet_settings.path_of_flag(flag) or ("",)
+            draft.differs("kubelet_flag", level(*setting), f"kubelet --{flag}", was, will)
+
+
+def _unwritten_zero(path: Path, value: Any, running: Settings, on_disk: Settings) -> bool:
+    return not same(path, value, running.get(path)) and not (path in on_disk and same(path, value, on_disk[path]))
+
+
+def _check_cgroup_driver(wanted: Settings, owned: Owned, running: Settings, future: Settings) -> None:
+    path = ("cgroupDriver",)
+    now, then = running.get(path, "cgroupfs"), future.get(path, "cgroupfs")
+    if now != then and (path in wanted or path in owned.settings):
+        raise Refusal(
+            f"kubelet cgroupDriver: running {now}, wanted {then}. Changing it in place breaks the running pods and "
+            "needs the container runtime changed too. Remove the node, change its runtime, and add it again."
+        )
+
+
+SUBJECT = Subject(propose)

@@ -1,0 +1,66 @@
+"""Keeps the list of API servers in a Kubespray worker's local balancer equal to the cluster's control planes."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+
+from ....module_utils._node.subjects.load_balancer import FindLoadBalancer, LoadBalancer, RestartLoadBalancer, port
+from ..._common.addresses import bracketed
+from ..model import Cluster, Goal, Host
+from ..proposal import Draft, Level, Phase, Subject, proposes
+
+_SERVER = re.compile(
+    r"(?m)^[ \t]*server[ \t]+(?P<name>\S+[ \t]+)?\[?(?P<address>[\w.:-]+?)\]?:(?P<port>\d+)(?=[;\s]).*\n"
+)
+_CHECKSUM = re.compile(r"(-cfg-checksum:\s*)\S+")
+FOLLOW = "the workers' local balancers follow in slots; those outside --limit do so at their next upgrade"
+
+
+def servers(config: str) -> list[str]:
+    return [line["address"] for line in _SERVER.finditer(config)]
+
+
+def files(balancer: LoadBalancer, cluster: Cluster) -> dict[str, str]:
+    """The configuration, and the manifest with its checksum. An entry that leads to a control plane stays as it is."""
+    lines = list(_SERVER.finditer(balancer.config))
+    known = {
+        node.name: [*filter(None, [cluster.access_ips.get(node.name)]), *node.addresses]
+        for node in cluster.control_planes
+    }
+    kept = [line for line in lines if any(line["address"] in addresses for addresses in known.values())]
+    config = balancer.config
+    # If no entry is one that we know, the control planes are reached in some way that we do not understand.
+    if kept:
+        model, listed = kept[0], {line["address"] for line in kept}
+        added = [
+            model.group()
+            .replace(f"{bracketed(model['address'])}:", f"{bracketed(addresses[0])}:")
+            .replace(f"server {model['name']}", f"server {name} ")
+            for name, addresses in known.items()
+            if addresses and not listed.intersection(addresses)
+        ]
+        block = "".join([*(line.group() for line in kept), *added])
+        config = config[: lines[0].start()] + block + _SERVER.sub("", config[lines[0].start() :])
+    checksum = hashlib.sha1(config.encode(), usedforsecurity=False).hexdigest()
+    return {balancer.config_path: config, balancer.manifest_path: _CHECKSUM.sub(rf'\1"{checksum}"', balancer.manifest)}
+
+
+@proposes
+def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    balancer = host.seen.find(LoadBalancer)
+    if balancer is None:
+        return
+    wanted, program = files(balancer, cluster), balancer.program
+    before, after = (" ".join(servers(config)) for config in (balancer.config, wanted[balancer.config_path]))
+    if before != after:
+        draft.differs("balancer", Level.RESTART, f"local {program}", before, after, binding=False)
+    elif balancer.newer:
+        draft.change("balancer", Level.RESTART, f"{balancer.config_path} changed after {program} started")
+    else:
+        return
+    restart = RestartLoadBalancer(program, wanted, port(balancer.config), host.wanted.timeout)
+    draft.step(Phase.RESTARTED, restart, restarts=frozenset({program}))
+
+
+SUBJECT = Subject(propose, goals=(Goal.UPGRADE, Goal.BALANCE), probe=lambda _host: FindLoadBalancer())

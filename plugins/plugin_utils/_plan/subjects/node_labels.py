@@ -1,0 +1,126 @@
+"""A change to a Node's labels or taints: what it does to the pods there, and whether they must be drained first."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from ....module_utils._node import paths
+from ....module_utils._node.protocol import FROM_EARLIER_STEP, Result
+from ....module_utils._node.subjects.node_labels import SaveNode
+from ..._common.values import choice
+from ..._common.wording import names
+from ..._kube import health, records
+from ..._kube.client import Conflict, Json, NotFound
+from ..._kube.objects import labels
+from ..._kube.objects.labels import Metadata
+from ..._kube.objects.node_pods import NodePod
+from ..._kube.objects.nodes import Node, set_labels
+from ..inventory.wanted import variable
+from ..model import Cluster, Host, Refusal
+from ..proposal import KUBELET, Api, ApiTask, Draft, Level, Phase, Subject, proposes
+
+_MOST_PODS = 12
+
+
+@dataclass(frozen=True)
+class Variables:
+    relabel: str = variable("slotwise_label_change", choice("patch", "drain", "reregister"), "patch")
+
+
+@proposes
+def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    node, wanted, policy = cluster.node_of(host), host.wanted.metadata, host.wanted.of(Variables).relabel
+    after, _ours = labels.converge(node.metadata, node.ours, wanted)
+    differences = list(labels.differences(node.metadata, after))
+    evicted = _evicted(host, node, after)
+    drains = policy != "patch" or bool(evicted)
+    for kind, subject, running, value in differences:
+        draft.differs(kind, Level.DRAIN if drains else Level.API, subject, running, value)
+    if evicted:
+        draft.note(f"the NoExecute taint is set after a drain, or it would evict {names(evicted, _MOST_PODS)} at once")
+    if (saved := host.record(paths.SAVED_NODE)) is not None:
+        draft.change("reregister", Level.RESTART, "a run was interrupted while it registered the Node again")
+        draft.step(Phase.DRAINED, RegisterNodeAgain(saved["node"]))
+        draft.restart(KUBELET)
+    elif differences and policy == "reregister":
+        draft.change("reregister", Level.DRAIN, "the Node is registered again (slotwise_label_change)")
+        draft.step(Phase.DRAINED, CopyNode(), SaveNode(), RegisterNodeAgain())
+        draft.restart(KUBELET)
+    if differences:
+        # By a host's turn, the pods that a taint was to wait for may have left.
+        draft.step(Phase.DRAINED if drains else Phase.CHECK if host.in_slot else Phase.PREPARE, SetLabels(wanted))
+        _note_pods(host, node, after, drains, draft)
+
+
+def _scheduled(host: Host) -> list[NodePod]:
+    return [pod for pod in host.pods if not (pod.daemon or pod.static)]
+
+
+def _evicted(host: Host, node: Node, after: Metadata) -> list[str]:
+    """With the Node down its pods serve nobody, and a drain would never end."""
+    evicted = [pod for pod in _scheduled(host) if node.ready and labels.is_evicted(pod, node.metadata, after)]
+    if staying := [pod.pod for pod in evicted if not pod.drainable]:
+        raise Refusal(
+            f"A new NoExecute taint would evict {names(staying, _MOST_PODS)} without asking any PodDisruptionBudget. "
+            "Let a drain move them first (drain_nodes, drain_pod_selector), give them a toleration, or use NoSchedule."
+        )
+    return [pod.pod for pod in evicted]
+
+
+def _note_pods(host: Host, node: Node, after: Metadata, drains: bool, draft: Draft) -> None:
+    if misplaced := labels.misplaced(_scheduled(host), node.name, node.metadata, after):
+        fate = "the drain moves them" if drains else "they stay for now (see slotwise_label_change)"
+        draft.note(f"these pods would not be placed here after the change, and {fate}: {', '.join(misplaced)}")
+    if ended := [
+        pod.pod
+        for pod in host.pods
+        if pod.daemon
+        and (labels.is_evicted(pod, node.metadata, after) or labels.loses_match(pod, node.name, node.metadata, after))
+    ]:
+        draft.note(f"these DaemonSet pods end with the change, as they no longer match the node: {', '.join(ended)}")
+
+
+@dataclass(frozen=True)
+class SetLabels(ApiTask):
+    wanted: Metadata
+
+    def run(self, api: Api) -> Result:
+        set_labels(api.client, api.node, self.wanted)
+        return Result()
+
+
+class CopyNode(ApiTask):
+    """The Node as it is to be registered again: its pod CIDR, and the labels and annotations of all owners."""
+
+    def run(self, api: Api) -> Result:
+        node = records.get_node(api.client, api.node)
+        kept = {key: node["metadata"][key] for key in ("name", "labels", "annotations") if key in node["metadata"]}
+        copy = {"metadata": kept, "spec": node["spec"], "replaces": node["metadata"]["uid"]}
+        return Result(changed=False, values={"node": copy})
+
+
+@dataclass(frozen=True)
+class RegisterNodeAgain(ApiTask):
+    """The copy is created at once, while the Node's pod CIDR is still free. The restarted kubelet takes it over."""
+
+    node: Json | None = field(default=None, metadata=FROM_EARLIER_STEP)
+
+    def run(self, api: Api) -> Result:
+        node, path = dict(self.node or {}), records.node_path(api.node)
+        with suppress(NotFound, Conflict):
+            api.client.delete(path, {"preconditions": {"uid": node.pop("replaces")}})
+
+        def obstacle() -> str | None:
+            with suppress(Conflict):
+                api.client.post(records.NODES, node)
+            found = api.client.find(path)
+            return (
+                None if found and not found["metadata"].get("deletionTimestamp") else "a finalizer holds the old Node"
+            )
+
+        health.wait(obstacle, api.timeout, f"{api.node} is not registered again", "Run again once it is gone.")
+        return Result()
+
+
+SUBJECT = Subject(propose, variables=Variables)

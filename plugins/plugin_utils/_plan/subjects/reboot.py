@@ -1,0 +1,43 @@
+"""A reboot that the OS asks for; and a restart, a drain or a reboot that the operator forces."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ....module_utils._node.protocol import Probe
+from ....module_utils._node.subjects.reboot import FindRebootRequest, RebootRequest
+from ..._common.values import boolean, choice
+from ..inventory.wanted import variable
+from ..model import Cluster, Host
+from ..proposal import KUBELET, Draft, Level, Subject, proposes
+
+
+@dataclass(frozen=True)
+class Variables:
+    reboot: bool = variable("slotwise_reboot", boolean, False)
+    force: str = variable("slotwise_force_level", choice("none", "restart", "drain", "reboot"), "none")
+
+
+def is_due(host: Host) -> bool:
+    return host.wanted.of(Variables).force == "reboot" or _request(host) is not None
+
+
+@proposes
+def propose(host: Host, _cluster: Cluster, draft: Draft) -> None:
+    if request := _request(host):
+        draft.change("reboot", Level.REBOOT, f"the OS asks for a reboot: {request.sign}")
+    if (force := host.wanted.of(Variables).force) != "none":
+        draft.change("forced", Level[force.upper()], f"slotwise_force_level is {force}")
+    if draft.proposal.changes:
+        draft.restart(KUBELET)
+
+
+def _request(host: Host) -> RebootRequest | None:
+    return host.seen.find(RebootRequest) if host.wanted.of(Variables).reboot else None
+
+
+def probe(host: Host) -> Probe | None:
+    return FindRebootRequest() if host.wanted.of(Variables).reboot else None
+
+
+SUBJECT = Subject(propose, variables=Variables, probe=probe)

@@ -1,0 +1,184 @@
+"""Moving a host to `kube_version`: the skew rules, the level, and what is staged and run for it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ....module_utils._node.subjects.version import PullImages, RemoveStagedFiles, StageRelease
+from ..._common.values import choice
+from ..._common.versions import Version
+from .. import downloads
+from ..control_plane import kubeadm
+from ..inventory.wanted import variable
+from ..kubelet import layouts, package_source
+from ..model import Cluster, Host, Refusal, TransientRefusal
+from ..proposal import KUBELET, Draft, Level, Phase, Subject, proposes
+from .kube_proxy import KubeProxy
+
+OLDEST_TARGET = Version(1, 32, 0)
+"""Before it, `kubeadm upgrade apply` has no phases to skip."""
+_KUBELET_MAY_LAG = 3
+
+
+@dataclass(frozen=True)
+class Variables:
+    version_change: str = variable("slotwise_version_change", choice("auto", "restart", "drain"), "auto")
+
+
+class VersionChange(NamedTuple):
+    target: Version
+    """Whose binaries are installed."""
+    runs_kubeadm: bool
+
+
+def change(host: Host, cluster: Cluster) -> VersionChange | None:
+    running, on_disk, target = _versions(host, cluster)
+    outdated = behind(host, cluster)
+    # With no kube_version, a binary that someone else put there is only restarted into.
+    if not outdated and on_disk == target and (running == target or not host.wanted.version):
+        return None
+    # kubeadm has nothing left to do for a control plane that is there, unless it writes the kubelet's files too.
+    writes_config = layouts.detect(host.seen).kubeadm_writes_config
+    return VersionChange(target, bool(outdated) or (running != target and writes_config))
+
+
+def of_next_start(host: Host, cluster: Cluster) -> Version | None:
+    coming = change(host, cluster)
+    return coming.target if coming else Version.find(host.kubelet.binary_version)
+
+
+@proposes
+def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    layouts.detect(host.seen)
+    running, on_disk, target = _versions(host, cluster)
+    if running != target:
+        _check_step("its kubelet", running, target)
+        # A control plane's kubelet follows its own API server, also when a run was interrupted between the two.
+        if not (host.is_control_plane and host.wanted.version):
+            _check_against_api_servers(target, cluster.api_servers_after)
+        policy = host.wanted.of(Variables).version_change
+        drains = {"auto": running.minor != target.minor, "drain": True, "restart": False}[policy]
+        draft.differs("version", Level.DRAIN if drains else Level.RESTART, "kubelet", running, target)
+    elif on_disk != target:
+        reason = f"{host.kubelet.binary} is {on_disk or 'broken'}, wanted {target}"
+        draft.change("version", Level.RESTART, reason, binding=True)
+    if outdated := behind(host, cluster):
+        _check_control_plane(outdated, target, cluster, cluster.api_servers_after)
+        for subject, version in outdated.items():
+            draft.differs("control_plane", Level.RESTART, subject, version, target, binding=False)
+    if draft.proposal.changes:
+        draft.restart(KUBELET)
+    coming = change(host, cluster)
+    if coming:
+        _stage(host, cluster, target, draft)
+    else:
+        _remove_staged(host, running, draft)
+    draft.note(*package_source.notes(host.seen, target if coming else None))
+
+
+def _versions(host: Host, cluster: Cluster) -> tuple[Version, Version | None, Version]:
+    """The kubelet's: running, on disk, and wanted."""
+    on_disk = Version.find(host.kubelet.binary_version)
+    running = Version.find(host.kubelet.version) or cluster.node_of(host).version or on_disk
+    if running is None:
+        raise Refusal(f"{host.kubelet.binary} does not run, and nothing says what version it was. Set kube_version.")
+    return running, on_disk, host.wanted.version or on_disk or running
+
+
+def behind(host: Host, cluster: Cluster) -> dict[str, Version]:
+    """The parts of a control plane that have yet to move, each with its version."""
+    control_plane, target = host.seen.control_plane, host.wanted.version
+    if control_plane is None or target is None:
+        return {}
+    versions = {name: part.version or cluster.version for name, part in kubeadm.components(control_plane).items()}
+    outdated = {name: version for name, version in versions.items() if version != target}
+    # kubeadm stores the new version only after the components are up, and may have been interrupted between the two.
+    return outdated or ({"kubeadm-config": cluster.version} if cluster.version != target else {})
+
+
+def _check_step(subject: str, running: Version, target: Version) -> None:
+    if target < running:
+        raise Refusal(
+            f"{subject.capitalize()} runs {running}, and {target} would be a downgrade, which slotwise.kube does "
+            f"not make. Set kube_version to {running} or later, or unset it to keep what runs."
+        )
+    if target.minor > running.minor + 1:
+        raise Refusal(
+            f"{subject.capitalize()} runs {running}, and {target} would skip a minor release. {_way(running, target)}"
+        )
+
+
+def _way(running: Version, target: Version) -> str:
+    if running.minor + 1 < OLDEST_TARGET.minor:
+        return (
+            f"slotwise.kube installs nothing before {OLDEST_TARGET}, so bring it to 1.{OLDEST_TARGET.minor - 1} with "
+            "the tool that built it first, or replace the node."
+        )
+    steps = [*(f"1.{minor}.x" for minor in range(running.minor + 1, target.minor)), str(target)]
+    return f"Upgrade to {', then '.join(steps)}."
+
+
+def _check_against_api_servers(target: Version, servers: Mapping[str, Version]) -> None:
+    older = sorted(name for name, version in servers.items() if version < target)
+    if older:
+        raise Refusal(
+            f"A {target} kubelet would be newer than the API server on {', '.join(older)} ({servers[older[0]]}). "
+            f"Upgrade the control plane first, or in the same run: include it in --limit, at {target}."
+        )
+
+
+def _check_control_plane(
+    outdated: Mapping[str, Version], target: Version, cluster: Cluster, servers: Mapping[str, Version]
+) -> None:
+    for version in [*outdated.values(), *cluster.api_servers.values(), cluster.version]:
+        _check_step("the control plane", version, target)
+    if max(servers.values(), default=target) > target:
+        raise Refusal("The control-plane hosts differ in kube_version. Give them all the same.")
+    lagging = [
+        node for node in cluster.nodes.values() if node.version and node.version.minor < target.minor - _KUBELET_MAY_LAG
+    ]
+    if lagging:
+        oldest = min(node.version for node in lagging if node.version)
+        way = _way(oldest, cluster.version)
+        raise Refusal(
+            f"The kubelet on {', '.join(node.name for node in lagging[:5])} ({oldest}) is too old for a {target} API "
+            f"server, and has to move first. {way}"
+        )
+    if down := [node.name for node in cluster.control_planes if not node.ready]:
+        raise TransientRefusal(
+            f"kubeadm upgrades no control plane while {', '.join(down)} is not Ready. Fix it (upgrade with "
+            "`-e kube_version=` starts a stopped kubelet), or remove it with remove_node."
+        )
+
+
+def _remove_staged(host: Host, running: Version, draft: Draft) -> None:
+    """A newer release's files stay: another run may be about to use them."""
+    stale = [path for path in host.kubelet.staged if (Version.find(path.rpartition("-")[2]) or running) <= running]
+    if stale:
+        draft.change("leftover", Level.FILES, f"an earlier run left {', '.join(stale)}")
+        draft.step(Phase.FINISH if host.in_slot else Phase.STAGE, RemoveStagedFiles(stale))
+
+
+def _stage(host: Host, cluster: Cluster, target: Version, draft: Draft) -> None:
+    if target < OLDEST_TARGET:
+        raise Refusal(f"kube_version is {target}; the oldest release that slotwise.kube installs is {OLDEST_TARGET}.")
+    kubelet, bin_dir, proxy = host.kubelet, os.path.dirname(host.kubelet.binary), cluster.of(KubeProxy)
+    names, config = downloads.binaries(kubelet), ""
+    if host.is_control_plane:
+        # For kubeadm to list that release's images. We never need CoreDNS's.
+        add_ons: dict[str, Any] = {"dns": {"disabled": True}, "proxy": {"disabled": not proxy.image}}
+        config = kubeadm.documents(cluster.config, host, kubernetesVersion=f"v{target}", **add_ons)
+    if not kubelet.package:
+        draft.add(downloads=downloads.of_release(host.wanted, names, target, host.seen.arch, bin_dir))
+    draft.step(Phase.STAGE, StageRelease(str(target), bin_dir, kubelet.package, names, config))
+    if proxy.version:
+        draft.step(Phase.STAGE, PullImages([proxy.image_of(target)]))
+    elif proxy.image and host.is_control_plane:
+        why = "that image is pinned by digest or has no version"
+        draft.note(f"kube-proxy stays at {proxy.image}, as {why}; move it yourself")
+
+
+SUBJECT = Subject(propose, variables=Variables)

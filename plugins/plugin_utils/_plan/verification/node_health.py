@@ -1,0 +1,111 @@
+"""The tasks against the API that begin and end the change of a node."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ....module_utils._node.protocol import FROM_EARLIER_STEP, UNCHANGED, Recovery, Result
+from ..._common.errors import SlotwiseError
+from ..._common.versions import Version
+from ..._kube import health, records, unfinished
+from ..._kube.client import Client, Unavailable
+from ..._kube.draining import drain
+from ..._kube.objects.nodes import configz
+from ..._kube.records import Cordon
+from ..kubelet import kubelet_settings, running_settings
+from ..proposal import Api, ApiTask
+from .pod_readiness import WaitForPods
+
+
+@dataclass(frozen=True)
+class MarkUnfinished(ApiTask):
+    record: Mapping[str, object]
+
+    def run(self, api: Api) -> Result:
+        unfinished.mark(api.client, api.node, **self.record)
+        return Result()
+
+
+class MarkFinished(ApiTask):
+    def run(self, api: Api) -> Result:
+        return Result(changed=unfinished.clear(api.client, api.node))
+
+
+class Uncordon(ApiTask):
+    def run(self, api: Api) -> Result:
+        found = drain.restore(api.client.patient(0), api.node, timeout=api.timeout)
+        return Result(changed=found is Cordon.OURS, warnings=drain.warnings_after_restore(api.node, found))
+
+
+@dataclass(frozen=True)
+class WaitForNode(ApiTask):
+    """For a fresh Ready, with the wanted version and settings."""
+
+    version: Version | None
+    settings: Mapping[tuple[str, ...], Any]
+    was_broken: bool = False
+    """Whether the Node was NotReady with its kubelet running. Then a change is not to blame if it still is."""
+    since: int | None = field(default=None, metadata=FROM_EARLIER_STEP)
+
+    def run(self, api: Api) -> Result:
+        version = self.version and str(self.version)
+        try:
+            health.await_ready(api.client, api.node, timeout=api.timeout, since=self.since, version=version)
+        except health.WaitTimeout as error:
+            if self.was_broken or not _api_answers(api.client):
+                raise
+            return Result(changed=False, error=str(error), recovery=Recovery.ROLL_BACK)
+        config = configz(api.client, api.node, 30) if self.settings else None
+        running = kubelet_settings.flatten(config or {})
+        wrong = [
+            f"{kubelet_settings.name(path)} is {kubelet_settings.show(path, running.get(path))}"
+            for path in (running_settings.unmet(dict(self.settings), running) if config is not None else ())
+        ]
+        if not wrong:
+            return UNCHANGED
+        problem = (
+            f"The kubelet on {api.node} does not run with the wanted settings: {', '.join(wrong)}. Its release may not "
+            "have that setting, or may need a feature gate for it."
+        )
+        return Result(changed=False, error=problem, recovery=Recovery.ROLL_BACK)
+
+
+@dataclass(frozen=True)
+class CheckRollback(ApiTask):
+    """For a kubelet that has its previous files again. It always fails the host, with what is true of it now."""
+
+    version: Version | None
+    pods: WaitForPods
+    remains: str
+    """What the rollback does not undo, if anything. The host then stays unfinished."""
+    uncordon: bool
+    since: int | None = field(default=None, metadata=FROM_EARLIER_STEP)
+    previous_files: list[str] | None = field(default=None, metadata=FROM_EARLIER_STEP)
+
+    def run(self, api: Api) -> Result:
+        node, files = api.node, ", ".join(self.previous_files or ()) or "files"
+        try:
+            version = self.version and str(self.version)
+            health.await_ready(api.client, node, timeout=api.timeout, since=self.since, version=version)
+            self.pods.run(api)
+        except health.WaitTimeout as error:
+            raise SlotwiseError(
+                f"The kubelet on {node} has the previous {files} again, but that did not help, and the node stays "
+                f"unfinished. {error}"
+            ) from None
+        if self.uncordon:
+            drain.restore(api.client, node, timeout=api.timeout)
+        if not self.remains:
+            unfinished.clear(api.client, node)
+        rest = f" But {self.remains}, so the host stays unfinished." if self.remains else ""
+        raise SlotwiseError(f"The kubelet on {node} was rolled back. It runs again, with the previous {files}.{rest}")
+
+
+def _api_answers(client: Client) -> bool:
+    try:
+        client.patient(0).get(records.NODES, limit=1)
+    except Unavailable:
+        return False
+    return True

@@ -1,0 +1,122 @@
+"""Waits for a node's pods to be as well as they were."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from ....module_utils._node.protocol import UNCHANGED, Result
+from ..._common.wording import names
+from ..._kube import health, records
+from ..._kube.client import ApiError, Client, Json
+from ..._kube.objects.pods import Pod, list_on
+from ..proposal import Api, ApiTask
+
+_STATUS_LAG = 1.0
+"""For what a new kubelet has made of a pod to reach the API."""
+
+
+@dataclass(frozen=True)
+class WaitForPods(ApiTask):
+    """Pods by namespace/name. Every DaemonSet's pod must be Ready as well, unless it is broken or ignored."""
+
+    control_plane: bool
+    ready: tuple[str, ...] = ()
+    """They were Ready, and must be so again if they are still on the node."""
+    static: tuple[str, ...] = ()
+    """Those of them that must also still be there."""
+    broken: tuple[str, ...] = ()
+    """Pods and DaemonSets that were not Ready before either."""
+    ignored: tuple[str, ...] = ()
+    kubelet_restarted: bool = False
+    reprobed: bool = False
+    """Whether a new kubelet has to probe them before their Ready can be believed."""
+    rebooted: bool = False
+
+    def run(self, api: Api) -> Result:
+        client, node, began = api.client, api.node, time.monotonic()
+        # After a quick reboot, a pod still shows the Ready of its container before.
+        cordon = records.read(records.get_node(client, node), records.CORDON) if self.rebooted else None
+        old_starts = (cordon or {}).get("daemon_starts", ())
+        task = replace(self, broken=(*self.broken, *self.ignored))
+        well_since: float | None = None
+
+        def obstacle() -> str | None:
+            nonlocal well_since
+            awaited = [pod for pod in list_on(client, node) if _is_awaited(pod, task)]
+            late = list(_late(awaited, task, old_starts))
+            if self.control_plane and not any(map(_is_component, awaited)):
+                late.append("the control plane's mirror pods")
+            probed = [pod for pod in awaited if _probes(pod)] if self.reprobed else []
+            if probed and not late:
+                late = _unprobed(client, node, probed, time.monotonic() - began)
+            if late:
+                well_since = None
+                return f"waiting for {names(late, 12)}"
+            well_since = well_since or time.monotonic()
+            in_doubt = self.kubelet_restarted and (probed or not all(Pod.parse(pod).stays for pod in awaited))
+            return "they are not steady" if in_doubt and time.monotonic() - well_since < _STATUS_LAG else None
+
+        advice = (
+            "See `kubectl describe pod`. The host stays unfinished until a run finds them Ready or deleted, or steer's "
+            "release accepts it as it is."
+        )
+        health.wait(obstacle, api.timeout, f"The pods on {node} are not Ready", advice)
+        return UNCHANGED
+
+
+def _is_component(item: Json) -> bool:
+    pod = Pod.parse(item)
+    return pod.mirror and pod.labels.get("tier") == "control-plane"
+
+
+def _is_awaited(item: Json, task: WaitForPods) -> bool:
+    pod = Pod.parse(item)
+    if task.control_plane and _is_component(item):
+        return True
+    if pod.key in task.broken or (pod.daemon and pod.workload in task.broken):
+        return False
+    # A pod that the kubelet rejects has a reason. One whose own work has ended has none.
+    rejected = pod.phase == "Failed" and bool(item["status"].get("reason"))
+    if pod.daemon:
+        return not pod.finished
+    return pod.key in task.ready and not pod.terminating and (rejected or not pod.finished)
+
+
+def _late(awaited: list[Json], task: WaitForPods, old_starts: Iterable[str]) -> Iterator[str]:
+    pods = [Pod.parse(item) for item in awaited]
+    for pod, item in zip(pods, awaited, strict=True):
+        if not pod.ready or pod.finished or (pod.daemon and pod.started in old_starts):
+            reason = item["status"].get("reason")
+            yield f"{pod.key} ({reason})" if reason else pod.key
+    yield from (f"{key} (gone)" for key in set(task.static) - {pod.key for pod in pods} - set(task.broken))
+
+
+def _probes(item: Json) -> dict[str, Json]:
+    return {each["name"]: each["readinessProbe"] for each in item["spec"]["containers"] if "readinessProbe" in each}
+
+
+def _unprobed(client: Client, node: str, pods: list[Json], waited: float) -> list[str]:
+    """A new kubelet takes a pod's readiness away until its first probe, and may not have done either yet."""
+    try:
+        lines = client.patient(0).text(f"{records.node_path(node)}/proxy/metrics/probes").splitlines()
+    except ApiError:
+        lines = []
+    counters = [dict(re.findall(r'(\w+)="([^"]*)"', line)) for line in lines if line.startswith("prober_probe_total{")]
+    passed = {
+        (each.get("namespace"), each.get("pod"), each.get("container"))
+        for each in counters
+        if (each.get("probe_type"), each.get("result")) == ("Readiness", "successful")
+    }
+
+    def known(metadata: Json, container: str, probe: Json) -> bool:
+        # A kubelet that does not say has had its turn after one period.
+        return (metadata["namespace"], metadata["name"], container) in passed or waited > probe["periodSeconds"] + 2
+
+    return [
+        f"the first probe of {Pod.parse(pod).key}"
+        for pod in pods
+        if not all(known(pod["metadata"], *entry) for entry in _probes(pod).items())
+    ]

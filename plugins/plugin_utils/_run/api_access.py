@@ -1,0 +1,162 @@
+"""Finds a way to the API: the operator's kubeconfig, or a control plane's, directly or through SSH."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import queue
+import socket
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from .._common import x509, yaml_text
+from .._common.addresses import LOOPBACK, bracketed
+from .._common.errors import SlotwiseError, bullets
+from .._common.files import write_private
+from .._kube.client import Access, Client
+from .._kube.system_objects import cluster_info
+from .._plan.control_plane import kubeadm
+from .._plan.inventory.options import RunOptions
+from .store import Observation, RunStore
+
+_PROBE_SECONDS = 3.0
+_DIRECT_SECONDS = 4.0
+_PATIENCE = 60.0
+"""A killed run may have left an API server restarting."""
+
+
+def find(store: RunStore, options: RunOptions, observations: Sequence[Observation]) -> Access:
+    planes = [seen for seen in observations if seen.host.facts and seen.host.facts.control_plane]
+    if options.kubeconfig:
+        return _given(Access(options.kubeconfig, options.context, options.api_servers), planes or observations)
+    if options.context:
+        raise SlotwiseError(
+            "rolling_slots_context is set, and rolling_slots_kubeconfig is not. Name the kubeconfig too."
+        )
+    if not store.borrowed_kubeconfig.exists():
+        failures = [f"{seen.host.name}: {seen.host.failure}" for seen in observations if seen.host.failure]
+        heading = "No control plane gave its admin.conf. Check SSH to them, or set rolling_slots_kubeconfig."
+        raise SlotwiseError(bullets(heading, failures[:5]))
+    config = yaml_text.load(store.borrowed_kubeconfig.read_bytes())
+    own = config["clusters"][0]["cluster"]["server"]
+    direct = [*options.api_servers, *(url for plane in planes for url in _addresses(plane))]
+    direct = list(dict.fromkeys(direct if urlsplit(own).hostname in LOOPBACK else [*direct, own]))
+    servers, found = direct, _first_to_answer(store, config, direct, time.monotonic() + _DIRECT_SECONDS)
+    if found is None:
+        tunnels = _tunnels(store, planes)
+        servers = [*tunnels, *direct]
+        found = _first_to_answer(store, config, servers, time.monotonic() + _PATIENCE)
+        servers = tunnels if found in tunnels else direct
+    if found is None:
+        raise SlotwiseError(
+            f"No API server answers, neither at {', '.join(direct)} nor through SSH. See whether one runs "
+            "(`crictl ps -a`, `journalctl -u kubelet`). If so, allow TCP forwarding in its sshd, or give an address "
+            "that works in rolling_slots_api_servers."
+        )
+    return Access(_pointed_at(store, config, found), None, tuple(servers))
+
+
+def with_every_server(access: Access, addresses: Sequence[str]) -> Access:
+    """Adds the control planes that were not observed, if the observed ones are reached at their own addresses."""
+    reached = [urlsplit(server) for server in access.servers]
+    port = next((url.port for url in reached if url.hostname in addresses), None)
+    others = [f"https://{bracketed(address)}:{port}" for address in addresses] if port else []
+    return dataclasses.replace(access, servers=tuple(dict.fromkeys([*access.servers, *others])))
+
+
+def _given(access: Access, observations: Sequence[Observation]) -> Access:
+    theirs = [
+        s.host
+        for s in observations
+        if s.host.facts and s.host.facts.kubelet_kubeconfig and s.host.facts.kubelet_kubeconfig.ca
+    ]
+    client = Client(access, _PROBE_SECONDS)
+
+    def trusted(ca: str) -> bool:
+        return any(
+            host.facts and host.facts.kubelet_kubeconfig and x509.same_authority(ca, host.facts.kubelet_kubeconfig.ca)
+            for host in theirs
+        )
+
+    if trusted(client.ca_pem):
+        more = tuple(url for seen in observations for url in _addresses(seen)[:1])
+        return dataclasses.replace(access, servers=access.servers or more)
+    # A proxy in front of the API has a CA of its own. Then the cluster behind it has to say which it is.
+    with suppress(SlotwiseError):
+        if not theirs or trusted(cluster_info(client)[1]):
+            return access
+    raise SlotwiseError(
+        f"rolling_slots_kubeconfig ({access.kubeconfig}) is for another cluster: the CA of {client.server} is not the "
+        f"one that {theirs[0].name} trusts. Choose the right rolling_slots_context, "
+        "or unset both to use the cluster's own credentials."
+    )
+
+
+def _endpoint(seen: Observation) -> tuple[str, int] | None:
+    plane = seen.host.facts and seen.host.facts.control_plane
+    if not plane or "kube-apiserver" not in plane.manifests:
+        return None
+    endpoint = kubeadm.api_endpoint(plane)
+    return endpoint["advertiseAddress"] or "127.0.0.1", endpoint["bindPort"]
+
+
+def _addresses(seen: Observation) -> list[str]:
+    endpoint = _endpoint(seen)
+    hosts = [host for host in (endpoint[0], *seen.ssh[-1:]) if host and host not in LOOPBACK] if endpoint else []
+    return [f"https://{bracketed(host)}:{endpoint[1]}" for host in hosts if endpoint]
+
+
+def _tunnels(store: RunStore, planes: Sequence[Observation]) -> list[str]:
+    urls, commands = [], []
+    for plane in planes:
+        if (endpoint := _endpoint(plane)) and plane.ssh:
+            with socket.create_server(("127.0.0.1", 0)) as probe:
+                port = probe.getsockname()[1]
+            forward = f"127.0.0.1:{port}:{bracketed(endpoint[0])}:{endpoint[1]}"
+            keep_alive = ("-o", "ExitOnForwardFailure=yes", "-o", "ServerAliveInterval=5")
+            urls.append(f"https://127.0.0.1:{port}")
+            commands.append([plane.ssh[0], "-N", "-L", forward, *keep_alive, *plane.ssh[1:]])
+    if commands:
+        # The cleanup process does not start where Ansible did, and SSH's options may hold relative paths.
+        store.guard([["sh", "-c", 'cd "$0" && exec "$@"', os.getcwd(), *command] for command in commands])
+    return urls
+
+
+def _pointed_at(store: RunStore, config: dict[str, Any], server: str) -> str:
+    """Every API server's certificate has the name `kubernetes`, but not every address that reaches it."""
+    entry = config["clusters"][0]
+    cluster = {**entry["cluster"], "server": server, "tls-server-name": "kubernetes"}
+    path = store.directory / f"kubeconfig-{urlsplit(server).netloc.replace(':', '_')}"
+    write_private(path, json.dumps({**config, "clusters": [{**entry, "cluster": cluster}]}).encode())
+    return str(path)
+
+
+def _first_to_answer(store: RunStore, config: dict[str, Any], servers: Sequence[str], deadline: float) -> str | None:
+    """Tries them all at once: one that is down would otherwise cost its time-out."""
+    answered: queue.SimpleQueue[str] = queue.SimpleQueue()
+    over = threading.Event()
+
+    def probe(server: str, client: Client) -> None:
+        while not over.is_set():
+            try:
+                client.get("/version")
+            except SlotwiseError:
+                over.wait(0.2)
+            else:
+                answered.put(server)
+                return
+
+    for server in servers:
+        client = Client(Access(_pointed_at(store, config, server)), _PROBE_SECONDS)
+        threading.Thread(target=probe, args=(server, client), daemon=True).start()
+    try:
+        return answered.get(timeout=max(0.0, deadline - time.monotonic()))
+    except queue.Empty:
+        return None
+    finally:
+        over.set()

@@ -1,0 +1,86 @@
+"""Reads from the API what the decision needs."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from .._common.errors import SlotwiseError
+from .._common.versions import Version
+from .._kube import records
+from .._kube.client import Client
+from .._kube.draining.drain_options import DrainOptions
+from .._kube.objects import node_pods
+from .._kube.objects.nodes import Node, configz, parse_node
+from .._kube.system_objects import api_server_pods, api_server_versions, cluster_info, config_document
+from .._plan.kubelet.next_start import needs_configz
+from .._plan.model import Cluster, Host
+from .._plan.subjects import SUBJECTS
+
+_ADVERTISED = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint"
+_PARALLEL = 8
+
+
+def read_cluster(client: Client) -> Cluster:
+    return _with_nodes(client, {node.name: node for node in map(parse_node, client.list(records.NODES))})
+
+
+def read_again(client: Client, known: Cluster, only: str) -> Cluster:
+    """Of the workers just that Node is read again, so that the cost does not grow with the cluster."""
+    found = [*client.list(records.NODES, labelSelector="node-role.kubernetes.io/control-plane")]
+    again = {only, *(node.name for node in known.control_planes)}
+    unlabelled = again - {node["metadata"]["name"] for node in found}
+    found += filter(None, (client.find(records.node_path(name)) for name in unlabelled))
+    nodes = {name: node for name, node in known.nodes.items() if name not in again}
+    now = _with_nodes(client, nodes | {node.name: node for node in map(parse_node, found)})
+    return dataclasses.replace(now, access_ips=known.access_ips, etcd_in_inventory=known.etcd_in_inventory)
+
+
+def _with_nodes(client: Client, nodes: Mapping[str, Node]) -> Cluster:
+    config = config_document(client, "kubeadm-config", "ClusterConfiguration")
+    version = Version.find(config.get("kubernetesVersion"))
+    if version is None:
+        raise SlotwiseError(
+            "The ConfigMap kube-system/kubeadm-config is missing, or has no kubernetesVersion. slotwise.kube works on "
+            "clusters that kubeadm or Kubespray built; if this is one, restore that ConfigMap."
+        )
+    endpoint, ca = cluster_info(client)
+    servers = api_server_pods(client, nodes)
+    annotations = {node: pod["metadata"].get("annotations") or {} for node, pod in servers.items()}
+    return Cluster(
+        nodes=nodes,
+        config=config,
+        version=version,
+        ca=ca,
+        kubelet_config=config_document(client, "kubelet-config", "kubelet"),
+        api_servers=api_server_versions(servers),
+        api_addresses={node: each[_ADVERTISED] for node, each in annotations.items() if _ADVERTISED in each},
+        endpoint=endpoint,
+        of_subjects=tuple(subject.read_cluster(client) for subject in SUBJECTS if subject.read_cluster),
+    )
+
+
+def with_configz(client: Client, hosts: Sequence[Host], known: Cluster) -> list[Host]:
+    """Adds the kubelet's own word on its settings, where that bears on the decision."""
+
+    def one(host: Host) -> Host:
+        node = known.nodes.get(host.node_name)
+        if node and node.ready and needs_configz(host):
+            return dataclasses.replace(host, configz=configz(client, node.name, 10))
+        return host
+
+    with ThreadPoolExecutor(_PARALLEL) as pool:
+        return list(pool.map(one, hosts))
+
+
+def with_pods(client: Client, hosts: Sequence[Host], drains: Mapping[str, DrainOptions]) -> list[Host]:
+    """Adds its pods to each of the hosts that `drains` has options for."""
+
+    def one(host: Host) -> Host:
+        if host.name not in drains:
+            return host
+        return dataclasses.replace(host, pods=node_pods.read(client, host.node_name, drains[host.name]))
+
+    with ThreadPoolExecutor(_PARALLEL) as pool:
+        return list(pool.map(one, hosts))

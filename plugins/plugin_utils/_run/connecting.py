@@ -1,0 +1,84 @@
+"""Reaches the API, reads the cluster, and gives each observed host its Node."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from .._common.values import Problems
+from .._common.wording import names
+from .._kube import controls
+from .._kube.client import Client
+from .._kube.identity import Identity
+from .._plan.inventory import groups
+from .._plan.model import Cluster, Goal, Host
+from . import api_access, cluster_reader, other_hosts
+from .node_matching import Matcher
+from .store import ApiConnection, Observation, RunStore, in_play
+
+_MOMENT = 20.0
+"""For which a control plane whose kubelet runs may be NotReady, before the plan takes it to be so."""
+
+
+def read_cluster(
+    store: RunStore,
+    connection: ApiConnection,
+    goal: Goal,
+    inventory: groups.Groups,
+    identity_of: Callable[[str], Identity],
+    access_ip_of: Callable[[str], object],
+) -> ApiConnection:
+    """Returns the connection with every API server to fail over to."""
+    client, observations = connection.client().patient(60), store.observations.values()
+    if goal is not Goal.PLAN:
+        # From here on, a stop that someone orders is meant for this run.
+        controls.baseline(controls.read(client, connection.options.namespace), store.directory)
+    cluster = _settled(client, [each.host for each in observations if goal is Goal.UPGRADE])
+    matcher = Matcher(cluster, groups.members(inventory, groups.CLUSTER), identity_of)
+    matched = [matcher.match(each.host, goal) for each in observations]
+    store.unlisted_nodes.save(unlisted := matcher.unlisted(matched))
+    for index, (observation, host) in enumerate(zip(observations, matched, strict=True)):
+        host = matcher.before_removal(host, unlisted) if observation.goal == Goal.REMOVE.value else host
+        if host is not observation.host:
+            observations[index] = replace(observation, host=host)
+            store.observations.save(observations[index], host.name)
+    seen, hosts = {each.host.name: each.host for each in observations}, in_play(observations, goal)
+    access_ips = {
+        seen[name].node_name if name in seen else matcher.node_of(name): str(address)
+        for name in groups.members(inventory, groups.CONTROL_PLANE)
+        if (address := access_ip_of(name))
+    }
+    has_etcd = bool(groups.members(inventory, groups.ETCD))
+    store.cluster.save(cluster := replace(cluster.for_hosts(hosts), access_ips=access_ips, etcd_in_inventory=has_etcd))
+    store.other_hosts.save(other_hosts.to_observe(goal, inventory, hosts, list(seen.values()), cluster))
+    leaving = {host.node_name for host in hosts} if goal is Goal.REMOVE else set()
+    addresses = [node.addresses[0] for node in cluster.control_planes if node.addresses and node.name not in leaving]
+    return replace(connection, access=api_access.with_every_server(connection.access, addresses))
+
+
+def problems_of(observations: list[Observation]) -> Problems:
+    """Each once, with the hosts that have it unless all do."""
+    hosts: dict[str, list[str]] = {}
+    for observation in sorted(observations, key=lambda observation: observation.host.name):
+        for problem in observation.problems:
+            hosts.setdefault(problem, []).append(observation.host.name)
+    everyone = sum(observation.goal is not None for observation in observations)
+    return Problems(
+        [problem if len(some) == everyone else f"{names(some, 9)}: {problem}" for problem, some in hosts.items()]
+    )
+
+
+def _settled(client: Client, hosts: list[Host]) -> Cluster:
+    """A run that was killed may have left a kubelet starting."""
+    running = [host.node_name for host in hosts if host.facts and host.facts.control_plane and _runs(host)]
+    deadline = time.monotonic() + _MOMENT
+    while True:
+        cluster = cluster_reader.read_cluster(client)
+        if all(node.ready for node in cluster.control_planes if node.name in running) or time.monotonic() > deadline:
+            return cluster
+        time.sleep(2)
+
+
+def _runs(host: Host) -> bool:
+    return bool(host.seen.kubelet and host.seen.kubelet.version)

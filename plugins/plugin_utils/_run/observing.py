@@ -1,0 +1,93 @@
+"""Reads what is wanted of a host, and observes what runs on it."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from typing import Any
+
+from ...module_utils._node.observe import Observe
+from .._common.errors import NodeFailure
+from .._common.files import write_private
+from .._common.values import Problems
+from .._kube.draining import drain_options
+from .._plan import subjects
+from .._plan.inventory import groups, kubespray_variables, options
+from .._plan.inventory.wanted import VariableReader, Wanted
+from .._plan.membership import join
+from .._plan.model import Host
+from .._plan.planner import node_name
+from .._plan.subjects import certificates
+from .._slots import settings
+from . import other_hosts
+from .phases import OnNode
+from .store import Observation, RunStore
+
+_TASK_FILES = {"before": "slotwise_before_tasks", "after": "slotwise_after_tasks", "hooks": "post_upgrade_hooks"}
+
+
+def read_variables(
+    name: str,
+    in_groups: Iterable[str],
+    lookup: Callable[[str], Any],
+    defined: Collection[str],
+    inventory_dir: str | None,
+) -> Observation:
+    """All bad input is noted and none raised, so that one message can report that of every host."""
+    problems = Problems()
+    read = VariableReader(lookup, problems)
+    wanted = _find_task_files(subjects.read_wanted(read, defined), inventory_dir, problems)
+    options.parse(read)
+    warnings = options.check_names(read, defined, drain_options.VARIABLES)
+    drain = drain_options.DrainOptions.parse(lambda variable: read(variable, lambda value: value), problems)
+    settings.check(lookup, problems)
+    settings.check_names(defined, problems)
+    return Observation(
+        Host(name, wanted, None, node_name(name, wanted.node_name, None), groups.canonical(in_groups)),
+        problems=tuple(problems.found),
+        warnings=tuple(warnings),
+        drain=drain,
+        not_compared=tuple(kubespray_variables.not_compared(defined)),
+    )
+
+
+def observe(store: RunStore, host: Host, on_node: OnNode, borrow_credentials: bool = False) -> Host:
+    probes = [probe for subject in subjects.SUBJECTS if subject.probe and (probe := subject.probe(host))]
+    borrows = borrow_credentials and groups.CONTROL_PLANE in host.groups
+    (result,) = on_node([Observe(host.wanted.patches_dir, probes, borrows, host.in_slot)])
+    if result.error:
+        raise NodeFailure(result.error)
+    facts, kubeconfig = result.values["facts"], result.values["kubeconfig"]
+    name = node_name(host.name, host.wanted.node_name, facts)
+    host = replace(host, facts=facts, node_name=name, clock=facts.now - time.time())
+    # Where this one's admin.conf will not do, another control plane's may.
+    if kubeconfig and facts.control_plane and join.is_complete(host) and "admin.conf" not in certificates.expired(host):
+        store.guard()
+        write_private(store.borrowed_kubeconfig, kubeconfig.encode())
+    return host
+
+
+def save(store: RunStore, observation: Observation, needs: Iterable[str]) -> None:
+    """And which of those needs the host meets, so that no other is asked for them."""
+    store.observations.save(observation, observation.host.name)
+    for need in needs:
+        if other_hosts.meets(observation.host, need):
+            store.needs_met.save(observation.host.name, need)
+
+
+def _find_task_files(wanted: Wanted, inventory_dir: str | None, problems: Problems) -> Wanted:
+    """Ansible would look beside our playbook, and only once the host is drained."""
+    places = list(dict.fromkeys(filter(None, [inventory_dir, os.getcwd()])))
+
+    def find(variable: str, typed: str) -> str:
+        candidates = [os.path.join(place, os.path.expanduser(typed)) for place in places]
+        if not any(map(os.path.isfile, candidates)):
+            problems.add(f"{variable} names {typed}, which is not in {' or '.join(places)}. Correct the path.")
+        return next(filter(os.path.isfile, candidates), typed)
+
+    found: dict[str, Any] = {
+        key: tuple(find(variable, typed) for typed in getattr(wanted, key)) for key, variable in _TASK_FILES.items()
+    }
+    return replace(wanted, **found)

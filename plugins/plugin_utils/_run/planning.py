@@ -1,0 +1,116 @@
+"""Puts the observations before the planner, shows the plan, and stores it for the later plays."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from .. import _report
+from .._common.files import write_output, write_private
+from .._kube.draining import workloads
+from .._plan import render, rounds
+from .._plan.check_mode import preview
+from .._plan.inventory import groups
+from .._plan.inventory.groups import Groups
+from .._plan.kubelet import layouts
+from .._plan.model import Goal
+from .._plan.plan import HostPlan, Plan
+from .._plan.planner import PlanInput, make_plan
+from .._plan.proposal import Phase
+from .._plan.subjects.node_labels import SetLabels
+from .._plan.verification.node_health import MarkFinished
+from . import cluster_reader
+from .store import RunOutline, RunStore, in_play
+
+_ONE_BY_ONE = 10
+"""Up to this many nodes, reading the pods of each is less work than reading all."""
+
+
+def first_plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, PlanInput]:
+    """Only the hosts that it would touch have their pods read."""
+    client, cluster = store.connection.load().client(), store.cluster.load()
+    seen = {observation.host.name: observation for observation in store.observations.values()}
+    hosts = in_play((seen[name] for name in inventory["all"] if name in seen), goal)
+    if goal in (Goal.PLAN, Goal.UPGRADE):
+        hosts = cluster_reader.with_configz(client, hosts, cluster)
+    chosen = {host.name for host in hosts}
+    given = PlanInput(goal, cluster, hosts, [each.host for name, each in seen.items() if name not in chosen])
+    plan = make_plan(given)
+    touched = {name: seen[name].drain for name, host in plan.hosts.items() if needs_pods(host)}
+    if not touched:
+        return plan, given
+    given = replace(given, hosts=cluster_reader.with_pods(client, hosts, touched))
+    for host in (host for host in given.hosts if host.name in touched):
+        store.observations.save(replace(seen[host.name], host=host), host.name)
+    return make_plan(given), given
+
+
+def needs_pods(plan: HostPlan) -> bool:
+    return bool(plan.find(MarkFinished) or plan.find(SetLabels))
+
+
+def ask_for_dry_runs(store: RunStore, plan: Plan, given: PlanInput) -> bool:
+    """Whether the plan needs any. One host makes each for all that are alike."""
+    asked: dict[str, str] = {}
+    for host in plan.hosts.values():
+        asked = dict.fromkeys(host.dry_runs, host.host) | asked
+    if askers := set(asked.values()):
+        store.plan_input.save(given)
+        store.outline.save(_outline(given, {"dry_run": [name for name in plan.hosts if name in askers]}))
+    return bool(askers)
+
+
+def after_dry_runs(store: RunStore) -> tuple[Plan, PlanInput]:
+    given, outcomes = store.plan_input.load(), dict(store.dry_runs.values())
+    given = replace(given, hosts=[replace(host, dry_runs=outcomes) for host in given.hosts])
+    return make_plan(given), given
+
+
+def annotated(store: RunStore, plan: Plan, not_compared: set[str]) -> Plan:
+    """With what a person should know, and that decides nothing."""
+    client, seen = store.connection.load().client(), {name: store.observations.load(name) for name in plan.hosts}
+    hosts, draining = dict(plan.hosts), [host for host in plan.hosts.values() if host.drain]
+    everything = workloads.load(client) if len(draining) > _ONE_BY_ONE else None
+    for host in draining:
+        reasons = (everything or workloads.load_node(client, host.node)).never(host.node, seen[host.host].drain)
+        hosts[host.host] = host.with_notes(f"it cannot be drained as things are: {why}" for why in reasons)
+    variables = sorted(not_compared.union(*(observation.not_compared for observation in seen.values())))
+    return replace(plan, hosts=hosts, unlisted_nodes=tuple(store.unlisted_nodes.load()), not_compared=tuple(variables))
+
+
+def publish(store: RunStore, plan: Plan, given: PlanInput, inventory: Groups, say: Callable[[str], None]) -> None:
+    """As text, as JSON, and in the report."""
+    options, path = store.connection.load().options, store.directory / "plan.json"
+    say(f"\n{render.text(plan, inventory, options.list_not_compared)}\n")
+    document = render.document(plan, {host.name: layouts.describe(host.facts) for host in given.hosts})
+    if plan.goal is Goal.BALANCE and path.exists():
+        document = json.loads(path.read_bytes()) | {"balancers": document["hosts"]}
+    content = json.dumps(document, indent=1) + "\n"
+    write_private(path, content.encode())
+    if options.plan_file:
+        write_output(options.plan_file, content, f"slotwise_plan_file ({options.plan_file}) cannot be written")
+    if plan.goal not in (Goal.PLAN, Goal.BALANCE):
+        # A run that takes no slot must not leave the report of an earlier one in place.
+        paths = {f"{kind}_path": options.slots.get(f"report_{kind}") for kind in ("json", "html")}
+        _report.finish(store.directory / "journal.jsonl", say=say, **paths)
+
+
+def save(store: RunStore, plan: Plan, given: PlanInput, check_mode: bool) -> None:
+    """In check mode no round gets a host, and staging only shows what would change."""
+    hosts = [preview(host) if check_mode else host for host in plan.hosts.values()]
+    for host in hosts:
+        store.plans.save(host, host.host)
+        store.values.save({}, host.host)
+    if plan.cluster and not check_mode:
+        store.cluster_plan.save(plan.cluster)
+    staged = [h.host for h in hosts if h.downloads or h.packages or any(s.phase <= Phase.STAGE for s in h.steps)]
+    outline = _outline(given, {"stage": staged, **({} if check_mode else dict(plan.rounds))})
+    follow = not check_mode and rounds.load_balancers_follow(plan, given.cluster, [*given.others, *given.hosts])
+    store.outline.save(replace(outline, load_balancers_follow=follow))
+
+
+def _outline(given: PlanInput, plays: dict[str, Sequence[str]]) -> RunOutline:
+    removed = [host.name for host in given.hosts] if given.goal is Goal.REMOVE else []
+    helpers = [host.name for host in [*given.others, *given.hosts] if host.groups & {groups.CONTROL_PLANE, groups.ETCD}]
+    return RunOutline(given.goal, plays, [name for name in helpers if name not in removed], removed)

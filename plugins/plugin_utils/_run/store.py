@@ -1,0 +1,119 @@
+"""What one run's tasks hand on to each other. Each runs in a fork, so they share it through files.
+
+It is kept in the run's private directory and not in facts: facts are printed, cached and templated.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from ...module_utils._node import codec
+from .._common.errors import SlotwiseError
+from .._common.files import write_private
+from .._kube.client import Access, Client
+from .._kube.draining.drain_options import DrainOptions
+from .._plan.inventory.options import RunOptions
+from .._plan.model import Cluster, Goal, Host
+from .._plan.plan import HostPlan
+from .._plan.planner import PlanInput
+from . import cleanup_process
+
+T = TypeVar("T")
+API_PATIENCE = 120.0
+
+
+@dataclass(frozen=True)
+class Observation:
+    host: Host
+    goal: str | None = None
+    """Of the play that it was observed in. None if it was observed only for the sake of others."""
+    problems: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    drain: DrainOptions = field(default_factory=DrainOptions)
+    ssh: tuple[str, ...] = ()
+    """The command that reaches a control plane, for a tunnel. It ends with the host's address."""
+    not_compared: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ApiConnection:
+    access: Access
+    options: RunOptions
+
+    def client(self) -> Client:
+        return Client(self.access).patient(API_PATIENCE)
+
+
+@dataclass(frozen=True)
+class RunOutline:
+    """What the later plays need to know of the plan as a whole."""
+
+    goal: Goal
+    plays: dict[str, Sequence[str]]
+    """The hosts of each round, and of staging and the dry runs."""
+    helpers: list[str]
+    """The hosts that a later plan for one host needs to know of."""
+    removed: list[str]
+    load_balancers_follow: bool = False
+
+
+class Table(Generic[T]):
+    def __init__(self, parent: Path, name: str) -> None:
+        self._directory = parent / name
+
+    def save(self, value: T, key: str = "") -> None:
+        self._directory.mkdir(exist_ok=True)
+        write_private(self._path(key), codec.dumps(value).encode())
+
+    def find(self, key: str = "") -> T | None:
+        return codec.loads(self._path(key).read_bytes()) if self._path(key).exists() else None
+
+    def load(self, key: str = "") -> T:
+        if (found := self.find(key)) is None:
+            what = f"No {self._directory.name} is known{f' for {key}' if key else ''}"
+            raise SlotwiseError(f"{what}. Run the role slotwise.kube.plan first.")
+        return found
+
+    def values(self) -> list[T]:
+        return [codec.loads(path.read_bytes()) for path in sorted(self._directory.glob("*.json"))]
+
+    def _path(self, key: str) -> Path:
+        return self._directory / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
+
+
+class RunStore:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.borrowed_kubeconfig = directory / "admin.conf"
+        self.observations = Table[Observation](directory, "observation")
+        self.connection = Table[ApiConnection](directory, "connection")
+        self.cluster = Table[Cluster](directory, "cluster")
+        self.unlisted_nodes = Table[list[str]](directory, "unlisted node")
+        self.other_hosts = Table[dict[str, list[str]]](directory, "other host")
+        """Outside the play, that may have to be observed; each with the needs that it could meet."""
+        self.needs_met = Table[str](directory, "need")
+        self.plan_input = Table[PlanInput](directory, "plan input")
+        """What the first plan went by, if it asked for dry runs."""
+        self.dry_runs = Table[tuple[str, dict[str, Any]]](directory, "dry run")
+        """Each outcome, with its key."""
+        self.plans = Table[HostPlan](directory, "plan")
+        self.cluster_plan = Table[HostPlan](directory, "cluster plan")
+        self.outline = Table[RunOutline](directory, "outline")
+        self.values = Table[dict[str, Any]](directory, "result")
+        """By host: what its steps have returned, for the steps after them."""
+
+    def access(self) -> Access | None:
+        return found.access if (found := self.connection.find()) else None
+
+    def guard(self, tunnels: Sequence[Sequence[str]] = ()) -> None:
+        """Before a secret is stored: see that the directory goes even if the run is killed."""
+        cleanup_process.start(self.directory.parent, tunnels)
+
+
+def in_play(seen: Iterable[Observation], goal: Goal) -> list[Host]:
+    """The hosts that the run is about. Not `ansible_play_hosts_all`: add_host adds to that every host it names."""
+    return [observation.host for observation in seen if observation.goal == goal.value]

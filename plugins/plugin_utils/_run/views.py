@@ -1,0 +1,163 @@
+"""What the playbooks and roles see of a run, as plain data."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ...module_utils._node.subjects.version import StageRelease
+from .._common.errors import SlotwiseError
+from .._common.values import near_miss, strings
+from .._kube.identity import STATED
+from .._plan.inventory import groups
+from .._plan.inventory.groups import Groups
+from .._plan.inventory.options import RunOptions
+from .._plan.inventory.wanted import Wanted
+from .._plan.proposal import Phase
+from .._plan.verification.node_health import Uncordon
+from . import other_hosts
+from .phases import batches
+from .store import RunStore
+
+GATE_DELAY = 3
+
+
+class Views:
+    """The lookup `run` calls these methods by their names."""
+
+    def __init__(self, store: RunStore, variables: Mapping[str, Any], plain: Callable[[Any], Any]) -> None:
+        self._store, self._variables, self._plain = store, variables, plain
+        self._inventory: Groups = variables.get("groups", {})
+
+    def nodes(self) -> list[str]:
+        inventory = self._inventory
+        if not groups.members(inventory, groups.CONTROL_PLANE):
+            meant = near_miss(groups.CONTROL_PLANE, inventory.keys() - {groups.CONTROL_PLANE}, 0.6)
+            hint = f" Is {meant} meant to be that group?" if meant else " Is -i right?"
+            raise SlotwiseError(
+                f"The inventory has no host in the group kube_control_plane; workers go in kube_node.{hint}"
+            )
+        return groups.spellings(inventory, groups.CLUSTER)
+
+    def leaving(self) -> list[str]:
+        """The hosts that `node` names."""
+        self.nodes()
+        inventory = self._inventory
+        typed = strings(self._plain(self._variables.get("node")) or "")
+        if not typed:
+            raise SlotwiseError("node is not set. Name the hosts to remove: -e node=w3, or -e node=w3,w4.")
+        known = groups.members(inventory, groups.CLUSTER) + groups.members(inventory, groups.ETCD)
+        for name in typed:
+            if name not in known:
+                meant = near_miss(name, known)
+                advice = (
+                    f"Did you mean {meant}?" if meant else "Keep a host in the inventory until it has been removed."
+                )
+                raise SlotwiseError(f"node names {name}, which is no host of kube_node or kube_control_plane. {advice}")
+        if set(groups.members(inventory, groups.CONTROL_PLANE)) <= set(typed):
+            raise SlotwiseError(
+                f"Refused: {', '.join(typed)} includes the last working control plane. Add another with scale first."
+            )
+        return list(typed)
+
+    def play(self, name: str) -> list[str]:
+        outline = self._store.outline.find()
+        if outline is None:
+            raise SlotwiseError(
+                "--limit selects no host of kube_node or kube_control_plane. Add the host to one of them."
+            )
+        if name == "load_balanced":
+            others = set(groups.members(self._inventory, groups.CONTROL_PLANE)) | set(outline.removed)
+            workers = groups.members(self._inventory, groups.CLUSTER) if outline.load_balancers_follow else []
+            return [host for host in workers if host not in others]
+        return list(outline.plays.get(name, ()))
+
+    def undeclared(self) -> list[dict[str, Any]]:
+        """Of the hosts that this run may contact."""
+        inventory = self._inventory
+        always = [*groups.members(inventory, groups.CONTROL_PLANE), *groups.members(inventory, groups.ETCD)]
+        hosts = [*self._plain(self._variables["ansible_play_batch"]), *always, *(self._store.other_hosts.find() or {})]
+        sources = [Path(source) for source in self._plain(self._variables.get("ansible_inventory_sources")) or ()]
+        has_vars = any(
+            any(place.glob(f"group_vars/{groups.CLUSTER}*")) for path in sources for place in (path, path.parent)
+        )
+        # It costs a line of output and some time for each host, so it is done only where it matters.
+        skipped = set() if has_vars or groups.CLUSTER in inventory else {groups.CLUSTER}
+        missing = {host: sorted(set(names) - skipped) for host, names in groups.undeclared(inventory, hosts).items()}
+        return [{"name": host, "groups": names} for host, names in missing.items() if names]
+
+    def control_planes(self) -> list[str]:
+        """Those to ask for the cluster's credentials and layout: none, if a host of the play has given them."""
+        seen = {observation.host.name: observation for observation in self._store.observations.values()}
+        if self._store.needs_met.find(other_hosts.CONTROL_PLANE) or any(
+            observation.problems for observation in seen.values()
+        ):
+            return []
+        return [host for host in groups.members(self._inventory, groups.CONTROL_PLANE) if host not in seen]
+
+    def others(self) -> list[str]:
+        return list(self._store.other_hosts.find() or {})
+
+    def slots(self) -> dict[str, Any]:
+        connection, inventory = self._store.connection.find(), self._inventory
+        options = connection.options if connection else RunOptions()
+        workers = [group for group in groups.spellings(inventory, groups.NODE) if inventory[group]]
+        # Two etcd members that went down together would each have seen the other healthy.
+        members = set(inventory.get(groups.ETCD, ())) - set(groups.members(inventory, groups.CONTROL_PLANE))
+        on_workers = any(not members.isdisjoint(inventory[group]) for group in workers)
+        one_at_a_time = [groups.CONTROL_PLANE, *([groups.ETCD] if on_workers else [])]
+        return {
+            "strategy": options.strategy,
+            "confirmed": options.confirmed,
+            "kubeconfig": connection.access.kubeconfig if connection else "",
+            "api_servers": list(connection.access.servers) if connection else [],
+            "canary": options.slots.get("canary", 1),
+            "order": options.slots.get("order", "longest_first"),
+            "window_of": list(options.slots.get("window_of") or workers or ["all"]),
+            "limits": options.slots.get("limits", {}) | dict.fromkeys(one_at_a_time, 1),
+        }
+
+    def work(self) -> dict[str, Any]:
+        host = self._plain(self._variables["inventory_hostname"])
+        plan, observation = self._store.plans.find(host), self._store.observations.find(host)
+        if plan is None or observation is None:
+            # The strategy asks for the Node of every host in a limited group, also of those outside --limit.
+            # This play's own value of the variable hides the inventory's.
+            return {"node": self._plain(self._variables["hostvars"][host].get(STATED, "")), "drain": False}
+        wanted, facts = observation.host.wanted, observation.host.facts
+        # Hooks and gates go with a change in a slot.
+        around = wanted if plan.find(Uncordon) else Wanted()
+        return {
+            "node": plan.node,
+            "drain": plan.drain,
+            "reboot": any(step.phase is Phase.REBOOTED for step in plan.steps),
+            "downloads": [download._asdict() for download in plan.downloads],
+            "download_here": wanted.download_here,
+            "download_cache": wanted.download_cache,
+            "packages": list(plan.packages),
+            "package_manager": facts and facts.system.package_manager,
+            "proxies": wanted.proxies,
+            "deferred": bool((plan.deferred or plan.dry_runs) and plan.find(StageRelease)),
+            "timeout": math.ceil(wanted.timeout),
+            "before": list(around.before),
+            "after": [*around.after, *around.hooks],
+            "gates": [
+                dataclasses.asdict(gate)
+                | {"delegate_to": gate.delegate_to or host, "limit": math.ceil(gate.timeout)}
+                | {"delay": GATE_DELAY, "retries": math.ceil(gate.timeout / GATE_DELAY)}
+                for gate in around.gates
+            ],
+        }
+
+    def phases(self, *names: str) -> list[dict[str, Any]]:
+        """A loop's items: the steps of those phases, for each host in turn that runs some."""
+        chosen, host = [Phase[name.upper()] for name in names], self._plain(self._variables["inventory_hostname"])
+        plan = self._store.cluster_plan.load() if Phase.ADD_ONS in chosen else self._store.plans.load(host)
+        return [
+            {"steps": steps, "label": ", ".join(type(plan.steps[at].task).__name__ for at in steps)}
+            | ({"host": other} if other else {})
+            for other, steps in batches(plan, chosen)
+        ]

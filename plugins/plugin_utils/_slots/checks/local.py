@@ -1,0 +1,39 @@
+"""Where a play runs, as the helper process sees it. This one has no cluster; `cluster.ClusterChecks` has."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+
+from ..admission import CheckResults, Checks
+from ..model import Candidate, Wait
+from ..play_spec import PlaySpec
+
+
+class LocalChecks(Checks):
+    def __init__(self, spec: PlaySpec) -> None:
+        self.spec = spec
+
+    def prepare(self) -> Sequence[Candidate]:
+        """Get ready to admit. Returns the hosts that can have a turn, and may replace `spec`."""
+        return self.spec.candidates
+
+    def chains(self, candidates: Sequence[Candidate]) -> Mapping[str, float]:
+        return {}
+
+    def check(self, claimed: set[str], exact: bool) -> CheckResults:
+        if self.spec.check_mode:
+            return CheckResults()
+        hours, moment = self.spec.settings.hours, time.time()
+        closed = hours.closed(moment)
+        wait = Wait("hours", closed) if closed else None
+        return CheckResults(hold=lambda _groups: wait, stop=hours.over(moment))
+
+    def admitted(self, host: str) -> None:
+        pass
+
+    def released(self, host: str, outcome: str) -> None:
+        pass
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,59 @@
+"""A play's hosts, matched to the cluster's Nodes once, before the first is admitted. Pure."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ..._common.values import Problems
+from ..._common.wording import names
+from ..._kube.identity import STATED, Ambiguous, Inventory, Nodes
+from ..model import Candidate
+from ..play_spec import InventoryHost, PlaySpec
+
+_MOST_PROBLEMS = 20
+
+
+def match(spec: PlaySpec, nodes: Nodes) -> PlaySpec:
+    """The job in terms of Nodes. Raises InputError if it is not clear which Node a host of the play is."""
+    problems = Problems()
+    inventory = Inventory(spec.inventory, lambda host: spec.inventory[host].identity)
+    in_play = {candidate.host for candidate in spec.candidates}
+    node_of: dict[str, str] = {}
+    groups_of: dict[str, frozenset[str]] = {}
+    for host, (identity, groups) in spec.inventory.items():
+        try:
+            node_of[host] = inventory.node_of(identity, nodes)
+            possible: Sequence[str] = [node_of[host]]
+        except Ambiguous as error:
+            # Counting a broken Node in too many groups only makes hosts wait.
+            possible = error.candidates
+            if host in in_play and len(problems.found) < _MOST_PROBLEMS:
+                problems.add(str(error))
+        for node in possible:
+            groups_of[node] = groups_of.get(node, frozenset()) | groups
+    candidates = [replace(each, node=node_of[each.host]) for each in spec.candidates if each.host in node_of]
+    _refuse_doubles(candidates, spec.inventory, problems)
+    exempt = set()
+    for name in spec.settings.exempt_nodes:
+        try:
+            exempt.add(inventory.node_called(name, nodes))
+        except Ambiguous as error:
+            problems.add(f"rolling_slots_exempt_nodes lists {name}. {error}")
+    problems.check()
+    config = replace(spec.config, groups_of=groups_of)
+    return replace(spec, config=config, candidates=candidates, exempt=frozenset(exempt), inventory={})
+
+
+def _refuse_doubles(candidates: Sequence[Candidate], hosts: Mapping[str, InventoryHost], problems: Problems) -> None:
+    """Hosts that the inventory gives the same Node name are meant to share it, and take turns."""
+    by_node = defaultdict(list)
+    for candidate in candidates:
+        by_node[candidate.node].append(candidate.host)
+    for node, sharing in by_node.items():
+        if len({hosts[host].identity.default for host in sharing}) > 1 and len(problems.found) < _MOST_PROBLEMS:
+            problems.add(
+                f"More than one host matches the Node {node}: {names(sharing)}. Set {STATED} for each: "
+                f"to {node} if it is that Node, and to its own name if it is not."
+            )

@@ -1,0 +1,50 @@
+"""What the strategy asks of the API, checked before the first host so that none is left half done for want of it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..._common.errors import SlotwiseError
+from ..._kube.client import Client
+from ..settings import SlotSettings
+
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+
+
+class Permission(NamedTuple):
+    verb: str
+    resource: str
+    group: str = ""
+    namespace: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        what = " ".join(filter(None, (self.verb, self.resource, self.name)))
+        return f"{what} in {self.namespace}" if self.namespace else what
+
+
+def needed(settings: SlotSettings, drains: bool) -> list[Permission]:
+    verbs = ("get", "list", "create", "update", "delete")
+    permissions = [Permission(verb, "leases", "coordination.k8s.io", settings.namespace) for verb in verbs]
+    permissions.append(Permission("list", "nodes"))
+    if settings.kured:
+        permissions.append(Permission("get", "daemonsets", "apps", *settings.kured.split("/")))
+    if drains:
+        permissions += [Permission("list", "pods"), Permission("list", "poddisruptionbudgets", "policy")]
+    if drains and settings.steering:
+        permissions += [Permission("get", "nodes"), Permission("patch", "nodes")]
+    return permissions
+
+
+def require(client: Client, permissions: list[Permission]) -> None:
+    missing = [permission for permission in permissions if not _allowed(client, permission)]
+    if missing:
+        raise SlotwiseError(
+            f"the user of {client.access.kubeconfig} may not {', '.join(map(str, missing))}. "
+            "Grant the role in docs/rbac.md"
+        )
+
+
+def _allowed(client: Client, permission: Permission) -> bool:
+    review = client.post(_REVIEWS, {"spec": {"resourceAttributes": permission._asdict()}})
+    return bool(review["status"]["allowed"])

@@ -1,0 +1,44 @@
+"""Everything that the helper process needs to know about one play."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from .._kube.identity import Identity
+from .admission import AdmissionConfig
+from .model import Candidate
+from .settings import SlotSettings
+
+if TYPE_CHECKING:
+    from .._kube.draining.drain_options import DrainOptions
+
+
+class InventoryHost(NamedTuple):
+    identity: Identity
+    groups: frozenset[str]
+
+
+@dataclass(frozen=True)
+class PlaySpec:
+    config: AdmissionConfig
+    settings: SlotSettings
+    candidates: Sequence[Candidate]
+    """In Ansible's order."""
+    state_dir: Path
+    """Shared by the runs of this inventory on this controller."""
+    run_dir: Path
+    check_mode: bool = False
+    inventory: Mapping[str, InventoryHost] = field(default_factory=dict)
+    """All hosts, also outside the play, until they have been matched to Nodes. Empty with no cluster."""
+    exempt: frozenset[str] = frozenset()
+    """The Nodes that rolling_slots_exempt_nodes means, once they have been matched."""
+    drain_options: Mapping[str, DrainOptions] = field(default_factory=dict)
+    running: Sequence[Candidate] | None = None
+    """For a helper that replaces a dead one, the hosts in flight."""
+
+    @property
+    def store(self) -> str:
+        return "check" if self.check_mode else "lease" if self.settings.kubeconfig else "local"

@@ -1,2 +1,0 @@
----
-slotwise_work: "{{ lookup('slotwise.kube.run', 'work') }}"

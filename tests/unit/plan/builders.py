@@ -1,0 +1,158 @@
+"""Hosts and clusters as data, for the planner."""
+
+import dataclasses
+import time
+from functools import cache
+
+from ansible_collections.slotwise.kube.plugins.module_utils._node import facts, paths
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd import Containerd
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane import ControlPlane
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_client import (
+    EtcdCA,
+    EtcdCertificates,
+    EtcdClientFiles,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import Kubelet, KubeletKubeconfig
+from ansible_collections.slotwise.kube.plugins.plugin_utils._common.values import Problems
+from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions import Version
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.labels import Metadata
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import subjects
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import groups, wanted
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Cluster, Goal, Host
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.planner import PlanInput, make_plan
+from tools.lab import pki
+
+UNIT = "/etc/systemd/system/kubelet.service"
+ADDRESSES = {"cp1": "10.0.0.1", "cp2": "10.0.0.2", "w1": "10.0.0.11", "w2": "10.0.0.12", "new": "10.0.0.21"}
+
+
+@cache
+def authority(name="kubernetes"):
+    return pki.issue(name, days=3650)
+
+
+@cache
+def leaf(name, days=365, hosts=(), ca="kubernetes"):
+    return pki.issue(name, authority(ca), days=days, hosts=hosts)
+
+
+def want(**variables):
+    problems = Problems()
+    parsed = subjects.read_wanted(wanted.VariableReader(variables.get, problems), variables)
+    problems.check()
+    return parsed
+
+
+def kubelet(version="1.33.4", config="cgroupDriver: systemd\n", flags="", kubespray=False, **changes):
+    config_path = "/etc/kubernetes/kubelet-config.yaml" if kubespray else paths.KUBEADM_KUBELET_CONFIG
+    env, variable = (
+        ("/etc/kubernetes/kubelet.env", "KUBELET_ARGS") if kubespray else (paths.KUBEADM_FLAGS, "KUBELET_KUBEADM_ARGS")
+    )
+    found = Kubelet(
+        binary="/usr/local/bin/kubelet",
+        version=f"v{version}",
+        binary_version=f"v{version}",
+        flags=[f"--config={config_path}", *flags.split()],
+        command=["/usr/local/bin/kubelet", f"--config={config_path}", f"${variable}", "$KUBELET_EXTRA_ARGS"],
+        environment="",
+        environment_files=[env, "/etc/default/kubelet"],
+        unit_files=[UNIT],
+        config_path=config_path,
+        config_dir=None,
+        files={config_path: config, env: f'{variable}="{flags}"\n', UNIT: "ExecStart=/usr/local/bin/kubelet\n"},
+        tools=["kubeadm"],
+    )
+    return dataclasses.replace(found, **changes)
+
+
+def control_plane(version="1.33.4", **certificates):
+    def manifest(name):
+        probe = "{httpGet: {port: 6443, path: /livez}}"
+        command = f"[{name}, --advertise-address=10.0.0.1]"
+        return (
+            f"spec: {{containers: [{{image: 'r:5000/{name}:v{version}', command: {command}, livenessProbe: {probe}}}]}}"
+        )
+
+    pems = {name.replace("_", "-").replace("-conf", ".conf"): one.certificate_pem for name, one in certificates.items()}
+    names = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
+    return ControlPlane({name: manifest(name) for name in names}, pems, {}, ["ca", "etcd-ca", "front-proxy-ca"])
+
+
+def host(name, variables=None, configz=None, clock=0.0, also_in=(), etcd_clients=None, **changes):
+    """`new` has not joined; a name that starts with cp is a control plane."""
+    joined, plane = name != "new", name.startswith("cp")
+    ca = authority("etcd").certificate_pem
+    clients = {place: EtcdClientFiles(f"/{place}.pem", f"/{place}-key.pem", "/ca.pem") for place in ("node", "shared")}
+    authorities = {place: EtcdCA("/ca.crt", "/ca.key", ca, plane) for place in ("stacked", "hosts")}
+    found = facts.Facts(
+        now=time.time(),
+        arch="amd64",
+        cgroup_v2=True,
+        kubelet=kubelet() if joined else None,
+        kubelet_kubeconfig=KubeletKubeconfig("https://10.0.0.1:6443", authority().certificate_pem, None)
+        if joined
+        else None,
+        containerd=Containerd(True, "SystemdCgroup = true"),
+        control_plane=control_plane() if plane else None,
+        system=facts.System([ADDRESSES[name]], False, "apt", [], ["/usr/local/bin"]),
+        of_subjects=[EtcdCertificates(etcd_clients or clients, authorities)],
+    )
+    member_of = groups.canonical([groups.CONTROL_PLANE if plane else groups.NODE, *also_in])
+    return Host(name, want(**variables or {}), dataclasses.replace(found, **changes), name, member_of, clock, configz)
+
+
+def cluster(version="1.33.4", names=("cp1", "w1", "w2"), nodes=(), **changes):
+    def node(name):
+        labels = {"node-role.kubernetes.io/control-plane": ""} if name.startswith("cp") else {}
+        return Node(name, version=Version.parse(version), addresses=(ADDRESSES[name],), metadata=Metadata(labels))
+
+    found = Cluster(
+        nodes={one.name: one for one in [*map(node, names), *nodes]},
+        config={"controlPlaneEndpoint": "api:6443"},
+        version=Version.parse(version),
+        ca=authority().certificate_pem,
+        kubelet_config={"cgroupDriver": "systemd"},
+        api_servers={name: Version.parse(version) for name in names if name.startswith("cp")},
+        endpoint="https://api:6443",
+    )
+    return dataclasses.replace(found, **changes)
+
+
+def whole_plan(hosts, state=None, goal=Goal.PLAN, others=()):
+    return make_plan(PlanInput(goal, (state or cluster()).for_hosts(hosts), hosts, others))
+
+
+def plan(one, state=None, goal=Goal.PLAN, references=None):
+    others = [host("cp1")] if references is None and one.name != "cp1" else references or []
+    return whole_plan([one], state, goal, others).hosts[one.name]
+
+
+def tasks(host_plan):
+    return [type(step.task).__name__ for step in host_plan.steps]
+
+
+def answered(one, answer, state=None, staged=False):
+    """The plan once every dry run that it asks for has been answered: `answer(order)` gives the outcome."""
+    one = dataclasses.replace(one, staged=staged)
+    while (decided := plan(one, state)).dry_runs:
+        outcomes = {key: answer(order) for key, order in decided.dry_runs.items()}
+        one = dataclasses.replace(one, dry_runs={**one.dry_runs, **outcomes})
+    return decided
+
+
+def said(*texts, status=0, stdout="", written=None):
+    return {"results": [{"status": status, "stdout": stdout, "stderr": "\n".join(texts), "written": written or {}}]}
+
+
+ACCEPTED = said('E0101 run.go:72] "command failed" err="failed to run Kubelet: no lock file specified"', status=1)
+
+
+def reasons(host_plan):
+    assert host_plan.refusals == ()
+    return [f"{change.level!s}: {change.reason}" for change in host_plan.changes]
+
+
+def refusal(host_plan):
+    assert host_plan.refusals
+    return " ".join(host_plan.refusals)

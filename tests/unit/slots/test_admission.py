@@ -1,0 +1,124 @@
+"""Particular turns of the protocol, one step at a time."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.admission import (
+    Admission,
+    AdmissionConfig,
+    CheckResults,
+    Checks,
+)
+from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.model import Candidate, Claim, Limits, Wait
+from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.queueing import GRACE
+from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.stores.store import MemoryStore, StoreUnavailable
+
+
+class Scene(MemoryStore, Checks):
+    def __init__(self):
+        super().__init__()
+        self.now, self.down, self.away, self.engines, self.events = 0.0, {}, False, [], []
+
+    def claims(self):
+        if self.away:
+            raise StoreUnavailable("away")
+        return super().claims()
+
+    def check(self, claimed, exact):
+        return CheckResults(down=dict(self.down))
+
+    def start(self, holder, hosts, window=1, wait_timeout=1000):
+        config = AdmissionConfig(holder, "play", Limits(window), 60, wait_timeout)
+        engine = Admission(config, self, self, lambda: self.now, self.events.append, random.Random(0))
+        engine.allow(9, Wait("forks", ""))
+        engine.offer(Candidate(host, host) for host in hosts)
+        self.engines.append(engine)
+        self.wait(1)
+        return engine
+
+    def wait(self, seconds):
+        for _ in range(int(seconds * 4)):
+            self.now += 0.25
+            for engine in self.engines:
+                engine.tick()
+
+    def said(self, kind, key="host"):
+        return [event[key] for event in self.events if event["event"] == kind]
+
+
+@pytest.fixture
+def scene():
+    return Scene()
+
+
+def test_runs_take_turns(scene):
+    runs = {name: scene.start(name, [f"{name}{number}" for number in range(4)]) for name in "abc"}
+    for _ in range(8):
+        host = scene.said("admitted")[-1]
+        runs[host[0]].release(host)
+        scene.wait(1)
+    assert "".join(host[0] for host in scene.said("admitted")) in ("abcabcabc", "abacbacba")
+
+
+def test_slot_is_not_kept_long_for_a_run_that_has_died_in_the_queue(scene):
+    first = scene.start("a", ["a1", "a2"])
+    scene.engines.remove(scene.start("b", ["b1"]))
+    scene.wait(1)
+    first.release("a1")
+    scene.wait(GRACE + 1)
+    assert scene.said("admitted") == ["a1", "a2"]
+
+
+def test_lease_expires_a_full_duration_after_it_was_first_seen_not_counting_an_outage(scene):
+    scene.engines.remove(scene.start("dead", ["h1"]))
+    scene.start("b", ["h2"])
+    scene.wait(50)
+    scene.away = True
+    scene.wait(100)
+    scene.away = False
+    scene.wait(59)
+    assert scene.said("admitted") == ["h1"]
+    scene.wait(3)
+    assert scene.said("admitted") == ["h1", "h2"]
+
+
+def test_lease_that_was_handed_to_another_holder_is_lost_and_not_deleted(scene):
+    engine = scene.start("a", ["h1"])
+    scene.update(replace(scene.claims()[0], holder="someone"))
+    scene.wait(16)
+    engine.close()
+    scene.wait(1)
+    assert scene.said("lost", "why") == ["its Lease slotwise-h1 was taken over by someone"]
+    assert [claim.holder for claim in scene.claims()] == ["someone"]
+
+
+def test_lease_with_a_damaged_record_still_takes_a_slot(scene):
+    scene.create(Claim("slotwise-h9", "other", 600).described_by({"version": 1, "window": "many"}))
+    scene.start("a", ["h1", "h2"], window=2)
+    assert scene.said("admitted") == ["h1"]
+
+
+def test_node_that_another_run_takes_and_mends_between_our_two_reads_is_still_counted(scene):
+    def check(claimed, exact):
+        if exact and not scene.said("mending", "event"):
+            scene.events.append({"event": "mending"})
+            scene.create(Claim("slotwise-broken", "other", 60))
+        return CheckResults()
+
+    scene.check = check
+    scene.start("a", ["h1"])
+    assert scene.said("admitted") == []
+
+
+def test_run_does_not_give_up_while_its_own_hosts_run_or_others_make_progress(scene):
+    busy = scene.start("a", ["a1", "a2"], wait_timeout=10)
+    scene.wait(30)
+    scene.start("b", ["a1"], wait_timeout=10)
+    for step in range(4):
+        busy.step("a1", f"step {step}")
+        scene.wait(8)
+    assert scene.said("stopped", "why") == []
+    scene.wait(4)
+    assert scene.said("stopped", "why") == ["nothing has moved for 10s (rolling_slots_wait_timeout): it is held by a"]
