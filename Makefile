@@ -46,10 +46,11 @@ chaos: setup ## Strike runs with faults, and check the invariants; CHAOS="--seed
 	python -m tools.chaos.admissions
 	python -m tools.chaos.campaign $(CHAOS)
 
-lint: .venv/.ready ## ruff, mypy and ansible-lint
+lint: .venv/.ready ## ruff, mypy, import-linter and ansible-lint
 	ruff check
 	ruff format --check --quiet
 	mypy
+	lint-imports --no-cache --no-logo
 	ansible-lint
 
 sanity: .venv/.ready ## ansible-test sanity, on the collection as users install it
@@ -59,7 +60,7 @@ test-unit: .venv/.ready
 	pytest -q tests/unit
 
 test-api: setup
-	pytest -q tests/api tests/report
+	pytest -q tests/api tests/report tests/compatibility
 
 test-strategy: setup
 	pytest -q tests/strategy

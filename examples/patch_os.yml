@@ -1,6 +1,6 @@
 ---
 # ansible-playbook -i INVENTORY examples/patch_os.yml -e rolling_slots_kubeconfig=~/.kube/config
-- name: Patch and reboot the workers, as many at once as the window and the disruption budgets allow
+- name: Patch and reboot the workers, as many at once as the window and the PodDisruptionBudgets allow
   hosts: kube_node:!kube_control_plane
   strategy: slotwise.kube.rolling_slots
   gather_facts: false

@@ -3,7 +3,8 @@
 - name: "{{ slotwise_round.title }}"
   hosts: "{{ lookup('slotwise.kube.run', 'play', slotwise_round.hosts | default('')) }}"
   gather_facts: false
-  strategy: "{{ slotwise_slots.strategy if slotwise_round.slots | default(true) else lookup('config', 'DEFAULT_STRATEGY') }}"
+  strategy: >-
+    {{ slotwise_slots.strategy if slotwise_round.slots | default(true) else lookup('config', 'DEFAULT_STRATEGY') }}
   serial: "{{ slotwise_round.serial | default(0) }}"
   vars_files: [vars/slots.yml]
   tasks:

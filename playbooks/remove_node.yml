@@ -8,20 +8,14 @@
     slotwise_goal: remove
   tasks:
     - name: Plan
-      ansible.builtin.import_role:
-        name: slotwise.kube.plan
-        rolespec_validate: false
+      ansible.builtin.import_role: {name: slotwise.kube.plan, rolespec_validate: false}
 
     - name: Confirm
-      ansible.builtin.import_role:
-        name: slotwise.kube.remove
-        tasks_from: confirm
-        rolespec_validate: false
+      ansible.builtin.import_role: {name: slotwise.kube.remove, tasks_from: confirm, rolespec_validate: false}
 
 - name: Remove
   ansible.builtin.import_playbook: _round.yml
-  vars:
-    slotwise_round: {title: Remove, hosts: removals, role: remove}
+  vars: {slotwise_round: {title: Remove, hosts: removals, role: remove}}
 
 - name: Let the workers' local load balancers follow the control plane
   ansible.builtin.import_playbook: _load_balancers.yml

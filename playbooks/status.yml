@@ -10,6 +10,4 @@
   strategy: ansible.builtin.linear
   tasks:
     - name: Status
-      ansible.builtin.import_role:
-        name: slotwise.kube.status
-        rolespec_validate: false
+      ansible.builtin.import_role: {name: slotwise.kube.status, rolespec_validate: false}

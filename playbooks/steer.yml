@@ -10,6 +10,4 @@
   strategy: ansible.builtin.linear
   tasks:
     - name: Steer
-      ansible.builtin.import_role:
-        name: slotwise.kube.steer
-        rolespec_validate: false
+      ansible.builtin.import_role: {name: slotwise.kube.steer, rolespec_validate: false}

@@ -1,16 +1,8 @@
 ---
 # Brings the nodes to the inventory, each with the least disruption that will do.
 - name: Plan
-  hosts: "{{ lookup('slotwise.kube.run', 'nodes') }}"
-  gather_facts: false
-  strategy: ansible.builtin.linear
-  vars:
-    slotwise_goal: upgrade
-  tasks:
-    - name: Plan
-      ansible.builtin.import_role:
-        name: slotwise.kube.plan
-        rolespec_validate: false
+  ansible.builtin.import_playbook: _plan.yml
+  vars: {slotwise_planning: {goal: upgrade}}
 
 - name: Stage, outside the slots
   hosts: "{{ lookup('slotwise.kube.run', 'play', 'stage') }}"
@@ -18,26 +10,20 @@
   any_errors_fatal: true
   tasks:
     - name: Stage
-      ansible.builtin.import_role:
-        name: slotwise.kube.stage
-        rolespec_validate: false
+      ansible.builtin.import_role: {name: slotwise.kube.stage, rolespec_validate: false}
 
 - name: Unfinished workers
   ansible.builtin.import_playbook: _round.yml
-  vars:
-    slotwise_round: {title: Workers that an earlier run left unfinished, hosts: unfinished}
+  vars: {slotwise_round: {title: Workers that an earlier run left unfinished, hosts: unfinished}}
 
 - name: Control planes
   ansible.builtin.import_playbook: _round.yml
-  vars:
-    slotwise_round: {title: "Control planes, one at a time", hosts: control_planes, serial: 1}
+  vars: {slotwise_round: {title: "Control planes, one at a time", hosts: control_planes, serial: 1}}
 
 - name: Workers
   ansible.builtin.import_playbook: _round.yml
-  vars:
-    slotwise_round: {title: "Workers, through the window", hosts: workers}
+  vars: {slotwise_round: {title: "Workers, through the window", hosts: workers}}
 
 - name: Add-ons
   ansible.builtin.import_playbook: _round.yml
-  vars:
-    slotwise_round: {title: Add-ons, hosts: add_ons, tasks: cluster, slots: false}
+  vars: {slotwise_round: {title: Add-ons, hosts: add_ons, tasks: cluster, slots: false}}

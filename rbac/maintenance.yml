@@ -15,11 +15,11 @@ items:
       - apiGroups: [""]
         resources: [pods]
         verbs: [list]
-      # The budgets that decide that.
+      # The PodDisruptionBudgets that decide that.
       - apiGroups: [policy]
         resources: [poddisruptionbudgets]
         verbs: [list]
-      # Eviction honours budgets. Plain deletion, for drain_fallback_enabled, is not granted.
+      # Eviction honours PodDisruptionBudgets. Plain deletion, for drain_fallback_enabled, is not granted.
       - apiGroups: [""]
         resources: [pods/eviction]
         verbs: [create]

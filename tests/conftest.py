@@ -7,6 +7,7 @@ pytest.register_assert_rewrite("tests.cluster.checked", "tests.cluster.outside")
 from tests.cluster.checked import CheckedLab
 from tools.lab import Shape
 from tools.lab.apiserver import Api
+from tools.lab.shell import CHECKOUT, run
 
 
 @pytest.fixture(scope="session")
@@ -30,3 +31,12 @@ def lab(shared_lab):
     """cp1, w1 to w3 and the spare new1, shared by the session: a test leaves the cluster as it found it."""
     shared_lab.reset_inventory()
     return shared_lab
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    """A checkout of 0.1.0. It needs the repository's history, so a shallow clone will not do."""
+    directory = tmp_path_factory.mktemp("0.1.0")
+    run("git", "archive", f"--output={directory}/release.tar", "b58ebd3", cwd=CHECKOUT)
+    run("tar", "-xf", "release.tar", cwd=directory)
+    return directory

@@ -1,15 +1,13 @@
 # Copyright (c) The slotwise.kube authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 
-from __future__ import annotations
-
 from typing import Any
 
 from ..plugin_utils._ansible import internals
 from ..plugin_utils._ansible.action import Action
 from ..plugin_utils._ansible.console import RUN
 from ..plugin_utils._ansible.host_pinned import HostPinnedSlots
-from ..plugin_utils._common.errors import SlotwiseError
+from ..plugin_utils._common import SlotwiseError
 
 # The controller imports this file just before it forks the first worker for it: our only moment in that process.
 internals.enable_callback("slotwise.kube.slots")
@@ -24,4 +22,4 @@ class ActionModule(Action):
                     "Add slotwise.kube.slots to callbacks_enabled in ansible.cfg."
                 )
             HostPinnedSlots.current.ask(self.host)
-        return {"changed": False}
+        return {}

@@ -1,17 +1,15 @@
 # Copyright (c) The slotwise.kube authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 
 from ..plugin_utils._ansible.cluster_action import ClusterAction
 from ..plugin_utils._ansible.internals import run_dir
-from ..plugin_utils._common.values import Problems
+from ..plugin_utils._common import Problems
+from ..plugin_utils._plan import Goal
 from ..plugin_utils._plan.inventory import groups, options
 from ..plugin_utils._plan.inventory.wanted import VariableReader
-from ..plugin_utils._plan.model import Goal
 from ..plugin_utils._run import api_access, connecting, expired_certificates
 from ..plugin_utils._run.store import ApiConnection, RunStore
 
@@ -37,4 +35,4 @@ class ActionModule(ClusterAction):
                 access_ip_of = partial(self.variable_of, name="access_ip")
                 connection = connecting.read_cluster(store, connection, goal, inventory, self.identity_of, access_ip_of)
         store.connection.save(connection)
-        return {"changed": False}
+        return {}

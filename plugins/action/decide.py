@@ -1,18 +1,15 @@
 # Copyright (c) The slotwise.kube authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 
-from __future__ import annotations
-
 from typing import Any
 
 from ..plugin_utils._ansible.action import Action
 from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.internals import run_dir
-from ..plugin_utils._common.errors import SlotwiseError, bullets
-from ..plugin_utils._plan import render
+from ..plugin_utils._common import SlotwiseError, bullets
+from ..plugin_utils._plan import Goal, render
 from ..plugin_utils._plan.inventory import groups
 from ..plugin_utils._plan.inventory.kubespray_variables import not_compared
-from ..plugin_utils._plan.model import Goal
 from ..plugin_utils._run import planning, stale_leases
 from ..plugin_utils._run.store import RunStore
 
@@ -27,7 +24,7 @@ class ActionModule(Action):
         store, goal, inventory, again = RunStore(run_dir()), Goal(args["goal"]), self.groups, args["after_dry_runs"]
         plan, given = planning.after_dry_runs(store) if again else planning.first_plan(store, goal, inventory)
         if not again and planning.ask_for_dry_runs(store, plan, given):
-            return {"changed": False}
+            return {}
         if goal is not Goal.BALANCE:
             plan = planning.annotated(store, plan, self._not_compared_on_etcd_hosts(inventory))
         planning.publish(store, plan, given, inventory, Console().plain)
@@ -40,7 +37,7 @@ class ActionModule(Action):
             nodes, namespace = {host.node for host in plan.hosts.values()}, connection.options.namespace
             stale_leases.remove(connection.client(), namespace, nodes, given.cluster.nodes.values(), Console().say)
         planning.save(store, plan, given, self.check_mode)
-        return {"changed": False}
+        return {}
 
     def _not_compared_on_etcd_hosts(self, inventory: groups.Groups) -> set[str]:
         """A host that runs only etcd is in no play."""

@@ -1,54 +1,51 @@
 # Copyright (c) The slotwise.kube authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 
-from __future__ import annotations
-
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
+from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._ansible.node_action import NodeAction
 from ..plugin_utils._ansible.variables import plain
-from ..plugin_utils._common.errors import HostUnreachable, NodeFailure
+from ..plugin_utils._common import HostUnreachable, NodeFailure, SlotwiseError
+from ..plugin_utils._plan import Goal, Host
 from ..plugin_utils._plan.inventory import groups
 from ..plugin_utils._plan.inventory.wanted import ARCH_MARK, VERSION_MARK, Wanted
-from ..plugin_utils._plan.model import Goal, Host
 from ..plugin_utils._run import observing, other_hosts, replanning
 from ..plugin_utils._run.store import Observation, RunStore
 
+_PURPOSES = ["plan", "reference", "dry_run", "staged", "recheck", "status"]
 _NO_ANSWER = (HostUnreachable, NodeFailure)
 _BASTION = "A host named bastion is not used by itself. Set ansible_ssh_common_args: -J USER@BASTION."
 
 
 class ActionModule(NodeAction):
     ARGUMENTS = {  # noqa: RUF012
-        "purpose": {"type": "str", "choices": ["plan", "reference", "recheck", "status"], "default": "plan"},
+        "purpose": {"type": "str", "choices": _PURPOSES, "default": "plan"},
         "optional": {"type": "bool", "default": False},
     }
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
-        self._store = RunStore(run_dir())
-        if args["purpose"] == "recheck":
-            return self._recheck()
-        if args["purpose"] == "reference":
-            return self._reference()
-        if args["purpose"] == "status":
-            # A bad variable is left at its default: someone may be looking because of it.
-            unchecked = replace(self._read(), problems=(), warnings=())
-            return self._observe(unchecked, [other_hosts.CONTROL_PLANE], _NO_ANSWER)
+        self._store, purpose = RunStore(run_dir()), args["purpose"]
+        return self._plan(args["optional"]) if purpose == "plan" else dict(getattr(self, f"_{purpose}")())
+
+    def _status(self) -> dict[str, Any]:
+        """A bad variable is left at its default: someone may be looking because of it."""
+        return self._observe(replace(self._read(), problems=(), warnings=()), [other_hosts.CONTROL_PLANE], _NO_ANSWER)
+
+    def _plan(self, optional: bool) -> dict[str, Any]:
         observation = replace(self._read(), goal=self.variable("slotwise_goal") or Goal.PLAN.value)
         self._store.observations.save(observation, self.host)
         if observation.problems:
-            return {"changed": False}
+            return {}
         needs = [] if observation.goal == Goal.REMOVE.value else [other_hosts.CONTROL_PLANE]
-        return self._observe(observation, needs, (HostUnreachable,) if args["optional"] else ())
+        return self._observe(observation, needs, (HostUnreachable,) if optional else ())
 
     def _read(self) -> Observation:
         defined, directory = [str(name) for name in self.task_vars], plain(self.task_vars.get("inventory_dir"))
-        found = observing.read_variables(
-            self.host, plain(self.task_vars["group_names"]), self._lookup, defined, directory
-        )
+        inside = plain(self.task_vars["group_names"])
+        found = observing.read_variables(self.host, inside, self._lookup, defined, directory)
         ignored = "bastion" in self.task_vars["groups"]["all"] and "ansible_ssh_common_args" not in defined
         return replace(found, warnings=(*found.warnings, _BASTION)) if ignored else found
 
@@ -71,13 +68,26 @@ class ActionModule(NodeAction):
         inside = groups.canonical(plain(group) for group, hosts in self.task_vars["groups"].items() if name in hosts)
         return self._observe(Observation(Host(name, wanted, None, name.lower(), inside - {"all"})), needs, _NO_ANSWER)
 
+    def _dry_run(self) -> dict[str, Any]:
+        host = self._store.observations.load(self.delegate).host
+        try:
+            replanning.with_dry_runs(self._store, host, self._store.cluster.load(), self.on_node)
+        except HostUnreachable as error:
+            # Ansible would put it down to the host that the task was delegated from.
+            raise SlotwiseError(f"{host.name} no longer answers, and nothing was changed: {error}") from None
+        return {}
+
+    def _staged(self) -> dict[str, Any]:
+        added = replanning.after_staging(self._store, self.host, self.on_node)
+        Console().plain("\n  ".join([f"{self.host}: compared now that it is staged", *added]))
+        return {}
+
     def _recheck(self) -> dict[str, Any]:
         if self.check_mode:
-            return {"changed": False}
-        observe = partial(observing.observe, self._store, on_node=self.on_node)
-        plan = replanning.recheck(self._store, self.host, observe, self.dry_run)
+            return {}
+        plan = replanning.recheck(self._store, self.host, self.on_node)
         reasons = [change.reason for change in plan.changes]
-        return {"changed": False, "level": str(plan.level), "msg": reasons or "Nothing is left to do."}
+        return {"level": str(plan.level), "msg": reasons or "Nothing is left to do."}
 
     def _observe(self, seen: Observation, needs: list[str], tolerated: tuple[type[Exception], ...]) -> dict[str, Any]:
         has_credentials = self.task_vars.get("rolling_slots_kubeconfig") is not None or self._store.connection.find()
@@ -88,4 +98,4 @@ class ActionModule(NodeAction):
             host = replace(seen.host, failure=" ".join(str(error).split())[:300])
         ssh = self.ssh_command() if host.facts and host.facts.control_plane else ()
         observing.save(self._store, replace(seen, host=host, ssh=ssh), needs)
-        return {"changed": False} | ({"msg": host.failure} if host.failure else {})
+        return {"msg": host.failure} if host.failure else {}

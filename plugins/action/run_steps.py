@@ -1,18 +1,15 @@
 # Copyright (c) The slotwise.kube authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 
-from __future__ import annotations
-
 from functools import cache, partial
 from typing import Any, ClassVar
 
 from ..plugin_utils._ansible.cluster_action import ClusterAction
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._ansible.node_action import NodeAction
-from ..plugin_utils._common.errors import HostUnreachable, SlotwiseError
-from ..plugin_utils._plan.check_mode import ShowDiff
+from ..plugin_utils._common import HostUnreachable, SlotwiseError
+from ..plugin_utils._plan import Api, ShowDiff
 from ..plugin_utils._plan.membership.join_tasks import FailUnreachable
-from ..plugin_utils._plan.proposal import Api
 from ..plugin_utils._run.phases import StepRunner
 from ..plugin_utils._run.store import API_PATIENCE, RunStore
 from ..plugin_utils._slots.deadlines import SlotDeadlines
@@ -36,9 +33,8 @@ class ActionModule(NodeAction, ClusterAction):
             client = self.slot_guarded_client(store.connection.load().access).patient(API_PATIENCE)
             return Api(client, plan.node, store.observations.load(self.host).host.wanted.timeout)
 
-        runner = StepRunner(
-            plan, api, self.on_node, partial(SlotDeadlines.wait, self.host), store.values.load(self.host)
-        )
+        await_slot = partial(SlotDeadlines.wait, self.host)
+        runner = StepRunner(plan, api, self.on_node, await_slot, store.values.load(self.host))
         try:
             runner.run(steps)
         except HostUnreachable as error:

@@ -1,8 +1,6 @@
 # Copyright (c) The slotwise.kube authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 
-from __future__ import annotations
-
 import json
 from dataclasses import replace
 from typing import Any
@@ -10,9 +8,8 @@ from typing import Any
 from ..plugin_utils._ansible.cluster_action import NAMESPACE_ARGUMENTS, ClusterAction
 from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.internals import run_dir
-from ..plugin_utils._common.files import write_output
-from ..plugin_utils._common.values import Problems
-from ..plugin_utils._control import certificate_expiry, status, status_text
+from ..plugin_utils._common import Problems, write_output
+from ..plugin_utils._control import status, status_text
 from ..plugin_utils._run.store import RunStore
 
 
@@ -24,9 +21,9 @@ class ActionModule(ClusterAction):
         found = status.gather(*self.for_operator(args, store.access(), Problems()))
         hosts = [each.host for each in store.observations.values()]
         unread = [f"The certificates of {host.name} were not read: {host.failure}" for host in hosts if host.failure]
-        found = replace(found, certificates=certificate_expiry.of(hosts), notes=found.notes + unread)
+        found = replace(found, certificates=status.expiries(hosts), notes=found.notes + unread)
         Console().plain(f"\n{status_text.render(found)}\n")
         if path := args["file"]:
             content = json.dumps(found.document(), indent=1) + "\n"
             write_output(path, content, f"slotwise_status_file ({path}) cannot be written")
-        return {"changed": False, "status": found.document()}
+        return {"status": found.document()}

@@ -1,14 +1,12 @@
 # Copyright (c) The slotwise.kube authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 
-from __future__ import annotations
-
 from typing import Any
 
 from ..plugin_utils._ansible.cluster_action import NAMESPACE_ARGUMENTS, ClusterAction
 from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.internals import run_dir
-from ..plugin_utils._common.values import Problems
+from ..plugin_utils._common import Problems
 from ..plugin_utils._control import steer
 from ..plugin_utils._run.store import RunStore
 

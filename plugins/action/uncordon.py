@@ -1,12 +1,10 @@
 # Copyright (c) The slotwise.kube authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 
-from __future__ import annotations
-
 from typing import Any
 
 from ..plugin_utils._ansible.cluster_action import NODE_ARGUMENTS, ClusterAction
-from ..plugin_utils._common.values import Problems, duration
+from ..plugin_utils._common import Problems, duration
 from ..plugin_utils._kube import records
 from ..plugin_utils._kube.draining import drain
 from ..plugin_utils._kube.records import Cordon

@@ -1,8 +1,6 @@
 # Copyright (c) The slotwise.kube authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 
-from __future__ import annotations
-
 DOCUMENTATION = r"""
 name: run
 short_description: What this run has observed and decided, for the collection's own playbooks
@@ -39,7 +37,7 @@ from ansible.plugins.lookup import LookupBase
 
 from ..plugin_utils._ansible import internals
 from ..plugin_utils._ansible.variables import plain
-from ..plugin_utils._common.errors import SlotwiseError
+from ..plugin_utils._common import SlotwiseError
 from ..plugin_utils._run.store import RunStore
 from ..plugin_utils._run.views import Views
 

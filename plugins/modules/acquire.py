@@ -46,5 +46,4 @@ EXAMPLES = r"""
           tags: always
 """
 
-RETURN = r"""
-"""
+RETURN = ""

@@ -15,7 +15,7 @@ description:
   - It is a step of this collection's roles. Use those, or the playbooks; its options and results are internal.
 options:
   goal:
-    description: If given, the cluster is also read, for a decision with this goal.
+    description: If given, the cluster is also read, for a plan with this goal.
     type: str
     choices: [plan, scale, upgrade, remove, balance]
 """
@@ -26,5 +26,4 @@ EXAMPLES = r"""
   run_once: true
 """
 
-RETURN = r"""
-"""
+RETURN = ""

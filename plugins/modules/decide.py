@@ -14,7 +14,7 @@ description:
   - It is a step of this collection's roles. Use those, or the playbooks; its options and results are internal.
 options:
   after_dry_runs:
-    description: Whether this is the second decision, once the dry runs that the first asked for have been made.
+    description: Whether this is the second plan, once the dry runs that the first asked for have been made.
     type: bool
     default: false
   goal:
@@ -31,5 +31,4 @@ EXAMPLES = r"""
   run_once: true
 """
 
-RETURN = r"""
-"""
+RETURN = ""

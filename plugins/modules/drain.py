@@ -5,11 +5,11 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: drain
-short_description: Cordon a node and evict its pods, honouring disruption budgets
+short_description: Cordon a node and evict its pods, honouring PodDisruptionBudgets
 description:
   - Checks that the node can be drained at all, cordons it, evicts its pods and waits until they are gone.
   - The Node records that the cordon is ours, so that M(slotwise.kube.uncordon) lifts no one else's.
-  - If the drain fails, our cordon is lifted, and the message names each pod that stayed and the budget that held it.
+  - If the drain fails, our cordon is lifted, and the message names each pod that stayed and what held it.
   - DaemonSet pods and static pods stay. On a node that is not Ready, evicted pods are not waited for.
   - It is tuned by the variables C(drain_*) and C(slotwise_drain_*), which the role C(slotwise.kube.maintenance) lists.
   - In check mode it lists the pods that it would evict, and fails for a node that can never drain.

@@ -10,19 +10,21 @@ short_description: Look at what runs on a node
 version_added: 0.1.0
 author: The slotwise.kube authors (@slotwise)
 description:
-  - Reads the host's variables, and reports its kubelet, container runtime, certificates and layout. It writes nothing.
+  - Reads the host's variables, and reports its kubelet, container runtime, certificates and layout. It changes nothing.
   - It is a step of this collection's roles. Use those, or the playbooks; its options and results are internal.
 options:
   purpose:
     description:
       - V(plan) observes a host of the play, and V(reference) the host that the task is delegated to.
+      - V(dry_run) asks kubeadm and the kubelet what they would do, on the host that the task is delegated to.
+      - V(staged) asks what that could not, on a host of the play whose binaries have been staged.
       - V(recheck) also decides again, for a host that has just taken its slot.
       - V(status) observes a host of the play, whatever its variables hold.
     type: str
-    choices: [plan, reference, recheck, status]
+    choices: [plan, reference, dry_run, staged, recheck, status]
     default: plan
   optional:
-    description: Whether a host that does not answer is left to the decision, rather than reported as unreachable.
+    description: Whether a host that does not answer is left to the plan, rather than reported as unreachable.
     type: bool
     default: false
 """
@@ -32,5 +34,4 @@ EXAMPLES = r"""
   slotwise.kube.observe:
 """
 
-RETURN = r"""
-"""
+RETURN = ""

@@ -22,5 +22,4 @@ EXAMPLES = r"""
   tags: always
 """
 
-RETURN = r"""
-"""
+RETURN = ""

@@ -30,11 +30,10 @@ EXAMPLES = r"""
 - name: Verify
   slotwise.kube.run_steps:
     steps: "{{ item.steps }}"
-  loop: "{{ lookup('slotwise.kube.run', 'phases', 'verify') }}"
+  loop: "{{ lookup('slotwise.kube.run', 'phases', ['verify']) }}"
 """
 
-RETURN = r"""
-"""
+RETURN = ""
 
 from ansible.module_utils.basic import AnsibleModule
 

@@ -1,8 +1,6 @@
 # Copyright (c) The slotwise.kube authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 
-from __future__ import annotations
-
 DOCUMENTATION = r"""
 name: rolling_slots
 short_description: Roll through hosts in a sliding window whose slots are shared between runs
@@ -105,7 +103,7 @@ options:
     default: kube-system/kured
     vars: [{name: rolling_slots_kured}]
   drains:
-    description: Per host, whether the play drains it. It is then admitted only when its disruption budgets have room.
+    description: Per host, whether the play drains it. It is then admitted only when its PodDisruptionBudgets allow.
     type: bool
     default: false
     vars: [{name: rolling_slots_drains}]

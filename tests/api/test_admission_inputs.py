@@ -48,7 +48,10 @@ def test_blocked_node_is_let_in_as_the_cluster_moves_on(client, world):
     clock = Clock()
     live = workloads.LiveWorkloads(client, clock)
     assert live.blocker(first, set()) is None
-    assert live.blocker(second, {first}) == f"budget {world.namespace}/db allows 1 disruption, needed by {first} first"
+    assert (
+        live.blocker(second, {first})
+        == f"PodDisruptionBudget {world.namespace}/db allows 1 disruption, needed by {first} first"
+    )
 
     world.finish("db-0")
     world.pod("db-2", spare, ready=False)

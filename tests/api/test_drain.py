@@ -83,7 +83,7 @@ def test_drain_moves_what_can_move_and_leaves_daemons_static_pods_and_other_node
 def test_exhausted_budget_is_waited_for(world, node, background):
     world.pod("db-0", node)
     world.budget("db", healthy=1, desired=1, expected=2)
-    future = background(f"is held by budget {world.namespace}/db")
+    future = background(f"is held by PodDisruptionBudget {world.namespace}/db")
     assert world.names() == ["db-0"]
     world.set_budget("db", healthy=2, desired=1, expected=2)
     assert short(future.result().evicted) == ["db-0"]
@@ -113,7 +113,9 @@ def test_failed_drain_names_pod_and_budget_and_lifts_our_cordon(world, node, run
     world.pod("web-a", node)
     world.budget("db", healthy=1, desired=1, expected=2)
     ns = world.namespace
-    with pytest.raises(DrainError, match=f"pod {ns}/db-0 is held by budget {ns}/db, which needs 1 healthy pods"):
+    with pytest.raises(
+        DrainError, match=f"pod {ns}/db-0 is held by PodDisruptionBudget {ns}/db, which needs 1 healthy pods"
+    ):
         run(**BRIEF, drain_retries=1, drain_retry_delay_seconds=0)
     assert world.names() == ["db-0"]
     assert not world.cordoned(node) and records.read(world.get(node), "cordon") is None

@@ -17,7 +17,7 @@ def test_node_that_would_block_is_passed_over_and_gets_its_turn_later(world, pro
     project.inventory({first: {"script": {"work": {"after": "go"}}}, blocked: {}, free: {}, stuck: {}})
     run = project.start(roll(window=2, drains=True))
     run.says(f"{free} frees its slot")
-    run.says(f"budget {world.namespace}/db")
+    run.says(f"PodDisruptionBudget {world.namespace}/db")
     assert sorted(project.started()) == [first, free]
     marked = lambda: [node for node in (first, blocked, free, stuck) if waiting_taint.marked_by(world.get(node))]  # noqa: E731
     eventually(lambda: marked() == [blocked])
@@ -36,7 +36,7 @@ def test_pods_on_a_node_that_another_run_admitted_count_against_the_budget(clien
     foreign_lease(client, theirs, drains=True)
     project.inventory({ours: {}})
     run = project.run(roll(window=2, drains=True, wait_timeout=1), status=2)
-    assert f"budget {world.namespace}/db" in run.output
+    assert f"PodDisruptionBudget {world.namespace}/db" in run.output
     assert project.trace() == []
 
 

@@ -157,6 +157,6 @@ def edit_manifests(lab, edits):
 def node_code(lab, host, script):
     """What a script prints that imports the node's code as `_node`, without a playbook."""
     if not lab.ssh(host, "ls /run/_node", check=False):
-        for path in (CHECKOUT / "plugins/module_utils/_node").glob("*.py"):
-            lab.put(host, f"/run/_node/{path.name}", path.read_text())
+        for path in (CHECKOUT / "plugins/module_utils").glob("_node/**/*.py"):
+            lab.put(host, f"/run/{path.relative_to(CHECKOUT / 'plugins/module_utils')}", path.read_text())
     return lab.ssh(host, "cd /run && python3 -B -", stdin=script)

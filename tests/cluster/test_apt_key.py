@@ -43,7 +43,8 @@ def give(lab, host, key):
 
 def call(lab, host, method):
     """Returns its error."""
-    return node_code(lab, host, f"from _node import apt\ntry: apt.Apt().{method}\nexcept apt.NodeError as e: print(e)")
+    script = f"from _node.system.packages import apt\ntry: apt.Apt().{method}\nexcept apt.NodeError as e: print(e)"
+    return node_code(lab, host, script)
 
 
 def fetch(lab, version):

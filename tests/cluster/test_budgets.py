@@ -119,7 +119,7 @@ def test_slow_chain_starts_first_and_the_other_nodes_flow_past_it(lab, deploy, r
         "cp1,w1,w2,w3", rolling_slots_window=2, rolling_slots_order="longest_first", rolling_slots_report_json=report
     )
     wait_for("three nodes", lambda: run.returncode is not None or len(Trail(lab, start).of("free")) == 3, interval=1)
-    run.wait_for_output("budget default/slow allows 0 disruptions (slow-")
+    run.wait_for_output("PodDisruptionBudget default/slow allows 0 disruptions (slow-")
     taken = [line.split()[1] for line in Trail(lab, start).of("take")]
     assert taken[0] in ("w2", "w3") and sorted(taken[1:]) == ["cp1", "w1"]
     assert lab.cordoned() == set()
@@ -158,7 +158,7 @@ def test_crowded_node_gets_its_turn_and_its_pods_move_once(lab, deploy, roll):
 
 def test_node_that_can_never_drain_is_named_before_any_cordon_and_the_rest_are_done(lab, deploy, roll):
     single = deploy("single", ["w2"], 1, spare=0)
-    reason = f"budget default/single never allows evicting {single.pods()[0]['metadata']['name']}"
+    reason = f"PodDisruptionBudget default/single never allows evicting {single.pods()[0]['metadata']['name']}"
     start = audit.now()
     run = roll("w1,w2", rolling_slots_window=1).wait(check=False, timeout=300)
     output = " ".join(run.output.split())

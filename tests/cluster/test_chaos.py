@@ -6,7 +6,7 @@ from tools.chaos import faults, works
 from tools.chaos.rounds import Case, Round
 
 SAMPLE = [
-    Case(works.restart, "Wait for a fresh Ready", faults.kill),
+    Case(works.restart, "Run verify", faults.kill),
     Case(works.restart, "Check again", faults.start_a_controller_whose_clock_is_an_hour_ahead),
 ]
 

@@ -164,4 +164,4 @@ def test_what_the_kubelet_would_ignore_or_not_survive_is_refused_by_name(lab):
 def test_plan_can_fail_on_drift(lab):
     assert "Nothing to do." in lab.playbook("plan", vars={"slotwise_fail_on_drift": "yes"}).output
     output = refused(lab, "plan", slotwise_fail_on_drift="yes", kubelet_max_pods=120)
-    assert "kube_node           3      0      3             restart" in output
+    assert "kube_node           3      0           3             restart" in output

@@ -83,7 +83,7 @@ def test_a_noexecute_taint_is_still_set_if_its_pods_leave_before_the_slot(lab):
 
 
 @pytest.mark.long
-def test_the_plan_names_misplaced_pods_and_the_policy_drains_or_registers_anew(lab, foreign):
+def test_the_plan_names_misplaced_pods_and_the_policy_drains_or_registers_again(lab, foreign):
     workload = lab.workload("placed", replicas=1, nodes=["w1", "w2"])
     try:
         (pod,) = workload.pods()

@@ -49,7 +49,8 @@ def test_a_setting_goes_into_kubesprays_own_file(lab):
 
 @pytest.mark.long
 def test_a_host_with_a_member_and_no_api_server_asks_etcd_with_the_members_own_certificate(lab):
-    script = "from _node import etcd, paths\npaths.MANIFESTS = '/none'\nprint([m.healthy for m in etcd.members()])"
+    script = "from _node import paths\nfrom _node.system import etcd\npaths.MANIFESTS = '/none'\n"
+    script += "print([m.healthy for m in etcd.members()])"
     assert node_code(lab, "cp1", script) == "[True]\n"
 
 

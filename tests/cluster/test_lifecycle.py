@@ -79,7 +79,7 @@ def test_a_join_that_failed_or_was_killed_is_repaired_by_running_again(lab, tmp_
     assert any(name.startswith("bootstrap-token-") for name in leftovers(lab))
     wait_for("the killed run's credentials to be removed", lambda: not list(tmp_path.iterdir()))
 
-    assert "an earlier join was cut off" in lab.playbook("scale").output
+    assert "an earlier join was interrupted" in lab.playbook("scale").output
     assert_converged(lab)
     remove(lab, "new1")
 

@@ -62,7 +62,7 @@ def test_neither_a_failed_drain_nor_a_killed_run_leaves_a_cordon(lab):
         with watching(lab) as effects:
             run = lab.playbook("upgrade", "--limit", "w1", vars={**variables, "drain_timeout": "4s"}, check=False)
         assert run.returncode != 0
-        assert "budget default/stuck" in run.output
+        assert "PodDisruptionBudget default/stuck" in run.output
         assert "default/stuck-" in run.output
         assert (effects.cordons, effects.restarted) == ([("w1", True), ("w1", False)], [])
         assert leftovers(lab) == []

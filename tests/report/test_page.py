@@ -80,7 +80,12 @@ def test_five_hosts_are_drawn_where_the_journal_puts_them(view, width):
     assert [row["end"] for row in page["rows"]] == ["50s", "10s", "40s", "failed", "not reached"]
     assert (page["slots"], page["chartOffset"], page["looks"]) == ([2, 1, 0, 2, 1], [0, 0], 6)
     assert not page["scrollsSideways"] and not page["ticksOverlap"]
-    for words in ("incomplete after 1m40s", "budget shop/db", "running 1.33.4, wanted 1.34.3", "change on cp1"):
+    for words in (
+        "incomplete after 1m40s",
+        "PodDisruptionBudget shop/db",
+        "running 1.33.4, wanted 1.34.3",
+        "change on cp1",
+    ):
         assert words in page["text"]
 
 

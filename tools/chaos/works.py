@@ -60,21 +60,13 @@ def upgrade(lab, number):
 
 
 DOWNLOAD = "Download and verify"
-_CHECK, _APPLY, _READY = {"Check again": 0.5}, {"Apply the changes": 3}, {"Wait for a fresh Ready": 0.3}
-_DRAIN, _PODS, _UNCORDON = {"Cordon and drain": 2}, {"Wait for the node's own pods": 0.2}, {"Lift our cordon": 0.2}
+_CHECK, _APPLY, _VERIFY = {"Check again": 0.5}, {"Run mark, drained, apply": 3}, {"Run verify": 0.5}
+_DRAIN, _FINISH, _BEFORE_DRAIN = {"Cordon and drain": 2}, {"Run finish": 0.2}, "Run check, repair, before_drain"
 # The tasks of each kind, each with about the seconds that it takes on the lab. A fault comes within that time.
 STEPS = {
-    restart: _CHECK | _APPLY | _READY | _PODS,
-    drain: _CHECK | _DRAIN | _APPLY | _READY | _PODS | _UNCORDON,
-    renew: _CHECK | {"Renew certificates": 5} | _READY | _PODS,
-    join: {
-        DOWNLOAD: 1.5,
-        "Create a short-lived token": 0.2,
-        "Install the kubelet": 3,
-        "Delete the token": 0.2,
-        "join : Set labels": 0.2,
-        "Wait for Ready": 0.3,
-        "Record that the join": 0.1,
-    },
-    upgrade: {DOWNLOAD: 2, "Run kubeadm upgrade": 50, "Wait for the control plane's": 10} | _DRAIN | _APPLY | _UNCORDON,
+    restart: _CHECK | _APPLY | _VERIFY | _FINISH,
+    drain: _CHECK | _DRAIN | _APPLY | _VERIFY | _FINISH,
+    renew: _CHECK | {_BEFORE_DRAIN: 5} | _VERIFY | _FINISH,
+    join: {DOWNLOAD: 1.5, "Run join ": 3.5, "Run joined": 0.6},
+    upgrade: {DOWNLOAD: 2, _BEFORE_DRAIN: 50} | _DRAIN | _APPLY | {"Run verify": 10} | _FINISH,
 }

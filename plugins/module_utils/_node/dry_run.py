@@ -10,18 +10,17 @@ import signal
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, Callable, Iterator, Mapping, Sequence
+from typing import Any, Iterator, Mapping, Sequence
 
 from . import paths
-from .protocol import NodeError
+from .protocol import NodeError, NodeTask, Result
+from .subjects.version import CTR
 from .system import files, kubeconfig
 from .system.commands import SEARCH_PATH, run
-from .system.images import CTR
 from .system.packages import package_managers
 
 _PACKAGED = ("kubeadm", "kubelet")
-_NOT_STARTED = (125, 126, 127)
-"""The statuses of env and chroot themselves."""
+_NOT_STARTED = (125, 126, 127)  # The statuses of env and chroot themselves.
 
 
 @dataclass(frozen=True)
@@ -31,52 +30,64 @@ class DryRun:
     program: str
     version: str
     commands: list[list[str]]
-    files: dict[str, str] = field(default_factory=dict)
-    """By their paths in that directory."""
-    image: str = ""
-    """That has the program, for when it cannot be downloaded."""
-    reads_api: bool = False
-    """Then it finds admin.conf in its output directory, and a failure may be only the API's."""
+    files: dict[str, str] = field(default_factory=dict)  # By their paths in that directory.
+    image: str = ""  # That has the program, for when it cannot be downloaded.
+    reads_api: bool = False  # Then it finds admin.conf in its output directory, and a failure may be only the API's.
 
 
-class Programs:
-    """Finds a program of a release: installed, staged, or else fetched into `directory`."""
+class RunDryRuns(NodeTask):
+    """Its values are an outcome for each. A program is the installed one, a staged one, or else is fetched."""
 
-    def __init__(
-        self,
-        directory: str,
-        bin_dir: str,
-        package: str | None,
-        downloads: Mapping[str, Sequence[str]],
-        open_url: Callable[[str], IO[bytes]],
-    ) -> None:
-        """`downloads` has a URL and a checksum for each `program version` that may be downloaded."""
-        self._directory, self._bin_dir, self._package = directory, bin_dir, package
-        self._downloads, self._open_url = downloads, open_url
+    dry_runs: Mapping[str, DryRun]
+    bin_dir: str
+    package: str | None
+    downloads: Mapping[str, Sequence[str]]  # A URL and a checksum for each `program version` that may be downloaded.
+    proxies: Mapping[str, str]
+
+    def needs_lock(self) -> bool:
+        return False
+
+    def run(self) -> Result:
+        # A lost connection must not leave the directory behind.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        os.environ.update(self.proxies)
+        outcomes: dict[str, Any] = {}
+        try:
+            with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="slotwise-") as directory:
+                for key, dry_run in self.dry_runs.items():
+                    try:
+                        with self._command(dry_run, directory) as command:
+                            outcomes[key] = {"results": _run_all(command, dry_run, f"{directory}/{key}")}
+                    except NodeError as error:
+                        outcomes[key] = {"unavailable": " ".join(str(error).split()).rstrip(".")[:300]}
+        except OSError as error:
+            unusable = {"unavailable": f"/var/tmp cannot be used ({error})"}
+            outcomes = {key: outcomes.get(key, unusable) for key in self.dry_runs}
+        return Result(changed=False, values=outcomes)
 
     @contextlib.contextmanager
-    def command(self, dry_run: DryRun) -> Iterator[list[str]]:
+    def _command(self, dry_run: DryRun, directory: str) -> Iterator[list[str]]:
         try:
-            binary = self._binary(dry_run.program, dry_run.version)
+            binary = self._binary(dry_run.program, dry_run.version, directory)
         except NodeError as error:
             if not dry_run.image:
                 raise
-            with _mounted(dry_run.image, f"{self._directory}/image", error) as root:
+            with _mounted(dry_run.image, f"{directory}/image", error) as root:
                 yield ["chroot", root, dry_run.program]
         else:
             yield [binary]
 
-    def _binary(self, program: str, version: str) -> str:
-        private = f"{self._directory}/{version}"
+    def _binary(self, program: str, version: str, directory: str) -> str:
+        private = f"{directory}/{version}"
         fetched = f"{private}/usr/bin/{program}"
-        for path in (f"{self._bin_dir}/{program}", paths.staged(self._bin_dir, program, version), fetched):
+        for path in (f"{self.bin_dir}/{program}", paths.staged(self.bin_dir, program, version), fetched):
             if program in _PACKAGED and _is_release(path, program, version):
                 return path
         os.makedirs(os.path.dirname(fetched), exist_ok=True)
-        if self._package and program in _PACKAGED:
-            package_managers.MANAGERS[self._package].fetch([program], version, private)
-        elif f"{program} {version}" in self._downloads:
-            url, checksum = self._downloads[f"{program} {version}"]
+        if self.package and program in _PACKAGED:
+            package_managers.MANAGERS[self.package].fetch([program], version, private)
+        elif f"{program} {version}" in self.downloads:
+            url, checksum = self.downloads[f"{program} {version}"]
             self._download(url, checksum, fetched)
         else:
             raise NodeError(f"{program} {version} is not on the host")
@@ -85,12 +96,14 @@ class Programs:
         return fetched
 
     def _download(self, url: str, checksum: str, path: str) -> None:
+        from ansible.module_utils.urls import open_url
+
         digest, wanted = hashlib.sha256(), checksum.partition(":")[2]
         try:
             if "://" in wanted:
-                with self._open_url(wanted) as response:
+                with open_url(wanted, timeout=15) as response:
                     wanted = response.read(64).decode()
-            with self._open_url(url) as response, open(path, "wb") as file:
+            with open_url(url, timeout=15) as response, open(path, "wb") as file:
                 while block := response.read(1 << 20):
                     digest.update(block)
                     file.write(block)
@@ -99,25 +112,6 @@ class Programs:
         if digest.hexdigest() != wanted.lower():
             raise NodeError(f"the download of {os.path.basename(path)} does not match its checksum")
         os.chmod(path, 0o700)
-
-
-def perform(dry_runs: Mapping[str, DryRun], programs: Callable[[str], Programs]) -> dict[str, Any]:
-    """An outcome for each."""
-    # A lost connection must not leave the directory behind.
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    outcomes: dict[str, Any] = {}
-    try:
-        with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="slotwise-") as directory:
-            found = programs(directory)
-            for key, dry_run in dry_runs.items():
-                try:
-                    with found.command(dry_run) as command:
-                        outcomes[key] = {"results": _run_all(command, dry_run, f"{directory}/{key}")}
-                except NodeError as error:
-                    outcomes[key] = {"unavailable": " ".join(str(error).split()).rstrip(".")[:300]}
-    except OSError as error:
-        return {key: outcomes.get(key, {"unavailable": f"/var/tmp cannot be used ({error})"}) for key in dry_runs}
-    return outcomes
 
 
 def _run_all(program: list[str], dry_run: DryRun, directory: str) -> list[dict[str, Any]]:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from .subjects.containerd import Containerd
 from .subjects.control_plane import ControlPlane
-from .subjects.kubelet import Kubelet, KubeletKubeconfig
+from .subjects.kubelet import Kubelet, KubeletConf
 
 T = TypeVar("T")
 
@@ -19,10 +19,8 @@ class System:
     addresses: list[str]
     swap: bool
     package_manager: str | None
-    missing: list[str]
-    """Of the programs that a node needs, and `cni` for the plugins."""
-    directories: list[str]
-    """The usual ones for binaries that exist."""
+    missing: list[str]  # Of the programs that a node needs, and `cni` for the plugins.
+    directories: list[str]  # The usual ones for binaries that exist.
 
 
 @dataclass(frozen=True)
@@ -33,10 +31,9 @@ class Facts:
     system: System
     hostname: str = ""
     hostname_at_boot: str = ""
-    foreign: str | None = None
-    """A distribution of Kubernetes that kubeadm did not set up."""
+    foreign: str | None = None  # A distribution of Kubernetes that kubeadm did not set up.
     kubelet: Kubelet | None = None
-    kubelet_kubeconfig: KubeletKubeconfig | None = None
+    kubelet_conf: KubeletConf | None = None
     containerd: Containerd | None = None
     other_runtime: str | None = None
     control_plane: ControlPlane | None = None
@@ -44,10 +41,8 @@ class Facts:
     """The package sources of Kubernetes and their keys, packed for a new host."""
     free: dict[str, list[int]] = field(default_factory=dict)
     """By eviction signal, what is left and what there is in all."""
-    records: dict[str, str] = field(default_factory=dict)
-    """The text of each of paths.RECORDS that exists."""
-    of_subjects: list[object] = field(default_factory=list)
-    """What the subjects' probes found."""
+    records: dict[str, str] = field(default_factory=dict)  # The text of each of paths.RECORDS that exists.
+    of_subjects: list[object] = field(default_factory=list)  # What the subjects' probes found.
 
     def find(self, kind: type[T]) -> T | None:
         return next((each for each in self.of_subjects if isinstance(each, kind)), None)

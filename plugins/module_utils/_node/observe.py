@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import time
-from dataclasses import dataclass
 
 from . import paths
 from .facts import Facts, System
@@ -28,7 +27,6 @@ _FOREIGN = {
 }
 
 
-@dataclass(frozen=True)
 class Observe(NodeTask):
     """Its values are `facts` and, if that is asked for, a control plane's admin `kubeconfig`."""
 
@@ -37,7 +35,6 @@ class Observe(NodeTask):
     with_credentials: bool = False
     in_slot: bool = False
 
-    @property
     def needs_lock(self) -> bool:
         """In a slot, a step that a killed run left going has to end first."""
         return self.in_slot
@@ -59,7 +56,7 @@ class Observe(NodeTask):
             hostname_at_boot=next(iter(re.findall(r"(?m)^\s*([^#\s]+)", files.read("/etc/hostname") or "")), ""),
             foreign=next((product for path, product in _FOREIGN.items() if os.path.exists(path)), None),
             kubelet=agent,
-            kubelet_kubeconfig=kubelet.observe_kubeconfig(agent, self.in_slot),
+            kubelet_conf=kubelet.observe_kubeconfig(agent, self.in_slot),
             containerd=runtime,
             other_runtime=next((name for name in ("crio", "cri-docker") if name in services), None),
             control_plane=control_plane.observe(self.patches_dir),

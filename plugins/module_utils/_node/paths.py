@@ -20,8 +20,7 @@ SAVED_NODE = "/var/lib/slotwise/node.json"
 PREVIOUS = "/var/lib/slotwise/previous"
 SNAPSHOTS = "/var/lib/slotwise/snapshots"
 RECORDS = (OWNED, JOIN, SAVED_NODE, f"{PREVIOUS}/index.json")
-FORMAT = 1
-"""Of each of the RECORDS."""
+FORMAT = 1  # Of each of the RECORDS.
 
 STAGED = ".slotwise-"
 

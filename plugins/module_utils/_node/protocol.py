@@ -4,7 +4,15 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Mapping, Sequence, TypeVar
+from typing import TYPE_CHECKING, Any, Mapping, Sequence, TypeVar
+
+if TYPE_CHECKING:
+    from typing import dataclass_transform
+else:
+
+    def dataclass_transform(**_options):  # Python has it from 3.11 on.
+        return lambda cls: cls
+
 
 FROM_EARLIER_STEP = {"from_earlier_step": True}
 """The metadata of a task's field that is filled from an earlier result's `values`, by its name."""
@@ -41,27 +49,31 @@ class NodeError(Exception):
         self.result = Result(changed=False, values=values, error=message, recovery=recovery)
 
 
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 @dataclass(frozen=True)
 class Task:
+    """Each subclass is a frozen dataclass, which is what the codec can carry."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
+
     def with_values(self: T, values: Mapping[str, Any]) -> T:
-        awaited = (each.name for each in fields(self) if each.metadata == FROM_EARLIER_STEP)
-        return replace(
-            self, **{name: values[name] for name in awaited if getattr(self, name) is None and name in values}
-        )
+        late = (each.name for each in fields(self) if each.metadata and getattr(self, each.name) is None)
+        return replace(self, **{name: values[name] for name in late if name in values})
 
 
 class NodeTask(Task):
     """A task that runs on a host, as root."""
 
-    @property
     def needs_lock(self) -> bool:
         return True
 
-    def run(self) -> Result:
+    def run(self) -> Result | None:
+        """None says that it has changed something, and no more."""
         raise NotImplementedError
 
 
-class Probe:
+class Probe(Task):
     """Observes what one subject needs to know of a host, and writes nothing."""
 
     def observe(self) -> object:

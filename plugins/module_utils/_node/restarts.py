@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import dataclass
 
 from . import paths
 from .protocol import NodeError, NodeTask, Recovery, Result
@@ -21,11 +20,9 @@ _LAST_MANAGER = "/var/lib/kubelet/device-plugins/kubelet.sock"
 starts last, and makes this socket again, whatever the kubelet's root directory."""
 _START_SECONDS = 25
 _LONGEST_BACK_OFF = 300
-_SETTLE_SECONDS = 5.0
-"""For a kubelet that makes no such socket."""
+_SETTLE_SECONDS = 5.0  # For a kubelet that makes no such socket.
 
 
-@dataclass(frozen=True)
 class RestartKubelet(NodeTask):
     """All that changes on a host while its kubelet is stopped."""
 
@@ -33,8 +30,7 @@ class RestartKubelet(NodeTask):
     bin_dir: str
     package: str | None
     binaries: list[str]
-    files: list[list[str | None]]
-    """Paths with their contents, in the order of writing. No content removes the file."""
+    files: list[list[str | None]]  # Paths with their contents, in the order of writing. No content removes the file.
     state_files: list[str]
     restart_kubelet: bool
     restart_containerd: bool
@@ -43,8 +39,7 @@ class RestartKubelet(NodeTask):
     previous_health_url: str | None
     stop_first: dict[str, str]
     """Static pods to stop in this order while the kubelet is stopped, each with a URL that it listens at."""
-    quorum: CheckQuorum | None
-    """If an API server or an etcd member goes down with the kubelet or the host."""
+    quorum: CheckQuorum | None  # If an API server or an etcd member goes down with the kubelet or the host.
     timeout: float
 
     def run(self) -> Result:
@@ -81,7 +76,6 @@ class RestartKubelet(NodeTask):
         return _confirm(self, since)
 
 
-@dataclass(frozen=True)
 class WaitForKubelet(NodeTask):
     """The second half of a restart that goes by a reboot."""
 
@@ -93,7 +87,6 @@ class WaitForKubelet(NodeTask):
         return _confirm(self.restart, int(running.started if running else time.time()))
 
 
-@dataclass(frozen=True)
 class RollBackKubelet(NodeTask):
     """For a kubelet that looks well from here, but not from the API."""
 
@@ -104,20 +97,17 @@ class RollBackKubelet(NodeTask):
         raise _roll_back(self.restart, ["The kubelet failed its verification.", *complaints])
 
 
-@dataclass(frozen=True)
 class RestartComponents(NodeTask):
-    components: dict[str, str]
-    """Of the control plane, each with the URL that tells that it is back."""
+    components: dict[str, str]  # Of the control plane, each with the URL that tells that it is back.
     may_restart_kubelet: bool
     quorum: CheckQuorum | None
     timeout: float
 
-    def run(self) -> Result:
+    def run(self) -> None:
         for component, url in self.components.items():
             control_plane.prepare_to_stop(self.quorum if component == "kube-apiserver" else None)
             _restart_component(component, url, self)
         etcd.await_health(self.timeout)
-        return Result()
 
 
 def _restart_component(component: str, url: str, task: RestartComponents) -> None:
@@ -190,14 +180,14 @@ def _complaints(since: float) -> list[str]:
     return ["From its journal:", *(f"  {line}" for line in journal("kubelet", since))]
 
 
-def _roll_back(task: RestartKubelet, messages: list[str]) -> NodeError:
+def _roll_back(task: RestartKubelet, lines: list[str]) -> NodeError:
     """Whether the node is well again can be told only from the API, so the controller asks there."""
     previous = files.Backup()
     try:
         # The previous release replaces the static pods once more.
         control_plane.prepare_to_stop(task.quorum if task.version and units("kubelet")["kubelet"].process else None)
     except NodeError as error:
-        return NodeError("\n".join([*messages, f"It was not rolled back. {error}"]))
+        return NodeError("\n".join([*lines, f"It was not rolled back. {error}"]))
     try:
         run("systemctl", "stop", "kubelet")
         stopped = time.time()
@@ -208,12 +198,10 @@ def _roll_back(task: RestartKubelet, messages: list[str]) -> NodeError:
         previous.close()
         _await_health(task.previous_health_url, task.timeout, 1)
     except (NodeError, OSError) as error:
-        return NodeError(
-            "\n".join([*messages, f"Going back to the files kept in {paths.PREVIOUS} did not help. {error}"])
-        )
+        return NodeError("\n".join([*lines, f"A rollback to the files kept in {paths.PREVIOUS} did not help. {error}"]))
     if task.package and task.version:
-        messages = [
-            *messages,
+        lines = [
+            *lines,
             f"The package database may still list {task.version}; the next upgrade installs it again.",
         ]
-    return NodeError("\n".join(messages), Recovery.CHECK_ROLLBACK, since=since, previous_files=restored)
+    return NodeError("\n".join(lines), Recovery.CHECK_ROLLBACK, since=since, previous_files=restored)

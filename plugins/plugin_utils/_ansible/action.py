@@ -1,14 +1,11 @@
 """The base of our action plugins: the edge between Ansible's dicts and typed code."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
-from .._common.errors import HostUnreachable, SlotwiseError
-from .._common.values import check_size
+from .._common import HostUnreachable, SlotwiseError, check_size
 from . import internals
 from .variables import check_untemplated, plain, templating
 
@@ -32,7 +29,7 @@ class Action(ActionBase):
         args = self.validate_argument_spec(self.ARGUMENTS)[1]
         try:
             internals.require(action=self)
-            return result | self.perform(plain(args)) | self.for_ansible
+            return {"changed": False} | result | self.perform(plain(args)) | self.for_ansible
         except HostUnreachable as error:
             raise error.__cause__ or error from None
         except SlotwiseError as error:

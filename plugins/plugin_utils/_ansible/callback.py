@@ -1,7 +1,5 @@
 """Follows a host_pinned play's tasks and results, for `HostPinnedSlots`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ansible.plugins.callback import CallbackBase

@@ -1,10 +1,8 @@
 """The base of the actions that speak to the API."""
 
-from __future__ import annotations
-
 from typing import Any
 
-from .._common.values import Problems, strings, text
+from .._common import Problems, strings, text
 from .._kube.client import Access, Client, Forbidden
 from .._kube.identity import PORTS, TARGETS, Identity, Inventory, read_nodes
 from .._slots.deadlines import SlotDeadlines

@@ -1,16 +1,12 @@
 """A rollout's words on Ansible's display, from the start of a play to its report."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 from ansible import constants
 from ansible.utils.display import Display
 
-from .._common.errors import SlotwiseError
-from .._common.values import Problems
-from .._common.wording import names
+from .._common import Problems, SlotwiseError, names
 from .._report import finish
 from .._slots.journal import Journal
 from .._slots.rollout import PlaybookState, Rollout
@@ -47,11 +43,8 @@ def begin(reader: PlayReader, play: Any, hosts: Sequence[Any], forks: int, probl
             f"so this run takes at most {forks} slots. Pass --forks {window} to use them all."
         )
     limits = names([f"{group} {most}" for group, most in sorted(spec.config.limits.groups.items())])
-    where = {
-        "lease": f"Leases in {spec.settings.namespace}",
-        "local": "this controller",
-        "check": "none, in check mode",
-    }
+    leases = f"Leases in {spec.settings.namespace}"
+    where = {"lease": leases, "local": "this controller", "check": "none, in check mode"}
     console.say(
         f"{len(hosts)} host{'s' * (len(hosts) != 1)}, window {spec.config.limits.window}"
         f"{f', group limits: {limits}' if limits else ''}; shared slots: {where[spec.store]}"

@@ -16,8 +16,7 @@ from typing import Any, ClassVar, NoReturn
 
 from ansible import context
 
-from .._common.errors import SlotwiseError
-from .._common.values import Problems
+from .._common import Problems, SlotwiseError
 from .._slots.model import Outcome, now
 from .._slots.rollout import Rollout
 from .._slots.settings import STEP
@@ -26,8 +25,7 @@ from .console import RUN
 from .interrupts import Interrupts
 from .play_reader import PlayReader
 
-FAILED = 2
-"""Ansible's exit status for a failed host."""
+FAILED = 2  # Ansible's exit status for a failed host.
 _POLL_SECONDS = 0.2
 _PINNED = ("host_pinned", "ansible.builtin.host_pinned", "ansible.legacy.host_pinned")
 

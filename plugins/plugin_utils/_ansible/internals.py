@@ -1,7 +1,5 @@
 """What we rely on in ansible-core's executor, and a check, before any host starts, that it is still there."""
 
-from __future__ import annotations
-
 import inspect
 import multiprocessing
 import traceback
@@ -18,7 +16,7 @@ from ansible.plugins.strategy import StrategyBase, free, host_pinned
 from ansible.release import __version__
 from ansible.utils.multiprocessing import context as workers
 
-from .._common.errors import SlotwiseError
+from .._common import SlotwiseError
 
 _HOOKS = {"get_hosts_left": ["self", "iterator"], "_queue_task": ["self", "host", "task", "task_vars", "play_context"]}
 _RELIED_ON = {

@@ -13,8 +13,7 @@ from typing import Any, ClassVar
 
 from .._slots.model import now
 
-_ECHO = 0.2
-"""Wrappers such as timeout(1) pass one signal on twice: to the process, and to its group."""
+_ECHO = 0.2  # Wrappers such as timeout(1) pass one signal on twice: to the process, and to its group.
 
 
 class Interrupts:

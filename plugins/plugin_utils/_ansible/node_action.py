@@ -1,46 +1,37 @@
-"""The base of the actions that run one of our modules on a host."""
-
-from __future__ import annotations
+"""The base of the actions that run tasks on a host."""
 
 import shlex
 from collections.abc import Sequence
-from typing import Any
 
 from ansible.errors import AnsibleConnectionFailure
 
 from ...module_utils._node import codec
 from ...module_utils._node.protocol import NodeTask, Result
-from .._common.errors import HostUnreachable, NodeFailure
+from .._common import HostUnreachable, NodeFailure
 from .action import Action
 from .variables import plain
+
+_FOR_ANSIBLE = ("ansible_facts", "warnings", "deprecations")
 
 
 class NodeAction(Action):
     def on_node(self, tasks: Sequence[NodeTask]) -> list[Result]:
-        return list(self._call("run_steps", list(tasks)))
-
-    def dry_run(self, request: dict[str, Any]) -> dict[str, Any]:
-        return dict(self._call("dry_run", request))
-
-    def _call(self, module: str, request: object) -> Any:
         """Requests and answers hold tokens and kubeconfigs. no_log on the task would hide the errors too."""
         context = self._connection._play_context
         was, context.no_log = context.no_log, True
         try:
-            arguments = {"request": codec.dumps(request)}
-            result = self._execute_module(f"slotwise.kube.{module}", arguments, task_vars=self.task_vars)
+            arguments = {"request": codec.dumps(list(tasks))}
+            result = self._execute_module("slotwise.kube.run_steps", arguments, task_vars=self.task_vars)
         except AnsibleConnectionFailure as error:
             raise HostUnreachable(str(error)) from error
         finally:
             context.no_log = was
-        self.for_ansible |= {
-            key: result[key] for key in ("ansible_facts", "warnings", "deprecations") if result.get(key)
-        }
+        self.for_ansible |= {key: result[key] for key in _FOR_ANSIBLE if result.get(key)}
         if result.get("failed") or "answer" not in result:
             said = plain(result.get("module_stdout") or "")
             details = [plain(result.get("msg")), plain(result.get("module_stderr")), "" if "{" in said else said]
             raise NodeFailure("\n".join(filter(None, details)).strip())
-        return codec.loads(result["answer"], within=codec.NODE_TYPES)
+        return list(codec.loads(result["answer"], within=codec.NODE_TYPES))
 
     def ssh_command(self) -> tuple[str, ...]:
         """As Ansible reaches this host, with its options last. Empty unless that is by OpenSSH with no password."""

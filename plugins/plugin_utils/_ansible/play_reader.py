@@ -7,17 +7,18 @@ import math
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ansible import constants, context
 from ansible.errors import AnsibleError
 from ansible.template import Templar
 from ansible.vars.plugins import get_vars_from_inventory_sources, get_vars_from_path
 
-from .._common.errors import InputError
-from .._common.values import Problems, near_miss
+from .._common import InputError, Problems, near_miss
+from .._kube.draining.drain_options import DrainOptions
+from .._kube.events import operator
 from .._kube.identity import ADDRESSES, Identity, Inventory, short_name
 from .._slots import settings
 from .._slots.admission import AdmissionConfig
@@ -28,9 +29,6 @@ from .._slots.scheduler import PlayResults
 from .._slots.settings import GROUP_LIMIT, MOST_GROUPS, MOST_HOSTS, Limit, Lookup, SlotSettings
 from .internals import run_dir
 from .variables import check_untemplated, plain, templating
-
-if TYPE_CHECKING:
-    from .._kube.draining.drain_options import DrainOptions
 
 Variables = Mapping[str, Any]
 _HOST_LISTS = ("ansible_play_hosts_all", "ansible_play_hosts", "ansible_play_batch")
@@ -81,7 +79,7 @@ class PlayReader:
         candidates, drain_options, identities = [], {}, {}
         for host in hosts:
             variables = self._variables(host)
-            self._check_host(host, variables, hosts[0], first, own_limits, problems)
+            self._check_host(host, variables, first, own_limits, problems)
             lookup, host_name = self._lookup(variables), plain(host.name)
             own = settings.read_host(host_name, lookup, problems)
             seconds = remembered.get(host_name) if own.seconds is None else own.seconds
@@ -90,12 +88,13 @@ class PlayReader:
             if chosen.kubeconfig:
                 identities[host_name] = Identity.read(host_name, lookup, problems)
             if drains:
-                drain_options[host_name] = _drain_options(lookup, problems)
+                drain_options[host_name] = DrainOptions.parse(lookup, problems)
         limits = self._limits(chosen, own_limits, problems)
         problems.check()
 
+        holder = f"{operator()}:{os.getpid()}:{secrets.token_hex(3)}"
         return PlaySpec(
-            AdmissionConfig(_holder(), name[:200], limits, chosen.lease_seconds, chosen.wait_timeout),
+            AdmissionConfig(holder, name[:200], limits, chosen.lease_seconds, chosen.wait_timeout),
             chosen,
             candidates,
             state_dir,
@@ -139,13 +138,7 @@ class PlayReader:
             return self.template(value, variables)
 
     def _check_host(
-        self,
-        host: Any,
-        variables: Variables,
-        first_host: Any,
-        first: Variables,
-        limited: Iterable[str],
-        problems: Problems,
+        self, host: Any, variables: Variables, first: Variables, limited: Iterable[str], problems: Problems
     ) -> None:
         settings.check_names(variables, problems)
         if len(problems.found) > 20:
@@ -153,8 +146,8 @@ class PlayReader:
         for name in settings.PLAY_VARIABLES:
             if variables.get(name) != first.get(name) and not any(name in found for found in problems.found):
                 problems.add(
-                    f"{name} differs between {first_host.name} and {host.name}, and it is one setting for the whole "
-                    f"play. Set it in the play or for all hosts; to limit one group, use {GROUP_LIMIT}."
+                    f"{name} differs between {first['inventory_hostname']} and {host.name}, and it is one setting for "
+                    f"the whole play. Set it in the play or for all hosts; to limit one group, use {GROUP_LIMIT}."
                 )
         groups = _groups(host)
         if variables.get(GROUP_LIMIT) is not None and (
@@ -243,19 +236,3 @@ class PlayReader:
 
 def _groups(host: Any) -> frozenset[str]:
     return frozenset(plain(group.name) for group in host.get_groups())
-
-
-def _drain_options(lookup: Callable[[str], object], problems: Problems) -> DrainOptions:
-    from .._kube.draining.drain_options import DEFAULTS, DrainOptions
-
-    try:
-        return DrainOptions.parse(lookup, problems)
-    except InputError as error:
-        problems.add(str(error))
-        return DEFAULTS
-
-
-def _holder() -> str:
-    from .._kube.events import operator
-
-    return f"{operator()}:{os.getpid()}:{secrets.token_hex(3)}"

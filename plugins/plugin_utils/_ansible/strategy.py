@@ -1,7 +1,5 @@
 """rolling_slots. It steers the stock loop through two hooks: which hosts are left, and the queueing of a task."""
 
-from __future__ import annotations
-
 from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any
@@ -14,8 +12,7 @@ from ansible.playbook.block import Block
 from ansible.playbook.task import Task
 from ansible.plugins.strategy import free, host_pinned
 
-from .._common.errors import SlotwiseError
-from .._common.values import Problems
+from .._common import Problems, SlotwiseError
 from .._slots.model import Outcome
 from .._slots.rollout import Rollout
 from .._slots.settings import STEP

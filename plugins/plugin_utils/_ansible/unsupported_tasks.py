@@ -1,7 +1,5 @@
 """The tasks that need all hosts in step, and so cannot work when each host goes through the play alone."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import Any
 

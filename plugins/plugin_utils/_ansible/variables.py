@@ -1,7 +1,5 @@
 """Ansible's variables as plain data, within our limits on their size."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,8 +7,7 @@ from typing import Any
 
 from ansible.errors import AnsibleError
 
-from .._common.errors import InputError, LimitError
-from .._common.values import MOST_DEPTH, MOST_ITEMS, TOO_DEEP, check_size, leaves, too_many_items
+from .._common import MOST_DEPTH, MOST_ITEMS, TOO_DEEP, InputError, LimitError, check_size, leaves, too_many_items
 
 _MOST_ITEMS_REFERRED_TO = 1_000_000
 """More than for a variable that we read, since a template may pick one entry from a large table."""

@@ -1,7 +1,5 @@
 """The errors that libraries raise. Only an entry point turns one into a failed task."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 MOST_PROBLEMS_SHOWN = 20

@@ -1,7 +1,5 @@
 """Files on the controller."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from pathlib import Path

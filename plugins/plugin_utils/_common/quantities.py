@@ -1,7 +1,5 @@
 """Kubernetes' quantities, such as 500m, 256Mi or 10%."""
 
-from __future__ import annotations
-
 import re
 from decimal import Decimal
 from typing import Any

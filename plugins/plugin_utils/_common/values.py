@@ -1,13 +1,11 @@
 """Values as people type them. A parser raises ValueError with the fix; `Problems` adds the variable and its value."""
 
-from __future__ import annotations
-
 import difflib
 import json
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
 import yaml
@@ -20,8 +18,7 @@ T = TypeVar("T")
 MOST_DEPTH = 50
 MOST_ITEMS = 100_000
 MOST_CHARACTERS = 2_000_000
-LONGEST_TEXT = 131_072
-"""Linux passes no longer argument or environment variable to a program."""
+LONGEST_TEXT = 131_072  # Linux passes no longer argument or environment variable to a program.
 LONGEST_NUMBER = 100
 """Also of a duration or a quantity. Converting and matching digits takes far more than linear time."""
 TOO_DEEP = f"it is nested more than {MOST_DEPTH} levels deep, which is the limit"
@@ -203,6 +200,16 @@ def show(value: object, most: int = 120) -> str:
     return shown
 
 
+def variable(name: str, parser: Callable[[object], Any], default: Any = None) -> Any:
+    """A dataclass field that `Problems.read_fields` reads from the inventory."""
+    metadata = {"variable": name, "parser": parser}
+    return field(default_factory=lambda: default, metadata=metadata)  # pylint: disable=invalid-field-call
+
+
+def variable_names(kind: Any, prefix: str = "") -> list[str]:
+    return [prefix + spec.metadata["variable"] for spec in fields(kind) if spec.metadata]
+
+
 @dataclass
 class Problems:
     """Collects bad input, so that one run reports all of it."""
@@ -245,6 +252,12 @@ class Problems:
         value = self.look_up(lookup, name)
         # `-e name=` unsets a variable for one run. And before ansible-core 2.19, a template that yields nothing is "".
         return self.parse(name, None if value == "" else value, parser, default)
+
+    def read_fields(self, kind: Any, lookup: Callable[[str], object], prefix: str = "") -> dict[str, Any]:
+        """Those of the dataclass's `variable` fields that are set."""
+        specs = {spec.name: spec.metadata for spec in fields(kind) if spec.metadata}
+        found = {key: self.read(lookup, prefix + spec["variable"], spec["parser"], None) for key, spec in specs.items()}
+        return {key: value for key, value in found.items() if value is not None}
 
     def check(self) -> None:
         if self.found:

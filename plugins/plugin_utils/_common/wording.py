@@ -1,6 +1,4 @@
-"""Lists and spans of time, short enough for one line."""
-
-from __future__ import annotations
+"""Lists, spans of time and addresses, as they stand in a line of text."""
 
 from collections.abc import Sequence
 
@@ -19,3 +17,11 @@ def span(seconds: float) -> str:
         return f"{whole // 60}m{whole % 60:02}s"
     minutes = round(whole / 60)
     return f"{minutes}m" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+def bracketed(address: str) -> str:
+    """As it stands in a URL."""
+    return f"[{address}]" if ":" in address else address

@@ -1,7 +1,5 @@
 """YAML as Kubernetes reads it: a date or a blob is text, as in JSON."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import yaml
@@ -17,7 +15,7 @@ class LenientLoader(yaml.SafeLoader):
 
 for _loader in (FastLoader, LenientLoader):
     for _tag in ("timestamp", "binary"):
-        _loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: loader.construct_scalar(node))
+        _loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _loader, node: node.value)
 
 
 def load(text: str | bytes) -> Any:

@@ -1,15 +1,17 @@
 """What the cluster itself says of the rollouts on it, whichever controllers run them."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
+from ...module_utils._node.facts import Facts
+from ...module_utils._node.subjects.etcd_client import EtcdCertificates
+from .._common import x509
 from .._kube import controls, health, records, unfinished
 from .._kube.client import Client, Json
 from .._kube.draining import waiting_taint
+from .._plan import Host
 from .._slots.stores import lease_store
 
 VERSION = 1
@@ -22,8 +24,7 @@ class SlotStatus:
     lease: str
     holder: str
     play: str
-    node: str | None
-    """None for a place in the queue."""
+    node: str | None  # None for a place in the queue.
     step: str
     since: str
     seconds: float
@@ -63,8 +64,7 @@ class ClusterStatus:
     unfinished: list[UnfinishedNode]
     cordoned_by_others: list[str]
     marked_as_waiting: list[str]
-    kubelets: dict[str, list[str]]
-    """Node names by version."""
+    kubelets: dict[str, list[str]]  # Node names by version.
     api_server: str
     certificates: list[Expiry] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -150,3 +150,23 @@ def _unfinished(node: Json) -> UnfinishedNode | None:
 
 def _age(stamp: str, now: datetime) -> float:
     return max(0.0, (now - datetime.fromisoformat(stamp)).total_seconds())
+
+
+def expiries(hosts: Iterable[Host]) -> list[Expiry]:
+    """Of the certificates on the observed hosts, the soonest first."""
+    found = []
+    for host, facts in ((host.name, host.facts) for host in hosts if host.facts):
+        for name, pem in _certificates(facts).items():
+            if chain := x509.load(pem):
+                moment = records.timestamp(datetime.fromtimestamp(chain[0].expires, UTC))
+                found.append(Expiry(host, name, moment, int((chain[0].expires - facts.now) // x509.DAY)))
+    return sorted(found, key=lambda each: (each.expires, each.host, each.name))
+
+
+def _certificates(facts: Facts) -> dict[str, str | None]:
+    pems: dict[str, str | None] = {"kubelet client": facts.kubelet_conf.certificate if facts.kubelet_conf else None}
+    etcd = facts.find(EtcdCertificates)
+    pems |= {files.certificate_path: files.certificate for files in (etcd.clients.values() if etcd else ())}
+    if facts.control_plane:
+        pems |= facts.control_plane.certificates | facts.control_plane.authorities
+    return pems

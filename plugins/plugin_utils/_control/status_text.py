@@ -1,10 +1,8 @@
 """The status of a cluster as text: what needs attention comes first, and what is empty is left out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
-from .._common.wording import names, span
+from .._common import names, span
 from .status import ClusterStatus, Expiry, SlotStatus
 
 

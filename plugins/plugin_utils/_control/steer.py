@@ -1,14 +1,10 @@
 """What an operator can tell the runs on a cluster: pause, resume, stop, and let go of one node."""
 
-from __future__ import annotations
-
 import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from .._common.errors import SlotwiseError
-from .._common.values import Problems, boolean, choice, near_miss, text
-from .._common.wording import span
+from .._common import Problems, SlotwiseError, boolean, choice, near_miss, span, text
 from .._kube import controls, events, health, identity, records, unfinished
 from .._kube.client import Client, Conflict, Json, NotFound
 from .._kube.controls import EVERYONE, Controls, PauseOrStop

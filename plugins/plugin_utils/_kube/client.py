@@ -15,7 +15,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
-from .._common.errors import SlotwiseError
+from .._common import SlotwiseError
 from .kubeconfig import Context, Credentials, server_url
 
 Json = dict[str, Any]
@@ -32,8 +32,7 @@ USER_AGENT = "slotwise.kube"
 class Access:
     kubeconfig: str
     context: str | None = None
-    servers: tuple[str, ...] = ()
-    """API servers to fail over to when the kubeconfig's does not answer."""
+    servers: tuple[str, ...] = ()  # API servers to fail over to when the kubeconfig's does not answer.
 
 
 @dataclass(frozen=True)

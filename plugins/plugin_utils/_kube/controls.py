@@ -1,10 +1,8 @@
 """The operator's orders to all runs: pauses and a stop. `steer` writes them, and admission reads them.
 
-They live on one Lease that nobody holds, so that the strategy needs no further rights to read them. A pause lasts
+They live on one Lease that nobody holds, so that the strategy needs no further permissions to read them. A pause lasts
 until it is lifted, and holds new runs too. A stop ends the runs that began before it, which know it by its new id.
 """
-
-from __future__ import annotations
 
 import contextlib
 import os
@@ -14,7 +12,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .._common.errors import SlotwiseError
+from .._common import SlotwiseError
 from . import records
 from .client import Client, Conflict, Json, NotFound, segment
 

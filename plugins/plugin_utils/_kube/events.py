@@ -1,7 +1,5 @@
 """Events on Nodes, so that `kubectl describe node` tells the story of a rollout."""
 
-from __future__ import annotations
-
 import contextlib
 import getpass
 import socket

@@ -1,13 +1,11 @@
 """Waits for a node to be fit for work again. Each has a deadline, and on missing it says what it waited for."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from datetime import datetime
 
-from .._common.errors import SlotwiseError
+from .._common import SlotwiseError
 from .client import Client, Json, Unavailable
 from .objects.pods import Pod, pods_on
 from .records import get_node, is_ready, node_path, ready_condition

@@ -8,9 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .._common.errors import InputError, SlotwiseError
-from .._common.values import Problems, text
-from .._common.wording import names
+from .._common import InputError, Problems, SlotwiseError, names, text
 
 if TYPE_CHECKING:
     from .client import Client
@@ -37,10 +35,8 @@ class Identity:
     """What the inventory says of one host."""
 
     host: str
-    stated: str = ""
-    """rolling_slots_node_name. It is final: nothing is matched."""
-    override: str = ""
-    """kube_override_hostname. It takes the place of the host's name."""
+    stated: str = ""  # rolling_slots_node_name. It is final: nothing is matched.
+    override: str = ""  # kube_override_hostname. It takes the place of the host's name.
     addresses: tuple[str, ...] = ()
 
     @classmethod
@@ -192,12 +188,6 @@ def short_name(name: str) -> str:
     """An address has no shorter form."""
     canonical = _canonical(name)
     return canonical if _ip(canonical) else canonical.partition(".")[0]
-
-
-def namesakes(host: str, inventory_hosts: Iterable[str]) -> list[str]:
-    """The other hosts with this one's short name: its rivals."""
-    short = short_name(host)
-    return [other for other in inventory_hosts if other != host and short_name(other) == short]
 
 
 def read_nodes(client: Client) -> Nodes:

@@ -1,7 +1,5 @@
 """One context of a kubeconfig, read as kubectl reads it: where the cluster is, and who we are to it."""
 
-from __future__ import annotations
-
 import base64
 import ipaddress
 import json
@@ -20,8 +18,7 @@ from urllib.request import getproxies_environment
 
 import yaml
 
-from .._common import yaml_text
-from .._common.errors import SlotwiseError
+from .._common import SlotwiseError, yaml_text
 
 EXEC_TIMEOUT = 120
 # Token files are rotated in place, and not every exec plugin states an expiry.
@@ -37,8 +34,7 @@ class Credentials:
     headers: Mapping[str, str] = field(repr=False)
     certificate: bytes | None = field(repr=False)
     key: bytes | None = field(repr=False)
-    good_until: float
-    """On the monotonic clock."""
+    good_until: float  # On the monotonic clock.
 
 
 @dataclass(frozen=True)

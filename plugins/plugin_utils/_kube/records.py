@@ -1,7 +1,5 @@
 """What must outlive a run is recorded on the Node: annotations `slotwise.kube/<name>`, each a versioned JSON object."""
 
-from __future__ import annotations
-
 import copy
 import enum
 import json
@@ -11,7 +9,7 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from .._common.errors import SlotwiseError
+from .._common import SlotwiseError
 from .client import USER_AGENT, Client, Conflict, Json, NotFound, segment
 
 PREFIX = "slotwise.kube/"

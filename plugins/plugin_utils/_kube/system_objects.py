@@ -1,16 +1,12 @@
 """What kubeadm keeps in the API: its ConfigMaps, and the pods of the API servers."""
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import yaml
 
-from .._common import yaml_text
-from .._common.errors import SlotwiseError
-from .._common.versions import Version
+from .._common import SlotwiseError, Version, yaml_text
 from .client import Client, Json
 from .objects.pods import own_container
 

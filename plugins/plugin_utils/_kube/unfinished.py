@@ -4,8 +4,6 @@ The annotation is the record. The label only lets admission list such Nodes by s
 and the record counts without it.
 """
 
-from __future__ import annotations
-
 from . import events, records
 from .client import Client, Json, NotFound
 

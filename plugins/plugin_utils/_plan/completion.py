@@ -1,15 +1,10 @@
 """The last checks in a slot, and the record that keeps a host unfinished until they have passed."""
 
-from __future__ import annotations
-
 from ...module_utils._node.subjects.control_plane import WaitForControlPlane
 from ...module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
-from .._common.versions import Version
-from .._common.wording import names
+from .._common import Version, names
 from .._kube.objects.nodes import Node
-from . import restarts
-from .model import Cluster, Goal, Host
-from .proposal import Draft, Level, Phase
+from . import Cluster, Draft, Goal, Host, Level, Phase, restarts
 from .subjects import version
 from .subjects.kubelet import PlannedStart
 from .verification.node_health import CheckRollback, MarkFinished, MarkUnfinished, Uncordon, WaitForNode

@@ -1,16 +1,13 @@
 """Where a release's binaries come from."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 
 from ...module_utils._node import paths
 from ...module_utils._node.subjects.kubelet import Kubelet
-from .._common.versions import Version
+from .._common import Version
+from . import Download, Host, Refusal
 from .inventory.wanted import ARCH_MARK, BINARIES, VERSION_MARK, Wanted
-from .model import Host, Refusal
-from .proposal import Download
 
 
 def binaries(kubelet: Kubelet) -> list[str]:

@@ -1,15 +1,12 @@
 """Questions that only a release's own programs can answer. A proposal stays pure: it asks, and is made again."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re
 from dataclasses import asdict, dataclass, replace
 
 from ...module_utils._node.dry_run import DryRun
-from .model import Host, Refusal
-from .proposal import Draft
+from . import Draft, Host, Refusal
 
 
 @dataclass(frozen=True)
@@ -19,8 +16,7 @@ class CommandOutput:
     status: int
     stdout: str
     stderr: str
-    written: dict[str, str]
-    """The YAML files that it left, by their names without the ending."""
+    written: dict[str, str]  # The YAML files that it left, by their names without the ending.
 
     @property
     def complaint(self) -> str:

@@ -1,14 +1,12 @@
 """Merges the proposals for one host: one slot, one drain and one restart of each service, however many ask."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 
 from .._kube.objects.nodes import Node
-from . import completion, restarts
-from .model import Cluster, Goal, Host
-from .proposal import Draft, Level, Proposal
+from . import Cluster, Draft, Goal, Host, Level, Proposal, completion, restarts
+from .model import Refusal, Role
+from .proposal import Phase
 
 
 def merge(host: Host, cluster: Cluster, proposals: Iterable[Proposal], goal: Goal | None) -> Proposal:
@@ -30,6 +28,7 @@ def merge(host: Host, cluster: Cluster, proposals: Iterable[Proposal], goal: Goa
                 start = restarts.add_steps(host, cluster, draft)
                 _drain(host, cluster.node_of(host), draft)
                 completion.add_steps(host, cluster, goal, start, draft)
+            _check_that_all_steps_run(host, draft.proposal)
     merged = draft.proposal
     return replace(
         merged,
@@ -48,3 +47,12 @@ def _drain(host: Host, node: Node, draft: Draft) -> None:
         draft.note("it is not drained: with its kubelet down, no evicted pod would ever end")
     else:
         draft.add(drain=True)
+
+
+def _check_that_all_steps_run(host: Host, merged: Proposal) -> None:
+    """A subject's mistake must not drop a step unseen."""
+    slot = host.in_slot or merged.needs_slot_on(host.is_control_plane)
+    runs = {*Phase} - {Phase.ADD_ONS} if slot else {Phase.PREPARE, Phase.STAGE, Phase.JOIN, Phase.JOINED}
+    for step in merged.steps:
+        if step.phase not in ({Phase.ADD_ONS} if Role.CLUSTER in host.roles else runs):
+            raise Refusal(f"Its plan has a step in {step.phase.name}, which it never comes to. This is a bug.")

@@ -12,8 +12,7 @@ from typing import Any, TypeVar
 from ...module_utils._node import paths
 from ...module_utils._node.facts import Facts
 from ...module_utils._node.subjects.kubelet import Kubelet
-from .._common.errors import SlotwiseError
-from .._common.versions import Version
+from .._common import SlotwiseError, Version
 from .._kube.objects.node_pods import NodePod
 from .._kube.objects.nodes import Node
 from .inventory.wanted import Wanted
@@ -34,42 +33,32 @@ class Goal(enum.Enum):
     SCALE = "scale"
     UPGRADE = "upgrade"
     REMOVE = "remove"
-    BALANCE = "balance"
-    """Only the workers' local load balancers, after a control plane came or went."""
+    BALANCE = "balance"  # Only the workers' local load balancers, after a control plane came or went.
 
 
 class Role(enum.Enum):
     ETCD = "etcd"
     CONTROL_PLANE = "control plane"
     WORKER = "worker"
-    CLUSTER = "cluster"
-    """The cluster as a whole. A control plane stands in for it, and lends its variables."""
+    CLUSTER = "cluster"  # The cluster as a whole. A control plane stands in for it, and lends its variables.
 
 
 @dataclass(frozen=True)
 class Cluster:
     nodes: Mapping[str, Node]
-    config: Mapping[str, Any]
-    """kubeadm's ClusterConfiguration."""
-    version: Version
-    """That kubeadm last made or upgraded it at."""
+    config: Mapping[str, Any]  # kubeadm's ClusterConfiguration.
+    version: Version  # That kubeadm last made or upgraded it at.
     ca: str = ""
     kubelet_config: Mapping[str, Any] = field(default_factory=dict)
-    api_servers: Mapping[str, Version] = field(default_factory=dict)
-    """By Node."""
-    api_addresses: Mapping[str, str] = field(default_factory=dict)
-    """Of each API server, with its port, by Node."""
-    endpoint: str = ""
-    """That new nodes are told to use."""
-    of_subjects: tuple[object, ...] = ()
-    """What the subjects have read for themselves."""
+    api_servers: Mapping[str, Version] = field(default_factory=dict)  # By Node.
+    api_addresses: Mapping[str, str] = field(default_factory=dict)  # Of each API server, with its port, by Node.
+    endpoint: str = ""  # That new nodes are told to use.
+    of_subjects: tuple[object, ...] = ()  # What the subjects have read for themselves.
     access_ips: Mapping[str, str] = field(default_factory=dict)
     """Of the control planes, by Node, where the inventory gives one."""
     etcd_in_inventory: bool = False
-    wanted_versions: Mapping[str, Version | None] = field(default_factory=dict)
-    """Of the run's control planes, by Node."""
-    node_counts: Mapping[str, int] = field(default_factory=dict)
-    """How many of the run's hosts are each Node."""
+    wanted_versions: Mapping[str, Version | None] = field(default_factory=dict)  # Of the run's control planes, by Node.
+    node_counts: Mapping[str, int] = field(default_factory=dict)  # How many of the run's hosts are each Node.
     observed: tuple[Host, ...] = ()
     members: tuple[Host, ...] = ()
     """The observed hosts that are sound nodes and stay, and so can serve as a model or a helper."""
@@ -105,32 +94,30 @@ class Cluster:
 class Host:
     name: str
     wanted: Wanted
-    facts: Facts | None
-    """None if it did not answer."""
+    facts: Facts | None  # None if it did not answer.
     node_name: str
     groups: frozenset[str] = frozenset()
-    clock: float = 0.0
-    """Seconds that its clock is ahead of the controller's."""
+    clock: float = 0.0  # Seconds that its clock is ahead of the controller's.
     configz: Mapping[str, Any] | None = None
-    """The kubelet's own word on its settings. Like `pods`, it is fetched only where the decision needs it."""
+    """The kubelet's own word on its settings. Like `pods`, it is fetched only where the plan needs it."""
     pods: tuple[NodePod, ...] = ()
-    ambiguity: str = ""
-    """Why it cannot be told which Node it is."""
+    ambiguity: str = ""  # Why it cannot be told which Node it is.
     dry_runs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """The outcomes of those that an earlier decision asked for."""
-    staged: bool = False
-    """Whether its binaries are there. A dry run that cannot be made by then never can."""
+    """The outcomes of those that an earlier plan asked for."""
+    staged: bool = False  # Whether its binaries are there. A dry run that cannot be made by then never can.
     in_slot: bool = False
     broken_pods: tuple[str, ...] = ()
     """That the first plan said would not be waited for. They may happen to be Ready in the slot."""
-    failure: str = ""
-    """Why it did not answer."""
-    roles: frozenset[Role] = frozenset()
-    """The planner sets them."""
+    failure: str = ""  # Why it did not answer.
+    roles: frozenset[Role] = frozenset()  # The planner sets them.
 
     @property
     def is_control_plane(self) -> bool:
         return Role.CONTROL_PLANE in self.roles
+
+    @property
+    def kubelet_runs(self) -> bool:
+        return bool(self.facts and self.facts.kubelet and self.facts.kubelet.version)
 
     @property
     def seen(self) -> Facts:

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ...module_utils._node.protocol import Result
 from .model import Goal
-from .proposal import Change, Level, Phase, Proposal
+from .proposal import Api, ApiTask, Change, Level, Phase, Proposal, Step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,8 +19,7 @@ class HostPlan(Proposal):
     node: str
     control_plane: bool = False
     unreachable: bool = False
-    holds_slot: bool = False
-    """Whether it has one already, for being unfinished or down."""
+    holds_slot: bool = False  # Whether it has one already, for being unfinished or down.
 
     @property
     def needs_slot(self) -> bool:
@@ -43,10 +43,8 @@ class Plan:
     cluster: HostPlan | None = None
     """For the cluster as a whole. Its `host` is the control plane that stands in for it."""
     rounds: tuple[Round, ...] = ()
-    unlisted_nodes: tuple[str, ...] = ()
-    """That no host of the inventory is."""
-    not_compared: tuple[str, ...] = ()
-    """Kubespray's variables that are set, and that we do not act on."""
+    unlisted_nodes: tuple[str, ...] = ()  # That no host of the inventory is.
+    not_compared: tuple[str, ...] = ()  # Kubespray's variables that are set, and that we do not act on.
 
     @property
     def refusals(self) -> dict[str, list[str]]:
@@ -79,3 +77,22 @@ def beyond(now: HostPlan, promised: HostPlan) -> list[str]:
         return new or [name for _phase, name in sorted(steps)] or ["a download"]
     values = {change.after for change in promised.changes}
     return [change.reason for change in now.changes if change.binding and change.after not in values]
+
+
+class ShowDiff(ApiTask):
+    diff: dict[str, str]
+
+    def run(self, api: Api) -> Result:
+        return Result(diff=self.diff)
+
+
+def preview(plan: HostPlan) -> HostPlan:
+    """What runs in check mode. A new host that does not answer still fails."""
+    diff = {
+        "before": "".join(f"{change.before}\n" for change in plan.changes if change.before),
+        "after": "".join(f"{change.after}\n" for change in plan.changes),
+        "before_header": f"{plan.host}, running",
+        "after_header": f"{plan.host}, wanted ({plan.level})",
+    }
+    steps = (Step(Phase.PREPARE, ShowDiff(diff)),) if plan.changes else plan.steps
+    return replace(plan, steps=steps, drain=False, downloads=(), packages=())

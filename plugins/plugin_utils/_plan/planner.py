@@ -1,21 +1,17 @@
 """What was observed and what is wanted, in; the plan, out. It does no I/O."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ...module_utils._node import paths
 from ...module_utils._node.facts import Facts
 from .._common import x509
-from . import rounds
+from . import Cluster, Draft, Goal, Host, HostPlan, Phase, Plan, Proposal, Refusal, Role, Step, proposes, rounds
 from .inventory import groups
 from .membership import join, removal
 from .membership.join_tasks import FailUnreachable
 from .merge import merge
-from .model import Cluster, Goal, Host, Refusal, Role
-from .plan import HostPlan, Plan
-from .proposal import Draft, Phase, Proposal, Step, proposes
 from .subjects import SUBJECTS
 
 
@@ -23,10 +19,8 @@ from .subjects import SUBJECTS
 class PlanInput:
     goal: Goal
     cluster: Cluster
-    hosts: Sequence[Host]
-    """Those to plan for."""
-    others: Sequence[Host] = ()
-    """That were observed too: a control plane, a peer to copy, the holder of etcd's CA."""
+    hosts: Sequence[Host]  # Those to plan for.
+    others: Sequence[Host] = ()  # That were observed too: a control plane, a peer to copy, the holder of etcd's CA.
 
 
 def make_plan(given: PlanInput) -> Plan:
@@ -46,8 +40,8 @@ def node_name(inventory_name: str, override: str | None, facts: Facts | None) ->
 
 
 def certified_name(facts: Facts | None) -> str | None:
-    kubelet_kubeconfig = facts.kubelet_kubeconfig if facts else None
-    certificates = x509.load(kubelet_kubeconfig.certificate or kubelet_kubeconfig.rotated) if kubelet_kubeconfig else []
+    kubelet_conf = facts.kubelet_conf if facts else None
+    certificates = x509.load(kubelet_conf.certificate or kubelet_conf.rotated) if kubelet_conf else []
     subject = certificates[0].common_name if certificates else ""
     return subject.removeprefix("system:node:") if subject.startswith("system:node:") else None
 
@@ -56,26 +50,21 @@ def members(hosts: Sequence[Host], cluster: Cluster) -> list[Host]:
     """Those that are sound nodes of this cluster, and so can serve as a model or a helper."""
     found = []
     for host in hosts:
-        try:
+        with suppress(Refusal):
             if host.facts and join.is_member(host, cluster) and _of_this_cluster(host.facts, cluster):
                 found.append(host)
-        except Refusal:
-            continue
     return found
 
 
 def _of_this_cluster(facts: Facts, cluster: Cluster) -> bool:
-    return (
-        facts.kubelet_kubeconfig is None
-        or not facts.kubelet_kubeconfig.ca
-        or x509.same_authority(facts.kubelet_kubeconfig.ca, cluster.ca)
-    )
+    ca = facts.kubelet_conf and facts.kubelet_conf.ca
+    return not ca or x509.same_authority(ca, cluster.ca)
 
 
 def _roles(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> frozenset[Role]:
     """What a node runs counts, and not its group."""
     etcd = {Role.ETCD} if groups.ETCD in host.groups else set()
-    if etcd and not host.groups & groups.OF_NODES and not (host.facts and host.facts.kubelet_kubeconfig):
+    if etcd and not host.groups & groups.OF_NODES and not (host.facts and host.facts.kubelet_conf):
         return frozenset(etcd)
     control_plane = groups.CONTROL_PLANE in host.groups
     if is_member or (goal is Goal.REMOVE and removal.has_work(host, cluster)):
@@ -85,8 +74,7 @@ def _roles(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> frozens
 
 
 def _plan_host(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> HostPlan:
-    node, kubelet = cluster.nodes.get(host.node_name), host.facts and host.facts.kubelet
-    is_node = host.roles != {Role.ETCD}
+    node, is_node = cluster.nodes.get(host.node_name), host.roles != {Role.ETCD}
     unreachable = is_node and not host.facts and goal is not Goal.REMOVE and not (goal is Goal.SCALE and node)
     # A member is changed in place by these two goals. `plan` shows what `upgrade` would do.
     in_place = {Goal.PLAN: Goal.UPGRADE, Goal.UPGRADE: Goal.UPGRADE, Goal.BALANCE: Goal.BALANCE}.get(goal)
@@ -121,7 +109,7 @@ def _plan_host(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> Hos
         node=host.node_name,
         control_plane=host.is_control_plane,
         unreachable=unreachable,
-        holds_slot=is_member and bool((node and node.is_unfinished) or (kubelet and not kubelet.version)),
+        holds_slot=is_member and (cluster.node_of(host).is_unfinished or not host.kubelet_runs),
     )
 
 

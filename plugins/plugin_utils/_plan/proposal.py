@@ -34,8 +34,7 @@ class Phase(enum.IntEnum):
 
     # On all hosts at once, with no slot.
     PREPARE = enum.auto()
-    STAGE = enum.auto()
-    """After OS packages and downloads."""
+    STAGE = enum.auto()  # After OS packages and downloads.
     # In the slot of a node that changes. The drain comes before MARK, and a reboot before REBOOTED.
     CHECK = enum.auto()
     REPAIR = enum.auto()
@@ -43,13 +42,11 @@ class Phase(enum.IntEnum):
     KUBEADM = enum.auto()
     MARK = enum.auto()
     DRAINED = enum.auto()
-    APPLY = enum.auto()
-    """It ends with the kubelet's restart."""
+    APPLY = enum.auto()  # It ends with the kubelet's restart.
     REBOOTED = enum.auto()
     RESTARTED = enum.auto()
     VERIFY = enum.auto()
-    FINISH = enum.auto()
-    """After the operator's gates and hooks."""
+    FINISH = enum.auto()  # After the operator's gates and hooks.
     # Only when a failure calls for them.
     ROLLBACK = enum.auto()
     CHECK_ROLLBACK = enum.auto()
@@ -82,8 +79,7 @@ class Download(NamedTuple):
     url: str
     dest: str
     checksum: str
-    cache: str
-    """Its place on the controller."""
+    cache: str  # Its place on the controller.
 
 
 class Api(NamedTuple):
@@ -97,7 +93,7 @@ class Api(NamedTuple):
 class ApiTask(Task):
     """A task that runs on the controller, against the API."""
 
-    def run(self, api: Api) -> Result:
+    def run(self, api: Api) -> Result | None:
         raise NotImplementedError
 
 
@@ -105,12 +101,9 @@ class ApiTask(Task):
 class Step:
     phase: Phase
     task: NodeTask | ApiTask
-    on: str | None = None
-    """Another host, such as the holder of a CA."""
-    restarts: frozenset[str] = frozenset()
-    """The services that it restarts by itself, so that the merge need not."""
-    always: bool = False
-    """It cleans up, also when a step before it has failed."""
+    on: str | None = None  # Another host, such as the holder of a CA.
+    restarts: frozenset[str] = frozenset()  # The services that it restarts by itself, so that the merge need not.
+    always: bool = False  # It cleans up, also when a step before it has failed.
 
 
 @dataclass(frozen=True)
@@ -120,17 +113,14 @@ class Proposal:
     restarts: frozenset[str] = frozenset()
     notes: tuple[str, ...] = ()
     refusals: tuple[str, ...] = ()
-    transient: bool = False
-    """Whether the refusal may pass by itself."""
+    transient: bool = False  # Whether the refusal may pass by itself.
     drain: bool = False
     downloads: tuple[Download, ...] = ()
     packages: tuple[str, ...] = ()
-    cluster_changes: tuple[Change, ...] = ()
-    """What the first host to get there changes for the whole cluster."""
+    cluster_changes: tuple[Change, ...] = ()  # What the first host to get there changes for the whole cluster.
     dry_runs: Mapping[str, DryRun] = field(default_factory=dict)
     """Those whose outcome it lacks. It is made again once they have been run."""
-    deferred: bool = False
-    """Whether a dry run has to wait until the host's binaries are staged."""
+    deferred: bool = False  # Whether a dry run has to wait until the host's binaries are staged.
 
     @property
     def level(self) -> Level:
@@ -203,11 +193,7 @@ class Subject:
 
     propose: Propose
     roles: tuple[Role, ...] = (Role.CONTROL_PLANE, Role.WORKER)
-    goals: tuple[Goal, ...] = (Goal.UPGRADE,)
-    """With SCALE, it is also asked for a host that joins."""
-    variables: type | None = None
-    """A dataclass of `variable` fields, for `host.wanted.of`."""
-    probe: Callable[[Host], Probe | None] | None = None
-    """What to run on a host, for `host.seen.find`."""
-    read_cluster: Callable[[Client], object] | None = None
-    """What to read from the API, for `cluster.of`."""
+    goals: tuple[Goal, ...] = (Goal.UPGRADE,)  # With SCALE, it is also asked for a host that joins.
+    variables: type | None = None  # A dataclass of `variable` fields, for `host.wanted.of`.
+    probe: Callable[[Host], Probe | None] | None = None  # What to run on a host, for `host.seen.find`.
+    read_cluster: Callable[[Client], object] | None = None  # What to read from the API, for `cluster.of`.

@@ -1,13 +1,10 @@
 """A plan as a person reads it, and as JSON."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._common.wording import names
-from .plan import HostPlan, Plan
-from .proposal import Level
+from .._common import names
+from . import HostPlan, Level, Plan
 
 JSON_VERSION = 1
 _MOST_NAMES = 9

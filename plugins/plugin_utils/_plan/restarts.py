@@ -1,31 +1,27 @@
 """The restarts that subjects ask for, as steps: each service once, and only after its checks."""
 
-from __future__ import annotations
-
 import os
 
 from ...module_utils._node import paths
 from ...module_utils._node.restarts import RestartComponents, RestartKubelet, RollBackKubelet, WaitForKubelet
 from ...module_utils._node.subjects.control_plane import WaitForControlPlane
-from .._common.versions import Version
+from .._common import Version
 from .._kube.objects.nodes import Node
-from . import downloads
+from . import CONTAINERD, KUBELET, Cluster, Draft, Host, Level, Phase, Refusal, downloads
 from .control_plane import kubeadm, quorum
 from .kubelet import eviction_thresholds, pod_admission, restart_checks, running_settings
 from .kubelet.layouts import Edit, Owned
-from .model import Cluster, Host, Refusal
-from .proposal import CONTAINERD, KUBELET, Draft, Level, Phase
 from .subjects import kubelet, version
 from .subjects.kubelet import PlannedStart
 
-_STEADY_SECONDS = 8
+_STABLE_FOR = 8
 
 
 def add_steps(host: Host, cluster: Cluster, draft: Draft) -> PlannedStart | None:
     """Returns what the kubelet will start with, if it is restarted."""
     asked = draft.proposal.restarts.difference(*(step.restarts for step in draft.proposal.steps))
     if unknown := asked - {KUBELET, CONTAINERD, *kubeadm.PORTS}:
-        raise Refusal(f"The plan has no step that restarts {', '.join(sorted(unknown))}. This is a bug; report it.")
+        raise Refusal(f"The plan has no step that restarts {', '.join(sorted(unknown))}. This is a bug.")
     if not asked:
         return None
     planned = kubelet.planned_start(host, cluster, Draft())
@@ -45,9 +41,7 @@ def add_steps(host: Host, cluster: Cluster, draft: Draft) -> PlannedStart | None
 
 
 def wait_for_control_plane(host: Host, cluster: Cluster) -> WaitForControlPlane:
-    return WaitForControlPlane(
-        _health_urls(host), _STEADY_SECONDS, quorum.addresses(host, cluster), host.wanted.timeout
-    )
+    return WaitForControlPlane(_health_urls(host), _STABLE_FOR, quorum.addresses(host, cluster), host.wanted.timeout)
 
 
 def _check_kubelet(host: Host, node: Node, planned: PlannedStart, draft: Draft) -> None:

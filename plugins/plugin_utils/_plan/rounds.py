@@ -1,14 +1,11 @@
 """The rounds of a run: which hosts roll together, and in what order."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 
 from ...module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
+from . import Cluster, Goal, Host, HostPlan, Plan, Round
 from .kubelet import layouts
-from .model import Cluster, Goal, Host
-from .plan import HostPlan, Plan, Round
 from .verification.node_health import WaitForNode
 
 

@@ -1,14 +1,11 @@
 """The report of a run: a summary in the terminal, JSON and a web page."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .._common.errors import SlotwiseError
-from .._common.files import write_output
+from .._common import SlotwiseError, write_output
 from . import summary, timeline
 
 

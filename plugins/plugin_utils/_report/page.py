@@ -1,19 +1,17 @@
 """The report as one HTML page: no script, and nothing fetched."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from .._common.wording import names, span
+from .._common import names, span
 from .timeline import NOT_REACHED, OK, WAITING, WORKING, Play, Report, Row, Span
 
 # By the class that colours them.
 LEGEND = {
     "queued": "waiting for a slot",
-    "budget": "waiting for a budget",
+    "budget": "waiting for a PodDisruptionBudget",
     "held": "paused or held",
     "draining": "draining",
     "applying": "applying",

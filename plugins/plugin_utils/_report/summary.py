@@ -1,9 +1,7 @@
 """The end of a play, in a few lines for the terminal."""
 
-from __future__ import annotations
-
-from .._common.wording import names, span
-from .timeline import OK, WAITING, WORKING, Delay, Play, Row
+from .._common import names, span
+from .timeline import OK, WAITING, WORKING, Play, Row
 
 _MOST = 3
 
@@ -21,7 +19,8 @@ def render(play: Play) -> str:
         slowest = sorted(play.hosts, key=lambda row: -row.seconds)[:_MOST]
         if slowest[0].seconds >= 1:
             facts.append(("slowest", ", ".join(_took(row) for row in slowest if row.seconds >= 1)))
-    facts += [("waited", _waited(holdup)) for holdup in play.holdups[:_MOST] if holdup.seconds >= 1]
+    delays = [delay for delay in play.holdups[:_MOST] if delay.seconds >= 1]
+    facts += [("waited", f"{span(delay.seconds)}: {delay.cause} ({names(delay.hosts, 4)})") for delay in delays]
     return "\n".join([*lines, *(f"  {label:<12} {fact}" for label, fact in facts)])
 
 
@@ -29,7 +28,3 @@ def _took(row: Row) -> str:
     longest = max((each for each in row.spans if each.step != WAITING), key=lambda each: each.end - each.start)
     mostly = "" if longest.step == WORKING else f" ({span(longest.end - longest.start)} {longest.step})"
     return f"{row.host} {span(row.seconds)}{mostly}"
-
-
-def _waited(holdup: Delay) -> str:
-    return f"{span(holdup.seconds)}: {holdup.why} ({names(holdup.hosts, 4)})"

@@ -1,7 +1,5 @@
 """Turns the journal of a run into what each host did when, how full the window was, and what held it up. Pure."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -32,8 +30,7 @@ class Row:
     host: str
     outcome: str = NOT_REACHED
     admitted: float | None = None
-    seconds: float = 0.0
-    """In its slot."""
+    seconds: float = 0.0  # In its slot.
     spans: list[Span] = field(default_factory=list)
 
 
@@ -41,11 +38,14 @@ class Row:
 class Delay:
     kind: str
     why: str
-    seconds: float = 0.0
-    """For how long at least one host waited for this."""
-    idle_slot_seconds: float = 0.0
-    """How much of the window those hosts could have used meanwhile."""
+    seconds: float = 0.0  # For how long at least one host waited for this.
+    idle_slot_seconds: float = 0.0  # How much of the window those hosts could have used meanwhile.
     hosts: list[str] = field(default_factory=list)
+
+    @property
+    def cause(self) -> str:
+        """For people. Scripts know `why` in its shorter form."""
+        return re.sub("^budget ", "PodDisruptionBudget ", self.why)
 
 
 @dataclass
@@ -197,9 +197,9 @@ class _Reader:
             self._holdups[cause].idle_slot_seconds += elapsed * min(waiters, max(self._play.window - self._running, 0))
 
     def _wait(self, host: str, kind: str, why: str) -> None:
-        # A budget words its refusal anew as its pods come and go, and is still the same cause.
-        budget = re.search(r"\bbudget \S+/\S+", why) if kind == "budget" else None
-        cause, moment = (kind, budget[0] if budget else why), self._play.end
+        # A budget words its refusal differently as its pods come and go, and is still the same cause.
+        budget = re.search(r"\bPodDisruptionBudget (\S+/\S+)", why) if kind == "budget" else None
+        cause, moment = (kind, f"budget {budget[1]}" if budget else why), self._play.end
         if self._waiting_for.get(host) != cause:
             self._begin(host, Span(WAITING, moment, moment, kind, why))
             self._waiting_for[host] = cause

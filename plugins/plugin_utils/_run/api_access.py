@@ -1,7 +1,5 @@
 """Finds a way to the API: the operator's kubeconfig, or a control plane's, directly or through SSH."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import os
@@ -14,10 +12,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from .._common import x509, yaml_text
-from .._common.addresses import LOOPBACK, bracketed
-from .._common.errors import SlotwiseError, bullets
-from .._common.files import write_private
+from .._common import LOOPBACK, SlotwiseError, bracketed, bullets, write_private, x509, yaml_text
 from .._kube.client import Access, Client
 from .._kube.system_objects import cluster_info
 from .._plan.control_plane import kubeadm
@@ -26,8 +21,7 @@ from .store import Observation, RunStore
 
 _PROBE_SECONDS = 3.0
 _DIRECT_SECONDS = 4.0
-_PATIENCE = 60.0
-"""A killed run may have left an API server restarting."""
+_PATIENCE = 60.0  # A killed run may have left an API server restarting.
 
 
 def find(store: RunStore, options: RunOptions, observations: Sequence[Observation]) -> Access:
@@ -71,15 +65,13 @@ def with_every_server(access: Access, addresses: Sequence[str]) -> Access:
 
 def _given(access: Access, observations: Sequence[Observation]) -> Access:
     theirs = [
-        s.host
-        for s in observations
-        if s.host.facts and s.host.facts.kubelet_kubeconfig and s.host.facts.kubelet_kubeconfig.ca
+        s.host for s in observations if s.host.facts and s.host.facts.kubelet_conf and s.host.facts.kubelet_conf.ca
     ]
     client = Client(access, _PROBE_SECONDS)
 
     def trusted(ca: str) -> bool:
         return any(
-            host.facts and host.facts.kubelet_kubeconfig and x509.same_authority(ca, host.facts.kubelet_kubeconfig.ca)
+            host.facts and host.facts.kubelet_conf and x509.same_authority(ca, host.facts.kubelet_conf.ca)
             for host in theirs
         )
 

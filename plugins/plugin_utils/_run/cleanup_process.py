@@ -3,8 +3,6 @@
 It runs as a script, with the standard library only. It is given a PID and a directory, and on its input the tunnels.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import shutil
@@ -15,8 +13,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-_GRACE = 10.0
-"""After a kill, the Leases are still to be released through the tunnel."""
+_GRACE = 10.0  # After a kill, the Leases are still to be released through the tunnel.
 _RECONNECT = 2.0
 
 

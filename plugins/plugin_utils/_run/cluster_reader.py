@@ -1,21 +1,18 @@
-"""Reads from the API what the decision needs."""
+"""Reads from the API what the plan needs."""
 
-from __future__ import annotations
-
-import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
-from .._common.errors import SlotwiseError
-from .._common.versions import Version
+from .._common import SlotwiseError, Version
 from .._kube import records
 from .._kube.client import Client
 from .._kube.draining.drain_options import DrainOptions
 from .._kube.objects import node_pods
 from .._kube.objects.nodes import Node, configz, parse_node
 from .._kube.system_objects import api_server_pods, api_server_versions, cluster_info, config_document
+from .._plan import Cluster, Host
 from .._plan.kubelet.next_start import needs_configz
-from .._plan.model import Cluster, Host
 from .._plan.subjects import SUBJECTS
 
 _ADVERTISED = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint"
@@ -34,7 +31,7 @@ def read_again(client: Client, known: Cluster, only: str) -> Cluster:
     found += filter(None, (client.find(records.node_path(name)) for name in unlabelled))
     nodes = {name: node for name, node in known.nodes.items() if name not in again}
     now = _with_nodes(client, nodes | {node.name: node for node in map(parse_node, found)})
-    return dataclasses.replace(now, access_ips=known.access_ips, etcd_in_inventory=known.etcd_in_inventory)
+    return replace(now, access_ips=known.access_ips, etcd_in_inventory=known.etcd_in_inventory)
 
 
 def _with_nodes(client: Client, nodes: Mapping[str, Node]) -> Cluster:
@@ -62,25 +59,18 @@ def _with_nodes(client: Client, nodes: Mapping[str, Node]) -> Cluster:
 
 
 def with_configz(client: Client, hosts: Sequence[Host], known: Cluster) -> list[Host]:
-    """Adds the kubelet's own word on its settings, where that bears on the decision."""
-
-    def one(host: Host) -> Host:
-        node = known.nodes.get(host.node_name)
-        if node and node.ready and needs_configz(host):
-            return dataclasses.replace(host, configz=configz(client, node.name, 10))
-        return host
-
-    with ThreadPoolExecutor(_PARALLEL) as pool:
-        return list(pool.map(one, hosts))
+    """Adds the kubelet's own word on its settings, where that bears on the plan."""
+    asked = [host for host in hosts if known.node_of(host).ready and needs_configz(host)]
+    return _with(hosts, asked, lambda host: replace(host, configz=configz(client, host.node_name, 10)))
 
 
 def with_pods(client: Client, hosts: Sequence[Host], drains: Mapping[str, DrainOptions]) -> list[Host]:
     """Adds its pods to each of the hosts that `drains` has options for."""
+    asked = [host for host in hosts if host.name in drains]
+    return _with(hosts, asked, lambda one: replace(one, pods=node_pods.read(client, one.node_name, drains[one.name])))
 
-    def one(host: Host) -> Host:
-        if host.name not in drains:
-            return host
-        return dataclasses.replace(host, pods=node_pods.read(client, host.node_name, drains[host.name]))
 
+def _with(hosts: Sequence[Host], asked: Sequence[Host], read: Callable[[Host], Host]) -> list[Host]:
     with ThreadPoolExecutor(_PARALLEL) as pool:
-        return list(pool.map(one, hosts))
+        found = {host.name: host for host in pool.map(read, asked)}
+    return [found.get(host.name, host) for host in hosts]

@@ -1,24 +1,20 @@
 """Reaches the API, reads the cluster, and gives each observed host its Node."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from .._common.values import Problems
-from .._common.wording import names
+from .._common import Problems, names
 from .._kube import controls
 from .._kube.client import Client
 from .._kube.identity import Identity
+from .._plan import Cluster, Goal, Host
 from .._plan.inventory import groups
-from .._plan.model import Cluster, Goal, Host
 from . import api_access, cluster_reader, other_hosts
 from .node_matching import Matcher
 from .store import ApiConnection, Observation, RunStore, in_play
 
-_MOMENT = 20.0
-"""For which a control plane whose kubelet runs may be NotReady, before the plan takes it to be so."""
+_MOMENT = 20.0  # For which a control plane whose kubelet runs may be NotReady, before the plan takes it to be so.
 
 
 def read_cluster(
@@ -71,14 +67,10 @@ def problems_of(observations: list[Observation]) -> Problems:
 
 def _settled(client: Client, hosts: list[Host]) -> Cluster:
     """A run that was killed may have left a kubelet starting."""
-    running = [host.node_name for host in hosts if host.facts and host.facts.control_plane and _runs(host)]
+    running = [host.node_name for host in hosts if host.facts and host.facts.control_plane and host.kubelet_runs]
     deadline = time.monotonic() + _MOMENT
     while True:
         cluster = cluster_reader.read_cluster(client)
         if all(node.ready for node in cluster.control_planes if node.name in running) or time.monotonic() > deadline:
             return cluster
         time.sleep(2)
-
-
-def _runs(host: Host) -> bool:
-    return bool(host.seen.kubelet and host.seen.kubelet.version)

@@ -1,12 +1,10 @@
 """Names expired certificates as the cause when the API cannot be used. They look like a network that is down."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from .._common.errors import SlotwiseError, bullets
-from .._plan.model import Host
+from .._common import SlotwiseError, bullets
+from .._plan import Host
 from .._plan.subjects import certificates
 
 _FATAL = {"ca", "apiserver"}

@@ -1,14 +1,12 @@
 """Gives each host of a run its Node, and finds the Nodes that the inventory does not have."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
-from .._common.wording import names
+from .._common import names
 from .._kube.identity import STATED, Ambiguous, Identity, Inventory, Nodes
-from .._plan.model import Cluster, Goal, Host
+from .._plan import Cluster, Goal, Host
 from .._plan.planner import certified_name
 
 
@@ -21,7 +19,7 @@ class Matcher:
 
     def match(self, host: Host, goal: Goal) -> Host:
         """A kubelet's certificate has the last word. A host that has yet to join keeps the name it will get."""
-        is_new = host.facts is not None and host.facts.kubelet_kubeconfig is None
+        is_new = host.facts is not None and host.facts.kubelet_conf is None
         if certified_name(host.facts) or (is_new and goal is not Goal.REMOVE):
             return host
         identity = self._read(host.name)

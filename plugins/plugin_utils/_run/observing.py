@@ -1,39 +1,30 @@
 """Reads what is wanted of a host, and observes what runs on it."""
 
-from __future__ import annotations
-
 import os
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
 from ...module_utils._node.observe import Observe
-from .._common.errors import NodeFailure
-from .._common.files import write_private
-from .._common.values import Problems
+from .._common import Problems, write_private
 from .._kube.draining import drain_options
-from .._plan import subjects
+from .._plan import Host, subjects
 from .._plan.inventory import groups, kubespray_variables, options
-from .._plan.inventory.wanted import VariableReader, Wanted
+from .._plan.inventory.wanted import Lookup, VariableReader, Wanted
 from .._plan.membership import join
-from .._plan.model import Host
 from .._plan.planner import node_name
 from .._plan.subjects import certificates
 from .._slots import settings
 from . import other_hosts
-from .phases import OnNode
+from .phases import OnNode, ask
 from .store import Observation, RunStore
 
 _TASK_FILES = {"before": "slotwise_before_tasks", "after": "slotwise_after_tasks", "hooks": "post_upgrade_hooks"}
 
 
 def read_variables(
-    name: str,
-    in_groups: Iterable[str],
-    lookup: Callable[[str], Any],
-    defined: Collection[str],
-    inventory_dir: str | None,
+    name: str, in_groups: Iterable[str], lookup: Lookup, defined: Collection[str], inventory_dir: str | None
 ) -> Observation:
     """All bad input is noted and none raised, so that one message can report that of every host."""
     problems = Problems()
@@ -41,7 +32,7 @@ def read_variables(
     wanted = _find_task_files(subjects.read_wanted(read, defined), inventory_dir, problems)
     options.parse(read)
     warnings = options.check_names(read, defined, drain_options.VARIABLES)
-    drain = drain_options.DrainOptions.parse(lambda variable: read(variable, lambda value: value), problems)
+    drain = drain_options.DrainOptions.parse(lookup, problems)
     settings.check(lookup, problems)
     settings.check_names(defined, problems)
     return Observation(
@@ -56,10 +47,8 @@ def read_variables(
 def observe(store: RunStore, host: Host, on_node: OnNode, borrow_credentials: bool = False) -> Host:
     probes = [probe for subject in subjects.SUBJECTS if subject.probe and (probe := subject.probe(host))]
     borrows = borrow_credentials and groups.CONTROL_PLANE in host.groups
-    (result,) = on_node([Observe(host.wanted.patches_dir, probes, borrows, host.in_slot)])
-    if result.error:
-        raise NodeFailure(result.error)
-    facts, kubeconfig = result.values["facts"], result.values["kubeconfig"]
+    found = ask(on_node, Observe(host.wanted.patches_dir, probes, borrows, host.in_slot))
+    facts, kubeconfig = found["facts"], found["kubeconfig"]
     name = node_name(host.name, host.wanted.node_name, facts)
     host = replace(host, facts=facts, node_name=name, clock=facts.now - time.time())
     # Where this one's admin.conf will not do, another control plane's may.

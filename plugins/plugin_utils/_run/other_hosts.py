@@ -1,16 +1,13 @@
 """Which hosts outside the play have to be observed. As few as will do: a dead one must not hold up the others."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ...module_utils._node.subjects.etcd_client import EtcdCertificates
 from .._kube.identity import Ambiguous, Identity, Nodes
-from .._plan import planner
+from .._plan import Cluster, Goal, Host, Refusal, planner
 from .._plan.inventory import groups
 from .._plan.inventory.groups import Groups
 from .._plan.membership import join, peer
-from .._plan.model import Cluster, Goal, Host, Refusal
 from .._plan.subjects import certificates, etcd_client
 
 CONTROL_PLANE, SIGNER = "control plane", "signer"
@@ -23,7 +20,7 @@ def meets(host: Host, need: str) -> bool:
     if need == SIGNER:
         return host.fact(EtcdCertificates).authorities["hosts"].has_key
     return (
-        host.facts.kubelet_kubeconfig is not None
+        host.facts.kubelet_conf is not None
         and join.is_complete(host)
         and (need != CONTROL_PLANE or (host.facts.control_plane is not None and not certificates.expired(host)))
     )

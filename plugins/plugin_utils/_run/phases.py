@@ -1,20 +1,24 @@
 """Runs steps of a host's plan: on the host, a phase in one module run; against the API; and a rollback if need be."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
 from ...module_utils._node.protocol import NodeTask, Recovery, Result
-from .._common.errors import HostUnreachable, SlotwiseError
-from .._plan.plan import HostPlan
-from .._plan.proposal import Api, ApiTask, Phase, Step
+from .._common import HostUnreachable, NodeFailure, SlotwiseError
+from .._plan import Api, ApiTask, HostPlan, Phase, Step
 
-OnNode = Callable[[Sequence[NodeTask]], list[Result]]
-"""Runs these tasks in one module run."""
+OnNode = Callable[[Sequence[NodeTask]], list[Result]]  # Runs these tasks in one module run.
 _AFTER_A_FAILURE = {Recovery.ROLL_BACK: Phase.ROLLBACK, Recovery.CHECK_ROLLBACK: Phase.CHECK_ROLLBACK}
+
+
+def ask(on_node: OnNode, task: NodeTask) -> Mapping[str, Any]:
+    """The values of a task that is no step of a plan, and changes nothing."""
+    (result,) = on_node([task])
+    if result.error:
+        raise NodeFailure(result.error)
+    return result.values
 
 
 def batches(plan: HostPlan, phases: Collection[Phase]) -> list[tuple[str | None, list[int]]]:
@@ -30,8 +34,7 @@ class StepRunner:
     on_node: OnNode
     await_slot: Callable[[], None]
     """Returns while the host's slot is certainly ours. Raises SlotwiseError if it is lost."""
-    values: dict[str, Any]
-    """Of the earlier steps. Those of these steps are added."""
+    values: dict[str, Any]  # Of the earlier steps. Those of these steps are added.
     results: list[Result] = field(default_factory=list)
 
     def run(self, steps: Sequence[Step]) -> None:
@@ -44,11 +47,11 @@ class StepRunner:
                 failure = self._until_failure([step for step in self.plan.steps if step.phase is phase])
 
     def _until_failure(self, steps: Sequence[Step]) -> Result | None:
-        for tasks in _groups(steps):
+        for by_api, tasks in _groups(steps):
             try:
                 self.await_slot()
                 tasks = [task.with_values(self.values) for task in tasks]
-                results = [tasks[0].run(self.api())] if isinstance(tasks[0], ApiTask) else self.on_node(tasks)
+                results = [tasks[0].run(self.api()) or Result()] if by_api else self.on_node(tasks)
             except HostUnreachable:
                 raise
             except SlotwiseError as error:
@@ -60,8 +63,8 @@ class StepRunner:
         return None
 
 
-def _groups(steps: Sequence[Step]) -> Iterator[list[Any]]:
-    """Tasks that go together: those of one phase on the node, or a single one against the API."""
-    for (_phase, on_node), alike in groupby(steps, key=lambda step: (step.phase, isinstance(step.task, NodeTask))):
+def _groups(steps: Sequence[Step]) -> Iterator[tuple[bool, list[Any]]]:
+    """Tasks that go together: a single one against the API (True), or those of one phase on the node."""
+    for (_phase, by_api), alike in groupby(steps, key=lambda step: (step.phase, isinstance(step.task, ApiTask))):
         tasks = [step.task for step in alike]
-        yield from [tasks] if on_node else ([task] for task in tasks)
+        yield from ((True, [task]) for task in tasks) if by_api else [(False, tasks)]

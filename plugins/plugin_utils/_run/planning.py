@@ -1,30 +1,23 @@
 """Puts the observations before the planner, shows the plan, and stores it for the later plays."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from .. import _report
-from .._common.files import write_output, write_private
+from .._common import write_output, write_private
 from .._kube.draining import workloads
-from .._plan import render, rounds
-from .._plan.check_mode import preview
+from .._plan import Goal, Phase, Plan, preview, render, rounds
 from .._plan.inventory import groups
 from .._plan.inventory.groups import Groups
 from .._plan.kubelet import layouts
-from .._plan.model import Goal
-from .._plan.plan import HostPlan, Plan
 from .._plan.planner import PlanInput, make_plan
-from .._plan.proposal import Phase
 from .._plan.subjects.node_labels import SetLabels
 from .._plan.verification.node_health import MarkFinished
 from . import cluster_reader
 from .store import RunOutline, RunStore, in_play
 
-_ONE_BY_ONE = 10
-"""Up to this many nodes, reading the pods of each is less work than reading all."""
+_ONE_BY_ONE = 10  # Up to this many nodes, reading the pods of each is less work than reading all.
 
 
 def first_plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, PlanInput]:
@@ -37,17 +30,13 @@ def first_plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, Pl
     chosen = {host.name for host in hosts}
     given = PlanInput(goal, cluster, hosts, [each.host for name, each in seen.items() if name not in chosen])
     plan = make_plan(given)
-    touched = {name: seen[name].drain for name, host in plan.hosts.items() if needs_pods(host)}
+    touched = {h.host: seen[h.host].drain for h in plan.hosts.values() if h.find(MarkFinished) or h.find(SetLabels)}
     if not touched:
         return plan, given
     given = replace(given, hosts=cluster_reader.with_pods(client, hosts, touched))
     for host in (host for host in given.hosts if host.name in touched):
         store.observations.save(replace(seen[host.name], host=host), host.name)
     return make_plan(given), given
-
-
-def needs_pods(plan: HostPlan) -> bool:
-    return bool(plan.find(MarkFinished) or plan.find(SetLabels))
 
 
 def ask_for_dry_runs(store: RunStore, plan: Plan, given: PlanInput) -> bool:

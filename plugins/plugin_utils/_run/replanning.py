@@ -1,28 +1,21 @@
 """Plans again for one host: with the dry runs that it asks for, and in its slot with a fresh look."""
 
-from __future__ import annotations
-
 import time
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
-from .._common.errors import SlotwiseError, bullets
-from .._common.wording import names
-from .._plan import downloads, render
-from .._plan.model import Cluster, Goal, Host
-from .._plan.plan import HostPlan, beyond
+from ...module_utils._node.dry_run import RunDryRuns
+from .._common import SlotwiseError, bullets, names
+from .._plan import Cluster, Goal, Host, HostPlan, beyond, downloads, render
 from .._plan.planner import PlanInput, make_plan
 from .._plan.verification.pod_readiness import WaitForPods
-from . import cluster_reader
+from . import cluster_reader, observing
+from .phases import OnNode, ask
 from .store import RunStore
 
-DryRunner = Callable[[dict[str, Any]], dict[str, Any]]
-"""Runs the module dry_run on the host."""
 _POLL = 2.0
 
 
-def with_dry_runs(store: RunStore, host: Host, cluster: Cluster, run: DryRunner) -> HostPlan:
+def with_dry_runs(store: RunStore, host: Host, cluster: Cluster, on_node: OnNode) -> HostPlan:
     outline = store.outline.load()
     helpers = [store.observations.load(name).host for name in outline.helpers if name != host.name]
     # What could not be fetched for the plan may be there by now.
@@ -31,27 +24,22 @@ def with_dry_runs(store: RunStore, host: Host, cluster: Cluster, run: DryRunner)
         plan = make_plan(PlanInput(outline.goal, cluster, [replace(host, dry_runs=outcomes)], helpers)).hosts[host.name]
         if not plan.dry_runs:
             return plan
-        for key, outcome in run(_request(host, plan)).items():
+        for key, outcome in ask(on_node, _dry_runs(host, plan)).items():
             outcomes[key] = outcome
             store.dry_runs.save((key, outcome), key)
 
 
-def _request(host: Host, plan: HostPlan) -> dict[str, Any]:
+def _dry_runs(host: Host, plan: HostPlan) -> RunDryRuns:
     programs = {(dry_run.program, dry_run.version) for dry_run in plan.dry_runs.values()}
-    sources = {" ".join(each): downloads.for_dry_run(host, *each) for each in programs}
-    return {
-        "dry_runs": plan.dry_runs,
-        "bin_dir": host.kubelet.binary.rpartition("/")[0],
-        "package": host.kubelet.package,
-        "downloads": {name: source for name, source in sources.items() if source},
-        "proxies": host.wanted.proxies,
-    }
+    sources = {" ".join(each): source for each in programs if (source := downloads.for_dry_run(host, *each))}
+    bin_dir = host.kubelet.binary.rpartition("/")[0]
+    return RunDryRuns(plan.dry_runs, bin_dir, host.kubelet.package, sources, host.wanted.proxies)
 
 
-def after_staging(store: RunStore, name: str, run: DryRunner) -> list[str]:
+def after_staging(store: RunStore, name: str, on_node: OnNode) -> list[str]:
     """Compares what the plan could not. Returns the lines that this adds to it."""
     earlier, host = store.plans.load(name), replace(store.observations.load(name).host, staged=True)
-    plan = with_dry_runs(store, host, store.cluster.load(), run)
+    plan = with_dry_runs(store, host, store.cluster.load(), on_node)
     if plan.refusals:
         raise SlotwiseError(bullets("Refused, and no node was disrupted:", plan.refusals))
     store.plans.save(plan, name)
@@ -59,14 +47,14 @@ def after_staging(store: RunStore, name: str, run: DryRunner) -> list[str]:
     return added + [change.reason for change in plan.cluster_changes if change not in earlier.cluster_changes]
 
 
-def recheck(store: RunStore, name: str, observe: Callable[[Host], Host], run: DryRunner) -> HostPlan:
+def recheck(store: RunStore, name: str, on_node: OnNode) -> HostPlan:
     """Now that the host has its slot: another run may have done the work meanwhile."""
     goal, client, planned = store.outline.load().goal, store.connection.load().client(), store.cluster.load()
     before, earlier = store.observations.load(name), store.plans.load(name)
     pods, deadline = earlier.find(WaitForPods), time.monotonic() + before.host.wanted.timeout
     first = replace(before.host, staged=True, in_slot=True, configz=None, broken_pods=pods.broken if pods else ())
     while True:
-        host = replace(observe(first), node_name=first.node_name) if first.facts else first
+        host = replace(observing.observe(store, first, on_node), node_name=first.node_name) if first.facts else first
         # The other API servers count as they are by now, and not as they were meant to be.
         cluster = cluster_reader.read_again(client, planned, host.node_name).for_hosts([host])
         cluster = replace(cluster, node_counts=planned.node_counts)
@@ -75,7 +63,7 @@ def recheck(store: RunStore, name: str, observe: Callable[[Host], Host], run: Dr
         else:
             hosts = cluster_reader.with_configz(client, [host], cluster) if goal is Goal.UPGRADE else [host]
             (host,) = cluster_reader.with_pods(client, hosts, {name: before.drain} if pods else {})
-            plan = with_dry_runs(store, host, cluster, run)
+            plan = with_dry_runs(store, host, cluster, on_node)
             if not plan.refusals:
                 break
             why = " ".join(plan.refusals)
@@ -93,7 +81,7 @@ def recheck(store: RunStore, name: str, observe: Callable[[Host], Host], run: Dr
 
 def _newly_down(host: Host, planned: Cluster, now: Cluster, goal: Goal) -> list[str]:
     """A moment of NotReady would otherwise cost this node its drain, or fail the run."""
-    runs = bool(host.facts and host.facts.kubelet and host.facts.kubelet.version and not _needs_containerd(host))
+    runs = host.kubelet_runs and not _needs_containerd(host)
     matter = [host.node_name] if runs else []
     if goal is Goal.UPGRADE and host.facts and host.facts.control_plane:
         matter += [node.name for node in now.control_planes if node.name != host.node_name]

@@ -3,12 +3,10 @@
 A rollout reclaims only what stands in its way, and a run that died after its last change leaves no rollout to do that.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Collection
 
-from .._common.wording import names, span
+from .._common import names, span
 from .._kube.client import Client
 from .._kube.draining import waiting_taint
 from .._kube.objects.nodes import Node
@@ -25,9 +23,7 @@ def remove(
     client: Client, namespace: str, nodes: Collection[str], seen: Collection[Node], say: Callable[[str], None]
 ) -> None:
     """Of those `nodes`. A Lease is watched until its holder writes to it, or for its whole duration."""
-    claims = HeldClaims(
-        LeaseStore(client.patient(0), namespace), "the removal of stale Leases", now, lambda event: say(event["text"])
-    )
+    claims = HeldClaims(LeaseStore(client.patient(0), namespace), "a cleanup", now, lambda event: say(event["text"]))
     live = LeaseStore(client, namespace).claims()
     if suspects := [claim for claim in live if _concerns(claim, nodes)]:
         holders, longest = sorted({claim.holder for claim in suspects}), max(claim.seconds for claim in suspects)

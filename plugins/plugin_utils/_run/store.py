@@ -3,8 +3,6 @@
 It is kept in the run's private directory and not in facts: facts are printed, cached and templated.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -12,13 +10,11 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from ...module_utils._node import codec
-from .._common.errors import SlotwiseError
-from .._common.files import write_private
+from .._common import SlotwiseError, write_private
 from .._kube.client import Access, Client
 from .._kube.draining.drain_options import DrainOptions
+from .._plan import Cluster, Goal, Host, HostPlan
 from .._plan.inventory.options import RunOptions
-from .._plan.model import Cluster, Goal, Host
-from .._plan.plan import HostPlan
 from .._plan.planner import PlanInput
 from . import cleanup_process
 
@@ -29,8 +25,7 @@ API_PATIENCE = 120.0
 @dataclass(frozen=True)
 class Observation:
     host: Host
-    goal: str | None = None
-    """Of the play that it was observed in. None if it was observed only for the sake of others."""
+    goal: str | None = None  # Of the play that it was observed in. None if it was observed only for the sake of others.
     problems: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     drain: DrainOptions = field(default_factory=DrainOptions)
@@ -53,10 +48,8 @@ class RunOutline:
     """What the later plays need to know of the plan as a whole."""
 
     goal: Goal
-    plays: dict[str, Sequence[str]]
-    """The hosts of each round, and of staging and the dry runs."""
-    helpers: list[str]
-    """The hosts that a later plan for one host needs to know of."""
+    plays: dict[str, Sequence[str]]  # The hosts of each round, and of staging and the dry runs.
+    helpers: list[str]  # The hosts that a later plan for one host needs to know of.
     removed: list[str]
     load_balancers_follow: bool = False
 
@@ -98,8 +91,7 @@ class RunStore:
         self.needs_met = Table[str](directory, "need")
         self.plan_input = Table[PlanInput](directory, "plan input")
         """What the first plan went by, if it asked for dry runs."""
-        self.dry_runs = Table[tuple[str, dict[str, Any]]](directory, "dry run")
-        """Each outcome, with its key."""
+        self.dry_runs = Table[tuple[str, dict[str, Any]]](directory, "dry run")  # Each outcome, with its key.
         self.plans = Table[HostPlan](directory, "plan")
         self.cluster_plan = Table[HostPlan](directory, "cluster plan")
         self.outline = Table[RunOutline](directory, "outline")

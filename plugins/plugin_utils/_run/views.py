@@ -1,7 +1,5 @@
 """What the playbooks and roles see of a run, as plain data."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
@@ -9,18 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from ...module_utils._node.subjects.version import StageRelease
-from .._common.errors import SlotwiseError
-from .._common.values import near_miss, strings
+from .._common import SlotwiseError, near_miss, strings
 from .._kube.identity import STATED
+from .._plan import Phase
 from .._plan.inventory import groups
 from .._plan.inventory.groups import Groups
 from .._plan.inventory.options import RunOptions
 from .._plan.inventory.wanted import Wanted
-from .._plan.proposal import Phase
 from .._plan.verification.node_health import Uncordon
 from . import other_hosts
 from .phases import batches
-from .store import RunStore
+from .store import RunOutline, RunStore
 
 GATE_DELAY = 3
 
@@ -64,16 +61,14 @@ class Views:
         return list(typed)
 
     def play(self, name: str) -> list[str]:
-        outline = self._store.outline.find()
-        if outline is None:
-            raise SlotwiseError(
-                "--limit selects no host of kube_node or kube_control_plane. Add the host to one of them."
-            )
-        if name == "load_balanced":
-            others = set(groups.members(self._inventory, groups.CONTROL_PLANE)) | set(outline.removed)
-            workers = groups.members(self._inventory, groups.CLUSTER) if outline.load_balancers_follow else []
-            return [host for host in workers if host not in others]
-        return list(outline.plays.get(name, ()))
+        return list(self._outline().plays.get(name, ()))
+
+    def load_balanced(self) -> list[str]:
+        """The workers whose local load balancers may have to follow a control plane that came or went."""
+        outline = self._outline()
+        others = {*groups.members(self._inventory, groups.CONTROL_PLANE), *outline.removed}
+        workers = groups.members(self._inventory, groups.CLUSTER) if outline.load_balancers_follow else []
+        return [host for host in workers if host not in others]
 
     def undeclared(self) -> list[dict[str, Any]]:
         """Of the hosts that this run may contact."""
@@ -92,9 +87,7 @@ class Views:
     def control_planes(self) -> list[str]:
         """Those to ask for the cluster's credentials and layout: none, if a host of the play has given them."""
         seen = {observation.host.name: observation for observation in self._store.observations.values()}
-        if self._store.needs_met.find(other_hosts.CONTROL_PLANE) or any(
-            observation.problems for observation in seen.values()
-        ):
+        if self._store.needs_met.find(other_hosts.CONTROL_PLANE) or any(each.problems for each in seen.values()):
             return []
         return [host for host in groups.members(self._inventory, groups.CONTROL_PLANE) if host not in seen]
 
@@ -152,7 +145,7 @@ class Views:
             ],
         }
 
-    def phases(self, *names: str) -> list[dict[str, Any]]:
+    def phases(self, names: list[str]) -> list[dict[str, Any]]:
         """A loop's items: the steps of those phases, for each host in turn that runs some."""
         chosen, host = [Phase[name.upper()] for name in names], self._plain(self._variables["inventory_hostname"])
         plan = self._store.cluster_plan.load() if Phase.ADD_ONS in chosen else self._store.plans.load(host)
@@ -161,3 +154,8 @@ class Views:
             | ({"host": other} if other else {})
             for other, steps in batches(plan, chosen)
         ]
+
+    def _outline(self) -> RunOutline:
+        if outline := self._store.outline.find():
+            return outline
+        raise SlotwiseError("--limit selects no host of kube_node or kube_control_plane. Add the host to one of them.")

@@ -1,10 +1,8 @@
 """The admission protocol: claim a host's slot, list all claims, and keep it only if every limit still holds.
 
-Of two contenders the later always sees the earlier, so no limit is passed. The engine does no I/O of its own and never
-sleeps: it is given a store, its surroundings and a clock, and `tick` says when to call it again.
+Of two contenders the later always sees the earlier, so no limit is passed. It does no I/O of its own and never
+sleeps: it is given a store, its checks and a clock, and `tick` says when to call it again.
 """
-
-from __future__ import annotations
 
 import math
 import random
@@ -12,16 +10,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from .._common.errors import SlotwiseError
-from .._common.wording import span
-from .held_claims import Emit, HeldClaim, HeldClaims
+from .._common import SlotwiseError, span
+from .held_claims import Clock, Emit, HeldClaim, HeldClaims
 from .model import ADMITTED, CLAIMING, Candidate, Claim, Limits, Wait
 from .queueing import Queue, sample
 from .scheduler import SlotUsage, choose
 from .stores.store import Store, StoreUnavailable
 
-POLL = 0.25
-"""How often to look while another run may free a slot."""
+POLL = 0.25  # How often to look while another run may free a slot.
 SLOW_POLL = 1.0
 _HOSTS_PER_SECOND = 1000
 _DELIBERATE = ("paused", "hours")
@@ -32,8 +28,7 @@ class CheckResults:
     """What bears on admission, apart from the claims."""
 
     down: Mapping[str, str] = field(default_factory=dict)
-    locks: Sequence[Claim] = ()
-    """Nodes that another tool is working on."""
+    locks: Sequence[Claim] = ()  # Nodes that another tool is working on.
     hold: Callable[[frozenset[str]], Wait | None] = lambda _groups: None
     """Whether hosts in these groups are being held back on purpose."""
     stop: str = ""
@@ -57,19 +52,12 @@ class AdmissionConfig:
     limits: Limits
     lease_seconds: int
     wait_timeout: float
-    groups_of: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    """By node, also for hosts outside the play."""
+    groups_of: Mapping[str, frozenset[str]] = field(default_factory=dict)  # By node, also for hosts outside the play.
 
 
 class Admission:
     def __init__(
-        self,
-        config: AdmissionConfig,
-        store: Store,
-        checks: Checks,
-        clock: Callable[[], float],
-        emit: Emit,
-        chance: random.Random,
+        self, config: AdmissionConfig, store: Store, checks: Checks, clock: Clock, emit: Emit, chance: random.Random
     ) -> None:
         self._config, self._checks = config, checks
         self._clock, self._emit, self._chance = clock, emit, chance
@@ -81,7 +69,7 @@ class Admission:
         self._running: dict[str, Candidate] = {}
         self._room, self._no_room = 0, Wait("forks", "")
         self._stopped = False
-        self._results = CheckResults()
+        self._found = CheckResults()
         self._look_at, self._retry_at, self._explain_at = math.inf, -math.inf, -math.inf
         self._waits: dict[str, Wait] = {}
         self._progress_at = clock()
@@ -103,7 +91,7 @@ class Admission:
         self._config = replace(self._config, groups_of=groups_of)
 
     def adopt(self, running: Iterable[Candidate]) -> None:
-        """Carry on from an earlier engine with the same holder, which had admitted `running`."""
+        """Carry on from an earlier daemon with the same holder, which had admitted `running`."""
         for candidate in running:
             self._running[candidate.host] = candidate
             claim = replace(self._blank, name=candidate.slot, subject=candidate, step=ADMITTED)
@@ -168,7 +156,7 @@ class Admission:
         if not self._waiting:
             self._look_at = self._clock() + POLL if self._claims.strays else math.inf
             return
-        self._results = self._checks.check(self._claimed(others), exact=False)
+        self._found = self._checks.check(self._claimed(others), exact=False)
         if self._halted(others):
             return
         usage = self._usage(others)
@@ -200,7 +188,7 @@ class Admission:
             for candidate in chosen:
                 self._claims.take(replace(self._blank, name=candidate.slot, subject=candidate, step=CLAIMING))
             others = self._claims.look()
-            self._results = self._checks.check(self._claimed(others), exact=True)
+            self._found = self._checks.check(self._claimed(others), exact=True)
             # Leases are read on both sides of all reads of Nodes. A run that breaks a node, or marks it unfinished,
             # does so before it lets go of the Lease, and one that fixes or finishes a node has taken the Lease first:
             # either way, one of the reads shows it.
@@ -225,16 +213,14 @@ class Admission:
         return {claim.node for claim in others} | {candidate.node for candidate in self._running.values()}
 
     def _usage(self, others: list[Claim]) -> SlotUsage:
-        usage = SlotUsage(
-            self._config.limits, [*others, *self._results.locks], self._results.down, self._config.groups_of
-        )
+        usage = SlotUsage(self._config.limits, [*others, *self._found.locks], self._found.down, self._config.groups_of)
         # Not taken from the store: a host whose Lease was lost may still be running its last task.
         for candidate in self._running.values():
             usage.add(candidate)
         return usage
 
     def _blocker(self, candidate: Candidate, usage: SlotUsage) -> Wait | None:
-        if wait := self._results.hold(candidate.groups):
+        if wait := self._found.hold(candidate.groups):
             return wait
         why = self._checks.budget_blocker(candidate.node, usage.draining) if candidate.drains else None
         return Wait("budget", why) if why else None
@@ -242,13 +228,13 @@ class Admission:
     def _wants(self, usage: SlotUsage) -> list[Candidate]:
         if self._sample is None:
             self._sample = sample(self._waiting.values())
-        return [c for c in self._sample if usage.obstacle(c) and not self._results.hold(c.groups)]
+        return [c for c in self._sample if usage.obstacle(c) and not self._found.hold(c.groups)]
 
     def _halted(self, others: list[Claim]) -> bool:
         if newer := next((claim for claim in others if claim.newer), None):
             self._give_up(f"a newer slotwise.kube wrote the Lease {newer.name}; upgrade the collection here")
-        elif self._results.stop:
-            self._give_up(self._results.stop)
+        elif self._found.stop:
+            self._give_up(self._found.stop)
         return self._stopped
 
     def _give_up(self, why: str) -> None:
@@ -256,17 +242,17 @@ class Admission:
         self._emit({"event": "stopped", "why": why})
 
     def _note_progress(self, others: list[Claim]) -> None:
-        claims = [*others, *self._results.locks]
+        claims = [*others, *self._found.locks]
         working = frozenset((c.uid or c.name, c.step) for c in claims if c.turn is None and c.step != CLAIMING)
         if working != self._others:
             self._others, self._progress_at = working, self._clock()
 
     def _wait_of(self, candidate: Candidate, usage: SlotUsage) -> Wait:
-        if wait := self._results.hold(candidate.groups) or usage.obstacle(candidate):
+        if wait := self._found.hold(candidate.groups) or usage.obstacle(candidate):
             return wait
         if len(self._running) >= self._room:
             return self._no_room
-        return self._blocker(candidate, usage) or Wait("budget", "a budget has only just made room")
+        return self._blocker(candidate, usage) or Wait("budget", "a PodDisruptionBudget has just made room")
 
     def _explain(self, wait_of: Callable[[Candidate], Wait], usage: SlotUsage | None = None) -> None:
         """Say who waits for what, and give up if that has lasted too long. It costs a pass over all waiting hosts."""

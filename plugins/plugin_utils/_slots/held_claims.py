@@ -1,32 +1,29 @@
 """One run's claims: taking, renewing and losing them, and judging when those of others have expired.
 
 Hosts are not fenced. A holder stops starting tasks well before anyone may take over, but a task that is already
-running when its controller is cut off runs on; `fence` stops only its writes to the API.
+running when its controller is disconnected runs on; `deadlines` stops its next step, and its writes to the API.
 """
-
-from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._common.wording import span
+from .._common import span
 from .model import Claim
 from .stores.store import ClaimConflict, Store
 
+Clock = Callable[[], float]
 Emit = Callable[[dict[str, Any]], None]
 
 RENEW_AFTER = 1 / 4
-VALID_FOR = 2 / 3
-"""Both are fractions of a claim's duration."""
+VALID_FOR = 2 / 3  # Both are fractions of a claim's duration.
 
 
 @dataclass
 class HeldClaim:
     claim: Claim
-    written_at: float
-    """When the last successful write was sent. Others cannot have seen it any earlier."""
+    written_at: float  # When the last successful write was sent. Others cannot have seen it any earlier.
     changed: bool = False
 
     @property
@@ -39,13 +36,12 @@ class HeldClaim:
 
 
 class HeldClaims:
-    def __init__(self, store: Store, holder: str, clock: Callable[[], float], emit: Emit) -> None:
+    def __init__(self, store: Store, holder: str, clock: Clock, emit: Emit) -> None:
         self.held: dict[str, HeldClaim] = {}
         self._store, self._holder, self._clock, self._emit = store, holder, clock, emit
         self._seen: dict[tuple[str, str], float] = {}
         self._dropped: list[Claim] = []
-        self.strays = False
-        """Whether the store may have claims of ours that we do not hold."""
+        self.strays = False  # Whether the store may have claims of ours that we do not hold.
 
     def take(self, claim: Claim) -> bool:
         sent, self.strays = self._clock(), True

@@ -1,15 +1,13 @@
 """What happened in this run, one JSON object a line, for the report; and how long hosts took, for the next run."""
 
-from __future__ import annotations
-
 import hashlib
 import json
-import os
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from .._common import write_private
 from .model import VERSION
 
 
@@ -44,11 +42,9 @@ class Durations:
         merged = self.recall() | dict(seconds)
         if self._newer:
             return f"{self._path} was written by a newer slotwise.kube"
-        partial = self._path.with_suffix(f".{os.getpid()}")
         try:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            partial.write_text(json.dumps({"version": VERSION, "seconds": merged}))
-            partial.replace(self._path)
+            write_private(self._path, json.dumps({"version": VERSION, "seconds": merged}).encode())
         except OSError as error:
             return str(error)
         return ""

@@ -1,4 +1,4 @@
-"""The words that the scheduler, the stores and the helper process share."""
+"""The words that the scheduler, the stores and the slot daemon share."""
 
 from __future__ import annotations
 
@@ -16,8 +16,7 @@ CLAIMING = "claiming"
 ADMITTED = "admitted"
 
 _PREFIX = "slotwise-"
-_RESERVED = "controls"
-"""The Lease slotwise-controls holds the operator's orders."""
+_RESERVED = "controls"  # The Lease slotwise-controls holds the operator's orders.
 _DNS_NAME = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*")
 # Linux's CLOCK_MONOTONIC stands still while a laptop sleeps, and a Lease does not.
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
@@ -58,8 +57,7 @@ class Candidate:
     node: str
     groups: frozenset[str] = frozenset()
     drains: bool = False
-    seconds: float | None = None
-    """How long it is expected to take."""
+    seconds: float | None = None  # How long it is expected to take.
 
     @cached_property
     def slot(self) -> str:
@@ -90,8 +88,7 @@ class Claim:
     wants: tuple[Candidate, ...] = ()
     uid: str = ""
     revision: str = ""
-    newer: bool = False
-    """Written by a later release, so we cannot tell what it forbids."""
+    newer: bool = False  # Written by a later release, so we cannot tell what it forbids.
 
     @property
     def node(self) -> str:

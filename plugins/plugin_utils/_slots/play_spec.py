@@ -1,4 +1,4 @@
-"""Everything that the helper process needs to know about one play."""
+"""Everything that the slot daemon needs to know about one play."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from .._kube.identity import Identity
 from .admission import AdmissionConfig
 from .model import Candidate
 from .settings import SlotSettings
+from .stores.local_store import LocalStore
 
 if TYPE_CHECKING:
     from .._kube.draining.drain_options import DrainOptions
@@ -25,10 +26,8 @@ class InventoryHost(NamedTuple):
 class PlaySpec:
     config: AdmissionConfig
     settings: SlotSettings
-    candidates: Sequence[Candidate]
-    """In Ansible's order."""
-    state_dir: Path
-    """Shared by the runs of this inventory on this controller."""
+    candidates: Sequence[Candidate]  # In Ansible's order.
+    state_dir: Path  # Shared by the runs of this inventory on this controller.
     run_dir: Path
     check_mode: bool = False
     inventory: Mapping[str, InventoryHost] = field(default_factory=dict)
@@ -36,9 +35,13 @@ class PlaySpec:
     exempt: frozenset[str] = frozenset()
     """The Nodes that rolling_slots_exempt_nodes means, once they have been matched."""
     drain_options: Mapping[str, DrainOptions] = field(default_factory=dict)
-    running: Sequence[Candidate] | None = None
-    """For a helper that replaces a dead one, the hosts in flight."""
+    running: Sequence[Candidate] | None = None  # For a daemon that replaces a dead one, the hosts in flight.
 
     @property
     def store(self) -> str:
         return "check" if self.check_mode else "lease" if self.settings.kubeconfig else "local"
+
+    @property
+    def local_store(self) -> LocalStore:
+        """Check mode obeys its own limits, and must leave no trace."""
+        return LocalStore(self.run_dir / "slots" if self.check_mode else self.state_dir)

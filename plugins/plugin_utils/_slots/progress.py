@@ -1,13 +1,11 @@
 """The lines that tell an operator what runs, what waits and why. Pure: it is told the time."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._common.wording import names, span
+from .._common import names, span
 from .model import Candidate, Limits, Outcome
 
 REPEAT_AFTER = 30.0

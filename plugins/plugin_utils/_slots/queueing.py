@@ -4,13 +4,11 @@ A run that waits behind another holds a numbered ticket, and goes to the back ea
 decide who goes next; no limit depends on them.
 """
 
-from __future__ import annotations
-
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
-from .held_claims import HeldClaims
+from .held_claims import Clock, HeldClaims
 from .model import Candidate, Claim
 from .scheduler import SlotUsage, give_way, place
 
@@ -20,8 +18,8 @@ _MOST_WANTS = 16
 
 
 class Queue:
-    def __init__(self, tenure: HeldClaims, blank: Claim, clock: Callable[[], float]) -> None:
-        self._claims, self._clock = tenure, clock
+    def __init__(self, held: HeldClaims, blank: Claim, clock: Clock) -> None:
+        self._claims, self._clock = held, clock
         self._name = f"slotwise.queue-{hashlib.sha256(blank.holder.encode()).hexdigest()[:12]}"
         self._blank = replace(blank, name=self._name)
         self._offered: dict[tuple[int, str], float] = {}

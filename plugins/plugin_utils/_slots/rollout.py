@@ -1,9 +1,7 @@
 """One batch of one play, in the controller: the hosts in flight, the results so far, and what the operator is told.
 
-The strategy and the acquire and release actions both drive this class, and it drives the helper process.
+The strategy and the acquire and release actions both drive this class, and it drives the slot daemon.
 """
-
-from __future__ import annotations
 
 import os
 import queue
@@ -14,8 +12,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from .._common.errors import SlotwiseError
-from .._common.wording import span
+from .._common import SlotwiseError, span
 from .daemon.client import DaemonClient
 from .deadlines import LOST, NO_SLOT, SlotDeadlines
 from .journal import Durations, Journal
@@ -23,11 +20,9 @@ from .model import Outcome, now
 from .play_spec import PlaySpec
 from .progress import Progress
 from .scheduler import PlayResults
-from .stores.local_store import LocalStore
 
 _MOST_RESTARTS = 3
-_SILENCE = 120.0
-"""A helper that has said nothing for this long, while hosts run, is replaced."""
+_SILENCE = 120.0  # A daemon that has said nothing for this long, while hosts run, is replaced.
 _SHUTDOWN_SECONDS = 90.0
 
 
@@ -70,8 +65,7 @@ class Rollout:
         self.spec, self.run, self.results, self.journal = spec, run, results, journal
         self.active: dict[str, ActiveHost] = {}
         self.waiting: dict[str, None] = {}
-        self.set_aside: dict[str, str] = {}
-        """Hosts that will not be admitted, each with the reason."""
+        self.set_aside: dict[str, str] = {}  # Hosts that will not be admitted, each with the reason.
         self.lock = threading.RLock()
         self._forks, self._output = forks, output
         self.candidates = {candidate.host: candidate for candidate in spec.candidates}
@@ -85,12 +79,12 @@ class Rollout:
         self._closing = self._exited = False
 
     def start(self, results_pipe: int | None = None) -> None:
-        """Call it before any worker is forked, for they must inherit the lifeline and the fence."""
+        """Call it before any worker is forked, for they must inherit the lifeline and the deadlines."""
         SlotDeadlines.current = self._deadlines
         spec, limits = self.spec, self.spec.config.limits
         self._results_pipe, self._inherit = results_pipe, []
-        if spec.store == "local":
-            presence = self._resources.enter_context(LocalStore(spec.state_dir).attend(spec.config.holder))
+        if spec.store != "lease":
+            presence = self._resources.enter_context(spec.local_store.attend(spec.config.holder))
             self._inherit.append(presence.fileno())
         self._lifeline, ours = os.pipe()
         self._resources.callback(os.close, self._lifeline)
@@ -119,7 +113,7 @@ class Rollout:
         self._inbox.put({"event": "stopped", "why": f"{signal_name} received (a second one stops at once)"})
 
     def pump(self, timeout: float = 0.0) -> None:
-        """Take in what the helper has said, waiting up to `timeout` for the first of it."""
+        """Take in what the daemon has said, waiting up to `timeout` for the first of it."""
         with suppress(queue.Empty):
             event = self._inbox.get(timeout=timeout)
             while True:
@@ -192,9 +186,9 @@ class Rollout:
         deadline = now() + _SHUTDOWN_SECONDS
         while workers_gone and not self._exited and now() < deadline:
             self.pump(1.0)
-        if self.spec.store == "local":
+        if self.spec.store != "lease":
             with suppress(SlotwiseError):
-                LocalStore(self.spec.state_dir).claims()
+                self.spec.local_store.claims()
         remembers = self.spec.settings.longest_first and self._took and not self.spec.check_mode
         if remembers and (obstacle := Durations(self.spec.state_dir, self.spec.config.play).remember(self._took)):
             self._output.warn(f"This run's durations are not remembered: {obstacle}.")
@@ -218,7 +212,7 @@ class Rollout:
     def _handle(self, event: dict[str, Any]) -> None:
         match event:
             case {"event": "matched", "spec": spec}:
-                # A helper that replaces this one must use the same Leases, whatever the Nodes are by then.
+                # A daemon that replaces this one must use the same Leases, whatever the Nodes are by then.
                 self.spec = spec
                 self.candidates.update((candidate.host, candidate) for candidate in spec.candidates)
             case {"event": "admitted", "host": host, "until": until}:

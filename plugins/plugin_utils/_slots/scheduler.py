@@ -1,19 +1,16 @@
 """Who may start now, in what order, and when a run must stop. Pure: no clock, no I/O, no Ansible, no Kubernetes."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from statistics import median
 
-from .._common.wording import names
+from .._common import names
 from .model import Candidate, Claim, Limits, Wait, slot_name
 
 _WINDOW = None
-_Scope = str | None
-"""A group, or the window, which every host is in."""
+_Scope = str | None  # A group, or the window, which every host is in.
 
 
 class SlotUsage:
@@ -101,7 +98,7 @@ class SlotUsage:
 
 
 Blocker = Callable[[Candidate, SlotUsage], Wait | None]
-"""Whatever else may hold a host back: a pause, a disruption budget."""
+"""Whatever else may hold a host back: a pause, a PodDisruptionBudget."""
 
 
 def choose(waiting: Collection[Candidate], usage: SlotUsage, room: int, blocker: Blocker) -> list[Candidate]:
@@ -157,8 +154,7 @@ class PlayResults:
 
     canary: int = 0
     max_failures: int = 0
-    rule: str = "rolling_slots_max_failures is 0"
-    """Where `max_failures` comes from."""
+    rule: str = "rolling_slots_max_failures is 0"  # Where `max_failures` comes from.
     succeeded: int = 0
     failed: list[str] = field(default_factory=list)
 

@@ -1,7 +1,5 @@
 """The rolling_slots_* variables, as people type them."""
 
-from __future__ import annotations
-
 import math
 import os
 import re
@@ -10,33 +8,20 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
-from typing import TypeVar
 
-from .._common.values import Problems, boolean, choice, duration, integer, mapping, near_miss, strings, text
+from .._common import Problems, boolean, choice, duration, integer, mapping, near_miss, strings, text, variable
+from .._common.values import variable_names
 from .checks import maintenance_windows
 from .checks.maintenance_windows import Schedule
 
-T = TypeVar("T")
-Lookup = Callable[[str], object]
-"""A variable's templated value; None if it is not set."""
+Lookup = Callable[[str], object]  # A variable's templated value; None if it is not set.
 
 PREFIX = "rolling_slots_"
 GROUP_LIMIT = PREFIX + "group_limit"
 STEP = PREFIX + "step"
-PLAY_VARIABLES = tuple(
-    PREFIX + name
-    for name in (
-        *("window", "window_of", "limits", "exempt_nodes", "kured", "canary", "max_failures", "order", "steering"),
-        *("kubeconfig", "context", "api_servers", "namespace", "lease_seconds", "wait_timeout"),
-        *("maintenance_windows", "timezone", "deadline", "report_json", "report_html"),
-    )
-)
-HOST_VARIABLES = tuple(PREFIX + name for name in ("node_name", "drains", "duration_hint"))
-VARIABLES = (*PLAY_VARIABLES, *HOST_VARIABLES, GROUP_LIMIT, STEP)
 
 MOST_HOSTS = 20_000
-MOST_GROUPS = 400
-"""Of one host, and with a limit. Both lists go into one annotation, which holds 256 KiB."""
+MOST_GROUPS = 400  # Of one host, and with a limit. Both lists go into one annotation, which holds 256 KiB.
 LONGEST_NAME = 253
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 
@@ -50,95 +35,6 @@ class Limit:
         return max(1, math.floor(self.amount * hosts / 100 if self.percent else self.amount))
 
 
-@dataclass(frozen=True)
-class SlotSettings:
-    window: Limit
-    window_of: tuple[str, ...]
-    limits: Mapping[str, Limit]
-    exempt_nodes: tuple[str, ...]
-    kured: str
-    canary: int
-    max_failures: int | None
-    longest_first: bool
-    steering: bool
-    kubeconfig: str | None
-    context: str | None
-    api_servers: tuple[str, ...]
-    namespace: str
-    lease_seconds: int
-    wait_timeout: float
-    hours: Schedule
-    report_json: str | None
-    report_html: str | None
-
-
-@dataclass(frozen=True)
-class HostSettings:
-    node: str
-    drains: bool
-    seconds: float | None
-
-
-def read(lookup: Lookup, problems: Problems, started: float) -> SlotSettings:
-    """`started` is the epoch time from which a relative deadline counts."""
-
-    def get(name: str, parser: Callable[[object], T], default: T) -> T:
-        return problems.read(lookup, PREFIX + name, parser, default)
-
-    zone = get("timezone", maintenance_windows.zone, None)
-    return SlotSettings(
-        window=get("window", limit, Limit(Fraction(20), percent=True)),
-        window_of=get("window_of", lambda value: (value,) if isinstance(value, str) else strings(value), ()),
-        limits=get("limits", _limits, {}),
-        exempt_nodes=get("exempt_nodes", strings, ()),
-        kured=get("kured", _daemon_set, "kube-system/kured"),
-        canary=get("canary", integer, 0),
-        max_failures=get("max_failures", integer, None),
-        longest_first=get("order", _order, "inventory") == "longest_first",
-        steering=get("steering", boolean, True),
-        kubeconfig=_kubeconfig(problems.look_up(lookup, PREFIX + "kubeconfig"), problems),
-        context=get("context", text, None),
-        api_servers=get("api_servers", _servers, ()),
-        namespace=get("namespace", _namespace, "kube-system"),
-        lease_seconds=get("lease_seconds", _lease_seconds, 60),
-        wait_timeout=get("wait_timeout", _wait_timeout, 1800.0),
-        hours=Schedule(
-            get("maintenance_windows", maintenance_windows.windows, ()),
-            zone,
-            get("deadline", lambda value: maintenance_windows.deadline(value, started, zone), None),
-        ),
-        report_json=get("report_json", _report_path, None),
-        report_html=get("report_html", _report_path, None),
-    )
-
-
-def read_host(host: str, lookup: Lookup, problems: Problems) -> HostSettings:
-    return HostSettings(
-        node_name(host, lookup, problems),
-        problems.read(lookup, PREFIX + "drains", boolean, False),
-        problems.read(lookup, PREFIX + "duration_hint", duration, None),
-    )
-
-
-def node_name(host: str, lookup: Lookup, problems: Problems) -> str:
-    named = problems.read(lookup, PREFIX + "node_name", _name, "")
-    return (named or problems.read(lookup, "kube_override_hostname", _name, host)).lower()
-
-
-def check(lookup: Lookup, problems: Problems) -> None:
-    """Note every bad value that one host sees."""
-    read(lookup, problems, time.time())
-    read_host("", lookup, problems)
-    problems.read(lookup, GROUP_LIMIT, limit, None)
-
-
-def check_names(names: Iterable[str], problems: Problems) -> None:
-    """Note the variables that look like ours and are not: a misspelt limit would silently be no limit."""
-    for name in names:
-        if problem := _misspelt(name):
-            problems.add(problem)
-
-
 def limit(value: object) -> Limit:
     typed = "".join(str(value).split())
     if re.fullmatch(r"\d{1,3}(\.\d{1,6})?%", typed) and 0 < Fraction(typed[:-1]) <= 100:
@@ -149,26 +45,8 @@ def limit(value: object) -> Limit:
         raise ValueError('give a count of at least 1, or a percentage above 0 and up to 100, such as "20%"') from None
 
 
-@cache
-def _misspelt(name: str) -> str | None:
-    if name in VARIABLES or not re.search("slot|^rol", name, re.IGNORECASE):
-        return None
-    if name.lower().startswith(PREFIX):
-        meant = near_miss(name[len(PREFIX) :], [known.removeprefix(PREFIX) for known in VARIABLES], cutoff=0.6)
-        advice = f"did you mean {PREFIX}{meant}?" if meant else "docs/strategy.md lists them."
-    elif meant := near_miss(name, VARIABLES, cutoff=0.88):
-        advice = f"did you mean {meant}?"
-    else:
-        return None
-    return f"{name} is not a variable of rolling_slots; {advice}"
-
-
 def _limits(value: object) -> dict[str, Limit]:
     return {group: limit(most) for group, most in mapping(value).items()}
-
-
-def _order(value: object) -> str:
-    return choice("inventory", "longest_first")(re.sub(r"[- ]", "_", str(value).strip()))
 
 
 def _kubeconfig(value: object, problems: Problems) -> str | None:
@@ -229,3 +107,86 @@ def _report_path(value: object) -> str:
     if os.path.isdir(path):
         raise ValueError("give a file, not a directory")
     return path
+
+
+def _longest_first(value: object) -> bool:
+    return choice("inventory", "longest_first")(re.sub(r"[- ]", "_", str(value).strip())) == "longest_first"
+
+
+@dataclass(frozen=True)
+class SlotSettings:
+    """For the whole play."""
+
+    kubeconfig: str | None
+    hours: Schedule
+    window: Limit = variable("window", limit, Limit(Fraction(20), percent=True))
+    window_of: tuple[str, ...] = variable("window_of", lambda x: (x,) if isinstance(x, str) else strings(x), ())
+    limits: Mapping[str, Limit] = variable("limits", _limits, {})
+    exempt_nodes: tuple[str, ...] = variable("exempt_nodes", strings, ())
+    kured: str = variable("kured", _daemon_set, "kube-system/kured")
+    canary: int = variable("canary", integer, 0)
+    max_failures: int | None = variable("max_failures", integer)
+    longest_first: bool = variable("order", _longest_first, False)
+    steering: bool = variable("steering", boolean, True)
+    context: str | None = variable("context", text)
+    api_servers: tuple[str, ...] = variable("api_servers", _servers, ())
+    namespace: str = variable("namespace", _namespace, "kube-system")
+    lease_seconds: int = variable("lease_seconds", _lease_seconds, 60)
+    wait_timeout: float = variable("wait_timeout", _wait_timeout, 1800.0)
+    report_json: str | None = variable("report_json", _report_path)
+    report_html: str | None = variable("report_html", _report_path)
+
+
+@dataclass(frozen=True)
+class HostSettings:
+    node: str
+    drains: bool = variable("drains", boolean, False)
+    seconds: float | None = variable("duration_hint", duration)
+
+
+_READ_APART = [PREFIX + name for name in ("kubeconfig", "maintenance_windows", "timezone", "deadline")]
+PLAY_VARIABLES = (*variable_names(SlotSettings, PREFIX), *_READ_APART)
+VARIABLES = (*PLAY_VARIABLES, *variable_names(HostSettings, PREFIX), PREFIX + "node_name", GROUP_LIMIT, STEP)
+
+
+def read(lookup: Lookup, problems: Problems, started: float) -> SlotSettings:
+    """`started` is the epoch time from which a relative deadline counts."""
+    zone = problems.read(lookup, PREFIX + "timezone", maintenance_windows.zone, None)
+    windows = problems.read(lookup, PREFIX + "maintenance_windows", maintenance_windows.windows, None) or ()
+    end = problems.read(lookup, PREFIX + "deadline", lambda x: maintenance_windows.deadline(x, started, zone), None)
+    kubeconfig = _kubeconfig(problems.look_up(lookup, PREFIX + "kubeconfig"), problems)
+    return SlotSettings(kubeconfig, Schedule(windows, zone, end), **problems.read_fields(SlotSettings, lookup, PREFIX))
+
+
+def read_host(host: str, lookup: Lookup, problems: Problems) -> HostSettings:
+    named = problems.read(lookup, PREFIX + "node_name", _name, "")
+    node = named or problems.read(lookup, "kube_override_hostname", _name, host)
+    return HostSettings(node.lower(), **problems.read_fields(HostSettings, lookup, PREFIX))
+
+
+def check(lookup: Lookup, problems: Problems) -> None:
+    """Note every bad value that one host sees."""
+    read(lookup, problems, time.time())
+    read_host("", lookup, problems)
+    problems.read(lookup, GROUP_LIMIT, limit, None)
+
+
+def check_names(names: Iterable[str], problems: Problems) -> None:
+    """Note the variables that look like ours and are not: a misspelt limit would silently be no limit."""
+    for name in names:
+        if problem := _misspelt(name):
+            problems.add(problem)
+
+
+@cache
+def _misspelt(name: str) -> str | None:
+    if name in VARIABLES or not re.search("slot|^rol", name, re.IGNORECASE):
+        return None
+    if name.lower().startswith(PREFIX):
+        meant = near_miss(name[len(PREFIX) :], [known.removeprefix(PREFIX) for known in VARIABLES], cutoff=0.6)
+        advice = f"did you mean {PREFIX}{meant}?" if meant else "docs/strategy.md lists them."
+    elif meant := near_miss(name, VARIABLES, cutoff=0.88):
+        advice = f"did you mean {meant}?"
+    else:
+        return None
+    return f"{name} is not a variable of rolling_slots; {advice}"

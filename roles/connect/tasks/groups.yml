@@ -5,6 +5,5 @@
     name: "{{ item.name }}"
     groups: "{{ item.groups }}"
   loop: "{{ lookup('slotwise.kube.run', 'undeclared') }}"
-  loop_control:
-    label: "{{ item.name }}"
+  loop_control: {label: "{{ item.name }}"}
   changed_when: false

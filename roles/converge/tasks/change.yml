@@ -5,13 +5,8 @@
   loop_control: {loop_var: slotwise_task_file}
 
 - name: Do what needs no drain
-  slotwise.kube.run_steps:
-    steps: "{{ item.steps }}"
-  loop: "{{ lookup('slotwise.kube.run', 'phases', 'check', 'repair', 'before_drain', 'kubeadm') }}"
-  loop_control: {label: "{{ item.label }}"}
-  delegate_to: "{{ item.host | default(omit) }}"
-  become: true
-  vars: {rolling_slots_step: applying}
+  ansible.builtin.import_tasks: ../../plan/tasks/phases.yml
+  vars: {slotwise_phases: [check, repair, before_drain, kubeadm], rolling_slots_step: applying}
 
 - name: Cordon and drain
   slotwise.kube.drain:
@@ -19,13 +14,8 @@
   vars: {rolling_slots_step: draining}
 
 - name: Apply the changes and restart
-  slotwise.kube.run_steps:
-    steps: "{{ item.steps }}"
-  loop: "{{ lookup('slotwise.kube.run', 'phases', 'mark', 'drained', 'apply') }}"
-  loop_control: {label: "{{ item.label }}"}
-  delegate_to: "{{ item.host | default(omit) }}"
-  become: true
-  vars: {rolling_slots_step: applying}
+  ansible.builtin.import_tasks: ../../plan/tasks/phases.yml
+  vars: {slotwise_phases: [mark, drained, apply], rolling_slots_step: applying}
 
 - name: Reboot the host
   ansible.builtin.reboot:
@@ -35,10 +25,5 @@
   vars: {rolling_slots_step: rebooting}
 
 - name: Do what needs the new kubelet
-  slotwise.kube.run_steps:
-    steps: "{{ item.steps }}"
-  loop: "{{ lookup('slotwise.kube.run', 'phases', 'rebooted', 'restarted') }}"
-  loop_control: {label: "{{ item.label }}"}
-  delegate_to: "{{ item.host | default(omit) }}"
-  become: true
-  vars: {rolling_slots_step: applying}
+  ansible.builtin.import_tasks: ../../plan/tasks/phases.yml
+  vars: {slotwise_phases: [rebooted, restarted], rolling_slots_step: applying}

@@ -1,9 +1,4 @@
 ---
 - name: Change the cluster as a whole
-  slotwise.kube.run_steps:
-    steps: "{{ item.steps }}"
-    of_cluster: true
-  loop: "{{ lookup('slotwise.kube.run', 'phases', 'add_ons') }}"
-  loop_control: {label: "{{ item.label }}"}
-  delegate_to: "{{ item.host | default(omit) }}"
-  become: true
+  ansible.builtin.import_tasks: ../../plan/tasks/phases.yml
+  vars: {slotwise_phases: [add_ons]}

@@ -12,5 +12,4 @@
   delay: "{{ slotwise_gate.delay }}"
   timeout: "{{ slotwise_gate.limit }}"
   changed_when: false
-  vars:
-    rolling_slots_step: "gate {{ slotwise_gate.name }}"
+  vars: {rolling_slots_step: "gate {{ slotwise_gate.name }}"}

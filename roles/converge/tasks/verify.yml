@@ -1,11 +1,7 @@
 ---
 - name: Wait for the node and its pods
-  slotwise.kube.run_steps:
-    steps: "{{ item.steps }}"
-  loop: "{{ lookup('slotwise.kube.run', 'phases', 'verify') }}"
-  loop_control: {label: "{{ item.label }}"}
-  delegate_to: "{{ item.host | default(omit) }}"
-  become: true
+  ansible.builtin.import_tasks: ../../plan/tasks/phases.yml
+  vars: {slotwise_phases: [verify]}
 
 - name: Pass the operator's gates
   ansible.builtin.include_tasks: gate.yml
@@ -18,9 +14,5 @@
   loop_control: {loop_var: slotwise_task_file}
 
 - name: Uncordon, and record that the node is finished
-  slotwise.kube.run_steps:
-    steps: "{{ item.steps }}"
-  loop: "{{ lookup('slotwise.kube.run', 'phases', 'finish') }}"
-  loop_control: {label: "{{ item.label }}"}
-  delegate_to: "{{ item.host | default(omit) }}"
-  become: true
+  ansible.builtin.import_tasks: ../../plan/tasks/phases.yml
+  vars: {slotwise_phases: [finish]}

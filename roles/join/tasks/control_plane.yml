@@ -10,10 +10,7 @@
         purpose: recheck
 
     - name: Undo a join that was interrupted
-      ansible.builtin.import_role:
-        name: slotwise.kube.remove
-        tasks_from: leave
-        rolespec_validate: false
+      ansible.builtin.import_role: {name: slotwise.kube.remove, tasks_from: leave, rolespec_validate: false}
 
     - name: Join
       ansible.builtin.import_tasks: main.yml

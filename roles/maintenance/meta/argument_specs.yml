@@ -35,7 +35,7 @@ argument_specs:
         type: raw
       drain_fallback_enabled:
         description:
-          - Delete the pods that eviction could not move, in spite of their budgets. False if not set.
+          - Delete the pods that eviction could not move, in spite of PodDisruptionBudgets. False if not set.
           - C(drain_fallback_timeout), C(drain_fallback_retries) (0), C(drain_fallback_retry_delay_seconds) and
             C(drain_fallback_grace_period) tune that as their namesakes tune eviction.
         type: raw
@@ -53,7 +53,7 @@ argument_specs:
         type: raw
       slotwise_drain_dynamic_budgets:
         description:
-          - Budgets that allow nothing until their operator sees the cordon, as C(namespace/name) with wildcards.
+          - PodDisruptionBudgets that open once their operator sees the cordon, as C(namespace/name) with wildcards.
           - They do not keep a node from being admitted and cordoned. Eviction still honours them.
         type: raw
       slotwise_drain_detach_timeout:

@@ -1,5 +1,4 @@
 ---
 - name: Cordon and drain
   slotwise.kube.drain:
-  vars:
-    rolling_slots_step: draining
+  vars: {rolling_slots_step: draining}

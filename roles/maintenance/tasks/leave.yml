@@ -3,8 +3,7 @@
   ansible.builtin.meta: flush_handlers
 
 - name: Verify and uncordon
-  vars:
-    rolling_slots_step: verifying
+  vars: {rolling_slots_step: verifying}
   block:
     # After a quick reboot or restart, the Node still shows the Ready of the kubelet before.
     - name: Ask when the kubelet started  # noqa: command-instead-of-module

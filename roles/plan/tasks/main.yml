@@ -1,9 +1,6 @@
 ---
 - name: Load the variables of implied groups
-  ansible.builtin.import_role:
-    name: slotwise.kube.connect
-    tasks_from: groups
-    rolespec_validate: false
+  ansible.builtin.import_role: {name: slotwise.kube.connect, tasks_from: groups, rolespec_validate: false}
 
 - name: Observe
   slotwise.kube.observe:
@@ -11,9 +8,7 @@
   become: true
 
 - name: Connect
-  ansible.builtin.import_role:
-    name: slotwise.kube.connect
-    rolespec_validate: false
+  ansible.builtin.import_role: {name: slotwise.kube.connect, rolespec_validate: false}
 
 - name: Ask a peer, or the holder of etcd's CA
   ansible.builtin.include_tasks: others.yml
@@ -26,7 +21,8 @@
   run_once: true  # noqa: run-once[task]
 
 - name: Ask kubeadm and the kubelet what they would do
-  slotwise.kube.dry_run:
+  slotwise.kube.observe:
+    purpose: dry_run
   loop: "{{ lookup('slotwise.kube.run', 'play', 'dry_run') }}"
   delegate_to: "{{ item }}"
   become: true

@@ -10,11 +10,8 @@
         purpose: recheck
 
     - name: Check that etcd keeps its quorum
-      slotwise.kube.run_steps:
-        steps: "{{ item.steps }}"
-      loop: "{{ lookup('slotwise.kube.run', 'phases', 'check') }}"
-      loop_control: {label: "{{ item.label }}"}
-      delegate_to: "{{ item.host | default(omit) }}"
+      ansible.builtin.import_tasks: ../../plan/tasks/phases.yml
+      vars: {slotwise_phases: [check]}
 
     - name: Cordon, drain, and wait for volumes to detach
       slotwise.kube.drain:

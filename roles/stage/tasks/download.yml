@@ -8,7 +8,6 @@
     mode: "0755"
     timeout: 60
   loop: "{{ slotwise_work.downloads }}"
-  loop_control:
-    label: "{{ item.cache | basename }}"
+  loop_control: {label: "{{ item.cache | basename }}"}
   retries: 2
   delay: 1

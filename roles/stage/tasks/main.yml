@@ -4,11 +4,8 @@
   environment: "{{ slotwise_work.proxies }}"
   block:
     - name: Prepare
-      slotwise.kube.run_steps:
-        steps: "{{ item.steps }}"
-      loop: "{{ lookup('slotwise.kube.run', 'phases', 'prepare') }}"
-      loop_control: {label: "{{ item.label }}"}
-      delegate_to: "{{ item.host | default(omit) }}"
+      ansible.builtin.import_tasks: ../../plan/tasks/phases.yml
+      vars: {slotwise_phases: [prepare]}
 
     - name: Install what a node needs
       ansible.builtin.package:
@@ -22,13 +19,10 @@
       when: slotwise_work.downloads | length > 0
 
     - name: Fetch packages and images, and issue certificates
-      slotwise.kube.run_steps:
-        steps: "{{ item.steps }}"
-      loop: "{{ lookup('slotwise.kube.run', 'phases', 'stage') }}"
-      loop_control: {label: "{{ item.label }}"}
-      delegate_to: "{{ item.host | default(omit) }}"
+      ansible.builtin.import_tasks: ../../plan/tasks/phases.yml
+      vars: {slotwise_phases: [stage]}
 
     - name: Compare what the plan could not
-      slotwise.kube.dry_run:
-        staged: true
+      slotwise.kube.observe:
+        purpose: staged
       when: slotwise_work.deferred

@@ -22,8 +22,7 @@
         mode: "0644"
         timeout: 60
       loop: "{{ slotwise_work.downloads }}"
-      loop_control:
-        label: "{{ item.cache | basename }}"
+      loop_control: {label: "{{ item.cache | basename }}"}
       retries: 2
       delay: 1
 
@@ -34,6 +33,5 @@
     owner: root
     mode: "0755"
   loop: "{{ slotwise_work.downloads }}"
-  loop_control:
-    label: "{{ item.cache | basename }}"
+  loop_control: {label: "{{ item.cache | basename }}"}
   diff: false

@@ -1,9 +1,6 @@
 ---
 - name: Load the variables of implied groups
-  ansible.builtin.import_role:
-    name: slotwise.kube.connect
-    tasks_from: groups
-    rolespec_validate: false
+  ansible.builtin.import_role: {name: slotwise.kube.connect, tasks_from: groups, rolespec_validate: false}
 
 - name: Read the control plane's certificates
   slotwise.kube.observe:
@@ -12,9 +9,7 @@
   when: "'kube_control_plane' in group_names"
 
 - name: Connect
-  ansible.builtin.import_role:
-    name: slotwise.kube.connect
-    rolespec_validate: false
+  ansible.builtin.import_role: {name: slotwise.kube.connect, rolespec_validate: false}
 
 - name: Show the status
   slotwise.kube.status:

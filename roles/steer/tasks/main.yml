@@ -1,14 +1,9 @@
 ---
 - name: Load the variables of implied groups
-  ansible.builtin.import_role:
-    name: slotwise.kube.connect
-    tasks_from: groups
-    rolespec_validate: false
+  ansible.builtin.import_role: {name: slotwise.kube.connect, tasks_from: groups, rolespec_validate: false}
 
 - name: Connect
-  ansible.builtin.import_role:
-    name: slotwise.kube.connect
-    rolespec_validate: false
+  ansible.builtin.import_role: {name: slotwise.kube.connect, rolespec_validate: false}
 
 - name: Give the order
   slotwise.kube.steer:

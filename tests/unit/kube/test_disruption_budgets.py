@@ -60,7 +60,7 @@ def test_eviction_already_granted_is_not_counted_twice():
 def test_exhausted_budget_names_the_pod_that_it_waits_for(node, state):
     first, second = pods("db", "w1 w2")
     workloads = Workloads([first, replace(second, node=node, ready=False)], [budget("db", replicas=2, spare=1, down=1)])
-    assert workloads.blocker("w1", set()) == f"budget shop/db allows 0 disruptions (db-1 {state})"
+    assert workloads.blocker("w1", set()) == f"PodDisruptionBudget shop/db allows 0 disruptions (db-1 {state})"
     assert workloads.never("w1") == []
 
 
@@ -80,7 +80,8 @@ def test_unknown_policy_for_unhealthy_pods_is_taken_as_a_no():
 def test_single_replica_that_must_stay_is_named_with_its_budget():
     workloads = Workloads(pods("db", "w1"), [budget("db", replicas=1, spare=0)])
     assert workloads.never("w1") == [
-        "budget shop/db never allows evicting db-0: it needs 1 of 1 pods healthy; add a replica or relax the budget"
+        "PodDisruptionBudget shop/db never allows evicting db-0: "
+        "it needs 1 of 1 pods healthy; add a replica or relax it"
     ]
     assert workloads.never("w2") == []
 

@@ -6,7 +6,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.identity impor
     Identity,
     Inventory,
     Nodes,
-    namesakes,
+    short_name,
 )
 
 NODES = Nodes(
@@ -87,9 +87,10 @@ def test_short_name_that_a_rival_shares_is_refused_unless_the_rival_is_another_n
     assert NODES.find(at("w1.a"), [Identity("w1.b", stated="other"), at("w1.a")]) == "w1"
 
 
-def test_namesakes_share_a_short_name_and_addresses_have_none():
-    assert namesakes("w1.a", ["w1.a", "W1", "w1.b", "w10"]) == ["W1", "w1.b"]
-    assert namesakes("10.0.0.1", ["10.0.0.2", "10"]) == []
+def test_rivals_share_a_short_name_and_addresses_have_none():
+    inventory = Inventory(["w1.a", "W1", "w1.b", "w10", "10.0.0.2", "10"], Identity)
+    assert inventory.sharing(short_name("w1.a")) == ["w1.a", "W1", "w1.b"]
+    assert inventory.sharing(short_name("10.0.0.1")) == []
 
 
 def test_gateway_and_addresses_that_cannot_be_templated_are_no_evidence():

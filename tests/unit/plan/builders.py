@@ -12,7 +12,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_
     EtcdCertificates,
     EtcdClientFiles,
 )
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import Kubelet, KubeletKubeconfig
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import Kubelet, KubeletConf
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.values import Problems
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions import Version
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.labels import Metadata
@@ -90,9 +90,7 @@ def host(name, variables=None, configz=None, clock=0.0, also_in=(), etcd_clients
         arch="amd64",
         cgroup_v2=True,
         kubelet=kubelet() if joined else None,
-        kubelet_kubeconfig=KubeletKubeconfig("https://10.0.0.1:6443", authority().certificate_pem, None)
-        if joined
-        else None,
+        kubelet_conf=KubeletConf("https://10.0.0.1:6443", authority().certificate_pem, None) if joined else None,
         containerd=Containerd(True, "SystemdCgroup = true"),
         control_plane=control_plane() if plane else None,
         system=facts.System([ADDRESSES[name]], False, "apt", [], ["/usr/local/bin"]),

@@ -11,7 +11,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.restarts impor
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.certificates import RenewCertificates
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import (
-    KubeletKubeconfig,
+    KubeletConf,
     RepairKubelet,
 )
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions import Version
@@ -306,8 +306,8 @@ def test_a_worker_with_a_member_of_etcd_reboots_only_with_a_quorum():
 
 
 def test_the_kubelet_is_pointed_at_its_own_api_server_by_us_so_that_kubeadm_restarts_nothing():
-    behind = KubeletKubeconfig("https://api:6443", authority().certificate_pem, None)
-    decided = plan(host("cp1", {"kube_version": "1.34.0"}, kubelet_kubeconfig=behind))
+    behind = KubeletConf("https://api:6443", authority().certificate_pem, None)
+    decided = plan(host("cp1", {"kube_version": "1.34.0"}, kubelet_conf=behind))
     assert decided.find(RepairKubelet).server == "https://10.0.0.1:6443"
 
 

@@ -131,7 +131,7 @@ def test_a_custom_flag_that_a_later_file_overrides_is_refused():
 
 
 def test_an_unknown_layout_is_refused_by_name():
-    assert "It runs k3s" in refusal(plan(host("w1", kubelet=None, kubelet_kubeconfig=None, foreign="k3s")))
+    assert "It runs k3s" in refusal(plan(host("w1", kubelet=None, kubelet_conf=None, foreign="k3s")))
     assert "--config=/opt/k.yaml" in refusal(plan(host("w1", kubelet=kubelet(config_path="/opt/k.yaml"))))
 
 

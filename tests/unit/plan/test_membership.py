@@ -10,7 +10,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.facts import S
 from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import NodeError
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd import Containerd
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.join import JoinNode, PrepareHost
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import KubeletKubeconfig
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import KubeletConf
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.load_balancer import LoadBalancer
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import etcd
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
@@ -36,7 +36,7 @@ def system(**changes):
         ({"clock": -400}, "400s behind that of cp1"),
         ({"containerd": Containerd(True, "")}, "Set SystemdCgroup = true"),
         ({"containerd": Containerd(True, 'disabled_plugins = ["cri"]')}, "CRI plugin disabled"),
-        ({"kubelet_kubeconfig": KubeletKubeconfig("", authority("other").certificate_pem, None)}, "another cluster"),
+        ({"kubelet_conf": KubeletConf("", authority("other").certificate_pem, None)}, "another cluster"),
     ],
 )
 def test_a_host_that_could_not_join_is_refused_with_the_way_out(changes, words):

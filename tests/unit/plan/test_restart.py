@@ -11,7 +11,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
 from ansible_collections.slotwise.kube.plugins.module_utils._node.restarts import RestartKubelet
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import (
-    KubeletKubeconfig,
+    KubeletConf,
     RepairKubelet,
 )
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain_options import DEFAULTS
@@ -207,10 +207,10 @@ def test_the_kubelet_needs_a_certificate_that_it_can_start_with(own, rotated, ou
     def pem(days):
         return days and leaf("system:node:w1", days).certificate_pem
 
-    kubelet_kubeconfig = KubeletKubeconfig(
+    kubelet_conf = KubeletConf(
         "", authority().certificate_pem, pem(own), "/rotated.pem", pem(rotated), [] if own else ["/c"]
     )
-    decided = plan(host("w1", RESTART, kubelet_kubeconfig=kubelet_kubeconfig))
+    decided = plan(host("w1", RESTART, kubelet_conf=kubelet_conf))
     repair = decided.find(RepairKubelet)
     assert ("refused" if decided.refusals else repair and repair.certificate) == outcome
 

@@ -19,7 +19,7 @@ def test_summary_says_who_failed_who_was_left_and_what_held_the_run_up(tmp_path)
         "  stopped      w4 failed",
         "  slots        up to 2 of 2 in use, busy 60% of the time",
         "  slowest      w1 50s (30s draining), w2 40s, w4 20s",
-        "  waited       50s: budget shop/db (w2, w4, w5)",
+        "  waited       50s: PodDisruptionBudget shop/db (w2, w4, w5)",
         "  waited       30s: the window of 2 is full (w2, w4, w5)",
     ]
 
@@ -45,6 +45,7 @@ def test_json_has_each_hosts_steps_the_slot_time_lost_and_the_plan(tmp_path):
         ("budget", 60),
         ("window", 0),
     ]
+    assert play["holdups"][0]["why"] == "budget shop/db"
     assert report["plan"]["w1"]["actions"][0]["reason"] == "kubelet: running 1.33.4, wanted 1.34.3"
 
 

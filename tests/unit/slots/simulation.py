@@ -16,11 +16,8 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.admission imp
     Checks,
 )
 from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.model import Candidate, Limits, Wait
-from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.stores.store import (
-    ClaimConflict,
-    MemoryStore,
-    StoreUnavailable,
-)
+from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.stores.store import ClaimConflict, StoreUnavailable
+from tests.unit.slots.memory_store import MemoryStore
 
 LEASE = 6
 GROUPS = ("a", "b", "c")

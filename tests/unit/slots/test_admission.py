@@ -13,7 +13,8 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.admission imp
 )
 from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.model import Candidate, Claim, Limits, Wait
 from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.queueing import GRACE
-from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.stores.store import MemoryStore, StoreUnavailable
+from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.stores.store import StoreUnavailable
+from tests.unit.slots.memory_store import MemoryStore
 
 
 class Scene(MemoryStore, Checks):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._slots import admission, held_claims
-from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.stores.store import MemoryStore
+from tests.unit.slots.memory_store import MemoryStore
 from tests.unit.slots.simulation import Controller, World
 
 SEEDS = range(200)

@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 
-from ..protocol import NodeTask, Result
+from ..protocol import NodeTask
 from ..system import etcd, files, pki
 from ..system.commands import run
 
-CERTIFICATES_DIR = "/CERTIFICATES_DIR"
-"""Stands for the scratch directory in `RenewCertificates.reissue_config`."""
+CERTIFICATES_DIR = "/CERTIFICATES_DIR"  # Stands for the scratch directory in `RenewCertificates.reissue_config`.
 
 
-@dataclass(frozen=True)
 class RenewCertificates(NodeTask):
     kubeadm: str
     kubeadm_config: str
     certificates: list[str]
-    reissue_config: str
-    """If not empty, the API server's certificate is issued again from it."""
+    reissue_config: str  # If not empty, the API server's certificate is issued again from it.
     timeout: float
 
-    def run(self) -> Result:
+    def run(self) -> None:
         etcd.await_health(self.timeout)
         with files.scratch(config=self.kubeadm_config) as directory:
             for name in self.certificates:
@@ -30,7 +26,6 @@ class RenewCertificates(NodeTask):
         if self.reissue_config:
             _reissue(self)
         etcd.await_health(self.timeout)
-        return Result()
 
 
 def _reissue(task: RenewCertificates) -> None:

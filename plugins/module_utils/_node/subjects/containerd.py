@@ -20,8 +20,7 @@ class Containerd:
     running: bool
     config: str
     newer: list[str] = field(default_factory=list)
-    copies: dict[str, str] = field(default_factory=dict)
-    """Its configuration, packed for a new host."""
+    copies: dict[str, str] = field(default_factory=dict)  # Its configuration, packed for a new host.
 
 
 def observe(unit: Unit) -> Containerd:
@@ -29,14 +28,12 @@ def observe(unit: Unit) -> Containerd:
     config = files.read(path) or ""
     imports = re.search(r"^imports\s*=\s*\[(.*?)\]", config, re.M | re.S)
     patterns = re.findall(r"[\"']([^\"']+)[\"']", imports.group(1)) if imports else []
-    imported = [match for pattern in patterns for match in glob.glob(os.path.join(os.path.dirname(path), pattern))]
+    others = [match for pattern in patterns for match in glob.glob(os.path.join(os.path.dirname(path), pattern))]
     drop_ins = [name for name in unit.files[1:] if name.startswith("/etc/")]
     return Containerd(
         running=unit.process is not None,
-        config="\n".join([config, *files.read_all(imported).values()]),
-        newer=changed_since_start(
-            unit.process, unit.command[0], [path, *imported, *unit.files, *unit.environment_files]
-        ),
+        config="\n".join([config, *files.read_all(others).values()]),
+        newer=changed_since_start(unit.process, unit.command[0], [path, *others, *unit.files, *unit.environment_files]),
         copies=files.pack([*files.tree(os.path.dirname(paths.CONTAINERD_CONFIG)), *drop_ins]),
     )
 

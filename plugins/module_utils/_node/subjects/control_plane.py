@@ -30,18 +30,14 @@ _AUTHORITIES = {"ca": "ca", "front-proxy-ca": "front-proxy-ca", "etcd-ca": "etcd
 @dataclass(frozen=True)
 class ControlPlane:
     manifests: dict[str, str]
-    certificates: dict[str, str]
-    """By kubeadm's names for them."""
+    certificates: dict[str, str]  # By kubeadm's names for them.
     authorities: dict[str, str]
-    signs: list[str]
-    """The authorities whose keys are here."""
+    signs: list[str]  # The authorities whose keys are here.
     newer: dict[str, list[str]] = field(default_factory=dict)
     """Per component, the certificates that it reads only at its start, and that changed since."""
     patches: str | None = None
-    patch_files: dict[str, str] = field(default_factory=dict)
-    """The text of each in that directory, by its name."""
-    not_embedded: list[str] = field(default_factory=list)
-    """The kubeconfigs whose certificate is in a file of its own."""
+    patch_files: dict[str, str] = field(default_factory=dict)  # The text of each in that directory, by its name.
+    not_embedded: list[str] = field(default_factory=list)  # The kubeconfigs whose certificate is in a file of its own.
 
 
 def observe(patches_dir: str) -> ControlPlane | None:
@@ -82,17 +78,14 @@ def observe(patches_dir: str) -> ControlPlane | None:
     )
 
 
-@dataclass(frozen=True)
 class CheckQuorum(NodeTask):
     """What must hold at the moment that this host's API server or etcd member is stopped."""
 
-    addresses: list[str]
-    """This host's, to tell which member is its own."""
+    addresses: list[str]  # This host's, to tell which member is its own.
     timeout: float
     needs_etcd: bool = True
     stops_etcd: bool = False
-    other_servers: list[str] = field(default_factory=list)
-    """API servers, of which one must answer."""
+    other_servers: list[str] = field(default_factory=list)  # API servers, of which one must answer.
 
     def run(self) -> Result:
         """As a step it comes early, so that no drain is in vain. `prepare_to_stop` has the last word."""
@@ -123,23 +116,16 @@ def _obstacle(task: CheckQuorum) -> str | None:
     return None
 
 
-def _is_stacked() -> bool:
-    return os.path.exists(f"{paths.MANIFESTS}/etcd.yaml")
-
-
 def _member_is_down() -> bool:
     """Then this control plane serves nobody, and stopping it takes nothing away."""
-    return _is_stacked() and not host_processes("etcd") and not etcd.answers()
+    return os.path.exists(f"{paths.MANIFESTS}/etcd.yaml") and not host_processes("etcd") and not etcd.answers()
 
 
-@dataclass(frozen=True)
 class WaitForControlPlane(NodeTask):
     """A control plane's components answer, and etcd is whole."""
 
-    components: dict[str, str]
-    """Each with the URL that tells that it is well."""
-    seconds: float
-    """For which the same processes must have done so."""
+    components: dict[str, str]  # Each with the URL that tells that it is well.
+    seconds: float  # For which the same processes must have done so.
     addresses: list[str]
     timeout: float
 

@@ -29,8 +29,7 @@ class EtcdClientFiles:
     certificate: str | None = None
     public_key: str | None = None
     ca: str | None = None
-    linked: list[str] = field(default_factory=list)
-    """The consumers' directories that hold the same three files."""
+    linked: list[str] = field(default_factory=list)  # The consumers' directories that hold the same three files.
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,6 @@ class EtcdCertificates:
     authorities: dict[str, EtcdCA]
 
 
-@dataclass(frozen=True)
 class FindEtcdCertificates(Probe):
     host: str
     directory: str
@@ -58,7 +56,6 @@ class FindEtcdCertificates(Probe):
         return EtcdCertificates(_clients(self.host, self.directory), _authorities(self.directory))
 
 
-@dataclass(frozen=True)
 class CreateSigningRequest(NodeTask):
     key_path: str
     common_name: str
@@ -73,7 +70,6 @@ class CreateSigningRequest(NodeTask):
         return Result(values={"request": request})
 
 
-@dataclass(frozen=True)
 class SignCertificate(NodeTask):
     """Leaves the CA's directory as it is: the serial is random, so there is no serial file."""
 
@@ -98,7 +94,6 @@ class SignCertificate(NodeTask):
         return Result(changed=False, values={"certificate": signed.stdout})
 
 
-@dataclass(frozen=True)
 class InstallCertificate(NodeTask):
     """etcd's clients keep their connections, so a bad pair would show only much later. Hence the checks."""
 
@@ -109,7 +104,7 @@ class InstallCertificate(NodeTask):
     consumers: list[str]
     certificate: str | None = field(default=None, metadata=FROM_EARLIER_STEP)
 
-    def run(self) -> Result:
+    def run(self) -> None:
         if self.certificate:
             new_key = _next_key(self.key_path)
             if run("openssl", "x509", "-noout", "-pubkey", stdin=self.certificate).stdout != pki.public_key(new_key):
@@ -130,7 +125,6 @@ class InstallCertificate(NodeTask):
             os.makedirs(consumer, mode=0o750, exist_ok=True)
             for source, name in zip((self.certificate_path, self.key_path, self.ca_path), CONSUMER_FILES):
                 files.link(source, f"{consumer}/{name}")
-        return Result()
 
 
 def _next_key(key_path: str) -> str:

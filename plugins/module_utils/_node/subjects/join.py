@@ -8,7 +8,7 @@ import os
 import secrets
 import shutil
 import time
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from .. import paths, restarts
@@ -22,7 +22,6 @@ from .version import install_release, unstage
 _KUBECONFIGS = ("kubelet", "bootstrap-kubelet")
 
 
-@dataclass(frozen=True)
 class PrepareHost(NodeTask):
     """Files that must be there before packages are installed."""
 
@@ -30,16 +29,14 @@ class PrepareHost(NodeTask):
     files: dict[str, str]
     directories: list[str]
 
-    def run(self) -> Result:
+    def run(self) -> None:
         for directory in self.directories:
             os.makedirs(directory, mode=0o755, exist_ok=True)
         package_managers.APT.unpack(self.copies)
         for path, content in self.files.items():
             files.write(path, content, 0o644)
-        return Result()
 
 
-@dataclass(frozen=True)
 class ShareCertificates(NodeTask):
     """On a control plane, for one that joins."""
 
@@ -63,26 +60,21 @@ class ShareCertificates(NodeTask):
         )
 
 
-@dataclass(frozen=True)
 class JoinNode(NodeTask):
     version: str
     bin_dir: str
     package: str | None
     binaries: list[str]
     files: dict[str, str]
-    symlinks: dict[str, str]
-    """Made after kubeadm has run, but for those of directories."""
+    symlinks: dict[str, str]  # Made after kubeadm has run, but for those of directories.
     sysctls: dict[str, str]
     cni_dir: str | None
-    config: dict[str, object]
-    """kubeadm's JoinConfiguration, without the secrets."""
+    config: dict[str, object]  # kubeadm's JoinConfiguration, without the secrets.
     endpoint: str
     ca: str
-    server: str | None
-    """Where the kubelet should connect afterwards, if not to the endpoint."""
+    server: str | None  # Where the kubelet should connect afterwards, if not to the endpoint.
     registered: bool
-    record: str | None
-    """Of a join, as the plan saw it."""
+    record: str | None  # Of a join, as the plan saw it.
     timeout: float
     token: str | None = field(default=None, metadata=FROM_EARLIER_STEP)
     certificate_key: str | None = field(default=None, metadata=FROM_EARLIER_STEP)

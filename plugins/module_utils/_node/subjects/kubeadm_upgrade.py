@@ -5,43 +5,38 @@ from __future__ import annotations
 import json
 import re
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
-from typing import Callable
 
 from .. import paths
 from ..protocol import NodeError, NodeTask, Result
 from ..system import etcd, files, kubeconfig
-from ..system.commands import run, wait
-from ..system.images import present_images, pull_image
+from ..system.commands import run, wait_out_errors
 from . import control_plane
 from .control_plane import CheckQuorum
+from .version import present_images, pull_image
 
 _SLOW = 1800
 _PHASES_ON_THE_HOST = ("control-plane", "kubelet-config", "post-upgrade")
 _KUBEADM_CONFIG = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
 
 
-@dataclass(frozen=True)
 class KubeadmUpgrade(NodeTask):
     """kubeadm does only its work on this host. In the API it would put back all that an operator has changed."""
 
     kubeadm: str
     version: str
-    first: bool
-    """`kubeadm upgrade apply`, and not `upgrade node`."""
+    first: bool  # `kubeadm upgrade apply`, and not `upgrade node`.
     patches: str | None
     kubelet_patch: dict[str, object]
     kubelet_flags: str | None
     """The text of kubeadm-flags.env afterwards. kubeadm would drop from it what it cannot parse."""
     ignore_preflight: list[str]
     timeout: float
-    quorum: CheckQuorum | None
-    """On a control plane, as are the next."""
+    quorum: CheckQuorum | None  # On a control plane, as are the next.
     manifests: dict[str, dict[str, object]] = field(default_factory=dict)
     """What kubeadm is to write, by component. Without etcd's, etcd is left alone."""
-    images: list[str] = field(default_factory=list)
-    """That those name, and that kubeadm does not know of."""
+    images: list[str] = field(default_factory=list)  # That those name, and that kubeadm does not know of.
     create: dict[str, dict[str, object]] = field(default_factory=dict)
     """RBAC objects that are new in this release, by their paths in the API."""
 
@@ -62,7 +57,7 @@ class KubeadmUpgrade(NodeTask):
             # The certificates are renewed already. By itself, kubeadm restarts etcd with every API server.
             command += ["--certificate-renewal=false", f"--etcd-upgrade={str('etcd' in self.manifests).lower()}"]
         for path, item in self.create.items():
-            _await_api(self, partial(_create, path, item))
+            wait_out_errors(partial(_create, path, item), self.timeout)
         files.Backup().keep([paths.KUBEADM_KUBELET_CONFIG, paths.KUBEADM_FLAGS])
         with files.scratch(**_patches(self)) as directory:
             if self.patches:
@@ -74,7 +69,7 @@ class KubeadmUpgrade(NodeTask):
                 if self.kubelet_flags is not None:
                     files.write(paths.KUBEADM_FLAGS, self.kubelet_flags)
         if self.first:
-            _await_api(self, partial(_store_version, self.version))
+            wait_out_errors(partial(_store_version, self.version), self.timeout)
         if self.quorum:
             etcd.await_health(self.timeout)
         return Result(message=message)
@@ -100,16 +95,6 @@ def _patches(task: KubeadmUpgrade) -> dict[str, str]:
     if task.kubelet_patch:
         patches["kubeletconfiguration#local+merge.json"] = task.kubelet_patch
     return {name: json.dumps(patch) for name, patch in patches.items()}
-
-
-def _await_api(task: KubeadmUpgrade, attempt: Callable[[], str | None]) -> None:
-    def obstacle() -> str | None:
-        try:
-            return attempt()
-        except NodeError as error:
-            return str(error)
-
-    wait(obstacle, task.timeout, interval=1)
 
 
 def _create(path: str, item: dict[str, object]) -> str | None:

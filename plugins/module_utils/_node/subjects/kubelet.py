@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field
 
 from .. import paths
-from ..protocol import NodeError, NodeTask, Result
+from ..protocol import NodeError, NodeTask
 from ..system import envfile, files, kubeconfig, pki
 from ..system.commands import flag, run
 from ..system.packages import package_managers
@@ -19,34 +19,26 @@ from ..system.systemd import Unit
 @dataclass(frozen=True)
 class Kubelet:
     binary: str
-    version: str | None
-    """Of the process; None if none runs."""
+    version: str | None  # Of the process; None if none runs.
     binary_version: str | None
-    flags: list[str]
-    """Of the process."""
-    command: list[str]
-    """This and the next two give the flags of the next start."""
+    flags: list[str]  # Of the process.
+    command: list[str]  # This and the next two give the flags of the next start.
     environment: str
     environment_files: list[str]
     unit_files: list[str]
     config_path: str | None
     config_dir: str | None
-    files: dict[str, str]
-    """The text of each file above that exists, and of the drop-ins in `config_dir`."""
-    newer: list[str] = field(default_factory=list)
-    """What changed after the process started."""
-    package: str | None = None
-    """`deb` or `rpm`, if a package owns the binary."""
-    tools: list[str] = field(default_factory=list)
-    """Which of kubeadm and kubectl lie beside it."""
+    files: dict[str, str]  # The text of each file above that exists, and of the drop-ins in `config_dir`.
+    newer: list[str] = field(default_factory=list)  # What changed after the process started.
+    package: str | None = None  # `deb` or `rpm`, if a package owns the binary.
+    tools: list[str] = field(default_factory=list)  # Which of kubeadm and kubectl lie beside it.
     staged: list[str] = field(default_factory=list)
-    static_pods: dict[str, str] = field(default_factory=dict)
-    """The text of each file that it loads as a static pod."""
+    static_pods: dict[str, str] = field(default_factory=dict)  # The text of each file that it loads as a static pod.
 
 
 @dataclass(frozen=True)
-class KubeletKubeconfig:
-    """From the kubelet's kubeconfig."""
+class KubeletConf:
+    """From kubelet.conf, its kubeconfig."""
 
     server: str
     ca: str
@@ -54,28 +46,23 @@ class KubeletKubeconfig:
     rotated_path: str = ""
     rotated: str | None = None
     """The certificate that the kubelet renews by itself. It starts with the one above, and then goes on with this."""
-    missing: list[str] = field(default_factory=list)
-    """The files that the kubeconfig names, and that are not there."""
+    missing: list[str] = field(default_factory=list)  # The files that the kubeconfig names, and that are not there.
     can_bootstrap: bool = False
-    unusable: str | None = None
-    """Why the API cannot be reached with it. That is tried only in the slot."""
+    unusable: str | None = None  # Why the API cannot be reached with it. That is tried only in the slot.
 
 
-@dataclass(frozen=True)
 class RepairKubelet(NodeTask):
     """What lets the kubelet come back as the same Node. No rollback undoes it."""
 
     files: dict[str, str] = field(default_factory=dict)
-    certificate: str | None = None
-    """A file with a certificate and its key, for the kubeconfig to name."""
+    certificate: str | None = None  # A file with a certificate and its key, for the kubeconfig to name.
     server: str | None = None
 
-    def run(self) -> Result:
+    def run(self) -> None:
         for path, content in self.files.items():
             files.write(path, content)
         text = str(files.read(paths.KUBELET_KUBECONFIG))
         files.write(paths.KUBELET_KUBECONFIG, kubeconfig.repointed(text, self.server, self.certificate))
-        return Result()
 
 
 def observe(unit: Unit) -> Kubelet:
@@ -129,14 +116,14 @@ def _emptied(running: Process | None, directory: str | None, members: list[str])
     return [directory]
 
 
-def observe_kubeconfig(kubelet: Kubelet | None, ask_api: bool) -> KubeletKubeconfig | None:
+def observe_kubeconfig(kubelet: Kubelet | None, ask_api: bool) -> KubeletConf | None:
     text = files.read(paths.KUBELET_KUBECONFIG)
     if text is None:
         return None
     directory = flag(kubelet.flags if kubelet else [], "cert-dir") or f"{paths.KUBELET_ROOT}/pki"
     rotated = f"{directory}/kubelet-client-current.pem"
     named = {kubeconfig.named_file(text, key) for key in kubeconfig.CREDENTIALS}
-    return KubeletKubeconfig(
+    return KubeletConf(
         server=kubeconfig.value(text, "server") or "",
         ca=pki.in_kubeconfig(text, "certificate-authority") or "",
         certificate=pki.in_kubeconfig(text, "client-certificate"),

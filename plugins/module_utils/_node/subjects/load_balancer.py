@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Mapping
 
 from .. import paths
-from ..protocol import NodeError, NodeTask, Probe, Result
+from ..protocol import NodeError, NodeTask, Probe
 from ..system import files
 from ..system.commands import answers, wait
 from ..system.processes import Process, is_static_pod, listeners
@@ -35,7 +35,6 @@ class LoadBalancer:
     newer: bool = False
 
 
-@dataclass(frozen=True)
 class FindLoadBalancer(Probe):
     def observe(self) -> LoadBalancer | None:
         for program, (config_path, manifest_path) in _PROGRAMS.items():
@@ -57,14 +56,13 @@ def running(program: str, on_port: int) -> Process | None:
     return next((found for found in listeners(on_port) if is_static_pod(found.pid, program)), None)
 
 
-@dataclass(frozen=True)
 class RestartLoadBalancer(NodeTask):
     program: str
     files: dict[str, str]
     port: int
     timeout: float
 
-    def run(self) -> Result:
+    def run(self) -> None:
         wanted = {path: text.encode() for path, text in self.files.items()}
         previous = {path: Path(path).read_bytes() for path in wanted}
         old = running(self.program, self.port)
@@ -78,7 +76,6 @@ class RestartLoadBalancer(NodeTask):
                 f"Check {' and '.join(wanted)}, the pod's log in /var/log/pods, and that this host reaches the servers."
             )
             raise NodeError(f"The local load balancer did not come up. {error} {outcome} {advice}") from None
-        return Result()
 
 
 def _roll_back(task: RestartLoadBalancer, previous: Mapping[str, bytes], old: Process | None) -> str:

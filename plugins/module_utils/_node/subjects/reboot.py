@@ -15,7 +15,6 @@ class RebootRequest:
     sign: str
 
 
-@dataclass(frozen=True)
 class FindRebootRequest(Probe):
     def observe(self) -> RebootRequest | None:
         if os.path.exists("/run/reboot-required"):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-from dataclasses import dataclass
 
 from .. import paths
 from ..protocol import UNCHANGED, NodeTask, Result
@@ -15,7 +14,6 @@ from . import control_plane
 from .control_plane import CheckQuorum
 
 
-@dataclass(frozen=True)
 class RemoveEtcdMember(NodeTask):
     """On a control plane that stays."""
 
@@ -32,13 +30,12 @@ class RemoveEtcdMember(NodeTask):
         return Result()
 
 
-@dataclass(frozen=True)
 class ResetNode(NodeTask):
     kubeadm: str
     remove: list[str]
     quorum: CheckQuorum | None
 
-    def run(self) -> Result:
+    def run(self) -> None:
         control_plane.prepare_to_stop(self.quorum)
         # The etcd member is gone already. If kubeadm could not remove it, it would only warn, and wipe its data.
         run(self.kubeadm, "reset", "--force", "--skip-phases=remove-etcd-member", timeout=600)
@@ -51,7 +48,6 @@ class ResetNode(NodeTask):
         for directory in (paths.PREVIOUS, paths.HOME):
             with contextlib.suppress(OSError):
                 os.rmdir(directory)
-        return Result()
 
 
 def _empty(directory: str) -> None:

@@ -1,31 +1,30 @@
-"""Fetches a release of Kubernetes ahead of the slot, and installs it."""
+"""Fetches a release of Kubernetes and its images ahead of the slot, and installs it."""
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 import re
-from dataclasses import dataclass
 from typing import Sequence
 
 from .. import paths
 from ..protocol import NodeError, NodeTask, Result
 from ..system import files
 from ..system.commands import run
-from ..system.images import present_images, pull_image
 from ..system.packages import package_managers
 
+CTR = ("ctr", "--namespace", "k8s.io", "images")
 
-@dataclass(frozen=True)
+
 class StageRelease(NodeTask):
     version: str
     bin_dir: str
     package: str | None
     binaries: list[str]
-    kubeadm_config: str = ""
-    """On a control plane, whose images must be there."""
+    kubeadm_config: str = ""  # On a control plane, whose images must be there.
 
-    def run(self) -> Result:
+    def run(self) -> None:
         if self.package:
             package_managers.MANAGERS[self.package].stage(self.binaries, self.version, self.bin_dir)
         kubeadm = paths.staged(self.bin_dir, "kubeadm", self.version)
@@ -39,10 +38,8 @@ class StageRelease(NodeTask):
                 images, config = (kubeadm, "config", "images"), f"--config={directory}/config"
                 if set(run(*images, "list", config).stdout.split()) - present_images():
                     run(*images, "pull", config, timeout=1800)
-        return Result()
 
 
-@dataclass(frozen=True)
 class PullImages(NodeTask):
     """A failure is only a warning: the kubelet would pull them."""
 
@@ -54,13 +51,11 @@ class PullImages(NodeTask):
         return Result(warnings=[f"{image} {advice}" for image in failed])
 
 
-@dataclass(frozen=True)
 class RemoveStagedFiles(NodeTask):
     names: list[str]
 
-    def run(self) -> Result:
+    def run(self) -> None:
         files.remove(*self.names)
-        return Result()
 
 
 def install_release(names: Sequence[str], version: str, bin_dir: str, package: str | None) -> None:
@@ -73,3 +68,19 @@ def install_release(names: Sequence[str], version: str, bin_dir: str, package: s
 
 def unstage(bin_dir: str, version: str) -> None:
     files.remove(*glob.glob(paths.staged(glob.escape(bin_dir), "*", version)))
+
+
+def present_images() -> set[str]:
+    try:
+        return set(run(*CTR, "list", "--quiet").stdout.split())
+    except NodeError:
+        return set()
+
+
+def pull_image(image: str) -> bool:
+    """crictl goes through the runtime's mirrors and credentials; ctr knows only its hosts directory."""
+    for command in (("crictl", "pull"), (*CTR, "pull", "--hosts-dir=/etc/containerd/certs.d")):
+        with contextlib.suppress(NodeError):
+            run(*command, image, timeout=300)
+            return True
+    return False

@@ -92,3 +92,15 @@ def flag(argv: Sequence[str], name: str) -> str | None:
         elif word == f"--{name}":
             value = following
     return value
+
+
+def wait_out_errors(attempt: Callable[[], str | None], timeout: float) -> None:
+    """As `wait`, where a NodeError is one more obstacle."""
+
+    def obstacle() -> str | None:
+        try:
+            return attempt()
+        except NodeError as error:
+            return str(error).rstrip(".")
+
+    wait(obstacle, timeout, interval=1)

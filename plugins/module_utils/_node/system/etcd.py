@@ -21,7 +21,7 @@ from urllib.parse import urlsplit
 from .. import paths
 from ..protocol import NodeError
 from . import envfile, files
-from .commands import flag, wait
+from .commands import flag, wait, wait_out_errors
 from .pki import api_server_flag
 from .systemd import units
 
@@ -62,12 +62,10 @@ def await_health(timeout: float) -> None:
 def problem(stopping: Sequence[str] = ()) -> str | None:
     """Why etcd is not whole. `stopping` are the addresses of a host whose member is about to be stopped."""
     try:
-        unhealthy = blocking_members(members(), stopping)
+        failing = blocking_members(members(), stopping)
     except NodeError as error:
         return str(error).rstrip(".")
-    return (
-        f"these etcd members are not healthy: {', '.join(unhealthy)}. Fix etcd, then run again" if unhealthy else None
-    )
+    return f"these etcd members are not healthy: {', '.join(failing)}. Fix etcd, then run again" if failing else None
 
 
 def answers() -> bool:
@@ -94,19 +92,15 @@ def transfer_leadership(addresses: Sequence[str], timeout: float) -> None:
     A leader that is stopped leaves an election behind, during which every API server stalls or fails.
     """
 
-    def obstacle() -> str | None:
-        try:
-            everyone = members()
-            ours = own(everyone, addresses)
-            successor = next((member for member in everyone if member is not ours and member.healthy), None)
-            url = ours and successor and ours.url
-            if ours and successor and url and next(_call(url, "/v3/maintenance/status", {})).get("leader") == ours.id:
-                next(_call(url, "/v3/maintenance/transfer-leadership", {"targetID": successor.id}))
-        except NodeError as error:
-            return str(error).rstrip(".")
-        return None
+    def attempt() -> None:
+        everyone = members()
+        ours = own(everyone, addresses)
+        successor = next((member for member in everyone if member is not ours and member.healthy), None)
+        url = ours and successor and ours.url
+        if ours and successor and url and next(_call(url, "/v3/maintenance/status", {})).get("leader") == ours.id:
+            next(_call(url, "/v3/maintenance/transfer-leadership", {"targetID": successor.id}))
 
-    wait(obstacle, timeout, interval=1)
+    wait_out_errors(attempt, timeout)
 
 
 def snapshot() -> str:

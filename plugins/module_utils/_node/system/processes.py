@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Iterable, Iterator
 from urllib.parse import urlsplit
 
-_GRACE_SECONDS = 30
-"""As the kubelet gives a static pod."""
+_GRACE_SECONDS = 30  # As the kubelet gives a static pod.
 _LAST_REQUESTS_SECONDS = 3
 
 

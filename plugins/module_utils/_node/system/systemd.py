@@ -21,14 +21,11 @@ _PROPERTIES = (
 class Unit:
     process: Process | None
     restarts: int
-    command: list[str]
-    """ExecStart, with its variables not expanded."""
+    command: list[str]  # ExecStart, with its variables not expanded.
     environment: str
     environment_files: list[str]
-    files: list[str]
-    """The unit file, then its drop-ins."""
-    outdated: bool = False
-    """Whether its files have changed since systemd read them."""
+    files: list[str]  # The unit file, then its drop-ins.
+    outdated: bool = False  # Whether its files have changed since systemd read them.
 
 
 def units(*names: str) -> dict[str, Unit]:

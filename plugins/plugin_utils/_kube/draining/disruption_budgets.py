@@ -1,4 +1,4 @@
-"""Which node can drain now, which never can, and which take longest: pure reasoning over pods and disruption budgets.
+"""Which node can drain now, which never can, and which take longest: pure, over pods and PodDisruptionBudgets.
 
 This is a forecast. The Eviction API has the last word, so a wrong answer costs time and never breaches a budget.
 """
@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..._common.wording import names
+from ..._common import names
 from ..objects.label_selectors import Selector
 from ..objects.pods import Pod
 from .drain_options import DEFAULTS, DrainOptions
@@ -20,21 +20,21 @@ from .drain_options import DEFAULTS, DrainOptions
 class DisruptionBudget:
     namespace: str
     name: str
-    selector: Selector | None
-    """None matches no pod."""
+    selector: Selector | None  # None matches no pod.
     allowed: int
     healthy: int
     desired: int
     expected: int
-    current: bool = True
-    """Its status describes its present spec. Until it does, the API server refuses evictions."""
+    current: bool = True  # Its status describes its present spec. Until it does, the API server refuses evictions.
     unhealthy_policy: str = "IfHealthyBudget"
-    disrupted: frozenset[str] = frozenset()
-    """Pods whose eviction `allowed` already accounts for."""
+    disrupted: frozenset[str] = frozenset()  # Pods whose eviction `allowed` already accounts for.
 
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    def __str__(self) -> str:
+        return f"PodDisruptionBudget {self.key}"
 
     @property
     def capacity(self) -> int:
@@ -136,9 +136,9 @@ class Workloads:
             if budget.shut and options.insists:
                 continue
             if not budget.current:
-                return Block(budget, f"budget {budget.key} has changed, and its controller has not caught up")
+                return Block(budget, f"{budget} has changed, and its controller has not caught up")
             if budget.allowed <= 0:
-                return Block(budget, f"budget {budget.key} allows 0 disruptions ({self._shortfall(budget)})")
+                return Block(budget, f"{budget} allows 0 disruptions ({self._shortfall(budget)})")
             members = self._members[budget.key]
             rivals = [other for other in members if other != node and other in admitted]
             claims = {other: count for other in rivals if (count := len(_charged(budget, members[other], options)))}
@@ -147,7 +147,7 @@ class Workloads:
             if claims and sum(claims.values()) + len(pods) > budget.allowed:
                 allowed = f"{budget.allowed} disruption{'s' if budget.allowed > 1 else ''}"
                 ahead = names(sorted(claims), 4)
-                return Block(budget, f"budget {budget.key} allows {allowed}, needed by {ahead} first")
+                return Block(budget, f"{budget} allows {allowed}, needed by {ahead} first")
         return None
 
     def never(self, node: str, options: DrainOptions = DEFAULTS) -> list[str]:
@@ -160,11 +160,11 @@ class Workloads:
             keys = sorted(budget.key for budget in self.covering(pod) if not options.is_dynamic(budget.key))
             if pod.guarded and len(keys) > 1:
                 reasons.append(
-                    f"pod {pod.key} is under budgets {' and '.join(keys)}, and Kubernetes evicts no pod that has "
-                    "more than one; narrow their selectors"
+                    f"pod {pod.key} is under the PodDisruptionBudgets {' and '.join(keys)}, and Kubernetes evicts no "
+                    "pod that has more than one; narrow their selectors"
                 )
         reasons += [
-            f"budget {budget.key} never allows evicting {names([pod.name for pod in pods], 4)}: {_why_shut(budget)}"
+            f"{budget} never allows evicting {names([pod.name for pod in pods], 4)}: {_why_shut(budget)}"
             for budget, pods in self._charged(node, options)
             if budget.shut
         ]
@@ -218,7 +218,7 @@ def _charged(budget: DisruptionBudget, pods: list[Pod], options: DrainOptions) -
 def _why_shut(budget: DisruptionBudget) -> str:
     if not budget.expected:
         return "it cannot count pods that no controller scales; give it a whole number as minAvailable"
-    return f"it needs {budget.desired} of {budget.expected} pods healthy; add a replica or relax the budget"
+    return f"it needs {budget.desired} of {budget.expected} pods healthy; add a replica or relax it"
 
 
 def _index_labels(selector: Selector | None) -> list[tuple[str, ...]]:

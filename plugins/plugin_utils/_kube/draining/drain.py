@@ -1,12 +1,10 @@
 """Takes one node out of service, and puts it back."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from ..._common.errors import SlotwiseError, bullets
+from ..._common import SlotwiseError, bullets
 from .. import events, health, records
 from ..client import Client
 from ..objects.pods import Pod, pods_on
@@ -25,8 +23,7 @@ class DrainError(SlotwiseError):
 
 @dataclass
 class DrainResult:
-    cordon: Cordon
-    """As it was found."""
+    cordon: Cordon  # As it was found.
     changed: bool = False
     evicted: list[str] = field(default_factory=list)
     deleted: list[str] = field(default_factory=list)
@@ -72,7 +69,7 @@ def drain(client: Client, node: str, options: DrainOptions, progress: Callable[[
     outcome.deleted = sorted(pod.key for pod in gone if pod.uid in removal.deleted)
     outcome.changed = bool(gone) or found is Cordon.NONE
     for what, keys in (
-        ("deleted in spite of any budget (drain_fallback_enabled)", outcome.deleted),
+        ("deleted in spite of any PodDisruptionBudget (drain_fallback_enabled)", outcome.deleted),
         ("gone for good, having no controller", [pod.key for pod in gone if not (pod.owner or pod.finished)]),
         ("not confirmed stopped, since the node is not Ready", [pod.key for pod in removal.abandoned]),
     ):
@@ -84,7 +81,6 @@ def drain(client: Client, node: str, options: DrainOptions, progress: Callable[[
 def restore(
     client: Client,
     node: str,
-    *,
     timeout: float,
     since: int | None = None,
     version: str | None = None,

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any
+from functools import partial
 
-from ..._common.values import Problems, boolean, duration, integer, strings
+from ..._common import Problems, boolean, duration, integer, strings, variable, variable_names
 from ..objects.label_selectors import Selector
 from ..objects.pods import Pod
 
@@ -29,53 +29,29 @@ def _budget_patterns(value: object) -> tuple[str, ...]:
     return patterns
 
 
-_ATTEMPT: dict[str, tuple[str, Callable[[object], Any]]] = {
-    "grace_period": ("grace_period", _grace_period),
-    "timeout": ("timeout", _timeout),
-    "retries": ("retries", integer),
-    "retry_delay": ("retry_delay_seconds", duration),
-}
-_OPTIONS: dict[str, tuple[str, Callable[[object], Any]]] = {
-    "enabled": ("drain_nodes", boolean),
-    "selector": ("drain_pod_selector", Selector.parse),
-    "fallback": ("drain_fallback_enabled", boolean),
-    "required": ("upgrade_node_fail_if_drain_fails", boolean),
-    "uncordon_on_failure": ("upgrade_node_uncordon_after_drain_failure", boolean),
-    "force": ("slotwise_drain_force", boolean),
-    "delete_empty_dir": ("slotwise_drain_delete_emptydir_data", boolean),
-    "dynamic_budgets": ("slotwise_drain_dynamic_budgets", _budget_patterns),
-    "detach_timeout": ("slotwise_drain_detach_timeout", duration),
-}
-VARIABLES = (
-    *(name for name, _parser in _OPTIONS.values()),
-    *(prefix + name for prefix in ("drain_", "drain_fallback_") for name, _parser in _ATTEMPT.values()),
-)
-
-
 @dataclass(frozen=True)
 class Attempts:
-    grace_period: int | None = None
-    """None leaves each pod its own."""
-    timeout: float = 360
-    retries: int = 3
-    retry_delay: float = 10
+    grace_period: int | None = variable("grace_period", _grace_period)  # None leaves each pod its own.
+    timeout: float = variable("timeout", _timeout, 360)
+    retries: int = variable("retries", integer, 3)
+    retry_delay: float = variable("retry_delay_seconds", duration, 10)
 
 
 @dataclass(frozen=True)
 class DrainOptions:
-    enabled: bool = True
-    selector: Selector = field(default_factory=Selector)
+    enabled: bool = variable("drain_nodes", boolean, True)
+    selector: Selector = variable("drain_pod_selector", Selector.parse, Selector())
     eviction: Attempts = Attempts()
-    fallback: bool = False
+    fallback: bool = variable("drain_fallback_enabled", boolean, False)
     """Delete the pods that eviction could not move, whatever their budgets say."""
     deletion: Attempts = Attempts(retries=0)
-    required: bool = True
-    uncordon_on_failure: bool = True
-    force: bool = True
-    delete_empty_dir: bool = True
-    dynamic_budgets: tuple[str, ...] = ()
+    required: bool = variable("upgrade_node_fail_if_drain_fails", boolean, True)
+    uncordon_on_failure: bool = variable("upgrade_node_uncordon_after_drain_failure", boolean, True)
+    force: bool = variable("slotwise_drain_force", boolean, True)
+    delete_empty_dir: bool = variable("slotwise_drain_delete_emptydir_data", boolean, True)
+    dynamic_budgets: tuple[str, ...] = variable("slotwise_drain_dynamic_budgets", _budget_patterns, ())
     """Budgets that allow nothing until their operator sees the cordon. They hold up an eviction, but no admission."""
-    detach_timeout: float = 120
+    detach_timeout: float = variable("slotwise_drain_detach_timeout", duration, 120)
 
     def moves(self, pod: Pod) -> bool:
         return self.enabled and not pod.stays and self.selector.matches(pod.labels)
@@ -91,18 +67,15 @@ class DrainOptions:
     @classmethod
     def parse(cls, lookup: Callable[[str], object], problems: Problems) -> DrainOptions:
         """`lookup` gives a variable's value, or None if it is not set."""
-
-        def fields(table: dict[str, tuple[str, Callable[[object], Any]]], prefix: str, base: object) -> dict[str, Any]:
-            return {
-                key: problems.parse(prefix + name, lookup(prefix + name), parser, getattr(base, key))
-                for key, (name, parser) in table.items()
-            }
-
-        return cls(
-            eviction=Attempts(**fields(_ATTEMPT, "drain_", DEFAULTS.eviction)),
-            deletion=Attempts(**fields(_ATTEMPT, "drain_fallback_", DEFAULTS.deletion)),
-            **fields(_OPTIONS, "", DEFAULTS),
-        )
+        given = partial(problems.read_fields, lookup=lookup)
+        eviction = Attempts(**given(Attempts, prefix="drain_"))
+        deletion = replace(DEFAULTS.deletion, **given(Attempts, prefix="drain_fallback_"))
+        return cls(eviction=eviction, deletion=deletion, **given(cls))
 
 
 DEFAULTS = DrainOptions()
+VARIABLES = (
+    *variable_names(DrainOptions),
+    *variable_names(Attempts, "drain_"),
+    *variable_names(Attempts, "drain_fallback_"),
+)

@@ -1,6 +1,4 @@
-"""Gets a given set of pods off one node: by eviction, which honours budgets, or by plain deletion."""
-
-from __future__ import annotations
+"""Gets a given set of pods off one node: by eviction, which honours PodDisruptionBudgets, or by plain deletion."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -22,8 +20,7 @@ class PodRemover:
         self.left: dict[str, Pod] = {}
         self.removed: list[Pod] = []
         self.deleted: set[str] = set()
-        self.abandoned: list[Pod] = []
-        """Told to go, on a node whose kubelet is not there to confirm it."""
+        self.abandoned: list[Pod] = []  # Told to go, on a node whose kubelet is not there to confirm it.
         self._first_seen: dict[str, Pod] = {}
         self._why: dict[str, str] = {}
         self._accepted: set[str] = set()
@@ -114,7 +111,7 @@ class PodRemover:
             return "has yet to go with its namespace, which is being deleted"
         if "DisruptionBudget" in error.causes:
             name, _space, state = error.causes["DisruptionBudget"].removeprefix("The disruption budget ").partition(" ")
-            return f"is held by budget {pod.namespace}/{name}, which {state}"
+            return f"is held by PodDisruptionBudget {pod.namespace}/{name}, which {state}"
         overdrawn = (
             isinstance(error, Forbidden) and (error.body.get("details") or {}).get("kind") == "poddisruptionbudget"
         )

@@ -4,8 +4,6 @@ A waiting node gets a PreferNoSchedule taint whose value names the run. It is on
 else still lands there, so a taint that a killed run leaves behind does no harm until the next run removes it.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor

@@ -4,8 +4,6 @@ Everything is listed once. After that, a "yes" re-reads the pods of that one nod
 budget that said it, and the budgets are polled. No watch is used: it would need a thread in a process that forks.
 """
 
-from __future__ import annotations
-
 import gc
 import math
 import time

@@ -1,4 +1,4 @@
-"""Label selectors, from a budget's spec or as typed for kubectl."""
+"""Label selectors, from a PodDisruptionBudget's spec or as typed for kubectl."""
 
 from __future__ import annotations
 
@@ -18,8 +18,7 @@ _FORMS = (
 @dataclass(frozen=True, slots=True)
 class Requirement:
     key: str
-    values: frozenset[str] | None
-    """None asks only whether the label is there."""
+    values: frozenset[str] | None  # None asks only whether the label is there.
     negated: bool = False
 
     def holds(self, labels: Mapping[str, str]) -> bool:

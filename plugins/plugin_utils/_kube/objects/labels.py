@@ -1,7 +1,5 @@
 """Labels and taints: reading them, what to change, and which pods a change leaves where they would not be placed."""
 
-from __future__ import annotations
-
 import json
 import math
 import re
@@ -9,8 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..._common import values
-from ..._common.errors import LimitError
+from ..._common import LimitError, values
 
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _NAME = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"

@@ -1,6 +1,4 @@
-"""Reads the pods of one node for the decision: what they ask of it, and how they are."""
-
-from __future__ import annotations
+"""Reads the pods of one node for the plan: what they ask of it, and how they are."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -15,8 +13,7 @@ from ..draining.drain_options import DrainOptions
 from .labels import Placement
 from .pods import Pod, list_on
 
-_BACK_OFF_RESET = timedelta(minutes=10)
-"""A container that has run this long is no longer crashing, to the kubelet."""
+_BACK_OFF_RESET = timedelta(minutes=10)  # A container that has run this long is no longer crashing, to the kubelet.
 _MARGIN = timedelta(seconds=30)
 
 
@@ -29,8 +26,7 @@ class NodePod(Placement):
     static: bool = False
     drainable: bool = True
     ready: bool = True
-    crashing: bool = False
-    """It may show Ready all the same, for a moment after each start."""
+    crashing: bool = False  # It may show Ready all the same, for a moment after each start.
     requests: Mapping[str, Decimal] = field(default_factory=dict)
     sysctls: tuple[str, ...] = ()
 

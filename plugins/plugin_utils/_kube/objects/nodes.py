@@ -1,13 +1,11 @@
 """A Node with our records on it, as the plan sees it."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..._common.versions import Version
+from ..._common import Version
 from .. import records, unfinished
 from ..client import ApiError, Client, Forbidden, Json, NotFound
 from . import labels
@@ -21,20 +19,16 @@ MANAGED, JOINED = "managed", "joined"
 class Node:
     name: str
     ready: bool = True
-    cordon: str = "none"
-    """`none`, `ours` or `operator`."""
+    cordon: str = "none"  # `none`, `ours` or `operator`.
     version: Version | None = None
     addresses: tuple[str, ...] = ()
     metadata: Metadata = field(default_factory=Metadata)
-    ours: Metadata = field(default_factory=Metadata)
-    """The labels and taints that we set."""
-    joined: bool = False
-    """Whether we saw its join through."""
+    ours: Metadata = field(default_factory=Metadata)  # The labels and taints that we set.
+    joined: bool = False  # Whether we saw its join through.
     capacity: Mapping[str, str] = field(default_factory=dict)
     unfinished: Mapping[str, Any] | None = None
     """Our record that a run began to change it, and that its last check has not passed."""
-    broken_before_cordon: tuple[str, ...] = ()
-    """The DaemonSets whose pod was not Ready when we cordoned it."""
+    broken_before_cordon: tuple[str, ...] = ()  # The DaemonSets whose pod was not Ready when we cordoned it.
 
     @property
     def is_unfinished(self) -> bool:
@@ -95,7 +89,7 @@ def configz(client: Client, node: str, patience: float) -> Json | None:
         try:
             return dict(client.patient(0).get(f"{records.node_path(node)}/proxy/configz")["kubeletconfig"])
         except ApiError as error:
-            # The kubelet refuses too, for as long as it cannot ask its own API server. That is not a missing right.
+            # The kubelet refuses too, for as long as it cannot ask its own API server. No permission is missing.
             if isinstance(error, Forbidden) and error.body.get("kind") == "Status":
                 raise
             if isinstance(error, NotFound) or time.monotonic() >= deadline:

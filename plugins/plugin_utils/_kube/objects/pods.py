@@ -24,17 +24,14 @@ class Pod:
     phase: str = "Running"
     ready: bool = True
     terminating: bool = False
-    owner: str | None = None
-    """The name of its controller."""
+    owner: str | None = None  # The name of its controller.
     daemon: bool = False
     mirror: bool = False
     claims: bool = False
     empty_dir: bool = False
     tolerates_cordon: bool = False
-    started: str = ""
-    """When its first container last started."""
-    startup_seconds: float = 0
-    """How long it took to become Ready: the best guess at how long its replacement will."""
+    started: str = ""  # When its first container last started.
+    startup_seconds: float = 0  # How long it took to become Ready: the best guess at how long its replacement will.
 
     @property
     def key(self) -> str:
@@ -59,7 +56,7 @@ class Pod:
 
     @property
     def guarded(self) -> bool:
-        """The API server consults budgets before evicting it."""
+        """The API server consults PodDisruptionBudgets before evicting it."""
         return not (self.finished or self.terminating or self.phase == "Pending")
 
     @classmethod

@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ..._common.versions import Version
-from ..model import Refusal
-from ..proposal import Draft, Level
+from ..._common import Version
+from .. import Draft, Level, Refusal
 
 _ETCD_FLOORS = {6: (3, 5, 32), 7: (3, 6, 11)}
 """What etcd's own upgrade guides want on every member before that minor release."""

@@ -1,7 +1,5 @@
 """kubeadm's configuration documents, and what a control plane's manifests say."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,12 +9,10 @@ import yaml
 
 from ....module_utils._node.subjects.control_plane import ControlPlane
 from ....module_utils._node.system.commands import flag
-from ..._common import yaml_text
-from ..._common.addresses import bracketed
-from ..._common.versions import Version
+from ..._common import Version, bracketed, yaml_text
 from ..._kube.objects.pods import own_container
+from .. import Host, Refusal
 from ..kubelet import layouts
-from ..model import Host, Refusal
 
 API_VERSION = "kubeadm.k8s.io/v1beta4"
 PORTS = {"kube-apiserver": 6443, "kube-controller-manager": 10257, "kube-scheduler": 10259}

@@ -1,7 +1,5 @@
 """What `kubeadm upgrade` will do to a control plane: rendered ahead, compared with what runs, and hand edits kept."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,13 +9,10 @@ from typing import Any
 from ....module_utils._node import paths
 from ....module_utils._node.dry_run import DryRun
 from ....module_utils._node.subjects.control_plane import ControlPlane
-from ..._common import yaml_text
-from ..._common.versions import Version
-from .. import dry_runs
+from ..._common import Version, yaml_text
+from .. import Change, Cluster, Draft, Host, Level, Refusal, dry_runs
 from ..dry_runs import CommandOutput
 from ..kubelet import kubelet_settings
-from ..model import Cluster, Host, Refusal
-from ..proposal import Change, Draft, Level
 from . import images, kubeadm, manifests
 from .images import Image
 from .manifests import Difference, Tree
@@ -37,9 +32,9 @@ class ManifestUpgrade:
 
 @dataclass(frozen=True)
 class _Rendered:
+    version: Version
     configured: Mapping[str, str]
-    stock: Mapping[str, str]
-    """Without the cluster's extra settings, its registry and the patches."""
+    default: Mapping[str, str]  # Without the cluster's extra settings, its registry and the patches.
 
 
 def compare(
@@ -63,7 +58,7 @@ def compare(
         return outcome
     for name, version in written_by.items():
         if old := rendered[version]:
-            _component(host, name, old, new, cluster, target, outcome, draft)
+            _component(host, name, old, new, cluster, outcome, draft)
     return outcome
 
 
@@ -72,11 +67,14 @@ def _render(
 ) -> _Rendered | None:
     phases = [["control-plane", "all"], *([] if cluster.external_etcd else [["etcd", "local"]])]
     files = {f"patches/{name}": text for name, text in {".keep": "", **control_plane.patch_files}.items()}
-    for name, config, patches in (("configured", cluster.config, "patches"), ("stock", _stock(cluster.config), "")):
+    for name, config, patches in (
+        ("configured", cluster.config, "patches"),
+        ("default", _without_extras(cluster.config), ""),
+    ):
         files[name] = kubeadm.documents(config, host, patches, kubernetesVersion=f"v{version}")
     commands = [
         ["init", "phase", *phase, "--dry-run", f"--config={name}"]
-        for name in ("configured", "stock")
+        for name in ("configured", "default")
         for phase in phases
     ]
     dry_run = DryRun("kubeadm", str(version), commands, files)
@@ -92,39 +90,34 @@ def _render(
             "kube-system/kubeadm-config, or the patches in kubeadm_patches_dir."
         )
     halves = results[: len(phases)], results[len(phases) :]
-    return _Rendered(*({name: text for result in half for name, text in result.written.items()} for half in halves))
+    written = ({name: text for result in half for name, text in result.written.items()} for half in halves)
+    return _Rendered(version, *written)
 
 
-def _stock(config: Mapping[str, Any]) -> dict[str, Any]:
+def _without_extras(config: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        key: _stock(value) if isinstance(value, Mapping) else value
+        key: _without_extras(value) if isinstance(value, Mapping) else value
         for key, value in config.items()
         if key not in (*_EXTRAS, "imageRepository")
     }
 
 
 def _component(
-    host: Host,
-    name: str,
-    old: _Rendered,
-    new: _Rendered,
-    cluster: Cluster,
-    target: Version,
-    outcome: ManifestUpgrade,
-    draft: Draft,
+    host: Host, name: str, old: _Rendered, new: _Rendered, cluster: Cluster, outcome: ManifestUpgrade, draft: Draft
 ) -> None:
+    target = new.version
     text = host.seen.control_plane.manifests[name] if host.seen.control_plane else ""
     trees = [
-        manifests.parse(name, each) for each in (text, old.stock[name], old.configured[name], new.configured[name])
+        manifests.parse(name, each) for each in (text, old.default[name], old.configured[name], new.configured[name])
     ]
-    running, stock, configured, wanted = trees
+    running, default, configured, wanted = trees
     has, *rendered, gets = (Image.parse(tree["main"].pop("image")) for tree in trees)
 
     def discards(subject: str) -> bool:
         return any(fnmatchcase(subject, pattern) for pattern in host.wanted.discard_edits)
 
     def merged(onto: Tree) -> tuple[Tree, list[Difference]]:
-        return manifests.merge(name, running, stock=stock, configured=configured, new=onto, discards=discards)
+        return manifests.merge(name, running, default=default, configured=configured, new=onto, discards=discards)
 
     if discards(f"{name} image"):
         rendered = [*rendered, has._replace(digest="")]

@@ -1,7 +1,5 @@
 """Static pod manifests by their meaning, and the three-way merge that carries hand edits through an upgrade."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -12,8 +10,8 @@ import yaml
 
 from ..._common import values, yaml_text
 from ..._kube.objects.pods import own_container
+from .. import Refusal
 from ..kubelet import kubelet_settings
-from ..model import Refusal
 
 Tree = dict[str, Any]
 """A manifest whose lists of named things are mappings, and whose own container is under `main`, its flags parsed."""
@@ -90,11 +88,11 @@ def manifest(tree: Tree) -> dict[str, Any]:
 
 
 def merge(
-    name: str, running: Tree, *, stock: Tree, configured: Tree, new: Tree, discards: Callable[[str], bool]
+    name: str, running: Tree, *, default: Tree, configured: Tree, new: Tree, discards: Callable[[str], bool]
 ) -> tuple[Tree, list[Difference]]:
     """The manifest to write, and the hand edits that it keeps, each against what kubeadm would have written.
 
-    `configured` and `stock` are what the running release's kubeadm renders with and without the cluster's extra
+    `configured` and `default` are what the running release's kubeadm renders with and without the cluster's extra
     settings and patches. A value that is neither of the two was put there by hand.
     """
     kept = []
@@ -116,7 +114,7 @@ def merge(
         kept.append(edit)
         return mine
 
-    return walk((), running, stock, configured, new), kept
+    return walk((), running, default, configured, new), kept
 
 
 def differences(name: str, old: Tree, new: Tree) -> Iterator[Difference]:

@@ -1,11 +1,8 @@
 """What has to hold before a host's API server or etcd member is stopped, and the outage where nothing can stand in."""
 
-from __future__ import annotations
-
 from ....module_utils._node.subjects.control_plane import CheckQuorum
+from .. import Cluster, Draft, Host
 from ..inventory import groups
-from ..model import Cluster, Host
-from ..proposal import Draft
 
 
 def has_member(host: Host, cluster: Cluster) -> bool:

@@ -1,7 +1,5 @@
 """Kubespray's groups, under their current and legacy names."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 
 CONTROL_PLANE, NODE, ETCD, ROUTE_REFLECTOR, CLUSTER = (

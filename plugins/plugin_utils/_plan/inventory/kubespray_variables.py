@@ -4,8 +4,6 @@ A name that ends in * is a prefix. Words that other roles and operators use too,
 prefix on their own. Facts that Kubespray's tasks set for themselves under everyday names are left out.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from ..._kube.draining import drain_options

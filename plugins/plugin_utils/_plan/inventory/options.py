@@ -1,22 +1,16 @@
 """The variables that concern a whole run, and those whose very name is a problem."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from ..._common.values import Problems, boolean, choice, mapping, near_miss, strings, text
+from ..._common import Problems, boolean, choice, mapping, near_miss, strings, text, variable, variable_names
 from .. import subjects
 from .wanted import GATES, VariableReader
 
 STRATEGIES = {"rolling_slots": "slotwise.kube.rolling_slots", "host_pinned": "ansible.builtin.host_pinned"}
-VARIABLES = (
-    *("slotwise_strategy", "slotwise_plan_file", "slotwise_fail_on_drift", "slotwise_list_not_compared"),
-    *("skip_confirmation", "node"),
-)
 
 _NO_PAUSE = "a slot cannot prompt or pause; use slotwise_gates, or the steer playbook"
 NOT_HONOURED = {
@@ -39,13 +33,17 @@ _OFTEN_TYPED = (
 )
 
 
+def _strategy(value: object) -> str:
+    return STRATEGIES[choice(*STRATEGIES)(text(value).rpartition(".")[2])]
+
+
 @dataclass(frozen=True)
 class RunOptions:
-    strategy: str = STRATEGIES["rolling_slots"]
-    plan_file: str | None = None
-    fail_on_drift: bool = False
-    list_not_compared: bool = False
-    confirmed: bool = False
+    strategy: str = variable("slotwise_strategy", _strategy, STRATEGIES["rolling_slots"])
+    plan_file: str | None = variable("slotwise_plan_file", text)
+    fail_on_drift: bool = variable("slotwise_fail_on_drift", boolean, False)
+    list_not_compared: bool = variable("slotwise_list_not_compared", boolean, False)
+    confirmed: bool = variable("skip_confirmation", boolean, False)
     kubeconfig: str | None = None
     context: str | None = None
     api_servers: tuple[str, ...] = ()
@@ -57,21 +55,17 @@ class RunOptions:
         return str(self.slots.get("namespace", "kube-system"))
 
 
+VARIABLES = (*variable_names(RunOptions), "node")
+
+
 def parse(read: VariableReader) -> RunOptions:
     """The strategy's variables are only taken here; its own code checks them."""
     quiet = VariableReader(read.lookup, Problems())
     slots = {name: quiet(f"rolling_slots_{name}", text) for name in ("canary", "order", "namespace")}
     slots |= {"window_of": quiet("rolling_slots_window_of", strings), "limits": quiet("rolling_slots_limits", mapping)}
     slots |= {name: quiet(f"rolling_slots_{name}", text) for name in ("report_json", "report_html")}
-    strategy = read(
-        "slotwise_strategy", lambda value: choice(*STRATEGIES)(text(value).rpartition(".")[2]), "rolling_slots"
-    )
     return RunOptions(
-        strategy=STRATEGIES[strategy],
-        plan_file=read("slotwise_plan_file", text),
-        fail_on_drift=read("slotwise_fail_on_drift", boolean, False),
-        list_not_compared=read("slotwise_list_not_compared", boolean, False),
-        confirmed=read("skip_confirmation", boolean, False),
+        **read.problems.read_fields(RunOptions, read.lookup),
         kubeconfig=quiet("rolling_slots_kubeconfig", text),
         context=quiet("rolling_slots_context", text),
         api_servers=quiet("rolling_slots_api_servers", strings, ()),

@@ -1,17 +1,13 @@
 """What the inventory wants of one host. A variable that is not set means: keep what runs."""
 
-from __future__ import annotations
-
-import dataclasses
 import ipaddress
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
-from ..._common import values
-from ..._common.values import Problems, boolean, duration, mapping, strings, text
-from ..._common.versions import Version
+from ..._common import Problems, Version, boolean, duration, mapping, strings, text, values, variable, variable_names
 from ..._kube.objects.labels import Metadata, TaintKey, parse_labels, parse_taints
 from ..kubelet import kubelet_schema, kubelet_settings
 from ..kubelet.kubelet_settings import Flags, Settings
@@ -85,25 +81,15 @@ def _renewal_window(value: object) -> float:
     return duration(value)
 
 
-def variable(name: str, parser: Callable[[object], Any], default: Any = None) -> Any:
-    """A dataclass field that is read from the inventory."""
-    metadata = {"variable": name, "parser": parser}
-    return field(default_factory=lambda: default, metadata=metadata)  # pylint: disable=invalid-field-call
-
-
-def variable_names(kind: Any) -> list[str]:
-    return [spec.metadata["variable"] for spec in dataclasses.fields(kind) if spec.metadata]
-
-
 @dataclass(frozen=True)
 class Wanted:
     """The variables that several subjects read. Each has its own besides."""
 
-    version: Version | None = variable("kube_version", Version.parse)  # noqa: RUF009
+    version: Version | None = variable("kube_version", Version.parse)
     drain: bool = variable("drain_nodes", boolean, True)
     timeout: float = variable("slotwise_ready_timeout", duration, 300.0)
     ignored_daemonsets: tuple[str, ...] = variable("slotwise_ignore_daemonsets", strings, ())
-    flags: Flags = variable("kubelet_custom_flags", _flags, {})  # noqa: RUF009
+    flags: Flags = variable("kubelet_custom_flags", _flags, {})
     labels: Mapping[str, str] = variable("node_labels", parse_labels, {})
     taints: Mapping[TaintKey, str] = variable("node_taints", parse_taints, {})
 
@@ -173,12 +159,7 @@ class VariableReader:
 
 def parse(read: VariableReader, names: Collection[str], of_subjects: Iterable[type]) -> Wanted:
     """`names` are those of all the host's variables."""
-
-    def given(kind: Any) -> dict[str, Any]:
-        specs = [spec for spec in dataclasses.fields(kind) if spec.metadata]
-        found = {spec.name: read(spec.metadata["variable"], spec.metadata["parser"]) for spec in specs}
-        return {name: value for name, value in found.items() if value is not None}
-
+    given = partial(read.problems.read_fields, lookup=read.lookup)
     gates = sorted(name for name in names if name == GATES or name.startswith(f"{GATES}_"))
     return Wanted(
         **given(Wanted),
@@ -194,23 +175,23 @@ def _settings(read: VariableReader) -> Settings:
     new_keys = read("slotwise_kubelet_new_keys", strings, ())
     settings: Settings = {}
 
-    def take(variable: str, given: Mapping[str, Any]) -> None:
+    def take(name: str, given: Mapping[str, Any]) -> None:
         within_limits: Mapping[str, Any] = read.problems.parse(
-            variable, given, lambda _given: kubelet_settings.bounded(given), {}
+            name, given, lambda _given: kubelet_settings.bounded(given), {}
         )
         for path, value in kubelet_settings.flatten(within_limits).items():
             try:
                 settings[path] = value if path[0] in new_keys else kubelet_settings.coerce(path, value)
             except ValueError as error:
-                read.problems.add(f"{variable}: {error}{'' if str(error).endswith('?') else '.'}")
+                read.problems.add(f"{name}: {error}{'' if str(error).endswith('?') else '.'}")
 
-    for variable, setting in kubelet_schema.VARIABLES.items():
+    for name, setting in kubelet_schema.VARIABLES.items():
         path = tuple(setting.split("/"))
         is_mapping = isinstance(kubelet_settings.kind_of(path), dict)
-        take(variable, kubelet_settings.nest({path: read(variable, mapping if is_mapping else lambda value: value)}))
-    for variable in ("kubelet_feature_gates", "kube_feature_gates"):
-        if gates := read(variable, strings):
-            take(variable, {"featureGates": {gate.partition("=")[0].strip(): gate.partition("=")[2] for gate in gates}})
+        take(name, kubelet_settings.nest({path: read(name, mapping if is_mapping else lambda value: value)}))
+    for name in ("kubelet_feature_gates", "kube_feature_gates"):
+        if gates := read(name, strings):
+            take(name, {"featureGates": {gate.partition("=")[0].strip(): gate.partition("=")[2] for gate in gates}})
             break
     take("kubelet_config_extra_args", read("kubelet_config_extra_args", mapping, {}))
     try:

@@ -1,12 +1,10 @@
 """The kubelet's eviction thresholds. Past one it ends pods by itself, and asks no PodDisruptionBudget."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from decimal import Decimal
 
 from ..._common.quantities import amount
-from ..model import Host, Refusal
+from .. import Host, Refusal
 from . import kubelet_settings, layouts
 from .kubelet_settings import Flags, Settings
 from .next_start import NextStart

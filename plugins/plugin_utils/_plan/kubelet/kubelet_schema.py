@@ -1,7 +1,5 @@
 """The names and types of the kubelet's settings, up to 1.36, and the flags and Kubespray variables that set them."""
 
-from __future__ import annotations
-
 import enum
 import re
 from typing import Any

@@ -1,7 +1,5 @@
 """The kubelet's settings and flags by their meaning. Settings are flat: a path such as ("kubeReserved", "cpu") each."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Iterable, Mapping
@@ -10,20 +8,17 @@ from typing import Any
 
 import yaml
 
+from ..._common import LimitError, yaml_text
 from ..._common import values as typed_values
-from ..._common import yaml_text
-from ..._common.errors import LimitError
 from ..._common.quantities import QUANTITY, quantity
 from .kubelet_schema import EVERY_KEY, FLAGS, SCHEMA, Kind
 
 Path = tuple[str, ...]
 Settings = dict[Path, Any]
-Flags = dict[str, list[str]]
-"""Values by name, without the dashes. A flag can be given more than once."""
+Flags = dict[str, list[str]]  # Values by name, without the dashes. A flag can be given more than once.
 
 HEADER = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
-MOST_SETTINGS = 1000
-"""In one variable; also of flags. Each setting is compared with each flag."""
+MOST_SETTINGS = 1000  # In one variable; also of flags. Each setting is compared with each flag.
 _LONGEST_KEY = 253
 
 

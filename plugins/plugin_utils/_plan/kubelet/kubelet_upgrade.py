@@ -3,8 +3,6 @@
 The rule: an upgrade changes no setting of a node. Only kubeadm's patches do, and what the new release refuses.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -13,9 +11,8 @@ from typing import Any
 import yaml
 
 from ....module_utils._node import paths
-from ..._common.versions import Version
-from ..model import Cluster, Host, Refusal
-from ..proposal import Draft, Level
+from ..._common import Version
+from .. import Cluster, Draft, Host, Level, Refusal
 from . import kubelet_settings
 from .kubelet_settings import Settings, name, same, show
 from .layouts import Layout
@@ -27,10 +24,8 @@ _ENDPOINT = ("containerRuntimeEndpoint",)
 
 @dataclass(frozen=True)
 class Rewrite:
-    files: dict[str, str]
-    """As they are once kubeadm has run."""
-    patch: dict[str, Any]
-    """The merge patch that makes kubeadm write the node's own settings."""
+    files: dict[str, str]  # As they are once kubeadm has run.
+    patch: dict[str, Any]  # The merge patch that makes kubeadm write the node's own settings.
 
 
 def own_settings(host: Host) -> Settings:

@@ -11,7 +11,7 @@ from ....module_utils._node import paths
 from ....module_utils._node.facts import Facts
 from ....module_utils._node.subjects.kubelet import Kubelet
 from ....module_utils._node.system import envfile, files
-from ..model import Refusal
+from .. import Refusal
 from . import kubelet_settings
 from .kubelet_settings import Flags, Settings
 
@@ -40,8 +40,7 @@ class Owned:
 
 @dataclass(frozen=True)
 class Edit:
-    files: dict[str, str | None]
-    """Those that differ. None removes one."""
+    files: dict[str, str | None]  # Those that differ. None removes one.
     owned: Owned
 
 

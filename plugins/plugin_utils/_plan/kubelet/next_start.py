@@ -1,14 +1,12 @@
 """The files, flags and settings that a kubelet will have at its next start."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ....module_utils._node import paths
-from ..._common.versions import Version
-from ..model import Host, Refusal
+from ..._common import Version
+from .. import Host, Refusal
 from . import kubelet_settings, layouts
 from .kubelet_settings import Flags, Settings, name, same
 from .kubelet_upgrade import POD_INFRA
@@ -42,10 +40,8 @@ def next_start(host: Host, layout: Layout, rewritten: Mapping[str, str]) -> Next
 
 
 def needs_configz(host: Host) -> bool:
-    kubelet = host.facts and host.facts.kubelet
-    if not host.facts or not kubelet or not kubelet.version:
-        return False
-    return bool(host.wanted.settings or host.wanted.flags or kubelet.newer or paths.OWNED in host.facts.records)
+    wants = host.wanted.settings or host.wanted.flags
+    return host.kubelet_runs and bool(wants or host.kubelet.newer or paths.OWNED in host.seen.records)
 
 
 def check_overrides(settings: Settings, wanted_flags: Flags, from_files: Settings, flags: Flags) -> None:

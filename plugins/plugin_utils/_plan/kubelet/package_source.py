@@ -1,12 +1,10 @@
 """What the plan says of a host's Kubernetes package source and its signing key."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 from ....module_utils._node.facts import Facts
 from ....module_utils._node.system.packages import openpgp, package_manager, package_managers
-from ..._common.versions import Version
+from ..._common import Version
 
 _NOTICE_SECONDS = 30 * 86400
 

@@ -1,18 +1,15 @@
-"""Whether a restarted kubelet will admit its pods again. It fails those that it does not, and asks no budget."""
-
-from __future__ import annotations
+"""Whether a restarted kubelet will admit its pods again. It fails the others, past any PodDisruptionBudget."""
 
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from fnmatch import fnmatchcase
 
+from ..._common import names
 from ..._common.quantities import amount
-from ..._common.wording import names
 from ..._kube.objects import labels
 from ..._kube.objects.node_pods import NodePod
 from ..._kube.objects.nodes import Node
-from ..model import Host, Refusal
-from ..proposal import Draft, Level
+from .. import Draft, Host, Level, Refusal
 from . import eviction_thresholds, kubelet_settings
 from .kubelet_settings import Settings
 from .next_start import NextStart

@@ -1,7 +1,5 @@
 """Whether a restarted kubelet will come back as the same Node: its name, credentials, settings and static pods."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
@@ -14,12 +12,9 @@ import yaml
 from ....module_utils._node import paths
 from ....module_utils._node.dry_run import DryRun
 from ....module_utils._node.subjects.kubelet import RepairKubelet
-from ..._common import x509, yaml_text
-from ..._common.versions import Version
+from ..._common import Version, x509, yaml_text
 from ..._kube.objects.nodes import Node
-from .. import dry_runs
-from ..model import Host, Refusal, TransientRefusal
-from ..proposal import Draft, Level, Phase
+from .. import Draft, Host, Level, Phase, Refusal, TransientRefusal, dry_runs
 from . import kubelet_settings, layouts
 from .layouts import CONFIG_DIR, Layout
 from .next_start import NextStart
@@ -106,8 +101,8 @@ def _other_hostname(host: Host, reboots: bool) -> str:
 
 def _credentials(host: Host, node: Node, draft: Draft) -> str | None:
     """The file to point the kubeconfig at, if its own certificate would not do for a start."""
-    kubelet_kubeconfig, now = host.seen.kubelet_kubeconfig, host.seen.now
-    if kubelet_kubeconfig is None:
+    kubelet_conf, now = host.seen.kubelet_conf, host.seen.now
+    if kubelet_conf is None:
         return None
 
     def flaw(pem: str | None) -> str | None:
@@ -117,27 +112,21 @@ def _credentials(host: Host, node: Node, draft: Draft) -> str | None:
         # The rest of the run has to fit in.
         return certificate.life(now) if certificate.expires - now < 3600 else None
 
-    own = flaw(kubelet_kubeconfig.certificate) if kubelet_kubeconfig.certificate else None
-    lost = kubelet_kubeconfig.missing
+    own = flaw(kubelet_conf.certificate) if kubelet_conf.certificate else None
+    lost = kubelet_conf.missing
     if not own and not lost:
-        if kubelet_kubeconfig.unusable and node.ready:
+        if kubelet_conf.unusable and node.ready:
             raise TransientRefusal(
-                f"A restarted kubelet could not connect: {kubelet_kubeconfig.unusable}. Correct that file first."
+                f"A restarted kubelet could not connect: {kubelet_conf.unusable}. Correct that file first."
             )
         return None
     what = f"names {lost[0]}, which is missing" if lost else f"has a certificate that {own}"
-    rotated = x509.load(kubelet_kubeconfig.rotated)
-    if (
-        kubelet_kubeconfig.ca
-        and not flaw(kubelet_kubeconfig.rotated)
-        and rotated[0].common_name == f"system:node:{host.node_name}"
-    ):
-        reason = (
-            f"{paths.KUBELET_KUBECONFIG} {what}, so it is pointed at the rotated one, {kubelet_kubeconfig.rotated_path}"
-        )
+    rotated = x509.load(kubelet_conf.rotated)
+    if kubelet_conf.ca and not flaw(kubelet_conf.rotated) and rotated[0].common_name == f"system:node:{host.node_name}":
+        reason = f"{paths.KUBELET_KUBECONFIG} {what}, so it is pointed at the rotated one, {kubelet_conf.rotated_path}"
         draft.change("kubelet_repair", Level.RESTART, reason, binding=True)
-        return kubelet_kubeconfig.rotated_path
-    if kubelet_kubeconfig.can_bootstrap:
+        return kubelet_conf.rotated_path
+    if kubelet_conf.can_bootstrap:
         return None
     raise Refusal(
         f"A restarted kubelet could not log in: {paths.KUBELET_KUBECONFIG} {what}, and there is no rotated one to use "

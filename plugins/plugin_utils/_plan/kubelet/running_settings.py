@@ -1,15 +1,13 @@
 """What a kubelet runs with, against its next start: which differences need a drain."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ....module_utils._node import paths
-from ..._common.addresses import bracketed
-from ..model import Host
+from ..._common import bracketed
+from .. import Host
 from . import kubelet_settings, layouts
 from .kubelet_settings import Flags, Path, Settings, same
 from .next_start import NextStart
@@ -38,13 +36,10 @@ _RESERVATIONS = ("kubeReserved", "systemReserved")
 @dataclass(frozen=True)
 class RunningSettings:
     flags: Flags
-    on_disk: Settings
-    """In its files, with no flag."""
-    configured: Settings
-    """Those with the flags of the process."""
+    on_disk: Settings  # In its files, with no flag.
+    configured: Settings  # Those with the flags of the process.
     in_effect: Settings
-    baseline: Settings
-    """What the next start is compared with."""
+    baseline: Settings  # What the next start is compared with.
     disturbing: dict[Path, str | None]
     """The differences that need a drain, each with the state file that would stop the kubelet from starting."""
 

@@ -1,6 +1,4 @@
-"""The plan for a host that is not a node yet, or whose join was cut off."""
-
-from __future__ import annotations
+"""The plan for a host that is not a node yet, or whose join was interrupted."""
 
 import dataclasses
 import json
@@ -16,15 +14,14 @@ from ....module_utils._node.subjects.join import JoinNode, PrepareHost, ShareCer
 from ....module_utils._node.subjects.load_balancer import LoadBalancer
 from ....module_utils._node.subjects.version import StageRelease
 from ....module_utils._node.system.commands import flag
-from ..._common.addresses import LOOPBACK
+from ..._common import LOOPBACK
+from ..._kube.client import Json
 from ..._kube.objects.labels import Metadata, TaintKey
-from .. import downloads
+from .. import Cluster, Draft, Host, Level, Phase, Refusal, downloads, proposes
 from ..control_plane import kubeadm
 from ..inventory import groups
 from ..kubelet import kubelet_settings, layouts, package_source
 from ..kubelet.layouts import Layout
-from ..model import Cluster, Host, Refusal
-from ..proposal import Draft, Level, Phase, proposes
 from ..subjects import etcd_client, load_balancer
 from ..verification.node_health import MarkFinished, MarkUnfinished, WaitForNode
 from ..verification.pod_readiness import WaitForPods
@@ -61,7 +58,7 @@ def was_interrupted(host: Host) -> bool:
 
 
 def is_complete(host: Host) -> bool:
-    """For choosing whom to ask. A record that cannot be read is refused later, by the decision."""
+    """For choosing whom to ask. A record that cannot be read is refused later, by the plan."""
     try:
         return not was_interrupted(host)
     except Refusal:
@@ -72,7 +69,7 @@ def is_member(host: Host, cluster: Cluster) -> bool:
     if host.facts is None or was_interrupted(host):
         return False
     registered = host.node_name in cluster.nodes or paths.SAVED_NODE in host.facts.records
-    return registered and (host.facts.kubelet_kubeconfig is not None or host.facts.foreign is not None)
+    return registered and (host.facts.kubelet_conf is not None or host.facts.foreign is not None)
 
 
 @proposes
@@ -116,7 +113,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         )
 
     kind = "control plane" if host.is_control_plane else "worker"
-    why = "an earlier join was cut off" if was_interrupted(host) else "it is not a Node"
+    why = "an earlier join was interrupted" if was_interrupted(host) else "it is not a Node"
     draft.change("join", Level.JOIN, f"{why}; it joins as a {kind} at {cluster.version}, made like {model.name}")
     if wanted.version and wanted.version != cluster.version:
         reachable = cluster.version < wanted.version and wanted.version.minor <= cluster.version.minor + 1
@@ -137,7 +134,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         if layouts.is_kubespray(model.facts):
             draft.note(load_balancer.FOLLOW)
         symlinks |= _control_plane(host, model, config, address, bin_dir, cluster, draft)
-    server = model.seen.kubelet_kubeconfig.server if model.seen.kubelet_kubeconfig else ""
+    server = model.seen.kubelet_conf.server if model.seen.kubelet_conf else ""
     local, balancer = urlsplit(server).hostname in LOOPBACK, model.seen.find(LoadBalancer)
     if local and not host.is_control_plane and not balancer and not layout.kubeadm_writes_config:
         raise Refusal(
@@ -158,9 +155,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         endpoint=cluster.endpoint,
         ca=cluster.ca,
         server=server if local and (balancing or host.is_control_plane) else None,
-        registered=not host.is_control_plane
-        and facts.kubelet_kubeconfig is not None
-        and host.node_name in cluster.nodes,
+        registered=not host.is_control_plane and facts.kubelet_conf is not None and host.node_name in cluster.nodes,
         record=facts.records.get(paths.JOIN),
         timeout=wanted.join_timeout,
     )
@@ -218,13 +213,7 @@ def _configuration(
 
 
 def _control_plane(
-    host: Host,
-    model: Host,
-    config: dict[str, Any],
-    address: str,
-    bin_dir: str,
-    cluster: Cluster,
-    draft: Draft,
+    host: Host, model: Host, config: Json, address: str, bin_dir: str, cluster: Cluster, draft: Draft
 ) -> dict[str, str]:
     """Adds to `config`. Returns the links that make the shared configuration name this host's own etcd certificate."""
     theirs = model.seen.control_plane

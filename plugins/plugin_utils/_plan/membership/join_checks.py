@@ -1,23 +1,18 @@
 """What would make a join fail, or do harm, and can be known before anything is touched."""
 
-from __future__ import annotations
-
 import ipaddress
 import re
 from urllib.parse import urlsplit
 
 from ....module_utils._node.facts import Facts, System
-from ..._common.versions import Version
+from ..._common import Version
+from .. import Cluster, Draft, Host, Refusal
 from ..inventory import groups
 from ..kubelet.kubelet_settings import Settings
 from ..kubelet.next_start import CGROUP_V1_ADVICE
-from ..model import Cluster, Host, Refusal
-from ..proposal import Draft
 
-_OLDEST_CLUSTER = Version(1, 31, 0)
-"""Before it, kubeadm does not read v1beta4."""
-_BACKDATED = 300
-"""The cluster's signer dates a certificate this many seconds back."""
+_OLDEST_CLUSTER = Version(1, 31, 0)  # Before it, kubeadm does not read v1beta4.
+_BACKDATED = 300  # The cluster's signer dates a certificate this many seconds back.
 _SKEW_WORTH_A_NOTE = 30
 
 
@@ -50,7 +45,7 @@ def check_host(host: Host, facts: Facts, peer: Host, settings: Settings, cluster
         shared = addresses.intersection(node.addresses)
         if node.name != host.node_name and shared:
             refuse(f"Its address {min(shared)} is that of the Node {node.name}. Give it another, or remove that Node.")
-        elif node.name == host.node_name and facts.kubelet_kubeconfig is None and (node.ready or not shared):
+        elif node.name == host.node_name and facts.kubelet_conf is None and (node.ready or not shared):
             refuse(
                 f"The cluster has a Node {node.name} ({', '.join(node.addresses[:1])}) that is not this host as it is "
                 "now. Set kube_override_hostname, or remove that Node with remove_node."

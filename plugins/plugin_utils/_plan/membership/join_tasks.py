@@ -1,21 +1,17 @@
 """A join's tasks against the API."""
 
-from __future__ import annotations
-
 import hashlib
 import secrets
 import string
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import timedelta
 
-from ....module_utils._node.protocol import Result
-from ..._common.errors import SlotwiseError
+from ..._common import SlotwiseError
 from ..._kube import health, records
 from ..._kube.client import Conflict, NotFound
 from ..._kube.objects.labels import Metadata
 from ..._kube.objects.nodes import JOINED, set_labels
-from ..proposal import Api, ApiTask
+from .. import Api, ApiTask, Result
 
 _SECRETS = "/api/v1/namespaces/kube-system/secrets"
 _JOIN_LABEL = records.PREFIX + "join"
@@ -23,7 +19,6 @@ _TOKEN_LIFE = timedelta(minutes=15)
 _ALPHABET = string.digits + string.ascii_lowercase
 
 
-@dataclass(frozen=True)
 class FailUnreachable(ApiTask):
     host: str
     failure: str
@@ -57,11 +52,10 @@ class CreateToken(ApiTask):
         return Result(values={"token": f"{name}.{secret}"})
 
 
-@dataclass(frozen=True)
 class DeleteToken(ApiTask):
     control_plane: bool
 
-    def run(self, api: Api) -> Result:
+    def run(self, api: Api) -> None:
         api.client.delete(_SECRETS, labelSelector=f"{_JOIN_LABEL}={_tag(api.node)}")
         if self.control_plane and (uploaded := api.client.find(f"{_SECRETS}/kubeadm-certs")):
             # kubeadm makes a token of its own, whose only use is to take that Secret along when it expires.
@@ -69,28 +63,24 @@ class DeleteToken(ApiTask):
             for name in ["kubeadm-certs", *owners]:
                 with suppress(NotFound):
                     api.client.delete(f"{_SECRETS}/{name}")
-        return Result()
 
 
-@dataclass(frozen=True)
 class AdoptNode(ApiTask):
     """Sets its labels. A new Node registers with its taints; they are ours all the same."""
 
     wanted: Metadata
 
-    def run(self, api: Api) -> Result:
+    def run(self, api: Api) -> None:
         def obstacle() -> str | None:
             return None if api.client.find(records.node_path(api.node)) else "the cluster has no Node of that name"
 
         health.wait(obstacle, api.timeout, f"{api.node} has not registered", "See `journalctl -u kubelet` on it.")
         set_labels(api.client, api.node, self.wanted, claim=True)
-        return Result()
 
 
 class MarkJoined(ApiTask):
-    def run(self, api: Api) -> Result:
+    def run(self, api: Api) -> None:
         records.update_node(api.client, api.node, lambda node: records.write(node, JOINED, {"at": records.timestamp()}))
-        return Result()
 
 
 def _tag(node: str) -> str:

@@ -1,7 +1,5 @@
 """A new node is made like one of its peers: the peer's files, without what is the peer's own."""
 
-from __future__ import annotations
-
 import base64
 import dataclasses
 import os
@@ -16,15 +14,14 @@ from ....module_utils._node.facts import Facts
 from ....module_utils._node.subjects.containerd import Containerd
 from ....module_utils._node.subjects.kubelet import Kubelet
 from ....module_utils._node.system.packages import package_manager
-from ..._common.versions import Version
-from ..._common.wording import names
+from ..._common import Version, names
 from ..._kube.objects.labels import Metadata
+from .. import Cluster, Host, Refusal
 from ..inventory import groups
 from ..kubelet import kubelet_settings, layouts
 from ..kubelet.kubelet_settings import Flags, Settings
 from ..kubelet.layouts import Layout, Owned
 from ..kubelet.next_start import check_overrides
-from ..model import Cluster, Host, Refusal
 
 _PERSONAL_FLAGS = re.compile(r"""[ \t]*--(?:provider-id|node-labels|register-with-taints|pod-cidr)=[^\s"']*""")
 _PERSONAL_SETTINGS = ("providerID", "registerWithTaints", "podCIDR")
@@ -38,10 +35,8 @@ _ON_ANY_NODE = (
 @dataclass(frozen=True)
 class KubeletSetup:
     files: dict[str, str]
-    kubeadm_flags: Flags
-    """For kubeadm to write."""
-    settings: Settings
-    """That the kubelet will run with."""
+    kubeadm_flags: Flags  # For kubeadm to write.
+    settings: Settings  # That the kubelet will run with.
 
 
 def choose(host: Host, members: Iterable[Host], control_plane: bool) -> Host | None:

@@ -1,24 +1,20 @@
 """The plan for a host that leaves the cluster."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import urlsplit
 
 from ....module_utils._node import paths
-from ....module_utils._node.protocol import Result
 from ....module_utils._node.subjects.control_plane import CheckQuorum
 from ....module_utils._node.subjects.etcd_client import CONSUMERS, EtcdCertificates
 from ....module_utils._node.subjects.removal import RemoveEtcdMember, ResetNode
 from ..._kube import records
 from ..._kube.client import NotFound
 from ..._kube.objects.nodes import Node
+from .. import Api, ApiTask, Cluster, Draft, Host, Level, Phase, Refusal, Role, TransientRefusal, proposes
 from ..control_plane import quorum
 from ..kubelet import layouts
-from ..model import Cluster, Host, Refusal, Role, TransientRefusal
-from ..proposal import Api, ApiTask, Draft, Level, Phase, proposes
 from ..subjects import load_balancer
 
 
@@ -66,14 +62,13 @@ def undo(host: Host, staying: Host, addresses: list[str], kubeadm: str, cluster:
 
 
 class DeleteNode(ApiTask):
-    def run(self, api: Api) -> Result:
+    def run(self, api: Api) -> None:
         with suppress(NotFound):
             api.client.delete(records.node_path(api.node))
-        return Result()
 
 
 def _has_joined(host: Host) -> bool:
-    return host.facts is not None and (host.facts.kubelet_kubeconfig is not None or paths.JOIN in host.facts.records)
+    return host.facts is not None and (host.facts.kubelet_conf is not None or paths.JOIN in host.facts.records)
 
 
 def _check_node(host: Host, node: Node, joined: bool, draft: Draft) -> None:

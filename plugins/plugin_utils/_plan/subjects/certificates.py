@@ -1,7 +1,5 @@
 """A control plane's certificates: which to renew or reissue, and which components must then restart."""
 
-from __future__ import annotations
-
 import contextlib
 import ipaddress
 import os
@@ -12,12 +10,9 @@ from dataclasses import dataclass
 from ....module_utils._node import paths
 from ....module_utils._node.subjects.certificates import CERTIFICATES_DIR, RenewCertificates
 from ....module_utils._node.subjects.control_plane import READ_AT_START, ControlPlane
-from ..._common import x509
-from ..._common.values import duration, show, strings
+from ..._common import duration, show, strings, variable, x509
+from .. import Cluster, Draft, Host, Level, Phase, Refusal, Role, Subject, proposes
 from ..control_plane import kubeadm
-from ..inventory.wanted import variable
-from ..model import Cluster, Host, Refusal, Role
-from ..proposal import Draft, Level, Phase, Subject, proposes
 from . import version
 
 _CA_WARNING = 365 * x509.DAY
@@ -47,6 +42,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         if last and last.expires - now < _CA_WARNING:
             draft.note(f"the certificate authority {name} {last.life(now)}; it has to be rotated by hand")
 
+    validity = duration(cluster.config.get("certificateValidityPeriod") or "8760h")
     renew, along, left = [], [], defaultdict(list)
     for name, pem in control_plane.certificates.items():
         certificate = next(iter(x509.load(pem)), None)
@@ -64,7 +60,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         elif due:
             renew.append(name)
             draft.change("certificate", Level.RESTART, f"certificate {name} {certificate.life(now)}")
-        elif obstacle or certificate.expires > now + _validity(cluster) + x509.DAY:
+        elif obstacle or certificate.expires > now + validity + x509.DAY:
             left[obstacle or "a new one would expire sooner"].append(name)
         else:
             along.append(name)
@@ -100,10 +96,6 @@ def _obstacle(name: str, certificate: x509.Certificate, control_plane: ControlPl
     if authorities and not certificate.signed_by(authorities):
         return "another CA is the signer"
     return "kubeadm renews only an embedded certificate" if name in control_plane.not_embedded else None
-
-
-def _validity(cluster: Cluster) -> float:
-    return duration(cluster.config.get("certificateValidityPeriod") or "8760h")
 
 
 def _authority(name: str) -> str:

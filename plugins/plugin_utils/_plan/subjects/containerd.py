@@ -1,9 +1,6 @@
 """Whether containerd runs, and with its present files."""
 
-from __future__ import annotations
-
-from ..model import Cluster, Host
-from ..proposal import CONTAINERD, Draft, Level, Subject, proposes
+from .. import CONTAINERD, Cluster, Draft, Host, Level, Subject, proposes
 
 
 @proposes

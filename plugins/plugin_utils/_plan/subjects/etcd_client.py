@@ -3,30 +3,18 @@
 etcd checks a client's chain and nothing else. So any subject and any names will do, and no other host is concerned.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
-from ....module_utils._node.subjects.etcd_client import (
-    CONSUMERS,
-    CreateSigningRequest,
-    EtcdCA,
-    EtcdCertificates,
-    EtcdClientFiles,
-    FindEtcdCertificates,
-    InstallCertificate,
-    SignCertificate,
-)
-from ..._common import x509
-from ..._common.values import boolean, integer, text
+from ....module_utils._node.subjects import etcd_client as on_node
+from ....module_utils._node.subjects.etcd_client import CONSUMERS, EtcdCA, EtcdCertificates, EtcdClientFiles
+from ..._common import boolean, integer, text, variable, x509
 from ..._kube.client import Client
 from ..._kube.system_objects import DAEMON_SETS, config_map
+from .. import Cluster, Draft, Goal, Host, Level, Phase, Refusal, Subject, proposes
 from ..inventory import groups
-from ..inventory.wanted import directory, variable
+from ..inventory.wanted import directory
 from ..kubelet import layouts
 from ..membership import peer
-from ..model import Cluster, Goal, Host, Refusal
-from ..proposal import Draft, Level, Phase, Subject, proposes
 
 
 @dataclass(frozen=True)
@@ -121,8 +109,8 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         if pair.linked:
             draft.note("the network plugin's pod here may use the old etcd certificate until it is restarted")
         subject = f"etcd-node-{host.name.partition('.')[0]}"
-        draft.step(Phase.STAGE, CreateSigningRequest(pair.key_path, subject, wanted.key_bits))
-        sign = SignCertificate(ca.certificate_path, ca.key_path, wanted.certificate_days)
+        draft.step(Phase.STAGE, on_node.CreateSigningRequest(pair.key_path, subject, wanted.key_bits))
+        sign = on_node.SignCertificate(ca.certificate_path, ca.key_path, wanted.certificate_days)
         draft.step(Phase.STAGE, sign, on=signer_host)
     elif not x509.same_authority(pair.ca, ca.certificate):
         draft.change("etcd_certificate", Level.FILES, f"{pair.ca_path} is not the etcd CA")
@@ -133,7 +121,9 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     else:
         return
     linked = sorted({*directories, *pair.linked})
-    install = InstallCertificate(pair.certificate_path, pair.key_path, pair.ca_path, str(ca.certificate), linked)
+    install = on_node.InstallCertificate(
+        pair.certificate_path, pair.key_path, pair.ca_path, str(ca.certificate), linked
+    )
     draft.step(Phase.STAGE, install)
 
 
@@ -164,6 +154,6 @@ SUBJECT = Subject(
     propose,
     goals=(Goal.UPGRADE, Goal.SCALE),
     variables=Variables,
-    probe=lambda host: FindEtcdCertificates(host.name, host.wanted.of(Variables).etcd_cert_dir),
+    probe=lambda host: on_node.FindEtcdCertificates(host.name, host.wanted.of(Variables).etcd_cert_dir),
     read_cluster=read_cluster,
 )

@@ -3,28 +3,22 @@
 Only its image's tag changes: kubeadm's add-on phase would reset its ConfigMap too.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
-from ....module_utils._node.protocol import Result
-from ..._common.errors import SlotwiseError
-from ..._common.versions import Version
+from ..._common import SlotwiseError, Version
 from ..._kube import health, records
 from ..._kube.client import Client, Json
 from ..._kube.objects.nodes import parse_node
 from ..._kube.objects.pods import own_container
 from ..._kube.system_objects import DAEMON_SETS, api_server_pods, api_server_versions
-from ..model import Cluster, Host, Role
-from ..proposal import Api, ApiTask, Draft, Level, Phase, Subject, proposes
+from .. import Api, ApiTask, Cluster, Draft, Host, Level, Phase, Result, Role, Subject, proposes
 
 _PATH = f"{DAEMON_SETS}/kube-proxy"
 
 
 @dataclass(frozen=True)
 class KubeProxy:
-    image: str = ""
-    """Empty if the cluster has none."""
+    image: str = ""  # Empty if the cluster has none.
 
     @property
     def version(self) -> Version | None:
@@ -48,7 +42,6 @@ def propose(_host: Host, cluster: Cluster, draft: Draft) -> None:
         draft.step(Phase.ADD_ONS, UpdateKubeProxy(proxy.image_of(target), target))
 
 
-@dataclass(frozen=True)
 class UpdateKubeProxy(ApiTask):
     """Its DaemonSet then replaces the pods at its own pace, which takes no node out of service."""
 

@@ -1,18 +1,14 @@
 """`kubeadm upgrade` on one host: the control plane's manifests, and the kubelet's files."""
 
-from __future__ import annotations
-
 import os
 
 from ....module_utils._node import paths
 from ....module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
 from ....module_utils._node.subjects.kubelet import RepairKubelet
 from ....module_utils._node.subjects.version import PullImages
-from ..._common.addresses import bracketed
-from ..._common.versions import Version
+from ..._common import Version, bracketed
+from .. import Change, Cluster, Draft, Host, Level, Phase, Subject, proposes
 from ..control_plane import kubeadm, manifest_upgrade, quorum
-from ..model import Cluster, Host
-from ..proposal import Change, Draft, Level, Phase, Subject, proposes
 from . import kubelet, version
 
 _COREDNS_CHECKS = ("CoreDNSUnsupportedPlugins", "CoreDNSMigration")
@@ -59,8 +55,8 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
 
 def _kubelet_server(host: Host, cluster: Cluster, target: Version, draft: Draft) -> None:
     """kubeadm would make this change itself, and then restart the kubelet, before any drain."""
-    kubelet_kubeconfig, control_plane = host.seen.kubelet_kubeconfig, host.seen.control_plane
-    if not (kubelet_kubeconfig and control_plane):
+    kubelet_conf, control_plane = host.seen.kubelet_conf, host.seen.control_plane
+    if not (kubelet_conf and control_plane):
         return
     endpoint = kubeadm.api_endpoint(control_plane)
     local = f"https://{bracketed(endpoint['advertiseAddress'] or '')}:{endpoint['bindPort']}"
@@ -68,7 +64,7 @@ def _kubelet_server(host: Host, cluster: Cluster, target: Version, draft: Draft)
     shared = f"https://{shared}" if shared.rpartition(":")[2].isdigit() else f"https://{shared}:{endpoint['bindPort']}"
     gates = cluster.config.get("featureGates") or {}
     old, new = (shared, local) if gates.get("ControlPlaneKubeletLocalMode", target.minor >= 33) else (local, shared)
-    if kubelet_kubeconfig.server == old != new:
+    if kubelet_conf.server == old != new:
         subject = f"the server in {paths.KUBELET_KUBECONFIG} (kubeadm's ControlPlaneKubeletLocalMode)"
         draft.differs("kubelet_repair", Level.RESTART, subject, old, new)
         draft.step(Phase.REPAIR, RepairKubelet(server=new))

@@ -1,22 +1,19 @@
 """The kubelet's settings and flags, and whether it runs with its present files."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ....module_utils._node import paths
-from ..._common.versions import Version
+from ..._common import Version
+from .. import KUBELET, Cluster, Draft, Host, Level, Refusal, Subject, proposes
 from ..kubelet import kubelet_settings, kubelet_upgrade, layouts, restart_checks, running_settings
 from ..kubelet.kubelet_settings import Path, Settings, name, same, show
 from ..kubelet.kubelet_upgrade import Rewrite
 from ..kubelet.layouts import Owned
 from ..kubelet.next_start import NextStart, check_version, next_start
 from ..kubelet.running_settings import RunningSettings
-from ..model import Cluster, Host, Refusal
-from ..proposal import KUBELET, Draft, Level, Subject, proposes
 from . import reboot, version
 
 
@@ -26,10 +23,8 @@ class PlannedStart:
 
     start: NextStart
     version: Version | None
-    pin: Mapping[str, str]
-    """From `restart_checks.pinned_name`."""
-    rewrite: Rewrite | None
-    """Of its files, if kubeadm is to write them."""
+    pin: Mapping[str, str]  # From `restart_checks.pinned_name`.
+    rewrite: Rewrite | None  # Of its files, if kubeadm is to write them.
 
 
 def planned_start(host: Host, cluster: Cluster, draft: Draft) -> PlannedStart:

@@ -1,20 +1,17 @@
-"""Keeps the list of API servers in a Kubespray worker's local balancer equal to the cluster's control planes."""
-
-from __future__ import annotations
+"""Keeps the list of API servers in a Kubespray worker's local load balancer equal to the cluster's control planes."""
 
 import hashlib
 import re
 
 from ....module_utils._node.subjects.load_balancer import FindLoadBalancer, LoadBalancer, RestartLoadBalancer, port
-from ..._common.addresses import bracketed
-from ..model import Cluster, Goal, Host
-from ..proposal import Draft, Level, Phase, Subject, proposes
+from ..._common import bracketed
+from .. import Cluster, Draft, Goal, Host, Level, Phase, Subject, proposes
 
 _SERVER = re.compile(
     r"(?m)^[ \t]*server[ \t]+(?P<name>\S+[ \t]+)?\[?(?P<address>[\w.:-]+?)\]?:(?P<port>\d+)(?=[;\s]).*\n"
 )
 _CHECKSUM = re.compile(r"(-cfg-checksum:\s*)\S+")
-FOLLOW = "the workers' local balancers follow in slots; those outside --limit do so at their next upgrade"
+FOLLOW = "the workers' local load balancers follow in slots; those outside --limit do so at their next upgrade"
 
 
 def servers(config: str) -> list[str]:

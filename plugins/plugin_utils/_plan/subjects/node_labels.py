@@ -1,24 +1,19 @@
 """A change to a Node's labels or taints: what it does to the pods there, and whether they must be drained first."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ....module_utils._node import paths
 from ....module_utils._node.protocol import FROM_EARLIER_STEP, Result
 from ....module_utils._node.subjects.node_labels import SaveNode
-from ..._common.values import choice
-from ..._common.wording import names
+from ..._common import choice, names, variable
 from ..._kube import health, records
 from ..._kube.client import Conflict, Json, NotFound
 from ..._kube.objects import labels
 from ..._kube.objects.labels import Metadata
 from ..._kube.objects.node_pods import NodePod
 from ..._kube.objects.nodes import Node, set_labels
-from ..inventory.wanted import variable
-from ..model import Cluster, Host, Refusal
-from ..proposal import KUBELET, Api, ApiTask, Draft, Level, Phase, Subject, proposes
+from .. import KUBELET, Api, ApiTask, Cluster, Draft, Host, Level, Phase, Refusal, Subject, proposes
 
 _MOST_PODS = 12
 
@@ -81,13 +76,11 @@ def _note_pods(host: Host, node: Node, after: Metadata, drains: bool, draft: Dra
         draft.note(f"these DaemonSet pods end with the change, as they no longer match the node: {', '.join(ended)}")
 
 
-@dataclass(frozen=True)
 class SetLabels(ApiTask):
     wanted: Metadata
 
-    def run(self, api: Api) -> Result:
+    def run(self, api: Api) -> None:
         set_labels(api.client, api.node, self.wanted)
-        return Result()
 
 
 class CopyNode(ApiTask):
@@ -100,13 +93,12 @@ class CopyNode(ApiTask):
         return Result(changed=False, values={"node": copy})
 
 
-@dataclass(frozen=True)
 class RegisterNodeAgain(ApiTask):
     """The copy is created at once, while the Node's pod CIDR is still free. The restarted kubelet takes it over."""
 
     node: Json | None = field(default=None, metadata=FROM_EARLIER_STEP)
 
-    def run(self, api: Api) -> Result:
+    def run(self, api: Api) -> None:
         node, path = dict(self.node or {}), records.node_path(api.node)
         with suppress(NotFound, Conflict):
             api.client.delete(path, {"preconditions": {"uid": node.pop("replaces")}})
@@ -120,7 +112,6 @@ class RegisterNodeAgain(ApiTask):
             )
 
         health.wait(obstacle, api.timeout, f"{api.node} is not registered again", "Run again once it is gone.")
-        return Result()
 
 
 SUBJECT = Subject(propose, variables=Variables)

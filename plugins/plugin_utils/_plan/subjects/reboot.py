@@ -1,15 +1,10 @@
 """A reboot that the OS asks for; and a restart, a drain or a reboot that the operator forces."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
-from ....module_utils._node.protocol import Probe
 from ....module_utils._node.subjects.reboot import FindRebootRequest, RebootRequest
-from ..._common.values import boolean, choice
-from ..inventory.wanted import variable
-from ..model import Cluster, Host
-from ..proposal import KUBELET, Draft, Level, Subject, proposes
+from ..._common import boolean, choice, variable
+from .. import KUBELET, Cluster, Draft, Host, Level, Probe, Subject, proposes
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,18 @@
 """Moving a host to `kube_version`: the skew rules, the level, and what is staged and run for it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ....module_utils._node.subjects.version import PullImages, RemoveStagedFiles, StageRelease
-from ..._common.values import choice
-from ..._common.versions import Version
-from .. import downloads
+from ..._common import Version, choice, variable
+from .. import KUBELET, Cluster, Draft, Host, Level, Phase, Refusal, Subject, TransientRefusal, downloads, proposes
 from ..control_plane import kubeadm
-from ..inventory.wanted import variable
 from ..kubelet import layouts, package_source
-from ..model import Cluster, Host, Refusal, TransientRefusal
-from ..proposal import KUBELET, Draft, Level, Phase, Subject, proposes
 from .kube_proxy import KubeProxy
 
-OLDEST_TARGET = Version(1, 32, 0)
-"""Before it, `kubeadm upgrade apply` has no phases to skip."""
+OLDEST_TARGET = Version(1, 32, 0)  # Before it, `kubeadm upgrade apply` has no phases to skip.
 _KUBELET_MAY_LAG = 3
 
 
@@ -29,8 +22,7 @@ class Variables:
 
 
 class VersionChange(NamedTuple):
-    target: Version
-    """Whose binaries are installed."""
+    target: Version  # Whose binaries are installed.
     runs_kubeadm: bool
 
 

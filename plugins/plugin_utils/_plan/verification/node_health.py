@@ -1,31 +1,25 @@
 """The tasks against the API that begin and end the change of a node."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
-from ....module_utils._node.protocol import FROM_EARLIER_STEP, UNCHANGED, Recovery, Result
-from ..._common.errors import SlotwiseError
-from ..._common.versions import Version
+from ..._common import SlotwiseError, Version
 from ..._kube import health, records, unfinished
 from ..._kube.client import Client, Unavailable
 from ..._kube.draining import drain
 from ..._kube.objects.nodes import configz
 from ..._kube.records import Cordon
+from .. import FROM_EARLIER_STEP, UNCHANGED, Api, ApiTask, Recovery, Result
 from ..kubelet import kubelet_settings, running_settings
-from ..proposal import Api, ApiTask
 from .pod_readiness import WaitForPods
 
 
-@dataclass(frozen=True)
 class MarkUnfinished(ApiTask):
     record: Mapping[str, object]
 
-    def run(self, api: Api) -> Result:
+    def run(self, api: Api) -> None:
         unfinished.mark(api.client, api.node, **self.record)
-        return Result()
 
 
 class MarkFinished(ApiTask):
@@ -39,7 +33,6 @@ class Uncordon(ApiTask):
         return Result(changed=found is Cordon.OURS, warnings=drain.warnings_after_restore(api.node, found))
 
 
-@dataclass(frozen=True)
 class WaitForNode(ApiTask):
     """For a fresh Ready, with the wanted version and settings."""
 
@@ -72,14 +65,12 @@ class WaitForNode(ApiTask):
         return Result(changed=False, error=problem, recovery=Recovery.ROLL_BACK)
 
 
-@dataclass(frozen=True)
 class CheckRollback(ApiTask):
     """For a kubelet that has its previous files again. It always fails the host, with what is true of it now."""
 
     version: Version | None
     pods: WaitForPods
-    remains: str
-    """What the rollback does not undo, if anything. The host then stays unfinished."""
+    remains: str  # What the rollback does not undo, if anything. The host then stays unfinished.
     uncordon: bool
     since: int | None = field(default=None, metadata=FROM_EARLIER_STEP)
     previous_files: list[str] | None = field(default=None, metadata=FROM_EARLIER_STEP)

@@ -1,38 +1,29 @@
 """Waits for a node's pods to be as well as they were."""
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from ....module_utils._node.protocol import UNCHANGED, Result
-from ..._common.wording import names
+from ..._common import names
 from ..._kube import health, records
 from ..._kube.client import ApiError, Client, Json
 from ..._kube.objects.pods import Pod, list_on
-from ..proposal import Api, ApiTask
+from .. import UNCHANGED, Api, ApiTask, Result
 
-_STATUS_LAG = 1.0
-"""For what a new kubelet has made of a pod to reach the API."""
+_STATUS_LAG = 1.0  # For what a new kubelet has made of a pod to reach the API.
 
 
-@dataclass(frozen=True)
 class WaitForPods(ApiTask):
     """Pods by namespace/name. Every DaemonSet's pod must be Ready as well, unless it is broken or ignored."""
 
     control_plane: bool
-    ready: tuple[str, ...] = ()
-    """They were Ready, and must be so again if they are still on the node."""
-    static: tuple[str, ...] = ()
-    """Those of them that must also still be there."""
-    broken: tuple[str, ...] = ()
-    """Pods and DaemonSets that were not Ready before either."""
+    ready: tuple[str, ...] = ()  # They were Ready, and must be so again if they are still on the node.
+    static: tuple[str, ...] = ()  # Those of them that must also still be there.
+    broken: tuple[str, ...] = ()  # Pods and DaemonSets that were not Ready before either.
     ignored: tuple[str, ...] = ()
     kubelet_restarted: bool = False
-    reprobed: bool = False
-    """Whether a new kubelet has to probe them before their Ready can be believed."""
+    reprobed: bool = False  # Whether a new kubelet has to probe them before their Ready can be believed.
     rebooted: bool = False
 
     def run(self, api: Api) -> Result:

@@ -1,6 +1,4 @@
-"""A play's surroundings when it names a cluster: broken nodes, kured, budgets, the operator's orders, Events."""
-
-from __future__ import annotations
+"""What may hold a host back in a cluster: broken nodes, kured, PodDisruptionBudgets, a pause. And the Events."""
 
 import math
 import queue
@@ -10,8 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from ..._common.errors import SlotwiseError
-from ..._common.wording import names
+from ..._common import SlotwiseError, names
 from ..._kube import controls, events, identity, records, unfinished
 from ..._kube.client import Access, Client, Unavailable
 from ..._kube.draining import waiting_taint
@@ -28,8 +25,7 @@ from .local import LocalChecks
 T = TypeVar("T")
 
 _NOT_READY, _CORDONED, _UNFINISHED = "is NotReady", "was left cordoned", "is unfinished"
-_PATIENCE = 30.0
-"""At the start and the end of a play, for an API server that is restarting."""
+_PATIENCE = 30.0  # At the start and the end of a play, for an API server that is restarting.
 _NO_KURED_FOR = 30.0
 _NODES_PER_SECOND = 200
 
@@ -46,7 +42,7 @@ class ClusterChecks(LocalChecks):
         self._index_hosts()
         self._unfinished: unfinished.Tracker | None = None
         self._workloads: LiveWorkloads | None = None
-        self._results, self._stale_at, self._claimed_and_down = CheckResults(), -math.inf, set[str]()
+        self._found, self._stale_at, self._claimed_and_down = CheckResults(), -math.inf, set[str]()
         self._any_paused = False
         self._no_kured_until = -math.inf
         self._named: set[tuple[str, str]] = set()
@@ -81,11 +77,11 @@ class ClusterChecks(LocalChecks):
         with outages():
             # A node that was down while it was being worked on is probably up again once its slot is free.
             if exact or now() >= self._stale_at or not self._claimed_and_down <= claimed:
-                self._results = self._with_controls(self._broken(claimed), self._kured_locks())
+                self._found = self._with_controls(self._broken(claimed), self._kured_locks())
             elif self._any_paused:
                 # A remembered pause would let the hosts behind a resumed one overtake it.
-                self._results = self._with_controls(self._results.down, self._results.locks)
-        return self._results
+                self._found = self._with_controls(self._found.down, self._found.locks)
+        return self._found
 
     def budget_blocker(self, node: str, draining: set[str]) -> str | None:
         with outages():

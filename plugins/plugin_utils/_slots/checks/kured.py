@@ -1,7 +1,5 @@
 """The nodes that kured is rebooting. We only read its lock, so kured may still start on a node after we have looked."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from datetime import datetime

@@ -1,6 +1,4 @@
-"""Where a play runs, as the helper process sees it. This one has no cluster; `cluster.ClusterChecks` has."""
-
-from __future__ import annotations
+"""What may hold a host back with no cluster: only the clock. `ClusterChecks` adds the rest."""
 
 import time
 from collections.abc import Mapping, Sequence

@@ -1,14 +1,12 @@
 """When hosts may start: maintenance windows and a deadline."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from ..._common.values import duration, sequence, text
+from ..._common import duration, sequence, text
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _TIME = r"(\d{1,2}):(\d\d)"
@@ -38,8 +36,7 @@ class MaintenanceWindow:
 @dataclass(frozen=True)
 class Schedule:
     windows: Sequence[MaintenanceWindow] = ()
-    zone: tzinfo | None = None
-    """None is the controller's own."""
+    zone: tzinfo | None = None  # None is the controller's own.
     deadline: float | None = None
 
     def closed(self, epoch: float) -> str:

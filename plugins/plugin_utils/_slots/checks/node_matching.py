@@ -1,13 +1,10 @@
 """A play's hosts, matched to the cluster's Nodes once, before the first is admitted. Pure."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ..._common.values import Problems
-from ..._common.wording import names
+from ..._common import Problems, names
 from ..._kube.identity import STATED, Ambiguous, Inventory, Nodes
 from ..model import Candidate
 from ..play_spec import InventoryHost, PlaySpec

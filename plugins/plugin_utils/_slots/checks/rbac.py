@@ -1,10 +1,8 @@
 """What the strategy asks of the API, checked before the first host so that none is left half done for want of it."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
-from ..._common.errors import SlotwiseError
+from ..._common import SlotwiseError
 from ..._kube.client import Client
 from ..settings import SlotSettings
 
@@ -37,14 +35,10 @@ def needed(settings: SlotSettings, drains: bool) -> list[Permission]:
 
 
 def require(client: Client, permissions: list[Permission]) -> None:
-    missing = [permission for permission in permissions if not _allowed(client, permission)]
+    reviews = {each: client.post(_REVIEWS, {"spec": {"resourceAttributes": each._asdict()}}) for each in permissions}
+    missing = [permission for permission, review in reviews.items() if not review["status"]["allowed"]]
     if missing:
         raise SlotwiseError(
             f"the user of {client.access.kubeconfig} may not {', '.join(map(str, missing))}. "
             "Grant the role in docs/rbac.md"
         )
-
-
-def _allowed(client: Client, permission: Permission) -> bool:
-    review = client.post(_REVIEWS, {"spec": {"resourceAttributes": permission._asdict()}})
-    return bool(review["status"]["allowed"])

@@ -8,12 +8,13 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from multiprocessing.connection import Pipe
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
+from typing import Any
 
+from ....module_utils._node import codec
 from ..held_claims import Emit
 from ..play_spec import PlaySpec
-from .channel import Channel
 
 
 class DaemonClient:
@@ -41,7 +42,7 @@ class DaemonClient:
             self._channel.send(spec)
 
     def send(self, *command: object) -> None:
-        """A helper that has died is reported by `exited`, not here."""
+        """A daemon that has died is reported by `exited`, not here."""
         with suppress(OSError):
             self._channel.send(command)
 
@@ -53,3 +54,16 @@ class DaemonClient:
             while True:
                 emit(self._channel.recv())
         emit({"event": "exited", "status": self._process.wait()})
+
+
+class Channel:
+    """The pipe between the controller and the daemon."""
+
+    def __init__(self, pipe: Connection[Any, Any]) -> None:
+        self._pipe = pipe
+
+    def send(self, message: object) -> None:
+        self._pipe.send_bytes(codec.dumps(message).encode())
+
+    def recv(self) -> Any:
+        return codec.loads(self._pipe.recv_bytes())

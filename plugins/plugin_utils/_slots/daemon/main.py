@@ -1,10 +1,8 @@
-"""The helper process that runs the engine for one play.
+"""The slot daemon: the process that runs admission for one play.
 
 It is a process of its own so that a stalled or killed controller neither misses a renewal nor frees a slot whose task
 still runs. Every worker inherits the write end of the lifeline, so that pipe ends only when the last of them has gone.
 """
-
-from __future__ import annotations
 
 import os
 import queue
@@ -19,20 +17,18 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from ..._common.errors import SlotwiseError
+from ..._common import SlotwiseError
 from ..admission import Admission
 from ..checks.local import LocalChecks
 from ..held_claims import Emit
 from ..model import now
 from ..play_spec import PlaySpec
 from ..scheduler import longest_first
-from ..stores.local_store import LocalStore
-from ..stores.store import MemoryStore, Store
-from .channel import Channel
+from ..stores.store import Store
+from .client import Channel
 
 HEARTBEAT = 5.0
-RELEASE_PATIENCE = 30.0
-"""How long to keep trying to release, at the end, when the API server is away."""
+RELEASE_PATIENCE = 30.0  # How long to keep trying to release, at the end, when the API server is away.
 
 
 class SlotDaemon:
@@ -110,7 +106,7 @@ def _open(spec: PlaySpec, emit: Emit) -> tuple[Store, LocalChecks]:
 
         cluster = ClusterChecks(spec, emit)
         return cluster.store, cluster
-    return MemoryStore() if spec.check_mode else LocalStore(spec.state_dir), LocalChecks(spec)
+    return spec.local_store, LocalChecks(spec)
 
 
 def main(channel: Channel, lifeline: int, controller: int, results: int | None = None) -> None:

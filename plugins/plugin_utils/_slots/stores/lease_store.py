@@ -1,13 +1,11 @@
 """Claims as Kubernetes Leases."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-from ..._common.errors import SlotwiseError
+from ..._common import SlotwiseError
 from ..._kube.client import ApiError, Client, Conflict, Json, NotFound, Unavailable
 from ..._kube.controls import leases_path
 from ..model import Claim

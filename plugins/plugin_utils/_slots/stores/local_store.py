@@ -1,7 +1,5 @@
 """Claims as files, for plays with no cluster. The runs of one inventory on one controller share a directory."""
 
-from __future__ import annotations
-
 import fcntl
 import hashlib
 import json
@@ -13,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from ..._common.errors import SlotwiseError
+from ..._common import SlotwiseError
 from ..model import Claim
 from .store import ClaimConflict
 

@@ -22,10 +22,8 @@ from .package_manager import COMMENT, MINOR, SLOW, PackageManager, minor, read_b
 
 @dataclass(frozen=True)
 class AptEntry:
-    url: str
-    """Of the directory that has Release.key."""
-    keyrings: list[str]
-    """The source file itself, if the key is written in it."""
+    url: str  # Of the directory that has Release.key.
+    keyrings: list[str]  # The source file itself, if the key is written in it.
 
 
 def apt_entries(path: str, content: bytes) -> Iterator[AptEntry]:

@@ -24,12 +24,10 @@ _BLOCK = re.compile(_BEGIN + rb"[ \t]*(?P<newline>\r?\n)(?P<body>(?s:.*?))^(?P<i
 
 @dataclass(frozen=True)
 class Key:
-    fingerprint: str
-    """Empty unless the key is of version 4, and has certified itself."""
+    fingerprint: str  # Empty unless the key is of version 4, and has certified itself.
     packets: bytes
     expires: float = math.inf
-    signed: int = 0
-    """When it last signed itself or a subkey."""
+    signed: int = 0  # When it last signed itself or a subkey.
     revoked: bool = False
 
     @property

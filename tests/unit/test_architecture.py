@@ -1,0 +1,52 @@
+"""What import-linter cannot see of the layout."""
+
+import ast
+import re
+from collections import Counter
+from pathlib import Path
+
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Phase, subjects
+
+ROOT = Path(__file__).parents[2]
+NODE = ROOT / "plugins/module_utils/_node"
+TREES = {path: ast.parse(path.read_text()) for path in ROOT.glob("plugins/**/*.py")}
+
+
+def classes(tree):
+    return [node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
+
+
+def test_every_phase_is_run_by_a_role_or_by_a_failure():
+    text = "".join(path.read_text() for path in ROOT.glob("roles/*/tasks/*.yml"))
+    named = {name for names in re.findall(r"slotwise_phases: \[(.*?)\]", text) for name in names.split(", ")}
+    assert named == {phase.name.lower() for phase in Phase} - {"rollback", "check_rollback"}
+
+
+def test_every_subject_is_in_the_list():
+    files = {path.stem for path in ROOT.glob("plugins/plugin_utils/_plan/subjects/[a-z]*.py")}
+    assert sorted(subjects._FILES) == sorted(files)
+
+
+def test_every_file_of_the_nodes_is_sent_to_them():
+    sent, pending = set(), [NODE / "runner.py", NODE / "codec.py"]
+    while pending:
+        sent.add(path := pending.pop())
+        for found in (node for node in ast.walk(TREES[path]) if isinstance(node, ast.ImportFrom) and node.level):
+            base = path.parents[found.level - 1].joinpath(*(found.module or "").split("."))
+            named = [base.with_suffix(".py"), *(base / f"{alias.name}.py" for alias in found.names)]
+            pending += [each for each in named if each in TREES and each not in sent]
+    assert sent == {path for path in TREES if NODE in path.parents}
+
+
+def test_a_class_name_has_one_meaning():
+    counts = Counter(found.name for tree in TREES.values() for found in classes(tree))
+    assert {name for name, count in counts.items() if count > 1} == {"ActionModule", "Variables"}
+
+
+def test_entry_points_leave_ansibles_private_attributes_to_one_package():
+    private = r"self\._(task|connection|templar|play_context|loader|tqm|execute_module)\b"
+    assert [path for path in TREES if path.parent.name != "_ansible" and re.search(private, path.read_text())] == []
+
+
+def test_nothing_is_pickled():
+    assert [path for path in TREES if "pickle" in path.read_text()] == []
