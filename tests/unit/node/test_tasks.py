@@ -1,0 +1,124 @@
+"""What tasks do to a node's files, also with a fault injected."""
+
+import json
+import os
+from dataclasses import field
+
+import pytest
+
+from ansible_collections.slotwise.kube.plugins.module_utils._node import paths, restarts
+from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import (
+    FROM_EARLIER_STEP,
+    NodeError,
+    NodeTask,
+    Recovery,
+    Result,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.runner import run_tasks
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import RepairKubelet
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.removal import ResetNode
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.version import PullImages, StageRelease
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files, kubeconfig
+
+KUBELET, DROP_IN = "/usr/local/bin/kubelet", "/etc/kubernetes/kubelet.conf.d/99-slotwise.conf"
+STAGED = paths.staged("/usr/local/bin", "kubelet", "1.34.3")
+RESTART = restarts.RestartKubelet(
+    version="1.34.3",
+    bin_dir="/usr/local/bin",
+    package=None,
+    binaries=["kubelet"],
+    files=[[DROP_IN, "maxPods: 5"], [paths.KUBEADM_FLAGS, "new"]],
+    state_files=[],
+    restart_kubelet=True,
+    restart_containerd=False,
+    reboot=False,
+    health_url="new",
+    previous_health_url="old",
+    stop_first={},
+    quorum=None,
+    timeout=1,
+)
+
+
+@pytest.fixture
+def node(programs, monkeypatch):
+    files.write(KUBELET, "1.33.4", 0o755)
+    files.write(STAGED, "1.34.3", 0o755)
+    monkeypatch.setattr(restarts, "_start", lambda _stopped: 7)
+    return programs
+
+
+def test_a_restart_installs_the_binary_and_the_files_and_removes_what_was_staged(node, monkeypatch):
+    monkeypatch.setattr(restarts, "_await_health", lambda *_: None)
+    assert run_tasks([RESTART]) == [Result(values={"since": 7})]
+    assert [files.read(path) for path in (KUBELET, DROP_IN, STAGED)] == ["1.34.3", "maxPods: 5", None]
+
+
+def test_a_kubelet_that_does_not_come_up_gets_its_files_back_and_ends_the_module_run(node, monkeypatch):
+    def only_the_old_one_works(url, *_):
+        if url == "new":
+            raise NodeError("The kubelet exits as soon as it starts.")
+
+    monkeypatch.setattr(restarts, "_await_health", only_the_old_one_works)
+    node.answer("journalctl", "I1229 fine\nE1229 bad flag\n")
+    flags = files.read(paths.KUBEADM_FLAGS)
+    (result,) = run_tasks([RESTART, RepairKubelet({"/etc/later": ""})])
+    assert (result.recovery, result.error.splitlines()[-1]) == (Recovery.CHECK_ROLLBACK, "  E1229 bad flag")
+    assert result.values == {"since": 7, "previous_files": [DROP_IN, KUBELET, paths.KUBEADM_FLAGS]}
+    assert [files.read(path) for path in (KUBELET, DROP_IN, paths.KUBEADM_FLAGS)] == ["1.33.4", None, flags]
+    assert not os.path.exists("/etc/later")
+
+
+def test_a_repair_changes_only_what_it_is_given(root):
+    before = files.read(paths.KUBELET_KUBECONFIG)
+    run_tasks([RepairKubelet(server="https://10.77.0.12:6443")])
+    assert files.read(paths.KUBELET_KUBECONFIG) == before.replace("10.77.0.11", "10.77.0.12")
+    run_tasks([RepairKubelet(certificate="/rotated.pem")])
+    assert kubeconfig.named_file(files.read(paths.KUBELET_KUBECONFIG), "client-key") == "/rotated.pem"
+
+
+def test_the_kubelets_flags_outlive_a_kubeadm_that_rewrites_them_and_fails(programs):
+    patches = {}
+
+    def kubeadm(command):
+        directory = command[-1].removeprefix("--patches=")
+        patches.update({name: json.loads(files.read(f"{directory}/{name}")) for name in os.listdir(directory)})
+        files.write(paths.KUBEADM_FLAGS, "")
+        return 1
+
+    programs.answer("upgrade node", kubeadm)
+    (result,) = run_tasks([KubeadmUpgrade("kubeadm", "1.34.3", False, None, {"maxPods": 42}, "ours", [], 1, None)])
+    assert result.error.startswith("`kubeadm upgrade node --skip-phases=addon` failed")
+    assert (files.read(paths.KUBEADM_FLAGS), list(patches.values())) == ("ours", [{"maxPods": 42}])
+
+
+def test_a_kubeadm_of_another_release_is_refused_and_an_image_that_is_missing_is_a_warning(programs):
+    programs.answer("version --output", "v1.34.30\n")
+    assert "downloaded as 1.34.3 is v1.34.30" in run_tasks([StageRelease("1.34.3", "/bin", None, [])])[0].error
+    programs.answer("list --quiet", "have:1\n")
+    programs.answer(" pull ", 1)
+    (result,) = run_tasks([PullImages(["have:1", "lack:1"])])
+    assert (result.error, [warning.split()[0] for warning in result.warnings]) == ("", ["lack:1"])
+
+
+def test_a_reset_leaves_no_record_and_no_data_but_keeps_a_mount_point(programs):
+    for path in (*paths.RECORDS, "/var/lib/etcd/member/db", DROP_IN):
+        files.write(path, "x")
+    assert run_tasks([ResetNode("kubeadm", ["/var/lib/etcd", DROP_IN], None)]) == [Result()]
+    assert (os.listdir("/var/lib/etcd"), os.path.exists(paths.HOME), files.read(DROP_IN)) == ([], False, None)
+
+
+def test_a_task_gets_from_the_one_before_only_the_fields_that_ask_for_it(root):
+    class Give(NodeTask):
+        def run(self):
+            return Result(values={"asked": 1, "unasked": 2})
+
+    class Take(NodeTask):
+        asked: int | None = field(default=None, metadata=FROM_EARLIER_STEP)
+        unasked: int | None = None
+
+        def run(self):
+            return Result(message=f"{self.asked} {self.unasked}")
+
+    assert run_tasks([Give(), Take()])[1].message == "1 None"
