@@ -1,0 +1,36 @@
+"""A subject is added to a copy of the collection as docs/contributing.md says: two files, and a line on each side."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.cluster.outside import watching
+from tools.lab.shell import CHECKOUT
+
+HALVES = {
+    "controller": ("plugin_utils/_plan/subjects", "__init__.py", '    "kube_proxy",\n', '    "motd",\n'),
+    "node": ("module_utils/_node/subjects", "../runner.py", "removal, version\n", "    from .subjects import motd\n"),
+}
+
+
+@pytest.mark.long
+def test_a_new_subject_needs_nothing_else_and_shares_the_slot_and_the_restart(lab, tmp_path):
+    for name in ("meta", "playbooks", "plugins", "roles"):
+        shutil.copytree(CHECKOUT / name, tmp_path / name, symlinks=True)
+    for half, (directory, listing, after, line) in HALVES.items():
+        subjects = tmp_path / "plugins" / directory
+        shutil.copy(Path(__file__).with_name("new_subject") / f"{half}.py.txt", subjects / "motd.py")
+        (subjects / listing).write_text((subjects / listing).read_text().replace(after, after + line))
+
+    def upgrade(**variables):
+        variables |= {"slotwise_motd": "hello"}
+        return lab.playbook(tmp_path / "playbooks/upgrade.yml", "--limit=w1", vars=variables, cwd=tmp_path).output
+
+    with watching(lab) as effects:
+        output = upgrade(slotwise_force_level="restart")
+    assert "restart  motd: running none, wanted hello" in output
+    assert "(item=MarkUnfinished, WriteMotd, RestartKubelet)" in output
+    assert (lab.ssh("w1", "cat /run/motd"), effects.slots) == ("hello", [("w1", True), ("w1", False)])
+    assert effects.restarted == ["w1 containerd", "w1 kubelet"]
+    assert "Nothing to do." in upgrade()
