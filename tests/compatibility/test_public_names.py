@@ -20,7 +20,7 @@ from tools.lab.shell import CHECKOUT
 
 def documentation(path):
     texts = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Assign))
-    named = {node.targets[0].id: node.value.value for node in texts if isinstance(node.value, ast.Constant)}
+    named = {ast.unparse(node.targets[0]): node.value.value for node in texts if isinstance(node.value, ast.Constant)}
     return {
         name: yaml.safe_load(text) or {} for name, text in named.items() if name.isupper() and isinstance(text, str)
     }
@@ -39,7 +39,11 @@ def test_each_playbook_still_loads_by_its_name(first_release, project):
     names = [path.stem for path in first_release.glob("playbooks/[a-z]*.yml")]
     assert len(names) == 6
     project.inventory(kube_control_plane={"hosts": {"cp1": {}}})
-    project.run([{"import_playbook": f"slotwise.kube.{name}"} for name in names], "--syntax-check")
+    installed = project.directory / "ansible_collections/slotwise/kube"
+    installed.parent.mkdir(parents=True)
+    installed.symlink_to(CHECKOUT)
+    imports = [{"import_playbook": f"slotwise.kube.{name}"} for name in names]
+    project.run(imports, "--syntax-check", env={"ANSIBLE_COLLECTIONS_PATH": str(project.directory)})
 
 
 def test_each_role_keeps_its_entry_points_its_arguments_and_its_defaults(first_release, project):

@@ -14,8 +14,6 @@ else:
         return lambda cls: cls
 
 
-FROM_EARLIER_STEP = {"from_earlier_step": True}
-"""The metadata of a task's field that is filled from an earlier result's `values`, by its name."""
 T = TypeVar("T", bound="Task")
 
 
@@ -49,7 +47,16 @@ class NodeError(Exception):
         self.result = Result(changed=False, values=values, error=message, recovery=recovery)
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def from_earlier_step() -> Any:
+    """A task's field that is filled from an earlier result's `values`, by its name."""
+    return field(default=None, metadata={"from_earlier_step": True})  # pylint: disable=invalid-field-call
+
+
+def empty(kind: type) -> Any:
+    return field(default_factory=kind)  # pylint: disable=invalid-field-call
+
+
+@dataclass_transform(frozen_default=True)
 @dataclass(frozen=True)
 class Task:
     """Each subclass is a frozen dataclass, which is what the codec can carry."""

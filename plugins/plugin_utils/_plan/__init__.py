@@ -1,6 +1,6 @@
 """Planning. These are the words that a subject is written in."""
 
-from ...module_utils._node.protocol import FROM_EARLIER_STEP, UNCHANGED, Probe, Recovery, Result
+from ...module_utils._node.protocol import from_earlier_step, UNCHANGED, Probe, Recovery, Result
 from .model import Cluster, Goal, Host, Refusal, Role, TransientRefusal
 from .proposal import CONTAINERD, KUBELET, Change, Download, Draft, Level, Proposal, Subject, proposes
 from .proposal import Api, ApiTask, Phase, Step

@@ -2,17 +2,16 @@
 
 import json
 import os
-from dataclasses import field
 
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths, restarts
 from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import (
-    FROM_EARLIER_STEP,
     NodeError,
     NodeTask,
     Recovery,
     Result,
+    from_earlier_step,
 )
 from ansible_collections.slotwise.kube.plugins.module_utils._node.runner import run_tasks
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
@@ -115,7 +114,7 @@ def test_a_task_gets_from_the_one_before_only_the_fields_that_ask_for_it(root):
             return Result(values={"asked": 1, "unasked": 2})
 
     class Take(NodeTask):
-        asked: int | None = field(default=None, metadata=FROM_EARLIER_STEP)
+        asked: int | None = from_earlier_step()
         unasked: int | None = None
 
         def run(self):

@@ -1,14 +1,12 @@
 """The order in which steps run, what travels together, and what follows a failure."""
 
-from dataclasses import field
-
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import (
-    FROM_EARLIER_STEP,
     NodeTask,
     Recovery,
     Result,
+    from_earlier_step,
 )
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import HostUnreachable, SlotwiseError
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import ApiTask, HostPlan, Phase, Step
@@ -18,7 +16,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._run.phases import S
 class OnNode(NodeTask):
     name: str
     result: Result = Result()
-    token: str | None = field(default=None, metadata=FROM_EARLIER_STEP)
+    token: str | None = from_earlier_step()
 
 
 class OnApi(ApiTask):

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass, field
 
 from .. import paths
-from ..protocol import UNCHANGED, NodeError, NodeTask, Recovery, Result
+from ..protocol import UNCHANGED, NodeError, NodeTask, Recovery, Result, empty
 from ..system import etcd, files, kubeconfig, pki
 from ..system.commands import answers, wait
 from ..system.processes import host_processes
@@ -85,7 +85,7 @@ class CheckQuorum(NodeTask):
     timeout: float
     needs_etcd: bool = True
     stops_etcd: bool = False
-    other_servers: list[str] = field(default_factory=list)  # API servers, of which one must answer.
+    other_servers: list[str] = empty(list)  # API servers, of which one must answer.
 
     def run(self) -> Result:
         """As a step it comes early, so that no drain is in vain. `prepare_to_stop` has the last word."""

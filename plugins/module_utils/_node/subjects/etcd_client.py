@@ -8,7 +8,7 @@ import shutil
 from dataclasses import dataclass, field
 
 from .. import paths
-from ..protocol import FROM_EARLIER_STEP, NodeError, NodeTask, Probe, Result
+from ..protocol import NodeError, NodeTask, Probe, Result, from_earlier_step
 from ..system import files, pki
 from ..system.commands import run
 
@@ -76,7 +76,7 @@ class SignCertificate(NodeTask):
     ca_path: str
     ca_key_path: str
     days: int
-    request: str | None = field(default=None, metadata=FROM_EARLIER_STEP)
+    request: str | None = from_earlier_step()
 
     def run(self) -> Result:
         with files.scratch(extensions=_CLIENT_EXTENSIONS) as directory:
@@ -102,7 +102,7 @@ class InstallCertificate(NodeTask):
     ca_path: str
     ca: str
     consumers: list[str]
-    certificate: str | None = field(default=None, metadata=FROM_EARLIER_STEP)
+    certificate: str | None = from_earlier_step()
 
     def run(self) -> None:
         if self.certificate:

@@ -8,11 +8,10 @@ import os
 import secrets
 import shutil
 import time
-from dataclasses import field
 from typing import Any
 
 from .. import paths, restarts
-from ..protocol import FROM_EARLIER_STEP, NodeError, NodeTask, Result
+from ..protocol import NodeError, NodeTask, Result, from_earlier_step
 from ..system import files, kubeconfig
 from ..system.commands import run
 from ..system.packages import package_managers
@@ -76,9 +75,9 @@ class JoinNode(NodeTask):
     registered: bool
     record: str | None  # Of a join, as the plan saw it.
     timeout: float
-    token: str | None = field(default=None, metadata=FROM_EARLIER_STEP)
-    certificate_key: str | None = field(default=None, metadata=FROM_EARLIER_STEP)
-    shared: dict[str, str] | None = field(default=None, metadata=FROM_EARLIER_STEP)
+    token: str | None = from_earlier_step()
+    certificate_key: str | None = from_earlier_step()
+    shared: dict[str, str] | None = from_earlier_step()
 
     def run(self) -> Result:
         record = files.read(paths.JOIN)

@@ -5,11 +5,10 @@ from __future__ import annotations
 import json
 import re
 import shutil
-from dataclasses import field
 from functools import partial
 
 from .. import paths
-from ..protocol import NodeError, NodeTask, Result
+from ..protocol import NodeError, NodeTask, Result, empty
 from ..system import etcd, files, kubeconfig
 from ..system.commands import run, wait_out_errors
 from . import control_plane
@@ -34,10 +33,10 @@ class KubeadmUpgrade(NodeTask):
     ignore_preflight: list[str]
     timeout: float
     quorum: CheckQuorum | None  # On a control plane, as are the next.
-    manifests: dict[str, dict[str, object]] = field(default_factory=dict)
+    manifests: dict[str, dict[str, object]] = empty(dict)
     """What kubeadm is to write, by component. Without etcd's, etcd is left alone."""
-    images: list[str] = field(default_factory=list)  # That those name, and that kubeadm does not know of.
-    create: dict[str, dict[str, object]] = field(default_factory=dict)
+    images: list[str] = empty(list)  # That those name, and that kubeadm does not know of.
+    create: dict[str, dict[str, object]] = empty(dict)
     """RBAC objects that are new in this release, by their paths in the API."""
 
     def run(self) -> Result:

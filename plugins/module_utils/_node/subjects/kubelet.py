@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field
 
 from .. import paths
-from ..protocol import NodeError, NodeTask
+from ..protocol import NodeError, NodeTask, empty
 from ..system import envfile, files, kubeconfig, pki
 from ..system.commands import flag, run
 from ..system.packages import package_managers
@@ -54,7 +54,7 @@ class KubeletConf:
 class RepairKubelet(NodeTask):
     """What lets the kubelet come back as the same Node. No rollback undoes it."""
 
-    files: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = empty(dict)
     certificate: str | None = None  # A file with a certificate and its key, for the kubeconfig to name.
     server: str | None = None
 

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import field
-
 from .. import paths
-from ..protocol import FROM_EARLIER_STEP, NodeTask
+from ..protocol import NodeTask, from_earlier_step
 from ..system import files
 
 
 class SaveNode(NodeTask):
     """Keeps a copy of the Node on the host while it is deleted, in case the run is interrupted."""
 
-    node: dict[str, object] | None = field(default=None, metadata=FROM_EARLIER_STEP)
+    node: dict[str, object] | None = from_earlier_step()
 
     def run(self) -> None:
         files.write(paths.SAVED_NODE, files.record(node=self.node))

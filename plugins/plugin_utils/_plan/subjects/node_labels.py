@@ -1,10 +1,10 @@
 """A change to a Node's labels or taints: what it does to the pods there, and whether they must be drained first."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ....module_utils._node import paths
-from ....module_utils._node.protocol import FROM_EARLIER_STEP, Result
+from ....module_utils._node.protocol import Result, from_earlier_step
 from ....module_utils._node.subjects.node_labels import SaveNode
 from ..._common import choice, names, variable
 from ..._kube import health, records
@@ -96,7 +96,7 @@ class CopyNode(ApiTask):
 class RegisterNodeAgain(ApiTask):
     """The copy is created at once, while the Node's pod CIDR is still free. The restarted kubelet takes it over."""
 
-    node: Json | None = field(default=None, metadata=FROM_EARLIER_STEP)
+    node: Json | None = from_earlier_step()
 
     def run(self, api: Api) -> None:
         node, path = dict(self.node or {}), records.node_path(api.node)

@@ -1,7 +1,6 @@
 """The tasks against the API that begin and end the change of a node."""
 
 from collections.abc import Mapping
-from dataclasses import field
 from typing import Any
 
 from ..._common import SlotwiseError, Version
@@ -10,7 +9,7 @@ from ..._kube.client import Client, Unavailable
 from ..._kube.draining import drain
 from ..._kube.objects.nodes import configz
 from ..._kube.records import Cordon
-from .. import FROM_EARLIER_STEP, UNCHANGED, Api, ApiTask, Recovery, Result
+from .. import UNCHANGED, Api, ApiTask, Recovery, Result, from_earlier_step
 from ..kubelet import kubelet_settings, running_settings
 from .pod_readiness import WaitForPods
 
@@ -40,7 +39,7 @@ class WaitForNode(ApiTask):
     settings: Mapping[tuple[str, ...], Any]
     was_broken: bool = False
     """Whether the Node was NotReady with its kubelet running. Then a change is not to blame if it still is."""
-    since: int | None = field(default=None, metadata=FROM_EARLIER_STEP)
+    since: int | None = from_earlier_step()
 
     def run(self, api: Api) -> Result:
         version = self.version and str(self.version)
@@ -72,8 +71,8 @@ class CheckRollback(ApiTask):
     pods: WaitForPods
     remains: str  # What the rollback does not undo, if anything. The host then stays unfinished.
     uncordon: bool
-    since: int | None = field(default=None, metadata=FROM_EARLIER_STEP)
-    previous_files: list[str] | None = field(default=None, metadata=FROM_EARLIER_STEP)
+    since: int | None = from_earlier_step()
+    previous_files: list[str] | None = from_earlier_step()
 
     def run(self, api: Api) -> Result:
         node, files = api.node, ", ".join(self.previous_files or ()) or "files"
