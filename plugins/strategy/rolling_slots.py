@@ -20,7 +20,7 @@ seealso:
   - module: slotwise.kube.acquire
 options:
   window:
-    description: Hosts in flight, over all runs. A count, or a percentage, rounded down and at least 1.
+    description: Hosts in progress, over all runs. A count, or a percentage, rounded down and at least 1.
     type: str
     default: 20%
     vars: [{name: rolling_slots_window}]
@@ -29,7 +29,7 @@ options:
     type: str
     vars: [{name: rolling_slots_window_of}]
   group_limit:
-    description: Set in a group's own vars, the count or percentage of that group that may be in flight.
+    description: Set in a group's own vars, the count or percentage of that group that may be in progress.
     type: str
     vars: [{name: rolling_slots_group_limit}]
   limits:

@@ -1,7 +1,6 @@
 """The one codec. It carries facts, tasks and plans as JSON: to nodes, between Ansible's tasks, and to the slot daemon.
 
-Whatever JSON has no type for becomes an object that names its type under "$". Both ends are always the same release,
-so this is no stored format.
+Whatever JSON has no type for becomes an object that names its type under "$".
 """
 
 from __future__ import annotations

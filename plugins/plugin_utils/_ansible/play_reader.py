@@ -58,7 +58,7 @@ class PlayReader:
         return plain(Templar(loader=self._loader, variables=variables).template(value))
 
     def text(self, value: Any, variables: Variables) -> str:
-        """For what is read in mid-play, where a bad template must not abandon the hosts in flight."""
+        """For what is read in mid-play, where a bad template must not abandon the hosts in progress."""
         try:
             return str(self.template(value, variables) or "")[:63]
         except AnsibleError:

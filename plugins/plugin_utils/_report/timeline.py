@@ -60,7 +60,7 @@ class Play:
     stopped: str = ""
     hosts: list[Row] = field(default_factory=list)
     slot_use: list[tuple[float, int]] = field(default_factory=list)
-    """The number of hosts in flight, from each moment on."""
+    """The number of hosts in progress, from each moment on."""
     holdups: list[Delay] = field(default_factory=list)
 
     def by_outcome(self) -> dict[str, list[str]]:

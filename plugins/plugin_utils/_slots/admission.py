@@ -100,7 +100,7 @@ class Admission:
         self._look_soon()
 
     def allow(self, room: int, no_room: Wait) -> None:
-        """Have at most `room` hosts in flight."""
+        """Have at most `room` hosts in progress."""
         self._room, self._no_room = room, no_room
         if self._waiting:
             self._look_soon()

@@ -17,7 +17,7 @@ class Journal:
 
     def write(self, event: str, **details: object) -> None:
         entry = {"version": VERSION, "t": time.time(), "play": self._play, "event": event, **details}
-        # A full disk must not abandon the hosts in flight.
+        # A full disk must not abandon the hosts in progress.
         with suppress(OSError), self.path.open("a") as file:
             file.write(json.dumps(entry) + "\n")
 

@@ -35,7 +35,7 @@ class PlaySpec:
     exempt: frozenset[str] = frozenset()
     """The Nodes that rolling_slots_exempt_nodes means, once they have been matched."""
     drain_options: Mapping[str, DrainOptions] = field(default_factory=dict)
-    running: Sequence[Candidate] | None = None  # For a daemon that replaces a dead one, the hosts in flight.
+    running: Sequence[Candidate] | None = None  # For a daemon that replaces a dead one, the hosts in progress.
 
     @property
     def store(self) -> str:

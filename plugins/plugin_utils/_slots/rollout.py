@@ -1,4 +1,4 @@
-"""One batch of one play, in the controller: the hosts in flight, the results so far, and what the operator is told.
+"""One batch of one play, in the controller: the hosts in progress, the results so far, and what the operator is told.
 
 The strategy and the acquire and release actions both drive this class, and it drives the slot daemon.
 """

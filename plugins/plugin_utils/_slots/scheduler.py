@@ -159,7 +159,7 @@ class PlayResults:
     failed: list[str] = field(default_factory=list)
 
     def room(self, forks: int) -> tuple[int, Wait]:
-        """How many hosts this run may have in flight, and what to tell the rest."""
+        """How many hosts this run may have in progress, and what to tell the rest."""
         if 0 < self.canary - self.succeeded <= forks:
             return self.canary - self.succeeded, Wait("canary", "the canary must succeed first")
         return forks, Wait("forks", f"all {forks} forks are busy")
