@@ -137,7 +137,7 @@ def test_failed_drain_keeps_the_cordon_when_told_to(world, node, run, variable, 
     ("pod", "budgets", "variables", "reason"),
     [
         ({}, {"db": 1}, {}, "db never allows evicting db-0: it needs 1 of 1 pods healthy"),
-        ({}, {"db": 2, "all": 2}, {}, r"db-0 is under budgets \w+/all and \w+/db"),
+        ({}, {"db": 2, "all": 2}, {}, r"db-0 is under the PodDisruptionBudgets \w+/all and \w+/db"),
         ({"owner": None}, {}, {"slotwise_drain_force": "no"}, "db-0 has no controller"),
         ({"owner": "DaemonSet"}, {}, {"slotwise_drain_force": "no"}, "db-0 has no controller"),
         ({"volumes": [{"name": "v", "emptyDir": {}}]}, {}, {"slotwise_drain_delete_emptydir_data": 0}, "its emptyDir"),
@@ -158,7 +158,7 @@ def test_node_that_can_never_drain_is_not_touched(world, node, run, pod, budgets
 def test_second_budget_that_appears_midway_ends_the_drain_without_retries(world, node, background):
     world.pod("db-0", node)
     world.budget("db", healthy=1, desired=1, expected=2)
-    future = background("is held by budget", drain_timeout="1h", drain_retries=3)
+    future = background("is held by PodDisruptionBudget", drain_timeout="1h", drain_retries=3)
     world.budget("all", healthy=2, desired=1, expected=2, selector={})
     with pytest.raises(DrainError, match="more than one PodDisruptionBudget"):
         future.result(30)
@@ -184,7 +184,7 @@ def test_pod_that_no_budget_protects_goes_although_nothing_is_allowed(world, nod
 def test_namesake_on_another_node_is_not_evicted(world, node, background):
     world.pod("db-0", node)
     world.budget("db", healthy=1, desired=1, expected=2)
-    future = background("is held by budget")
+    future = background("is held by PodDisruptionBudget")
     world.finish("db-0")
     world.pod("db-0", world.node())
     world.set_budget("db", healthy=2, desired=1, expected=2)
@@ -249,7 +249,7 @@ def test_fallback_deletes_only_what_eviction_could_not_move(world, node, run):
 def test_dynamic_budget_gets_its_cordon_and_is_still_honoured(world, node, background):
     world.pod("db-0", node)
     world.budget("db", healthy=1, desired=1, expected=1)
-    future = background("is held by budget", slotwise_drain_dynamic_budgets="*/db")
+    future = background("is held by PodDisruptionBudget", slotwise_drain_dynamic_budgets="*/db")
     assert world.cordoned(node) and world.names() == ["db-0"]
     world.client.delete(f"{world.budgets}/db")
     assert short(future.result().evicted) == ["db-0"]
