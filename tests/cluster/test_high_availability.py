@@ -6,7 +6,7 @@ import os
 import pytest
 
 from tests.cluster.outside import assert_converged, own_lab, watching
-from tools.lab import releases
+from tools.lab import releases, wait_for
 from tools.lab.inspection import configz
 from tools.lab.operations import PKI, age, remove
 from tools.lab.probe import Probe
@@ -86,9 +86,12 @@ def test_a_control_plane_joins_and_leaves_with_its_etcd_member(lab):
 
 def test_work_goes_on_while_the_first_control_plane_is_down(lab):
     lab.stop("cp1")
+    wait_for("etcd to have a leader", lab.nodes)
     lab.inventory.add("new1")
     lab.playbook("scale", "--limit", "new1", vars={"ansible_ssh_timeout": 3})
     assert "new1" in lab.nodes()
+    # Or its start would be put down to the next run.
+    wait_for("kube-proxy on new1", lambda: lab.ssh("new1", "pidof kube-proxy", check=False))
     variables = {"kubelet_max_pods": 140, "rolling_slots_exempt_nodes": ["cp1"], "ansible_ssh_timeout": 3}
     lab.playbook("upgrade", "--limit", "new1", vars=variables)
     assert configz(lab, "new1")["maxPods"] == 140
