@@ -48,6 +48,12 @@ def test_a_renewal_restarts_only_the_component_that_needs_it(name, restarts):
     )
 
 
+def test_the_validity_period_is_read_only_where_a_renewal_depends_on_it():
+    odd = cluster(config={"controlPlaneEndpoint": "api:6443", "certificateValidityPeriod": "a year"})
+    idle = plan(host("cp1", control_plane=control_plane(apiserver=leaf("a", 300))), odd)
+    assert (reasons(idle), list(idle.refusals)) == ([], [])
+
+
 def test_an_upgrade_stands_in_for_the_restart():
     upgrading = host("cp1", {"kube_version": "1.34.0"}, control_plane=control_plane(scheduler_conf=leaf("a", 10)))
     assert (plan(upgrading).find(RenewCertificates).certificates, restarted(plan(upgrading))) == (

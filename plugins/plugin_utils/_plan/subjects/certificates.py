@@ -42,7 +42,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         if last and last.expires - now < _CA_WARNING:
             draft.note(f"the certificate authority {name} {last.life(now)}; it has to be rotated by hand")
 
-    validity = duration(cluster.config.get("certificateValidityPeriod") or "8760h")
+    validity = cluster.config.get("certificateValidityPeriod") or "8760h"
     renew, along, left = [], [], defaultdict(list)
     for name, pem in control_plane.certificates.items():
         certificate = next(iter(x509.load(pem)), None)
@@ -60,7 +60,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         elif due:
             renew.append(name)
             draft.change("certificate", Level.RESTART, f"certificate {name} {certificate.life(now)}")
-        elif obstacle or certificate.expires > now + validity + x509.DAY:
+        elif obstacle or certificate.expires > now + duration(validity) + x509.DAY:
             left[obstacle or "a new one would expire sooner"].append(name)
         else:
             along.append(name)
