@@ -65,8 +65,8 @@ class Task:
         dataclass(frozen=True)(cls)
 
     def with_values(self: T, values: Mapping[str, Any]) -> T:
-        late = (each.name for each in fields(self) if each.metadata and getattr(self, each.name) is None)
-        return replace(self, **{name: values[name] for name in late if name in values})
+        late = (each.name for each in fields(self) if "from_earlier_step" in each.metadata and each.name in values)
+        return replace(self, **{name: values[name] for name in late if getattr(self, name) is None})
 
 
 class NodeTask(Task):

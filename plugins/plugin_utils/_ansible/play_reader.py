@@ -16,7 +16,7 @@ from ansible.errors import AnsibleError
 from ansible.template import Templar
 from ansible.vars.plugins import get_vars_from_inventory_sources, get_vars_from_path
 
-from .._common import InputError, Problems, near_miss
+from .._common import InputError, Lookup, Problems, near_miss
 from .._kube.draining.drain_options import DrainOptions
 from .._kube.events import operator
 from .._kube.identity import ADDRESSES, Identity, Inventory, short_name
@@ -26,7 +26,7 @@ from .._slots.journal import Durations
 from .._slots.model import Candidate, Limits
 from .._slots.play_spec import InventoryHost, PlaySpec
 from .._slots.scheduler import PlayResults
-from .._slots.settings import GROUP_LIMIT, MOST_GROUPS, MOST_HOSTS, Limit, Lookup, SlotSettings
+from .._slots.settings import GROUP_LIMIT, MOST_GROUPS, MOST_HOSTS, Limit, SlotSettings
 from .internals import run_dir
 from .variables import check_untemplated, plain, templating
 

@@ -2,7 +2,7 @@
 
 from .errors import HostUnreachable, InputError, LimitError, NodeFailure, SlotwiseError, bullets
 from .files import write_output, write_private
-from .values import MOST_DEPTH, MOST_ITEMS, TOO_DEEP, Problems, check_size, leaves, near_miss, show, too_many_items
-from .values import boolean, choice, duration, integer, mapping, sequence, strings, text, variable, variable_names
+from .values import MOST_DEPTH, MOST_ITEMS, TOO_DEEP, Lookup, Problems, check_size, leaves, near_miss, too_many_items
+from .values import boolean, choice, duration, integer, mapping, sequence, show, strings, text, variable, variable_names
 from .versions import Version
 from .wording import LOOPBACK, bracketed, names, span

@@ -14,6 +14,7 @@ from .errors import InputError, LimitError, shorten
 from .yaml_text import FastLoader, LenientLoader
 
 T = TypeVar("T")
+Lookup = Callable[[str], object]  # A variable's templated value; None if it is not set.
 
 MOST_DEPTH = 50
 MOST_ITEMS = 100_000
@@ -239,7 +240,7 @@ class Problems:
             self.add(f"{name} is {show(value)}: {error}.")
         return default
 
-    def look_up(self, lookup: Callable[[str], object], name: str) -> object:
+    def look_up(self, lookup: Lookup, name: str) -> object:
         """A variable's value; None if it is not set, or is too large or cannot be templated (which is noted)."""
         try:
             value = lookup(name)
@@ -248,12 +249,12 @@ class Problems:
             return None
         return self.parse(name, value, lambda checked: checked, None)
 
-    def read(self, lookup: Callable[[str], object], name: str, parser: Callable[[object], T], default: T) -> T:
+    def read(self, lookup: Lookup, name: str, parser: Callable[[object], T], default: T) -> T:
         value = self.look_up(lookup, name)
         # `-e name=` unsets a variable for one run. And before ansible-core 2.19, a template that yields nothing is "".
         return self.parse(name, None if value == "" else value, parser, default)
 
-    def read_fields(self, kind: Any, lookup: Callable[[str], object], prefix: str = "") -> dict[str, Any]:
+    def read_fields(self, kind: Any, lookup: Lookup, prefix: str = "") -> dict[str, Any]:
         """Those of the dataclass's `variable` fields that are set."""
         specs = {spec.name: spec.metadata for spec in fields(kind) if spec.metadata}
         found = {key: self.read(lookup, prefix + spec["variable"], spec["parser"], None) for key, spec in specs.items()}

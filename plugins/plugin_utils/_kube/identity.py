@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .._common import InputError, Problems, SlotwiseError, names, text
+from .._common import InputError, Lookup, Problems, SlotwiseError, names, text
 
 if TYPE_CHECKING:
     from .client import Client
@@ -40,7 +40,7 @@ class Identity:
     addresses: tuple[str, ...] = ()
 
     @classmethod
-    def read(cls, host: str, lookup: Callable[[str], object], problems: Problems | None = None) -> Identity:
+    def read(cls, host: str, lookup: Lookup, problems: Problems | None = None) -> Identity:
         """A bad name is noted in `problems`, or without them raises InputError.
 
         An address that cannot be templated is only no evidence: it often needs facts that are absent.
@@ -203,7 +203,7 @@ def read_table(client: Client) -> dict[str, Any]:
     return client.get("/api/v1/nodes", accept="application/json;as=Table;v=v1;g=meta.k8s.io", includeObject="None")
 
 
-def _through_gateway(lookup: Callable[[str], object]) -> bool:
+def _through_gateway(lookup: Lookup) -> bool:
     """With a port of its own, ansible_host is probably a machine that forwards to many."""
     try:
         return any(str(lookup(name) or 22).strip() != "22" for name in PORTS)

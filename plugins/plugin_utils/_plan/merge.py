@@ -4,9 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from .._kube.objects.nodes import Node
-from . import Cluster, Draft, Goal, Host, Level, Proposal, completion, restarts
-from .model import Refusal, Role
-from .proposal import Phase
+from . import Cluster, Draft, Goal, Host, Level, Phase, Proposal, Refusal, Role, completion, restarts
 
 
 def merge(host: Host, cluster: Cluster, proposals: Iterable[Proposal], goal: Goal | None) -> Proposal:
@@ -43,7 +41,7 @@ def _drain(host: Host, node: Node, draft: Draft) -> None:
         return
     if not host.wanted.drain:
         draft.note("it is not drained, as drain_nodes is false")
-    elif not (node.ready and host.kubelet.version):
+    elif not (node.ready and host.kubelet_runs):
         draft.note("it is not drained: with its kubelet down, no evicted pod would ever end")
     else:
         draft.add(drain=True)

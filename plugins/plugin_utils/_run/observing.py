@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from ...module_utils._node.observe import Observe
-from .._common import Problems, write_private
+from .._common import Lookup, Problems, write_private
 from .._kube.draining import drain_options
 from .._plan import Host, subjects
 from .._plan.inventory import groups, kubespray_variables, options
-from .._plan.inventory.wanted import Lookup, VariableReader, Wanted
+from .._plan.inventory.wanted import VariableReader, Wanted
 from .._plan.membership import join
 from .._plan.planner import node_name
 from .._plan.subjects import certificates

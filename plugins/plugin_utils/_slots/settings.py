@@ -4,17 +4,15 @@ import math
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
 
 from .._common import Problems, boolean, choice, duration, integer, mapping, near_miss, strings, text, variable
-from .._common.values import variable_names
+from .._common.values import Lookup, variable_names
 from .checks import maintenance_windows
 from .checks.maintenance_windows import Schedule
-
-Lookup = Callable[[str], object]  # A variable's templated value; None if it is not set.
 
 PREFIX = "rolling_slots_"
 GROUP_LIMIT = PREFIX + "group_limit"

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
 
-from ..._common import Problems, boolean, duration, integer, strings, variable, variable_names
+from ..._common import Lookup, Problems, boolean, duration, integer, strings, variable, variable_names
 from ..objects.label_selectors import Selector
 from ..objects.pods import Pod
 
@@ -65,7 +64,7 @@ class DrainOptions:
         return self.fallback or not self.required
 
     @classmethod
-    def parse(cls, lookup: Callable[[str], object], problems: Problems) -> DrainOptions:
+    def parse(cls, lookup: Lookup, problems: Problems) -> DrainOptions:
         """`lookup` gives a variable's value, or None if it is not set."""
         given = partial(problems.read_fields, lookup=lookup)
         eviction = Attempts(**given(Attempts, prefix="drain_"))

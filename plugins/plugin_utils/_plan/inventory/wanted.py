@@ -13,7 +13,6 @@ from ..kubelet import kubelet_schema, kubelet_settings
 from ..kubelet.kubelet_settings import Flags, Settings
 
 T = TypeVar("T")
-Lookup = Callable[[str], Any]
 BINARIES = ("kubeadm", "kubectl", "kubelet")
 VERSION_MARK, ARCH_MARK = "@VERSION@", "@ARCH@"
 """Stand in a download URL until the version and the architecture are known."""
@@ -150,7 +149,7 @@ VARIABLES = (
 class VariableReader:
     """Reads variables, noting each that is bad."""
 
-    def __init__(self, lookup: Lookup, problems: Problems) -> None:
+    def __init__(self, lookup: values.Lookup, problems: Problems) -> None:
         self.lookup, self.problems = lookup, problems
 
     def __call__(self, name: str, parser: Callable[[object], Any], default: Any = None) -> Any:

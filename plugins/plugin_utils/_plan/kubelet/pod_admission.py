@@ -32,7 +32,7 @@ def check(host: Host, node: Node, start: NextStart, draft: Draft) -> None:
     failing = rejected(host.pods)
     if not failing:
         return
-    if not (node.ready and host.kubelet.version):
+    if not (node.ready and host.kubelet_runs):
         draft.note(f"its kubelet will not admit {names(failing)} again, and being down, it cannot be drained first")
         return
     if staying := rejected(pod for pod in host.pods if not pod.drainable):
