@@ -5,11 +5,12 @@ import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from tools.lab import Lab, audit
+from tools.lab import Lab, audit, wait_for
 from tools.lab.announced import Verdict
-from tools.lab.snapshot import Snapshot
+from tools.lab.snapshot import Snapshot, is_ready
 
 CHANGING = ("scale", "upgrade", "remove_node")
+_DAEMON_SETS = "/apis/apps/v1/namespaces/kube-system/daemonsets"
 
 
 @dataclass
@@ -73,3 +74,22 @@ class CheckedLab(Lab):
         completed = Verdict([plan for run, plan in plans.items() if run.returncode == 0], *seen)
         wrong += [f"announced in vain: {each}" for each in completed.undone(window.by_hand)]
         assert not wrong, "\n".join([*dict.fromkeys(wrong), f"The plans are in {list(window.runs.values())}."])
+        for entry in (entry for run, plan in plans.items() if run.returncode == 0 for entry in plan["hosts"].values()):
+            if any(action["kind"] == "join" for action in entry["actions"]):
+                self._await_kube_proxy(entry["node"])
+
+    def _await_kube_proxy(self, node):
+        """A join ends when the Node is Ready. kube-proxy's start may come later, and is no work of the next run's."""
+
+        def runs():
+            if not self.get(f"{_DAEMON_SETS}?fieldSelector=metadata.name%3Dkube-proxy")["items"]:
+                return True
+            query = f"labelSelector=k8s-app%3Dkube-proxy&fieldSelector=spec.nodeName%3D{node}"
+            pods = filter(is_ready, self.get(f"/api/v1/pods?{query}")["items"])
+            # The status may be that of the host's earlier life as a node.
+            ids = {
+                each["containerID"].rpartition("/")[2] for pod in pods for each in pod["status"]["containerStatuses"]
+            }
+            return ids and ids <= set(self.ssh(node, "ctr --namespace=k8s.io tasks list --quiet").split())
+
+        wait_for(f"kube-proxy on {node}", runs, 180)

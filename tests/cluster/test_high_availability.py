@@ -90,8 +90,6 @@ def test_work_goes_on_while_the_first_control_plane_is_down(lab):
     lab.inventory.add("new1")
     lab.playbook("scale", "--limit", "new1", vars={"ansible_ssh_timeout": 3})
     assert "new1" in lab.nodes()
-    # Or its start would be put down to the next run.
-    wait_for("kube-proxy on new1", lambda: lab.ssh("new1", "pidof kube-proxy", check=False))
     variables = {"kubelet_max_pods": 140, "rolling_slots_exempt_nodes": ["cp1"], "ansible_ssh_timeout": 3}
     lab.playbook("upgrade", "--limit", "new1", vars=variables)
     assert configz(lab, "new1")["maxPods"] == 140
