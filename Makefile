@@ -5,6 +5,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 LAB ?= --workers 2 --spares 1
 LAB_PACKAGES := apt-utils debian-archive-keyring git gpg gpg-agent iproute2 mmdebstrap openssh-client python3-venv
 TEST_PACKAGES := chromium
+LONG_TEST_PACKAGES := e2fsprogs qemu-system-x86
 # Longest first.
 STAGES := test-cluster test-control-planes test-layouts test-molecule
 STAGES += test-api test-strategy-newest test-strategy-oldest test-strategy sanity lint test-unit
@@ -35,6 +36,7 @@ test: setup ## Everything that CI runs (needs root)
 test-quick: lint test-unit ## The linters and the unit tests (needs no root)
 
 test-long: setup ## The tests that are too slow for CI
+	@.ci/packages $(LONG_TEST_PACKAGES)
 	pytest -m long $(addprefix --ignore=,$(LAYOUTS))
 	pytest -m '' $(LAYOUTS)
 	python -m tests.molecule test --scenario-name upgrade

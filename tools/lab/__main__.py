@@ -30,10 +30,15 @@ def parser() -> argparse.ArgumentParser:
     up.add_argument("--workers", type=int, default=2)
     up.add_argument("--spares", type=int, default=0, help="hosts with containerd, but no Kubernetes")
     up.add_argument("--bare", type=int, default=0, help="hosts with only sshd and Python")
+    up.add_argument("--virtual", type=int, default=0, help="bare hosts with a kernel of their own, under QEMU")
     up.add_argument("--version", choices=releases.VERSIONS, default=releases.OLD)
     up.add_argument("--flavour", choices=FLAVOURS, default=FLAVOURS[0])
     up.add_argument("--balancer", action="store_true", help="put haproxy before a single control plane, too")
     up.add_argument("--calico-etcd", action="store_true", help="kubespray: give nodes the files of Calico on etcd")
+    up.add_argument("--local-haproxy", action="store_true", help="kubespray: haproxy on each worker, and not nginx")
+    up.add_argument("--vip", action="store_true", help="a static pod on the control planes holds the API's address")
+    up.add_argument("--containerd-2", action="store_true", help="containerd 2, with a configuration of version 3")
+    up.add_argument("--coredns", action="store_true", help="run CoreDNS")
     command("down", "remove a lab")
     run = command("run", "run a command on the lab's network, with its inventory, kubeconfig and kubectl")
     run.add_argument("command", nargs=argparse.REMAINDER)
@@ -63,7 +68,7 @@ def up(options: argparse.Namespace) -> None:
     started = time.monotonic()
     shape = Shape(**{field.name: getattr(options, field.name) for field in fields(Shape)})
     lab = Lab.up(options.name, shape, keep=True)
-    for host in shape.hosts(Kind.SPARE, Kind.BARE):
+    for host in shape.hosts(Kind.SPARE, Kind.BARE, Kind.VIRTUAL):
         lab.inventory.add(host.name)
     name = "" if lab.name == "default" else f" --name {lab.name}"
     python = os.path.relpath(sys.executable)

@@ -13,7 +13,10 @@ from .audit import Json
 from .snapshot import Snapshot
 
 _BINARIES = ("/usr/*bin/kube*", "/usr/*bin/.slotwise-*")
-_PACKAGES = ("/var/lib/apt/*", "/var/cache/apt/*", "/var/lib/dpkg/*", "/usr/lib/systemd/system/kubelet.service*")
+_PACKAGES = (
+    *("/var/lib/apt/*", "/var/cache/apt/*", "/var/lib/dpkg/*", "/usr/lib/systemd/system/kubelet.service*"),
+    *("/var/lib/dnf/*", "/var/cache/dnf/*", "*rpmdb*", "*/rpm/.rpm.lock"),
+)
 _KUBEADM = ("/var/lib/kubelet/*config.yaml", "/var/lib/kubelet/kubeadm-flags.env", "/etc/kubernetes/tmp/*")
 _KUBELET = (
     *("*/99-slotwise.conf", "/var/lib/kubelet/kubeadm-flags.env"),
@@ -25,10 +28,10 @@ _FILES = {
     "kubelet_setting": _KUBELET,
     "kubelet_flag": _KUBELET,
     "etcd_certificate": ("/etc/ssl/etcd/*", "/etc/calico/certs/*"),
-    "balancer": ("/etc/nginx/nginx.conf", "/etc/kubernetes/manifests/nginx-proxy.yml"),
+    "balancer": ("/etc/nginx/nginx.conf", "/etc/haproxy/haproxy.cfg", "/etc/kubernetes/manifests/*proxy.yml"),
 }
 """What each kind of change may write, besides the files that the plan names."""
-_STATIC = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd", "nginx")
+_STATIC = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd", "nginx", "haproxy")
 _ELECTED = ("kube-controller-manager", "kube-scheduler")
 _OF_A_JOIN = ("secrets", "certificatesigningrequests", "roles", "rolebindings")
 _CERTIFICATE = re.compile(r"/etc/kubernetes/(?:(?:pki|ssl)/(.*)\.(?:crt|key)|(.*\.conf))")
@@ -157,7 +160,7 @@ class Verdict:
         ]
         for program in promise.restarts:
             process = {"the host": "systemd", "kube-controller-manager": "kube-controller"}.get(program, program)
-            expected = ["process kube-apiserver", "process nginx"] if program == "every static pod" else []
+            expected = [f"process {each}" for each in _STATIC] if program == "every static pod" else []
             if changed.isdisjoint([f"process {process}", *expected]):
                 yield f"restart of {program}"
         cordoned = promise.names("stays cordoned") or promise.names("left it cordoned")

@@ -65,16 +65,19 @@ class Server(Process):
 class Api:
     """An API with RBAC and an audit log. Nothing acts on its objects unless `controllers` is called."""
 
-    def __init__(self, directory: Path, version: str = releases.NEW) -> None:
+    def __init__(
+        self, directory: Path, version: str = releases.NEW, ca: pki.Identity | None = None, flags: Sequence[str] = ()
+    ) -> None:
         self._directory = directory
         self._binaries = releases.binaries(version)
-        self._ca = pki.issue("kubernetes")
+        self._ca = ca or pki.issue("kubernetes")
         serving = pki.issue("kube-apiserver", self._ca, hosts=["127.0.0.1", "localhost", "kubernetes"])
         self.ca_file = write(directory / "ca.crt", self._ca.certificate_pem)
         certificate = write(directory / "apiserver.crt", serving.certificate_pem)
         key = write(directory / "apiserver.key", serving.key_pem, 0o600)
         probe = pki.issue("lab", self._ca, groups=["system:masters"])
         self._tls = ssl.create_default_context(cafile=self.ca_file)
+        self._tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         self._tls.load_cert_chain(write(directory / "lab.pem", probe.certificate_pem + probe.key_pem, 0o600))
 
         self.etcd_url = f"http://127.0.0.1:{_free_port()}"
@@ -105,6 +108,7 @@ class Api:
             f"--service-account-signing-key-file={key}",
             f"--audit-policy-file={write(directory / 'audit-policy.json', json.dumps(audit.POLICY))}",
             "--audit-log-maxsize=10000",
+            *flags,
         ]
         self._server = Server(command, directory, self._tls)
         self._controllers: list[Process] = []

@@ -19,30 +19,44 @@ RUNTIME = (
     *("containerd", "runc", "containernetworking-plugins"),
     *("conntrack", "curl", "ethtool", "iptables", "nftables", "socat"),
 )
-TOOLS = ("busybox-static", "docker-registry", "etcd-client", "etcd-server", "haproxy", "nginx", "libnginx-mod-stream")
-ALSO_INSTALLABLE = ("ebtables", "ipset", "iputils-ping", "ipvsadm", "rsync")
+TOOLS = (
+    *("busybox-static", "docker-registry", "etcd-client", "etcd-server"),
+    *("haproxy", "keepalived", "nginx", "libnginx-mod-stream", "tinyproxy-bin"),
+)
+RPM = ("createrepo-c", "dnf", "dnf-plugins-core", "gpg", "gpg-agent", "rpm")
+ALSO_INSTALLABLE = ("ebtables", "ipset", "iputils-ping", "ipvsadm", "needrestart", "rsync", *RPM)
+SERVER = (*BARE, "apparmor", "linux-image-cloud-amd64", "udev")
+TESTING = ("dnf5", "python3", "rpm")
 
 
-def _bootstrap() -> Path:
+def _system(name: str, suite: str, installed: tuple[str, ...], offered: tuple[str, ...] = ()) -> Path:
+    """A directory with a file system in `root`, and in `apt` a repository of the packages that are offered to it."""
+
     def build(target: Path) -> None:
         if os.geteuid() or not shutil.which("mmdebstrap"):
             raise LabError("Building the lab's file system needs root and mmdebstrap. Run `sudo make setup`.")
-        wanted = " ".join(RUNTIME + TOOLS + ALSO_INSTALLABLE)
         (target / "apt").mkdir()
+        download = f"APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get install -qy --download-only {' '.join(offered)}"
         run(
             # In a mount namespace of its own, a killed build leaves no mount behind.
-            *("unshare", "--mount", "mmdebstrap", "--quiet", "--variant=apt", f"--include={','.join(BARE)}"),
+            *("unshare", "--mount", "mmdebstrap", "--quiet", "--variant=apt", f"--include={','.join(installed)}"),
             "--dpkgopt=force-unsafe-io",
-            f"--customize-hook=APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get install -qy --download-only {wanted}",
+            # Testing's index is valid for a week, and a mirror or a cache may be older. Its signature still counts.
+            *(["--aptopt=Acquire::Check-Valid-Until false"] if suite != SUITE else []),
+            f"--customize-hook={download}",
             f"--customize-hook=sync-out /var/cache/apt/archives {shlex.quote(str(target / 'apt'))}",
-            *(SUITE, target / "root"),
+            *(suite, target / "root"),
             timeout=3600,
         )
         for package in (target / "apt").glob("*%*.deb"):
             package.rename(package.with_name(re.sub(r"\d+%3a", "", package.name)))
         index(target / "apt")
 
-    return cached("debian", (SUITE, BARE, RUNTIME, TOOLS, ALSO_INSTALLABLE), build)
+    return cached(name, (suite, installed, offered), build)
+
+
+def _bootstrap() -> Path:
+    return _system("debian", SUITE, BARE, RUNTIME + TOOLS + ALSO_INSTALLABLE)
 
 
 def index(repository: Path) -> None:
@@ -63,6 +77,39 @@ def bare_root() -> Path:
 def runtime_root() -> Path:
     """A bare host with containerd installed."""
     return _with_packages("runtime", RUNTIME)
+
+
+def rpm_root() -> Path:
+    """A host with containerd, and with rpm and dnf 4."""
+    return _with_packages("rpm", RUNTIME + RPM)
+
+
+def server_root() -> Path:
+    """A bare host with Debian's own kernel."""
+    return _system("server", SUITE, SERVER) / "root"
+
+
+def testing_root() -> Path:
+    """Debian testing, for dnf5. Its systemd does not boot on cgroup v1, so it is only entered with chroot."""
+    return _testing() / "root"
+
+
+def containerd_2() -> Path:
+    """A repository with Debian testing's containerd alone, in `apt`, and that package's files in `root`."""
+
+    def build(target: Path) -> None:
+        (package,) = _testing().glob("apt/containerd_*.deb")
+        (target / "apt").mkdir()
+        shutil.copy(package, target / "apt")
+        index(target / "apt")
+        run("dpkg-deb", "--extract", package, target / "root")
+        shutil.rmtree(target / "root/etc")
+
+    return cached("containerd", _testing().name, build)
+
+
+def _testing() -> Path:
+    return _system("testing", "forky", TESTING, ("containerd",))
 
 
 def tools_root() -> Path:

@@ -2,11 +2,12 @@
 
 import json
 import os
+import stat
 import uuid
 from pathlib import Path
 
 from . import debian, images
-from .shape import HUB, MIRROR, REGISTRIES, Host, Kind
+from .shape import HUB, MIRROR, REGISTRIES, Host, Kind, Shape
 from .shell import write
 
 USER, USER_ID = "ops", 1000
@@ -30,6 +31,16 @@ version = 2
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
   runtime_type = "io.containerd.runc.v2"
 """
+CONTAINERD_2 = f"""\
+version = 3
+[plugins."io.containerd.cri.v1.images".pinned_images]
+  sandbox = "{images.PAUSE}"
+[plugins."io.containerd.cri.v1.runtime"]
+  restrict_oom_score_adj = true
+  disable_apparmor = true
+[plugins."io.containerd.cri.v1.runtime".cni]
+  bin_dirs = ["/usr/lib/cni"]
+"""
 # Root may lack CAP_SYS_RESOURCE, and then can neither raise limits nor lower OOM scores.
 CONTAINERD_LIMITS = "[Service]\nExecStartPre=\nOOMScoreAdjust=0\nLimitNOFILE=\n"
 # On a bare host the configuration is the playbook's. containerd runs on a copy with the lab's two needs added.
@@ -39,11 +50,17 @@ ExecStartPre=/bin/sh -c "containerd config dump | sed -E -e '/^imports/d' \\
 ExecStart=
 ExecStart=containerd --config /run/lab-containerd.toml
 """
+# Debian turns on this plugin of dnf's, which keeps a copy of every package. Elsewhere it is not even installed.
+NO_LOCAL_PLUGIN = "[main]\nenabled = 0\n"
 NETWORK_SYSCTLS_ONLY = "[Service]\nExecStart=\nExecStart=/usr/lib/systemd/systemd-sysctl --prefix=/net\n"
 
 
-def prepare(directory: Path, host: Host, layers: list[Path], authorized_key: str, registry_ca: str) -> None:
-    base = debian.bare_root() if host.kind is Kind.BARE else debian.runtime_root()
+def prepare(
+    directory: Path, shape: Shape, host: Host, layers: list[Path], authorized_key: str, registry_ca: str
+) -> None:
+    base, bare = _base(shape, host), host.kind in (Kind.BARE, Kind.VIRTUAL)
+    if shape.containerd_2 and not bare:
+        layers = [*layers, debian.containerd_2() / "root"]
     write(directory / "layers", ":".join(map(str, [*layers, base])))
     disk = directory / "upper"
 
@@ -71,18 +88,33 @@ def prepare(directory: Path, host: Host, layers: list[Path], authorized_key: str
         "etc/passwd": extended("etc/passwd", f"{USER}:*:{USER_ID}:{USER_ID}::/home/{USER}:/bin/bash\n"),
         "etc/group": extended("etc/group", f"{USER}:x:{USER_ID}:\n"),
         "etc/sudoers.d/lab": f"{USER} ALL=(ALL) NOPASSWD: ALL\n",
-        "etc/systemd/system/containerd.service.d/lab.conf": CONTAINERD_LIMITS,
-        "etc/systemd/system/systemd-sysctl.service.d/lab.conf": NETWORK_SYSCTLS_ONLY,
     }
-    if host.kind is Kind.BARE:
-        files["etc/systemd/system/containerd.service.d/lab.conf"] += CONTAINERD_COPY
-    else:
-        files["etc/containerd/config.toml"] = CONTAINERD
+    if shape.containerd_2:
+        files["etc/apt/sources.list"] += f"deb [trusted=yes] {MIRROR}/containerd ./\n"
+    if not bare:
+        files["etc/containerd/config.toml"] = CONTAINERD_2 if shape.containerd_2 else CONTAINERD
         files["etc/sysctl.d/k8s.conf"] = "net.ipv4.ip_forward = 1\n"
+    if host.kind is not Kind.VIRTUAL:
+        # Where a distribution would have it, so that a join does not take it for the operator's.
+        files["usr/lib/systemd/system/containerd.service.d/lab.conf"] = CONTAINERD_LIMITS + CONTAINERD_COPY * bare
+        files["etc/systemd/system/systemd-sysctl.service.d/lab.conf"] = NETWORK_SYSCTLS_ONLY
     for path, content in files.items():
         write(disk / path, content)
     write(disk / "etc/shadow", extended("etc/shadow", f"{USER}:*:20000::::::\n"), 0o600)
     (disk / "home" / USER).mkdir(parents=True)
     os.chown(disk / "home" / USER, USER_ID, USER_ID)
-    for unit in MASKED:
+    for unit in () if host.kind is Kind.VIRTUAL else MASKED:
         (disk / "etc/systemd/system" / unit).symlink_to("/dev/null")
+    if shape.flavour == "rpm" and not bare:
+        write(disk / "etc/dnf/plugins/local.conf", NO_LOCAL_PLUGIN)
+        # To an overlay, this device says that the file is deleted.
+        (disk / "usr/bin").mkdir()
+        os.mknod(disk / "usr/bin/apt-get", stat.S_IFCHR, 0)
+
+
+def _base(shape: Shape, host: Host) -> Path:
+    if host.kind is Kind.VIRTUAL:
+        return debian.server_root()
+    if host.kind is Kind.BARE:
+        return debian.bare_root()
+    return debian.rpm_root() if shape.flavour == "rpm" else debian.runtime_root()

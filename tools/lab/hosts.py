@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from . import cgroups, debian, linux, pki
-from .shape import OBSERVER, REGISTRIES, Shape
+from .shape import HUB, OBSERVER, REGISTRIES, Shape
 from .shell import CHECKOUT, LabError, run, wait_for, write
 from .state import State, is_locked, sweep
 
@@ -145,7 +145,7 @@ class Hosts:
             with self.network(), socket.create_connection((self.address(host), 22), 0.3, (OBSERVER, 0)):
                 return True
 
-        wait_for(f"sshd on {host}", answers)
+        wait_for(f"sshd on {host}", answers, 600)
         self.ssh(host, "systemctl is-system-running --wait; true")
 
     def stop(self, host: str) -> None:
@@ -185,6 +185,20 @@ class Hosts:
             yield
         finally:
             self._nft("flush chain ip lab cut")
+
+    @contextmanager
+    def only_through_proxy(self) -> Iterator[str]:
+        """Within this, hosts reach the download site and the package repositories only through this proxy's URL."""
+        settings = write(self.directory / "proxy.conf", f"Listen {HUB}\nPort 3128\nLogLevel Connect\n")
+        command = self.inside("setpriv", "--pdeathsig=KILL", *debian.tool("usr/bin/tinyproxy"), "-d", "-c", settings)
+        with (self.directory / "proxy.log").open("w") as log, subprocess.Popen(command, stdout=log) as proxy:
+            self._nft("add rule ip lab closed iifname br0 tcp dport 8080 reject")
+            try:
+                wait_for("the proxy", lambda: run(*self.inside("ss", "-Hltn", "sport", "3128")))
+                yield f"http://{HUB}:3128"
+            finally:
+                proxy.kill()
+                self._nft("flush chain ip lab closed")
 
     @contextmanager
     def contacts(self) -> Iterator[set[str]]:

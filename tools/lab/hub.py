@@ -9,7 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-from . import debian, debs, images, releases
+from . import debian, debs, images, releases, rpms
 from .shape import HUB, OBSERVER, Kind, Shape
 from .shell import run, write
 from .state import State
@@ -17,7 +17,7 @@ from .state import State
 
 def serve(state: State) -> None:
     _wire(state.directory, state.shape)
-    _start_registry(state.directory)
+    _start_registry(state.directory, images.storage(state.shape.coredns))
     if state.shape.balanced:
         _start_balancer(state.directory, state.shape)
     # The lab's own directory comes first, so that a test can plant a corrupt download.
@@ -25,6 +25,10 @@ def serve(state: State) -> None:
     sites |= {releases.site_path(version): releases.binaries(version) for version in releases.VERSIONS}
     if state.shape.flavour == "packages":
         sites[debs.SITE_PATH] = debs.repositories()
+    if state.shape.flavour == "rpm":
+        sites[debs.SITE_PATH] = rpms.repositories()
+    if state.shape.containerd_2:
+        sites["containerd"] = debian.containerd_2() / "apt"
     server = ThreadingHTTPServer((HUB, 8080), _handler(sites, state.directory / "mirror.log"))
     # As PID 1 we inherit every orphan; this has the kernel reap them.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -46,6 +50,7 @@ def _wire(directory: Path, shape: Shape) -> None:
         table ip lab {{
             set contacted {{ type ipv4_addr; flags dynamic; }}
             chain cut {{ type filter hook output priority 0; }}
+            chain closed {{ type filter hook input priority 0; }}
             chain output {{
                 type filter hook output priority 0;
                 ip saddr {HUB} tcp dport 22 tcp flags syn add @contacted {{ ip daddr }}
@@ -54,12 +59,12 @@ def _wire(directory: Path, shape: Shape) -> None:
     run(*debian.tool("usr/sbin/nft"), "-f", write(directory / "contacts.nft", contacts + "\n"))
 
 
-def _start_registry(directory: Path) -> None:
+def _start_registry(directory: Path, storage: Path) -> None:
     settings = {
         "version": "0.1",
         "log": {"level": "error"},
         "storage": {
-            "filesystem": {"rootdirectory": str(images.storage())},
+            "filesystem": {"rootdirectory": str(storage)},
             "maintenance": {"readonly": {"enabled": True}, "uploadpurging": {"enabled": False}},
         },
         "http": {

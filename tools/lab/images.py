@@ -15,17 +15,34 @@ from .shell import run, write
 PAUSE = "registry.k8s.io/pause:3.10"
 BUSYBOX = "registry.lab/busybox:1"
 NGINX = "registry.lab/nginx:1"
+HAPROXY = "registry.lab/haproxy:1"
+KEEPALIVED = "registry.lab/keepalived:1"
 ETCD_TAG = f"{debian.ETCD_VERSION}-0"
 # containerd's default, then kubeadm's for each minor.
 _PAUSE_TAGS = ("3.8", "3.10", "3.10.1")
 # kubeadm's upgrade health check runs the pause image with -v and waits for it to exit.
 _PAUSE = '[ "$0" = -v ] && exit 0; trap "exit 0" TERM INT; while :; do sleep 3600 & wait; done'
+# It takes its settings from the environment, under kube-vip's names.
+_KEEPALIVED = """\
+busybox mkdir -p /run
+printf '%s\\n' "vrrp_instance $vip_nodename {" "interface $vip_interface" "virtual_router_id 77" "nopreempt" \\
+  "virtual_ipaddress {" "$address" "}" "}" >/keepalived.conf
+exec keepalived --dont-fork --log-console --vrrp --use-file /keepalived.conf"""
+_KEEPALIVED_BUILD = "etc/keepalived/keepalived.config-opts"
+_HAPROXY_CONFIG = "/usr/local/etc/haproxy/haproxy.cfg"
 _STREAM_MODULE = "usr/lib/nginx/modules/ngx_stream_module.so"
 _OCI = "application/vnd.oci.image"
 
 
-def storage() -> Path:
-    return cached("images", (releases.VERSIONS, debian.tools_root().name, Path(__file__).read_text()), _build)
+def storage(with_coredns: bool = False) -> Path:
+    base = cached("images", (releases.VERSIONS, debian.tools_root().name, Path(__file__).read_text()), _build)
+
+    def add_coredns(target: Path) -> None:
+        run("cp", "-al", f"{base}/.", target)
+        files = _program("usr/bin/true") | {"usr/local/bin/coredns": releases.coredns()}
+        _add(target / "docker/registry/v2", "coredns/coredns", [f"v{releases.COREDNS}"], files, ["coredns"])
+
+    return cached("images-coredns", base.name, add_coredns) if with_coredns else base
 
 
 def _build(target: Path) -> None:
@@ -40,6 +57,9 @@ def _build(target: Path) -> None:
         path: tools / path for path in (_STREAM_MODULE, "etc/passwd", "etc/group", "var/lib/nginx", "var/log/nginx")
     }
     _add(store, "nginx", ["1"], nginx, ["nginx", "-g", f"daemon off; pid /nginx.pid; load_module /{_STREAM_MODULE};"])
+    _add(store, "haproxy", ["1"], _program("usr/sbin/haproxy"), ["haproxy", "-W", "-db", "-f", _HAPROXY_CONFIG])
+    keepalived = busybox | _program("usr/sbin/keepalived") | {_KEEPALIVED_BUILD: tools / _KEEPALIVED_BUILD}
+    _add(store, "keepalived", ["1"], keepalived, ["sh", "-c", _KEEPALIVED])
     for version in releases.VERSIONS:
         for name in releases.IMAGE_PROGRAMS:
             # conda-forge's builds need the C library, which comes along with any program.

@@ -51,12 +51,16 @@ class Lab(Hosts):
         build_cache()
         flavour = FLAVOURS[shape.flavour](lab, shape)
         layers = flavour.layers()
+        images.storage(shape.coredns)
+        if shape.containerd_2:
+            debian.containerd_2()
         lab._open(shape, None if keep else os.getpid())
         try:
             key, ca = ((lab.directory / file).read_text() for file in ("key.pub", "registry-ca.crt"))
             members = shape.hosts(Kind.CONTROL_PLANE, Kind.WORKER)
             for host in shape.hosts():
-                disks.prepare(lab._state.host_directory(host.name), host, layers if host in members else [], key, ca)
+                own = layers if host in members else []
+                disks.prepare(lab._state.host_directory(host.name), shape, host, own, key, ca)
             lab.reset_inventory()
             flavour.build()
         except BaseException:
@@ -89,8 +93,6 @@ class Lab(Hosts):
                 "ansible_pipelining": True,
                 "ansible_python_interpreter": "/usr/bin/python3",
                 "dl_k8s_io_url": MIRROR,
-                # kubeadm checks CoreDNS even where it is switched off.
-                "kubeadm_ignore_preflight_errors": ["CoreDNSUnsupportedPlugins", "CoreDNSMigration"],
             }
         )
         FLAVOURS[self.shape.flavour](self, self.shape).describe(self.inventory)

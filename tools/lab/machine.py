@@ -14,8 +14,8 @@ import uuid
 from collections.abc import Callable
 from pathlib import Path
 
-from . import cgroups, linux
-from .shape import HUB, Host
+from . import cgroups, linux, virtual_machine
+from .shape import HUB, Host, Kind
 from .shell import run, write
 from .state import State
 
@@ -35,10 +35,10 @@ REBOOT = 100
 
 def power_on(state: State, host: Host) -> None:
     fcntl.flock(os.open(state.host_directory(host.name), os.O_RDONLY), fcntl.LOCK_EX)
-    outcome = REBOOT
+    boot, outcome = virtual_machine.boot if host.kind is Kind.VIRTUAL else _boot, REBOOT
     while outcome == REBOOT:
         cgroups.create(state.cgroups(host.name))
-        outcome = _in_child(lambda: _boot(state, host))
+        outcome = _in_child(lambda: boot(state, host))
         run("ip", "link", "delete", host.link, check=False)
         cgroups.remove(state.cgroups(host.name))
 

@@ -30,7 +30,13 @@ class Identity:
 
 
 def issue(
-    name: str, ca: Identity | None = None, *, groups: Sequence[str] = (), hosts: Sequence[str] = (), days: int = 365
+    name: str,
+    ca: Identity | None = None,
+    *,
+    groups: Sequence[str] = (),
+    hosts: Sequence[str] = (),
+    days: int = 365,
+    intermediate: bool = False,
 ) -> Identity:
     """A certificate for both client and server use or, with no `ca`, a new authority."""
     key = rsa.generate_private_key(65537, 2048)
@@ -46,11 +52,11 @@ def issue(
         .serial_number(x509.random_serial_number())
         .not_valid_before(now + timedelta(days=min(days, 0) - 1))
         .not_valid_after(now + timedelta(days=days))
-        .add_extension(x509.BasicConstraints(ca=ca is None, path_length=None), critical=True)
+        .add_extension(x509.BasicConstraints(ca=ca is None or intermediate, path_length=None), critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)
     )
-    if ca:
+    if ca and not intermediate:
         usages = [ExtendedKeyUsageOID.CLIENT_AUTH, ExtendedKeyUsageOID.SERVER_AUTH]
         builder = builder.add_extension(x509.ExtendedKeyUsage(usages), critical=False)
     else:

@@ -13,6 +13,7 @@ OLD, NEW_FIRST, NEW = VERSIONS = ("1.33.4", "1.34.0", "1.34.3")
 NODE_PROGRAMS = ("kubeadm", "kubelet", "kubectl")
 IMAGE_PROGRAMS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy")
 PROGRAMS = NODE_PROGRAMS + IMAGE_PROGRAMS
+COREDNS = "1.8.4"
 OFFICIAL_SITE = "https://dl.k8s.io"
 
 # Two micromamba processes contend for one package cache.
@@ -29,6 +30,16 @@ def binaries(version: str) -> Path:
             download(OFFICIAL_SITE, version, target)
 
     return cached(f"kubernetes-{version}", PROGRAMS, build)
+
+
+def coredns() -> Path:
+    def build(target: Path) -> None:
+        if not shutil.which("micromamba"):
+            raise LabError("The lab takes CoreDNS from conda-forge. Install micromamba.")
+        with _conda:
+            run("micromamba", "create", "-qy", "-p", target / "conda", "-c", "conda-forge", f"coredns={COREDNS}")
+
+    return cached("coredns", COREDNS, build) / "conda/bin/coredns"
 
 
 def site_path(version: str) -> str:

@@ -11,7 +11,8 @@ HUB = "10.77.0.1"
 OBSERVER = "10.77.0.2"
 MIRROR = f"http://{HUB}:8080"
 REGISTRIES = ("registry.k8s.io", "registry.lab")
-FLAVOURS = ("binaries", "packages", "kubespray")
+FLAVOURS = ("binaries", "packages", "rpm", "kubespray")
+VIRTUAL_ADDRESS = "10.77.0.10"
 
 
 class Kind(Enum):
@@ -21,6 +22,7 @@ class Kind(Enum):
     WORKER = ("w", range(21, 100))
     SPARE = ("new", range(101, 150))
     BARE = ("bare", range(151, 200))
+    VIRTUAL = ("vm", range(201, 210))
 
 
 @dataclass(frozen=True)
@@ -49,18 +51,25 @@ class Shape:
     workers: int = 2
     spares: int = 0
     bare: int = 0
+    virtual: int = 0
     version: str = releases.OLD
     flavour: str = "binaries"
     balancer: bool = False
     calico_etcd: bool = False
+    local_haproxy: bool = False
+    vip: bool = False
+    containerd_2: bool = False
+    coredns: bool = False
 
     def __post_init__(self) -> None:
         if self.version not in releases.VERSIONS:
             raise LabError(f"The lab has no version {self.version}. Choose from {', '.join(releases.VERSIONS)}.")
         if self.flavour not in FLAVOURS:
             raise LabError(f"The lab has no flavour {self.flavour}. Choose from {', '.join(FLAVOURS)}.")
-        if self.calico_etcd and self.flavour != "kubespray":
-            raise LabError("calico_etcd needs the flavour kubespray.")
+        if (self.calico_etcd or self.local_haproxy) and self.flavour != "kubespray":
+            raise LabError("calico_etcd and local_haproxy need the flavour kubespray.")
+        if self.vip and (self.balancer or self.flavour == "kubespray"):
+            raise LabError("With vip, nothing else stands before the API servers: no balancer, and not kubespray.")
         if self.workers and not self.control_planes:
             raise LabError("Workers need a control plane. For hosts with no cluster, ask for spares.")
         for kind, count in self._counts.items():
@@ -69,7 +78,7 @@ class Shape:
 
     @property
     def _counts(self) -> dict[Kind, int]:
-        return dict(zip(Kind, (self.control_planes, self.workers, self.spares, self.bare), strict=True))
+        return dict(zip(Kind, (self.control_planes, self.workers, self.spares, self.bare, self.virtual), strict=True))
 
     def hosts(self, *kinds: Kind) -> list[Host]:
         """The hosts of these kinds, or all."""
@@ -88,8 +97,8 @@ class Shape:
     @property
     def balanced(self) -> bool:
         """Whether haproxy stands before the API servers. Kubespray balances on each worker instead."""
-        return self.balancer or (self.control_planes > 1 and self.flavour != "kubespray")
+        return self.balancer or (self.control_planes > 1 and self.flavour != "kubespray" and not self.vip)
 
     @property
     def endpoint(self) -> str:
-        return HUB if self.balanced else self.host("cp1").address
+        return VIRTUAL_ADDRESS if self.vip else HUB if self.balanced else self.host("cp1").address

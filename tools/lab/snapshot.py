@@ -13,14 +13,18 @@ import yaml
 
 from .audit import Json
 from .cache import sha256
+from .shape import Kind
 
 if TYPE_CHECKING:
     from .lab import Lab
 
-SERVICES = {"containerd", "etcd", "kubelet", "nginx", "systemd"}
+SERVICES = {"containerd", "etcd", "haproxy", "kubelet", "nginx", "systemd"}
 SERVICES |= {"kube-apiserver", "kube-controller", "kube-proxy", "kube-scheduler"}
 # What a host writes by itself.
-VOLATILE = ("var/log/", "var/lib/etcd/", "var/lib/cni/", "var/lib/systemd/", "var/lib/wtmpdb/", "var/lib/sudo/")
+VOLATILE = (
+    *("var/log/", "var/lib/etcd/", "var/lib/cni/", "var/lib/systemd/", "var/lib/wtmpdb/", "var/lib/sudo/"),
+    "var/lib/rpm/rpmdb.sqlite-shm",  # SQLite's readers take their locks there.
+)
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,8 @@ class Snapshot:
         # A pod's end counts from its deletion.
         pods = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
         for host in hosts:
-            facts |= {f"{host} process {name}": pids for name, pids in _services(lab.processes(host)).items()}
-            facts |= {f"{host} file /{name}": _fingerprint(path) for name, path in _files(lab.disk(host))}
-            facts |= {f"{host} {name}": value for name, value in _settings(lab.disk(host))}
+            look = _from_inside if lab.shape.host(host).kind is Kind.VIRTUAL else _from_outside
+            facts |= {f"{host} {name}": value for name, value in look(lab, host)}
             for pod in pods:
                 if pod["spec"]["nodeName"] == host:
                     containers = [status.get("containerID") for status in pod["status"].get("containerStatuses", [])]
@@ -55,6 +58,23 @@ class Snapshot:
     def changes(self, later: Self) -> list[str]:
         """The keys that were added, removed or changed."""
         return sorted(key for key in {*self.facts, *later.facts} if self.facts.get(key) != later.facts.get(key))
+
+
+def _from_outside(lab: "Lab", host: str) -> Iterator[tuple[str, object]]:
+    yield from ((f"process {name}", pids) for name, pids in _services(lab.processes(host)).items())
+    yield from ((f"file /{name}", _fingerprint(path)) for name, path in _files(lab.disk(host)))
+    yield from _settings(lab.disk(host))
+
+
+def _from_inside(lab: "Lab", host: str) -> Iterator[tuple[str, object]]:
+    """For a virtual machine, whose processes and disk are its own kernel's."""
+    places = "/etc /usr/local/bin /var/lib/slotwise /var/lib/kubelet/*.yaml /var/lib/kubelet/*.env"
+    script = (
+        f"for name in {' '.join(SERVICES)}; do pid=$(pgrep -xo $name) && "
+        'echo "process $name=$pid $(cat /proc/sys/kernel/random/boot_id)"; done; '
+        f"find {places} ! -type d -printf 'file %p=%s %m %T@\\n'; true"
+    )
+    return (line.rpartition("=")[::2] for line in lab.ssh(host, script).splitlines())
 
 
 def _services(pids: Iterable[int]) -> dict[str, list[int]]:

@@ -4,5 +4,6 @@ from .binaries import Binaries
 from .kubeadm import Kubeadm
 from .kubespray import Kubespray
 from .packages import Packages
+from .rpm import Rpm
 
-FLAVOURS: dict[str, type[Kubeadm]] = {"binaries": Binaries, "packages": Packages, "kubespray": Kubespray}
+FLAVOURS: dict[str, type[Kubeadm]] = {"binaries": Binaries, "packages": Packages, "rpm": Rpm, "kubespray": Kubespray}

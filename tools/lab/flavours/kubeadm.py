@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import yaml
 
-from .. import audit, images, pki
+from .. import audit, images, pki, releases
 from ..audit import Json
 from ..inventory import Inventory
-from ..shape import Host, Kind, Shape
+from ..shape import VIRTUAL_ADDRESS, Host, Kind, Shape
 from ..shell import in_parallel, wait_for, write
 
 if TYPE_CHECKING:
@@ -35,6 +35,8 @@ KUBE_PROXY = {
     "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
 }
 AUDIT_POLICY = "/etc/kubernetes/audit/policy.json"
+# kubeadm's is for a later CoreDNS than the lab's, and forwards to a resolver that the lab does not have.
+COREFILE = ".:53 {\n    errors\n    health\n    ready\n    kubernetes cluster.local in-addr.arpa\n    reload\n}\n"
 
 
 class Kubeadm(ABC):
@@ -79,9 +81,11 @@ class Kubeadm(ABC):
         if host.kind is not Kind.WORKER:
             # Any of these may become a control plane, whose API server does not start without the policy.
             write(self.lab.disk(host.name) / AUDIT_POLICY[1:], json.dumps(audit.POLICY))
-        if host.kind in (Kind.SPARE, Kind.BARE):
+        if host.kind in (Kind.SPARE, Kind.BARE, Kind.VIRTUAL):
             self.lab.start(host.name)
             return
+        if self.shape.vip and host.kind is Kind.CONTROL_PLANE:
+            write(self.lab.disk(host.name) / "etc/kubernetes/manifests/kube-vip.yml", _vip_pod(host))
         self.install(host)
         if host == self.control_planes[0]:
             self.init(host)
@@ -99,6 +103,9 @@ class Kubeadm(ABC):
         documents = [init, self.cluster_configuration(), self.kubelet_configuration(), KUBE_PROXY]
         self._kubeadm(host, "init --upload-certs" if self.control_planes[1:] else "init", documents)
         self._write_kubeconfig(host)
+        if self.shape.coredns:
+            patch = json.dumps({"data": {"Corefile": COREFILE}})
+            self.lab.kubectl("patch", "configmap/coredns", "-nkube-system", "--patch", patch)
 
     def join(self, host: Host) -> None:
         # The network is ours alone, so there is nobody to pin the authority against.
@@ -151,9 +158,8 @@ class Kubeadm(ABC):
         log = Path("/", audit.NODE_LOG)
         volumes = {"audit-policy": Path(AUDIT_POLICY).parent, "audit-log": log.parent}
         # Alone, a restarted component would only wait out its own old Lease.
-        election = _flags(
-            {"leader-elect": "false"} if len(self.control_planes) == 1 and not self.shape.balanced else {}
-        )
+        alone = len(self.control_planes) == 1 and not (self.shape.balanced or self.shape.vip)
+        election = _flags({"leader-elect": "false"} if alone else {})
         # As behind any balancer: /readyz fails for long enough that no new request meets a server that is going.
         delay = {"shutdown-delay-duration": "5s"} if self.shape.balanced else {}
         return {
@@ -163,7 +169,7 @@ class Kubeadm(ABC):
             "controlPlaneEndpoint": f"{self.shape.endpoint}:6443",
             "certificatesDir": self.certificates_dir,
             "networking": {"podSubnet": "10.244.0.0/16"},
-            "dns": {"disabled": True},
+            "dns": {"imageTag": f"v{releases.COREDNS}"} if self.shape.coredns else {"disabled": True},
             # Without the tag, kubeadm passes the flags of the etcd that it would have chosen.
             "etcd": {"local": {"imageTag": images.ETCD_TAG, "extraArgs": _flags({"unsafe-no-fsync": "true"})}},
             "apiServer": {
@@ -179,6 +185,26 @@ class Kubeadm(ABC):
             "controllerManager": {"extraArgs": election},
             "scheduler": {"extraArgs": election},
         }
+
+
+def _vip_pod(host: Host) -> str:
+    """kube-vip's manifest as Kubespray writes it on the first control plane, with keepalived for its program."""
+    environment = {"vip_nodename": host.name, "vip_interface": "eth0", "address": VIRTUAL_ADDRESS}
+    container = {
+        "name": "kube-vip",
+        "image": images.KEEPALIVED,
+        "env": _flags(environment | {"bgp_routerid": host.address}),
+        "securityContext": {"capabilities": {"add": ["NET_ADMIN", "NET_RAW"]}},
+        "volumeMounts": [{"name": "kubeconfig", "mountPath": "/etc/kubernetes/admin.conf"}],
+    }
+    kubeconfig = f"/etc/kubernetes/{'super-admin' if host.name == 'cp1' else 'admin'}.conf"
+    spec = {
+        "hostNetwork": True,
+        "containers": [container],
+        "volumes": [{"name": "kubeconfig", "hostPath": {"path": kubeconfig}}],
+    }
+    metadata = {"name": "kube-vip", "namespace": "kube-system"}
+    return yaml.safe_dump({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
 
 
 def _flags(values: dict[str, str]) -> list[Json]:

@@ -142,32 +142,50 @@ class Kubespray(Binaries):
         return text.replace("containerRuntimeEndpoint:", "containerRuntimeEndpoint :")
 
     def _write_balancer(self, disk: Path) -> None:
-        servers = "".join(f"    server {host.address}:6443;\n" for host in self.control_planes)
-        configuration = (
-            "error_log stderr;\nevents {\n}\n\n"
-            f"stream {{\n  upstream kube_apiserver {{\n    least_conn;\n{servers}  }}\n\n"
-            "  server {\n    listen 127.0.0.1:6443;\n    proxy_pass kube_apiserver;\n"
-            "    proxy_connect_timeout 1s;\n  }\n}\n"
+        program, pod_name, image, mount_path, file, configuration = (
+            ("haproxy", "haproxy", images.HAPROXY, "/usr/local/etc/haproxy/", "haproxy.cfg", _haproxy)
+            if self.shape.local_haproxy
+            else ("nginx", "nginx-proxy", images.NGINX, "/etc/nginx", "nginx.conf", _nginx)
         )
-        write(disk / "etc/nginx/nginx.conf", configuration)
-        mount = {"name": "etc-nginx", "mountPath": "/etc/nginx", "readOnly": True}
+        text = write(disk / "etc" / program / file, configuration(self.control_planes)).read_bytes()
+        mount = {"name": f"etc-{program}", "mountPath": mount_path, "readOnly": True}
         pod = {
             "apiVersion": "v1",
             "kind": "Pod",
             "metadata": {
-                "name": "nginx-proxy",
+                "name": pod_name,
                 "namespace": "kube-system",
-                "labels": {"k8s-app": "kube-nginx"},
-                "annotations": {"nginx-cfg-checksum": hashlib.sha1(configuration.encode()).hexdigest()},
+                "labels": {"k8s-app": f"kube-{program}"},
+                "annotations": {f"{program}-cfg-checksum": hashlib.sha1(text).hexdigest()},
             },
             "spec": {
                 "hostNetwork": True,
                 "priorityClassName": "system-node-critical",
-                "containers": [{"name": "nginx-proxy", "image": images.NGINX, "volumeMounts": [mount]}],
-                "volumes": [{"name": "etc-nginx", "hostPath": {"path": "/etc/nginx"}}],
+                "containers": [{"name": pod_name, "image": image, "volumeMounts": [mount]}],
+                "volumes": [{"name": mount["name"], "hostPath": {"path": f"/etc/{program}"}}],
             },
         }
-        write(disk / "etc/kubernetes/manifests/nginx-proxy.yml", yaml.safe_dump(pod, sort_keys=False), 0o640)
+        write(disk / f"etc/kubernetes/manifests/{pod_name}.yml", yaml.safe_dump(pod, sort_keys=False), 0o640)
+
+
+def _nginx(control_planes: list[Host]) -> str:
+    servers = "".join(f"    server {host.address}:6443;\n" for host in control_planes)
+    return (
+        "error_log stderr;\nevents {\n}\n\n"
+        f"stream {{\n  upstream kube_apiserver {{\n    least_conn;\n{servers}  }}\n\n"
+        "  server {\n    listen 127.0.0.1:6443;\n    proxy_pass kube_apiserver;\n"
+        "    proxy_connect_timeout 1s;\n  }\n}\n"
+    )
+
+
+def _haproxy(control_planes: list[Host]) -> str:
+    servers = "".join(f"  server {cp.name} {cp.address}:6443 check check-ssl verify none\n" for cp in control_planes)
+    return (
+        "global\n  maxconn 400\n\ndefaults\n  mode tcp\n  timeout connect 5s\n  timeout client 15m\n"
+        "  timeout server 15m\n\nfrontend api\n  bind 127.0.0.1:6443\n  default_backend servers\n\n"
+        "backend servers\n  default-server inter 2s rise 2 fall 2\n  option httpchk GET /healthz\n"
+        f"{servers}"
+    )
 
 
 def _add_kube_user(disk: Path, *owned: Path) -> None:
