@@ -1,6 +1,5 @@
 import base64
 import contextlib
-import json
 import os
 import select
 import socket
@@ -24,41 +23,11 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import 
     NotFound,
     Unavailable,
 )
-from tools.lab import audit, pki
+from tests.api import kubeconfigs
+from tests.api.kubeconfigs import whoami
+from tools.lab import pki
 
-
-def whoami(client):
-    review = client.post("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
-    return review["status"]["userInfo"]["username"]
-
-
-@pytest.fixture
-def config(api, tmp_path):
-    """Writes the admin's kubeconfig with some settings changed (None removes one), or with another user."""
-
-    def write(cluster=(), user=None):
-        document = yaml.safe_load(Path(api.kubeconfig).read_text())
-        settings = document["clusters"][0]["cluster"] | dict(cluster)
-        document["clusters"][0]["cluster"] = {key: value for key, value in settings.items() if value is not None}
-        if user is not None:
-            document["users"][0]["user"] = user
-        (tmp_path / "config").write_text(yaml.safe_dump(document))
-        return str(tmp_path / "config")
-
-    return write
-
-
-@pytest.fixture
-def admin(api):
-    user = yaml.safe_load(Path(api.kubeconfig).read_text())["users"][0]["user"]
-    return {key.removesuffix("-data"): base64.b64decode(value).decode() for key, value in user.items()}
-
-
-@pytest.fixture
-def token(world):
-    accounts = f"/api/v1/namespaces/{world.namespace}/serviceaccounts"
-    world.client.post(accounts, {"metadata": {"name": "robot"}})
-    return world.client.post(f"{accounts}/robot/token", {"spec": {}})["status"]["token"]
+config, admin, token = kubeconfigs.config, kubeconfigs.admin, kubeconfigs.token
 
 
 @pytest.fixture
@@ -89,13 +58,6 @@ def proxy(api):
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
         server.shutdown()
-
-
-def plugin(tmp_path, code):
-    """A credential plugin beside the kubeconfig, named by a relative path."""
-    (tmp_path / "login").write_text(f"#!{sys.executable}\nimport json, os, sys, time\n{code}\n")
-    (tmp_path / "login").chmod(0o700)
-    return {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "./login"}}
 
 
 def test_failures_are_told_apart_by_type(api, world, client):
@@ -187,40 +149,6 @@ def test_tokens_work_inline_and_from_a_file(config, token, tmp_path):
     with pytest.raises(ApiError, match="wrong or have expired") as refused:
         whoami(Client(Access(config(user={"token": "stale-secret"}))))
     assert "stale-secret" not in str(refused.value)
-
-
-def test_plugin_runs_again_only_when_its_token_expires(config, token, tmp_path):
-    calls = tmp_path / "calls"
-    code = f"""
-open({str(calls)!r}, "a").write(json.loads(os.environ["KUBERNETES_EXEC_INFO"])["kind"] + " ")
-year = 2000 if len(open({str(calls)!r}).read().split()) == 1 else 2999
-print(json.dumps({{"status": {{"token": {token!r}, "expirationTimestamp": f"{{year}}-01-01T00:00:00Z"}}}}))"""
-    client = Client(Access(config(user=plugin(tmp_path, code))))
-    assert [whoami(client).rpartition(":")[2] for _ in range(4)] == ["robot"] * 4
-    assert calls.read_text().split() == ["ExecCredential"] * 2
-
-
-def test_plugin_may_give_a_certificate(config, admin, tmp_path):
-    status = {"clientCertificateData": admin["client-certificate"], "clientKeyData": admin["client-key"]}
-    user = plugin(tmp_path, f"print({json.dumps({'status': status})!r})")
-    assert whoami(Client(Access(config(user=user)))) == "admin"
-
-
-@pytest.mark.parametrize(
-    ("code", "message"),
-    [("sys.exit('log in first')", "exited with 1: log in first"), ("print('secret')", "printed no ExecCredential")],
-)
-def test_failed_plugin_is_an_error_and_nothing_is_sent(api, config, tmp_path, code, message):
-    start = audit.now()
-    with pytest.raises(SlotwiseError, match=message):
-        whoami(Client(Access(config(user=plugin(tmp_path, code)))))
-    assert not [event for event in api.audit(start) if audit.resource(event) == "selfsubjectreviews"]
-
-
-def test_hung_plugin_is_given_up_on(config, tmp_path, monkeypatch):
-    monkeypatch.setattr(kubeconfig, "EXEC_TIMEOUT", 0.1)
-    with pytest.raises(SlotwiseError, match="Log in with kubectl first"):
-        whoami(Client(Access(config(user=plugin(tmp_path, "time.sleep(60)")))))
 
 
 def test_proxy_url_is_used_with_its_password(api, config, proxy):

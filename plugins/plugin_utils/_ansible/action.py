@@ -6,8 +6,11 @@ from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
 from .._common import HostUnreachable, SlotwiseError, check_size
+from .._kube import logins
 from . import internals
 from .variables import check_untemplated, plain, templating
+
+logins.speak_through(lambda line: Display().display(line, stderr=True, screen_only=True))
 
 
 class Action(ActionBase):

@@ -5,8 +5,10 @@ from typing import Any
 from .._common import Problems, strings, text
 from .._kube.client import Access, Client, Forbidden
 from .._kube.identity import PORTS, TARGETS, Identity, Inventory, read_nodes
+from .._run.store import RunStore
 from .._slots.deadlines import SlotDeadlines
 from .action import Action
+from .internals import run_dir
 from .variables import plain, templating
 
 ACCESS_ARGUMENTS: dict[str, Any] = {"kubeconfig": {"type": "str"}, "context": {"type": "str"}}
@@ -32,10 +34,11 @@ class ClusterAction(Action):
         namespace = args["namespace"] or self.setting("rolling_slots_namespace", problems) or "kube-system"
         problems.check()
         # Someone is waiting at a terminal.
-        return Client(access).patient(20), namespace
+        return Client(RunStore(run_dir()).for_run(access)).patient(20), namespace
 
     def slot_guarded_client(self, access: Access) -> Client:
         """A client that writes only while this host's slot, if it has one, is certainly ours."""
+        access = access if access.run_dir else RunStore(run_dir()).for_run(access)
         return Client(access, before_write=lambda: SlotDeadlines.check(self.host))
 
     def identity(self, args: dict[str, Any], problems: Problems) -> Identity:

@@ -17,6 +17,7 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from .._common import SlotwiseError
 from .kubeconfig import Context, Credentials, server_url
+from .logins import Login
 
 Json = dict[str, Any]
 
@@ -33,6 +34,7 @@ class Access:
     kubeconfig: str
     context: str | None = None
     servers: tuple[str, ...] = ()  # API servers to fail over to when the kubeconfig's does not answer.
+    run_dir: str | None = None  # Where credentials that had to be obtained are kept.
 
 
 @dataclass(frozen=True)
@@ -188,7 +190,9 @@ class _Transport:
         self._servers = tuple(dict.fromkeys((self.context.server, *others)))
         self.server = self._servers[0]
         self.date = ""
+        self._run_dir = access.run_dir
         self._credentials: Credentials | None = None
+        self._rejected: Login | None = None
         self._forget_connections()
 
     def call(self, request: _Request, timeout: float) -> Json:
@@ -196,6 +200,9 @@ class _Transport:
         what = f"{request.method} {server}{request.path}"
         try:
             status, answer = self._send(server, request, timeout)
+            if status == 401 and (rejected := self._credentials) and rejected.login:
+                self._credentials, self._rejected = None, rejected.login
+                status, answer = self._send(server, request, timeout)
             # A server that has just started refuses everyone until it has read the RBAC rules.
             starting = status == 403 and self._send(server, _Request("GET", "/readyz"), timeout)[0] != 200
         except (self._urllib3.exceptions.HTTPError, OSError) as error:
@@ -262,8 +269,8 @@ class _Transport:
         with self._lock:
             credentials = self._credentials
             if credentials is None or time.monotonic() >= credentials.good_until:
-                credentials = self._credentials = self.context.credentials()
-                self._pools = {}
+                credentials = self._credentials = self.context.credentials(self._run_dir, self._rejected)
+                self._pools, self._rejected = {}, None
             if server not in self._pools:
                 self._pools[server] = self._connect(server, credentials)
             return self._pools[server], credentials

@@ -2,15 +2,12 @@
 
 import base64
 import ipaddress
-import json
 import os
 import ssl
-import subprocess
 import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,11 +15,12 @@ from urllib.request import getproxies_environment
 
 import yaml
 
+from ...module_utils._node.system.pki import certificates_in
 from .._common import SlotwiseError, yaml_text
+from . import logins
+from .logins import Login
 
-EXEC_TIMEOUT = 120
-# Token files are rotated in place, and not every exec plugin states an expiry.
-_REREAD_SECONDS = 60
+_REREAD_SECONDS = 60  # Token files are rotated in place.
 
 
 class KubeconfigError(SlotwiseError):
@@ -35,6 +33,7 @@ class Credentials:
     certificate: bytes | None = field(repr=False)
     key: bytes | None = field(repr=False)
     good_until: float  # On the monotonic clock.
+    login: Login | None
 
 
 @dataclass(frozen=True)
@@ -65,6 +64,7 @@ class Context:
         """`kubeconfig` is a path, or several joined as in $KUBECONFIG; the first to define a name wins."""
         entries, current = _merge(kubeconfig)
         name = name or current
+        self._given = kubeconfig, name
         contexts = ", ".join(sorted(entries["context"])) or "none"
         if name not in entries["context"]:
             cause = f"has no context {name!r}" if name else "has no current-context"
@@ -93,21 +93,18 @@ class Context:
         proxy = proxies[parts.scheme]
         return proxy if "://" in proxy else f"http://{proxy}"
 
-    def credentials(self) -> Credentials:
+    def credentials(self, directory: str | None = None, rejected: Login | None = None) -> Credentials:
+        """`directory` is the run's private one."""
         user = self._user.values
         certificate, key = self._user.pem("client-certificate"), self._user.pem("client-key")
-        token, lifetime = user.get("token"), float("inf")
+        token, lifetime, login = user.get("token"), float("inf"), None
         if user.get("tokenFile"):
             token, lifetime = self._user.read("tokenFile").decode(), _REREAD_SECONDS
-        elif user.get("auth-provider"):
-            token = (user["auth-provider"].get("config") or {}).get("id-token")
-            if not token:
-                raise KubeconfigError(f"{self._user.source}: this auth-provider is not supported. Use an exec plugin.")
-        elif user.get("exec") and not (token or certificate):
-            status, lifetime = self._run_plugin(user["exec"])
-            token = status.get("token")
-            if status.get("clientCertificateData"):
-                certificate, key = status["clientCertificateData"].encode(), status.get("clientKeyData", "").encode()
+        elif self.logs_in:
+            login = self._log_in(directory, rejected)
+            token, lifetime = login.token, login.renew_at - time.time()
+            if login.certificate:
+                certificate, key = login.certificate.encode(), login.key.encode()
         headers = {}
         if token:
             headers["Authorization"] = f"Bearer {''.join(str(token).split())}"
@@ -118,17 +115,19 @@ class Context:
             raise KubeconfigError(f"{self._user.source}: only a user can be impersonated. Remove the as-* settings.")
         if user.get("as"):
             headers["Impersonate-User"] = str(user["as"])
-        return Credentials(headers, certificate, key, time.monotonic() + lifetime)
+        return Credentials(headers, certificate, key, time.monotonic() + lifetime, login)
 
     def tls(self, credentials: Credentials) -> ssl.SSLContext:
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         # urllib3 then checks the name itself. With this on, its 1.26 releases cannot connect to an IP address.
         tls.check_hostname = False
+        # Go trusts an intermediate CA by itself.
+        tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         try:
             if not self.verify:
                 tls.verify_mode = ssl.CERT_NONE
             elif self.ca_pem:
-                tls.load_verify_locations(cadata=self.ca_pem)
+                tls.load_verify_locations(cadata=certificates_in(self.ca_pem) or "none")
             else:
                 tls.load_default_certs()
             if credentials.certificate:
@@ -141,43 +140,22 @@ class Context:
             raise KubeconfigError(f"{self._user.source} holds a bad certificate or key ({error}).") from None
         return tls
 
-    def _run_plugin(self, plugin: Mapping[str, Any]) -> tuple[dict[str, Any], float]:
-        command = os.path.expanduser(str(plugin.get("command")))
-        if os.sep in command:
-            command = str(self._user.source.parent / command)
-        spec: dict[str, Any] = {"interactive": False}
-        if plugin.get("provideClusterInfo"):
-            spec["cluster"] = self._cluster_info()
-        request = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
-        environment = os.environ | {item["name"]: str(item["value"]) for item in plugin.get("env") or ()}
-        failed = f"{self._user.source}: the credential plugin {command}"
-        try:
-            done = subprocess.run(
-                [command, *map(str, plugin.get("args") or ())],
-                env=environment | {"KUBERNETES_EXEC_INFO": json.dumps(request)},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                timeout=EXEC_TIMEOUT,
-                check=False,
-            )
-        except OSError as error:
-            hint = plugin.get("installHint") or "Install it on the controller."
-            raise KubeconfigError(f"{failed} cannot be run: {error.strerror}. {hint}") from None
-        except subprocess.TimeoutExpired:
-            raise KubeconfigError(f"{failed} took over {EXEC_TIMEOUT}s. Log in with kubectl first.") from None
-        if done.returncode:
-            raise KubeconfigError(f"{failed} exited with {done.returncode}: {done.stderr.strip()[-500:]}")
-        try:
-            status = json.loads(done.stdout)["status"]
-            if not (status.get("token") or status.get("clientCertificateData")):
-                raise ValueError
-            if not status.get("expirationTimestamp"):
-                return status, _REREAD_SECONDS
-            left = datetime.fromisoformat(status["expirationTimestamp"]).timestamp() - time.time()
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise KubeconfigError(f"{failed} printed no ExecCredential. Try it with kubectl.") from None
-        return status, max(left / 2, left - _REREAD_SECONDS)
+    @property
+    def logs_in(self) -> bool:
+        """Whether its credentials have to be obtained, and are then kept in the run's directory."""
+        user = self._user.values
+        static = any(user.get(key) for key in ("token", "client-certificate", "client-certificate-data"))
+        return not user.get("tokenFile") and bool(user.get("auth-provider") or (user.get("exec") and not static))
+
+    def _log_in(self, directory: str | None, rejected: Login | None) -> Login:
+        def obtain(last: Login | None) -> Login:
+            # Read again: kubectl may have refreshed the token meanwhile.
+            user = Context(*self._given)._user
+            if provider := user.values.get("auth-provider"):
+                return logins.oidc(user.source, provider.get("config") or {}, last, directory)
+            return logins.run_plugin(user.source, user.values["exec"], self._cluster_info())
+
+        return logins.shared(directory, self._given, obtain, rejected)
 
     def _cluster_info(self) -> dict[str, Any]:
         values = self._cluster.values

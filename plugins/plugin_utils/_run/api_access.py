@@ -27,7 +27,9 @@ _PATIENCE = 60.0  # A killed run may have left an API server restarting.
 def find(store: RunStore, options: RunOptions, observations: Sequence[Observation]) -> Access:
     planes = [seen for seen in observations if seen.host.facts and seen.host.facts.control_plane]
     if options.kubeconfig:
-        return _given(Access(options.kubeconfig, options.context, options.api_servers), planes or observations)
+        return _given(
+            store.for_run(Access(options.kubeconfig, options.context, options.api_servers)), planes or observations
+        )
     if options.context:
         raise SlotwiseError(
             "rolling_slots_context is set, and rolling_slots_kubeconfig is not. Name the kubeconfig too."
@@ -52,7 +54,7 @@ def find(store: RunStore, options: RunOptions, observations: Sequence[Observatio
             "(`crictl ps -a`, `journalctl -u kubelet`). If so, allow TCP forwarding in its sshd, or give an address "
             "that works in rolling_slots_api_servers."
         )
-    return Access(_pointed_at(store, config, found), None, tuple(servers))
+    return Access(_pointed_at(store, config, found), None, tuple(servers), str(store.directory))
 
 
 def with_every_server(access: Access, addresses: Sequence[str]) -> Access:

@@ -34,7 +34,7 @@ class ClusterChecks(LocalChecks):
     def __init__(self, spec: PlaySpec, emit: Emit) -> None:
         super().__init__(spec)
         settings = spec.settings
-        access = Access(settings.kubeconfig or "", settings.context, settings.api_servers)
+        access = Access(settings.kubeconfig or "", settings.context, settings.api_servers, str(spec.run_dir))
         # A server that hangs must leave time to renew through another.
         self._client = Client(access, timeout=min(10.0, max(2.0, settings.lease_seconds / 6)))
         self.store = LeaseStore(self._client, settings.namespace)

@@ -102,8 +102,10 @@ class SlotDaemon:
 def _open(spec: PlaySpec, emit: Emit) -> tuple[Store, LocalChecks]:
     if spec.store == "lease":
         # Imported here, so that a play with no cluster starts sooner.
+        from ..._kube import logins
         from ..checks.cluster import ClusterChecks
 
+        logins.speak_through(lambda line: emit({"event": "note", "text": line}))
         cluster = ClusterChecks(spec, emit)
         return cluster.store, cluster
     return spec.local_store, LocalChecks(spec)
