@@ -9,7 +9,13 @@
   gather_facts: false
   tasks:
     - name: Stage
-      ansible.builtin.import_role: {name: slotwise.kube.stage, rolespec_validate: false}
+      block:
+        - name: Stage
+          ansible.builtin.import_role: {name: slotwise.kube.stage, rolespec_validate: false}
+      rescue:
+        - name: Say what stays on the host
+          ansible.builtin.fail:
+            msg: "{{ lookup('slotwise.kube.run', 'work').after_failed_staging }}"
 
 - name: Control planes
   ansible.builtin.import_playbook: _round.yml

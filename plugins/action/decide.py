@@ -22,8 +22,8 @@ class ActionModule(Action):
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
         store, goal, inventory, again = RunStore(run_dir()), Goal(args["goal"]), self.groups, args["after_dry_runs"]
-        plan, given = planning.after_dry_runs(store) if again else planning.first_plan(store, goal, inventory)
-        if not again and planning.ask_for_dry_runs(store, plan, given):
+        plan, given = planning.with_answers(store) if again else planning.first_plan(store, goal, inventory)
+        if not again and planning.ask_hosts(store, plan, given):
             return {}
         if goal is not Goal.BALANCE:
             plan = planning.annotated(store, plan, self._not_compared_on_etcd_hosts(inventory))

@@ -71,7 +71,7 @@ class ActionModule(NodeAction):
     def _dry_run(self) -> dict[str, Any]:
         host = self._store.observations.load(self.delegate).host
         try:
-            replanning.with_dry_runs(self._store, host, self._store.cluster.load(), self.on_node)
+            replanning.visit(self._store, host, self.on_node)
         except HostUnreachable as error:
             # Ansible would put it down to the host that the task was delegated from.
             raise SlotwiseError(f"{host.name} no longer answers, and nothing was changed: {error}") from None

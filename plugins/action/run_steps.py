@@ -8,7 +8,7 @@ from ..plugin_utils._ansible.cluster_action import ClusterAction
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._ansible.node_action import NodeAction
 from ..plugin_utils._common import HostUnreachable, SlotwiseError
-from ..plugin_utils._plan import Api, ShowDiff
+from ..plugin_utils._plan import Api, Phase, ShowDiff
 from ..plugin_utils._plan.membership.join_tasks import FailUnreachable
 from ..plugin_utils._run.phases import StepRunner
 from ..plugin_utils._run.store import API_PATIENCE, RunStore
@@ -48,6 +48,8 @@ class ActionModule(NodeAction, ClusterAction):
             store.values.save(runner.values, self.host)
         errors = [result.error for result in runner.results if result.error]
         ActionModule._failed = bool(errors)
+        if errors and steps[0].phase in (Phase.JOIN, Phase.JOINED):
+            errors.append(plan.after_failure(steps[0].phase))
         return {
             "changed": any(result.changed for result in runner.results),
             "failed": bool(errors),

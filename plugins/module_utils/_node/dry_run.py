@@ -33,6 +33,7 @@ class DryRun:
     files: dict[str, str] = field(default_factory=dict)  # By their paths in that directory.
     image: str = ""  # That has the program, for when it cannot be downloaded.
     reads_api: bool = False  # Then it finds admin.conf in its output directory, and a failure may be only the API's.
+    quiet: bool = False  # Whether to drop its standard output, which may list every Node.
 
 
 class RunDryRuns(NodeTask):
@@ -124,14 +125,15 @@ def _run_all(program: list[str], dry_run: DryRun, directory: str) -> list[dict[s
         os.makedirs(output)
         if dry_run.reads_api:
             files.write(f"{output}/admin.conf", kubeconfig.admin() or "")
+        places = (f"KUBEADM_{command}_DRYRUN_DIR={output}" for command in ("INIT", "UPGRADE"))
         # kubeadm would copy the proxy variables of its environment into the manifests.
-        clean = ("env", "-i", "-C", directory, f"PATH={SEARCH_PATH}", f"KUBEADM_INIT_DRYRUN_DIR={output}")
+        clean = ("env", "-i", "-C", directory, f"PATH={SEARCH_PATH}", *places)
         done = run(*clean, *program, *arguments, check=dry_run.reads_api)
         if done.returncode in _NOT_STARTED:
             raise NodeError(f"{dry_run.program} cannot be run: {done.stderr}")
         written = {path.stem: path.read_text(encoding="utf-8") for path in Path(output).glob("*.yaml")}
-        stderr = done.stderr.replace(f"{directory}/", "")
-        results.append({"status": done.returncode, "stdout": done.stdout, "stderr": stderr, "written": written})
+        stdout, stderr = "" if dry_run.quiet else done.stdout, done.stderr.replace(f"{directory}/", "")
+        results.append({"status": done.returncode, "stdout": stdout, "stderr": stderr, "written": written})
         shutil.rmtree(output)
     return results
 

@@ -8,6 +8,8 @@ from typing import TypeVar
 from .subjects.containerd import Containerd
 from .subjects.control_plane import ControlPlane
 from .subjects.kubelet import Kubelet, KubeletConf
+from .system.network import Link
+from .system.packages.package_manager import Source
 
 T = TypeVar("T")
 
@@ -21,6 +23,9 @@ class System:
     package_manager: str | None
     missing: list[str]  # Of the programs that a node needs, and `cni` for the plugins.
     directories: list[str]  # The usual ones for binaries that exist.
+    links: list[Link] = field(default_factory=list)
+    swap_after_boot: bool = False
+    resolved: bool = False  # Whether systemd-resolved runs.
 
 
 @dataclass(frozen=True)
@@ -37,8 +42,7 @@ class Facts:
     containerd: Containerd | None = None
     other_runtime: str | None = None
     control_plane: ControlPlane | None = None
-    repository: dict[str, str] = field(default_factory=dict)
-    """The package sources of Kubernetes and their keys, packed for a new host."""
+    sources: list[Source] = field(default_factory=list)  # Of Kubernetes' packages.
     free: dict[str, list[int]] = field(default_factory=dict)
     """By eviction signal, what is left and what there is in all."""
     records: dict[str, str] = field(default_factory=dict)  # The text of each of paths.RECORDS that exists.

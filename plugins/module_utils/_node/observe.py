@@ -11,9 +11,9 @@ from . import paths
 from .facts import Facts, System
 from .protocol import NodeTask, Probe, Result
 from .subjects import containerd, control_plane, kubelet
-from .system import files, kubeconfig, resources
+from .system import files, kubeconfig, network, resources, swap
 from .system.commands import SEARCH_PATH, flag
-from .system.packages.package_managers import MANAGERS
+from .system.packages.package_managers import FORMATS, MANAGERS
 from .system.systemd import as_on_disk, units
 
 _PROGRAMS = ("conntrack", "iptables", "ip", "modprobe", "openssl")
@@ -47,8 +47,10 @@ class Observe(NodeTask):
         machine = os.uname().machine
         services = units("kubelet", "containerd", "crio", "cri-docker")
         agent = kubelet.observe(as_on_disk("kubelet", services["kubelet"])) if "kubelet" in services else None
-        runtime = containerd.observe(services["containerd"]) if "containerd" in services else None
-        image_root = containerd.image_root(runtime) if runtime else "/var/lib/containers/storage"
+        kubelet_conf, system = kubelet.observe_kubeconfig(agent, self.in_slot), _system()
+        runtime = containerd.observe(services["containerd"], not kubelet_conf) if "containerd" in services else None
+        image_root = runtime.root if runtime else "/var/lib/containers/storage"
+        package = agent.package if agent and kubelet_conf else FORMATS.get(system.package_manager or "")
         return Facts(
             arch=_ARCHITECTURES.get(machine, machine),
             cgroup_v2=os.path.exists("/sys/fs/cgroup/cgroup.controllers"),
@@ -56,12 +58,12 @@ class Observe(NodeTask):
             hostname_at_boot=next(iter(re.findall(r"(?m)^\s*([^#\s]+)", files.read("/etc/hostname") or "")), ""),
             foreign=next((product for path, product in _FOREIGN.items() if os.path.exists(path)), None),
             kubelet=agent,
-            kubelet_conf=kubelet.observe_kubeconfig(agent, self.in_slot),
+            kubelet_conf=kubelet_conf,
             containerd=runtime,
             other_runtime=next((name for name in ("crio", "cri-docker") if name in services), None),
             control_plane=control_plane.observe(self.patches_dir),
-            system=_system(),
-            repository=files.pack(MANAGERS[agent.package].repository()) if agent and agent.package else {},
+            system=system,
+            sources=MANAGERS[package].sources() if package else [],
             free=resources.free(flag(agent.flags, "root-dir") or paths.KUBELET_ROOT, image_root) if agent else {},
             records=files.read_all(paths.RECORDS),
             of_subjects=[found for probe in self.probes if (found := probe.observe()) is not None],
@@ -73,12 +75,15 @@ def _system() -> System:
     def has(program: str) -> bool:
         return shutil.which(program, path=SEARCH_PATH) is not None
 
-    ipv4 = re.findall(r"\|-- (\S+)\n\s+/32 host LOCAL", files.read("/proc/net/fib_trie") or "")
+    addresses = network.addresses()
     cni = any(os.path.exists(f"{directory}/loopback") for directory in paths.CNI_DIRECTORIES)
     return System(
-        addresses=sorted({address for address in ipv4 if not address.startswith("127.")}),
-        swap=len((files.read("/proc/swaps") or "").splitlines()) > 1,
+        addresses=addresses,
+        swap=swap.is_on(),
         package_manager=next((name for name, program in (("apt", "apt-get"), ("dnf", "dnf")) if has(program)), None),
         missing=[program for program in _PROGRAMS if not has(program)] + ([] if cni else ["cni"]),
         directories=[directory for directory in SEARCH_PATH.split(":") if os.path.isdir(directory)],
+        links=network.links(addresses),
+        swap_after_boot=swap.is_on_after_boot(),
+        resolved=os.path.exists(paths.RESOLVED_CONF),
     )

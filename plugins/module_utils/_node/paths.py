@@ -11,6 +11,7 @@ KUBELET_ROOT = "/var/lib/kubelet"
 KUBEADM_KUBELET_CONFIG = "/var/lib/kubelet/config.yaml"
 KUBEADM_FLAGS = "/var/lib/kubelet/kubeadm-flags.env"
 CNI_DIRECTORIES = ("/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni")
+RESOLVED_CONF = "/run/systemd/resolve/resolv.conf"
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
 
 HOME = "/var/lib/slotwise"

@@ -6,7 +6,7 @@ import math
 import time
 
 from . import paths
-from .protocol import NodeError, NodeTask, Recovery, Result
+from .protocol import NodeError, NodeTask, Recovery, Result, empty
 from .subjects import containerd, control_plane
 from .subjects.control_plane import CheckQuorum
 from .subjects.version import install_release, unstage
@@ -41,6 +41,7 @@ class RestartKubelet(NodeTask):
     """Static pods to stop in this order while the kubelet is stopped, each with a URL that it listens at."""
     quorum: CheckQuorum | None  # If an API server or an etcd member goes down with the kubelet or the host.
     timeout: float
+    proxies: dict[str, str] = empty(dict)
 
     def run(self) -> Result:
         control_plane.prepare_to_stop(self.quorum)
@@ -64,7 +65,7 @@ class RestartKubelet(NodeTask):
                 else:
                     files.write(str(path), content)
             if self.version:
-                install_release(self.binaries, self.version, self.bin_dir, self.package)
+                install_release(self.binaries, self.version, self.bin_dir, self.package, self.proxies)
             run("systemctl", "daemon-reload")
             if self.reboot:
                 return Result()

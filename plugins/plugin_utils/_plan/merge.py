@@ -33,6 +33,7 @@ def merge(host: Host, cluster: Cluster, proposals: Iterable[Proposal], goal: Goa
         steps=tuple(sorted(merged.steps, key=lambda step: step.phase)),
         notes=tuple(dict.fromkeys(merged.notes)),
         dry_runs={} if merged.refusals else merged.dry_runs,
+        questions={} if merged.refusals else merged.questions,
     )
 
 

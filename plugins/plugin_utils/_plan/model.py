@@ -104,6 +104,7 @@ class Host:
     ambiguity: str = ""  # Why it cannot be told which Node it is.
     dry_runs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """The outcomes of those that an earlier plan asked for."""
+    answers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # To an earlier plan's questions.
     staged: bool = False  # Whether its binaries are there. A dry run that cannot be made by then never can.
     in_slot: bool = False
     broken_pods: tuple[str, ...] = ()

@@ -25,6 +25,13 @@ class HostPlan(Proposal):
     def needs_slot(self) -> bool:
         return self.needs_slot_on(self.control_plane)
 
+    def after_failure(self, phase: Phase) -> str:
+        """What to tell the operator if its join fails in that phase."""
+        stays = "; ".join(thing for left_by, thing in self.remains if left_by <= phase)
+        state = f"As far as the join got, this stays on {self.host}: {stays}." if stays else "Nothing was changed."
+        undo = " Or reset the host with remove_node." * (phase >= Phase.JOIN)
+        return f"{state} Fix the cause, and run the same command again.{undo}"
+
     def with_notes(self, notes: Iterable[str]) -> HostPlan:
         return replace(self, notes=(*self.notes, *notes))
 

@@ -82,6 +82,11 @@ class Download(NamedTuple):
     cache: str  # Its place on the controller.
 
 
+class Question(NamedTuple):
+    host: str
+    task: NodeTask
+
+
 class Api(NamedTuple):
     """What a task against the API is given."""
 
@@ -120,6 +125,8 @@ class Proposal:
     cluster_changes: tuple[Change, ...] = ()  # What the first host to get there changes for the whole cluster.
     dry_runs: Mapping[str, DryRun] = field(default_factory=dict)
     """Those whose outcome it lacks. It is made again once they have been run."""
+    questions: Mapping[str, Question] = field(default_factory=dict)  # The same, for those whose answer it lacks.
+    remains: tuple[tuple[Phase, str], ...] = ()  # What each phase leaves on a host whose join then fails.
     deferred: bool = False  # Whether a dry run has to wait until the host's binaries are staged.
 
     @property
@@ -164,6 +171,9 @@ class Draft:
 
     def note(self, *texts: str) -> None:
         self.add(notes=texts)
+
+    def leaves(self, phase: Phase, *things: str) -> None:
+        self.add(remains=tuple((phase, thing) for thing in things))
 
     def restart(self, *services: str) -> None:
         self.add(restarts=frozenset(services))

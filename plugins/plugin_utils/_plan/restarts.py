@@ -95,6 +95,7 @@ def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft:
         stop_first=_stop_first(host, cluster, replaces) if reboots or replaces else {},
         quorum=check,
         timeout=host.wanted.timeout,
+        proxies=host.wanted.proxies,
     )
     draft.step(Phase.APPLY, restart)
     if reboots:

@@ -11,7 +11,8 @@ from .._plan import Goal, Phase, Plan, preview, render, rounds
 from .._plan.inventory import groups
 from .._plan.inventory.groups import Groups
 from .._plan.kubelet import layouts
-from .._plan.planner import PlanInput, make_plan
+from .._plan.membership import peer
+from .._plan.planner import PlanInput, make_plan, members
 from .._plan.subjects.node_labels import SetLabels
 from .._plan.verification.node_health import MarkFinished
 from . import cluster_reader
@@ -39,20 +40,28 @@ def first_plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, Pl
     return make_plan(given), given
 
 
-def ask_for_dry_runs(store: RunStore, plan: Plan, given: PlanInput) -> bool:
-    """Whether the plan needs any. One host makes each for all that are alike."""
+def ask_hosts(store: RunStore, plan: Plan, given: PlanInput) -> bool:
+    """Whether the plan needs any dry run or answer. One host makes each dry run for all that are alike."""
     asked: dict[str, str] = {}
     for host in plan.hosts.values():
         asked = dict.fromkeys(host.dry_runs, host.host) | asked
-    if askers := set(asked.values()):
+    questions = {key: question for host in plan.hosts.values() for key, question in host.questions.items()}
+    askers = [name for name, host in plan.hosts.items() if host.questions or name in asked.values()]
+    # A peer comes first: what it answers may raise another question for the host that asked.
+    peers = {
+        each.host: None for host in plan.hosts.values() for each in host.questions.values() if each.host != host.host
+    }
+    if askers:
         store.plan_input.save(given)
-        store.outline.save(_outline(given, {"dry_run": [name for name in plan.hosts if name in askers]}))
+        store.questions.save(questions)
+        outline = _outline(given, {"dry_run": [*peers, *askers], "askers": askers})
+        store.outline.save(outline)
     return bool(askers)
 
 
-def after_dry_runs(store: RunStore) -> tuple[Plan, PlanInput]:
-    given, outcomes = store.plan_input.load(), dict(store.dry_runs.values())
-    given = replace(given, hosts=[replace(host, dry_runs=outcomes) for host in given.hosts])
+def with_answers(store: RunStore) -> tuple[Plan, PlanInput]:
+    given, outcomes, answers = store.plan_input.load(), dict(store.dry_runs.values()), dict(store.answers.values())
+    given = replace(given, hosts=[replace(host, dry_runs=outcomes, answers=answers) for host in given.hosts])
     return make_plan(given), given
 
 
@@ -101,5 +110,10 @@ def save(store: RunStore, plan: Plan, given: PlanInput, check_mode: bool) -> Non
 
 def _outline(given: PlanInput, plays: dict[str, Sequence[str]]) -> RunOutline:
     removed = [host.name for host in given.hosts] if given.goal is Goal.REMOVE else []
-    helpers = [host.name for host in [*given.others, *given.hosts] if host.groups & {groups.CONTROL_PLANE, groups.ETCD}]
+    observed = [*given.others, *given.hosts]
+    sound = members(observed, given.cluster)
+    new = {host.name for host in given.hosts} - {host.name for host in sound}
+    models = [peer.choose(host, sound, groups.CONTROL_PLANE in host.groups) for host in given.hosts if host.name in new]
+    needed = {model.name for model in models if model}
+    helpers = [one.name for one in observed if one.name in needed or one.groups & {groups.CONTROL_PLANE, groups.ETCD}]
     return RunOutline(given.goal, plays, [name for name in helpers if name not in removed], removed)

@@ -1,12 +1,15 @@
 """Plans again for one host: with the dry runs that it asks for, and in its slot with a fresh look."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ...module_utils._node.dry_run import RunDryRuns
-from .._common import SlotwiseError, bullets, names
+from .._common import NodeFailure, SlotwiseError, bullets, names
 from .._plan import Cluster, Goal, Host, HostPlan, beyond, downloads, render
 from .._plan.planner import PlanInput, make_plan
+from .._plan.proposal import Question
+from .._plan.runtime import runtimes
 from .._plan.verification.pod_readiness import WaitForPods
 from . import cluster_reader, observing
 from .phases import OnNode, ask
@@ -15,18 +18,38 @@ from .store import RunStore
 _POLL = 2.0
 
 
+def visit(store: RunStore, host: Host, on_node: OnNode) -> None:
+    """Has the host answer what the first plan asked of it, and then all that its own plan goes on to ask."""
+    _answer(store, {key: each for key, each in store.questions.load().items() if each.host == host.name}, on_node)
+    if host.name in store.outline.load().plays["askers"]:
+        with_dry_runs(store, host, store.cluster.load(), on_node)
+
+
 def with_dry_runs(store: RunStore, host: Host, cluster: Cluster, on_node: OnNode) -> HostPlan:
     outline = store.outline.load()
     helpers = [store.observations.load(name).host for name in outline.helpers if name != host.name]
     # What could not be fetched for the plan may be there by now.
     outcomes = {key: outcome for key, outcome in store.dry_runs.values() if not host.staged or "results" in outcome}
     while True:
-        plan = make_plan(PlanInput(outline.goal, cluster, [replace(host, dry_runs=outcomes)], helpers)).hosts[host.name]
-        if not plan.dry_runs:
+        known = replace(host, dry_runs=outcomes, answers=dict(store.answers.values()))
+        plan = make_plan(PlanInput(outline.goal, cluster, [known], helpers)).hosts[host.name]
+        if not (plan.dry_runs or plan.questions):
             return plan
-        for key, outcome in ask(on_node, _dry_runs(host, plan)).items():
+        if others := sorted({question.host for question in plan.questions.values()} - {host.name}):
+            raise SlotwiseError(f"{host.name} now needs more from {names(others)} than the plan did. Run again.")
+        _answer(store, plan.questions, on_node)
+        for key, outcome in ask(on_node, _dry_runs(host, plan)).items() if plan.dry_runs else ():
             outcomes[key] = outcome
             store.dry_runs.save((key, outcome), key)
+
+
+def _answer(store: RunStore, questions: Mapping[str, Question], on_node: OnNode) -> None:
+    pending = {key: question.task for key, question in questions.items() if not store.answers.find(key)}
+    for key, result in zip(pending, on_node(list(pending.values())) if pending else (), strict=False):
+        if result.error:
+            raise NodeFailure(result.error)
+        store.guard()
+        store.answers.save((key, result.values), key)
 
 
 def _dry_runs(host: Host, plan: HostPlan) -> RunDryRuns:
@@ -90,4 +113,4 @@ def _newly_down(host: Host, planned: Cluster, now: Cluster, goal: Goal) -> list[
 
 
 def _needs_containerd(host: Host) -> bool:
-    return bool(host.seen.containerd and not host.seen.containerd.running and not host.seen.other_runtime)
+    return bool(host.seen.containerd and not host.seen.containerd.running and runtimes.uses_containerd(host))

@@ -4,8 +4,8 @@ It is kept in the run's private directory and not in facts: facts are printed, c
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -13,9 +13,11 @@ from ...module_utils._node import codec
 from .._common import SlotwiseError, write_private
 from .._kube.client import Access, Client
 from .._kube.draining.drain_options import DrainOptions
+from .._kube.kubeconfig import Context
 from .._plan import Cluster, Goal, Host, HostPlan
 from .._plan.inventory.options import RunOptions
 from .._plan.planner import PlanInput
+from .._plan.proposal import Question
 from . import cleanup_process
 
 T = TypeVar("T")
@@ -92,6 +94,8 @@ class RunStore:
         self.plan_input = Table[PlanInput](directory, "plan input")
         """What the first plan went by, if it asked for dry runs."""
         self.dry_runs = Table[tuple[str, dict[str, Any]]](directory, "dry run")  # Each outcome, with its key.
+        self.questions = Table[dict[str, Question]](directory, "question")  # Those of the first plan.
+        self.answers = Table[tuple[str, Mapping[str, Any]]](directory, "answer")
         self.plans = Table[HostPlan](directory, "plan")
         self.cluster_plan = Table[HostPlan](directory, "cluster plan")
         self.outline = Table[RunOutline](directory, "outline")
@@ -100,6 +104,12 @@ class RunStore:
 
     def access(self) -> Access | None:
         return found.access if (found := self.connection.find()) else None
+
+    def for_run(self, access: Access) -> Access:
+        """With a login that all of the run's tasks share."""
+        if Context(access.kubeconfig, access.context).logs_in:
+            self.guard()
+        return replace(access, run_dir=str(self.directory))
 
     def guard(self, tunnels: Sequence[Sequence[str]] = ()) -> None:
         """Before a secret is stored: see that the directory goes even if the run is killed."""

@@ -134,6 +134,7 @@ class Views:
             "package_manager": facts and facts.system.package_manager,
             "proxies": wanted.proxies,
             "deferred": bool((plan.deferred or plan.dry_runs) and plan.find(StageRelease)),
+            "after_failed_staging": plan.after_failure(Phase.STAGE),
             "timeout": math.ceil(wanted.timeout),
             "before": list(around.before),
             "after": [*around.after, *around.hooks],

@@ -20,7 +20,7 @@
     goal: "{{ slotwise_goal }}"
   run_once: true  # noqa: run-once[task]
 
-- name: Ask kubeadm and the kubelet what they would do
+- name: Ask hosts what the plan has yet to know
   slotwise.kube.observe:
     purpose: dry_run
   loop: "{{ lookup('slotwise.kube.run', 'play', 'dry_run') }}"

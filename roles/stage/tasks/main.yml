@@ -12,6 +12,7 @@
         name: "{{ slotwise_work.packages }}"
         use: "{{ slotwise_work.package_manager }}"
         update_cache: true
+      environment: {NEEDRESTART_MODE: l}
       when: slotwise_work.packages | length > 0
 
     - name: Download binaries

@@ -25,6 +25,10 @@ def test_grace_period_is_the_pods_own_unless_given(typed, seconds):
     assert (options.eviction.grace_period, problems) == (seconds, [])
 
 
+def test_an_empty_value_is_an_unset_one():
+    assert parse(**dict.fromkeys(VARIABLES, "")) == parse()
+
+
 def test_all_bad_values_are_reported_together():
     bad = {"drain_timeout": "soon", "drain_pod_selector": "a=(", "slotwise_drain_dynamic_budgets": "db"}
     assert {problem.split()[0] for problem in parse(**bad)[1]} == set(bad)

@@ -4,6 +4,10 @@ import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import codec, paths
 from ansible_collections.slotwise.kube.plugins.module_utils._node.observe import Observe
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd import (
+    Containerd,
+    ReadContainerdFiles,
+)
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_client import (
     EtcdCertificates,
     FindEtcdCertificates,
@@ -16,7 +20,9 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.reboo
     FindRebootRequest,
     RebootRequest,
 )
-from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files, processes, resources
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files, processes, resources, systemd
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system.network import Link
+from tests.unit.node.conftest import SHOWN
 from tests.unit.plan.builders import authority, leaf
 
 ROTATED = "/var/lib/kubelet/pki/kubelet-client-current.pem"
@@ -62,6 +68,12 @@ def test_a_drop_in_that_systemd_has_not_read_yet_counts(observe, programs):
     assert (kubelet.config_dir, kubelet.files["/etc/k/10-own.conf"]) == ("/etc/k", "maxPods: 5")
 
 
+def test_a_program_that_a_unit_names_without_its_directory_is_found(programs):
+    files.write("/usr/local/bin/containerd", "", 0o755)
+    programs.answer("systemctl show", SHOWN.split("\n\n")[1].replace("/usr/bin/containerd", "containerd"))
+    assert systemd.units("containerd")["containerd"].command == ["/usr/local/bin/containerd"]
+
+
 def test_certificates_are_reported_and_no_key_is(observe):
     facts = observe(FindEtcdCertificates("w1", "/etc/ssl/etcd/ssl"))
     conf, plane = facts.kubelet_conf, facts.control_plane
@@ -89,9 +101,34 @@ def test_with_an_etcd_on_hosts_the_api_servers_own_client_files_are_found(observ
 def test_the_hosts_addresses_swap_and_runtime_are_read(observe):
     facts = observe()
     assert (facts.system.addresses, facts.system.swap, facts.other_runtime) == (["10.77.0.21"], False, None)
-    assert "sandbox_image" in facts.containerd.config
     files.write("/proc/swaps", files.read("/proc/swaps") + "/swapfile file 1048572 0 -2\n")
     assert observe().system.swap
+
+
+def test_addresses_of_both_families_are_read_with_their_networks(observe):
+    routes = ["eth0 00000000 01004D0A 3 0 0 0 00000000", "eth0 00004D0A 00000000 1 0 0 0 00FFFFFF"]
+    files.write("/proc/net/route", "\n".join(["Iface Destination", *routes]))
+    kinds = ("fd00 21 00 80", "fd00 99 00 01", "fe80 21 20 80")
+    rows = (f"{net}{host:0>28} 02 40 {scope} {flags} eth0\n" for net, host, scope, flags in map(str.split, kinds))
+    files.write("/proc/net/if_inet6", "".join(rows))
+    system = observe().system
+    assert system.addresses == ["10.77.0.21", "fd00::21"]
+    assert system.links == [Link("10.77.0.21", "10.77.0.0/24", "eth0"), Link("fd00::21", "fd00::/64", "eth0")]
+
+
+def test_containerds_secrets_leave_only_the_host_that_is_asked_for_its_files(observe, programs):
+    config = (
+        'root = "/data"\n[r.auth]\n  password = "hunter2"\n[r]\n  config_path = "/etc/a:/etc/b"\n  SystemdCgroup = true'
+    )
+    files.write(paths.CONTAINERD_CONFIG, config)
+    files.write("/etc/b/r/hosts.toml", 'client = [["/etc/c.crt", "/etc/c.key"]]')
+    files.write("/etc/c.key", "hunter2")
+    programs.answer("config dump", config)
+    assert observe().containerd == Containerd(False, None, [], "/data")
+    files.remove(paths.KUBELET_KUBECONFIG)
+    assert observe().containerd.settings == "[r.auth]\n[r]\n  SystemdCgroup = true"
+    packed = ReadContainerdFiles().run().values["files"].packed
+    assert packed.keys() >= {paths.CONTAINERD_CONFIG, "/etc/b/r/hosts.toml", "/etc/c.key"}
 
 
 def test_a_subjects_facts_are_there_only_if_it_is_asked_and_finds_something(observe):

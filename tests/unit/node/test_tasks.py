@@ -18,7 +18,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubea
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import RepairKubelet
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.removal import ResetNode
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.version import PullImages, StageRelease
-from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files, kubeconfig
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files, kubeconfig, swap
 
 KUBELET, DROP_IN = "/usr/local/bin/kubelet", "/etc/kubernetes/kubelet.conf.d/99-slotwise.conf"
 STAGED = paths.staged("/usr/local/bin", "kubelet", "1.34.3")
@@ -104,8 +104,22 @@ def test_a_kubeadm_of_another_release_is_refused_and_an_image_that_is_missing_is
 def test_a_reset_leaves_no_record_and_no_data_but_keeps_a_mount_point(programs):
     for path in (*paths.RECORDS, "/var/lib/etcd/member/db", DROP_IN):
         files.write(path, "x")
-    assert run_tasks([ResetNode("kubeadm", ["/var/lib/etcd", DROP_IN], None)]) == [Result()]
+    assert run_tasks([ResetNode("kubeadm", ["/var/lib/etcd", DROP_IN], None, "unix:///s")]) == [Result()]
     assert (os.listdir("/var/lib/etcd"), os.path.exists(paths.HOME), files.read(DROP_IN)) == ([], False, None)
+
+
+def test_swap_is_turned_off_for_good_and_the_rest_of_fstab_stays(programs):
+    kept = "/dev/a / ext4 defaults 0 1\n# /old none swap sw\n/dev/b /swap ext4 rw\n/dev/c none swap sw,noauto 0 0\n"
+    files.write("/etc/fstab", f"{kept}  UUID=1\tnone\tswap\tsw 0 0\n/swap.img none swap defaults")
+    programs.answer(
+        "systemctl show",
+        "LoadState=not-found\n\nLoadState=not-found\n\nLoadState=loaded\nMainPID=0\n"
+        "ExecStart={ argv[]=/usr/sbin/zramswap ; ignore_errors\nFragmentPath=/z",
+    )
+    assert swap.is_on_after_boot()
+    swap.turn_off()
+    assert not swap.is_on_after_boot() and files.read("/etc/fstab").startswith(kept)
+    assert programs.commands[1:] == ["systemctl mask swap.target zramswap.service", "swapoff --all"]
 
 
 def test_a_task_gets_from_the_one_before_only_the_fields_that_ask_for_it(root):

@@ -24,6 +24,10 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.planner import
 from tools.lab import pki
 
 UNIT = "/etc/systemd/system/kubelet.service"
+SYSTEMD_CGROUP = """version = 2
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
+SystemdCgroup = true
+"""
 ADDRESSES = {"cp1": "10.0.0.1", "cp2": "10.0.0.2", "w1": "10.0.0.11", "w2": "10.0.0.12", "new": "10.0.0.21"}
 
 
@@ -91,7 +95,7 @@ def host(name, variables=None, configz=None, clock=0.0, also_in=(), etcd_clients
         cgroup_v2=True,
         kubelet=kubelet() if joined else None,
         kubelet_conf=KubeletConf("https://10.0.0.1:6443", authority().certificate_pem, None) if joined else None,
-        containerd=Containerd(True, "SystemdCgroup = true"),
+        containerd=Containerd(True, SYSTEMD_CGROUP),
         control_plane=control_plane() if plane else None,
         system=facts.System([ADDRESSES[name]], False, "apt", [], ["/usr/local/bin"]),
         of_subjects=[EtcdCertificates(etcd_clients or clients, authorities)],
@@ -136,6 +140,14 @@ def answered(one, answer, state=None, staged=False):
     while (decided := plan(one, state)).dry_runs:
         outcomes = {key: answer(order) for key, order in decided.dry_runs.items()}
         one = dataclasses.replace(one, dry_runs={**one.dry_runs, **outcomes})
+    return decided
+
+
+def asked(one, answer, state=None, references=None):
+    """The plan once each of its questions has been answered: `answer(question)` gives the values."""
+    while (decided := plan(one, state, Goal.SCALE, references)).questions:
+        answers = {key: answer(question) for key, question in decided.questions.items()}
+        one = dataclasses.replace(one, answers={**one.answers, **answers})
     return decided
 
 

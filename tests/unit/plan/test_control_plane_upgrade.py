@@ -69,6 +69,8 @@ def programs(order):
         return ACCEPTED
     if order.program != "kubeadm":
         return said("Error: unknown flag: --gone", status=1) if "--gone=1" in order.commands[0] else said()
+    if order.commands[0][0] == "upgrade":
+        return said()
     if order.reads_api:
         return said(stdout=BINDING.format("old") + BINDING.format("added") * (order.version == "1.34.3"))
     results = []

@@ -8,7 +8,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory.kube
 
 THEIRS = [
     *("containerd_version", "calico_ipip_mode", "kube_proxy_mode", "etcd_deployment_type", "kubelet_bind_address"),
-    *("cluster_name", "dns_mode", "docker_options", "ntp_enabled", "ndots", "ip6", "nodeToNodeMeshEnabled"),
+    *("cluster_name", "dns_mode", "docker_options", "ntp_enabled", "ndots", "ipv6_stack", "nodeToNodeMeshEnabled"),
     *(
         "loadbalancer_apiserver",
         "kube_oidc_url",

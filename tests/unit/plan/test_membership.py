@@ -9,12 +9,12 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
 from ansible_collections.slotwise.kube.plugins.module_utils._node.facts import System
 from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import NodeError
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd import Containerd
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.join import JoinNode, PrepareHost
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.join import JoinNode
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import KubeletConf
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.load_balancer import LoadBalancer
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import etcd
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, Phase
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects import load_balancer
 from tests.unit.plan.builders import authority, cluster, host, kubelet, plan, reasons, refusal, tasks
 
@@ -30,7 +30,7 @@ def system(**changes):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"system": system(swap=True)}, "swap on"),
+        ({"containerd": Containerd(True, "", complaint="bad key")}, "rejects its configuration: bad key"),
         ({"system": system(addresses=["10.0.0.11"])}, "is that of the Node w1"),
         ({"system": system(missing=["ip"], package_manager=None)}, "neither apt nor dnf"),
         ({"clock": -400}, "400s behind that of cp1"),
@@ -57,18 +57,26 @@ def test_a_host_joins_at_the_clusters_version_and_upgrade_leaves_it_alone():
     assert plan(host("w1", {"kubelet_max_pods": 5}), goal=Goal.SCALE).steps == ()
 
 
+@pytest.mark.parametrize("state", [{"swap": True}, {"swap_after_boot": True}])
+def test_swap_is_turned_off_only_where_the_kubelet_would_not_allow_it(state):
+    decided = plan(host("new", system=system(**state)))
+    assert decided.find(JoinNode).swap_off and "turned off for good" in reasons(decided)[-1]
+    assert "swap turned off" in decided.after_failure(Phase.JOIN) and "swap" not in decided.after_failure(Phase.STAGE)
+    assert not plan(host("new", {"kubelet_fail_swap_on": False}, system=system(**state))).find(JoinNode).swap_off
+
+
 @pytest.mark.parametrize(
-    ("manager", "names"), [("apt", ["conntrack", "containerd"]), ("dnf", ["conntrack-tools", "containerd"])]
+    ("state", "level", "refused"),
+    [
+        ({"swap": True}, "restart", True),
+        ({"swap_after_boot": True}, "restart", False),
+        ({"swap_after_boot": True}, "reboot", True),
+        ({"swap": True}, "reboot", False),
+    ],
 )
-def test_a_bare_host_gets_containerd_with_the_clusters_driver_and_sandbox_image(manager, names):
-    peer = host("cp1", containerd=Containerd(True, "version = 3\n[pinned_images]\n  sandbox = 'r/pause:3.10'\n"))
-    decided = plan(
-        host("new", containerd=None, system=system(package_manager=manager, missing=["conntrack"])), references=[peer]
-    )
-    config = decided.find(PrepareHost).files[paths.CONTAINERD_CONFIG]
-    assert list(decided.packages) == names
-    assert 'sandbox_image = "r/pause:3.10"' in config
-    assert "SystemdCgroup = true" in config
+def test_a_kubelet_is_not_restarted_into_swap(state, level, refused):
+    decided = plan(host("w1", {"slotwise_force_level": level}, system=system(**state)))
+    assert ("Its swap" in "".join(decided.refusals)) == refused
 
 
 def test_a_kubespray_worker_is_its_peer_without_what_is_the_peers_own():
@@ -86,7 +94,13 @@ def test_a_kubespray_worker_is_its_peer_without_what_is_the_peers_own():
 
 def test_a_join_that_was_not_seen_through_is_finished_without_touching_the_host():
     joined = host("w1", records={paths.JOIN: '{"version": 1, "done": true}'})
-    assert tasks(plan(joined, goal=Goal.SCALE)) == ["DeleteToken", "AdoptNode", "WaitForNode", "MarkJoined"]
+    assert tasks(plan(joined, goal=Goal.SCALE)) == [
+        "DeleteToken",
+        "AdoptNode",
+        "WaitForNode",
+        "ReachKubelet",
+        "MarkJoined",
+    ]
     assert reasons(plan(joined, cluster(nodes=[Node("w1", joined=True)]), Goal.SCALE)) == []
 
 

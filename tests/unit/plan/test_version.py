@@ -78,6 +78,34 @@ def test_a_new_binary_from_an_interrupted_run_still_gets_kubeadms_upgrade():
     assert decided.drain and {"KubeadmUpgrade", "RestartKubelet"} <= set(tasks(decided))
 
 
+def test_cgroup_v1_needs_both_the_setting_and_the_preflight_check_waived_from_135():
+    def refusals(name, **variables):
+        variables |= {"kube_version": "1.35.0", "kubelet_config_extra_args": {"failCgroupV1": False}}
+        facts = {"kubelet": kubelet("1.34.3")} if name == "w1" else {}
+        return "".join(plan(host(name, variables, cgroup_v2=False, **facts), cluster("1.35.0")).refusals)
+
+    for name in ("w1", "new"):
+        assert "add SystemVerification" in refusals(name)
+        assert refusals(name, kubeadm_ignore_preflight_errors=["SystemVerification"]) == ""
+
+
+@pytest.mark.parametrize(
+    ("minor", "runtime", "said"),
+    [
+        (35, "containerd://1.7.24", []),
+        (36, "containerd://1.7.24", ["containerd supports Kubernetes 1.36.0 from 2.2 on"]),
+        (36, "containerd://2.10.0", []),
+        (37, "cri-o://1.37.0", ["1.37.0 is newer than the releases whose demands are checked"]),
+        (38, "containerd://1.7.24", ["Kubernetes 1.38.0 does not run on containerd 1"]),
+    ],
+)
+def test_the_runtime_is_checked_and_a_release_that_is_too_new_is_said_to_be(minor, runtime, said):
+    state = cluster(f"1.{minor}.0", nodes=[Node("w1", runtime=runtime)])
+    decided = plan(host("w1", {"kube_version": f"1.{minor}.0"}, kubelet=kubelet(f"1.{minor - 1}.0")), state)
+    told = [line for line in (*decided.refusals, *decided.notes) if f"1.{minor}.0" in line]
+    assert len(told) == len(said) and all(map(str.startswith, told, said))
+
+
 def test_what_stops_a_135_kubelet_is_refused_before_the_drain():
     def upgrading(**changes):
         return plan(
@@ -135,7 +163,9 @@ def test_packages_come_from_the_repository_of_the_new_minor(package):
         package,
     )
     source = f"baseurl=https://example.org/core:/stable:/v1.33/{package}/\nname=v1.33\n"
-    assert package_manager.for_minor(source, "1.34.3") == source.replace("v1.33/", "v1.34/")
+    assert package_manager.Source("", "", 0, source, "").for_version("1.34.3").text == source.replace(
+        "v1.33/", "v1.34/"
+    )
 
 
 def test_a_control_plane_that_goes_down_with_its_kubelet_or_host_has_etcd_checked_before_and_after():

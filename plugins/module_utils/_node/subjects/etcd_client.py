@@ -111,8 +111,8 @@ class InstallCertificate(NodeTask):
                 raise NodeError("The new etcd client certificate does not match its key. Is another run at work here?")
             with files.scratch(ca=self.ca) as directory:
                 # The signer's clock may be a little ahead of this one.
-                verify = ("openssl", "verify", "-no_check_time", "-purpose", "sslclient", "-CAfile", f"{directory}/ca")
-                run(*verify, stdin=self.certificate)
+                verify = ("openssl", "verify", "-no_check_time", "-partial_chain", "-purpose", "sslclient")
+                run(*verify, "-CAfile", f"{directory}/ca", stdin=self.certificate)
             for path in (self.key_path, self.certificate_path):
                 if os.path.exists(path):
                     shutil.copy2(path, f"{path}.previous")

@@ -12,51 +12,80 @@ from typing import Any
 
 from .. import paths, restarts
 from ..protocol import NodeError, NodeTask, Result, from_earlier_step
-from ..system import files, kubeconfig
-from ..system.commands import run
-from ..system.packages import package_managers
+from ..system import files, kubeconfig, swap
+from ..system.commands import proxied, run
+from ..system.packages.package_manager import Source
+from ..system.packages.package_managers import MANAGERS
 from ..system.systemd import journal, units
 from .version import install_release, unstage
 
 _KUBECONFIGS = ("kubelet", "bootstrap-kubelet")
+KERNEL_FILES = MODULES_FILE, SYSCTL_FILE = "/etc/modules-load.d/slotwise.conf", "/etc/sysctl.d/90-slotwise.conf"
+
+
+class FindFiles(NodeTask):
+    """Its values are, for each of these paths that exists, the size of every file at or below it."""
+
+    names: list[str]
+
+    def needs_lock(self) -> bool:
+        return False
+
+    def run(self) -> Result:
+        def sizes(path: str) -> dict[str, int]:
+            below = files.tree(path) if os.path.isdir(path) and not path.startswith("/sys/") else [path]
+            return {file: os.path.getsize(file) for file in below}
+
+        return Result(changed=False, values={path: sizes(path) for path in self.names if os.path.exists(path)})
+
+
+class FindPackageVersion(NodeTask):
+    package: str
+    name: str
+    proxies: dict[str, str]
+
+    def needs_lock(self) -> bool:
+        return False
+
+    def run(self) -> Result:
+        with proxied(self.proxies):
+            return Result(changed=False, values={"version": MANAGERS[self.package].offered(self.name)})
 
 
 class PrepareHost(NodeTask):
     """Files that must be there before packages are installed."""
 
     copies: dict[str, str]
-    files: dict[str, str]
     directories: list[str]
+    source: Source | None
+    version: str
 
     def run(self) -> None:
+        if self.source:
+            MANAGERS[self.source.package].add(self.source, self.version)
         for directory in self.directories:
             os.makedirs(directory, mode=0o755, exist_ok=True)
-        package_managers.APT.unpack(self.copies)
-        for path, content in self.files.items():
-            files.write(path, content, 0o644)
+        files.unpack(self.copies)
 
 
 class ShareCertificates(NodeTask):
     """On a control plane, for one that joins."""
 
     kubeadm: str
-    cluster_config: str
+    documents: str  # Its InitConfiguration, in JSON on one line, and then the cluster's.
     patches: str | None
     wanted_files: list[str]
 
     def run(self) -> Result:
         """kubeadm encrypts the certificates into a Secret. Files that the flags name go by the controller."""
-        key = secrets.token_hex(32)
-        init = {"apiVersion": json.loads(self.cluster_config)["apiVersion"], "kind": "InitConfiguration"}
-        with files.scratch(
-            config=f"{json.dumps({**init, 'certificateKey': key})}\n---\n{self.cluster_config}"
-        ) as directory:
+        shared = files.pack([*self.wanted_files, *(files.tree(self.patches) if self.patches else [])])
+        if missing := [path for path in self.wanted_files if path not in shared]:
+            raise NodeError(f"{missing[0]} has gone since the plan was made. Run again.")
+        key, (init, _newline, rest) = secrets.token_hex(32), self.documents.partition("\n")
+        with files.scratch(config=f"{json.dumps({**json.loads(init), 'certificateKey': key})}\n{rest}") as directory:
             upload = ("init", "phase", "upload-certs", "--upload-certs", "--skip-certificate-key-print")
             run(self.kubeadm, *upload, f"--config={directory}/config")
-        patches = files.tree(self.patches) if self.patches else []
-        return Result(
-            changed=False, values={"certificate_key": key, "shared": files.pack([*self.wanted_files, *patches])}
-        )
+        return Result(changed=False, values={"certificate_key": key, "shared": shared})
 
 
 class JoinNode(NodeTask):
@@ -65,9 +94,14 @@ class JoinNode(NodeTask):
     package: str | None
     binaries: list[str]
     files: dict[str, str]
+    late_files: dict[str, str]  # Written after kubeadm has run.
+    directories: list[str]
     symlinks: dict[str, str]  # Made after kubeadm has run, but for those of directories.
     sysctls: dict[str, str]
+    swap_off: bool
+    runtime: str  # Its service.
     cni_dir: str | None
+    proxies: dict[str, str]
     config: dict[str, object]  # kubeadm's JoinConfiguration, without the secrets.
     endpoint: str
     ca: str
@@ -87,7 +121,9 @@ class JoinNode(NodeTask):
         began = int(time.time())
         files.write(paths.JOIN, files.record(done=False))
         warnings = _prepare_kernel(self.sysctls)
-        _prepare_runtime(self.cni_dir)
+        if self.swap_off:
+            swap.turn_off()
+        _prepare_runtime(self.runtime, self.cni_dir)
         if not self.registered:
             _forget_earlier_attempt()
             _install(self)
@@ -99,6 +135,8 @@ class JoinNode(NodeTask):
             files.remove(paths.BOOTSTRAP_KUBECONFIG)
         for path, target in self.symlinks.items():
             files.symlink(target, path)
+        for path, content in self.late_files.items():
+            files.write(path, content)
         text = str(files.read(paths.KUBELET_KUBECONFIG))
         moved = kubeconfig.repointed(text, self.server, None)
         files.write(paths.KUBELET_KUBECONFIG, moved)
@@ -118,9 +156,9 @@ def _prepare_kernel(sysctls: dict[str, str]) -> list[str]:
     for module, present in features.items():
         if not present and run("modprobe", module, check=False).returncode:
             warnings.append(f"The kernel module {module} cannot be loaded. Pods or Services may not work here.")
-    files.write("/etc/modules-load.d/slotwise.conf", "".join(f"{module}\n" for module in features), 0o644)
+    files.write(MODULES_FILE, "".join(f"{module}\n" for module in features), 0o644)
     lines = "".join(f"{name} = {value}\n" for name, value in sysctls.items())
-    files.write("/etc/sysctl.d/90-slotwise.conf", lines, 0o644)
+    files.write(SYSCTL_FILE, lines, 0o644)
     for name, value in sysctls.items():
         path = "/proc/sys/" + name.replace(".", "/")
         if (files.read(path) or value).strip() != value:
@@ -129,16 +167,16 @@ def _prepare_kernel(sysctls: dict[str, str]) -> list[str]:
     return warnings
 
 
-def _prepare_runtime(cni_dir: str | None) -> None:
-    unit = units("containerd").get("containerd")
+def _prepare_runtime(name: str, cni_dir: str | None) -> None:
+    unit = units(name).get(name)
     if unit is None:
-        return
+        raise NodeError(f"It has no {name}.service. Name a package that has one in slotwise_packages.")
     source = next((place for place in paths.CNI_DIRECTORIES if os.path.exists(f"{place}/loopback")), None)
     if cni_dir and source and not os.path.exists(f"{cni_dir}/loopback"):
         shutil.copytree(source, cni_dir, dirs_exist_ok=True)
     if unit.process is None:
         run("systemctl", "daemon-reload")
-    run("systemctl", "enable", "--now", "--no-reload", "containerd")
+    run("systemctl", "enable", "--now", "--no-reload", name)
 
 
 def _forget_earlier_attempt() -> None:
@@ -149,12 +187,13 @@ def _forget_earlier_attempt() -> None:
 
 
 def _install(task: JoinNode) -> None:
-    install_release(task.binaries, task.version, task.bin_dir, task.package)
+    install_release(task.binaries, task.version, task.bin_dir, task.package, task.proxies)
     for path, target in task.symlinks.items():
         if path.startswith(paths.KUBERNETES) and not os.path.exists(path):
             os.makedirs(target, mode=0o755, exist_ok=True)
             files.symlink(target, path)
-    os.makedirs(paths.MANIFESTS, mode=0o755, exist_ok=True)
+    for directory in (paths.MANIFESTS, *task.directories):
+        os.makedirs(directory, mode=0o755, exist_ok=True)
     files.unpack(task.shared or {})
     for path, content in task.files.items():
         files.write(path, content, 0o644 if "/systemd/" in path else 0o600)
@@ -183,7 +222,7 @@ def _run_kubeadm(task: JoinNode, began: int) -> None:
         try:
             run(f"{task.bin_dir}/kubeadm", "join", f"--config={directory}/config", timeout=4 * task.timeout + 600)
         except NodeError as error:
-            message = "\n".join([str(error), *journal("kubelet", began), "Fix the cause, and run scale again."])
+            message = "\n".join([str(error), *journal("kubelet", began)])
             for secret in filter(None, (task.token, task.certificate_key)):
                 message = message.replace(secret, "********")
             raise NodeError(message) from None

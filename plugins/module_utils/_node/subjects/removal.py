@@ -34,11 +34,13 @@ class ResetNode(NodeTask):
     kubeadm: str
     remove: list[str]
     quorum: CheckQuorum | None
+    socket: str  # The container runtime's. With two on a host, kubeadm would stop rather than choose.
 
     def run(self) -> None:
         control_plane.prepare_to_stop(self.quorum)
         # The etcd member is gone already. If kubeadm could not remove it, it would only warn, and wipe its data.
-        run(self.kubeadm, "reset", "--force", "--skip-phases=remove-etcd-member", timeout=600)
+        reset = ("reset", "--force", "--skip-phases=remove-etcd-member", f"--cri-socket={self.socket}")
+        run(self.kubeadm, *reset, timeout=600)
         run("systemctl", "disable", "--now", "kubelet")
         for path in [*self.remove, paths.PREVIOUS, *paths.RECORDS]:
             if os.path.isdir(path):

@@ -6,12 +6,12 @@ import contextlib
 import glob
 import os
 import re
-from typing import Sequence
+from typing import Mapping, Sequence
 
 from .. import paths
 from ..protocol import NodeError, NodeTask, Result
 from ..system import files
-from ..system.commands import run
+from ..system.commands import proxied, run
 from ..system.packages import package_managers
 
 CTR = ("ctr", "--namespace", "k8s.io", "images")
@@ -58,9 +58,12 @@ class RemoveStagedFiles(NodeTask):
         files.remove(*self.names)
 
 
-def install_release(names: Sequence[str], version: str, bin_dir: str, package: str | None) -> None:
+def install_release(
+    names: Sequence[str], version: str, bin_dir: str, package: str | None, proxies: Mapping[str, str]
+) -> None:
     if package:
-        package_managers.MANAGERS[package].install(names, version)
+        with proxied(proxies):
+            package_managers.MANAGERS[package].install(names, version)
         return
     for name in names:
         files.link(paths.staged(bin_dir, name, version), os.path.realpath(f"{bin_dir}/{name}"))

@@ -12,7 +12,7 @@ import subprocess
 import time
 import urllib.error
 import urllib.request
-from typing import Callable, Iterator, Sequence
+from typing import Callable, Iterator, Mapping, Sequence
 
 from ..protocol import NodeError
 
@@ -22,7 +22,8 @@ _LOCK = "/run/lock"
 
 
 def run(*command: str, stdin: str = "", timeout: float = 120, check: bool = True) -> subprocess.CompletedProcess[str]:
-    environment = {**os.environ, "LC_ALL": "C", "DEBIAN_FRONTEND": "noninteractive"}
+    # After apt, needrestart would otherwise restart every service that has an outdated library.
+    environment = {**os.environ, "LC_ALL": "C", "DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_MODE": "l"}
     environment["PATH"] = f"{os.environ.get('PATH', '')}:{SEARCH_PATH}".lstrip(":")
     name = " ".join([os.path.basename(command[0]), *command[1:4]])
     try:
@@ -38,6 +39,18 @@ def run(*command: str, stdin: str = "", timeout: float = 120, check: bool = True
         lines = (done.stderr.strip() or done.stdout.strip()).splitlines()
         raise NodeError("\n".join([f"`{name}` failed with status {done.returncode}:", *lines[-25:]]))
     return done
+
+
+@contextlib.contextmanager
+def proxied(proxies: Mapping[str, str]) -> Iterator[None]:
+    """Only for downloads: kubeadm would copy these variables into the manifests."""
+    before = dict(os.environ)
+    os.environ.update(proxies)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
 
 
 def wait(obstacle: Callable[[], str | None], timeout: float, interval: float = 0.1) -> None:

@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from .. import paths
 
-_LARGEST_COPY = 1 << 20
+LARGEST_COPY = 1 << 20
 
 
 def read(path: str) -> str | None:
@@ -94,7 +94,7 @@ def pack(names: Iterable[str]) -> dict[str, str]:
     """Small files with their modes, for `unpack` on another host."""
     packed = {}
     for path in names:
-        if os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_COPY:
+        if os.path.isfile(path) and os.path.getsize(path) <= LARGEST_COPY:
             content = base64.b64encode(Path(path).read_bytes()).decode()
             packed[path] = f"{stat.S_IMODE(os.stat(path).st_mode):o}:{content}"
     return packed

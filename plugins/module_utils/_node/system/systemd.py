@@ -6,10 +6,11 @@ import dataclasses
 import glob
 import os
 import re
+import shutil
 from dataclasses import dataclass
 
 from . import envfile, files
-from .commands import run
+from .commands import SEARCH_PATH, run
 from .processes import Process, process
 
 _PROPERTIES = (
@@ -40,7 +41,7 @@ def units(*names: str) -> dict[str, Unit]:
             found[name] = Unit(
                 process=process(int(values["MainPID"])),
                 restarts=int(values.get("NRestarts") or 0),
-                command=command.group(1).split(),
+                command=_resolved(command.group(1).split()),
                 environment=values.get("Environment", ""),
                 environment_files=[value.rpartition(" (")[0] for key, value in pairs if key == "EnvironmentFiles"],
                 files=[values["FragmentPath"], *values.get("DropInPaths", "").split()],
@@ -68,8 +69,13 @@ def as_on_disk(name: str, unit: Unit) -> Unit:
     service = envfile.service(files.read_all(names).values())
     return dataclasses.replace(
         unit,
-        command=envfile.words((service.get("ExecStart") or [""])[-1].lstrip("-")) or unit.command,
+        command=_resolved(envfile.words((service.get("ExecStart") or [""])[-1].lstrip("-")) or unit.command),
         environment=" ".join(service.get("Environment", ())),
         environment_files=[path.lstrip("-") for path in service.get("EnvironmentFile", ())],
         files=names,
     )
+
+
+def _resolved(command: list[str]) -> list[str]:
+    """systemd looks up a program that is named without its directory."""
+    return [shutil.which(command[0], path=SEARCH_PATH) or command[0], *command[1:]]

@@ -26,6 +26,7 @@ class Node:
     ours: Metadata = field(default_factory=Metadata)  # The labels and taints that we set.
     joined: bool = False  # Whether we saw its join through.
     capacity: Mapping[str, str] = field(default_factory=dict)
+    runtime: str = ""  # Such as containerd://2.1.4.
     unfinished: Mapping[str, Any] | None = None
     """Our record that a run began to change it, and that its last check has not passed."""
     broken_before_cordon: tuple[str, ...] = ()  # The DaemonSets whose pod was not Ready when we cordoned it.
@@ -54,6 +55,7 @@ def parse_node(node: Json) -> Node:
         ours=Metadata(managed.get("labels") or {}, _taints(managed.get("taints"))),
         joined=records.read(node, JOINED) is not None,
         capacity=status.get("capacity") or {},
+        runtime=(status.get("nodeInfo") or {}).get("containerRuntimeVersion", ""),
         unfinished=unfinished.read(node),
         broken_before_cordon=tuple(cordon.get("unready_daemonsets", ())),
     )

@@ -45,7 +45,7 @@ _BY_SUBJECT = {
         docker_orphan_clean_up docker_package_info docker_plugins docker_registry_mirrors docker_remove_packages_*
         docker_repo_info docker_repo_key_* docker_rpm_keepcache docker_storage_options""",
     "addresses and kube-proxy": """
-        ip6 access_ip6 main_ip main_ips main_access_ip main_access_ips ping_access_ip ipv4_stack ipv6_stack
+        access_ip6 main_ip main_ips main_access_ip main_access_ips ping_access_ip ipv4_stack ipv6_stack
         enable_dual_stack_networks kube_network_* kube_pods_subnet* kube_pod_subnet_ipv6 kube_service_addresses*
         kube_service_subnets node_pod_cidr kube_proxy_*""",
     "network plugins": """

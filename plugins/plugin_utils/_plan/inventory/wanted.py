@@ -94,6 +94,7 @@ class Wanted:
 
     node_name: str | None = variable("kube_override_hostname", _node_name)
     ip: str | None = variable("ip", _address)
+    ip6: str | None = variable("ip6", _address)
     access_ip: str | None = variable("access_ip", _address)
     bin_dir: str | None = variable("bin_dir", directory)
     packages: tuple[str, ...] | None = variable("slotwise_packages", strings)

@@ -5,17 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ....module_utils._node import paths
-from ..._common import Version
 from .. import Host, Refusal
 from . import kubelet_settings, layouts
 from .kubelet_settings import Flags, Settings, name, same
-from .kubelet_upgrade import POD_INFRA
 from .layouts import CONFIG_DIR, Edit, Layout, Owned
-
-CGROUP_V1_ADVICE = (
-    "Move it to v2, or set failCgroupV1: false in kubelet_config_extra_args and add SystemVerification to "
-    "kubeadm_ignore_preflight_errors."
-)
 
 
 @dataclass(frozen=True)
@@ -57,13 +50,3 @@ def check_overrides(settings: Settings, wanted_flags: Flags, from_files: Setting
             problems.append(f"The kubelet's unit gives --{flag}={flags[flag][-1]} after kubelet_custom_flags.")
     if problems:
         raise Refusal(" ".join([*problems, "The kubelet would ignore what the inventory says; remove one of the two."]))
-
-
-def check_version(host: Host, start: NextStart, version: Version) -> None:
-    """What is known to stop that release from starting. After the drain is too late to find out."""
-    if version.minor < 35:
-        return
-    if not host.seen.cgroup_v2 and str(start.settings.get(("failCgroupV1",))).lower() != "false":
-        raise Refusal(f"The {version} kubelet refuses this host's cgroup v1. {CGROUP_V1_ADVICE}")
-    if POD_INFRA in start.flags:
-        raise Refusal(f"The {version} kubelet refuses the flag --{POD_INFRA}. Remove it from its unit or its flags.")

@@ -63,6 +63,16 @@ def check(
     if pin or certificate:
         draft.step(Phase.REPAIR, RepairKubelet(dict(pin), certificate))
     _check_static_pods(host, start, starts)
+    system = host.seen.system
+    if (system.swap_after_boot if reboots else system.swap) and refuses_swap(start.settings):
+        raise Refusal(
+            f"Its swap {'would be on after a reboot' if reboots else 'is on'}, and then the kubelet does not start. "
+            "Turn it off (swapoff -a, and in /etc/fstab), or set kubelet_fail_swap_on: false."
+        )
+
+
+def refuses_swap(settings: kubelet_settings.Settings) -> bool:
+    return str(settings.get(("failSwapOn",))).lower() != "false"
 
 
 def rejection(host: Host, start: NextStart, version: Version, draft: Draft) -> str | None:
@@ -136,7 +146,7 @@ def _credentials(host: Host, node: Node, draft: Draft) -> str | None:
 
 
 def _check_static_pods(host: Host, start: NextStart, starts: Version | None) -> None:
-    pods = {path: pod for path, text in host.kubelet.static_pods.items() if (pod := _pod(text))}
+    pods = {path: pod for path, text in host.kubelet.static_pods.items() if (pod := static_pod(text))}
     by_name = defaultdict(list)
     for path, pod in pods.items():
         by_name[pod["metadata"].get("namespace") or "default", pod["metadata"].get("name")].append(path)
@@ -166,7 +176,7 @@ def _check_static_pods(host: Host, start: NextStart, starts: Version | None) -> 
             )
 
 
-def _pod(text: str) -> dict[str, Any] | None:
+def static_pod(text: str) -> dict[str, Any] | None:
     """The kubelet passes over a file that holds no pod."""
     try:
         pod = yaml_text.load(text)

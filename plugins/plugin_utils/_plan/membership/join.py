@@ -1,40 +1,35 @@
 """The plan for a host that is not a node yet, or whose join was interrupted."""
 
-import dataclasses
-import json
 import os
 from typing import Any
 from urllib.parse import urlsplit
 
 from ....module_utils._node import paths
-from ....module_utils._node.facts import Facts
-from ....module_utils._node.subjects.control_plane import ControlPlane
-from ....module_utils._node.subjects.etcd_client import EtcdCertificates
-from ....module_utils._node.subjects.join import JoinNode, PrepareHost, ShareCertificates
+from ....module_utils._node.subjects.join import KERNEL_FILES, JoinNode, PrepareHost
 from ....module_utils._node.subjects.load_balancer import LoadBalancer
 from ....module_utils._node.subjects.version import StageRelease
-from ....module_utils._node.system.commands import flag
-from ..._common import LOOPBACK
-from ..._kube.client import Json
+from ....module_utils._node.system.packages.package_managers import FORMATS
+from ..._common import LOOPBACK, names
 from ..._kube.objects.labels import Metadata, TaintKey
 from .. import Cluster, Draft, Host, Level, Phase, Refusal, downloads, proposes
 from ..control_plane import kubeadm
 from ..inventory import groups
 from ..kubelet import kubelet_settings, layouts, package_source
-from ..kubelet.layouts import Layout
-from ..subjects import etcd_client, load_balancer
+from ..kubelet.restart_checks import refuses_swap
+from ..subjects import load_balancer
 from ..verification.node_health import MarkFinished, MarkUnfinished, WaitForNode
 from ..verification.pod_readiness import WaitForPods
-from . import peer, removal
-from .join_checks import check_host, node_address
-from .join_tasks import AdoptNode, CreateToken, DeleteToken, MarkJoined
-from .peer import KubeletSetup
+from . import addresses, control_plane_setup, kubelet_setup, peer, removal, runtime_setup, static_pods
+from .control_plane_setup import ControlPlaneSetup
+from .join_checks import check_host
+from .join_tasks import AdoptNode, CreateToken, DeleteToken, MarkJoined, ReachKubelet
+from .kubelet_setup import KubeletSetup
+from .renaming import Renaming
 
 _PACKAGES = {
     "apt": {"containerd": "containerd", "cni": "containernetworking-plugins", "ip": "iproute2", "modprobe": "kmod"},
     "dnf": {"cni": "containernetworking-plugins", "ip": "iproute", "modprobe": "kmod", "conntrack": "conntrack-tools"},
 }
-_PACKAGE_FORMATS = {"apt": "deb", "dnf": "rpm"}
 _SYSCTLS = {
     "net.ipv4.ip_forward": "1",
     "net.bridge.bridge-nf-call-iptables": "1",
@@ -77,190 +72,173 @@ def finish(host: Host, cluster: Cluster, draft: Draft) -> None:
     """For a member."""
     if paths.JOIN in host.seen.records and not cluster.node_of(host).joined:
         draft.change("join", Level.JOIN, "it has joined, but that was not seen through")
-        _last_steps(host, draft)
+        draft.leaves(Phase.JOIN, "all of it: the host is a Node")
+        _last_steps(host, cluster, draft)
 
 
-def _last_steps(host: Host, draft: Draft) -> None:
+def _last_steps(host: Host, cluster: Cluster, draft: Draft) -> None:
     """What follows the work on the host. The Node's record comes last, and says that all of it was done."""
     draft.step(Phase.JOIN, DeleteToken(host.is_control_plane), always=True)
     adopt, ready = AdoptNode(host.wanted.metadata), WaitForNode(None, host.wanted.settings)
+    others = [node for node in cluster.nodes.values() if node.ready and node.name != host.node_name]
+    alike = max(others, key=lambda node: node.control_plane == host.is_control_plane, default=None)
+    reach = ReachKubelet(alike.name if alike else None)
     if host.is_control_plane:
         pods = WaitForPods(control_plane=True, ignored=host.wanted.ignored_daemonsets)
-        draft.step(Phase.JOINED, adopt, MarkUnfinished({"goal": "scale"}), ready, pods, MarkFinished(), MarkJoined())
+        draft.step(Phase.JOINED, adopt, MarkUnfinished({"goal": "scale"}), ready, pods, MarkFinished())
     else:
-        draft.step(Phase.JOINED, adopt, ready, MarkJoined())
+        draft.step(Phase.JOINED, adopt, ready)
+    draft.step(Phase.JOINED, reach, MarkJoined())
 
 
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
-    facts, model = host.seen, peer.choose(host, cluster.members, host.is_control_plane)
-    if model is None and host.wanted.join_like:
-        raise Refusal(f"slotwise_join_like is {host.wanted.join_like}, which is no node that answered. Name another.")
-    if model is None:
-        raise Refusal("No node of the cluster answered, to make this one like it. Check SSH to the control plane.")
-    peer.check_model(host, model, cluster, host.is_control_plane)
-    layout, theirs, wanted = layouts.detect(model.seen), model.kubelet, host.wanted
+    model, facts, wanted = _model(host, cluster), host.seen, host.wanted
+    theirs, as_kubespray = model.kubelet, layouts.is_kubespray(model.facts)
     bin_dir = (not theirs.package and wanted.bin_dir) or os.path.dirname(theirs.binary)
-    address = node_address(host, facts.system, cluster)
+    renaming = Renaming(host, model, cluster, addresses.of_node(host, model, cluster), draft)
     metadata = wanted.metadata
     if host.is_control_plane and groups.NODE not in host.groups:
         metadata = Metadata(metadata.labels, {_CONTROL_PLANE_TAINT: "", **metadata.taints})
-    kubelet_setup = peer.kubelet_setup(host, model, layout, cluster.kubelet_config, bin_dir, address, metadata)
-    check_host(host, facts, model, kubelet_setup.settings, cluster, draft)
-    if theirs.package and theirs.package != _PACKAGE_FORMATS.get(facts.system.package_manager or ""):
-        raise Refusal(
-            f"Its peer {model.name} has Kubernetes from {theirs.package} packages, which this host cannot install."
-        )
-
-    kind = "control plane" if host.is_control_plane else "worker"
-    why = "an earlier join was interrupted" if was_interrupted(host) else "it is not a Node"
-    draft.change("join", Level.JOIN, f"{why}; it joins as a {kind} at {cluster.version}, made like {model.name}")
-    if wanted.version and wanted.version != cluster.version:
-        reachable = cluster.version < wanted.version and wanted.version.minor <= cluster.version.minor + 1
-        then = "can then bring the cluster to" if reachable else "will refuse kube_version"
-        draft.note(f"it joins at the cluster's {cluster.version}; upgrade {then} {wanted.version}")
-    names = ["kubeadm", "kubelet"] if not host.is_control_plane and not theirs.package else downloads.binaries(theirs)
-    _prepare(host, facts, model.seen, kubelet_setup, bin_dir, cluster, draft)
-    if theirs.package:
-        copied = dataclasses.replace(facts, repository=peer.repository(model.seen, cluster.version))
-        draft.note(*package_source.notes(copied, cluster.version))
-        draft.step(Phase.STAGE, StageRelease(str(cluster.version), bin_dir, theirs.package, names))
-    else:
-        draft.add(downloads=downloads.of_release(wanted, names, cluster.version, facts.arch, bin_dir))
-
-    config = _configuration(host, layout, kubelet_setup, metadata, address)
-    symlinks = {} if layout.kubeadm_writes_config else {f"{paths.KUBERNETES}/pki": f"{paths.KUBERNETES}/ssl"}
-    if host.is_control_plane:
-        if layouts.is_kubespray(model.facts):
-            draft.note(load_balancer.FOLLOW)
-        symlinks |= _control_plane(host, model, config, address, bin_dir, cluster, draft)
-    server = model.seen.kubelet_conf.server if model.seen.kubelet_conf else ""
-    local, balancer = urlsplit(server).hostname in LOOPBACK, model.seen.find(LoadBalancer)
-    if local and not host.is_control_plane and not balancer and not layout.kubeadm_writes_config:
-        raise Refusal(
-            "The cluster's nodes reach the API on localhost, and no worker answered to copy its load balancer from."
-        )
-    balancing = load_balancer.files(balancer, cluster) if balancer else {}
-    protected = kubelet_setup.settings.get(("protectKernelDefaults",)) in (True, "true")
+    _announce(host, model, cluster, draft)
+    runtime = runtime_setup.choose(host, model, draft)
+    kubelet = kubelet_setup.propose(renaming, bin_dir, runtime.endpoint, metadata)
+    check_host(renaming, kubelet.settings)
+    setup = runtime_setup.propose(renaming, runtime, str(kubelet.settings.get(("cgroupDriver",), "cgroupfs")))
+    binaries = downloads.binaries(theirs) if host.is_control_plane or theirs.package else ["kubeadm", "kubelet"]
+    _stage(renaming, setup.copies, bin_dir, binaries)
+    late_files, mounted = static_pods.propose(renaming)
+    plane = control_plane_setup.propose(renaming, mounted) if host.is_control_plane else ControlPlaneSetup()
+    if host.is_control_plane and as_kubespray:
+        draft.note(load_balancer.FOLLOW)
+    if host.is_control_plane and was_interrupted(host):
+        staged = paths.staged(bin_dir, "kubeadm", str(cluster.version))
+        removal.undo(host, model, renaming.addresses, staged, runtime.endpoint, cluster, draft)
+    balancing, server = _way_to_the_api(host, model, cluster)
+    swap_off = (facts.system.swap or facts.system.swap_after_boot) and refuses_swap(kubelet.settings)
+    if swap_off:
+        how = "in /etc/fstab, and by masking swap.target"
+        draft.change("swap", Level.JOIN, f"its kubelet will not allow swap, so that is turned off for good ({how})")
+    draft.leaves(Phase.JOIN, *["swap turned off"] * swap_off, f"the kernel's settings in {' and '.join(KERNEL_FILES)}")
+    draft.leaves(Phase.JOIN, f"the kubelet's service, enabled, with its files in {bin_dir} and /etc/kubernetes")
+    draft.leaves(Phase.JOINED, f"the Node {host.node_name}")
     task = JoinNode(
         version=str(cluster.version),
         bin_dir=bin_dir,
         package=theirs.package,
-        binaries=names,
-        files=kubelet_setup.files | balancing,
-        symlinks=symlinks,
-        sysctls=_SYSCTLS | (_KERNEL_DEFAULTS if protected else {}),
-        cni_dir=peer.containerd_setting(facts.containerd or model.seen.containerd, "bin_dirs?") or "/opt/cni/bin",
-        config=config,
+        binaries=binaries,
+        files=kubelet.files | balancing,
+        late_files=late_files,
+        directories=plane.directories,
+        symlinks=({f"{paths.KUBERNETES}/pki": f"{paths.KUBERNETES}/ssl"} if as_kubespray else {}) | plane.symlinks,
+        sysctls=_sysctls(kubelet, cluster),
+        swap_off=swap_off,
+        runtime=runtime.name,
+        cni_dir=setup.cni_dir,
+        proxies=wanted.proxies,
+        config=_configuration(renaming, kubelet, metadata, runtime.endpoint) | plane.config,
         endpoint=cluster.endpoint,
         ca=cluster.ca,
-        server=server if local and (balancing or host.is_control_plane) else None,
+        server=server,
         registered=not host.is_control_plane and facts.kubelet_conf is not None and host.node_name in cluster.nodes,
         record=facts.records.get(paths.JOIN),
         timeout=wanted.join_timeout,
     )
     draft.step(Phase.JOIN, CreateToken(), task)
-    _last_steps(host, draft)
+    _last_steps(host, cluster, draft)
 
 
-def _prepare(
-    host: Host, facts: Facts, theirs: Facts, kubelet_setup: KubeletSetup, bin_dir: str, cluster: Cluster, draft: Draft
-) -> None:
-    missing, copies = list(facts.system.missing), peer.repository(theirs, cluster.version)
-    files: dict[str, str] = {}
-    driver = str(kubelet_setup.settings.get(("cgroupDriver",), "cgroupfs"))
-    if facts.containerd and not facts.other_runtime:
-        peer.check_containerd(facts.containerd, driver)
-    elif not facts.other_runtime:
-        missing.append("containerd")
-        more, files = peer.containerd_files(theirs, driver == "systemd")
-        copies |= more
-    manager = facts.system.package_manager
-    if missing and manager is None:
+def _model(host: Host, cluster: Cluster) -> Host:
+    model = peer.choose(host, cluster.members, host.is_control_plane)
+    if model is None and host.wanted.join_like:
+        raise Refusal(f"slotwise_join_like is {host.wanted.join_like}, which is no node that answered. Name another.")
+    if model is None:
+        raise Refusal("No node of the cluster answered, to make this one like it. Check SSH to the control plane.")
+    peer.check_model(host, model, cluster, host.is_control_plane)
+    layouts.detect(model.seen)
+    package = model.kubelet.package
+    if package and package != FORMATS.get(host.seen.system.package_manager or ""):
+        raise Refusal(f"Its peer {model.name} has Kubernetes from {package} packages, which this host cannot install.")
+    return model
+
+
+def _announce(host: Host, model: Host, cluster: Cluster, draft: Draft) -> None:
+    kind, wanted = "control plane" if host.is_control_plane else "worker", host.wanted.version
+    why = "an earlier join was interrupted" if was_interrupted(host) else "it is not a Node"
+    draft.change("join", Level.JOIN, f"{why}; it joins as a {kind} at {cluster.version}, made like {model.name}")
+    if wanted and wanted != cluster.version:
+        reachable = cluster.version < wanted and wanted.minor <= cluster.version.minor + 1
+        then = "can then bring the cluster to" if reachable else "will refuse kube_version"
+        draft.note(f"it joins at the cluster's {cluster.version}; upgrade {then} {wanted}")
+
+
+def _stage(renaming: Renaming, copies: dict[str, str], bin_dir: str, binaries: list[str]) -> None:
+    host, draft, version, package = (
+        renaming.host,
+        renaming.draft,
+        renaming.cluster.version,
+        renaming.peer.kubelet.package,
+    )
+    system, facts = host.seen.system, host.seen
+    missing = [*system.missing, *([] if facts.containerd or facts.other_runtime else ["containerd"])]
+    if missing and system.package_manager is None:
         raise Refusal(f"It lacks {', '.join(missing)}, and has neither apt nor dnf. Install them, then run again.")
-    if missing and manager:
-        packages = tuple(host.wanted.packages or [_PACKAGES[manager].get(name, name) for name in missing])
+    source = package_source.for_new_host(host, renaming.peer, version, draft) if package else None
+    if copies or source or bin_dir not in system.directories:
+        draft.step(Phase.PREPARE, PrepareHost(copies, [bin_dir], source, str(version)))
+    if copies:
+        draft.note(f"copied from {renaming.peer.name}: {names(sorted(copies), 12)}")
+        draft.leaves(Phase.PREPARE, f"containerd's files ({names(sorted(copies), 12)})")
+    if missing and system.package_manager:
+        packages = tuple(host.wanted.packages or [_PACKAGES[system.package_manager].get(one, one) for one in missing])
         draft.add(packages=packages)
         draft.change("packages", Level.JOIN, f"it gets the packages {', '.join(packages)}")
-    if copies or files or bin_dir not in facts.system.directories:
-        draft.step(Phase.PREPARE, PrepareHost(copies, files, [bin_dir]))
+        draft.leaves(Phase.STAGE, f"the packages {', '.join(packages)}")
+    if package:
+        draft.step(Phase.STAGE, StageRelease(str(version), bin_dir, package, binaries))
+    else:
+        draft.add(downloads=downloads.of_release(host.wanted, binaries, version, facts.arch, bin_dir))
+    draft.leaves(Phase.STAGE, f"the downloads {paths.staged(bin_dir, '*', str(version))}")
 
 
-def _configuration(
-    host: Host, layout: Layout, kubelet_setup: KubeletSetup, metadata: Metadata, address: str
-) -> dict[str, Any]:
-    flags = kubelet_setup.kubeadm_flags | ({"node-ip": [address]} if host.wanted.ip else {})
+def _way_to_the_api(host: Host, model: Host, cluster: Cluster) -> tuple[dict[str, str], str | None]:
+    """The files of a local load balancer, and where the kubelet connects if that is not the cluster's endpoint."""
+    server = model.seen.kubelet_conf.server if model.seen.kubelet_conf else ""
+    local, balancer = urlsplit(server).hostname in LOOPBACK, model.seen.find(LoadBalancer)
+    if local and not host.is_control_plane and not balancer and layouts.is_kubespray(model.facts):
+        raise Refusal(
+            "The cluster's nodes reach the API on localhost, and no worker answered to copy its load balancer from."
+        )
+    files = load_balancer.files(balancer, cluster) if balancer else {}
+    return files, server if local and (files or host.is_control_plane) else None
+
+
+def _sysctls(kubelet: KubeletSetup, cluster: Cluster) -> dict[str, str]:
+    protected = kubelet.settings.get(("protectKernelDefaults",)) in (True, "true")
+    ipv6 = {"net.ipv6.conf.all.forwarding": "1"} if addresses.has_ipv6(cluster) else {}
+    return _SYSCTLS | ipv6 | (_KERNEL_DEFAULTS if protected else {})
+
+
+def _configuration(renaming: Renaming, kubelet: KubeletSetup, metadata: Metadata, socket: str) -> dict[str, Any]:
+    host, flags = renaming.host, dict(kubelet.kubeadm_flags)
+    if host.wanted.ip or renaming.addresses[1:]:
+        flags["node-ip"] = [",".join(renaming.addresses)]
     if groups.CONTROL_PLANE in host.groups and metadata.taints:
         # kubeadm taints a control plane only after it has registered.
         taints = (f"{key}{'=' if value else ''}{value}:{effect}" for (key, effect), value in metadata.taints.items())
         flags["register-with-taints"] = [",".join(taints)]
-    ignored = {
-        *host.wanted.ignore_preflight,
-        *([] if layout.kubeadm_writes_config else ["DirAvailable--etc-kubernetes-manifests"]),
-    }
+    has_static_pods = layouts.is_kubespray(renaming.peer.facts)
+    ignored = {*host.wanted.ignore_preflight, *["DirAvailable--etc-kubernetes-manifests"] * has_static_pods}
     wait = kubelet_settings.coerce(("syncFrequency",), host.wanted.join_timeout)
     return {
         "apiVersion": kubeadm.API_VERSION,
         "kind": "JoinConfiguration",
         "nodeRegistration": {
             "name": host.node_name,
+            "criSocket": socket,
             "taints": metadata.taint_objects(),
             "kubeletExtraArgs": [{"name": name, "value": value} for name, values in flags.items() for value in values],
             "ignorePreflightErrors": ["all"] if "all" in ignored else sorted(ignored),
         },
         "timeouts": dict.fromkeys(("discovery", "tlsBootstrap", "kubeletHealthCheck"), wait),
     }
-
-
-def _control_plane(
-    host: Host, model: Host, config: Json, address: str, bin_dir: str, cluster: Cluster, draft: Draft
-) -> dict[str, str]:
-    """Adds to `config`. Returns the links that make the shared configuration name this host's own etcd certificate."""
-    theirs = model.seen.control_plane
-    if theirs is None:
-        raise Refusal("No control plane answered, to make this one like it.")
-    if not cluster.config.get("controlPlaneEndpoint"):
-        raise Refusal("kubeadm adds no control plane to a cluster that was made without a controlPlaneEndpoint.")
-    _check_encryption(model, theirs, cluster)
-    config["controlPlane"] = {"localAPIEndpoint": kubeadm.api_endpoint(theirs) | {"advertiseAddress": address}}
-    if theirs.patches:
-        config["patches"] = {"directory": theirs.patches}
-    their_kubeadm = f"{os.path.dirname(model.kubelet.binary)}/kubeadm"
-    share = ShareCertificates(their_kubeadm, json.dumps(cluster.config), theirs.patches, _named_files(cluster))
-    draft.step(Phase.JOIN, share, on=model.name)
-    if was_interrupted(host):
-        removal.undo(host, model, [address], paths.staged(bin_dir, "kubeadm", str(cluster.version)), cluster, draft)
-    external, own = (
-        (cluster.config.get("etcd") or {}).get("external") or {},
-        host.fact(EtcdCertificates).clients["node"],
-    )
-    wanted = host.wanted.of(etcd_client.Variables)
-    if os.path.dirname(external.get("certFile", "")) != wanted.etcd_cert_dir or wanted.etcd_client is False:
-        return {}
-    links = {external["certFile"]: own.certificate_path, external["keyFile"]: own.key_path}
-    return {path: target for path, target in links.items() if path != target}
-
-
-def _check_encryption(model: Host, theirs: ControlPlane, cluster: Cluster) -> None:
-    """kubeadm writes a new API server's manifest from kubeadm-config and the patches alone."""
-    option = "encryption-provider-config"
-    configured = option in dict(kubeadm.extra_args(cluster.config.get("apiServer")))
-    if api_server := kubeadm.components(theirs).get("kube-apiserver"):
-        patched = any(option in text for text in theirs.patch_files.values())
-        if flag(api_server.argv, option) and not (configured or patched):
-            raise Refusal(
-                f"The API server on {model.name} has --{option} by a hand edit, and a new one without it could read no "
-                "Secret. Add the flag and its volume to the ConfigMap kube-system/kubeadm-config first."
-            )
-
-
-def _named_files(cluster: Cluster) -> list[str]:
-    """An audit policy, an encryption configuration and their like. Without them the components would not start."""
-    found = []
-    for section in filter(None, map(cluster.config.get, ("apiServer", "controllerManager", "scheduler"))):
-        mounts = {volume["mountPath"]: volume["hostPath"] for volume in section.get("extraVolumes") or ()}
-        for name, value in kubeadm.extra_args(section):
-            mount = next((path for path in mounts if f"{value}/".startswith(f"{path.rstrip('/')}/")), None)
-            if value.startswith("/") and not name.endswith("log-path"):
-                found.append(value.replace(mount, mounts[mount], 1) if mount else value)
-    return found

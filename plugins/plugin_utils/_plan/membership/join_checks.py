@@ -1,37 +1,30 @@
 """What would make a join fail, or do harm, and can be known before anything is touched."""
 
-import ipaddress
 import re
 from urllib.parse import urlsplit
 
-from ....module_utils._node.facts import Facts, System
 from ..._common import Version
-from .. import Cluster, Draft, Host, Refusal
+from .. import Host, Refusal
+from ..control_plane import manifests
 from ..inventory import groups
+from ..kubelet import release_rules
 from ..kubelet.kubelet_settings import Settings
-from ..kubelet.next_start import CGROUP_V1_ADVICE
+from .renaming import Renaming, covers
 
 _OLDEST_CLUSTER = Version(1, 31, 0)  # Before it, kubeadm does not read v1beta4.
 _BACKDATED = 300  # The cluster's signer dates a certificate this many seconds back.
 _SKEW_WORTH_A_NOTE = 30
 
 
-def node_address(host: Host, system: System, cluster: Cluster) -> str:
-    """`ip`, or else the address that is nearest to those of the Nodes."""
-    if host.wanted.ip:
-        if ":" not in host.wanted.ip and host.wanted.ip not in system.addresses:
-            raise Refusal(f"ip is {host.wanted.ip}, but the host has only {', '.join(system.addresses)}. Correct it.")
-        return host.wanted.ip
-    nodes = [
-        address for node in cluster.control_planes for address in node.addresses if re.fullmatch(r"[\d.]+", address)
-    ]
-    if not system.addresses or not nodes:
-        raise Refusal("It cannot be told which of its addresses the node should have. Set ip.")
-    near = int(ipaddress.ip_address(nodes[0]))
-    return min(system.addresses, key=lambda address: int(ipaddress.ip_address(address)) ^ near)
-
-
-def check_host(host: Host, facts: Facts, peer: Host, settings: Settings, cluster: Cluster, draft: Draft) -> None:
+def check_host(renaming: Renaming, settings: Settings) -> None:
+    """`settings` are those of its kubelet."""
+    host, facts, peer, cluster, draft = (
+        renaming.host,
+        renaming.host.seen,
+        renaming.peer,
+        renaming.cluster,
+        renaming.draft,
+    )
     addresses = set(facts.system.addresses)
 
     def refuse(why: str) -> None:
@@ -55,13 +48,15 @@ def check_host(host: Host, facts: Facts, peer: Host, settings: Settings, cluster
             f"It runs a control plane, but the cluster has no Node {host.node_name}. "
             "Restart its kubelet to register it."
         )
-    if facts.system.swap and str(settings.get(("failSwapOn",))).lower() != "false":
-        refuse(
-            "It has swap on, which the kubelet refuses. Turn it off (swapoff -a, and in /etc/fstab), or set "
-            "kubelet_fail_swap_on: false."
-        )
-    if cluster.version.minor >= 35 and not facts.cgroup_v2 and str(settings.get(("failCgroupV1",))).lower() != "false":
-        refuse(f"The {cluster.version} kubelet refuses this host's cgroup v1. {CGROUP_V1_ADVICE}")
+    for reason in release_rules.obstacles(host, settings, cluster.version, runs_preflight=True):
+        refuse(reason)
+    draft.note(*release_rules.warnings(cluster.version, ""))
+    for plane in cluster.members:
+        if plane.seen.control_plane and not covers(_not_proxied(plane), renaming.addresses[0]):
+            draft.note(
+                f"the API server on {plane.name} has a proxy, and would reach this kubelet only through that: add "
+                f"{renaming.addresses[0]} to its NO_PROXY; this run does not change it"
+            )
     skew = host.clock - peer.clock
     if abs(skew) > _SKEW_WORTH_A_NOTE:
         told = f"clock is {abs(skew):.0f}s {'ahead of' if skew > 0 else 'behind'} that of {peer.name}"
@@ -82,3 +77,13 @@ def check_host(host: Host, facts: Facts, peer: Host, settings: Settings, cluster
             f"An upgrade is unfinished: the API server on {', '.join(behind)} is not at {cluster.version}. "
             f"Run upgrade first, with kube_version {max([cluster.version, *cluster.api_servers.values()])}."
         )
+
+
+def _not_proxied(plane: Host) -> str:
+    try:
+        text = plane.seen.control_plane.manifests["kube-apiserver"] if plane.seen.control_plane else ""
+        variables = manifests.parse("kube-apiserver", text)["main"]["env"]
+        environment = {name.upper(): entry.get("value", "") for name, entry in variables.items()}
+    except (Refusal, KeyError, AttributeError):
+        return "*"
+    return str(environment.get("NO_PROXY", "")) if environment.get("HTTPS_PROXY") else "*"

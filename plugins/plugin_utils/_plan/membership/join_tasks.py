@@ -1,6 +1,7 @@
 """A join's tasks against the API."""
 
 import hashlib
+import re
 import secrets
 import string
 from contextlib import suppress
@@ -8,14 +9,15 @@ from datetime import timedelta
 
 from ..._common import SlotwiseError
 from ..._kube import health, records
-from ..._kube.client import Conflict, NotFound
+from ..._kube.client import ApiError, Conflict, NotFound
 from ..._kube.objects.labels import Metadata
 from ..._kube.objects.nodes import JOINED, set_labels
-from .. import Api, ApiTask, Result
+from .. import UNCHANGED, Api, ApiTask, Result
 
 _SECRETS = "/api/v1/namespaces/kube-system/secrets"
 _JOIN_LABEL = records.PREFIX + "join"
 _TOKEN_LIFE = timedelta(minutes=15)
+_REACH_SECONDS = 30
 _ALPHABET = string.digits + string.ascii_lowercase
 
 
@@ -76,6 +78,31 @@ class AdoptNode(ApiTask):
 
         health.wait(obstacle, api.timeout, f"{api.node} has not registered", "See `journalctl -u kubelet` on it.")
         set_labels(api.client, api.node, self.wanted, claim=True)
+
+
+class ReachKubelet(ApiTask):
+    """A Ready Node shows only that the kubelet reaches the API. Logs, exec and metrics go the other way."""
+
+    other: str | None  # A Node to compare with.
+
+    def run(self, api: Api) -> Result:
+        def obstacle(node: str | None = api.node) -> str | None:
+            try:
+                api.client.patient(0).text(f"{records.node_path(node or api.node)}/proxy/healthz")
+            except ApiError as error:
+                return error.message.rstrip(".")
+            return None
+
+        cause, subject = obstacle(), f"The API server cannot reach the kubelet on {api.node}"
+        if cause and re.search(r"tls: internal error|x509: ", cause):
+            advice = "Its serving certificate may await approval: see `kubectl get csr`."
+            return Result(changed=False, warnings=[f"{subject} yet: {cause}. {advice}"])
+        if cause and self.other and obstacle(self.other):
+            return Result(changed=False, warnings=[f"{subject}, nor that on {self.other}: {cause}."])
+        if cause:
+            advice = "`kubectl logs` would fail. Check its address, firewalls, and the API server's NO_PROXY."
+            health.wait(obstacle, min(api.timeout, _REACH_SECONDS), subject, advice)
+        return UNCHANGED
 
 
 class MarkJoined(ApiTask):

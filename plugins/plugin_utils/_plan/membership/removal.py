@@ -16,6 +16,7 @@ from .. import Api, ApiTask, Cluster, Draft, Host, Level, Phase, Refusal, Role, 
 from ..control_plane import quorum
 from ..kubelet import layouts
 from ..subjects import load_balancer
+from . import static_pods
 
 
 def has_work(host: Host, cluster: Cluster) -> bool:
@@ -38,6 +39,8 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     if node:
         _check_node(host, node, joined, draft)
     staying = _staying_control_plane(node, cluster, draft) if host.is_control_plane else None
+    if staying and facts and facts.kubelet:
+        _check_address(host, staying, cluster, draft)
     what = "it is" if host.node_name == host.name else f"it is the Node {host.node_name}, and is"
     draft.change("remove", Level.DRAIN, f"{what} removed from the cluster{', and reset' * (joined and wanted.reset)}")
     if staying and not cluster.external_etcd:
@@ -49,16 +52,20 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         kubeadm = f"{os.path.dirname(facts.kubelet.binary)}/kubeadm"
         others = quorum.other_servers(host, cluster) if staying else []
         check = CheckQuorum([], wanted.timeout, needs_etcd=False, other_servers=others) if others else None
-        draft.step(Phase.LEAVE, ResetNode(kubeadm, _remains(host, cluster), check))
+        draft.step(
+            Phase.LEAVE, ResetNode(kubeadm, _remains(host, cluster), check, layouts.runtime_endpoint(facts.kubelet))
+        )
     if node:
         draft.step(Phase.LEAVE, DeleteNode())
 
 
-def undo(host: Host, staying: Host, addresses: list[str], kubeadm: str, cluster: Cluster, draft: Draft) -> None:
+def undo(
+    host: Host, staying: Host, addresses: list[str], kubeadm: str, socket: str, cluster: Cluster, draft: Draft
+) -> None:
     """A control plane's join cannot be resumed, since it may have left a member in etcd. It starts over."""
     if not cluster.external_etcd:
         draft.step(Phase.LEAVE, RemoveEtcdMember(host.node_name, addresses, host.wanted.timeout), on=staying.name)
-    draft.step(Phase.LEAVE, ResetNode(kubeadm, _etcd_data(cluster), None), DeleteNode())
+    draft.step(Phase.LEAVE, ResetNode(kubeadm, _etcd_data(cluster), None, socket), DeleteNode())
 
 
 class DeleteNode(ApiTask):
@@ -105,6 +112,17 @@ def _staying_control_plane(node: Node | None, cluster: Cluster, draft: Draft) ->
             )
         draft.note("kube-public/cluster-info and kubeadm-config name this host; change both before the next join")
     return staying
+
+
+def _check_address(host: Host, staying: Host, cluster: Cluster, draft: Draft) -> None:
+    """Only one of the control planes that stay was observed."""
+    holders = static_pods.holding_the_address(host, cluster)
+    if not holders or static_pods.holding_the_address(staying, cluster):
+        return
+    problem = f"static pod {min(holders)} holds the API's address, and {staying.name} has no such pod"
+    if sum(node.name not in cluster.node_counts for node in cluster.control_planes) == 1:
+        raise Refusal(f"Its {problem}. Put one there first, or the cluster would lose {cluster.endpoint}.")
+    draft.note(f"its {problem}; make sure that another control plane has")
 
 
 def _etcd_data(cluster: Cluster) -> list[str]:

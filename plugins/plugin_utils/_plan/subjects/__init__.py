@@ -19,6 +19,7 @@ _FILES = [
     "certificates",
     "etcd_client",
     "kube_proxy",
+    "coredns",
 ]
 SUBJECTS: list[Subject] = [import_module(f"{__name__}.{file}").SUBJECT for file in _FILES]
 _OWN = [subject.variables for subject in SUBJECTS if subject.variables]

@@ -9,9 +9,7 @@ from ....module_utils._node.subjects.version import PullImages
 from ..._common import Version, bracketed
 from .. import Change, Cluster, Draft, Host, Level, Phase, Subject, proposes
 from ..control_plane import kubeadm, manifest_upgrade, quorum
-from . import kubelet, version
-
-_COREDNS_CHECKS = ("CoreDNSUnsupportedPlugins", "CoreDNSMigration")
+from . import coredns, kubelet, version
 
 
 @proposes
@@ -37,7 +35,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         _kubelet_server(host, cluster, target, draft)
     if manifests.images:
         draft.step(Phase.STAGE, PullImages(manifests.images))
-    ignored = {*host.wanted.ignore_preflight, *_COREDNS_CHECKS}
+    ignored = {*host.wanted.ignore_preflight, *coredns.CHECKS}
     upgrade = KubeadmUpgrade(
         kubeadm=paths.staged(os.path.dirname(host.kubelet.binary), "kubeadm", str(target)),
         version=str(target),

@@ -8,11 +8,11 @@ from typing import Any
 from ....module_utils._node import paths
 from ..._common import Version
 from .. import KUBELET, Cluster, Draft, Host, Level, Refusal, Subject, proposes
-from ..kubelet import kubelet_settings, kubelet_upgrade, layouts, restart_checks, running_settings
+from ..kubelet import kubelet_settings, kubelet_upgrade, layouts, release_rules, restart_checks, running_settings
 from ..kubelet.kubelet_settings import Path, Settings, name, same, show
 from ..kubelet.kubelet_upgrade import Rewrite
 from ..kubelet.layouts import Owned
-from ..kubelet.next_start import NextStart, check_version, next_start
+from ..kubelet.next_start import NextStart, next_start
 from ..kubelet.running_settings import RunningSettings
 from . import reboot, version
 
@@ -66,7 +66,16 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
             values = show(path, running.baseline.get(path)), show(path, start.settings.get(path))
             draft.differs("kubelet_setting", Level.DRAIN, f"kubelet {name(path)}", *values)
     if planned.version and planned.version != Version.find(host.kubelet.version):
-        check_version(host, start, planned.version)
+        _check_release(host, cluster, start, planned.version, draft)
+
+
+def _check_release(host: Host, cluster: Cluster, start: NextStart, release: Version, draft: Draft) -> None:
+    runtime, change = cluster.node_of(host).runtime, version.change(host, cluster)
+    for reason in release_rules.obstacles(host, start.settings, release, bool(change and change.runs_kubeadm), runtime):
+        raise Refusal(reason)
+    if release.minor >= 35 and (flag := kubelet_upgrade.POD_INFRA) in start.flags:
+        raise Refusal(f"The {release} kubelet refuses the flag --{flag}. Remove it from its unit or its flags.")
+    draft.note(*release_rules.warnings(release, runtime))
 
 
 def _compare(host: Host, start: NextStart, running: RunningSettings, draft: Draft) -> None:

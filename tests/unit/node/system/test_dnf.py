@@ -1,79 +1,55 @@
-import os
-from pathlib import Path
+"""Which repository is Kubernetes', and how it is held. `tests/cluster/test_dnf.py` runs dnf itself."""
 
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import NodeError
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.packages import package_managers
 
 DNF = package_managers.MANAGERS["rpm"]
-REPO, KEY = Path("/etc/yum.repos.d/kubernetes.repo"), "/etc/pki/rpm-gpg/kubernetes.asc"
-ARCH = os.uname().machine
-
-
-def text(path):
-    with open(str(path)) as file:
-        return file.read()
-
-
-@pytest.fixture
-def repository(root, programs):
-    """Where each download leaves a package, and each package holds its binary."""
-
-    def download(command):
-        directory = next(word for word in command if word.startswith("--destdir=")).partition("=")[2]
-        root.create_file(f"{directory}/{command[-1]}-150500.1.1.{ARCH}.rpm")
-
-    def extract(command):
-        package, directory = command[-1].split("<")[1].split()[0], command[-1].split()[-1]
-        root.create_file(f"{directory}/usr/bin/{os.path.basename(package).partition('-')[0]}", contents=package)
-
-    programs.answer(" download ", download)
-    programs.answer("rpm2archive", extract)
-    programs.answer("--checksig", "digests signatures OK")
-    return programs
+REPO, KEY = "/etc/yum.repos.d/kubernetes.repo", "/etc/pki/rpm-gpg/kubernetes.asc"
+OURS = "[a]\r\nbaseurl = https://mirror.test/remote/v1.33/rpm/\r\n"
 
 
 def test_the_repository_of_kubernetes_and_its_key_are_found_and_not_that_of_cri_o(root):
-    assert DNF.repository() == [str(REPO), KEY]
+    (source,) = DNF.sources()
+    assert (source.path, source.name, source.minor, list(source.keys)) == (REPO, "kubernetes", 33, [KEY])
 
 
-def test_staging_moves_only_that_repository_and_installs_nothing(repository):
-    before, other = text(REPO), text("/etc/yum.repos.d/cri-o.repo")
-    DNF.stage(["kubeadm", "kubelet"], "1.34.3", "/usr/local/bin")
-    in_force = [line for line in text(REPO).splitlines() if not line.startswith("#")]
-    assert in_force == [line.replace("v1.33", "v1.34") for line in before.splitlines() if not line.startswith("#")]
-    assert text("/etc/yum.repos.d/cri-o.repo") == other
-    assert text("/usr/local/bin/.slotwise-kubeadm-1.34.3").endswith(f"kubeadm-1.34.3-150500.1.1.{ARCH}.rpm")
-    (install,) = [command for command in repository.commands if " install " in command]
-    assert install.endswith("install --downloadonly kubeadm-1.34.3 kubelet-1.34.3")
-    assert os.listdir("/var/tmp") == []
+def test_a_mirror_of_any_name_is_told_from_a_vendors_and_from_one_that_is_off(root):
+    others = "[tool]\nbaseurl=https://v.test/v1.7/rpm/\n[k8s]\nenabled=False\nbaseurl=https://v.test/v1.32/rpm/\n"
+    files.write(REPO, others + OURS)
+    assert [(source.start, source.text) for source in DNF.sources()] == [(len(others), OURS)]
 
 
-def test_a_dry_runs_fetch_uses_a_copy_of_the_repository(repository):
-    before = text(REPO)
-    DNF.fetch(["kubelet"], "1.34.3", "/var/tmp/private")
-    assert (text(REPO), os.listdir("/var/tmp/private/usr/bin")) == (before, ["kubelet"])
-    assert "--setopt=reposdir=/var/tmp/private/" in repository.commands[0]
+@pytest.mark.parametrize(
+    ("more", "path", "text", "after"),
+    [
+        ("", "/none", "", OURS.replace("]", "]\r\nexclude=kubelet kubeadm kubectl")),
+        ("exclude=cri-tools\r\n", "/none", "", f"{OURS}exclude=cri-tools kubelet kubeadm kubectl\r\n"),
+        ("excludepkgs=kube*\r\n", "/none", "", None),
+        ("", "/etc/dnf/dnf.conf", "[main]\nexclude=kubelet,kubeadm\n", None),
+        ("", "/etc/dnf/plugins/versionlock.list", "kubelet-0:1.33.4-1.*\n0:kubeadm-1.33.4-1.*\n", None),
+        ("", "/etc/dnf/versionlock.toml", 'name = "kubelet"\nname = "kubeadm"\n', None),
+    ],
+)
+def test_packages_that_nothing_holds_get_an_exclude_line(root, more, path, text, after):
+    files.write(REPO, OURS + more)
+    files.write(path, text)
+    assert DNF._prepared(DNF.sources()[0], "")[0].text == (after or OURS + more)
 
 
-def test_a_package_with_no_signature_is_not_unpacked(repository):
-    repository.answer("--checksig", "digests OK")
+def test_a_package_with_no_signature_is_not_unpacked(root, programs):
+    def download(command):
+        directory = next(word for word in command if word.startswith("--destdir=")).partition("=")[2]
+        arch = next(word for word in command if word.startswith("--arch=")).partition("=")[2]
+        root.create_file(f"{directory}/{command[-1]}-150500.1.1.{arch}.rpm")
+
+    programs.answer(" download ", download)
+    programs.answer("--checksig", "digests OK")
     with pytest.raises(NodeError, match=r"kubelet 1\.34\.3 is not signed by a key that rpm has"):
         DNF.fetch(["kubelet"], "1.34.3", "/var/tmp/private")
-    assert not any("rpm2archive" in command for command in repository.commands)
-
-
-def test_a_version_that_is_not_offered_is_named(programs):
-    with pytest.raises(NodeError, match=rf"No dnf repository offers kubeadm 1\.34\.9 for {ARCH}"):
-        DNF.stage(["kubeadm"], "1.34.9", "/usr/local/bin")
-
-
-@pytest.mark.parametrize(("status", "verb"), [(1, "install"), (0, "reinstall")])
-def test_a_package_that_only_the_database_has_after_a_rollback_is_installed_again(programs, status, verb):
-    programs.answer("rpm --query", status)
-    DNF.install(["kubelet"], "1.34.3")
-    assert programs.commands[-1] == f"dnf --assumeyes --setopt=disable_excludes=all {verb} kubelet-1.34.3"
+    assert not any("rpm2archive" in command for command in programs.commands)
 
 
 @pytest.mark.parametrize(("status", "owner"), [(0, "rpm"), (1, None)])

@@ -9,72 +9,30 @@ import os
 import re
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Iterator, Mapping, Sequence
 
 from ...protocol import NodeError
 from .. import files
 from ..commands import run
-from . import openpgp
-from .package_manager import COMMENT, MINOR, SLOW, PackageManager, minor, read_bytes, unpacked
+from . import apt_sources, openpgp
+from .package_manager import SLOW, PackageManager, Source, private_copy, private_directory, read_all
 
-
-@dataclass(frozen=True)
-class AptEntry:
-    url: str  # Of the directory that has Release.key.
-    keyrings: list[str]  # The source file itself, if the key is written in it.
-
-
-def apt_entries(path: str, content: bytes) -> Iterator[AptEntry]:
-    """Those in force, in either format."""
-
-    def entry(uri: str, suite: str, signed_by: str) -> AptEntry:
-        flat = suite.strip("./") if suite.endswith("/") else ""
-        keyrings = [path] if "-----BEGIN" in signed_by else re.findall(r"(?<![^\s,\"])/[^\s,\"]+", signed_by)
-        return AptEntry(f"{uri.rstrip('/')}/{flat}".rstrip("/"), keyrings)
-
-    text = content.decode("latin-1").replace("\r", "")
-    if path.endswith(".list"):
-        line = r"(?m)^[ \t]*deb[ \t]+(?:\[(.*?)\][ \t]*)?(\S+)[ \t]+(\S+)"
-        for options, uri, suite in re.findall(line, COMMENT.sub("", text)):
-            yield entry(uri.strip('"'), suite, " ".join(re.findall(r"(?i)signed-by=(\S+)", options)))
-        return
-    for stanza in re.split(r"\n\n+", re.sub(r"(?m)^#.*\n?", "", text)):
-        fields = {name.lower(): value for name, value in re.findall(r"(?m)^([\w-]+):(.*(?:\n[ \t].*)*)", stanza)}
-        if fields.get("enabled", "").strip().lower() not in ("no", "false", "off", "0"):
-            for uri in fields.get("uris", "").split():
-                for suite in fields.get("suites", "").split():
-                    yield entry(uri, suite, fields.get("signed-by", ""))
+_TRUSTED = ("/etc/apt/trusted.gpg", "/etc/apt/trusted.gpg.d/*.gpg", "/etc/apt/trusted.gpg.d/*.asc")
+ADOPTED_KEY = "/etc/apt/trusted.gpg.d/kubernetes.gpg"
+_SIGNATURES = ("InRelease", "Release.gpg")
+_SMALL_INDEX = 1 << 21  # A distribution's has no kubelet, and would take long to read.
 
 
 class Apt(PackageManager):
-    SOURCES = ("/etc/apt/sources.list.d/*.list", "/etc/apt/sources.list.d/*.sources")
+    DIRECTORY = "/etc/apt/sources.list.d"
+    FILES = ("/etc/apt/sources.list", f"{DIRECTORY}/*.list", f"{DIRECTORY}/*.sources")
     _ARCHIVES = "/var/cache/apt/archives"
     _INSTALL = (
         *("apt-get", "install", "--yes", "--reinstall", "--allow-change-held-packages"),
         *("-o", "DPkg::Lock::Timeout=300", "-o", "Dpkg::Options::=--force-confold"),
     )
-
-    def keyrings(self, contents: Mapping[str, bytes]) -> list[str]:
-        return sorted({path for entry in self._entries(contents) for path in entry.keyrings})
-
-    def unpack(self, packed: Mapping[str, str]) -> None:
-        """As `files.unpack`, with the keys of any apt source among the files refreshed: the peer's may have expired."""
-        contents = unpacked(packed)
-        for path, present in read_bytes(path for path in self.keyrings(contents) if path in contents).items():
-            contents[path] = openpgp.refreshed(contents[path], present)
-        changed, key_advice = self._refresh_keys(contents, "", "/var/tmp")
-        contents.update(changed)
-        for path, content in contents.items():
-            files.write(path, content, int(packed[path].partition(":")[0], 8))
-        if key_advice:
-            # Ansible's package task is next, and would fail without saying why.
-            with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="slotwise-") as scratch:
-                options = _private_apt(scratch, self._copy(contents, scratch))
-                update = run("apt-get", *options, "update", timeout=SLOW, check=False)
-            if update.returncode:
-                raise NodeError(f"apt refuses the Kubernetes repository.{_complaint(update.stderr, key_advice)}")
 
     def install(self, names: Sequence[str], version: str) -> None:
         with _no_service_actions():
@@ -83,45 +41,71 @@ class Apt(PackageManager):
             run(*self._INSTALL, *self._pinned(names, version), timeout=SLOW)
         self._hold(names)
 
+    def offered(self, name: str) -> str | None:
+        with private_directory() as scratch:
+            options = _private_apt(scratch, None)
+            run("apt-get", *options, "update", timeout=SLOW, check=False)
+            match = re.search(r"Candidate: (?:\d+:)?(\d\S*)", run("apt-cache", *options, "policy", name).stdout)
+        return match[1] if match else None
+
     def _hold(self, names: Sequence[str]) -> None:
         run("apt-mark", "hold", *names, check=False)
 
-    def _entries(self, contents: Mapping[str, bytes]) -> list[AptEntry]:
-        return [entry for path, content in self.sources(contents).items() for entry in apt_entries(path, content)]
+    def _entries(self, path: str, text: str) -> Iterator[Source]:
+        return apt_sources.entries(path, text)
 
-    def _for_version(self, contents: Mapping[str, bytes], version: str, scratch: str) -> tuple[dict[str, bytes], str]:
-        moved = self.moved(contents, version)
-        refreshed, key_advice = self._refresh_keys({**contents, **moved}, f"{minor(version)}/", scratch)
-        return {**moved, **refreshed}, key_advice
+    def _offers_kubelet(self, source: Source) -> bool | None:
+        indexes = apt_sources.downloaded(source, "Packages")
+        small = read_all(path for path in indexes if os.path.getsize(path) < _SMALL_INDEX)
+        return any("Package: kubelet\n" in text for text in small.values()) if small else None
 
-    def _refresh_keys(self, contents: Mapping[str, bytes], url_part: str, scratch: str) -> tuple[dict[str, bytes], str]:
-        changed: dict[str, bytes] = {}
-        advice = []
-        for entry in self._entries(contents):
-            keyrings = {path: changed.get(path, contents[path]) for path in entry.keyrings if path in contents}
-            if not keyrings or not MINOR.search(entry.url) or url_part not in entry.url:
-                continue
-            url = f"{entry.url}/Release.key"
-            try:
-                offered = _download_file(url, scratch)
-            except NodeError as error:
-                advice.append(
-                    f"The key in {', '.join(keyrings)} was not refreshed, because {url} cannot be fetched: {error} "
-                    "If apt refuses the key, put a current copy of it in that file, and run again."
-                )
-                continue
-            latest = {path: openpgp.refreshed(content, offered) for path, content in keyrings.items()}
-            changed.update({path: content for path, content in latest.items() if content != keyrings[path]})
-            advice.append(_key_advice(latest, offered, url))
-        return changed, " ".join(filter(None, dict.fromkeys(advice)))
+    def _completed(self, source: Source) -> Source:
+        if source.names_keys:
+            return super()._completed(source)
+        trusted = read_all(path for pattern in _TRUSTED for path in sorted(glob.glob(pattern)))
+        signed = read_all(path for name in _SIGNATURES for path in apt_sources.downloaded(source, name))
+        if signature := next(iter(signed.values()), "").encode("latin-1"):
+            signing = [path for path, key in trusted.items() if openpgp.signers(signature, key.encode("latin-1"))]
+        else:
+            signing = [path for path in trusted if not os.path.basename(path).startswith(("debian-", "ubuntu-"))]
+        return replace(source, keys={path: trusted[path] for path in signing})
+
+    def _adopted(self, source: Source, scratch: str) -> Source:
+        if source.names_keys:
+            return source
+        signers = []
+        for name in _SIGNATURES:
+            with contextlib.suppress(NodeError):
+                signature = _download_file(f"{source.url}/{name}", scratch)
+                signers += [key for ring in keyrings(source).values() for key in openpgp.signers(signature, ring)]
+        return replace(source, keys={ADOPTED_KEY: signers[0].packets.decode("latin-1")} if signers else {})
+
+    def _prepared(self, source: Source, scratch: str) -> tuple[Source, str]:
+        """With the repository's later copy of its key, as the host's may have expired."""
+        ours, url = keyrings(source), f"{source.url}/Release.key"
+        if not ours or source.minor is None:
+            return source, ""
+        try:
+            offered = _download_file(url, scratch)
+        except NodeError as error:
+            return source, (
+                f"The key in {', '.join(ours)} was not refreshed, because {url} cannot be fetched: {error} "
+                "If apt refuses the key, put a current copy of it in that file, and run again."
+            )
+        latest = {path: openpgp.refreshed(content, offered) for path, content in ours.items()}
+        texts = {path: content.decode("latin-1") for path, content in latest.items()}
+        return replace(source, text=texts.pop(source.path, source.text), keys=texts), _key_advice(latest, offered, url)
+
+    def _check(self, source: Source, version: str, scratch: str, key_advice: str) -> None:
+        self._update(["kubeadm"], version, key_advice, _private_apt(scratch, source))
 
     def _download(self, names: Sequence[str], version: str, unpack_to: str, key_advice: str) -> None:
         pinned = self._update(names, version, key_advice)
         run(*self._INSTALL, "--download-only", *pinned, timeout=SLOW)
         self._extract(next(pin for pin in pinned if pin.startswith("kubeadm=")), unpack_to)
 
-    def _fetch(self, names: Sequence[str], version: str, scratch: str, sources: str | None, key_advice: str) -> None:
-        options = _private_apt(scratch, sources)
+    def _fetch(self, names: Sequence[str], version: str, scratch: str, source: Source | None, key_advice: str) -> None:
+        options = _private_apt(scratch, source)
         for pin in self._update(names, version, key_advice, options):
             self._extract(pin, scratch, options)
 
@@ -153,6 +137,12 @@ class Apt(PackageManager):
                 )
             pins.append(f"{name}={match.group(1)}")
         return pins
+
+
+def keyrings(source: Source) -> dict[str, bytes]:
+    """By their files. The key may be written in the entry itself."""
+    inside = {source.path: source.text} if "-----BEGIN" in source.text else {}
+    return {path: text.encode("latin-1") for path, text in {**source.keys, **inside}.items()}
 
 
 def _sha256(path: str) -> str:
@@ -203,7 +193,7 @@ def _complaint(stderr: str, key_advice: str) -> str:
     return re.sub(r"(?<=://)[^/\s]+@", "", "\n".join(["", *lines, key_advice]).rstrip()) if lines else ""
 
 
-def _private_apt(scratch: str, sources: str | None) -> list[str]:
+def _private_apt(scratch: str, source: Source | None) -> list[str]:
     """Options with which apt writes only in `scratch`. It keeps the host's proxies and credentials."""
     settings = {
         "Dir::State::lists": f"{scratch}/lists",
@@ -214,8 +204,11 @@ def _private_apt(scratch: str, sources: str | None) -> list[str]:
         "Dir::Cache::srcpkgcache": "",
         "Dir::Log": scratch,
         "Debug::NoLocking": "true",
-        **({"Dir::Etc::sourcelist": "/dev/null", "Dir::Etc::sourceparts": sources} if sources else {}),
     }
+    if source:
+        settings.update({"Dir::Etc::sourcelist": "/dev/null", "Dir::Etc::sourceparts": private_copy(source, scratch)})
+    if source and source.keys and not source.names_keys:
+        settings.update({"Dir::Etc::trusted": f"{scratch}/none", "Dir::Etc::trustedparts": f"{scratch}/keys"})
     for name in ("lists", "archives"):
         os.makedirs(f"{scratch}/{name}/partial")
     # The hooks of an update write stamps and databases all over /var.

@@ -1,46 +1,99 @@
-"""Kubernetes from rpm packages."""
+"""Kubernetes from rpm packages, with dnf 4 or dnf5."""
 
 from __future__ import annotations
 
 import glob
 import os
 import re
-import shlex
-from typing import Mapping, Sequence
+import shutil
+import tarfile
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Iterator, Sequence
 
 from ...protocol import NodeError
 from ..commands import run
-from .package_manager import SLOW, PackageManager, live
+from .package_manager import SLOW, PackageManager, Source, private_copy, private_directory, read_all
+
+HELD = ("kubelet", "kubeadm", "kubectl")
+_DEPENDENCIES = ("cri-tools", "kubernetes-cni")  # They come from the same repository.
+_LOCK_FILES = ("/etc/dnf/plugins/versionlock.list", "/etc/dnf/versionlock.toml")
+_SECTION = re.compile(r"(?m)^\[(.+?)\].*(?:\n(?!\[).*)*\n?")
+_EXCLUDE = re.compile(r"(?m)^exclude(?:pkgs)?[ \t]*=[^\r\n]*")
 
 
 class Dnf(PackageManager):
-    """The repository's own `exclude=` line is what holds these packages."""
+    """The packages are held by an `exclude=` line, or by versionlock."""
 
-    SOURCES = ("/etc/yum.repos.d/*.repo",)
-    _DNF = ("dnf", "--assumeyes", "--setopt=disable_excludes=all")
-
-    def keyrings(self, contents: Mapping[str, bytes]) -> list[str]:
-        texts = map(live, self.sources(contents).values())
-        return sorted({path for text in texts for path in re.findall(r"gpgkey\s*=\s*file://(\S+)", text)})
+    DIRECTORY = "/etc/yum.repos.d"
+    FILES = (f"{DIRECTORY}/*.repo",)
 
     def install(self, names: Sequence[str], version: str) -> None:
         pins = [f"{name}-{version}" for name in names]
+        before = {name: _installed(name) for name in _locked(_DEPENDENCIES)}
         # After a rollback the database has the new version, and the disk the old binary.
-        verb = "install" if run("rpm", "--query", *pins, check=False).returncode else "reinstall"
-        run(*self._DNF, verb, *pins, timeout=SLOW)
+        present = [pin for pin in pins if _installed(pin)]
+        for verb, some in (("reinstall", present), ("install", [pin for pin in pins if pin not in present])):
+            if some:
+                run(*self._dnf(), verb, *some, timeout=SLOW)
+        if locked := [*_locked(names), *(name for name, had in before.items() if had != _installed(name))]:
+            for verb in ("delete", "add"):
+                run("dnf", "--assumeyes", "versionlock", verb, *locked, timeout=SLOW)
+
+    def offered(self, name: str) -> str | None:
+        with private_directory() as scratch:
+            query = ("repoquery", "--quiet", "--latest-limit=1", "--queryformat=%{version}\n", f"--whatprovides={name}")
+            found = run("dnf", *_private_dnf(scratch, None), *query, timeout=SLOW, check=False).stdout.split()
+        return found[-1] if found else None
+
+    def _dnf(self) -> list[str]:
+        """dnf 4 says `all` where dnf5 says `*`, and in dnf5 only that gets past a lock."""
+        if _locked((*HELD, *_DEPENDENCIES)):
+            return ["dnf", "--assumeyes", "--disableplugin=versionlock", "--setopt=disable_excludes=*,all"]
+        lifted = ["main", *(source.name for source in self.sources())]
+        return ["dnf", "--assumeyes", f"--setopt=disable_excludes={','.join(lifted) if lifted[1:] else '*,all'}"]
+
+    def _entries(self, path: str, text: str) -> Iterator[Source]:
+        for section in _SECTION.finditer(text):
+            options = _options(section[0])
+            if options.get("enabled", "1").lower() in ("1", "yes", "true", "on") and options.get("baseurl"):
+                keys = dict.fromkeys(re.findall(r"file://([^\s,]+)", options.get("gpgkey", "")), "")
+                yield Source("rpm", path, section.start(), section[0], options["baseurl"].split()[0], section[1], keys)
+
+    def _completed(self, source: Source) -> Source:
+        texts = [source.text, *read_all(["/etc/dnf/dnf.conf"]).values()]
+        held = all(any(_excludes(text, name) for text in texts) or _locked([name]) for name in HELD[:2])
+        lock_file = next((path for path in _LOCK_FILES if _locked((*HELD, *_DEPENDENCIES), [path])), "")
+        return replace(super()._completed(source), held=held, lock_file=lock_file)
+
+    def _adopted(self, source: Source, scratch: str) -> Source:
+        """The peer's locks, and its dnf.conf, stay there."""
+        return replace(source, held=all(_excludes(source.text, name) for name in HELD[:2]))
+
+    def _prepared(self, source: Source, scratch: str) -> tuple[Source, str]:
+        if source.held:
+            return source, ""
+        names, newline = " ".join(HELD), "\r\n" if "\r\n" in source.text else "\n"
+        text, extended = _EXCLUDE.subn(rf"\g<0> {names}", source.text, count=1)
+        if not extended:
+            text = re.sub(r"^[^\r\n]*", rf"\g<0>{newline}exclude={names}", text, count=1)
+        return replace(source, text=text, held=True), ""
+
+    def _check(self, source: Source, version: str, scratch: str, key_advice: str) -> None:
+        query = ("repoquery", "--quiet", f"--arch={os.uname().machine}", f"kubeadm-{version}")
+        found = run("dnf", *_private_dnf(scratch, source), *query, timeout=SLOW, check=False)
+        if f"kubeadm-0:{version}-" not in found.stdout:
+            complaint = re.sub(r"(?<=://)[^/\s]+@", "", found.stderr)
+            raise NodeError(f"{_not_offered('kubeadm', version)} The repository {source.name} was tried.\n{complaint}")
 
     def _download(self, names: Sequence[str], version: str, unpack_to: str, key_advice: str) -> None:
-        pins = [f"{name}-{version}" for name in names]
-        run(*self._DNF, "--refresh", "install", "--downloadonly", *pins, timeout=SLOW)
-        self._extract(self._package("kubeadm", version, unpack_to), unpack_to)
+        dnf = self._dnf()
+        run(*dnf, "--refresh", "install", "--downloadonly", *(f"{name}-{version}" for name in names), timeout=SLOW)
+        _extract(_package("kubeadm", version, unpack_to, dnf), "kubeadm", unpack_to)
 
-    def _fetch(self, names: Sequence[str], version: str, scratch: str, sources: str | None, key_advice: str) -> None:
-        options = [f"--setopt={name}={scratch}/{name}" for name in ("cachedir", "logdir", "persistdir")]
-        options += [f"--setopt=reposdir={sources}"] if sources else []
-        # The first two write files of their own, and the third hides every other version.
-        options.append("--disableplugin=subscription-manager,product-id,versionlock")
+    def _fetch(self, names: Sequence[str], version: str, scratch: str, source: Source | None, key_advice: str) -> None:
         for name in names:
-            package = self._package(name, version, scratch, options)
+            package = _package(name, version, scratch, ["dnf", *_private_dnf(scratch, source)])
             # `dnf download` checks no signature, and rpm's status is 0 for a package that has none.
             checked = run("rpm", "--checksig", package, check=False)
             if checked.returncode or "signatures OK" not in checked.stdout:
@@ -48,16 +101,57 @@ class Dnf(PackageManager):
                     f"{name} {version} is not signed by a key that rpm has: {checked.stdout.strip()}. "
                     "Import the repository's key with `rpm --import`."
                 )
-            self._extract(package, scratch)
+            _extract(package, name, scratch)
 
-    def _package(self, name: str, version: str, directory: str, options: Sequence[str] = ()) -> str:
-        arch = os.uname().machine
-        download = ("download", f"--arch={arch}", f"--destdir={directory}", f"{name}-{version}")
-        run(*self._DNF, *options, *download, timeout=SLOW)
-        found = glob.glob(f"{glob.escape(directory)}/{name}-{version}-*.{arch}.rpm")
-        if not found:
-            raise NodeError(f"No dnf repository offers {name} {version} for {arch}. Check kube_version.")
-        return max(found)
 
-    def _extract(self, package: str, directory: str) -> None:
-        run("sh", "-c", f"rpm2archive - <{shlex.quote(package)} | tar -xzC {shlex.quote(directory)}")
+def _options(section: str) -> dict[str, str]:
+    live = re.sub(r"(?m)^[ \t]*[#;].*\n?", "", section)
+    return {name: value.strip() for name, value in re.findall(r"(?m)^(\w+)[ \t]*=(.*(?:\n[ \t].*)*)", live)}
+
+
+def _excludes(section: str, name: str) -> bool:
+    patterns = " ".join(_options(section).get(key, "") for key in ("exclude", "excludepkgs")).replace(",", " ")
+    return any(fnmatchcase(name, pattern) for pattern in patterns.split())
+
+
+def _locked(names: Sequence[str], lock_files: Sequence[str] = _LOCK_FILES) -> list[str]:
+    locks = "\n".join(read_all(lock_files).values())
+    return [name for name in names if re.search(rf"""(?m)^(?:\d+:)?{name}-\d|^name *= *["']{name}["']""", locks)]
+
+
+def _installed(name: str) -> str | None:
+    found = run("rpm", "--query", name, check=False)
+    return None if found.returncode else found.stdout or name
+
+
+def _private_dnf(scratch: str, source: Source | None) -> list[str]:
+    options = [f"--setopt={name}={scratch}/{name}" for name in ("cachedir", "system_cachedir", "logdir", "persistdir")]
+    options += [f"--setopt=reposdir={private_copy(source, scratch)}"] if source else []
+    # The last hides every other version, and the others write files of their own.
+    plugins = "--disableplugin=subscription-manager,product-id,generate_completion_cache,versionlock"
+    return ["--assumeyes", "--setopt=disable_excludes=*,all", plugins, *options]
+
+
+def _package(name: str, version: str, directory: str, dnf: Sequence[str]) -> str:
+    arch = os.uname().machine
+    run(*dnf, "download", f"--arch={arch}", f"--destdir={directory}", f"{name}-{version}", timeout=SLOW)
+    found = glob.glob(f"{glob.escape(directory)}/{name}-{version}-*.{arch}.rpm")
+    if not found:
+        raise NodeError(_not_offered(name, version))
+    return max(found)
+
+
+def _not_offered(name: str, version: str) -> str:
+    return f"No dnf repository offers {name} {version} for {os.uname().machine}. Check kube_version."
+
+
+def _extract(package: str, name: str, directory: str) -> None:
+    """A minimal host has no tar."""
+    run("sh", "-c", 'rpm2archive - <"$0" >"$0.tgz"', package, timeout=SLOW)
+    os.makedirs(f"{directory}/usr/bin", exist_ok=True)
+    with tarfile.open(f"{package}.tgz") as archive, open(f"{directory}/usr/bin/{name}", "wb") as binary:
+        content = archive.extractfile(f"./usr/bin/{name}") if f"./usr/bin/{name}" in archive.getnames() else None
+        if content is None:
+            raise NodeError(f"{os.path.basename(package)} has no /usr/bin/{name}.")
+        shutil.copyfileobj(content, binary)
+        os.fchmod(binary.fileno(), 0o755)

@@ -65,6 +65,17 @@ def refreshed(keyring: bytes, offered: bytes) -> bytes:
     return latest(keyring) if _is_binary(keyring) else _BLOCK.sub(rearmored, keyring)
 
 
+def signers(signed: bytes, keyring: bytes) -> list[Key]:
+    """The keys that a signed file, or a signature, says it is from. A key's own signatures name it and its subkeys."""
+    armored = re.search(rb"(?s)-----BEGIN PGP SIGNATURE-----(.*)-----END", signed)
+    try:
+        packets = _packets(_dearmor(armored[1]) if armored else signed)
+        issuers = [_signature(body)[1] for tag, _start, body in packets if tag == _SIGNATURE and body[0] == 4]
+    except (ValueError, IndexError):
+        return []
+    return [key for key in keys(keyring) if any(issuer and issuer in key.packets for issuer in issuers)]
+
+
 def _is_binary(keyring: bytes) -> bool:
     return _BEGIN not in keyring
 
@@ -106,10 +117,8 @@ def _key(packets: bytes) -> Key:
     digest = hashlib.sha1(b"\x99" + (len(primary) & 0xFFFF).to_bytes(2, "big") + primary).digest()
     own = []
     for body in (body for tag, _start, body in rest if tag == _SIGNATURE and body[0] == 4):
-        end = 6 + _number(body[4:6])
-        hashed = _subpackets(body[6:end])
-        either = {**_subpackets(body[end + 2 : end + 2 + _number(body[end : end + 2])]), **hashed}
-        if either.get(_ISSUER_FINGERPRINT, either.get(_ISSUER, b""))[-8:] == digest[-8:]:
+        hashed, issuer = _signature(body)
+        if issuer == digest[-8:]:
             own.append((_number(hashed.get(_CREATED, b"")), body[1], _number(hashed.get(_LIFETIME, b""))))
     # A direct signature is often there for another purpose, and then says nothing of the expiry.
     lifetimes = [life for _made, kind, life in sorted(own) if kind in _CERTIFICATIONS or (kind == _DIRECT and life)]
@@ -122,6 +131,14 @@ def _key(packets: bytes) -> Key:
         signed=max(own)[0],
         revoked=any(kind == _REVOCATION for _made, kind, _life in own),
     )
+
+
+def _signature(body: bytes) -> tuple[dict[int, bytes], bytes]:
+    """The subpackets that it covers, and the ID of the key that made it."""
+    end = 6 + _number(body[4:6])
+    hashed = _subpackets(body[6:end])
+    either = {**_subpackets(body[end + 2 : end + 2 + _number(body[end : end + 2])]), **hashed}
+    return hashed, either.get(_ISSUER_FINGERPRINT, either.get(_ISSUER, b""))[-8:]
 
 
 def _packets(data: bytes) -> Iterator[tuple[int, int, bytes]]:

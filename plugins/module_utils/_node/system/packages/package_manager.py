@@ -2,72 +2,100 @@
 
 from __future__ import annotations
 
-import base64
-import fnmatch
 import glob
 import os
 import re
 import tempfile
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Iterable, Mapping, Sequence
+from typing import Iterable, Iterator, Sequence
 
 from ... import paths
 from ...protocol import NodeError
 from .. import files
 
-MINOR = re.compile(r"v1\.\d+(?=/(?:deb|rpm)\b)")
-COMMENT = re.compile(r"#.*")
+MINOR = re.compile(r"v1\.(\d+)(?=/(?:deb|rpm)\b)")
 SLOW = 900
+_FIRST_MINOR = 24  # That has a repository of its own.
 
 
-def minor(version: str) -> str:
-    return "v" + version.rpartition(".")[0]
+@dataclass(frozen=True)
+class Source:
+    """One entry of a source file, in force. Its texts are bytes read as Latin-1, which writes back the same."""
+
+    package: str  # `deb` or `rpm`.
+    path: str
+    start: int
+    text: str
+    url: str
+    name: str = ""  # dnf's id for it.
+    keys: dict[str, str] = field(default_factory=dict)  # The files that its signing key may be in.
+    names_keys: bool = True  # Whether it names those, or they are trusted for every source.
+    held: bool = True  # Whether dnf would leave the packages alone. apt's hold is not a matter of the source.
+    lock_file: str = ""  # versionlock's, if that is what holds them.
+
+    @property
+    def minor(self) -> int | None:
+        match = MINOR.search(self.url)
+        return int(match[1]) if match else None
+
+    def for_version(self, version: str) -> Source:
+        def moved(word: re.Match[str]) -> str:
+            return word[0] if "cri-o" in word[0] else MINOR.sub(f"v1.{_minor(version)}", word[0])
+
+        return replace(self, text=re.sub(r"\S+", moved, self.text), url=re.sub(r"\S+", moved, self.url))
 
 
-def for_minor(source: str, version: str) -> str:
-    return MINOR.sub(minor(version), source)
+def source_for(sources: Sequence[Source], version: str) -> Source | None:
+    """The one that offers that version, or else the one to move there."""
+    return max(sources, key=lambda each: (each.minor in (None, _minor(version)), each.minor or 0), default=None)
 
 
-def unpacked(packed: Mapping[str, str]) -> dict[str, bytes]:
-    return {path: base64.b64decode(entry.partition(":")[2]) for path, entry in packed.items()}
+def _minor(version: str) -> int:
+    return int(version.split(".")[1])
 
 
 class PackageManager:
-    SOURCES: tuple[str, ...]
+    FILES: tuple[str, ...]
+    DIRECTORY: str  # Where a new source goes.
 
-    def repository(self) -> list[str]:
-        """The source files of Kubernetes, and the keys that they name."""
-        return list(self._read())
+    def sources(self) -> list[Source]:
+        """The entries that Kubernetes comes from. Other vendors have repositories with a version in the URL too."""
+        found = read_all(path for pattern in self.FILES for path in sorted(glob.glob(pattern)))
+        entries = [entry for path, text in found.items() for entry in self._entries(path, text)]
+        offers = [self._offers_kubelet(entry) for entry in entries]
+        known = [entry for entry, offer in zip(entries, offers) if offer]
+        unknown = [
+            entry
+            for entry, offer in zip(entries, offers)
+            if offer is None and (entry.minor or 0) >= _FIRST_MINOR and "cri-o" not in f"{entry.url} {entry.name}"
+        ]
+        named = [entry for entry in unknown if re.search(r"(?i)core:?/stable|kube|k8s", f"{entry.url} {entry.name}")]
+        return [self._completed(entry) for entry in known + named or unknown]
 
-    def sources(self, contents: Mapping[str, bytes]) -> dict[str, bytes]:
-        """The source files of Kubernetes among these files."""
-        return {
-            path: content
-            for path, content in contents.items()
-            if any(fnmatch.fnmatchcase(path, pattern) for pattern in self.SOURCES)
-            and MINOR.search(live(content))
-            and "cri-o" not in live(content)
-        }
+    def new_path(self, source: Source) -> str:
+        """For a host that gets it from a peer, whose file may hold other entries too."""
+        return f"{self.DIRECTORY}/kubernetes{Path(source.path).suffix}"
 
-    def keyrings(self, contents: Mapping[str, bytes]) -> list[str]:
-        """The key files that the sources among these files name."""
-        raise NotImplementedError
-
-    def moved(self, contents: Mapping[str, bytes], version: str) -> dict[str, bytes]:
-        """The sources that must change to offer that version, as they must be."""
-        return {
-            path: for_minor(content.decode("latin-1"), version).encode("latin-1")
-            for path, content in self.sources(contents).items()
-            if minor(version) not in MINOR.findall(live(content))
-        }
+    def add(self, source: Source, version: str) -> None:
+        """A peer's source. Nothing is written unless it works from here."""
+        with private_directory() as scratch:
+            source, key_advice = self._prepared(self._adopted(source.for_version(version), scratch), scratch)
+            self._check(source, version, scratch, key_advice)
+        _write(source.keys)
+        _write({self.new_path(source): source.text})
 
     def stage(self, names: Sequence[str], version: str, bin_dir: str) -> None:
         """Download the packages, and put the kubeadm in them where a downloaded one would be."""
+        old, key_advice = source_for(self.sources(), version), ""
         self._hold(names)
-        changed, key_advice = self._for_version(self._read(), version, "/var/tmp")
-        for path, content in changed.items():
-            files.write(path, content)
-        with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="slotwise-") as scratch:
+        with private_directory() as scratch:
+            if old:
+                new, key_advice = self._prepared(old.for_version(version), scratch)
+                if new != old:
+                    self._check(new, version, scratch, key_advice)
+                    text = read_all([old.path])[old.path]
+                    _write({**new.keys, old.path: text[: old.start] + new.text + text[old.start + len(old.text) :]})
             self._download(names, version, scratch, key_advice)
             files.link(f"{scratch}/usr/bin/kubeadm", paths.staged(bin_dir, "kubeadm", version))
 
@@ -75,10 +103,10 @@ class PackageManager:
         """Put the packages' binaries, of any version, in `directory`/usr/bin. Nothing outside `directory` changes."""
         try:
             os.makedirs(f"{directory}/usr/bin", exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=os.path.abspath(directory)) as scratch:
-                contents = self._read()
-                changed, key_advice = self._for_version(contents, version, scratch)
-                self._fetch(names, version, scratch, self._copy({**contents, **changed}, scratch), key_advice)
+            with private_directory(os.path.abspath(directory)) as scratch:
+                found = source_for(self.sources(), version)
+                source, key_advice = self._prepared(found.for_version(version), scratch) if found else (None, "")
+                self._fetch(names, version, scratch, source, key_advice)
                 for name in names:
                     os.replace(f"{scratch}/usr/bin/{name}", f"{directory}/usr/bin/{name}")
         except OSError as error:
@@ -87,41 +115,62 @@ class PackageManager:
     def install(self, names: Sequence[str], version: str) -> None:
         raise NotImplementedError
 
+    def offered(self, name: str) -> str | None:
+        """The version of a package that would be installed. Nothing on the host changes."""
+        raise NotImplementedError
+
+    def _entries(self, path: str, text: str) -> Iterator[Source]:
+        """Those in force, with the names of their keys."""
+        raise NotImplementedError
+
+    def _offers_kubelet(self, source: Source) -> bool | None:
+        """None if that cannot be told at once."""
+        return None
+
+    def _completed(self, source: Source) -> Source:
+        return replace(source, keys=read_all(source.keys))
+
+    def _adopted(self, source: Source, scratch: str) -> Source:
+        """Without the peer's other keys."""
+        return source
+
+    def _prepared(self, source: Source, scratch: str) -> tuple[Source, str]:
+        """As it is to be written, and what to say of its keys should the repository then be refused."""
+        raise NotImplementedError
+
     def _hold(self, names: Sequence[str]) -> None:
         """Before the newer repository is named, so that an unattended upgrade does not take from it."""
+
+    def _check(self, source: Source, version: str, scratch: str, key_advice: str) -> None:
+        """That it offers that version. Only `scratch` is written to."""
+        raise NotImplementedError
 
     def _download(self, names: Sequence[str], version: str, unpack_to: str, key_advice: str) -> None:
         raise NotImplementedError
 
-    def _fetch(self, names: Sequence[str], version: str, scratch: str, sources: str | None, key_advice: str) -> None:
+    def _fetch(self, names: Sequence[str], version: str, scratch: str, source: Source | None, key_advice: str) -> None:
         raise NotImplementedError
 
-    def _for_version(self, contents: Mapping[str, bytes], version: str, scratch: str) -> tuple[dict[str, bytes], str]:
-        """The files that must change, and what to say of the keys should the repository then be refused."""
-        return self.moved(contents, version), ""
 
-    def _read(self) -> dict[str, bytes]:
-        sources = self.sources(read_bytes(path for pattern in self.SOURCES for path in sorted(glob.glob(pattern))))
-        return {**sources, **read_bytes(self.keyrings(sources))}
-
-    def _copy(self, contents: Mapping[str, bytes], scratch: str) -> str | None:
-        """A directory of these sources, with their own keys. None if the host's sources name no minor version."""
-        sources = self.sources(contents)
-        keyrings = [path for path in self.keyrings(contents) if path in contents and path not in sources]
-        copies = {os.fsencode(path): f"{scratch}/keys/{n}{Path(path).suffix}" for n, path in enumerate(keyrings)}
-        for path, copy in zip(keyrings, copies.values()):
-            files.write(copy, contents[path], 0o644)
-        for path, content in sources.items():
-            for keyring, copy in copies.items():
-                parts = re.split(re.escape(keyring) + rb'(?![^\s,"\]])', content)
-                content = os.fsencode(copy).join(parts)
-            files.write(f"{scratch}/sources/{os.path.basename(path)}", content)
-        return f"{scratch}/sources" if sources else None
+def private_copy(source: Source, scratch: str) -> str:
+    """A directory with that source alone. Its keys are in `keys` beside it."""
+    text = source.text
+    for number, (path, key) in enumerate(source.keys.items()):
+        copy = f"{scratch}/keys/{number}{Path(path).suffix}"
+        _write({copy: key})
+        text = copy.join(re.split(re.escape(path) + r'(?![^\s,"\]])', text))
+    _write({f"{scratch}/sources/{os.path.basename(source.path)}": text})
+    return f"{scratch}/sources"
 
 
-def live(source: bytes) -> str:
-    return COMMENT.sub("", source.decode("latin-1"))
+def read_all(names: Iterable[str]) -> dict[str, str]:
+    return {path: Path(path).read_bytes().decode("latin-1") for path in names if os.path.isfile(path)}
 
 
-def read_bytes(names: Iterable[str]) -> dict[str, bytes]:
-    return {path: Path(path).read_bytes() for path in names if os.path.isfile(path)}
+def _write(texts: dict[str, str]) -> None:
+    for path, text in texts.items():
+        files.write(path, text.encode("latin-1"), 0o644)
+
+
+def private_directory(parent: str = "/var/tmp") -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(dir=parent, prefix="slotwise-")

@@ -10,8 +10,8 @@ from .apt import Apt
 from .dnf import Dnf
 from .package_manager import PackageManager
 
-APT = Apt()
-MANAGERS: dict[str, PackageManager] = {"deb": APT, "rpm": Dnf()}
+MANAGERS: dict[str, PackageManager] = {"deb": Apt(), "rpm": Dnf()}
+FORMATS = {"apt": "deb", "dnf": "rpm"}
 
 
 def owner(binary: str) -> str | None:

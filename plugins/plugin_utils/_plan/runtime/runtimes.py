@@ -1,0 +1,25 @@
+"""The container runtimes, and which of them a kubelet uses."""
+
+from ....module_utils._node.facts import Facts
+from .. import Host
+from ..kubelet import layouts
+
+SOCKETS = {
+    "containerd": "unix:///run/containerd/containerd.sock",
+    "crio": "unix:///run/crio/crio.sock",
+    "cri-docker": "unix:///run/cri-dockerd.sock",
+}
+"""By the name of the service."""
+
+
+def of_endpoint(endpoint: str) -> str:
+    return next((name for name in ("crio", "cri-docker") if name in endpoint), "containerd")
+
+
+def installed(facts: Facts) -> list[str]:
+    """Docker brings a containerd along, so one beside it is the less likely to be meant."""
+    return [*filter(None, [facts.other_runtime]), *(["containerd"] if facts.containerd else [])]
+
+
+def uses_containerd(host: Host) -> bool:
+    return of_endpoint(layouts.runtime_endpoint(host.kubelet)) == "containerd"
