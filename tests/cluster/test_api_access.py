@@ -20,25 +20,35 @@ def test_a_kubeconfig_is_used_only_if_it_is_for_the_hosts_cluster(lab, tmp_path)
 
 @pytest.mark.long
 def test_a_controller_that_has_only_ssh_through_a_bastion_reaches_the_api(lab):
-    jump = shlex.join(["ssh", "-F", str(lab.ssh_config), "-W", "%h:%p", f"root@{lab.address('new1')}"])
+    jump = shlex.join(["ssh", "-F", str(lab.ssh_config), "-W", "%h:%p", f"root@{lab.address('w3')}"])
     arguments = shlex.join(["-F", str(lab.ssh_config), "-o", f"ProxyCommand={jump}"])
-    closed = [("10.77.0.0/24", "6443"), (lab.address("cp1"), "22"), (lab.address("w1"), "22")]
+    closed = [("10.77.0.0/24", "6443"), *((lab.address(host), "22") for host in ("cp1", "w1", "new1"))]
+    variables = {"ansible_ssh_common_args": arguments, "ansible_control_path_dir": lab.directory / "jump"}
 
     def rules(verb):
         for to, port in closed:
             run(*lab.inside("ip", "rule", verb, "iif", "lo", "to", to, "ipproto", "tcp", "dport", port, "prohibit"))
 
-    variables = {"ansible_ssh_common_args": arguments, "ansible_control_path_dir": lab.directory / "jump"}
-    with watching(lab) as effects:
+    def behind_the_bastion(playbook, limit, **more):
+        lab.settle()
         lab.open_window()
         rules("add")
         try:
-            upgrade = lab.start_playbook("upgrade", "--limit=w1", vars={**variables, "slotwise_force_level": "drain"})
-            upgrade.process.wait(900)
+            started = lab.start_playbook(playbook, f"--limit={limit}", vars=variables | more)
+            started.process.wait(900)
         finally:
             rules("delete")
-        upgrade.wait()
+        started.wait()
+
+    with watching(lab) as effects:
+        behind_the_bastion("upgrade", "w1", slotwise_force_level="drain")
     assert (effects.restarted, effects.slots) == (["w1 kubelet"], [("w1", True), ("w1", False)])
+    lab.inventory.add("new1")
+    behind_the_bastion("scale", "new1")
+    assert "new1" in lab.nodes()
+    behind_the_bastion("remove_node", "new1", node="new1", skip_confirmation=True)
+    assert "new1" not in lab.nodes()
+    lab.kubectl("delete", "pods", "--all-namespaces", "--force", "--field-selector=spec.nodeName=new1")
 
 
 @pytest.mark.long

@@ -66,7 +66,7 @@ def test_a_new_host_gets_the_current_key_and_never_another(lab, keys):
     lab.inventory.add("bare1")
     give(lab, "w1", keys["other"])
     assert "If the repository's owner confirms the new key" in lab.playbook("scale", check=False).output
-    assert (lab.disk("bare1") / KEYRING).read_bytes() == keys["other"]
+    assert not (lab.disk("bare1") / KEYRING).exists()
 
     give(lab, "w1", keys["expired"])
     lab.playbook("scale")

@@ -65,7 +65,7 @@ def test_a_join_that_failed_or_was_killed_is_repaired_by_running_again(lab, tmp_
     finally:
         corrupt.unlink()
     assert run.returncode != 0
-    assert "checksum" in run.output
+    assert "checksum" in run.output and "this stays on new1: the downloads /usr/local/bin/.slotwise-" in run.output
     assert "new1" not in lab.nodes()
 
     run = lab.start_playbook("scale", "--limit", "new1", env={"ANSIBLE_LOCAL_TEMP": str(tmp_path)})

@@ -1,0 +1,49 @@
+"""kubeadm from rpm packages, behind a proxy, through a node's whole life. The tests run in order, on one cluster."""
+
+import pytest
+
+from tests.cluster.outside import assert_converged, assert_idle, own_lab, starts, watching
+from tools.lab import releases
+from tools.lab.operations import remove
+
+NEW = {"kube_version": releases.NEW_FIRST}
+
+
+@pytest.fixture(scope="module")
+def lab():
+    for running in own_lab(flavour="rpm", workers=0, spares=1):
+        with running.only_through_proxy() as proxy:
+            running.inventory.group_vars("all", http_proxy=proxy)
+            yield running
+
+
+def test_the_first_plan_is_empty(lab):
+    assert {entry["layout"] for entry in lab.plan().values()} == {"kubeadm-rpm"}
+    assert_idle(lab)
+
+
+def test_a_host_gets_the_repository_and_held_packages(lab):
+    lab.inventory.add("new1")
+    with watching(lab, "cp1") as effects:
+        lab.playbook("scale")
+    assert effects.changes == []
+    assert "exclude=kubeadm kubelet kubectl" in lab.ssh("new1", "cat /etc/yum.repos.d/kubernetes.repo")
+    assert_converged(lab)
+
+
+@pytest.mark.long
+def test_a_minor_upgrade_gets_past_an_exclude_and_a_lock(lab):
+    lab.ssh(
+        "new1", "sed -i /^exclude/d /etc/yum.repos.d/kubernetes.repo && dnf versionlock add kubelet kubeadm kubectl"
+    )
+    before = starts(lab, "new1")
+    lab.playbook("upgrade", vars=NEW)
+    assert (set(lab.versions().values()), starts(lab, "new1")) == ({releases.NEW_FIRST}, before + 1)
+    assert lab.ssh("new1", "cat /etc/dnf/plugins/versionlock.list").count(releases.NEW_FIRST) == 3
+    assert "proxy" not in lab.ssh("cp1", "grep -hi _proxy /etc/kubernetes/manifests/*", check=False).lower()
+    assert_converged(lab, **NEW)
+
+
+def test_a_worker_is_removed(lab):
+    remove(lab, "new1")
+    assert set(lab.nodes()) == {"cp1"}
