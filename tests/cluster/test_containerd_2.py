@@ -72,6 +72,8 @@ def test_what_kubeadm_finds_in_the_corefile_is_a_note_and_coredns_stays_as_it_is
     assert "note     CoreDNS is left as it is" in output and output.count('Plugin "whoami" is unsupported') == 1
     assert coredns() == before
     lab.settle()
-    lookup = ("busybox", "nslookup", "kubernetes.default.svc.cluster.local")
+    server = lab.get("/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app%3Dkube-dns")["items"][0]["status"]
+    # Not by its Service: see docs/lab.md on restarts of kube-proxy.
+    lookup = ("busybox", "nslookup", "kubernetes.default.svc.cluster.local", server["podIP"])
     workload = lab.workload("client", replicas=1)
     assert "10.96.0.1" in lab.kubectl("exec", workload.pods()[0]["metadata"]["name"], "--", *lookup)
