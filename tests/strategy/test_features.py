@@ -111,22 +111,14 @@ def test_short_name_works_with_one_line_of_configuration(project):
     assert "h2 takes a slot" in run.stdout
 
 
-def test_what_cannot_work_is_refused_all_at_once_before_any_host_starts(project):
+def test_what_cannot_work_under_host_pinned_is_refused_all_at_once_before_any_host_starts(project):
     project.inventory(hosts(2))
     nested = {"block": [mark("once") | {"run_once": True}], "always": [{"meta": "end_play"}]}
-    run = project.run(play([mark(), {"pause": {"seconds": 1}, "when": False}, nested], window=0), status=1)
+    tasks = [mark(), {"pause": {"seconds": 1}, "when": False}, nested]
+    run = project.run(play(tasks, stock=True, window=0), status=2)
     assert project.trace() == []
-    for words in ("ansible.builtin.wait_for", "has run_once", "Use meta: end_host", "rolling_slots_window is 0"):
+    for words in ("uses pause", "has run_once", "is meta: end_play", "rolling_slots_window is 0"):
         assert words in run.output
-
-
-def test_refused_task_in_a_dynamic_include_fails_its_host_and_abandons_no_other(project):
-    project.inventory(hosts(3, h2={"after": "end h1 cleanup"}))
-    project.write("late.yml", [{"meta": "end_play"}])
-    block = [mark(), {"include_tasks": "late.yml", "when": "inventory_hostname == 'h1'"}, mark("rest")]
-    run = project.run(play([{"block": block, "always": [mark("cleanup")]}], window=2), status=2)
-    assert project.started("rest") == ["h2"]
-    assert "Not reached: h3" in run.output
 
 
 def test_acquire_refuses_a_strategy_that_would_deadlock(project):

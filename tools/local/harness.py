@@ -1,11 +1,13 @@
 """Runs real ansible-playbook processes on local hosts, and reads what they did from a trace that the tasks write."""
 
 import contextlib
+import fcntl
 import os
 import re
 import signal
 import subprocess
 import sys
+import termios
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -71,17 +73,18 @@ class Line(NamedTuple):
 
 
 class Run:
-    def __init__(self, command, environment, directory, name):
+    def __init__(self, command, environment, directory, name, terminal=None):
         self._out, self._err = directory / f"{name}.out", directory / f"{name}.err"
         with self._out.open("w") as out, self._err.open("w") as err:
             self.process = subprocess.Popen(
                 command,
                 env=environment,
                 cwd=directory,
-                stdin=subprocess.DEVNULL,
+                stdin=terminal or subprocess.DEVNULL,
                 stdout=out,
                 stderr=err,
                 start_new_session=True,
+                preexec_fn=terminal and (lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)),
             )
 
     @property
@@ -145,7 +148,7 @@ class Project:
     def inventory(self, hosts=(), **groups):
         self.write(self.inventory_file.name, {"all": {"hosts": dict(hosts), "children": groups}})
 
-    def start(self, plays, *arguments, env=(), program=None):
+    def start(self, plays, *arguments, env=(), program=None, terminal=None):
         name = f"run{len(self.runs) + 1}"
         playbook = self.write(f"{name}.yml", plays if isinstance(plays, list | str) else [plays])
         environment = {key: value for key, value in os.environ.items() if not key.startswith("ANSIBLE_")} | {
@@ -165,7 +168,7 @@ class Project:
         }
         program = program or [Path(sys.executable).with_name("ansible-playbook")]
         command = [*program, "-i", self.inventory_file, playbook, *arguments]
-        self.runs.append(Run(command, environment, self.directory, name))
+        self.runs.append(Run(command, environment, self.directory, name, terminal))
         return self.runs[-1]
 
     def run(self, plays, *arguments, status=0, **options):

@@ -20,7 +20,7 @@ from .._common import Problems, SlotwiseError
 from .._slots.model import Outcome, now
 from .._slots.rollout import Rollout
 from .._slots.settings import STEP
-from . import console, internals, unsupported_tasks
+from . import console, internals, task_kinds
 from .console import RUN
 from .interrupts import Interrupts
 from .play_reader import PlayReader
@@ -142,7 +142,7 @@ class HostPinnedSlots:
         self._reader = PlayReader(play, play.get_variable_manager(), task)
         batch = self._reader.batch()
         self._later = RUN.later(play._uuid, self._reader.selected(), (host.name for host in batch))
-        problems = Problems(unsupported_tasks.of_blocks([*play.compile(), *play.handlers]))
+        problems = Problems(task_kinds.refused_under_host_pinned([*play.compile(), *play.handlers]))
         if play.strategy not in _PINNED:
             problems.add(
                 f"slotwise.kube.acquire cannot work under the {play.strategy} strategy, where hosts that wait hold up "

@@ -23,11 +23,11 @@ _RELIED_ON = {
     "strategy": (
         *("_blocked_hosts", "_results", "_workers", "_pending_results", "_queued_task_cache", "_hosts_cache"),
         *("_final_q._reader", "_tqm._unreachable_hosts", "_tqm._failed_hosts", "_tqm._stats.failures"),
-        "_tqm.RUN_FAILED_BREAK_PLAY",
+        *("_tqm.RUN_FAILED_BREAK_PLAY", "_tqm._stats.summarize"),
     ),
     "iterator": (
         *("_blocks", "_play", "get_next_task_for_host", "get_state_for_host", "set_state_for_host"),
-        *("mark_host_failed", "is_failed"),
+        *("end_play", "is_failed"),
     ),
     "play": ("_removed_hosts", "_uuid"),
     "variable_manager": ("_inventory._sources", "_loader"),
@@ -46,7 +46,8 @@ def require(**objects: object) -> None:
             method = getattr(StrategyBase, hook, None)
             if not method or list(inspect.signature(method).parameters) != parameters or hook not in loop:
                 gone.append(hook)
-        gone += [] if hasattr(free, "display") else ["free.display"]
+        gone += [f"free.{name}" for name in _missing(free, ("display", "action_loader"))]
+        gone += _missing(StrategyBase, ("get_task_hosts", "_process_pending_results", "_execute_meta"))
     if gone:
         raise SlotwiseError(moved(f"it relies on {', '.join(gone)}", by_strategy="strategy" in objects))
 

@@ -1,4 +1,4 @@
-"""rolling_slots. It steers the stock loop through two hooks: which hosts are left, and the queueing of a task."""
+"""rolling_slots. It steers the stock loop by saying which hosts are left, and as each task is queued."""
 
 from collections import Counter, deque
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from ansible.executor.play_iterator import FailedStates, IteratingStates
 from ansible.inventory.host import Host
 from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.playbook.block import Block
+from ansible.playbook.handler import Handler
 from ansible.playbook.task import Task
 from ansible.plugins.strategy import free, host_pinned
 
@@ -16,9 +17,10 @@ from .._common import Problems, SlotwiseError
 from .._slots.model import Outcome
 from .._slots.rollout import Rollout
 from .._slots.settings import STEP
-from . import console, internals, unsupported_tasks
+from . import console, internals, stock_loop, task_kinds
 from .interrupts import Interrupts
 from .play_reader import PlayReader
+from .run_once import RunOnce, Verdict
 
 POLL_SECONDS = 0.5
 
@@ -27,6 +29,7 @@ class RollingSlots(host_pinned.StrategyModule):
     """The stock loop asks `get_hosts_left` on every pass. We answer with only the hosts that hold a slot."""
 
     _rollout: Rollout
+    _variable_manager: Any
 
     def run(self, iterator: Any, play_context: Any) -> int:
         play = iterator._play
@@ -38,10 +41,12 @@ class RollingSlots(host_pinned.StrategyModule):
             if console.RUN.stopped:
                 # Ansible goes on to the next batch of `serial` even when told to break the play.
                 return int(self._tqm.RUN_FAILED_BREAK_PLAY)
+            self._once = RunOnce(self._variable_manager, self._tqm._stats)
             if not self._hosts:
                 return self._stock_result(iterator, play_context)
-            problems = Problems(unsupported_tasks.of_blocks([*iterator._blocks, *play.handlers]))
-            self._rollout = console.begin(self._reader, play, list(self._hosts.values()), len(self._workers), problems)
+            self._rollout = console.begin(
+                self._reader, play, list(self._hosts.values()), len(self._workers), Problems()
+            )
             self._rollout.start(self._final_q._reader.fileno())
         except SlotwiseError as error:
             raise AnsibleError(str(error)) from None
@@ -54,18 +59,26 @@ class RollingSlots(host_pinned.StrategyModule):
         self._host_lists: tuple[object, dict[str, Any]] = (None, {})
         self._fatal: dict[str, bool] = {}
         self._throttles: dict[str, tuple[str, int]] = {}
-        self._results = _WakingQueue(rollout.wake)
+        self._asks_once: dict[str, tuple[Any, bool]] = {}
+        self._to_fail: dict[str, str] = {}
+        self._begun: set[str] = set()
+        self._results, self._requests = _WakingQueue(rollout.wake), _WakingQueue(rollout.wake)
+        if hasattr(self, "_rpc_queue"):
+            # From 2.21, add_host and group_by wait in their workers for the loop to change the inventory.
+            self._rpc_queue.queue = self._requests
         # The default callback prints results under the right banner only for the strategies that it knows by name.
         iterator._play.strategy = "ansible.builtin.host_pinned"
         interrupts = Interrupts(rollout.interrupt, detach_workers=not internals.workers_detach())
-        stock_display, free.display = free.display, _FilteredDisplay(free.display)
         console.RUN.under_strategy, completed = True, False
         try:
             rollout.offer(rollout.candidates)
-            result = int(super().run(iterator, play_context))
+            with stock_loop.adapted():
+                result = int(super().run(iterator, play_context))
+            for name in self._hosts:
+                self._once.catch_up(name, None)
             completed = True
         finally:
-            free.display, console.RUN.under_strategy = stock_display, False
+            console.RUN.under_strategy = False
             interrupts.restore()
             go_on = console.end(rollout, self._later, workers_gone=completed)
         return result if go_on else result | int(self._tqm.RUN_FAILED_BREAK_PLAY)
@@ -76,7 +89,8 @@ class RollingSlots(host_pinned.StrategyModule):
         while True:
             hosts = self._review(iterator)
             unfinished = bool(rollout.active or (rollout.waiting and not console.RUN.stopped))
-            if self._results or not unfinished or not all(self._blocked_hosts.get(host.name) for host in hosts):
+            all_busy = all(self._blocked_hosts.get(host.name) for host in hosts)
+            if self._results or self._requests or not unfinished or not all_busy:
                 break
             rollout.pump(POLL_SECONDS)
         # The loop keeps an index into this list, so it must not shrink; and it goes on while any host in it is blocked.
@@ -101,12 +115,41 @@ class RollingSlots(host_pinned.StrategyModule):
         # Templating the task may have taken any time since the host was last checked.
         while not rollout.may_proceed(name) and not rollout.active[name].lost:
             rollout.pump(POLL_SECONDS)
-        if lost := rollout.active[name].lost:
+        if self._is_once(host, task):
+            self._once.go_past(name, task)
+        self._asks_once.pop(name, None)
+        if task.run_once:
+            # Or Ansible would put its result, and its failure, down to every host.
+            task = _changed(task, run_once=False)
+        if task_kinds.may_change_the_host(task):
+            self._begun.add(name)
+        if why := rollout.active[name].lost or self._to_fail.pop(name, ""):
             # The loop now counts on a result for this host.
-            failure = {"name": "Stop without a slot", "ansible.builtin.fail": {"msg": f"Stopped: {lost}."}}
+            title = "Stop without a slot" if rollout.active[name].lost else "Stop after a run_once task has failed"
+            failure = {"name": title, "ansible.builtin.fail": {"msg": f"Stopped: {why}."}}
             task = Task.load(failure, block=Block(play=self._iterator._play), loader=self._loader)
             self._tqm.send_callback("v2_playbook_on_task_start", task, is_conditional=False)
         super()._queue_task(host, task, task_vars, play_context)
+
+    def get_task_hosts(self, iterator: Any, task_host: Any, task: Any) -> list[str]:
+        return [self._once.recipient(task_host.name, task)]
+
+    def _process_pending_results(self, *arguments: Any, **options: Any) -> Any:
+        manager, self._variable_manager = self._variable_manager, self._once.recorder()
+        try:
+            return super()._process_pending_results(*arguments, **options)
+        finally:
+            self._variable_manager = manager
+
+    def _execute_meta(self, task: Any, play_context: Any, iterator: Any, target_host: Any) -> Any:
+        """`end_play` ends the play for the host that comes to it, and for those that have not started."""
+        order = task_kinds.ending(task)
+        task = _changed(task, args={"_raw_params": "end_host"}) if order else task
+        results = super()._execute_meta(task, play_context, iterator, target_host)
+        if order and iterator.get_state_for_host(target_host.name).run_state == IteratingStates.COMPLETE:
+            self._rollout.end(f"{target_host.name} came to meta: {order}")
+            iterator.end_play |= order == "end_play"
+        return results
 
     def _review(self, iterator: Any) -> list[Any]:
         """Free the slots of finished hosts. Returns those that are in a task, or may start one."""
@@ -133,30 +176,67 @@ class RollingSlots(host_pinned.StrategyModule):
         return hosts
 
     def _next_task(self, iterator: Any, host: Any) -> Any:
-        """If there is none, the host's slot is freed."""
+        """None while it waits for another host's `run_once` task; and at its end, when its slot is freed."""
         rollout, name = self._rollout, host.name
         if name in self._tqm._unreachable_hosts:
-            return rollout.release(name, Outcome.UNREACHABLE)
+            return self._release(name, Outcome.UNREACHABLE)
         if lost := rollout.active[name].lost:
             # Not even `rescue` or `always`: the host may be another run's by now.
             self._abandon(iterator, name, f"{name} has lost its slot: {lost}. It is left as it is; run again.")
-            return rollout.release(name, Outcome.LOST)
+            return self._release(name, Outcome.LOST)
         state, task = iterator.get_next_task_for_host(host, peek=True)
-        if task and (problem := unsupported_tasks.refusal(task)):
-            # It came from a dynamic include, so it could not be refused at the start.
-            console.Console().error(problem)
-            rollout.stop(f"{name} came to a task that cannot run in a slot")
+        self._settle(name, task)
+        while task and self._is_once(host, task):
+            verdict, runner = self._once.meet(name, task)
+            if verdict is Verdict.WAIT:
+                return None
+            if verdict is Verdict.RUN or (
+                verdict is Verdict.FAILED and self._shares_failure(name, runner, state, task)
+            ):
+                break
+            self._once.go_past(name, task)
+            self._asks_once.pop(name, None)
             iterator.set_state_for_host(name, state)
-            iterator.mark_host_failed(host)
-            self._tqm._stats.increment("failures", name)
-            return self._next_task(iterator, host)
+            if isinstance(task, Handler):
+                task.remove_host(host)
+            state, task = iterator.get_next_task_for_host(host, peek=True)
+            self._settle(name, task)
         if task:
             return task
         # A finished host's peek is not stable: the implicit flush of handlers depends on other hosts.
         iterator.set_state_for_host(name, state)
         if iterator.is_failed(host):
             self._tqm._failed_hosts[name] = True
-        return rollout.release(name, Outcome.FAILED if iterator.is_failed(host) else Outcome.OK)
+        return self._release(name, Outcome.FAILED if iterator.is_failed(host) else Outcome.OK)
+
+    def _is_once(self, host: Any, task: Any) -> bool:
+        if self._asks_once.get(host.name, (None,))[0] != task._uuid:
+            once = task.run_once
+            if once and not isinstance(once, bool):
+                variables = self._variable_manager.get_vars(play=self._iterator._play, host=host, task=task)
+                once = boolean(self._reader.text(once, variables), strict=False)
+            once = task_kinds.action(task) != "meta" and (once or task_kinds.is_once_by_nature(task))
+            self._asks_once[host.name] = (task._uuid, once)
+        return self._asks_once[host.name][1]
+
+    def _settle(self, name: str, upcoming: Any) -> None:
+        for execution in self._once.settle(name, upcoming):
+            self._rollout.stop(f"the run_once task {execution.task.get_name()!r} failed on {name}")
+        self._once.catch_up(name, upcoming)
+
+    def _shares_failure(self, name: str, runner: str, state: Any, task: Any) -> bool:
+        """Not if that would leave it half done, and perhaps cordoned, with nothing in the play to clean up."""
+        why = f"the run_once task {task.get_name()!r} failed on {runner}"
+        if name in self._begun and not task_kinds.is_cleaned_up_after(state):
+            self._rollout.stop(why)
+            console.Console().warn(f"{name} goes on to the end of its slot, though {why}.")
+            return False
+        self._to_fail[name] = why
+        return True
+
+    def _release(self, name: str, outcome: Outcome) -> None:
+        self._settle(name, None)
+        self._rollout.release(name, outcome)
 
     def _throttle(self, iterator: Any, host: Any, task: Any) -> int:
         if isinstance(task.throttle, int):
@@ -201,7 +281,7 @@ class RollingSlots(host_pinned.StrategyModule):
 
 
 class _WakingQueue(deque[Any]):
-    """The queue of task results, ending our nap when one arrives."""
+    """A queue of task results or requests, ending our nap when one arrives."""
 
     def __init__(self, wake: Callable[[], None]) -> None:
         super().__init__()
@@ -212,15 +292,10 @@ class _WakingQueue(deque[Any]):
         self._wake()
 
 
-class _FilteredDisplay:
-    """The loop's display, without its warnings that two keywords are unsupported. We do support them."""
-
-    def __init__(self, display: Any) -> None:
-        self._display = display
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._display, name)
-
-    def warning(self, msg: str, *args: Any, **kwargs: Any) -> None:
-        if not msg.startswith(("Using any_errors_fatal with the free", "Using max_fail_percentage with the free")):
-            self._display.warning(msg, *args, **kwargs)
+def _changed(task: Any, **attributes: Any) -> Any:
+    """A copy. The task itself is every host's."""
+    copy = task.copy(exclude_parent=True, exclude_tasks=True)
+    copy._parent = task._parent
+    for name, value in attributes.items():
+        setattr(copy, name, value)
+    return copy

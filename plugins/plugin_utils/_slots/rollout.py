@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from .._common import SlotwiseError, span
+from .._common import SlotwiseError, names, span
 from .daemon.client import DaemonClient
 from .deadlines import LOST, NO_SLOT, SlotDeadlines
 from .journal import Durations, Journal
@@ -76,7 +76,7 @@ class Rollout:
         self._inbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._resources = ExitStack()
         self._restarts, self._heard_at = 0, now()
-        self._closing = self._exited = False
+        self._closing = self._exited = self._ended = False
 
     def start(self, results_pipe: int | None = None) -> None:
         """Call it before any worker is forked, for they must inherit the lifeline and the deadlines."""
@@ -175,6 +175,16 @@ class Rollout:
             if self.active:
                 self._output.say(f"Stopping: {why}. No new host starts; those that run will finish.")
 
+    def end(self, why: str) -> None:
+        """The play itself wants no more hosts. That is no failure, and later plays run."""
+        if not self._ended:
+            self._ended = self._progress.stopping = True
+            self._daemon.send("stop")
+            if self.waiting:
+                self._output.say(f"{why}, so these do not start: {names(list(self.waiting), 20)}.")
+            self.waiting.clear()
+            self.set_aside.clear()
+
     def finish(self, later: Iterable[str] = (), workers_gone: bool = True) -> list[str]:
         """Returns the hosts that were not reached, `later` (those of batches to come) among them if the run stops."""
         self._closing = True
@@ -221,7 +231,7 @@ class Rollout:
                 self._deadlines.set(host, LOST if self.active[host].lost else until)
             case {"event": "lost", "host": host, "why": why} if host in self.active:
                 self._lose(host, why)
-            case {"event": "waiting", "reasons": reasons, "patience": patience} if not self.run.stopped:
+            case {"event": "waiting", "reasons": reasons, "patience": patience} if not self._progress.stopping:
                 for reason in reasons:
                     if reason["changed"]:
                         self.journal.write("waiting", hosts=reason["changed"], kind=reason["kind"], why=reason["why"])
@@ -233,6 +243,8 @@ class Rollout:
                 self._progress.set_aside()
                 self.journal.write("waiting", hosts=[host], kind="budget", why=why)
                 self._output.warn(f"{host} is left out: {why}")
+            case {"event": "surging", "pods": pods, "seconds": seconds}:
+                self._output.say(self._progress.surging(pods, seconds, now()))
             case {"event": "stopped", "why": why}:
                 self.stop(why)
             case {"event": "note", "text": text}:
@@ -243,7 +255,7 @@ class Rollout:
                 self._daemon_exited(status)
 
     def _admitted(self, host: str, until: float) -> None:
-        if self.run.stopped or self._closing:
+        if self.run.stopped or self._closing or self._ended:
             self._daemon.send("release", host, str(Outcome.INTERRUPTED))
             return
         self.waiting.pop(host, None)
