@@ -27,6 +27,10 @@ items:
       - apiGroups: [apps]
         resources: [daemonsets]
         verbs: [get]
+      # Whether a pod's volume ties it to its node. Without this, the estimate leaves volumes out.
+      - apiGroups: [""]
+        resources: [persistentvolumes]
+        verbs: [list]
 
   - apiVersion: rbac.authorization.k8s.io/v1
     kind: ClusterRoleBinding

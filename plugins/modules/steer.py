@@ -15,7 +15,7 @@ options:
     description:
       - Required. V(pause) admits no host, in new runs too, until V(resume).
       - V(stop) makes the runs that have begun admit no more hosts, and fail if any still needs a slot.
-      - V(release) removes our Lease, cordon and steering taint from O(node). If it is unfinished, it is accepted as it
+      - V(release) undoes our Lease, cordon, taint and surges on O(node). If it is unfinished, it is accepted as it
         is, and no run repeats its checks, gates or hooks.
     type: raw
   group:

@@ -15,7 +15,7 @@ description:
 notes:
   - From ansible-core 2.19, loading any strategy from a collection prints a deprecation warning.
     M(slotwise.kube.acquire) gives the same slots under a stock strategy.
-  - The tasks C(pause), C(add_host), C(end_play) and C(end_batch) and the keyword C(run_once) are refused.
+  - A task with C(run_once) is run by the first host to reach it, and later ones get its result.
 seealso:
   - module: slotwise.kube.acquire
 options:
@@ -36,6 +36,14 @@ options:
     description: Further limits, by group name. Where a group has both, the stricter holds.
     type: dict
     vars: [{name: rolling_slots_limits}]
+  zone_label:
+    description: A Node label. Hosts in progress share one value of it, and a zone is finished before the next begins.
+    type: str
+    vars: [{name: rolling_slots_zone_label}]
+  limit_per_label:
+    description: By Node label, the count or percentage of each value's Nodes that may be in progress.
+    type: dict
+    vars: [{name: rolling_slots_limit_per_label}]
   canary:
     description: Hosts that must succeed before the window opens. A failure among them stops the run.
     type: int

@@ -1,9 +1,10 @@
 """Admission of hosts that drain."""
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import waiting_taint
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.records import node_path
 from tests.api import slots
 from tests.api.slots import foreign_lease, nodes
-from tools.local.harness import eventually, mark
+from tools.local.harness import ROOT, eventually, mark
 
 project, roll = slots.project, slots.roll
 
@@ -49,3 +50,27 @@ def test_longest_first_starts_with_the_nodes_that_share_a_tight_budget(client, w
     project.run(roll([mark()], window=1, drains=True, order="longest_first"))
     assert project.started() == [first, second, plain]
     assert waiting_taint.marked_by(world.get(left)) is None
+
+
+def test_a_node_waits_while_the_room_for_its_pods_is_out_and_one_whose_pods_fit_nowhere_comes_last(
+    world, project, roll
+):
+    pinned, first, second, free = nodes(world, 4)
+    for name, pool in ((pinned, "own"), (first, "pair"), (second, "pair")):
+        world.client.patch(node_path(name), {"metadata": {"labels": {"pool": pool}}, "spec": {"taints": None}})
+        world.pod(f"{pool}-{name[-1]}", name, nodeSelector={"pool": pool})
+    project.inventory({pinned: {}, first: {"script": {"work": {"after": "go"}}}, second: {}, free: {}})
+    run = project.start(roll(window=2, drains=True))
+    run.says(f"its pods would not fit while {first} is out")
+    project.sees(f"end {pinned} work")
+    project.signal("go")
+    run.ends()
+    assert project.started()[2:] == [pinned, second]
+
+
+def test_surge_without_its_own_role_is_refused_before_any_host_starts(api, world, project, roll):
+    api.kubectl("apply", f"--filename={ROOT / 'rbac'}")
+    project.inventory(dict.fromkeys(nodes(world, 1)))
+    play = roll(drains=True, kubeconfig=api.kubeconfig_for("kim", groups=["slotwise:maintenance"]))
+    run = project.run(play, "-e", "slotwise_drain_surge=true", status=2)
+    assert "may not patch pods, get deployments, list resourcequotas" in run.output and project.trace() == []

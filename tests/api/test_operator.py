@@ -122,7 +122,7 @@ def test_maintenance_role_is_enough_to_drain_and_release_and_has_no_right_to_spa
     (node,) = nodes(world, 1)
     world.daemonset("proxy")
     world.pod("proxy-a", node, owner="DaemonSet")
-    world.pod("web-a", node)
+    world.pod("web-a", node, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
     terminal.inventory({node: None})
     start, tasks = (
         audit.now(),

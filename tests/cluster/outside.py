@@ -11,7 +11,7 @@ import yaml
 from tests.cluster.checked import CheckedLab
 from tools.lab import Shape, audit, wait_for
 from tools.lab.inspection import leftovers
-from tools.lab.shell import CHECKOUT
+from tools.lab.shell import CHECKOUT, write
 from tools.lab.snapshot import is_ready
 
 
@@ -118,13 +118,13 @@ def status(lab, **variables):
 def edit_configmap(lab, name, key, change):
     """`change` alters the parsed document in place. Returns a function that undoes it."""
 
-    def write(text):
+    def store(text):
         lab.kubectl("patch", "configmap", name, "-nkube-system", "--patch", json.dumps({"data": {key: text}}))
 
     before = lab.get(f"/api/v1/namespaces/kube-system/configmaps/{name}")["data"][key]
     change(document := yaml.safe_load(before))
-    write(yaml.safe_dump(document))
-    return lambda: write(before)
+    store(yaml.safe_dump(document))
+    return lambda: store(before)
 
 
 def manifest(lab, host, component):
@@ -160,3 +160,21 @@ def node_code(lab, host, script):
         for path in (CHECKOUT / "plugins/module_utils").glob("_node/**/*.py"):
             lab.put(host, f"/run/{path.relative_to(CHECKOUT / 'plugins/module_utils')}", path.read_text())
     return lab.ssh(host, "cd /run && python3 -B -", stdin=script)
+
+
+def user_in(lab, group, directory):
+    """A kubeconfig made as the manual says, for a user with no other right."""
+    (command,) = re.findall(r"^kubeadm kubeconfig .*", (CHECKOUT / "docs/rbac.md").read_text(), re.MULTILINE)
+    lab.kubectl("apply", f"--filename={CHECKOUT / 'rbac'}")
+    return write(directory / "kubeconfig", lab.ssh("cp1", command.replace("slotwise:maintenance", group)), 0o600)
+
+
+def refusals(lab):
+    """The rights that were asked for and never given. An API server that is starting refuses even granted ones."""
+    refused, given = set(), set()
+    for event in lab.audit():
+        if event["user"].get("username") == "patching" and (target := event.get("objectRef")):
+            right = (event["verb"], audit.resource(event), target.get("namespace"), target.get("name"))
+            (refused if event["responseStatus"]["code"] == 403 else given).add(right)
+    assert given
+    return list(refused - given)

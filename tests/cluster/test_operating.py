@@ -8,26 +8,9 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.cluster.checked import CheckedLab
+from tests.cluster.outside import refusals, user_in
 from tools.lab import Shape, audit, releases, wait_for
-from tools.lab.shell import CHECKOUT, write
-
-
-def user_in(lab, group, directory):
-    """A kubeconfig made as the manual says, for a user with no other right."""
-    (command,) = re.findall(r"^kubeadm kubeconfig .*", (CHECKOUT / "docs/rbac.md").read_text(), re.MULTILINE)
-    lab.kubectl("apply", f"--filename={CHECKOUT / 'rbac'}")
-    return write(directory / "kubeconfig", lab.ssh("cp1", command.replace("slotwise:maintenance", group)), 0o600)
-
-
-def refusals(lab):
-    """The rights that were asked for and never given. An API server that is starting refuses even granted ones."""
-    refused, given = set(), set()
-    for event in lab.audit():
-        if event["user"].get("username") == "patching" and (target := event.get("objectRef")):
-            right = (event["verb"], audit.resource(event), target.get("namespace"), target.get("name"))
-            (refused if event["responseStatus"]["code"] == 403 else given).add(right)
-    assert given
-    return list(refused - given)
+from tools.lab.shell import CHECKOUT
 
 
 def test_runbooks_commands_work_as_printed_with_borrowed_credentials(lab):

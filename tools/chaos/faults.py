@@ -10,7 +10,7 @@ from tools.lab import releases
 from tools.lab.playbook import family
 from tools.lab.shell import write
 
-from .works import drain, join, renew, restart, upgrade
+from .works import drain, join, renew, restart, surge, upgrade
 
 LEASE_SECONDS = 6
 STRUCK_GID = 4242
@@ -143,9 +143,9 @@ SIGNALS = (kill, terminate, freeze)
 ON_SLOTS = (restart, drain, renew)
 OTHERS = {
     freeze_while_another_takes_over: (restart, drain, drain, join),
-    kill_only_the_parent: (*ON_SLOTS, join),
-    kill_the_renewer: (*ON_SLOTS, upgrade),
-    restart_the_api_server: (*ON_SLOTS, join),
+    kill_only_the_parent: (*ON_SLOTS, join, surge),
+    kill_the_renewer: (*ON_SLOTS, upgrade, surge),
+    restart_the_api_server: (*ON_SLOTS, join, surge),
     stall_the_api_server: (*ON_SLOTS, join),
     cut_off_one_of_three_controllers: (*ON_SLOTS, drain),
     start_a_controller_whose_clock_is_an_hour_ahead: (restart, drain, join),

@@ -29,6 +29,12 @@ def drain(lab, number):
     return Work("upgrade", WORKERS, lambda: {configz(lab, w)["podPidsLimit"] for w in WORKERS} == {5000 + number})
 
 
+def surge(lab, number):
+    work = drain(lab, number)
+    work.variables["slotwise_drain_surge"] = True
+    return work
+
+
 def renew(lab, number):
     def expires():
         return certificate(lab, "cp1", f"{PKI}/front-proxy-client.crt").not_valid_after_utc
@@ -66,6 +72,7 @@ _DRAIN, _FINISH, _BEFORE_DRAIN = {"Cordon and drain": 2}, {"Run finish": 0.2}, "
 STEPS = {
     restart: _CHECK | _APPLY | _VERIFY | _FINISH,
     drain: _CHECK | _DRAIN | _APPLY | _VERIFY | _FINISH,
+    surge: _CHECK | {"Cordon and drain": 4} | _APPLY,
     renew: _CHECK | {_BEFORE_DRAIN: 5} | _VERIFY | _FINISH,
     join: {DOWNLOAD: 1.5, "Run join ": 3.5, "Run joined": 0.6},
     upgrade: {DOWNLOAD: 2, _BEFORE_DRAIN: 50} | _DRAIN | _APPLY | {"Run verify": 10} | _FINISH,

@@ -142,6 +142,8 @@ class Verdict:
             return resource != "leases" or name.startswith("slotwise")
         if resource == "nodes":
             return _covers_node(self._hosts.get(name, Promise()), event)
+        if resource == "pods" and event["verb"] == "patch":
+            return any(promise.names("replacements start first") for promise in self._hosts.values())
         if resource in ("pods", "pods/eviction"):
             return any(promise.drain for promise in self._hosts.values())
         if resource in _OF_A_JOIN and self._any("join"):

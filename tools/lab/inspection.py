@@ -14,6 +14,8 @@ def leftovers(lab: Lab) -> list[str]:
     secrets = [item for query in _SECRETS for item in lab.get(f"/api/v1/secrets?{query}")["items"]]
     found = list(dict.fromkeys(item["metadata"]["name"] for item in secrets))
     found += [item["metadata"]["name"] for item in leases if item["metadata"]["name"].startswith("slotwise")]
+    surged = lab.get("/api/v1/pods?labelSelector=slotwise.kube%2Fsurge")["items"]
+    found += [f"{pod['metadata']['name']} surged" for pod in surged if "deletionTimestamp" not in pod["metadata"]]
     for name, node in lab.nodes().items():
         found += [f"{name} {taint['key']}" for taint in node["spec"].get("taints", []) if "slotwise" in taint["key"]]
         records = {**node["metadata"].get("annotations", {}), **node["metadata"]["labels"]}

@@ -199,7 +199,10 @@ class PlayReader:
         whole = self._inventory.get_hosts(pattern, ignore_limits=True, ignore_restrictions=True)
         if not whole:
             problems.add(f"rolling_slots_window_of is {','.join(pattern)}, which matches no host.")
-        return Limits(chosen.window.of(len(whole)), limits)
+        if (chosen.zone_label or chosen.limit_per_label) and not chosen.kubeconfig:
+            problems.add("Zones and limits by label are read from the Nodes. Set rolling_slots_kubeconfig too.")
+        by_label = {key: str(limit) for key, limit in chosen.limit_per_label.items()}
+        return Limits(chosen.window.of(len(whole)), limits, by_label, chosen.zone_label)
 
     def _all_hosts(
         self, in_play: Mapping[str, Identity], limits: Limits, exempt: Iterable[str]

@@ -122,7 +122,7 @@ def gather(client: Client, namespace: str) -> ClusterStatus:
         pauses=orders.pauses,
         stop=orders.stop,
         slots=sorted((slot for slot in claims if slot.node), key=lambda slot: slot.since),
-        queue=[slot for slot in claims if not slot.node],
+        queue=[slot for slot in claims if not slot.node and not slot.lease.endswith("-zone")],
         unfinished=troubled,
         cordoned_by_others=others,
         marked_as_waiting=marked,

@@ -8,7 +8,7 @@ from .._common import Problems, SlotwiseError, boolean, choice, near_miss, span,
 from .._kube import controls, events, health, identity, records, unfinished
 from .._kube.client import Client, Conflict, Json, NotFound
 from .._kube.controls import EVERYONE, Controls, PauseOrStop
-from .._kube.draining import waiting_taint
+from .._kube.draining import surge, waiting_taint
 from .._slots.model import slot_name
 from .._slots.stores import lease_store
 from .status import slot_of
@@ -125,10 +125,12 @@ class SteerCommands:
                 "to name a host instead, give its inventory with -i."
             )
         cordon = records.cordon_of(found) if found else records.Cordon.NONE
+        pods = [pod for pod in surge.surged(self.client) if pod.node == node]
         if found:
             records.read(found, records.CORDON)
             done += ["lifted our cordon"] * (cordon is records.Cordon.OURS)
             done += ["removed the steering taint"] * (waiting_taint.marked_by(found) is not None)
+            done += [f"gave the surged pod {pod.key} back" for pod in pods]
             if unfinished.read(found) is not None:
                 done.append("accepted it as it is, though its last check has not passed")
             elif unfinished.LABEL in (found["metadata"].get("labels") or {}):
@@ -138,6 +140,7 @@ class SteerCommands:
                 self._delete(node, path, lease, force)
             if found:
                 records.uncordon(self.client, node)
+                surge.give_back(self.client, pods)
                 waiting_taint.clear(self.client, [node])
                 unfinished.clear(self.client, node)
             if found and done:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from .. import _report
 from .._common import write_output, write_private
-from .._kube.draining import workloads
+from .._kube.draining import forecast
 from .._plan import Goal, Phase, Plan, preview, render, rounds
 from .._plan.inventory import groups
 from .._plan.inventory.groups import Groups
@@ -17,8 +17,6 @@ from .._plan.subjects.node_labels import SetLabels
 from .._plan.verification.node_health import MarkFinished
 from . import cluster_reader
 from .store import RunOutline, RunStore, in_play
-
-_ONE_BY_ONE = 10  # Up to this many nodes, reading the pods of each is less work than reading all.
 
 
 def first_plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, PlanInput]:
@@ -68,11 +66,9 @@ def with_answers(store: RunStore) -> tuple[Plan, PlanInput]:
 def annotated(store: RunStore, plan: Plan, not_compared: set[str]) -> Plan:
     """With what a person should know, and that decides nothing."""
     client, seen = store.connection.load().client(), {name: store.observations.load(name) for name in plan.hosts}
-    hosts, draining = dict(plan.hosts), [host for host in plan.hosts.values() if host.drain]
-    everything = workloads.load(client) if len(draining) > _ONE_BY_ONE else None
-    for host in draining:
-        reasons = (everything or workloads.load_node(client, host.node)).never(host.node, seen[host.host].drain)
-        hosts[host.host] = host.with_notes(f"it cannot be drained as things are: {why}" for why in reasons)
+    hosts, draining = dict(plan.hosts), {host.node: host.host for host in plan.hosts.values() if host.drain}
+    for node, note in forecast.notes(client, {node: seen[name].drain for node, name in draining.items()}):
+        hosts[draining[node]] = hosts[draining[node]].with_notes([note])
     variables = sorted(not_compared.union(*(observation.not_compared for observation in seen.values())))
     return replace(plan, hosts=hosts, unlisted_nodes=tuple(store.unlisted_nodes.load()), not_compared=tuple(variables))
 

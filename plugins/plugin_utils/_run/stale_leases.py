@@ -1,4 +1,4 @@
-"""Removes the Leases and steering taints of runs that died.
+"""Removes the Leases, steering taints and surges of runs that died.
 
 A rollout reclaims only what stands in its way, and a run that died after its last change leaves no rollout to do that.
 """
@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable, Collection
 
 from .._common import names, span
-from .._kube.client import Client
-from .._kube.draining import waiting_taint
+from .._kube.client import Client, Forbidden
+from .._kube.draining import surge, waiting_taint
 from .._kube.objects.nodes import Node
 from .._slots.held_claims import HeldClaims
 from .._slots.model import Claim, now
@@ -37,6 +37,12 @@ def remove(
             claims.forget_observations()
     if any(taint.key == waiting_taint.TAINT for node in seen if node.name in nodes for taint in node.metadata.taints):
         waiting_taint.clear_stale(client, [claim.holder for claim in live], lambda node: node in nodes)
+    left = surge.abandoned(surge.surged(client), {claim.holder for claim in live}, {claim.node for claim in live})
+    if pods := [pod for pod in left if pod.node in nodes]:
+        try:
+            surge.give_back(client, pods)
+        except Forbidden:
+            say(f"A run that died left {names([pod.key for pod in pods])} surged. To undo that, grant rbac/surge.yml.")
 
 
 def _concerns(claim: Claim, nodes: Collection[str]) -> bool:

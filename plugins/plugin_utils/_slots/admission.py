@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from .._common import SlotwiseError, span
 from .held_claims import Clock, Emit, HeldClaim, HeldClaims
 from .model import ADMITTED, CLAIMING, Candidate, Claim, Limits, Wait
-from .queueing import Queue, sample
+from .queueing import Queue, ZoneMark, sample
 from .scheduler import SlotUsage, choose
 from .stores.store import Store, StoreUnavailable
 
@@ -35,13 +35,19 @@ class CheckResults:
 
 
 class Checks:
-    """Those of a play with no cluster, where nothing else bears on admission. Either method may raise Outage."""
+    """Those of a play with no cluster, where nothing else bears on admission. Any may raise StoreUnavailable."""
 
     def check(self, claimed: set[str], exact: bool) -> CheckResults:
         """`claimed` are the nodes that some run is working on. Unless `exact`, it may be a little out of date."""
         return CheckResults()
 
-    def budget_blocker(self, node: str, draining: set[str]) -> str | None:
+    def node_labels(self) -> Mapping[str, Mapping[str, str]]:
+        return {}
+
+    def look_ahead(self, waiting: Iterable[Candidate], draining: set[str]) -> None:
+        """Begin what these hosts' drains will need, and that disrupts nothing."""
+
+    def drain_blocker(self, node: str, draining: set[str]) -> Wait | None:
         return None
 
 
@@ -64,6 +70,9 @@ class Admission:
         self._claims = HeldClaims(store, config.holder, clock, emit)
         self._blank = Claim("", config.holder, config.lease_seconds, limits=config.limits, play=config.play)
         self._queue = Queue(self._claims, self._blank, clock)
+        self._zone_mark = ZoneMark(self._claims, self._blank)
+        self._zone: str | None = None  # That it has begun, for as long as hosts of it wait.
+        self._zones: dict[str, str] = {}  # By host, as last seen.
         self._waiting: dict[str, Candidate] = {}
         self._sample: list[Candidate] | None = None
         self._running: dict[str, Candidate] = {}
@@ -118,7 +127,7 @@ class Admission:
         """Admit nobody more. Running hosts keep their slots."""
         self._stopped = True
         self._waiting.clear()
-        if self._queue.leave():
+        if self._queue.leave() | self._zone_mark.set(None):
             self._look_soon()
 
     def close(self) -> None:
@@ -152,6 +161,10 @@ class Admission:
     def _look(self) -> None:
         if not self._waiting:
             self._queue.leave()
+        if self._zone is not None and all(self._zones.get(host) != self._zone for host in self._waiting):
+            self._zone = None
+        # Before the look, which deletes the Lease of what may be the zone's only host in flight.
+        self._zone_mark.set(self._zone)
         others = self._claims.look()
         if not self._waiting:
             self._look_at = self._clock() + POLL if self._claims.strays else math.inf
@@ -160,6 +173,7 @@ class Admission:
         if self._halted(others):
             return
         usage = self._usage(others)
+        self._checks.look_ahead((c for c in self._waiting.values() if not self._found.hold(c.groups)), usage.draining)
         self._queue.give_way(usage, others)
         if chosen := choose(self._waiting.values(), usage, self._room - len(self._running), self._blocker):
             if self._admit(chosen):
@@ -195,7 +209,9 @@ class Admission:
             others = [*others, *self._claims.look()]
             if not self._halted(others):
                 claimed = [candidate for candidate in chosen if candidate.slot in self._claims.held]
-                kept = choose(claimed, self._usage(others), len(claimed), self._blocker)
+                usage = self._usage(others)
+                kept = choose(claimed, usage, len(claimed), self._blocker)
+                self._begin_zone([candidate for candidate in kept if candidate.slot not in usage.down], usage)
         finally:
             for candidate in chosen:
                 if candidate not in kept:
@@ -209,11 +225,22 @@ class Admission:
             self._emit({"event": "admitted", "host": candidate.host, "until": until})
         return len(kept) == len(chosen)
 
+    def _begin_zone(self, admitted: list[Candidate], usage: SlotUsage) -> None:
+        if admitted and (key := self._config.limits.zone_label):
+            self._zones = {host: usage.domains.value(key, each.node) for host, each in self._waiting.items()}
+            self._zone = self._zones[admitted[0].host]
+
     def _claimed(self, others: list[Claim]) -> set[str]:
         return {claim.node for claim in others} | {candidate.node for candidate in self._running.values()}
 
     def _usage(self, others: list[Claim]) -> SlotUsage:
-        usage = SlotUsage(self._config.limits, [*others, *self._found.locks], self._found.down, self._config.groups_of)
+        config, claims = self._config, [*others, *self._found.locks]
+        usage = SlotUsage(config.limits, claims, self._found.down, config.groups_of, self._checks.node_labels)
+        key = config.limits.zone_label
+        # A Node may have been given another zone meanwhile.
+        zones = (usage.domains.value(key, candidate.node) for candidate in self._waiting.values())
+        if self._zone is not None and self._zone in zones:
+            usage.domains.add_begun(key, self._zone, "this run")
         # Not taken from the store: a host whose Lease was lost may still be running its last task.
         for candidate in self._running.values():
             usage.add(candidate)
@@ -222,8 +249,7 @@ class Admission:
     def _blocker(self, candidate: Candidate, usage: SlotUsage) -> Wait | None:
         if wait := self._found.hold(candidate.groups):
             return wait
-        why = self._checks.budget_blocker(candidate.node, usage.draining) if candidate.drains else None
-        return Wait("budget", why) if why else None
+        return self._checks.drain_blocker(candidate.node, usage.draining) if candidate.drains else None
 
     def _wants(self, usage: SlotUsage) -> list[Candidate]:
         if self._sample is None:

@@ -18,6 +18,7 @@ ADMITTED = "admitted"
 _PREFIX = "slotwise-"
 _RESERVED = "controls"  # The Lease slotwise-controls holds the operator's orders.
 _DNS_NAME = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*")
+_LIMIT = re.compile(r"\d{1,9}(\.\d{1,9})?%?", re.ASCII)
 # Linux's CLOCK_MONOTONIC stands still while a laptop sleeps, and a Lease does not.
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
@@ -47,6 +48,8 @@ class Outcome(enum.StrEnum):
 class Limits:
     window: int
     groups: Mapping[str, int] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)  # For each value of a Node label: `2`, or `25%`.
+    zone_label: str = ""
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,7 @@ class Claim:
     play: str = ""
     turn: int | None = None
     wants: tuple[Candidate, ...] = ()
+    zone: str | None = None  # That the run has begun and has yet to finish.
     uid: str = ""
     revision: str = ""
     newer: bool = False  # Written by a later release, so we cannot tell what it forbids.
@@ -98,6 +102,10 @@ class Claim:
         record: dict[str, Any] = {"version": VERSION, "play": self.play}
         if self.limits:
             record |= {"window": self.limits.window, "limits": dict(self.limits.groups)}
+            record |= {"label_limits": dict(self.limits.labels)} if self.limits.labels else {}
+            record |= {"zone_label": self.limits.zone_label} if self.limits.zone_label else {}
+        if self.zone is not None:
+            record |= {"zone": self.zone}
         if subject := self.subject:
             record |= {"host": subject.host, "node": subject.node, "groups": sorted(subject.groups)}
             record |= {"drains": subject.drains, "step": self.step}
@@ -111,8 +119,12 @@ class Claim:
             if record["version"] > VERSION:
                 return replace(self, newer=True)
             limits = Limits(
-                max(1, int(record["window"])), {name: max(1, int(most)) for name, most in record["limits"].items()}
+                max(1, int(record["window"])),
+                {name: max(1, int(most)) for name, most in record["limits"].items()},
+                {key: most for key, most in record.get("label_limits", {}).items() if _LIMIT.fullmatch(most)},
+                str(record.get("zone_label", "")),
             )
+            zone = str(record["zone"]) if "zone" in record else None
             subject, turn, wants = None, None, []
             if "turn" in record:
                 turn = int(record["turn"])
@@ -123,4 +135,6 @@ class Claim:
             step, play = str(record.get("step", "")), str(record["play"])
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
             return self
-        return replace(self, subject=subject, limits=limits, step=step, play=play, turn=turn, wants=tuple(wants))
+        return replace(
+            self, subject=subject, limits=limits, step=step, play=play, turn=turn, wants=tuple(wants), zone=zone
+        )

@@ -21,7 +21,7 @@ class Progress:
         self._running: dict[str, float] = {}
         self._done = self._failed = self._set_aside = 0
         self._worked = 0.0
-        self._first_at = math.inf
+        self._first_at, self._replaced_at = math.inf, -math.inf
         self._said: dict[tuple[str, bool], float] = {}
         self.stopping = False
 
@@ -60,6 +60,10 @@ class Progress:
         line = f"{host} starts no new task until its Lease has been renewed."
         return line if self._due((line, False), moment) else ""
 
+    def surging(self, pods: Sequence[str], seconds: float, moment: float) -> str:
+        self._replaced_at = max(self._replaced_at, moment + seconds)
+        return f"Starting replacements ahead, for {names(pods)}; they take about {span(seconds)}."
+
     def set_aside(self) -> None:
         self._set_aside += 1
 
@@ -73,7 +77,9 @@ class Progress:
             return max(rest, default=0.0)
         spent = usual * len(rest) - sum(rest)
         in_groups = ((usual * self._left[group] - spent) / most for group, most in self._limits.groups.items())
-        alone = max(usual, (sum(rest) + usual * self._waiting()) / self._width, *in_groups)
+        alone = max(
+            usual, self._replaced_at - moment + usual, (sum(rest) + usual * self._waiting()) / self._width, *in_groups
+        )
         if self._done < self._width:
             return alone
         # Other runs, budgets and broken nodes narrow the window, and only the pace so far shows by how much.

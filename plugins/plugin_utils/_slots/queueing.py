@@ -20,7 +20,7 @@ _MOST_WANTS = 16
 class Queue:
     def __init__(self, held: HeldClaims, blank: Claim, clock: Clock) -> None:
         self._claims, self._clock = held, clock
-        self._name = f"slotwise.queue-{hashlib.sha256(blank.holder.encode()).hexdigest()[:12]}"
+        self._name = _ticket_name(blank)
         self._blank = replace(blank, name=self._name)
         self._offered: dict[tuple[int, str], float] = {}
         self._absent: set[tuple[str, str]] = set()
@@ -58,6 +58,29 @@ class Queue:
         had_one = self._name in self._claims.held
         self._claims.drop(self._name)
         return had_one
+
+
+class ZoneMark:
+    """Tells other runs, between two hosts, that this one has yet to finish a zone. To 0.1.0 it is an idle ticket."""
+
+    def __init__(self, held: HeldClaims, blank: Claim) -> None:
+        self._claims, self._blank = held, replace(blank, name=f"{_ticket_name(blank)}-zone", turn=0)
+
+    def set(self, zone: str | None) -> bool:
+        """Whether it had one before."""
+        name = self._blank.name
+        had_one = name in self._claims.held
+        if zone is None:
+            self._claims.drop(name)
+        elif had_one:
+            self._claims.amend(name, zone=zone)
+        else:
+            self._claims.take(replace(self._blank, zone=zone))
+        return had_one
+
+
+def _ticket_name(blank: Claim) -> str:
+    return f"slotwise.queue-{hashlib.sha256(blank.holder.encode()).hexdigest()[:12]}"
 
 
 def _last(claims: list[Claim]) -> int:

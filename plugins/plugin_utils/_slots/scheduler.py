@@ -7,10 +7,11 @@ from itertools import chain
 from statistics import median
 
 from .._common import names
+from .failure_domains import FailureDomains, NodeLabels
 from .model import Candidate, Claim, Limits, Wait, slot_name
 
 _WINDOW = None
-_Scope = str | None  # A group, or the window, which every host is in.
+_Scope = str | None  # A group, a value of a label, or the window, which every host is in.
 
 
 class SlotUsage:
@@ -25,9 +26,10 @@ class SlotUsage:
         claims: Iterable[Claim] = (),
         down: Mapping[str, str] | None = None,
         groups_of: Mapping[str, frozenset[str]] | None = None,
+        labels: NodeLabels = dict,
     ) -> None:
         claims = list(claims)
-        self._groups_of = groups_of or {}
+        self._groups_of, self.domains = groups_of or {}, FailureDomains(labels)
         self._limits: dict[_Scope, tuple[int, str]] = {}
         self._obey(limits, "")
         for claim in claims:
@@ -39,15 +41,20 @@ class SlotUsage:
         self._holders: dict[str, tuple[str, str]] = {}
         self._in_use: dict[_Scope, set[str]] = defaultdict(set)
         self._in_work: dict[_Scope, set[str]] = defaultdict(set)
-        for slot, (node, _why) in self.down.items():
+        for slot, (node, why) in self.down.items():
+            self.domains.add_broken(node, why)
             for scope in self._scopes(node, ()):
                 self._in_use[scope].add(slot)
         for claim in claims:
             if claim.turn is None:
                 self.add(claim.subject or Candidate(claim.node, claim.node), claim.holder, claim.name)
+            elif claim.limits and claim.zone is not None:
+                self.domains.add_begun(claim.limits.zone_label, claim.zone, claim.holder)
 
     def add(self, candidate: Candidate, holder: str = "this run", slot: str = "") -> None:
         slot = slot or candidate.slot
+        if slot not in self._holders:
+            self.domains.add_in_flight(candidate.node)
         self._holders[slot] = (candidate.node, holder)
         for scope in self._scopes(candidate.node, candidate.groups):
             self._in_use[scope].add(slot)
@@ -61,8 +68,9 @@ class SlotUsage:
         # A broken host has its slot already. It waits only for the hosts that are being worked on, so that two
         # broken control planes are still repaired one at a time.
         taken = self._in_work if candidate.slot in self.down else self._in_use
-        for scope in self._scopes(candidate.node, candidate.groups):
-            most, source = self._limits[scope]
+        if wait := self.domains.obstacle(candidate.node, candidate.slot in self.down):
+            return wait
+        for scope, (most, source) in self._scopes(candidate.node, candidate.groups).items():
             if len(taken[scope]) >= most:
                 if scope is _WINDOW:
                     return Wait("window", f"the window of {most} is full{source}")
@@ -87,14 +95,18 @@ class SlotUsage:
         return Wait(wait.kind, wait.why, names(users))
 
     def _obey(self, limits: Limits, source: str) -> None:
+        self.domains.obey(limits, source)
         scopes: list[tuple[_Scope, int]] = [(_WINDOW, limits.window), *limits.groups.items()]
         for scope, most in scopes:
             if scope not in self._limits or most < self._limits[scope][0]:
                 self._limits[scope] = (most, source)
 
-    def _scopes(self, node: str, groups: Collection[str]) -> list[_Scope]:
+    def _scopes(self, node: str, groups: Collection[str]) -> dict[_Scope, tuple[int, str]]:
+        """Those that it is in, each with its limit and who asks for that."""
         known = self._groups_of.get(node, ())
-        return [*(name for name in self._limits if name in groups or name in known), _WINDOW]
+        found = {name: limit for name, limit in self._limits.items() if name in groups or name in known}
+        found |= {domain: (most, source) for domain, most, source in self.domains.limits_of(node)}
+        return found | {_WINDOW: self._limits[_WINDOW]}
 
 
 Blocker = Callable[[Candidate, SlotUsage], Wait | None]

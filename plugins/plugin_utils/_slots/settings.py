@@ -11,6 +11,7 @@ from functools import cache
 
 from .._common import Problems, boolean, choice, duration, integer, mapping, near_miss, strings, text, variable
 from .._common.values import Lookup, variable_names
+from .._kube.objects import labels
 from .checks import maintenance_windows
 from .checks.maintenance_windows import Schedule
 
@@ -21,6 +22,7 @@ STEP = PREFIX + "step"
 MOST_HOSTS = 20_000
 MOST_GROUPS = 400  # Of one host, and with a limit. Both lists go into one annotation, which holds 256 KiB.
 LONGEST_NAME = 253
+_MOST_LABELS = 20
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 
 
@@ -31,6 +33,9 @@ class Limit:
 
     def of(self, hosts: int) -> int:
         return max(1, math.floor(self.amount * hosts / 100 if self.percent else self.amount))
+
+    def __str__(self) -> str:
+        return f"{float(self.amount):f}".rstrip("0").rstrip(".") + "%" * self.percent
 
 
 def limit(value: object) -> Limit:
@@ -45,6 +50,19 @@ def limit(value: object) -> Limit:
 
 def _limits(value: object) -> dict[str, Limit]:
     return {group: limit(most) for group, most in mapping(value).items()}
+
+
+def _label(value: object) -> str:
+    try:
+        return labels.parse_key(text(value))
+    except ValueError:
+        raise ValueError("give the key of a Node label, such as topology.kubernetes.io/zone") from None
+
+
+def _label_limits(value: object) -> dict[str, Limit]:
+    if len(mapping(value)) > _MOST_LABELS:
+        raise ValueError(f"give at most {_MOST_LABELS} labels")
+    return {_label(key): most for key, most in _limits(value).items()}
 
 
 def _kubeconfig(value: object, problems: Problems) -> str | None:
@@ -120,6 +138,8 @@ class SlotSettings:
     window: Limit = variable("window", limit, Limit(Fraction(20), percent=True))
     window_of: tuple[str, ...] = variable("window_of", lambda x: (x,) if isinstance(x, str) else strings(x), ())
     limits: Mapping[str, Limit] = variable("limits", _limits, {})
+    zone_label: str = variable("zone_label", _label, "")
+    limit_per_label: Mapping[str, Limit] = variable("limit_per_label", _label_limits, {})
     exempt_nodes: tuple[str, ...] = variable("exempt_nodes", strings, ())
     kured: str = variable("kured", _daemon_set, "kube-system/kured")
     canary: int = variable("canary", integer, 0)

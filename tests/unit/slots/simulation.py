@@ -20,7 +20,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.stores.store 
 from tests.unit.slots.memory_store import MemoryStore
 
 LEASE = 6
-GROUPS = ("a", "b", "c")
+GROUPS, LABELS = ("a", "b", "c"), ("zone", "rack")
 
 
 class Crash(BaseException):
@@ -41,10 +41,15 @@ class World:
         self.chance, self.faults = random.Random(seed), faults
         self.now, self.store = 0.0, MemoryStore()
         self.work, self.violations, self.errors, self.admissions = [], [], [], []
+        self.repairs = set()
         self._due, self._ties, self._done = [], count(), threading.Semaphore(0)
         self.groups = {
             f"h{number}": frozenset(group for group in GROUPS if self.chance.random() < 0.4)
             for number in range(self.chance.randint(2, 8))
+        }
+        self.labels = {
+            host: {key: value for key in LABELS if (value := self.chance.choice(("", "x", "y", "y")))}
+            for host in self.groups
         }
         self.broken = {host for host in self.groups if faults and self.chance.random() < 0.15}
         self.controllers = [Controller(self, f"run{number}") for number in range(self.chance.randint(2, 4))]
@@ -71,6 +76,8 @@ class World:
         return self._done.release()
 
     def admit(self, work, claimed_at):
+        if work.host in work.run.seen_broken:
+            self.repairs.add(len(self.admissions))
         self.admissions.append((work.run.name, work.host))
         self.work.append(work)
         self.judge(work, claimed_at)
@@ -93,6 +100,28 @@ class World:
             for group, most in run.limits.groups.items():
                 if group in self.groups[work.host] and sum(group in self.groups[host] for host in in_use) > most:
                     self.violations.append(f"{sorted(in_use)} pass the limit of {run.name} on {group}")
+            for key, limit in run.limits.labels.items():
+                alike = {host for host in self.groups if self.value(key, host) == self.value(key, work.host)}
+                if len(in_use & alike) > (max(1, len(alike) // 2) if limit == "50%" else int(limit)):
+                    self.violations.append(f"{sorted(in_use)} pass the limit of {run.name} on {key}")
+            if len({self.value(run.limits.zone_label, host) for host in in_use}) > 1:
+                self.violations.append(f"{sorted(in_use)} are in several zones, against the wish of {run.name}")
+
+    def value(self, key, host):
+        return self.labels[host].get(key, "")
+
+    def zones_in_turn(self):
+        """The runs in the middle of whose zone some run admitted a host of another."""
+        for run in (run for run in self.controllers if run.limits.zone_label):
+            for zone in {self.value("zone", host) for host in run.hosts}:
+                own = [
+                    at
+                    for at, (name, host) in enumerate(self.admissions)
+                    if name == run.name and self.value("zone", host) == zone and at not in self.repairs
+                ]
+                between = range(own[0], own[-1]) if own else ()
+                if any(self.value("zone", self.admissions[at][1]) != zone and at not in self.repairs for at in between):
+                    yield run.name
 
 
 class Controller(Checks):
@@ -101,7 +130,12 @@ class Controller(Checks):
     def __init__(self, world, name):
         chance = self.chance = world.chance
         self.world, self.name, self.turn = world, name, threading.Semaphore(0)
-        self.limits = Limits(chance.randint(1, 3), {g: chance.randint(1, 2) for g in GROUPS if chance.random() < 0.5})
+        self.limits = Limits(
+            chance.randint(1, 3),
+            {g: chance.randint(1, 2) for g in GROUPS if chance.random() < 0.5},
+            {"rack": chance.choice(("1", "2", "50%"))} if chance.random() < 0.3 else {},
+            "zone" if chance.random() < 0.3 else "",
+        )
         self.hosts = chance.sample(sorted(world.groups), chance.randint(1, len(world.groups)))
         self.forks = chance.randint(1, 4)
         self.crash_at = chance.uniform(0, 6) if world.faults and chance.random() < 0.25 else None
@@ -218,6 +252,9 @@ class Controller(Checks):
 
     def delete(self, claim):
         return self._request(lambda: self.world.store.delete(claim))
+
+    def node_labels(self):
+        return self.world.labels
 
     def check(self, claimed, exact):
         if exact or self.chance.random() < 0.5:

@@ -1,10 +1,11 @@
-"""The invariants, through random groups, limits, durations, interleavings, pauses, crashes and lost replies."""
+"""The invariants, through random groups, zones, limits, durations, interleavings, pauses, crashes and lost replies."""
 
 from dataclasses import replace
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._slots import admission, held_claims
+from ansible_collections.slotwise.kube.plugins.plugin_utils._slots import admission, held_claims, queueing
+from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.failure_domains import FailureDomains
 from tests.unit.slots.memory_store import MemoryStore
 from tests.unit.slots.simulation import Controller, World
 
@@ -35,7 +36,7 @@ def test_the_same_over_many_more_seeds():
 def test_with_no_faults_every_run_does_all_its_hosts_and_leaves_nothing():
     for seed in SEEDS[:50]:
         world = World(seed, faults=False).run()
-        assert world.violations == []
+        assert (world.violations, list(world.zones_in_turn())) == ([], [])
         assert all(sorted(run.finished) == sorted(run.hosts) for run in world.controllers)
         assert world.store.claims() == []
 
@@ -65,6 +66,19 @@ def without_preconditions_on_delete(monkeypatch):
     monkeypatch.setattr(MemoryStore, "delete", blindly)
 
 
+def without_zones(monkeypatch):
+    monkeypatch.setattr(FailureDomains, "obstacle", lambda *_: None)
+
+
+def without_limits_by_label(monkeypatch):
+    monkeypatch.setattr(FailureDomains, "limits_of", lambda *_: ())
+
+
+def test_the_simulation_notices_a_run_that_does_not_tell_others_of_its_zone(monkeypatch):
+    monkeypatch.setattr(queueing.ZoneMark, "set", lambda *_: False)
+    assert any(any(World(seed, faults=False).run().zones_in_turn()) for seed in SEEDS)
+
+
 @pytest.mark.parametrize(
     "sabotage",
     [
@@ -72,6 +86,8 @@ def without_preconditions_on_delete(monkeypatch):
         with_a_stale_view_of_broken_nodes,
         without_the_renew_deadline,
         without_preconditions_on_delete,
+        without_zones,
+        without_limits_by_label,
     ],
 )
 def test_the_simulation_notices_a_missing_safeguard(monkeypatch, sabotage):

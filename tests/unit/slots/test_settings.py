@@ -55,6 +55,8 @@ def test_each_way_of_typing_a_value_gives_the_same_as_the_clean_form(name, clean
 
 
 BAD = {
+    "zone_label": ["a zone", "a/b/c"],
+    "limit_per_label": [{"rack": 0}, {"not a key": 1}, "rack"],
     "window": [0, "150%", "0%", -1, 2.5, True, "many", [1]],
     "window_of": [{"a": 1}],
     "group_limit": [0, "101%"],

@@ -6,7 +6,7 @@ This is a forecast. The Eviction API has the last word, so a wrong answer costs 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,6 +84,8 @@ class Workloads:
         self._by_label: dict[tuple[str, ...], list[str]] = {}
         self._covered: dict[str, dict[str, list[Pod]]] = {}
         self._members: dict[str, dict[str, list[Pod]]] = {}
+        self.surges: Callable[[Pod, DrainOptions], bool] = lambda _pod, _options: False
+        """Whether a pod's replacement comes first. It then takes nothing from its budget."""
         for pod in pods:
             self._pods[pod.node].append(pod)
         self.set_budgets(budgets)
@@ -141,7 +143,7 @@ class Workloads:
                 return Block(budget, f"{budget} allows 0 disruptions ({self._shortfall(budget)})")
             members = self._members[budget.key]
             rivals = [other for other in members if other != node and other in admitted]
-            claims = {other: count for other in rivals if (count := len(_charged(budget, members[other], options)))}
+            claims = {other: count for other in rivals if (count := len(self._taking(budget, members[other], options)))}
             # Alone, a node may start with less than it needs, or one with many pods would never have its turn.
             # Two such nodes could each take a part of the budget and wait for the other's capacity to come back.
             if claims and sum(claims.values()) + len(pods) > budget.allowed:
@@ -187,8 +189,11 @@ class Workloads:
 
     def _charged(self, node: str, options: DrainOptions) -> Iterator[tuple[DisruptionBudget, list[Pod]]]:
         for key, pods in self._covered.get(node, {}).items():
-            if not options.is_dynamic(key) and (charged := _charged(self.budgets[key], pods, options)):
+            if not options.is_dynamic(key) and (charged := self._taking(self.budgets[key], pods, options)):
                 yield self.budgets[key], charged
+
+    def _taking(self, budget: DisruptionBudget, pods: list[Pod], options: DrainOptions) -> list[Pod]:
+        return [pod for pod in pods if budget.charges(pod) and options.moves(pod) and not self.surges(pod, options)]
 
     def _shortfall(self, budget: DisruptionBudget) -> str:
         pods = (pod for pods in self._members[budget.key].values() for pod in pods)
@@ -209,10 +214,6 @@ def refusal(pod: Pod, options: DrainOptions) -> str | None:
     if pod.empty_dir and not options.delete_empty_dir:
         return f"pod {pod.key} would lose its emptyDir; move it, or set slotwise_drain_delete_emptydir_data"
     return None
-
-
-def _charged(budget: DisruptionBudget, pods: list[Pod], options: DrainOptions) -> list[Pod]:
-    return [pod for pod in pods if budget.charges(pod) and options.moves(pod)]
 
 
 def _why_shut(budget: DisruptionBudget) -> str:

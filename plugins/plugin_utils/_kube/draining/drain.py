@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from ..._common import SlotwiseError, bullets
@@ -9,9 +10,11 @@ from .. import events, health, records
 from ..client import Client
 from ..objects.pods import Pod, pods_on
 from ..records import Cordon
+from . import surge
 from .disruption_budgets import Workloads, refusal
 from .drain_options import DrainOptions
-from .eviction import PodRemover
+from .eviction import PROGRESS_SECONDS, PodRemover
+from .surge import Surges
 from .workloads import SECOND_LOOK, load_node
 
 API_PATIENCE = 120
@@ -35,7 +38,8 @@ def preview(client: Client, node: str, options: DrainOptions) -> DrainResult:
     found = records.cordon_of(records.get_node(client.patient(API_PATIENCE), node))
     if not options.enabled:
         return DrainResult(found)
-    moving = sorted(pod.key for pod in _drainable_pods(client, node, options) if options.moves(pod))
+    pods = _drainable(client, node, options, Surges(client)).pods_on(node)
+    moving = sorted(pod.key for pod in pods if options.moves(pod))
     return DrainResult(found, changed=bool(moving) or found is Cordon.NONE, evicted=moving)
 
 
@@ -44,7 +48,9 @@ def drain(client: Client, node: str, options: DrainOptions, progress: Callable[[
     if not options.enabled:
         return preview(client, node, options)
     patient = client.patient(API_PATIENCE)
-    boot, pods = _boot(patient, node), _drainable_pods(client, node, options)
+    surges = Surges(patient, events.operator())
+    boot, before = _boot(patient, node), _drainable(client, node, options, surges)
+    pods = before.pods_on(node)
     found = records.cordon(
         patient,
         node,
@@ -56,14 +62,22 @@ def drain(client: Client, node: str, options: DrainOptions, progress: Callable[[
     events.emit(client, node, "DrainStarted", f"{events.operator()} is draining the node")
     removal, outcome = PodRemover(client, node, progress), DrainResult(found)
     try:
+        if options.surge:
+            _start_replacements(patient, node, options, surges, progress)
+            # By the budgets as they were: one that only a surge could open would hold every attempt to its end.
+            if surges.declined and (reasons := before.never(node, options)):
+                raise DrainError(bullets(f"{node} did not drain:", [*reasons, *surges.declines()]))
         _empty(patient, node, options, removal, outcome.warnings)
     except SlotwiseError as error:
+        with suppress(SlotwiseError):
+            surge.give_back(patient, pods_on(patient, node) if options.surge else ())
         events.emit(client, node, "DrainFailed", str(error), warning=True)
         if options.required:
             raise DrainError(f"{error}\n{_back_out(patient, node, options)}") from None
         outcome.warnings.append(f"{error}\nGoing on, since upgrade_node_fail_if_drain_fails is false.")
     else:
         events.emit(client, node, "Drained", f"Pods moved off the node: {len(removal.removed)}")
+    outcome.warnings += [f"There is {decline}." for decline in surges.declines()]
     gone = [*removal.removed, *removal.abandoned]
     outcome.evicted = sorted(pod.key for pod in gone if pod.uid not in removal.deleted)
     outcome.deleted = sorted(pod.key for pod in gone if pod.uid in removal.deleted)
@@ -118,17 +132,37 @@ def _boot(client: Client, node: str) -> str:
     return str(records.get_node(client, node).get("status", {}).get("nodeInfo", {}).get("bootID", ""))
 
 
-def _drainable_pods(client: Client, node: str, options: DrainOptions) -> list[Pod]:
+def _drainable(client: Client, node: str, options: DrainOptions, surges: Surges) -> Workloads:
     patient, deadline = client.patient(API_PATIENCE), time.monotonic() + SECOND_LOOK
     while True:
         workloads = load_node(patient, node)
         pods = _with_orphans(patient, workloads.pods_on(node))
-        reasons = Workloads(pods, workloads.budgets.values()).never(node, options)
+        workloads = Workloads(pods, workloads.budgets.values())
+        workloads.surges = surges.applies
+        reasons = workloads.never(node, options)
         if not reasons:
-            return pods
+            return workloads
         if time.monotonic() >= deadline:
+            reasons += surges.declines()
             raise DrainError(bullets(f"{node} cannot be drained, and was left as it is:", reasons))
         time.sleep(0.5)
+
+
+def _start_replacements(
+    client: Client, node: str, options: DrainOptions, surges: Surges, progress: Callable[[str], None]
+) -> None:
+    """Returns when each is Ready, or has been given up."""
+    told = time.monotonic()
+    while pods := [pod for pod in pods_on(client, node) if surges.applies(pod, options)]:
+        for pod in (pod for pod in pods if not pod.surge):
+            surges.start(pod)
+        late = [pod for pod in pods if not pod.surge or surges.is_pending(pod, options)]
+        if not late:
+            break
+        if time.monotonic() - told >= PROGRESS_SECONDS:
+            told = time.monotonic()
+            progress(f"{node} is draining: the replacement of pod {late[0].key} is not Ready yet")
+        time.sleep(0.3)
 
 
 def _with_orphans(client: Client, pods: list[Pod]) -> list[Pod]:

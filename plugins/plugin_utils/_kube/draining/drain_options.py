@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
@@ -25,6 +26,15 @@ def _budget_patterns(value: object) -> tuple[str, ...]:
     patterns = strings(value)
     if not all("/" in pattern for pattern in patterns):
         raise ValueError("give each as namespace/name, such as db/*-primary")
+    return patterns
+
+
+def _deployments(value: object) -> tuple[str, ...]:
+    with suppress(ValueError):
+        return ("*/*",) * boolean(value)
+    patterns = tuple(pattern.lower() for pattern in strings(value))
+    if not all(pattern.count("/") == 1 for pattern in patterns):
+        raise ValueError("give true, false, or Deployments as namespace/name")
     return patterns
 
 
@@ -51,9 +61,16 @@ class DrainOptions:
     dynamic_budgets: tuple[str, ...] = variable("slotwise_drain_dynamic_budgets", _budget_patterns, ())
     """Budgets that allow nothing until their operator sees the cordon. They hold up an eviction, but no admission."""
     detach_timeout: float = variable("slotwise_drain_detach_timeout", duration, 120)
+    surge: tuple[str, ...] = variable("slotwise_drain_surge", _deployments, ())
+    surge_ahead: int = variable("slotwise_drain_surge_ahead", integer, 10)
+    """The most extra pods, in the whole cluster, up to which one is started before its node has a slot."""
 
     def moves(self, pod: Pod) -> bool:
         return self.enabled and not pod.stays and self.selector.matches(pod.labels)
+
+    def asks_surge(self, pod: Pod) -> bool:
+        serves = pod.deployment and pod.ready and not pod.terminating and self.moves(pod)
+        return bool(serves) and any(fnmatchcase(f"{pod.namespace}/{pod.deployment}", each) for each in self.surge)
 
     def is_dynamic(self, budget: str) -> bool:
         return any(fnmatchcase(budget, pattern) for pattern in self.dynamic_budgets)

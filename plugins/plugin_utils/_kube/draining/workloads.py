@@ -7,10 +7,13 @@ budget that said it, and the budgets are polled. No watch is used: it would need
 import gc
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from ..client import Client
 from ..objects.pods import PODS, Pod, pods_on
+from ..objects.volumes import Volumes
+from ..records import NODES
+from .capacity import Capacity, SchedulableNode
 from .disruption_budgets import DisruptionBudget, Workloads
 from .drain_options import DEFAULTS, DrainOptions
 
@@ -40,6 +43,10 @@ def load_node(client: Client, node: str) -> Workloads:
     return Workloads(pods_on(client, node), read_budgets(client))
 
 
+def read_capacity(client: Client, pods_on_node: Callable[[str], Sequence[Pod]], volumes: Volumes) -> Capacity:
+    return Capacity(map(SchedulableNode.parse, client.list(NODES)), pods_on_node, volumes.of)
+
+
 def read_budgets(client: Client) -> list[DisruptionBudget]:
     return [DisruptionBudget.parse(budget) for budget in client.list(BUDGETS, limit=0)]
 
@@ -47,9 +54,15 @@ def read_budgets(client: Client) -> list[DisruptionBudget]:
 class LiveWorkloads:
     """The questions of `Workloads`. Any of them may raise ApiError; the snapshot stays usable."""
 
-    def __init__(self, client: Client, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self,
+        client: Client,
+        clock: Callable[[], float] = time.monotonic,
+        surges: Callable[[Pod, DrainOptions], bool] = lambda _pod, _options: False,
+    ) -> None:
         self._client, self._clock = client, clock
         self._snapshot = load(client)
+        self._snapshot.surges = surges
         self._loaded = self._budgets_read = clock()
         self._nodes_read: dict[str, float] = {}
         self._members_due: dict[str, float] = {}

@@ -50,7 +50,7 @@ class Placement:
 def parse_labels(value: object) -> dict[str, str]:
     given = values.mapping(value)
     _check_count(len(given), _MOST_LABELS, "labels")
-    labels = {_key(key): _value(key.strip(), item) for key, item in given.items()}
+    labels = {parse_key(key): _value(key.strip(), item) for key, item in given.items()}
     _check_record(labels, _MOST_LABEL_KIB, "labels")
     return labels
 
@@ -70,7 +70,7 @@ def parse_taints(value: object) -> dict[TaintKey, str]:
         known = next((name for name in EFFECTS if name.lower() == effect.strip().lower()), None)
         if known is None:
             raise ValueError(f"write {values.show(entry)} as key=value:Effect, with one of {', '.join(EFFECTS)}")
-        key = _key(key)
+        key = parse_key(key)
         text = _value(key, item)
         if taints.setdefault(TaintKey(key, known), text) != text:
             raise ValueError(f"{key}:{known} has two values; keep one")
@@ -92,7 +92,7 @@ def _check_record(record: object, most_kib: int, what: str) -> None:
         )
 
 
-def _key(typed: str) -> str:
+def parse_key(typed: str) -> str:
     key = typed.strip()
     if len(key) > _LONGEST_KEY:
         raise LimitError(f"the key {values.show(key, 40)} has {len(key):,} characters, and the limit is {_LONGEST_KEY}")
@@ -153,6 +153,13 @@ def is_evicted(pod: Placement, before: Metadata, after: Metadata) -> bool:
     """By a new NoExecute taint, at once or after its tolerationSeconds. No PodDisruptionBudget is asked."""
     used = (_toleration(pod, key, value) for key, value in _added(before, after) if key.effect == "NoExecute")
     return any(toleration is None or toleration.get("tolerationSeconds") is not None for toleration in used)
+
+
+def tolerates(pod: Placement, taints: Mapping[TaintKey, str]) -> bool:
+    """Whether the scheduler would place it there."""
+    return all(
+        _toleration(pod, key, value) is not None for key, value in taints.items() if key.effect != "PreferNoSchedule"
+    )
 
 
 def _added(before: Metadata, after: Metadata) -> list[tuple[TaintKey, str]]:

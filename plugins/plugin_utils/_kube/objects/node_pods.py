@@ -1,16 +1,15 @@
 """Reads the pods of one node for the plan: what they ask of it, and how they are."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from ..._common.quantities import amount
 from ..client import Client, Json
 from ..draining.drain_options import DrainOptions
 from .labels import Placement
+from .pod_needs import placement, requests
 from .pods import Pod, list_on
 
 _BACK_OFF_RESET = timedelta(minutes=10)  # A container that has run this long is no longer crashing, to the kubelet.
@@ -41,14 +40,8 @@ def parse(item: Json, drain: DrainOptions, now: datetime) -> NodePod | None:
     pod, spec = Pod.parse(item), item["spec"]
     if pod.finished or pod.terminating:
         return None
-    affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
     return NodePod(
-        pod=pod.key,
-        selector=spec.get("nodeSelector") or {},
-        terms=tuple(
-            (affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}).get("nodeSelectorTerms", ())
-        ),
-        tolerations=tuple(spec.get("tolerations") or ()),
+        **vars(placement(pod.key, spec)),
         workload=pod.workload,
         daemon=pod.daemon,
         static=pod.mirror,
@@ -58,24 +51,6 @@ def parse(item: Json, drain: DrainOptions, now: datetime) -> NodePod | None:
         requests=requests(spec),
         sysctls=tuple(entry["name"] for entry in (spec.get("securityContext") or {}).get("sysctls") or ()),
     )
-
-
-def requests(spec: Mapping[str, Any]) -> dict[str, Decimal]:
-    """As the kubelet counts them: the most that the pod needs at once, while it starts or afterwards."""
-
-    def amounts(quantities: Mapping[str, str] | None) -> Counter[str]:
-        return Counter({resource: amount(size) for resource, size in (quantities or {}).items()})
-
-    def own(owner: Mapping[str, Any]) -> Counter[str]:
-        return amounts((owner.get("resources") or {}).get("requests"))
-
-    running, starting = Counter[str](), Counter[str]()
-    for container in spec.get("initContainers") or ():
-        starting |= running + own(container)
-        if container.get("restartPolicy") == "Always":
-            running += own(container)
-    total = Counter({**(sum(map(own, spec["containers"]), running) | starting), **own(spec)})
-    return {resource: Decimal(size) for resource, size in (total + amounts(spec.get("overhead"))).items()}
 
 
 def _is_crashing(status: Mapping[str, Any], now: datetime) -> bool:

@@ -2,16 +2,42 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from .pod_needs import Needs, needs
+
 if TYPE_CHECKING:
     from ..client import Client
 
 PODS = "/api/v1/pods"
+TEMPLATE_HASH = "pod-template-hash"
+SURGE = "slotwise.kube/surge"  # An annotation, and a label to find it by.
+
+
+@dataclass(frozen=True, slots=True)
+class SurgeRecord:
+    """On a pod that we have taken from its ReplicaSet, so that this starts another."""
+
+    replica_set: str
+    template_hash: str
+    by: str
+    since: float
+
+    @classmethod
+    def read(cls, metadata: Mapping[str, Any]) -> SurgeRecord | None:
+        try:
+            record = json.loads((metadata.get("annotations") or {})[SURGE])
+            found = cls(
+                str(record["replica_set"]), str(record["template_hash"]), str(record["by"]), float(record["since"])
+            )
+            return found if record["version"] == 1 and TEMPLATE_HASH not in metadata["labels"] else None
+        except (KeyError, ValueError, TypeError):
+            return None
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +58,11 @@ class Pod:
     tolerates_cordon: bool = False
     started: str = ""  # When its first container last started.
     startup_seconds: float = 0  # How long it took to become Ready: the best guess at how long its replacement will.
+    deployment: str = ""
+    surge: SurgeRecord | None = None
+    unschedulable: str = ""  # In the scheduler's words.
+    volumes: tuple[str, ...] = ()  # Its PersistentVolumeClaims.
+    needs: Needs = Needs()
 
     @property
     def key(self) -> str:
@@ -68,16 +99,26 @@ class Pod:
         )
         volumes = spec.get("volumes") or ()
         running = (status.get("containerStatuses") or [{}])[0].get("state", {}).get("running") or {}
+        labels, surge = metadata.get("labels") or {}, SurgeRecord.read(metadata)
+        owner_name, template_hash = (
+            (surge.replica_set, surge.template_hash) if surge else (owner.get("name"), labels.get(TEMPLATE_HASH))
+        )
+        of_deployment = template_hash and (surge or owner.get("kind") == "ReplicaSet")
+        revision = template_hash or labels.get("controller-revision-hash")
+        template = (metadata["namespace"], owner_name, revision) if revision else metadata["uid"]
+        stuck = (
+            c for c in status.get("conditions") or () if c.get("reason") == "Unschedulable" and c["status"] == "False"
+        )
         return cls(
             namespace=sys.intern(metadata["namespace"]),
             name=metadata["name"],
             uid=metadata["uid"],
             node=sys.intern(spec.get("nodeName", "")),
-            labels={sys.intern(key): sys.intern(value) for key, value in (metadata.get("labels") or {}).items()},
+            labels={sys.intern(key): sys.intern(value) for key, value in labels.items()},
             phase=sys.intern(status.get("phase", "Pending")),
             ready=ready is not None,
             terminating="deletionTimestamp" in metadata,
-            owner=owner.get("name"),
+            owner=owner_name,
             daemon=owner.get("kind") == "DaemonSet" and owner.get("apiVersion", "").startswith("apps/"),
             mirror="kubernetes.io/config.mirror" in (metadata.get("annotations") or {}),
             claims=any("persistentVolumeClaim" in volume or "ephemeral" in volume for volume in volumes),
@@ -85,6 +126,13 @@ class Pod:
             tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations") or ())),
             started=running.get("startedAt", ""),
             startup_seconds=_startup_seconds(spec, status, ready),
+            deployment=str(owner_name).removesuffix(f"-{template_hash}") if of_deployment else "",
+            surge=surge,
+            unschedulable=next((condition.get("message") or "no node fits" for condition in stuck), ""),
+            volumes=tuple(
+                each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each
+            ),
+            needs=needs(spec, template),
         )
 
 

@@ -4,14 +4,14 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
 from ..._common import SlotwiseError, names
 from ..._kube import controls, events, identity, records, unfinished
 from ..._kube.client import Access, Client, Unavailable
-from ..._kube.draining import waiting_taint
+from ..._kube.draining import surge, waiting_taint
 from ..._kube.draining.workloads import LiveWorkloads
 from ..admission import CheckResults
 from ..held_claims import Emit
@@ -21,6 +21,8 @@ from ..stores.lease_store import LeaseStore, outages
 from ..stores.store import StoreUnavailable
 from . import kured, node_matching, rbac
 from .local import LocalChecks
+from .node_labels import LabelCache
+from .relocation import Relocation
 
 T = TypeVar("T")
 
@@ -42,6 +44,8 @@ class ClusterChecks(LocalChecks):
         self._index_hosts()
         self._unfinished: unfinished.Tracker | None = None
         self._workloads: LiveWorkloads | None = None
+        self._relocation: Relocation | None = None
+        self._labels = LabelCache(self._client)
         self._found, self._stale_at, self._claimed_and_down = CheckResults(), -math.inf, set[str]()
         self._any_paused = False
         self._no_kured_until = -math.inf
@@ -54,7 +58,8 @@ class ClusterChecks(LocalChecks):
 
     def prepare(self) -> Sequence[Candidate]:
         drains = any(candidate.drains for candidate in self.spec.candidates)
-        self._retry(lambda: rbac.require(self._client, rbac.needed(self.spec.settings, drains)))
+        surges = any(options.surge for options in self.spec.drain_options.values())
+        self._retry(lambda: rbac.require(self._client, rbac.needed(self.spec.settings, drains, surges)))
         self._retry(self._controls)
         if self.spec.inventory:
             self.spec = node_matching.match(self.spec, self._retry(lambda: identity.read_nodes(self._client)))
@@ -62,8 +67,15 @@ class ClusterChecks(LocalChecks):
             self._emit({"event": "matched", "spec": self.spec})
         self._unfinished = self._retry(lambda: unfinished.Tracker(self._client))
         candidates = self.spec.candidates
+        nodes = [candidate.node for candidate in candidates]
+        for text in self._retry(lambda: list(self._labels.notes(self.spec.config.limits, nodes))):
+            self._emit({"event": "note", "text": text})
         if drains:
-            self._workloads = self._retry(lambda: LiveWorkloads(self._client))
+            holder, steers = self.spec.config.holder, self.spec.settings.steering
+            relocation = Relocation(self._client, self._options, holder, steers, self._emit)
+            workloads = self._retry(lambda: LiveWorkloads(self._client, surges=relocation.surges.applies))
+            self._retry(lambda: relocation.begin(workloads.pods_on))
+            self._workloads, self._relocation = workloads, relocation
             candidates = [candidate for candidate in candidates if self._can_drain(candidate)]
             if self.spec.settings.steering:
                 self._retry(lambda: self._steer({candidate.node for candidate in candidates if candidate.drains}))
@@ -72,6 +84,10 @@ class ClusterChecks(LocalChecks):
     def chains(self, candidates: Sequence[Candidate]) -> Mapping[str, float]:
         nodes = [candidate.node for candidate in candidates if candidate.drains]
         return self._workloads.chain_seconds(nodes, self._options[nodes[0]]) if self._workloads and nodes else {}
+
+    def in_order(self, candidates: Sequence[Candidate]) -> Sequence[Candidate]:
+        relocation = self._relocation
+        return self._retry(lambda: relocation.in_order(candidates)) if relocation else candidates
 
     def check(self, claimed: set[str], exact: bool) -> CheckResults:
         with outages():
@@ -83,12 +99,26 @@ class ClusterChecks(LocalChecks):
                 self._found = self._with_controls(self._found.down, self._found.locks)
         return self._found
 
-    def budget_blocker(self, node: str, draining: set[str]) -> str | None:
+    def node_labels(self) -> Mapping[str, Mapping[str, str]]:
         with outages():
-            return self._workloads.blocker(node, draining, self._options[node]) if self._workloads else None
+            return self._labels.current()
+
+    def look_ahead(self, waiting: Iterable[Candidate], draining: set[str]) -> None:
+        if self._relocation:
+            with outages():
+                self._relocation.look_ahead(waiting, draining)
+
+    def drain_blocker(self, node: str, draining: set[str]) -> Wait | None:
+        if not (self._workloads and self._relocation):
+            return None
+        with outages():
+            why = self._workloads.blocker(node, draining, self._options[node])
+            return Wait("budget", why) if why else self._relocation.blocker(node, draining)
 
     def admitted(self, host: str) -> None:
         node, config = self._hosts[host].node, self.spec.config
+        if self._relocation:
+            self._relocation.admitted(node)
         if node in self._marked:
             self._background.put(lambda: self._unmark({node}, self._client))
         self._event(node, "SlotTaken", f"{config.holder} took a slot for the play {config.play}")
@@ -104,6 +134,19 @@ class ClusterChecks(LocalChecks):
             text = f"Some nodes keep the taint {waiting_taint.TAINT}, which only steers pods."
             advice = "The next play that drains with rolling_slots_steering removes it, as does slotwise_steer=release."
             self._emit({"event": "warning", "text": f"{text} {advice}"})
+        if self._relocation:
+            self._give_back()
+
+    def _give_back(self) -> None:
+        """The pods that this run has surged and not evicted, and those that a dead one left."""
+        client = self._client.patient(_PATIENCE / 2)
+        try:
+            if pods := surge.surged(client):
+                others = [claim for claim in self.store.claims() if claim.holder != self.spec.config.holder]
+                surge.give_back(client, surge.abandoned(pods, {c.holder for c in others}, {c.node for c in others}))
+        except SlotwiseError as error:
+            text = f"Surged pods could not be given back to their Deployments ({error}). The next drain does that."
+            self._emit({"event": "warning", "text": text})
 
     def _index_hosts(self) -> None:
         spec = self.spec
@@ -175,7 +218,8 @@ class ClusterChecks(LocalChecks):
         if not (workloads and candidate.drains):
             return True
         reasons = self._retry(lambda: workloads.never(node, self._options[node]))
-        if reasons:
+        if reasons and self._relocation:
+            reasons += self._relocation.surges.declines()[-3:]
             why = f"it can never drain: {'; '.join(reason.rstrip('.') for reason in reasons)}"
             self._emit({"event": "set_aside", "host": candidate.host, "why": why})
         return not reasons

@@ -19,6 +19,10 @@ class LocalChecks(Checks):
     def chains(self, candidates: Sequence[Candidate]) -> Mapping[str, float]:
         return {}
 
+    def in_order(self, candidates: Sequence[Candidate]) -> Sequence[Candidate]:
+        """As they were given, but for those that had better come later."""
+        return candidates
+
     def check(self, claimed: set[str], exact: bool) -> CheckResults:
         if self.spec.check_mode:
             return CheckResults()

@@ -21,7 +21,7 @@ class Permission(NamedTuple):
         return f"{what} in {self.namespace}" if self.namespace else what
 
 
-def needed(settings: SlotSettings, drains: bool) -> list[Permission]:
+def needed(settings: SlotSettings, drains: bool, surges: bool = False) -> list[Permission]:
     verbs = ("get", "list", "create", "update", "delete")
     permissions = [Permission(verb, "leases", "coordination.k8s.io", settings.namespace) for verb in verbs]
     permissions.append(Permission("list", "nodes"))
@@ -31,6 +31,9 @@ def needed(settings: SlotSettings, drains: bool) -> list[Permission]:
         permissions += [Permission("list", "pods"), Permission("list", "poddisruptionbudgets", "policy")]
     if drains and settings.steering:
         permissions += [Permission("get", "nodes"), Permission("patch", "nodes")]
+    if surges:
+        permissions += [Permission("patch", "pods"), Permission("get", "deployments", "apps")]
+        permissions += [Permission("list", "resourcequotas"), Permission("list", "persistentvolumes")]
     return permissions
 
 

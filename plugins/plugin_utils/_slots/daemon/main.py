@@ -40,15 +40,14 @@ class SlotDaemon:
             self._admission.adopt(spec.running)
             self._admission.tick()
         try:
-            self._candidates = self._checks.prepare()
+            candidates = self._checks.prepare()
             self._admission.set_groups(self._checks.spec.config.groups_of)
+            if spec.settings.longest_first:
+                candidates = longest_first(candidates, spec.config.limits, self._checks.chains(candidates))
+            self._candidates = self._checks.in_order(candidates)
         except SlotwiseError as error:
             self._candidates = ()
             emit({"event": "stopped", "why": str(error)})
-        if spec.settings.longest_first:
-            self._candidates = longest_first(
-                self._candidates, spec.config.limits, self._checks.chains(self._candidates)
-            )
 
     def run(self, inbox: queue.SimpleQueue[Sequence[Any]], controller_alive: Callable[[], bool]) -> None:
         commands: dict[str, Callable[..., None]] = {

@@ -1,0 +1,146 @@
+"""Whether a node's pods have somewhere to go: an estimate of what the scheduler will do. Pure.
+
+It knows requests, node selectors, required affinity, taints and volumes that are tied to nodes. It does not know
+preemption, host ports, spread constraints or an autoscaler, so it may be wrong either way.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+from ..._common.quantities import amount
+from ..objects import labels
+from ..objects.labels import Placement, TaintKey
+from ..objects.pod_needs import Needs, PodAffinity
+from ..objects.pods import Pod
+from ..objects.volumes import Volume
+from ..records import is_ready
+
+_OF_A_CORDON = ("node.kubernetes.io/unschedulable", "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+
+
+@dataclass(frozen=True)
+class SchedulableNode:
+    name: str
+    labels: Mapping[str, str] = field(default_factory=dict)
+    taints: Mapping[TaintKey, str] = field(default_factory=dict)
+    allocatable: Mapping[str, Decimal] = field(default_factory=dict)
+    open: bool = True  # Ready, and not cordoned.
+
+    @classmethod
+    def parse(cls, node: Mapping[str, Any]) -> SchedulableNode:
+        taints = (taint for taint in node["spec"].get("taints") or () if taint["key"] not in _OF_A_CORDON)
+        return cls(
+            node["metadata"]["name"],
+            node["metadata"].get("labels") or {},
+            {TaintKey(taint["key"], taint["effect"]): taint.get("value", "") for taint in taints},
+            {resource: amount(size) for resource, size in (node["status"].get("allocatable") or {}).items()},
+            is_ready(node) and not node["spec"].get("unschedulable"),
+        )
+
+
+class Capacity:
+    def __init__(
+        self,
+        nodes: Iterable[SchedulableNode],
+        pods_on: Callable[[str], Sequence[Pod]],
+        volumes_of: Callable[[Pod], Sequence[Volume]] = lambda _pod: (),
+    ) -> None:
+        self._pods_on, self._volumes_of = pods_on, volumes_of
+        # The emptiest first, where a search ends soonest.
+        self._nodes = {node.name: node for node in sorted(nodes, key=lambda node: len(pods_on(node.name)))}
+        self._by_label: dict[tuple[str, str], list[SchedulableNode]] = defaultdict(list)
+        for node in self._nodes.values():
+            for label in node.labels.items():
+                self._by_label[label].append(node)
+        self._suitable, self._free = cache(self._find_suitable), cache(self._find_free)
+
+    def homeless(
+        self, pods: Iterable[Pod], out: Collection[str] = (), before: Iterable[Pod] = (), back: Collection[str] = ()
+    ) -> dict[str, str]:
+        """By pod, why those of `pods` that fit on no other node do not.
+
+        Nodes that are `out` take none, the pods `before` are placed first, and nodes that are `back` count as open.
+        """
+        placed: dict[str, list[Pod]] = defaultdict(list)
+        for pod in before:
+            self._place(pod, placed, out, back)
+        largest_first = sorted(pods, key=lambda pod: [-pod.needs.requests.get(name, 0) for name in ("cpu", "memory")])
+        return {pod.key: why for pod in largest_first if (why := self._place(pod, placed, out, back))}
+
+    def _place(self, pod: Pod, placed: dict[str, list[Pod]], out: Collection[str], back: Collection[str]) -> str | None:
+        volumes = [volume.placement for volume in self._volumes_of(pod) if volume.placement.terms]
+        suitable = self._suitable(pod.needs)
+        why = (
+            "no other node has its volume" if volumes else "no other node suits its selector, affinity and tolerations"
+        )
+        for node in self._near(volumes[0]) if volumes else suitable.values():
+            if node.name == pod.node or node.name not in suitable:
+                continue
+            if not all(labels.fits(volume, node.name, node.labels) for volume in volumes):
+                continue
+            if node.name in out or not (node.open or node.name in back):
+                why = why if why.startswith("no node that") else "every node that suits it is out of service"
+            elif lacking := self._lacking(pod, node, placed[node.name]):
+                why = f"no node that suits it has enough {lacking} left"
+            elif not all(self._keeps(rule, pod, node, placed) for rule in pod.needs.affinities):
+                why = "no node that suits it meets its affinity to other pods"
+            else:
+                placed[node.name].append(pod)
+                return None
+        return why
+
+    def _find_suitable(self, needs: Needs) -> dict[str, SchedulableNode]:
+        placement = needs.placement
+        allowed = (node for node in self._near(placement) if labels.fits(placement, node.name, node.labels))
+        return {node.name: node for node in allowed if labels.tolerates(placement, node.taints)}
+
+    def _near(self, placement: Placement) -> Iterator[SchedulableNode]:
+        """Those that may fit, found without a pass over all where a label is named."""
+        for label in placement.selector.items():
+            return iter(self._by_label.get(label, ()))
+        for rule in placement.terms[0].get("matchExpressions") or () if len(placement.terms) == 1 else ():
+            if rule["operator"] == "In":
+                return (node for value in rule["values"] for node in self._by_label.get((rule["key"], value), ()))
+        return iter(self._nodes.values())
+
+    def _find_free(self, name: str) -> dict[str, Decimal]:
+        free = dict(self._nodes[name].allocatable)
+        for pod in self._staying(name):
+            for resource, size in _asks(pod).items():
+                free[resource] = free.get(resource, Decimal(0)) - size
+        return free
+
+    def _lacking(self, pod: Pod, node: SchedulableNode, added: list[Pod]) -> str | None:
+        for resource, size in _asks(pod).items() if node.allocatable else ():
+            if size and size + sum(_asks(other).get(resource, 0) for other in added) > self._free(node.name).get(
+                resource, 0
+            ):
+                return resource
+        return None
+
+    def _keeps(self, rule: PodAffinity, pod: Pod, node: SchedulableNode, placed: Mapping[str, list[Pod]]) -> bool:
+        domain = self._by_label.get((rule.topology_key, node.labels.get(rule.topology_key, "")), ())
+        others = (other for each in domain for other in (*self._staying(each.name), *placed.get(each.name, ())))
+        near = any(
+            o.uid != pod.uid and o.namespace == pod.namespace and rule.selector.matches(o.labels) for o in others
+        )
+        # The scheduler lets the first of a group that keeps together go anywhere.
+        return (near or rule.selector.matches(pod.labels)) if rule.attracts else not near
+
+    def _staying(self, node: str) -> Iterator[Pod]:
+        return (pod for pod in self._pods_on(node) if not (pod.finished or pod.terminating))
+
+
+def _asks(pod: Pod) -> dict[str, Decimal]:
+    return {**pod.needs.requests, "pods": Decimal(1)}
+
+
+def needs_a_place(pod: Pod) -> bool:
+    """Whether its eviction has another pod made. A surged one has had its replacement."""
+    return pod.owner is not None and not (pod.finished or pod.terminating or pod.surge)

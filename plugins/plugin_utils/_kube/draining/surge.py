@@ -1,0 +1,188 @@
+"""Surge: a pod's replacement is started first, and the pod is evicted when that is Ready.
+
+The pod loses its label `pod-template-hash`. Its ReplicaSet then lets go of it and starts another, while Services and
+PodDisruptionBudgets still select it. The Deployment is not written to, so no HPA or GitOps tool has anything to undo.
+The same write records the label's value on the pod, so that any later run can give it back.
+"""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from decimal import Decimal
+from typing import Any, TypeVar
+
+from ..._common.quantities import amount
+from .. import records
+from ..client import Client, Conflict, Json, NotFound, segment
+from ..objects.label_selectors import Selector
+from ..objects.pods import PODS, SURGE, TEMPLATE_HASH, Pod, SurgeRecord
+from ..objects.volumes import Volume, Volumes
+from .drain_options import DrainOptions
+
+T = TypeVar("T")
+_FRESH_SECONDS = 0.5
+_READS_PER_SECOND = 10
+_MOST_STARTS = 3
+_UNSCHEDULABLE_SECONDS = 15  # Pods that were just evicted may still be making room.
+
+
+@dataclass(frozen=True)
+class Deployment:
+    key: str
+    replicas: int
+    pods: Sequence[Pod]  # Of all its ReplicaSets, and those that we took from them. None has ended, or is ending.
+    forbids: str = ""  # Its setting that allows no pod more.
+    failure: str = ""  # Why its ReplicaSet cannot create a pod.
+
+    @classmethod
+    def parse(cls, deployment: Mapping[str, Any], pods: Iterable[Pod]) -> "Deployment":
+        metadata, spec = deployment["metadata"], deployment["spec"]
+        strategy = spec.get("strategy") or {}
+        no_surge = str((strategy.get("rollingUpdate") or {}).get("maxSurge")) in ("0", "0%")
+        forbids = "the strategy Recreate" if strategy.get("type") == "Recreate" else "maxSurge 0" * no_surge
+        failures = (c for c in deployment["status"].get("conditions") or () if c["type"] == "ReplicaFailure")
+        failure = next((each.get("message", "") for each in failures if each["status"] == "True"), "")
+        live = [pod for pod in pods if not (pod.finished or pod.terminating)]
+        return cls(f"{metadata['namespace']}/{metadata['name']}", spec["replicas"], live, forbids, failure)
+
+    @property
+    def spare(self) -> int:
+        return sum(pod.ready for pod in self.pods) - self.replicas
+
+    def is_replaced(self, pod: Pod) -> bool:
+        """The Ready pods to spare go to the surged ones in turn, so that no two drains count on the same."""
+        turns = sorted((each.surge.since, each.uid) for each in self.pods if each.surge and each.ready)
+        uids = [uid for _since, uid in turns]
+        return pod.uid not in uids or uids.index(pod.uid) < self.spare
+
+
+def obstacle(pod: Pod, deployment: Deployment, volumes: Iterable[Volume], quotas: Iterable[Json]) -> str | None:
+    """Why one pod more would be unsafe, or cannot work."""
+    if deployment.forbids:
+        return f"it has {deployment.forbids}"
+    for volume in (volume for volume in volumes if not volume.shareable):
+        return f"its volume {volume.claim} is ReadWriteOnce"
+    if pod.tolerates_cordon:
+        return "its pods tolerate a cordon, so the replacement may start on the same node"
+    if deployment.spare < 0:
+        return f"only {deployment.replicas + deployment.spare} of its {deployment.replicas} replicas are Ready"
+    asks = {"pods": Decimal(1), "count/pods": Decimal(1), **pod.needs.requests}
+    asks |= {f"requests.{name}": size for name, size in pod.needs.requests.items()}
+    asks |= {f"limits.{name}": size for name, size in pod.needs.limits.items()}
+    for quota in (each for each in quotas if not each["spec"].keys() & {"scopes", "scopeSelector"}):
+        hard, used = (quota["status"].get(part) or {} for part in ("hard", "used"))
+        for name in (
+            name for name in hard if asks.get(name) and amount(used.get(name)) + asks[name] > amount(hard[name])
+        ):
+            return f"the ResourceQuota {quota['metadata']['name']} has no more {name}"
+    return None
+
+
+def failure(deployment: Deployment, waited: float, timeout: float) -> str | None:
+    """Why a replacement that was asked for that many seconds ago will not come."""
+    unplaced = next((pod.unschedulable for pod in deployment.pods if pod.unschedulable), "")
+    if deployment.failure:
+        return f"no more pods can be created ({deployment.failure[:300]})"
+    if unplaced and waited > _UNSCHEDULABLE_SECONDS:
+        return f"there is no room for one more pod ({unplaced.partition(' preemption:')[0][:300]})"
+    return f"its replacement was not Ready after {timeout:g}s (drain_timeout)" if waited > timeout else None
+
+
+class Surges:
+    """The surges of one drain, or of one play."""
+
+    def __init__(self, client: Client, by: str = "", volumes: Volumes | None = None) -> None:
+        self._client, self._by, self._volumes = client, by, volumes or Volumes(client)
+        self._read: dict[str, tuple[float, Any]] = {}
+        self._since: dict[str, float] = {}
+        self._starts: Counter[str] = Counter()
+        self._given_up: dict[str, str] = {}
+        self.declined: dict[str, str] = {}  # By Deployment, the last reason.
+
+    def applies(self, pod: Pod, options: DrainOptions) -> bool:
+        """Whether the pod is surged, or can be."""
+        if not options.asks_surge(pod):
+            return False
+        # This is asked of many pods, so the answers age more the more there are.
+        age = max(_FRESH_SECONDS, len(self._read) / _READS_PER_SECOND)
+        key, deployment = f"{pod.namespace}/{pod.deployment}", self._deployment(pod, age)
+        if deployment is None or pod.surge:
+            return deployment is not None
+        if why := self._given_up.get(key) or obstacle(pod, deployment, self._volumes.of(pod), self._quotas(pod, age)):
+            self.declined[key] = why
+        return not why
+
+    def declines(self) -> list[str]:
+        return [f"no surge for the Deployment {key}: {why}" for key, why in self.declined.items()]
+
+    def start(self, pod: Pod) -> None:
+        record = SurgeRecord(str(pod.owner), pod.labels[TEMPLATE_HASH], self._by, time.time())
+        stored = json.dumps({**asdict(record), "version": records.VERSION}, sort_keys=True)
+        _relabel(self._client, pod, {TEMPLATE_HASH: None, SURGE: "true"}, stored)
+        self._read.pop(_path(pod), None)
+        self._starts[pod.uid] += 1
+        if self._starts[pod.uid] > _MOST_STARTS:
+            self._given_up[f"{pod.namespace}/{pod.deployment}"] = f"something keeps putting {TEMPLATE_HASH} back"
+
+    def is_pending(self, pod: Pod, options: DrainOptions) -> bool:
+        """Whether a surged pod's replacement is still to come. If it will not, the pod is given back."""
+        deployment = self._deployment(pod, _FRESH_SECONDS)
+        if deployment is None or deployment.is_replaced(pod):
+            return False
+        waited = time.monotonic() - self._since.setdefault(pod.uid, time.monotonic())
+        if why := failure(deployment, waited, options.eviction.timeout):
+            self.declined[deployment.key] = self._given_up[deployment.key] = why
+            give_back(self._client, [pod])
+        return not why
+
+    def _deployment(self, pod: Pod, age: float) -> Deployment | None:
+        def read() -> Deployment | None:
+            if not (found := self._client.find(_path(pod))):
+                return None
+            selector, pods = Selector.from_spec(found["spec"]["selector"]), f"/api/v1/namespaces/{pod.namespace}/pods"
+            listed = map(Pod.parse, self._client.list(pods, labelSelector=str(selector), limit=0))
+            return Deployment.parse(found, (each for each in listed if each.deployment == pod.deployment))
+
+        return self._fresh(_path(pod), read, age)
+
+    def _quotas(self, pod: Pod, age: float) -> list[Json]:
+        path = f"/api/v1/namespaces/{pod.namespace}/resourcequotas"
+        return self._fresh(path, lambda: list(self._client.list(path)), age)
+
+    def _fresh(self, key: str, read: Callable[[], T], age: float) -> T:
+        if key not in self._read or time.monotonic() - self._read[key][0] > age:
+            self._read[key] = (time.monotonic(), read())
+        value: T = self._read[key][1]
+        return value
+
+
+def surged(client: Client) -> list[Pod]:
+    """In the whole cluster."""
+    return [pod for pod in map(Pod.parse, client.list(PODS, labelSelector=SURGE)) if pod.surge and not pod.terminating]
+
+
+def abandoned(pods: Iterable[Pod], live_runs: Collection[str], claimed: Collection[str]) -> list[Pod]:
+    return [pod for pod in pods if pod.surge and pod.surge.by not in live_runs and pod.node not in claimed]
+
+
+def give_back(client: Client, pods: Iterable[Pod]) -> None:
+    """Its ReplicaSet adopts each again, and ends one pod, an unready one first."""
+    for pod, record in ((pod, pod.surge) for pod in pods if pod.surge and not pod.terminating):
+        _relabel(client, pod, {TEMPLATE_HASH: record.template_hash, SURGE: None}, None)
+        if not client.find(_path(pod)):
+            # It would have gone with its Deployment.
+            eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
+            with suppress(NotFound):
+                client.post(f"{pod.path}/eviction", eviction)
+
+
+def _path(pod: Pod) -> str:
+    return f"/apis/apps/v1/namespaces/{pod.namespace}/deployments/{segment(pod.deployment)}"
+
+
+def _relabel(client: Client, pod: Pod, labels: Mapping[str, str | None], record: str | None) -> None:
+    with suppress(NotFound, Conflict):
+        client.patch(pod.path, {"metadata": {"labels": dict(labels), "annotations": {SURGE: record}}})

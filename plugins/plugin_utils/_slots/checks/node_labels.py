@@ -1,0 +1,37 @@
+"""The Nodes' labels, for zones and limits by label."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+
+from ..._common import SlotwiseError, names, near_miss
+from ..._kube.client import Client
+from ..._kube.records import NODES
+from ..model import Limits, now
+
+_METADATA = "application/json;as=PartialObjectMetadataList;v=v1;g=meta.k8s.io"
+_NODES_PER_SECOND = 100
+
+
+class LabelCache:
+    def __init__(self, client: Client) -> None:
+        self._client, self._stale_at = client, -math.inf
+        self._labels: dict[str, Mapping[str, str]] = {}
+
+    def current(self) -> Mapping[str, Mapping[str, str]]:
+        if now() >= self._stale_at:
+            listed = (node["metadata"] for node in self._client.list(NODES, accept=_METADATA))
+            self._labels = {node["name"]: node.get("labels") or {} for node in listed}
+            self._stale_at = now() + max(1.0, len(self._labels) / _NODES_PER_SECOND)
+        return self._labels
+
+    def notes(self, limits: Limits, nodes: Collection[str]) -> Iterator[str]:
+        """A label that no Node has is taken for a mistake."""
+        for key in dict.fromkeys(filter(None, (limits.zone_label, *limits.labels))):
+            labels = self.current()
+            known = {name for own in labels.values() for name in own}
+            if key not in known:
+                meant = near_miss(key, known)
+                advice = f"did you mean {meant}?" if meant else "`kubectl get nodes --show-labels` lists theirs"
+                raise SlotwiseError(f"no Node has the label {key}; {advice}")
+            if without := [node for node in nodes if not labels.get(node, {}).get(key)]:
+                yield f"These lack the label {key}, and count as sharing one value of it: {names(without, 20)}."

@@ -1,0 +1,79 @@
+"""Zones and limits by Node label, as all live runs have asked for them. Pure.
+
+Nodes without the label, and hosts that are no Node, count as having one value of their own: the empty one.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from fractions import Fraction
+from functools import cached_property
+
+from .._common import names
+from .model import Limits, Wait
+
+NodeLabels = Callable[[], Mapping[str, Mapping[str, str]]]
+"""By Node. It is called only if some run goes by a label."""
+
+
+class FailureDomains:
+    def __init__(self, read_labels: NodeLabels) -> None:
+        self._read_labels = read_labels
+        self._limits: dict[str, dict[str, str]] = defaultdict(dict)
+        self._sizes: dict[str, Counter[str]] = {}
+        # By the zone's label and value, what holds a run there.
+        self._busy: dict[str, dict[str, list[str]]] = {}
+        self._unsettled: dict[str, dict[str, list[str]]] = {}
+
+    @cached_property
+    def _labels(self) -> Mapping[str, Mapping[str, str]]:
+        return self._read_labels()
+
+    def value(self, key: str, node: str) -> str:
+        return self._labels.get(node, {}).get(key, "")
+
+    def obey(self, limits: Limits, source: str) -> None:
+        """For every run, before anything is added."""
+        for key, most in limits.labels.items():
+            self._limits[key].setdefault(most, source)
+        if limits.zone_label:
+            self._busy.setdefault(limits.zone_label, defaultdict(list))
+            self._unsettled.setdefault(limits.zone_label, defaultdict(list))
+
+    def limits_of(self, node: str) -> Iterator[tuple[str, int, str]]:
+        """Each domain that it is in, with its strictest limit and who asks for that."""
+        for key, limits in self._limits.items():
+            value = self.value(key, node)
+            most, source = min((self._count(limit, key, value), source) for limit, source in limits.items())
+            yield describe(key, value), most, source
+
+    def add_in_flight(self, node: str) -> None:
+        for key, zones in self._busy.items():
+            zones[self.value(key, node)].append(node)
+
+    def add_broken(self, node: str, why: str) -> None:
+        for key, zones in self._unsettled.items():
+            zones[self.value(key, node)].append(f"{node} {why}")
+
+    def add_begun(self, key: str, zone: str, holder: str) -> None:
+        if key in self._unsettled:
+            self._unsettled[key][zone].append(f"{holder} has hosts left there")
+
+    def obstacle(self, node: str, broken: bool) -> Wait | None:
+        """A broken node waits only for hosts in flight. Or two in different zones would never be repaired."""
+        for held in (self._busy, {} if broken else self._unsettled):
+            for key, zones in held.items():
+                if (other := min(zones.keys() - {self.value(key, node)}, default=None)) is not None:
+                    return Wait("zone", f"the zone {describe(key, other)} is not finished", names(sorted(zones[other])))
+        return None
+
+    def _count(self, limit: str, key: str, value: str) -> int:
+        if not limit.endswith("%"):
+            return max(1, math.floor(Fraction(limit)))
+        if key not in self._sizes:
+            self._sizes[key] = Counter(labels.get(key, "") for labels in self._labels.values())
+        return max(1, math.floor(Fraction(limit[:-1]) * self._sizes[key][value] / 100))
+
+
+def describe(key: str, value: str) -> str:
+    return f"{key}={value}" if value else f"of Nodes without {key}"
