@@ -58,11 +58,11 @@ argument_specs:
         type: raw
       slotwise_drain_surge:
         description:
-          - V(true), or Deployments as C(namespace/name), whose replacement pod is started before the old one is evicted.
+          - V(true), or Deployments as C(namespace/name), whose new pod is started before the old one is evicted.
           - It needs the permissions in C(rbac/surge.yml). Off if not set.
         type: raw
       slotwise_drain_surge_ahead:
-        description: Up to this many extra pods in the cluster, a surge begins before its node has a slot. 10 if not set.
+        description: Up to this many extra pods, a surge begins before its node has a slot. 10 if not set.
         type: raw
       slotwise_drain_detach_timeout:
         description: How long to wait for the moved pods' volumes to detach, before a warning. 2m if not set.
