@@ -15,9 +15,9 @@ items:
       - apiGroups: [apps]
         resources: [deployments]
         verbs: [get]
-      # Whether one more could start.
+      # Whether one more could start, and whether the old one would go on serving.
       - apiGroups: [""]
-        resources: [resourcequotas, persistentvolumes]
+        resources: [resourcequotas, persistentvolumes, services]
         verbs: [list]
 
   - apiVersion: rbac.authorization.k8s.io/v1

@@ -56,6 +56,16 @@ def test_what_is_unsafe_or_cannot_work_is_declined(strategy, volume, quotas, why
     assert surge.obstacle(pod("a"), deployment(1, pod("a"), **strategy), volumes, quotas) == why
 
 
+@pytest.mark.parametrize(
+    ("selector", "declined"),
+    [({"app": "web"}, False), ({"pod-template-hash": "2"}, False), ({"pod-template-hash": "1"}, True), (None, False)],
+)
+def test_a_service_that_would_lose_the_pod_forbids_it(selector, declined):
+    old = pod("a", labels={"app": "web", "pod-template-hash": "1"})
+    services = [{"metadata": {"name": "front"}, "spec": {"selector": selector}}]
+    assert ("the Service front" in str(surge.obstacle(old, deployment(1, old), [], [], services))) == declined
+
+
 def test_a_deployment_that_is_short_of_replicas_is_declined():
     short = deployment(2, pod("a"), pod("b", ready=False))
     assert surge.obstacle(pod("a"), short, [], []) == "only 1 of its 2 replicas are Ready"

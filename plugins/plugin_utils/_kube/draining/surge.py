@@ -59,12 +59,18 @@ class Deployment:
         return pod.uid not in uids or uids.index(pod.uid) < self.spare
 
 
-def obstacle(pod: Pod, deployment: Deployment, volumes: Iterable[Volume], quotas: Iterable[Json]) -> str | None:
+def obstacle(
+    pod: Pod, deployment: Deployment, volumes: Iterable[Volume], quotas: Iterable[Json], services: Iterable[Json] = ()
+) -> str | None:
     """Why one pod more would be unsafe, or cannot work."""
     if deployment.forbids:
         return f"it has {deployment.forbids}"
     for volume in (volume for volume in volumes if not volume.shareable):
         return f"its volume {volume.claim} is ReadWriteOnce"
+    for service in services:
+        selector = service["spec"].get("selector") or {}
+        if TEMPLATE_HASH in selector and selector.items() <= pod.labels.items():
+            return f"the Service {service['metadata']['name']} selects by {TEMPLATE_HASH}, and would lose the pod"
     if pod.tolerates_cordon:
         return "its pods tolerate a cordon, so the replacement may start on the same node"
     if deployment.spare < 0:
@@ -111,7 +117,8 @@ class Surges:
         key, deployment = f"{pod.namespace}/{pod.deployment}", self._deployment(pod, age)
         if deployment is None or pod.surge:
             return deployment is not None
-        if why := self._given_up.get(key) or obstacle(pod, deployment, self._volumes.of(pod), self._quotas(pod, age)):
+        quotas, services = (self._beside(pod, kind, age) for kind in ("resourcequotas", "services"))
+        if why := self._given_up.get(key) or obstacle(pod, deployment, self._volumes.of(pod), quotas, services):
             self.declined[key] = why
         return not why
 
@@ -148,8 +155,8 @@ class Surges:
 
         return self._fresh(_path(pod), read, age)
 
-    def _quotas(self, pod: Pod, age: float) -> list[Json]:
-        path = f"/api/v1/namespaces/{pod.namespace}/resourcequotas"
+    def _beside(self, pod: Pod, kind: str, age: float) -> list[Json]:
+        path = f"/api/v1/namespaces/{pod.namespace}/{kind}"
         return self._fresh(path, lambda: list(self._client.list(path)), age)
 
     def _fresh(self, key: str, read: Callable[[], T], age: float) -> T:

@@ -33,7 +33,7 @@ def needed(settings: SlotSettings, drains: bool, surges: bool = False) -> list[P
         permissions += [Permission("get", "nodes"), Permission("patch", "nodes")]
     if surges:
         permissions += [Permission("patch", "pods"), Permission("get", "deployments", "apps")]
-        permissions += [Permission("list", "resourcequotas"), Permission("list", "persistentvolumes")]
+        permissions += [Permission("list", kind) for kind in ("resourcequotas", "persistentvolumes", "services")]
     return permissions
 
 
