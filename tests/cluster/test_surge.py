@@ -64,7 +64,7 @@ def test_what_cannot_surge_is_declined_by_name(lab):
         lab.kubectl("patch", "deployment/lone", "--patch", json.dumps(recreate))
         assert "it has the strategy Recreate" in (said := says()) and "it cannot be drained" in said
     with lone_replica(lab, nodes=["w1"]) as workload:
-        assert "there is no room for one more pod" in (said := says()) and "may stay Pending" in said
+        assert "there is no room for one more pod" in (said := says()) and "it cannot be drained" in said
         play = {"hosts": "w1", "gather_facts": False, "tasks": [{"slotwise.kube.drain": None}]}
         book = write(lab.directory / "drain.yml", yaml.safe_dump([play]))
         run = lab.playbook(book, vars=SURGE | {"rolling_slots_kubeconfig": lab.kubeconfig}, check=False)

@@ -34,12 +34,13 @@ def notes(client: Client, nodes: Mapping[str, DrainOptions]) -> Iterator[tuple[s
             return pod.uid in uids
 
         snapshot.surges = is_surged
-        yield from ((node, f"it cannot be drained as things are: {why}") for why in snapshot.never(node, options))
+        never = snapshot.never(node, options)
+        yield from ((node, f"it cannot be drained as things are: {why}") for why in never)
         if surged:
             yield node, f"replacements start first for {names(sorted(pod.key for pod in surged.values()), 20)}"
         yield from ((node, decline) for decline in surges.declines())
-        for why in dict.fromkeys(homeless.values()):
+        for why in () if never else dict.fromkeys(homeless.values()):
             pods = names([key for key in homeless if homeless[key] == why])
             yield node, f"{pods} may stay Pending until it is back: {why}"
     if volumes.forbidden:
-        yield next(iter(nodes)), "not compared: where volumes can be used, as PersistentVolumes may not be listed"
+        yield min(nodes), "not compared: where volumes can be used, as PersistentVolumes may not be listed"

@@ -85,9 +85,9 @@ class ClusterChecks(LocalChecks):
         nodes = [candidate.node for candidate in candidates if candidate.drains]
         return self._workloads.chain_seconds(nodes, self._options[nodes[0]]) if self._workloads and nodes else {}
 
-    def in_order(self, candidates: Sequence[Candidate]) -> Sequence[Candidate]:
+    def in_order(self, candidates: Sequence[Candidate], chains: Mapping[str, float]) -> Sequence[Candidate]:
         relocation = self._relocation
-        return self._retry(lambda: relocation.in_order(candidates)) if relocation else candidates
+        return self._retry(lambda: relocation.in_order(candidates, chains)) if relocation else candidates
 
     def check(self, claimed: set[str], exact: bool) -> CheckResults:
         with outages():

@@ -19,7 +19,7 @@ class LocalChecks(Checks):
     def chains(self, candidates: Sequence[Candidate]) -> Mapping[str, float]:
         return {}
 
-    def in_order(self, candidates: Sequence[Candidate]) -> Sequence[Candidate]:
+    def in_order(self, candidates: Sequence[Candidate], chains: Mapping[str, float]) -> Sequence[Candidate]:
         """As they were given, but for those that had better come later."""
         return candidates
 

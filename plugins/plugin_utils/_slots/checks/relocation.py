@@ -44,15 +44,18 @@ class Relocation:
         large = sum(len(pods_on_node(node)) for node in self._options) > _MOST_PODS
         self._stale_at = math.inf if large else now() + _FRESH_SECONDS
 
-    def in_order(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Nodes with pods to surge follow the others, which can then take those. Last come pods that fit nowhere."""
+    def in_order(self, candidates: Sequence[Candidate], chains: Mapping[str, float]) -> list[Candidate]:
+        """Nodes with pods to surge follow the others, which can then take those.
+
+        Last come those with pods that fit nowhere, unless they are in a chain, which that would only make end later.
+        """
 
         def rank(candidate: Candidate) -> tuple[bool, bool]:
             node = candidate.node
             if node not in self._options:
                 return False, False
             asks = any(map(self._options[node].asks_surge, self._pods_on(node)))
-            return bool(self._capacity.homeless(self._moving(node))), asks
+            return not chains.get(node) and bool(self._capacity.homeless(self._moving(node))), asks
 
         ordered = sorted(candidates, key=rank)
         if self._volumes.forbidden:

@@ -42,9 +42,10 @@ class SlotDaemon:
         try:
             candidates = self._checks.prepare()
             self._admission.set_groups(self._checks.spec.config.groups_of)
+            chains = self._checks.chains(candidates) if spec.settings.longest_first else {}
             if spec.settings.longest_first:
-                candidates = longest_first(candidates, spec.config.limits, self._checks.chains(candidates))
-            self._candidates = self._checks.in_order(candidates)
+                candidates = longest_first(candidates, spec.config.limits, chains)
+            self._candidates = self._checks.in_order(candidates, chains)
         except SlotwiseError as error:
             self._candidates = ()
             emit({"event": "stopped", "why": str(error)})
