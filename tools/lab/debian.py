@@ -109,7 +109,7 @@ def containerd_2() -> Path:
 
 
 def _testing() -> Path:
-    return _system("testing", "forky", TESTING, ("containerd",))
+    return _system("testing", "forky", TESTING, ("containerd", "etcd-client", "etcd-server", "runc"))
 
 
 def tools_root() -> Path:

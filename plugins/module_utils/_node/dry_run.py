@@ -7,7 +7,6 @@ import hashlib
 import os
 import shutil
 import signal
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Iterator, Mapping, Sequence
@@ -16,8 +15,9 @@ from . import paths
 from .protocol import NodeError, NodeTask, Result
 from .subjects.version import CTR
 from .system import files, kubeconfig
-from .system.commands import SEARCH_PATH, run
+from .system.commands import SEARCH_PATH, proxied, run
 from .system.packages import package_managers
+from .system.packages.package_manager import private_directory
 
 _PACKAGED = ("kubeadm", "kubelet")
 _NOT_STARTED = (125, 126, 127)  # The statuses of env and chroot themselves.
@@ -51,10 +51,9 @@ class RunDryRuns(NodeTask):
     def run(self) -> Result:
         # A lost connection must not leave the directory behind.
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
-        os.environ.update(self.proxies)
         outcomes: dict[str, Any] = {}
         try:
-            with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="slotwise-") as directory:
+            with proxied(self.proxies), private_directory() as directory:
                 for key, dry_run in self.dry_runs.items():
                     try:
                         with self._command(dry_run, directory) as command:

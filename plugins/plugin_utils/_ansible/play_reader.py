@@ -23,10 +23,10 @@ from .._kube.identity import ADDRESSES, Identity, Inventory, short_name
 from .._slots import settings
 from .._slots.admission import AdmissionConfig
 from .._slots.journal import Durations
-from .._slots.model import Candidate, Limits
+from .._slots.model import Candidate, Limit, Limits
 from .._slots.play_spec import InventoryHost, PlaySpec
 from .._slots.scheduler import PlayResults
-from .._slots.settings import GROUP_LIMIT, MOST_GROUPS, MOST_HOSTS, Limit, SlotSettings
+from .._slots.settings import GROUP_LIMIT, MOST_GROUPS, MOST_HOSTS, SlotSettings
 from .internals import run_dir
 from .variables import check_untemplated, plain, templating
 

@@ -96,7 +96,8 @@ def slot_of(lease: Json, now: datetime) -> SlotStatus:
 def gather(client: Client, namespace: str) -> ClusterStatus:
     leases = list(client.list(controls.leases_path(namespace), labelSelector=lease_store.SELECTOR, limit=0))
     now = client.server_time()
-    claims = [slot_of(lease, now) for lease in leases]
+    # A run's mark on a zone is neither a slot nor a place in the queue.
+    claims = [slot_of(lease, now) for lease in leases if lease_store.parse(lease).zone is None]
     working = {slot.node for slot in claims if not slot.stale}
     troubled, others, marked, notes = [], [], [], []
     kubelets: dict[str, list[str]] = {}
@@ -122,7 +123,7 @@ def gather(client: Client, namespace: str) -> ClusterStatus:
         pauses=orders.pauses,
         stop=orders.stop,
         slots=sorted((slot for slot in claims if slot.node), key=lambda slot: slot.since),
-        queue=[slot for slot in claims if not slot.node and not slot.lease.endswith("-zone")],
+        queue=[slot for slot in claims if not slot.node],
         unfinished=troubled,
         cordoned_by_others=others,
         marked_as_waiting=marked,

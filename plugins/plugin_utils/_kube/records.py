@@ -43,15 +43,23 @@ def read(node: Mapping[str, Any], name: str) -> Json | None:
     stored = (node["metadata"].get("annotations") or {}).get(PREFIX + name)
     if stored is None:
         return None
-    where = f"The annotation {PREFIX}{name} on {node['metadata']['name']}"
     try:
         record = dict(json.loads(stored))
         newer = record.pop("version") > VERSION
     except (ValueError, TypeError, KeyError):
-        raise RecordError(f"{where} is damaged. Fix it, or remove it with kubectl annotate.") from None
+        raise damaged(node, name) from None
     if newer:
-        raise RecordError(f"{where} was written by a newer slotwise.kube. Upgrade the collection on this controller.")
+        advice = "Upgrade the collection on this controller."
+        raise RecordError(f"{_where(node, name)} was written by a newer slotwise.kube. {advice}")
     return record
+
+
+def damaged(node: Mapping[str, Any], name: str) -> RecordError:
+    return RecordError(f"{_where(node, name)} is damaged. Fix it, or remove it with kubectl annotate.")
+
+
+def _where(node: Mapping[str, Any], name: str) -> str:
+    return f"The annotation {PREFIX}{name} on {node['metadata']['name']}"
 
 
 def write(node: Json, name: str, data: Mapping[str, Any] | None) -> None:

@@ -3,14 +3,12 @@
 Nodes without the label, and hosts that are no Node, count as having one value of their own: the empty one.
 """
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from fractions import Fraction
 from functools import cached_property
 
 from .._common import names
-from .model import Limits, Wait
+from .model import Limit, Limits, Wait
 
 NodeLabels = Callable[[], Mapping[str, Mapping[str, str]]]
 """By Node. It is called only if some run goes by a label."""
@@ -19,7 +17,7 @@ NodeLabels = Callable[[], Mapping[str, Mapping[str, str]]]
 class FailureDomains:
     def __init__(self, read_labels: NodeLabels) -> None:
         self._read_labels = read_labels
-        self._limits: dict[str, dict[str, str]] = defaultdict(dict)
+        self._limits: dict[str, dict[Limit, str]] = defaultdict(dict)
         self._sizes: dict[str, Counter[str]] = {}
         # By the zone's label and value, what holds a run there.
         self._busy: dict[str, dict[str, list[str]]] = {}
@@ -35,7 +33,7 @@ class FailureDomains:
     def obey(self, limits: Limits, source: str) -> None:
         """For every run, before anything is added."""
         for key, most in limits.labels.items():
-            self._limits[key].setdefault(most, source)
+            self._limits[key].setdefault(Limit.from_text(most), source)
         if limits.zone_label:
             self._busy.setdefault(limits.zone_label, defaultdict(list))
             self._unsettled.setdefault(limits.zone_label, defaultdict(list))
@@ -44,7 +42,7 @@ class FailureDomains:
         """Each domain that it is in, with its strictest limit and who asks for that."""
         for key, limits in self._limits.items():
             value = self.value(key, node)
-            most, source = min((self._count(limit, key, value), source) for limit, source in limits.items())
+            most, source = min((limit.of(self._size(key, value)), source) for limit, source in limits.items())
             yield describe(key, value), most, source
 
     def add_in_flight(self, node: str) -> None:
@@ -67,12 +65,10 @@ class FailureDomains:
                     return Wait("zone", f"the zone {describe(key, other)} is not finished", names(sorted(zones[other])))
         return None
 
-    def _count(self, limit: str, key: str, value: str) -> int:
-        if not limit.endswith("%"):
-            return max(1, math.floor(Fraction(limit)))
+    def _size(self, key: str, value: str) -> int:
         if key not in self._sizes:
             self._sizes[key] = Counter(labels.get(key, "") for labels in self._labels.values())
-        return max(1, math.floor(Fraction(limit[:-1]) * self._sizes[key][value] / 100))
+        return self._sizes[key][value]
 
 
 def describe(key: str, value: str) -> str:

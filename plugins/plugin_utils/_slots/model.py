@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import enum
 import hashlib
+import math
 import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
@@ -42,6 +44,22 @@ class Outcome(enum.StrEnum):
     UNREACHABLE = "unreachable"
     LOST = "lost"
     INTERRUPTED = "interrupted"
+
+
+@dataclass(frozen=True)
+class Limit:
+    amount: Fraction
+    percent: bool = False
+
+    @classmethod
+    def from_text(cls, text: str) -> Limit:
+        return cls(Fraction(text.removesuffix("%")), text.endswith("%"))
+
+    def of(self, hosts: int) -> int:
+        return max(1, math.floor(self.amount * hosts / 100 if self.percent else self.amount))
+
+    def __str__(self) -> str:
+        return f"{float(self.amount):f}".rstrip("0").rstrip(".") + "%" * self.percent
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from .._common.values import Lookup, variable_names
 from .._kube.objects import labels
 from .checks import maintenance_windows
 from .checks.maintenance_windows import Schedule
+from .model import Limit
 
 PREFIX = "rolling_slots_"
 GROUP_LIMIT = PREFIX + "group_limit"
@@ -24,18 +25,6 @@ MOST_GROUPS = 400  # Of one host, and with a limit. Both lists go into one annot
 LONGEST_NAME = 253
 _MOST_LABELS = 20
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
-
-
-@dataclass(frozen=True)
-class Limit:
-    amount: Fraction
-    percent: bool = False
-
-    def of(self, hosts: int) -> int:
-        return max(1, math.floor(self.amount * hosts / 100 if self.percent else self.amount))
-
-    def __str__(self) -> str:
-        return f"{float(self.amount):f}".rstrip("0").rstrip(".") + "%" * self.percent
 
 
 def limit(value: object) -> Limit:

@@ -38,7 +38,7 @@ class SchedulableNode:
         return cls(
             node["metadata"]["name"],
             node["metadata"].get("labels") or {},
-            {TaintKey(taint["key"], taint["effect"]): taint.get("value", "") for taint in taints},
+            labels.taints_of(taints),
             {resource: amount(size) for resource, size in (node["status"].get("allocatable") or {}).items()},
             is_ready(node) and not node["spec"].get("unschedulable"),
         )

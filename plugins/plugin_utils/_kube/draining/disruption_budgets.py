@@ -156,6 +156,7 @@ class Workloads:
         """Why `node` cannot be drained until somebody changes something."""
         moving = [pod for pod in self.pods_on(node) if options.moves(pod)]
         reasons = list(filter(None, (refusal(pod, options) for pod in moving))) if options.required else []
+        reasons += [pod.bad_record for pod in moving if pod.bad_record]
         if options.insists:
             return reasons
         for pod in moving:

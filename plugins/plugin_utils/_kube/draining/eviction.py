@@ -92,8 +92,7 @@ class PodRemover:
                     self._client.delete(pod.path, options)
                     self.deleted.add(uid)
                 else:
-                    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
-                    self._client.post(f"{pod.path}/eviction", eviction | {"deleteOptions": options})
+                    self._client.post(f"{pod.path}/eviction", pod.eviction() | {"deleteOptions": options})
             except (NotFound, Conflict):
                 self._why[uid] = "changed while it was being evicted"
             except ApiError as error:

@@ -18,9 +18,11 @@ def notes(client: Client, nodes: Mapping[str, DrainOptions]) -> Iterator[tuple[s
         return
     snapshot, volumes = workloads.load(client), Volumes(client)
     capacity = workloads.read_capacity(client, snapshot.pods_on, volumes)
+    surges = Surges(client, volumes=volumes)
     for node, options in nodes.items():
+        surges.declined.clear()
         moving = [pod for pod in snapshot.pods_on(node) if needs_a_place(pod) and options.moves(pod)]
-        homeless, surges = capacity.homeless(moving, back=nodes), Surges(client, volumes=volumes)
+        homeless = capacity.homeless(moving, back=nodes)
         try:
             surged = {pod.uid: pod for pod in snapshot.pods_on(node) if surges.applies(pod, options)}
         except Forbidden:

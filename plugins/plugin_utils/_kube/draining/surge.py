@@ -181,9 +181,8 @@ def give_back(client: Client, pods: Iterable[Pod]) -> None:
         _relabel(client, pod, {TEMPLATE_HASH: record.template_hash, SURGE: None}, None)
         if not client.find(_path(pod)):
             # It would have gone with its Deployment.
-            eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
             with suppress(NotFound):
-                client.post(f"{pod.path}/eviction", eviction)
+                client.post(f"{pod.path}/eviction", pod.eviction())
 
 
 def _path(pod: Pod) -> str:

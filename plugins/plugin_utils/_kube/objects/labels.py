@@ -78,6 +78,11 @@ def parse_taints(value: object) -> dict[TaintKey, str]:
     return taints
 
 
+def taints_of(objects: Iterable[Mapping[str, str]] | None) -> dict[TaintKey, str]:
+    """From the API's form."""
+    return {TaintKey(taint["key"], taint["effect"]): taint.get("value", "") for taint in objects or ()}
+
+
 def _check_count(count: int, most: int, what: str) -> None:
     if count > most:
         raise LimitError(f"it has {count:,} {what}, and the limit is {most:,}")

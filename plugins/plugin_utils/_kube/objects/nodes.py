@@ -1,7 +1,7 @@
 """A Node with our records on it, as the plan sees it."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,7 @@ from ..._common import Version
 from .. import records, unfinished
 from ..client import ApiError, Client, Forbidden, Json, NotFound
 from . import labels
-from .labels import Metadata, TaintKey
+from .labels import Metadata
 
 MANAGED, JOINED = "managed", "joined"
 """Our records on a Node: the labels and taints that we set, and that we saw its join through."""
@@ -51,18 +51,14 @@ def parse_node(node: Json) -> Node:
         cordon=records.cordon_of(node).value,
         version=Version.find((status.get("nodeInfo") or {}).get("kubeletVersion")),
         addresses=tuple(entry["address"] for entry in addresses),
-        metadata=Metadata(node["metadata"].get("labels") or {}, _taints(node["spec"].get("taints"))),
-        ours=Metadata(managed.get("labels") or {}, _taints(managed.get("taints"))),
+        metadata=Metadata(node["metadata"].get("labels") or {}, labels.taints_of(node["spec"].get("taints"))),
+        ours=Metadata(managed.get("labels") or {}, labels.taints_of(managed.get("taints"))),
         joined=records.read(node, JOINED) is not None,
         capacity=status.get("capacity") or {},
         runtime=(status.get("nodeInfo") or {}).get("containerRuntimeVersion", ""),
         unfinished=unfinished.read(node),
         broken_before_cordon=tuple(cordon.get("unready_daemonsets", ())),
     )
-
-
-def _taints(taints: Iterable[Mapping[str, str]] | None) -> dict[TaintKey, str]:
-    return {TaintKey(taint["key"], taint["effect"]): taint.get("value", "") for taint in taints or ()}
 
 
 def set_labels(client: Client, name: str, wanted: Metadata, claim: bool = False) -> None:

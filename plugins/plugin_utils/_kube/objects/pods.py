@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from .. import records
 from .pod_needs import Needs, needs
 
 if TYPE_CHECKING:
@@ -29,15 +29,15 @@ class SurgeRecord:
     since: float
 
     @classmethod
-    def read(cls, metadata: Mapping[str, Any]) -> SurgeRecord | None:
-        try:
-            record = json.loads((metadata.get("annotations") or {})[SURGE])
-            found = cls(
-                str(record["replica_set"]), str(record["template_hash"]), str(record["by"]), float(record["since"])
-            )
-            return found if record["version"] == 1 and TEMPLATE_HASH not in metadata["labels"] else None
-        except (KeyError, ValueError, TypeError):
+    def read(cls, pod: Mapping[str, Any]) -> SurgeRecord | None:
+        """None also once someone has given the pod its label back."""
+        if TEMPLATE_HASH in (pod["metadata"].get("labels") or {}) or (record := records.read(pod, "surge")) is None:
             return None
+        try:
+            replica_set, template_hash, by = (str(record[key]) for key in ("replica_set", "template_hash", "by"))
+            return cls(replica_set, template_hash, by, float(record["since"]))
+        except (KeyError, ValueError, TypeError):
+            raise records.damaged(pod, "surge") from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +60,7 @@ class Pod:
     startup_seconds: float = 0  # How long it took to become Ready: the best guess at how long its replacement will.
     deployment: str = ""
     surge: SurgeRecord | None = None
+    bad_record: str = ""  # Why its surge record cannot be read. Then it is left as it is.
     unschedulable: str = ""  # In the scheduler's words.
     volumes: tuple[str, ...] = ()  # Its PersistentVolumeClaims.
     needs: Needs = Needs()
@@ -90,6 +91,9 @@ class Pod:
         """The API server consults PodDisruptionBudgets before evicting it."""
         return not (self.finished or self.terminating or self.phase == "Pending")
 
+    def eviction(self) -> dict[str, Any]:
+        return {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": self.name}}
+
     @classmethod
     def parse(cls, pod: Mapping[str, Any]) -> Pod:
         metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
@@ -99,7 +103,11 @@ class Pod:
         )
         volumes = spec.get("volumes") or ()
         running = (status.get("containerStatuses") or [{}])[0].get("state", {}).get("running") or {}
-        labels, surge = metadata.get("labels") or {}, SurgeRecord.read(metadata)
+        labels = metadata.get("labels") or {}
+        try:
+            surge, bad_record = SurgeRecord.read(pod), ""
+        except records.RecordError as error:
+            surge, bad_record = None, str(error)
         owner_name, template_hash = (
             (surge.replica_set, surge.template_hash) if surge else (owner.get("name"), labels.get(TEMPLATE_HASH))
         )
@@ -128,6 +136,7 @@ class Pod:
             startup_seconds=_startup_seconds(spec, status, ready),
             deployment=str(owner_name).removesuffix(f"-{template_hash}") if of_deployment else "",
             surge=surge,
+            bad_record=bad_record,
             unschedulable=next((condition.get("message") or "no node fits" for condition in stuck), ""),
             volumes=tuple(
                 each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each
