@@ -1,7 +1,7 @@
 ---
 # One round of a run, as `slotwise_round` describes it. It is not for running by itself.
 - name: "{{ slotwise_round.title }}"
-  hosts: "{{ lookup('slotwise.kube.run', 'play', slotwise_round.hosts | default('')) }}"
+  hosts: "{{ lookup('slotwise.kube.run', slotwise_round.view | default('play'), slotwise_round.hosts | default('')) }}"
   gather_facts: false
   strategy: >-
     {{ slotwise_slots.strategy if slotwise_round.slots | default(true) else lookup('config', 'DEFAULT_STRATEGY') }}

@@ -17,5 +17,5 @@
   ansible.builtin.import_playbook: _round.yml
   vars: {slotwise_round: {title: Remove, hosts: removals, role: remove}}
 
-- name: Let the workers' local load balancers follow the control plane
-  ansible.builtin.import_playbook: _load_balancers.yml
+- name: Let local load balancers and API servers follow
+  ansible.builtin.import_playbook: _followers.yml

@@ -20,11 +20,11 @@
 - name: Control planes
   ansible.builtin.import_playbook: _round.yml
   vars:
-    slotwise_round: {title: Join control planes, hosts: control_planes, role: join, tasks: control_plane, serial: 1}
+    slotwise_round: {title: Join control planes and etcd members, hosts: control_planes, role: join, tasks: control_plane, serial: 1}
 
 - name: Workers
   ansible.builtin.import_playbook: _round.yml
   vars: {slotwise_round: {title: Join workers, hosts: workers, role: join, slots: false}}
 
-- name: Let the workers' local load balancers follow the control plane
-  ansible.builtin.import_playbook: _load_balancers.yml
+- name: Let local load balancers and API servers follow
+  ansible.builtin.import_playbook: _followers.yml

@@ -18,12 +18,13 @@
 
 - name: Control planes
   ansible.builtin.import_playbook: _round.yml
-  vars: {slotwise_round: {title: "Control planes, one at a time", hosts: control_planes, serial: 1}}
+  vars: {slotwise_round: {title: "Control planes and etcd, one at a time", hosts: control_planes, serial: 1}}
 
 - name: Workers
   ansible.builtin.import_playbook: _round.yml
   vars: {slotwise_round: {title: "Workers, through the window", hosts: workers}}
 
+# On the way through several minor releases, this playbook is run again after its last play.
 - name: Add-ons
   ansible.builtin.import_playbook: _round.yml
-  vars: {slotwise_round: {title: Add-ons, hosts: add_ons, tasks: cluster, slots: false}}
+  vars: {slotwise_round: {title: Add-ons, view: last_play, hosts: add_ons, tasks: cluster, slots: false}}

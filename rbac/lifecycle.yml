@@ -32,6 +32,18 @@ items:
         resources: [configmaps]
         resourceNames: [kubeadm-config, kubelet-config, calico-config, cilium-config]
         verbs: [get]
+      # kube-proxy's settings, CoreDNS's version, and the log of a pod of theirs that fails.
+      - apiGroups: [""]
+        resources: [configmaps]
+        resourceNames: [kube-proxy]
+        verbs: [get, patch]
+      - apiGroups: [apps]
+        resources: [deployments]
+        resourceNames: [coredns]
+        verbs: [get, patch]
+      - apiGroups: [""]
+        resources: [pods/log]
+        verbs: [get]
       # kube-proxy's image follows an upgrade.
       - apiGroups: [apps]
         resources: [daemonsets]

@@ -8,8 +8,6 @@ from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._common import SlotwiseError, bullets
 from ..plugin_utils._plan import Goal, render
-from ..plugin_utils._plan.inventory import groups
-from ..plugin_utils._plan.inventory.kubespray_variables import not_compared
 from ..plugin_utils._run import planning, stale_leases
 from ..plugin_utils._run.store import RunStore
 
@@ -26,7 +24,7 @@ class ActionModule(Action):
         if not again and planning.ask_hosts(store, plan, given):
             return {}
         if goal is not Goal.BALANCE:
-            plan = planning.annotated(store, plan, self._not_compared_on_etcd_hosts(inventory))
+            plan = planning.annotated(store, plan)
         planning.publish(store, plan, given, inventory, Console().plain)
         connection = store.connection.load()
         if plan.refusals:
@@ -38,8 +36,3 @@ class ActionModule(Action):
             stale_leases.remove(connection.client(), namespace, nodes, given.cluster.nodes.values(), Console().say)
         planning.save(store, plan, given, self.check_mode)
         return {}
-
-    def _not_compared_on_etcd_hosts(self, inventory: groups.Groups) -> set[str]:
-        """A host that runs only etcd is in no play."""
-        apart = set(groups.members(inventory, groups.ETCD)) - set(groups.members(inventory, groups.CLUSTER))
-        return {name for host in apart for name in not_compared(map(str, self.task_vars["hostvars"][host]))}

@@ -11,7 +11,8 @@ from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._common import HostUnreachable, NodeFailure, SlotwiseError
 from ..plugin_utils._plan import Goal, Host
 from ..plugin_utils._plan.inventory import groups
-from ..plugin_utils._plan.inventory.wanted import ARCH_MARK, VERSION_MARK, Wanted
+from ..plugin_utils._plan.inventory.wanted import ARCH_MARK, BINARIES, VERSION_MARK, Wanted
+from ..plugin_utils._plan.subjects import etcd_version
 from ..plugin_utils._run import observing, other_hosts, replanning
 from ..plugin_utils._run.store import Observation, RunStore
 
@@ -40,6 +41,8 @@ class ActionModule(NodeAction):
         if observation.problems:
             return {}
         needs = [] if observation.goal == Goal.REMOVE.value else [other_hosts.CONTROL_PLANE]
+        if etcd_version.is_bystander(observation.host):
+            return self._observe(observation, needs, _NO_ANSWER)
         return self._observe(observation, needs, (HostUnreachable,) if optional else ())
 
     def _read(self) -> Observation:
@@ -53,8 +56,10 @@ class ActionModule(NodeAction):
         if not name.endswith("_download_url") or self.task_vars.get(name) is None:
             return self.variable(name)
         # Kubespray's URLs refer to these two, which are role defaults there and are not known yet here.
-        prefix = "v" if str(self.variable("kube_version")).startswith("v") else ""
-        return self.variable(name, kube_version=prefix + VERSION_MARK, image_arch=ARCH_MARK)
+        program = name.removesuffix("_download_url")
+        version = f"{'kube' if program in BINARIES else program}_version"
+        prefix = "v" if str(self.variable(version)).startswith("v") else ""
+        return self.variable(name, **{version: prefix + VERSION_MARK}, image_arch=ARCH_MARK)
 
     def _reference(self) -> dict[str, Any]:
         store, name = self._store, self.delegate

@@ -7,7 +7,7 @@ short_description: What this run has observed and decided, for the collection's 
 version_added: 0.1.0
 author: The slotwise.kube authors (@slotwise)
 description:
-  - Gives the playbooks and roles of this collection their hosts and their data. It changes nothing.
+  - Gives the playbooks and roles of this collection their hosts and their data. It changes no host.
   - Its terms and results are internal. For a script, use the JSON that C(slotwise_plan_file) names.
 options:
   _terms:
@@ -30,16 +30,19 @@ _value:
 """
 
 import gc
+from pathlib import Path
 from typing import Any
 
 from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils._ansible import internals
+from ..plugin_utils._ansible import internals, playbooks
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._common import SlotwiseError
 from ..plugin_utils._run.store import RunStore
 from ..plugin_utils._run.views import Views
+
+_UPGRADE = Path(__file__).resolve().parents[2] / "playbooks/upgrade.yml"
 
 
 class LookupModule(LookupBase):
@@ -49,6 +52,10 @@ class LookupModule(LookupBase):
             gc.freeze()
         try:
             views = Views(RunStore(internals.run_dir()), variables or {}, plain)
+            if terms[0] == "last_play":
+                if views.has_next_step():
+                    playbooks.run_again_after_this_play(_UPGRADE)
+                return [views.play(plain(terms[1]))]
             return [getattr(views, terms[0])(*plain(terms[1:]))]
         except (SlotwiseError, ValueError) as error:
             if internals.only_reading():

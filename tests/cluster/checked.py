@@ -13,6 +13,10 @@ CHANGING = ("scale", "upgrade", "remove_node")
 _DAEMON_SETS = "/apis/apps/v1/namespaces/kube-system/daemonsets"
 
 
+def _is_refused(plan):
+    return any(entry.get("refusals") for entry in (*plan["hosts"].values(), plan["cluster"]))
+
+
 @dataclass
 class MaintenanceWindow:
     """From the start of a run until no run is left. A killed run leaves it open, as its step on a host goes on."""
@@ -67,7 +71,7 @@ class CheckedLab(Lab):
             return
         self.window = None
         plans = {run: json.loads(file.read_text()) for run, file in window.runs.items() if file and file.exists()}
-        accepted = [plan for plan in plans.values() if not any(entry["refusals"] for entry in plan["hosts"].values())]
+        accepted = [plan for plan in plans.values() if not _is_refused(plan)]
         seen = (window.before, self.snapshot(), self.writes(window.since))
         self.evidence = (accepted, *seen)
         wrong = [f"not announced: {each}" for each in Verdict(accepted, *seen).unannounced(window.by_hand)]

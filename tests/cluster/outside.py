@@ -78,8 +78,9 @@ def reasons(plan, host):
 
 
 def assert_converged(lab, *arguments, **variables):
-    plan = lab.plan(*arguments, vars=variables)
-    assert {host: entry["actions"] for host, entry in plan.items() if entry["actions"]} == {}
+    plan = whole_plan(lab, *arguments, **variables)
+    parts = {**plan["hosts"], "cluster": plan["cluster"]}
+    assert {name: entry["actions"] for name, entry in parts.items() if entry["actions"]} == {}
     assert leftovers(lab) == []
 
 
@@ -178,3 +179,47 @@ def refusals(lab):
             (refused if event["responseStatus"]["code"] == 403 else given).add(right)
     assert given
     return list(refused - given)
+
+
+def whole_plan(lab, *arguments, **variables):
+    file = lab.directory / "whole-plan.json"
+    lab.playbook("plan", *arguments, vars={**variables, "slotwise_plan_file": file})
+    return json.loads(file.read_text())
+
+
+def killed_and_run_again(lab, playbook, when, *arguments, **variables):
+    """The controller dies as soon as `when()` holds."""
+    variables = {"rolling_slots_lease_seconds": 10, **variables}
+    run = lab.start_playbook(playbook, *arguments, vars=variables)
+    wait_for("the moment for the kill", lambda: run.returncode is not None or when(), 900, interval=0.2)
+    assert run.returncode is None, run.output
+    run.kill()
+    run.wait(check=False)
+    return lab.playbook(playbook, *arguments, vars=variables, timeout=1800)
+
+
+def failed(lab, playbook, *arguments, **variables):
+    """The output of a run that must fail, and its effects."""
+    with watching(lab) as effects:
+        run = lab.playbook(playbook, *arguments, vars=variables, check=False)
+    assert run.returncode != 0 and "Traceback" not in run.output, run.output
+    return run.output, effects
+
+
+def kubeadm_config(lab):
+    stored = lab.get("/api/v1/namespaces/kube-system/configmaps/kubeadm-config")
+    return yaml.safe_load(stored["data"]["ClusterConfiguration"])
+
+
+def running_flags(lab, host, program):
+    return set(lab.ssh(host, f"cat /proc/$(pidof {program})/cmdline").split("\0"))
+
+
+def lost_its_election(lab, host, component):
+    """A leader exits by itself if its host's API server is away for ten seconds."""
+    logs = sorted(lab.disk(host).glob(f"var/log/pods/kube-system_{component}*/*/*.log"), key=os.path.getmtime)
+    return len(logs) > 1 and "leaderelection lost" in logs[-2].read_text().lower()
+
+
+def restarted_by_us(lab, effects):
+    return [process for process in effects.restarted if not lost_its_election(lab, *process.split())]

@@ -1,11 +1,10 @@
 """Three control planes behind a balancer. The tests run in order, on one cluster."""
 
 import json
-import os
 
 import pytest
 
-from tests.cluster.outside import assert_converged, own_lab, watching
+from tests.cluster.outside import assert_converged, own_lab, restarted_by_us, watching
 from tools.lab import releases, wait_for
 from tools.lab.inspection import configz
 from tools.lab.operations import PKI, age, remove
@@ -24,12 +23,6 @@ def members(lab):
     files = f"--cacert {PKI}/etcd/ca.crt --cert {PKI}/etcd/peer.crt --key {PKI}/etcd/peer.key"
     listed = lab.ssh("cp1", f"curl -s {files} -d '{{}}' https://127.0.0.1:2379/v3/cluster/member/list")
     return sorted(member["name"] for member in json.loads(listed)["members"])
-
-
-def lost_its_election(lab, host, component):
-    """A leader exits by itself if its host's API server is away for ten seconds."""
-    logs = sorted(lab.disk(host).glob(f"var/log/pods/kube-system_{component}*/*/*.log"), key=os.path.getmtime)
-    return len(logs) > 1 and "leaderelection lost" in logs[-2].read_text().lower()
 
 
 def assert_one_at_a_time(effects):
@@ -68,8 +61,7 @@ def test_certificates_with_ten_days_left_are_renewed_one_host_at_a_time(lab):
     with watching(lab) as effects:
         lab.playbook("upgrade", vars={"rolling_slots_window": 3})
     assert_one_at_a_time(effects)
-    by_us = [process for process in effects.restarted if not lost_its_election(lab, *process.split())]
-    assert (by_us, effects.cordons) == ([f"{host} kube-apiserver" for host in PLANES], [])
+    assert (restarted_by_us(lab, effects), effects.cordons) == ([f"{host} kube-apiserver" for host in PLANES], [])
     assert_converged(lab)
 
 

@@ -22,7 +22,20 @@ _KUBELET = (
     *("*/99-slotwise.conf", "/var/lib/kubelet/kubeadm-flags.env"),
     *("/etc/kubernetes/kubelet-config.yaml", "/etc/kubernetes/kubelet.env"),
 )
+_RUNTIME = (
+    "/usr/*bin/containerd*",
+    "/usr/*bin/ctr",
+    "/usr/*bin/runc",
+    "/usr/*bin/.slotwise.*",
+    "*/containerd.service*",
+)
+_OF_DEBS = (*_PACKAGES, "/usr/share/*", "/var/cache/*")
+_ETCD = ("/usr/local/bin/etcd*", "/usr/local/bin/.slotwise.etcd*")
 _FILES = {
+    "containerd_version": (*_RUNTIME, *_OF_DEBS),
+    "containerd_setting": ("/etc/containerd/config.toml",),
+    "etcd_version": _ETCD,
+    "etcd_member": (*_ETCD, "/etc/etcd.env", "/etc/ssl/etcd/*", "/etc/systemd/system/*etcd.service"),
     "version": (*_BINARIES, *_PACKAGES, *_KUBEADM),
     "control_plane": (*_BINARIES, *_PACKAGES, *_KUBEADM),
     "kubelet_setting": _KUBELET,
@@ -33,6 +46,8 @@ _FILES = {
 """What each kind of change may write, besides the files that the plan names."""
 _STATIC = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd", "nginx", "haproxy")
 _ELECTED = ("kube-controller-manager", "kube-scheduler")
+_CONFIG_MAPS = {"kubeadm-config": ("kubeadm_config", "cluster_config"), "kube-proxy": ("kube_proxy_setting",)}
+_ADD_ONS = {"kube-proxy": ("kube_proxy", "kube_proxy_setting"), "coredns": ("coredns",)}
 _OF_A_JOIN = ("secrets", "certificatesigningrequests", "roles", "rolebindings")
 _CERTIFICATE = re.compile(r"/etc/kubernetes/(?:(?:pki|ssl)/(.*)\.(?:crt|key)|(.*\.conf))")
 
@@ -68,6 +83,7 @@ class Verdict:
 
     def __init__(self, plans: Sequence[Json], before: Snapshot, after: Snapshot, writes: Sequence[Json]) -> None:
         self._before, self._after, self._writes = before, after, writes
+        plans = [step for plan in plans for step in (plan, *plan.get("later_steps", ()))]
         self._changes = before.changes(after)
         self._cluster = Promise([action for plan in plans for action in plan["cluster"]["actions"]])
         self._hosts: dict[str, Promise] = {}
@@ -87,8 +103,11 @@ class Verdict:
 
     def undone(self, by_hand: Collection[str] = ()) -> list[str]:
         found = [f"{host} {what}" for host in self._hosts if host not in by_hand for what in self._undone(host)]
-        if self._cluster.reasons("kubeadm_config") and "configmap kubeadm-config" not in self._changes:
-            found.append("kubeadm-config's version")
+        for name, kinds in _CONFIG_MAPS.items():
+            said = [reason for reason in self._cluster.reasons(*kinds) if "interrupted" not in reason]
+            found += [f"the ConfigMap {name}"] if said and f"configmap {name}" not in self._changes else []
+        if self._cluster.reasons("coredns") and "patch deployments coredns" not in map(audit.describe, self._writes):
+            found.append("CoreDNS's image")
         if self._cluster.reasons("kube_proxy") and "patch daemonsets kube-proxy" not in map(
             audit.describe, self._writes
         ):
@@ -101,7 +120,7 @@ class Verdict:
     def _covers(self, key: str) -> bool:
         host, kind, name = [*key.split(" ", 2), ""][:3]
         if host == "configmap":
-            return self._cluster.names(kind, "kubeadm_config")
+            return bool(self._cluster.reasons(*_CONFIG_MAPS.get(kind, ())))
         promise = self._hosts.get(host, Promise())
         if promise.anything_goes:
             return True
@@ -119,11 +138,13 @@ class Verdict:
         return _covers_file(promise, name)
 
     def _may_restart(self, promise: Promise, program: str) -> bool:
+        if program == "etcd" and promise.reasons("etcd_member"):
+            return True
         if program in _ELECTED and any(each.names("may lose its Lease") for each in self._hosts.values()):
             return True
         if program == "kubelet" and promise.names("the kubelet is restarted"):
             return True
-        return promise.may_restart(program) or (program == "kube-proxy" and bool(self._cluster.reasons("kube_proxy")))
+        return promise.may_restart(program) or bool(self._cluster.reasons(*_ADD_ONS.get(program, ())))
 
     def _covers_pod(self, promise: Promise, host: str, name: str) -> bool:
         """Only the end of a pod or a container is a change. Where new pods go is the scheduler's business."""
@@ -134,6 +155,8 @@ class Verdict:
             (each for each in (*_STATIC, "kube-proxy") if name.startswith(f"kube-system/{each}-")), None
         ):
             return self._may_restart(promise, program) or bool(promise.reasons("reregister"))
+        if name.startswith("kube-system/coredns-") and self._cluster.reasons("coredns"):
+            return True
         return promise.drain or "the host" in promise.restarts
 
     def _covers_write(self, event: Json) -> bool:
@@ -144,14 +167,17 @@ class Verdict:
             return _covers_node(self._hosts.get(name, Promise()), event)
         if resource == "pods" and event["verb"] == "patch":
             return any(promise.names("replacements start first") for promise in self._hosts.values())
+        if resource == "pods/eviction" and name.startswith("kube-proxy-"):
+            return bool(self._cluster.reasons("kube_proxy_setting"))
         if resource in ("pods", "pods/eviction"):
             return any(promise.drain for promise in self._hosts.values())
         if resource in _OF_A_JOIN and self._any("join"):
             return True
-        kinds = {"configmaps": "kubeadm_config", "jobs": "kubeadm_config", "daemonsets": "kube_proxy"}
         if resource == "jobs":
-            return bool(self._cluster.reasons(kinds[resource]))
-        return bool(name) and self._cluster.names(name, kinds.get(resource, "rbac"))
+            return bool(self._cluster.reasons("kubeadm_config"))
+        if kinds := {"configmaps": _CONFIG_MAPS, "daemonsets": _ADD_ONS, "deployments": _ADD_ONS}.get(resource):
+            return bool(self._cluster.reasons(*kinds.get(name, ())))
+        return bool(name) and self._cluster.names(name, "rbac")
 
     def _undone(self, host: str) -> Iterator[str]:
         promise, changed = self._hosts[host], {key.partition(" ")[2] for key in self._changes if key.split()[0] == host}
@@ -199,6 +225,11 @@ def _certificate(path: str) -> str | None:
 def _covers_manifest(promise: Promise, name: str) -> bool:
     component, _space, part = name.partition(" ")
     subjects = [reason.partition(": running")[0] for reason in promise.reasons("manifest", "control_plane", "etcd")]
+    # One that sets an item of a list names the flag and the item, and one that sets a volume names only that.
+    ours = [reason.partition(": running")[0].split()[:2] for reason in promise.reasons("component_config")]
+    own = [each[1] for each in ours if each[0] == component]
+    if part in own or (part.startswith("volumeMounts.") and any(each.startswith("volumes.") for each in own)):
+        return True
     if part == "image":
         return component in subjects or name in subjects
     return any(subject != component and f"{name}.".startswith(f"{subject}.") for subject in subjects)
@@ -209,7 +240,9 @@ def _covers_file(promise: Promise, path: str) -> bool:
     patterns += ["/var/lib/slotwise/*"] if promise.actions else []
     patterns += [f"/etc/kubernetes/manifests/{program}.yaml" for program in promise.restarts]
     name = _certificate(path)
-    named = promise.names(path, "kubelet_repair", "leftover") or any(path in note for note in promise.notes)
+    named = promise.names(path, "kubelet_repair", "leftover", "registry_mirror", "component_config") or any(
+        path in note for note in promise.notes
+    )
     return (
         any(fnmatchcase(path, each) for each in patterns) or named or bool(name and promise.names(name, "certificate"))
     )

@@ -108,6 +108,11 @@ def containerd_2() -> Path:
     return cached("containerd", _testing().name, build)
 
 
+def testing_packages() -> Path:
+    """With containerd, runc and etcd."""
+    return _testing() / "apt"
+
+
 def _testing() -> Path:
     return _system("testing", "forky", TESTING, ("containerd", "etcd-client", "etcd-server", "runc"))
 

@@ -17,12 +17,13 @@ from .state import State
 
 def serve(state: State) -> None:
     _wire(state.directory, state.shape)
-    _start_registry(state.directory, images.storage(state.shape.coredns))
+    _start_registry(state.directory, images.storage(state.shape.coredns, state.shape.version))
     if state.shape.balanced:
         _start_balancer(state.directory, state.shape)
     # The lab's own directory comes first, so that a test can plant a corrupt download.
     sites = {"": state.directory / "mirror", "debian": debian.repository()}
-    sites |= {releases.site_path(version): releases.binaries(version) for version in releases.VERSIONS}
+    versions = {state.shape.version, *releases.VERSIONS}
+    sites |= {releases.site_path(version): releases.binaries(version) for version in versions}
     if state.shape.flavour == "packages":
         sites[debs.SITE_PATH] = debs.repositories()
     if state.shape.flavour == "rpm":

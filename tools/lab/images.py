@@ -34,15 +34,20 @@ _STREAM_MODULE = "usr/lib/nginx/modules/ngx_stream_module.so"
 _OCI = "application/vnd.oci.image"
 
 
-def storage(with_coredns: bool = False) -> Path:
+def storage(with_coredns: bool = False, version: str = releases.OLD) -> Path:
     base = cached("images", (releases.VERSIONS, debian.tools_root().name, Path(__file__).read_text()), _build)
 
-    def add_coredns(target: Path) -> None:
+    def extend(target: Path) -> None:
         run("cp", "-al", f"{base}/.", target)
-        files = _program("usr/bin/true") | {"usr/local/bin/coredns": releases.coredns()}
-        _add(target / "docker/registry/v2", "coredns/coredns", [f"v{releases.COREDNS}"], files, ["coredns"])
+        if with_coredns:
+            files = _program("usr/bin/true") | {"usr/local/bin/coredns": releases.coredns()}
+            tags = [f"v{releases.COREDNS}", f"v{releases.COREDNS_AGAIN}"]
+            _add(target / "docker/registry/v2", "coredns/coredns", tags, files, ["coredns"])
+        if is_oldest:
+            _add_release(target / "docker/registry/v2", version)
 
-    return cached("images-coredns", base.name, add_coredns) if with_coredns else base
+    is_oldest = version == releases.OLDEST
+    return cached("images-more", (base.name, with_coredns, is_oldest), extend) if with_coredns or is_oldest else base
 
 
 def _build(target: Path) -> None:
@@ -61,11 +66,15 @@ def _build(target: Path) -> None:
     keepalived = busybox | _program("usr/sbin/keepalived") | {_KEEPALIVED_BUILD: tools / _KEEPALIVED_BUILD}
     _add(store, "keepalived", ["1"], keepalived, ["sh", "-c", _KEEPALIVED])
     for version in releases.VERSIONS:
-        for name in releases.IMAGE_PROGRAMS:
-            # conda-forge's builds need the C library, which comes along with any program.
-            files = _program("usr/sbin/nft" if name == "kube-proxy" else "usr/bin/true")
-            files[f"usr/local/bin/{name}"] = releases.binaries(version) / name
-            _add(store, name, [f"v{version}"], files, [name])
+        _add_release(store, version)
+
+
+def _add_release(store: Path, version: str) -> None:
+    for name in releases.IMAGE_PROGRAMS:
+        # conda-forge's builds need the C library, which comes along with any program.
+        files = _program("usr/sbin/nft" if name == "kube-proxy" else "usr/bin/true")
+        files[f"usr/local/bin/{name}"] = releases.binaries(version) / name
+        _add(store, name, [f"v{version}"], files, [name])
 
 
 def _program(path: str) -> dict[str, Path]:

@@ -51,7 +51,7 @@ class Lab(Hosts):
         build_cache()
         flavour = FLAVOURS[shape.flavour](lab, shape)
         layers = flavour.layers()
-        images.storage(shape.coredns)
+        images.storage(shape.coredns, shape.version)
         if shape.containerd_2:
             debian.containerd_2()
         lab._open(shape, None if keep else os.getpid())

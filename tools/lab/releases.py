@@ -10,10 +10,12 @@ from .cache import ARCH, cached, sha256
 from .shell import LabError, run
 
 OLD, NEW_FIRST, NEW = VERSIONS = ("1.33.4", "1.34.0", "1.34.3")
+OLDEST = "1.32.3"  # Only for a cluster that starts there.
 NODE_PROGRAMS = ("kubeadm", "kubelet", "kubectl")
 IMAGE_PROGRAMS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy")
 PROGRAMS = NODE_PROGRAMS + IMAGE_PROGRAMS
 COREDNS = "1.8.4"
+COREDNS_AGAIN = "1.8.5"  # A second tag of the same program, as conda-forge has no other release.
 OFFICIAL_SITE = "https://dl.k8s.io"
 
 # Two micromamba processes contend for one package cache.

@@ -62,7 +62,9 @@ class Shape:
     coredns: bool = False
 
     def __post_init__(self) -> None:
-        if self.version not in releases.VERSIONS:
+        if self.version == releases.OLDEST and self.flavour in ("packages", "rpm"):
+            raise LabError(f"The lab has no packages of {self.version}. Choose another flavour.")
+        if self.version not in (releases.OLDEST, *releases.VERSIONS):
             raise LabError(f"The lab has no version {self.version}. Choose from {', '.join(releases.VERSIONS)}.")
         if self.flavour not in FLAVOURS:
             raise LabError(f"The lab has no flavour {self.flavour}. Choose from {', '.join(FLAVOURS)}.")

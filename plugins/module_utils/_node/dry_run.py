@@ -13,11 +13,12 @@ from typing import Any, Iterator, Mapping, Sequence
 
 from . import paths
 from .protocol import NodeError, NodeTask, Result
-from .subjects.version import CTR
 from .system import files, kubeconfig
 from .system.commands import SEARCH_PATH, proxied, run
+from .system.images import CTR
 from .system.packages import package_managers
 from .system.packages.package_manager import private_directory
+from .system.processes import host_processes
 
 _PACKAGED = ("kubeadm", "kubelet")
 _NOT_STARTED = (125, 126, 127)  # The statuses of env and chroot themselves.
@@ -37,7 +38,7 @@ class DryRun:
 
 
 class RunDryRuns(NodeTask):
-    """Its values are an outcome for each. A program is the installed one, a staged one, or else is fetched."""
+    """Its values are an outcome for each. A program is the installed, staged or running one, or else is fetched."""
 
     dry_runs: Mapping[str, DryRun]
     bin_dir: str
@@ -83,6 +84,8 @@ class RunDryRuns(NodeTask):
         for path in (f"{self.bin_dir}/{program}", paths.staged(self.bin_dir, program, version), fetched):
             if program in _PACKAGED and _is_release(path, program, version):
                 return path
+        if (running := host_processes(program).get(program)) and _is_release(running.exe, program, version):
+            return running.exe
         os.makedirs(os.path.dirname(fetched), exist_ok=True)
         if self.package and program in _PACKAGED:
             package_managers.MANAGERS[self.package].fetch([program], version, private)

@@ -13,6 +13,8 @@ KUBEADM_FLAGS = "/var/lib/kubelet/kubeadm-flags.env"
 CNI_DIRECTORIES = ("/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni")
 RESOLVED_CONF = "/run/systemd/resolve/resolv.conf"
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
+CONTAINERD_HOSTS = "/etc/containerd/certs.d"
+CONTAINERD_DROP_IN = "/etc/systemd/system/containerd.service.d/slotwise.conf"
 
 HOME = "/var/lib/slotwise"
 OWNED = "/var/lib/slotwise/owned.json"
@@ -20,7 +22,14 @@ JOIN = "/var/lib/slotwise/join.json"
 SAVED_NODE = "/var/lib/slotwise/node.json"
 PREVIOUS = "/var/lib/slotwise/previous"
 SNAPSHOTS = "/var/lib/slotwise/snapshots"
-RECORDS = (OWNED, JOIN, SAVED_NODE, f"{PREVIOUS}/index.json")
+PREVIOUS_COMPONENTS = "/var/lib/slotwise/previous-components"
+PREVIOUS_ETCD = "/var/lib/slotwise/previous-etcd"
+BACKUPS = (PREVIOUS, PREVIOUS_COMPONENTS, PREVIOUS_ETCD)
+OWNED_OF = {
+    name: f"{HOME}/owned-{name}.json"
+    for name in ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "certificate", "containerd", "mirrors")
+}
+RECORDS = (OWNED, *OWNED_OF.values(), JOIN, SAVED_NODE, *(f"{backup}/index.json" for backup in BACKUPS))
 FORMAT = 1  # Of each of the RECORDS.
 
 STAGED = ".slotwise-"

@@ -7,7 +7,8 @@ import time
 
 from . import paths
 from .protocol import NodeError, NodeTask, Recovery, Result, empty
-from .subjects import containerd, control_plane
+from .subjects import control_plane
+from .subjects.containerd_change import ContainerdChange
 from .subjects.control_plane import CheckQuorum
 from .subjects.version import install_release, unstage
 from .system import etcd, files
@@ -33,7 +34,7 @@ class RestartKubelet(NodeTask):
     files: list[list[str | None]]  # Paths with their contents, in the order of writing. No content removes the file.
     state_files: list[str]
     restart_kubelet: bool
-    restart_containerd: bool
+    containerd: ContainerdChange | None  # If it restarts.
     reboot: bool
     health_url: str | None
     previous_health_url: str | None
@@ -45,12 +46,16 @@ class RestartKubelet(NodeTask):
 
     def run(self) -> Result:
         control_plane.prepare_to_stop(self.quorum)
-        began = time.time()
         previous = files.Backup()
         binaries = [f"{self.bin_dir}/{name}" for name in self.binaries]
-        previous.keep([*binaries, *(str(path) for path, _content in self.files)])
-        if not self.restart_kubelet:
-            containerd.restart(began)
+        of_containerd = self.containerd.replaced_files() if self.containerd else []
+        previous.keep([*binaries, *(str(path) for path, _content in self.files), *of_containerd])
+        if self.containerd and not self.restart_kubelet:
+            try:
+                self.containerd.install()
+                self.containerd.start()
+            except (NodeError, OSError) as error:
+                raise (_roll_back(self, [str(error)]) if of_containerd else error) from None
             previous.close()
             return Result(values={"since": None})
         try:
@@ -66,11 +71,13 @@ class RestartKubelet(NodeTask):
                     files.write(str(path), content)
             if self.version:
                 install_release(self.binaries, self.version, self.bin_dir, self.package, self.proxies)
+            if self.containerd:
+                self.containerd.install()
             run("systemctl", "daemon-reload")
             if self.reboot:
                 return Result()
-            if self.restart_containerd:
-                containerd.restart(began)
+            if self.containerd:
+                self.containerd.start()
             since = _start(stopped)
         except (NodeError, OSError) as error:
             raise _roll_back(self, [str(error)]) from None
@@ -189,20 +196,26 @@ def _roll_back(task: RestartKubelet, lines: list[str]) -> NodeError:
         control_plane.prepare_to_stop(task.quorum if task.version and units("kubelet")["kubelet"].process else None)
     except NodeError as error:
         return NodeError("\n".join([*lines, f"It was not rolled back. {error}"]))
+    since, containerd = None, task.containerd
     try:
-        run("systemctl", "stop", "kubelet")
+        if task.restart_kubelet:
+            run("systemctl", "stop", "kubelet")
         stopped = time.time()
-        files.remove(*task.state_files)
-        restored = [path for path in previous.restore() if not path.startswith(paths.HOME)]
+        files.remove(*(task.state_files if task.restart_kubelet else ()))
+        restored = previous.restore()
         run("systemctl", "daemon-reload")
-        since = _start(stopped)
+        if containerd and (containerd.writes or containerd.releases):
+            containerd.restart()
+        if task.restart_kubelet:
+            since = _start(stopped)
         previous.close()
-        _await_health(task.previous_health_url, task.timeout, 1)
+        if task.restart_kubelet:
+            _await_health(task.previous_health_url, task.timeout, 1)
     except (NodeError, OSError) as error:
         return NodeError("\n".join([*lines, f"A rollback to the files kept in {paths.PREVIOUS} did not help. {error}"]))
-    if task.package and task.version:
-        lines = [
-            *lines,
-            f"The package database may still list {task.version}; the next upgrade installs it again.",
-        ]
-    return NodeError("\n".join(lines), Recovery.CHECK_ROLLBACK, since=since, previous_files=restored)
+    packaged = [task.version] if task.package and task.version else []
+    packaged += [f"{one.name} {one.version}" for one in (containerd.releases if containerd else ()) if one.package]
+    stale = [f"The package database may still list {each}; the next upgrade installs it again." for each in packaged]
+    service = "The kubelet" if task.restart_kubelet else "containerd"
+    message = "\n".join([*lines, *stale])
+    return NodeError(message, Recovery.CHECK_ROLLBACK, service=service, since=since, previous_files=restored)

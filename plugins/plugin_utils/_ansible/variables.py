@@ -7,7 +7,17 @@ from typing import Any
 
 from ansible.errors import AnsibleError
 
-from .._common import MOST_DEPTH, MOST_ITEMS, TOO_DEEP, InputError, LimitError, check_size, leaves, too_many_items
+from .._common import (
+    MOST_DEPTH,
+    MOST_ITEMS,
+    TOO_DEEP,
+    InputError,
+    LimitError,
+    TemplateError,
+    check_size,
+    leaves,
+    too_many_items,
+)
 
 _MOST_ITEMS_REFERRED_TO = 1_000_000
 """More than for a variable that we read, since a template may pick one entry from a large table."""
@@ -81,6 +91,6 @@ def templating(name: str) -> Iterator[None]:
     except LimitError as error:
         raise InputError(error.naming(name)) from None
     except RecursionError:
-        raise InputError(f"{name} cannot be templated: it refers to itself, or {TOO_DEEP}.") from None
+        raise TemplateError(f"{name} cannot be templated: it refers to itself, or {TOO_DEEP}.") from None
     except AnsibleError as error:
-        raise InputError(f"{name} cannot be templated: {str(error).splitlines()[0]}") from None
+        raise TemplateError(f"{name} cannot be templated: {str(error).splitlines()[0]}") from None

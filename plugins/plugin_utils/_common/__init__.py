@@ -1,8 +1,9 @@
 """What all packages share: errors, values as people type them, versions and wording."""
 
-from .errors import HostUnreachable, InputError, LimitError, NodeFailure, SlotwiseError, bullets
+from .errors import HostUnreachable, InputError, LimitError, NodeFailure, SlotwiseError, TemplateError, bullets
 from .files import write_output, write_private
 from .values import MOST_DEPTH, MOST_ITEMS, TOO_DEEP, Lookup, Problems, check_size, leaves, near_miss, too_many_items
 from .values import boolean, choice, duration, integer, mapping, sequence, show, strings, text, variable, variable_names
+from .values import lenient_variable, variable_group
 from .versions import Version
 from .wording import LOOPBACK, bracketed, names, span

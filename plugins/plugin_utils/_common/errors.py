@@ -21,6 +21,10 @@ class InputError(SlotwiseError):
         super().__init__(shown[0] if len(shown) == 1 else bullets("Bad input:", shown))
 
 
+class TemplateError(InputError):
+    """A variable cannot be templated."""
+
+
 class HostUnreachable(SlotwiseError):
     """Ansible could not connect to the host, or lost the connection."""
 

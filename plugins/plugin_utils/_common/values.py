@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import yaml
 
-from .errors import InputError, LimitError, shorten
+from .errors import InputError, LimitError, TemplateError, shorten
 from .yaml_text import FastLoader, LenientLoader
 
 T = TypeVar("T")
@@ -120,7 +120,7 @@ def sequence(value: object) -> list[Any]:
             items = [item.strip() for item in value.split(",") if item.strip()]
             check_size(items)
             return items
-        value = _flow(value)
+        value = from_yaml(value)
     if not isinstance(value, Sequence):
         raise ValueError("give a list")
     return list(value)
@@ -133,13 +133,13 @@ def strings(value: object) -> tuple[str, ...]:
 def mapping(value: object) -> dict[str, Any]:
     """A mapping, or the text of one."""
     if isinstance(value, str):
-        value = _flow(value) if value.strip() else {}
+        value = from_yaml(value) if value.strip() else {}
     if not isinstance(value, Mapping):
         raise ValueError("give a mapping such as {key: value}")
     return {str(key): item for key, item in value.items()}
 
 
-def _flow(typed: str) -> object:
+def from_yaml(typed: str) -> object:
     loader = FastLoader if len(typed) > 8192 else LenientLoader
     # libyaml takes no subclass of str.
     typed = "".join(typed)
@@ -201,14 +201,25 @@ def show(value: object, most: int = 120) -> str:
     return shown
 
 
-def variable(name: str, parser: Callable[[object], Any], default: Any = None) -> Any:
+def variable(name: str, parser: Callable[[object], Any], default: Any = None, **how: bool) -> Any:
     """A dataclass field that `Problems.read_fields` reads from the inventory."""
-    metadata = {"variable": name, "parser": parser}
+    metadata = {"variable": name, "parser": parser, "how": how}
     return field(default_factory=lambda: default, metadata=metadata)  # pylint: disable=invalid-field-call
 
 
+def lenient_variable(name: str, parser: Callable[[object], Any], default: Any = None, *, secret: bool = False) -> Any:
+    """One that inventories written for Kubespray set in terms of its roles. It may fail to be templated."""
+    return variable(name, parser, default, lenient=True, secret=secret)
+
+
+def variable_group(parsers: Mapping[str, Callable[[object], Any]]) -> Any:
+    """A field with those of these lenient variables that are set, by their names."""
+    return field(default_factory=dict, metadata={"group": parsers})  # pylint: disable=invalid-field-call
+
+
 def variable_names(kind: Any, prefix: str = "") -> list[str]:
-    return [prefix + spec.metadata["variable"] for spec in fields(kind) if spec.metadata]
+    specs = [spec.metadata for spec in fields(kind) if spec.metadata]
+    return [prefix + name for spec in specs for name in spec.get("group") or [spec["variable"]]]
 
 
 @dataclass
@@ -216,6 +227,7 @@ class Problems:
     """Collects bad input, so that one run reports all of it."""
 
     found: list[str] = field(default_factory=list)
+    untemplated: set[str] = field(default_factory=set)  # The lenient variables that could not be read.
     _seen: set[str] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -227,7 +239,7 @@ class Problems:
             self._seen.add(problem)
             self.found.append(problem)
 
-    def parse(self, name: str, value: object, parser: Callable[[object], T], default: T) -> T:
+    def parse(self, name: str, value: object, parser: Callable[[object], T], default: T, secret: bool = False) -> T:
         """The parsed value; `default` if it is not set, or is bad (which is noted)."""
         if value is None:
             return default
@@ -237,27 +249,36 @@ class Problems:
         except LimitError as error:
             self.add(error.naming(name))
         except ValueError as error:
-            self.add(f"{name} is {show(value)}: {error}.")
+            self.add(f"{name} is {'not as it should be' if secret else show(value)}: {error}.")
         return default
 
-    def look_up(self, lookup: Lookup, name: str) -> object:
+    def look_up(self, lookup: Lookup, name: str, lenient: bool = False) -> object:
         """A variable's value; None if it is not set, or is too large or cannot be templated (which is noted)."""
         try:
             value = lookup(name)
         except InputError as error:
-            self.add(str(error))
+            if lenient and isinstance(error, TemplateError):
+                self.untemplated.add(name)
+            else:
+                self.add(str(error))
             return None
         return self.parse(name, value, lambda checked: checked, None)
 
-    def read(self, lookup: Lookup, name: str, parser: Callable[[object], T], default: T) -> T:
-        value = self.look_up(lookup, name)
+    def read(self, lookup: Lookup, name: str, parser: Callable[[object], T], default: T, **how: bool) -> T:
+        value = self.look_up(lookup, name, how.get("lenient", False))
         # `-e name=` unsets a variable for one run. And before ansible-core 2.19, a template that yields nothing is "".
-        return self.parse(name, None if value == "" else value, parser, default)
+        return self.parse(name, None if value == "" else value, parser, default, how.get("secret", False))
 
     def read_fields(self, kind: Any, lookup: Lookup, prefix: str = "") -> dict[str, Any]:
         """Those of the dataclass's `variable` fields that are set."""
-        specs = {spec.name: spec.metadata for spec in fields(kind) if spec.metadata}
-        found = {key: self.read(lookup, prefix + spec["variable"], spec["parser"], None) for key, spec in specs.items()}
+
+        def read(spec: Mapping[str, Any]) -> Any:
+            if "group" not in spec:
+                return self.read(lookup, prefix + spec["variable"], spec["parser"], None, **spec["how"])
+            given = {name: self.read(lookup, name, parse, None, lenient=True) for name, parse in spec["group"].items()}
+            return {name: value for name, value in given.items() if value is not None}
+
+        found = {spec.name: read(spec.metadata) for spec in fields(kind) if spec.metadata}
         return {key: value for key, value in found.items() if value is not None}
 
     def check(self) -> None:

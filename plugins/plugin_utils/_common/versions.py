@@ -1,4 +1,4 @@
-"""Versions of Kubernetes."""
+"""Versions of Kubernetes, and of the programs around it."""
 
 from __future__ import annotations
 
@@ -21,6 +21,14 @@ class Version(NamedTuple):
         if not match:
             hint = " (YAML reads 1.30 as the number 1.3)" if isinstance(value, float) else ""
             raise ValueError(f"give a release with all three parts, such as 1.34.3{hint}")
+        return cls(*map(int, match.groups()))
+
+    @classmethod
+    def of_program(cls, value: object) -> Version:
+        """Of containerd, etcd and their like."""
+        match = re.fullmatch(r"[vV]?(\d{1,3})\.(\d{1,3})\.(\d{1,3})", str(value).strip())
+        if not match:
+            raise ValueError("give a release with all three parts, such as 3.5.21")
         return cls(*map(int, match.groups()))
 
     @classmethod

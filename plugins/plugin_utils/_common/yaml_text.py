@@ -1,5 +1,6 @@
 """YAML as Kubernetes reads it: a date or a blob is text, as in JSON."""
 
+import re
 from typing import Any
 
 import yaml
@@ -20,3 +21,11 @@ for _loader in (FastLoader, LenientLoader):
 
 def load(text: str | bytes) -> Any:
     return yaml.load(text, FastLoader)
+
+
+def dump(document: Any) -> str:
+    return yaml.safe_dump(document, sort_keys=False, width=1 << 30)
+
+
+def has_comments(text: str) -> bool:
+    return re.search(r"(?m)^\s*#|\s#\s", text) is not None

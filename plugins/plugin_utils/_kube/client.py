@@ -127,8 +127,8 @@ class Client:
     def get(self, path: str, *, accept: str = JSON, **query: object) -> Json:
         return self._call(_Request("GET", path, query, accept=accept))
 
-    def text(self, path: str) -> str:
-        return str(self.get(path, accept=TEXT)["text"])
+    def text(self, path: str, **query: Any) -> str:
+        return str(self.get(path, accept=TEXT, **query)["text"])
 
     def find(self, path: str) -> Json | None:
         try:

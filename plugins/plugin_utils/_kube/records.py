@@ -16,6 +16,8 @@ PREFIX = "slotwise.kube/"
 VERSION = 1
 NODES = "/api/v1/nodes"
 CORDON = "cordon"
+OWNED, ROLLOUT = "owned", "rollout"
+"""On kubeadm-config and on add-ons: the values that we set, and what was there before a change that is under way."""
 _ATTEMPTS = 20
 
 
@@ -66,11 +68,20 @@ def write(node: Json, name: str, data: Mapping[str, Any] | None) -> None:
     """Set the record in `node`, or remove it. Nothing is sent."""
     if read(node, name) == data:
         return
-    annotations = node["metadata"].setdefault("annotations", {})
+    stored = node["metadata"].setdefault("annotations", {})
     if data is None:
-        del annotations[PREFIX + name]
+        del stored[PREFIX + name]
     else:
-        annotations[PREFIX + name] = json.dumps({**data, "version": VERSION}, sort_keys=True, separators=(",", ":"))
+        stored[PREFIX + name] = _text(data)
+
+
+def annotations(by_name: Mapping[str, Mapping[str, Any] | None]) -> dict[str, str | None]:
+    """For a merge patch that sets these records, or removes them."""
+    return {PREFIX + name: None if data is None else _text(data) for name, data in by_name.items()}
+
+
+def _text(data: Mapping[str, Any]) -> str:
+    return json.dumps({**data, "version": VERSION}, sort_keys=True, separators=(",", ":"))
 
 
 def get_node(client: Client, name: str) -> Json:
@@ -160,8 +171,8 @@ def _cordoned_again(node: Mapping[str, Any]) -> bool:
     """
     for entry in node["metadata"].get("managedFields") or ():
         fields = entry.get("fieldsV1") or {}
-        annotations = fields.get("f:metadata", {}).get("f:annotations", {})
-        if entry.get("manager") == USER_AGENT and f"f:{PREFIX}{CORDON}" in annotations:
+        written = fields.get("f:metadata", {}).get("f:annotations", {})
+        if entry.get("manager") == USER_AGENT and f"f:{PREFIX}{CORDON}" in written:
             return "f:unschedulable" not in fields.get("f:spec", {})
     return False
 

@@ -12,7 +12,6 @@ from .objects.pods import own_container
 
 SYSTEM_PODS = "/api/v1/namespaces/kube-system/pods"
 DAEMON_SETS = "/apis/apps/v1/namespaces/kube-system/daemonsets"
-_CONFIG_MAPS = "/api/v1/namespaces/{}/configmaps/{}"
 
 
 def cluster_info(client: Client) -> tuple[str, str]:
@@ -38,14 +37,25 @@ def api_server_versions(pods: Mapping[str, Json]) -> dict[str, Version]:
     return {node: version for node, image in images.items() if (version := Version.of_image(image))}
 
 
-def config_map(client: Client, name: str, namespace: str = "kube-system") -> dict[str, str]:
-    return dict((client.find(_CONFIG_MAPS.format(namespace, name)) or {}).get("data") or {})
+def config_map_path(name: str, namespace: str = "kube-system") -> str:
+    return f"/api/v1/namespaces/{namespace}/configmaps/{name}"
+
+
+def config_map(client: Client, name: str) -> dict[str, str]:
+    return dict((client.find(config_map_path(name)) or {}).get("data") or {})
 
 
 def config_document(client: Client, name: str, key: str, namespace: str = "kube-system") -> dict[str, Any]:
+    return document_in(client.find(config_map_path(name, namespace)), key)
+
+
+def document_in(stored: Json | None, key: str) -> dict[str, Any]:
+    if stored is None:
+        return {}
     try:
-        return dict(yaml_text.load(config_map(client, name, namespace).get(key, "")) or {})
+        return dict(yaml_text.load((stored.get("data") or {}).get(key, "")) or {})
     except (yaml.YAMLError, ValueError, TypeError):
+        where = f"{stored['metadata']['namespace']}/{stored['metadata']['name']}"
         raise SlotwiseError(
-            f"{key} in the ConfigMap {namespace}/{name} is not a YAML mapping. Fix it with kubectl edit."
+            f"{key} in the ConfigMap {where} is not a YAML mapping. Fix it with kubectl edit."
         ) from None

@@ -1,7 +1,6 @@
 """The last checks in a slot, and the record that keeps a host unfinished until they have passed."""
 
 from ...module_utils._node.subjects.control_plane import WaitForControlPlane
-from ...module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
 from .._common import Version, names
 from .._kube.objects.nodes import Node
 from . import Cluster, Draft, Goal, Host, Level, Phase, restarts
@@ -40,8 +39,9 @@ def add_steps(host: Host, cluster: Cluster, goal: Goal, restart: PlannedStart | 
     starts, settings = (version.of_next_start(host, cluster), host.wanted.settings) if upgrades else (None, {})
     draft.step(Phase.VERIFY, WaitForNode(starts, settings, was_broken), pods)
     draft.step(Phase.FINISH, Uncordon(), MarkFinished())
-    if restart:
-        draft.step(Phase.CHECK_ROLLBACK, _check_rollback(host, node, pods, draft.proposal.find(KubeadmUpgrade)))
+    if restart or any(step.rolls_back for step in draft.proposal.steps):
+        on_disk = None if node.is_unfinished or not restart else Version.find(host.kubelet.binary_version)
+        draft.step(Phase.CHECK_ROLLBACK, CheckRollback(on_disk, pods, node.is_unfinished))
 
 
 def _pods(host: Host, node: Node, restart: PlannedStart | None, reboots: bool) -> WaitForPods:
@@ -68,11 +68,3 @@ def _pods(host: Host, node: Node, restart: PlannedStart | None, reboots: bool) -
 def _keeps_readiness(restart: PlannedStart) -> bool:
     resets = restart.start.settings.get(("featureGates", "ChangeContainerStatusOnKubeletRestart")) is True
     return restart.version is not None and restart.version.minor >= 35 and not resets
-
-
-def _check_rollback(host: Host, node: Node, pods: WaitForPods, upgrade: KubeadmUpgrade | None) -> CheckRollback:
-    earlier = node.is_unfinished
-    remains = "an earlier run had left it unfinished" if earlier else ""
-    if host.is_control_plane and upgrade:
-        remains = f"its control plane stays at {upgrade.version}"
-    return CheckRollback(None if earlier else Version.find(host.kubelet.binary_version), pods, remains, not earlier)

@@ -1,13 +1,21 @@
 """Where a release's binaries come from."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from ...module_utils._node import paths
 from ...module_utils._node.subjects.kubelet import Kubelet
+from ...module_utils._node.system.programs import Release, StageProgram
 from .._common import Version
-from . import Download, Host, Refusal
-from .inventory.wanted import ARCH_MARK, BINARIES, VERSION_MARK, Wanted
+from . import Download, Draft, Host, Phase, Refusal
+from .inventory.wanted import ARCH_MARK, BINARIES, PINS, VERSION_MARK, Wanted
+
+_RELEASE_PAGES = {
+    "containerd": ("containerd/containerd", f"@KIND@-{VERSION_MARK}-linux-{ARCH_MARK}.tar.gz", ""),
+    "runc": ("opencontainers/runc", f"runc.{ARCH_MARK}", "runc.sha256sum"),
+    "etcd": ("etcd-io/etcd", f"etcd-v{VERSION_MARK}-linux-{ARCH_MARK}.tar.gz", "SHA256SUMS"),
+}
 
 
 def binaries(kubelet: Kubelet) -> list[str]:
@@ -19,10 +27,38 @@ def of_release(wanted: Wanted, names: Iterable[str], version: Version, arch: str
     for name in names:
         pattern = wanted.urls.get(name, f"{wanted.mirror}/release/v{VERSION_MARK}/bin/linux/{ARCH_MARK}/{name}")
         url = pattern.replace(VERSION_MARK, str(version)).replace(ARCH_MARK, arch)
-        checksum = _pinned(wanted, name, version, arch) if name in wanted.checksums else f"sha256:{url}.sha256"
+        pins = wanted.checksums.get(name)
+        checksum = _pinned(f"{name}_checksums", pins, str(version), arch) if pins else f"sha256:{url}.sha256"
         cache = f"{wanted.download_cache}/{name}-{version}-{arch}"
         found.append(Download(url, paths.staged(bin_dir, name, str(version)), checksum, cache))
     return tuple(found)
+
+
+def of_program(host: Host, release: Release) -> Download:
+    """From its project's release page, with the checksums that are published beside it."""
+    name, version, arch, given = release.name, release.version, host.seen.arch, host.wanted.sources
+    kind = "containerd-static" if name == "containerd" and given.get("containerd_static_binary") else name
+    project, file, sums = _RELEASE_PAGES[name]
+    usual = f"{given.get('github_url', 'https://github.com')}/{project}/releases/download/v{VERSION_MARK}/{file}"
+    pattern = given.get(f"{name}_download_url") or usual.replace("@KIND@", kind)
+    url = pattern.replace(VERSION_MARK, version).replace(ARCH_MARK, arch)
+    single, table = PINS[kind]
+    checksum = f"sha256:{url.rpartition('/')[0]}/{sums}" if sums else f"sha256:{url}.sha256sum"
+    if single in given:
+        checksum = _pinned(single, {arch: {version: given[single]}}, version, arch)
+    elif table in given:
+        checksum = _pinned(table, given[table], version, arch)
+    return Download(url, release.download, checksum, f"{host.wanted.download_cache}/{kind}-{version}-{arch}")
+
+
+def names_a_download(host: Host, program: str) -> bool:
+    return any(name.startswith(f"{program}_") and value for name, value in host.wanted.sources.items())
+
+
+def stage(host: Host, release: Release, draft: Draft) -> None:
+    if not release.package:
+        draft.add(downloads=(of_program(host, release),))
+    draft.step(Phase.STAGE, StageProgram(release))
 
 
 def for_dry_run(host: Host, program: str, version: str) -> list[str] | None:
@@ -39,14 +75,14 @@ def for_dry_run(host: Host, program: str, version: str) -> list[str] | None:
     return [found.url, found.checksum]
 
 
-def _pinned(wanted: Wanted, name: str, version: Version, arch: str) -> str:
-    by_version = wanted.checksums[name].get(arch)
+def _pinned(variable: str, table: Mapping[str, Any], version: str, arch: str) -> str:
+    by_version = table.get(arch)
     pins = (
         {str(key).removeprefix("v"): str(pin) for key, pin in by_version.items()}
         if isinstance(by_version, dict)
         else {}
     )
-    match = re.fullmatch(r"(?:sha256:)?([0-9a-fA-F]{64})", pins.get(str(version), "").strip())
+    match = re.fullmatch(r"(?:sha256:)?([0-9a-fA-F]{64})", pins.get(version, "").strip())
     if not match:
-        raise Refusal(f"{name}_checksums has no SHA-256 for {arch} and {version}. Add it, or unset the variable.")
+        raise Refusal(f"{variable} has no SHA-256 for {arch} and {version}. Add it, or unset the variable.")
     return f"sha256:{match.group(1)}"

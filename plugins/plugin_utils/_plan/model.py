@@ -33,7 +33,7 @@ class Goal(enum.Enum):
     SCALE = "scale"
     UPGRADE = "upgrade"
     REMOVE = "remove"
-    BALANCE = "balance"  # Only the workers' local load balancers, after a control plane came or went.
+    BALANCE = "balance"  # Only the lists of API servers and of etcd members, after one came or went.
 
 
 class Role(enum.Enum):
@@ -62,6 +62,20 @@ class Cluster:
     observed: tuple[Host, ...] = ()
     members: tuple[Host, ...] = ()
     """The observed hosts that are sound nodes and stay, and so can serve as a model or a helper."""
+    goal: Goal = Goal.PLAN  # The planner sets it too.
+    config_record: Mapping[str, Any] | None = None  # Of what we have set in `config`.
+    final: Version | None = None  # If the control planes stop at a release on the way to this one.
+
+    @property
+    def stop(self) -> Version | None:
+        """The release on the way."""
+        return next(iter(self.wanted_versions.values())) if self.final else None
+
+    @property
+    def at_the_end(self) -> Cluster:
+        """For what waits until the control planes have made their last step."""
+        wanted = dict.fromkeys(self.wanted_versions, self.final) if self.final else self.wanted_versions
+        return replace(self, wanted_versions=wanted, final=None)
 
     def for_hosts(self, hosts: Sequence[Host]) -> Cluster:
         """For a run that is about these."""
@@ -111,6 +125,8 @@ class Host:
     """That the first plan said would not be waited for. They may happen to be Ready in the slot."""
     failure: str = ""  # Why it did not answer.
     roles: frozenset[Role] = frozenset()  # The planner sets them.
+    final: Version | None = None  # Its kube_version, if `wanted` has a release on the way to that.
+    waits: bool = False  # Whether it is left until the control planes have made their last step.
 
     @property
     def is_control_plane(self) -> bool:

@@ -20,6 +20,7 @@ class HostPlan(Proposal):
     control_plane: bool = False
     unreachable: bool = False
     holds_slot: bool = False  # Whether it has one already, for being unfinished or down.
+    leads_etcd: bool = False
 
     @property
     def needs_slot(self) -> bool:
@@ -65,11 +66,11 @@ class Plan:
     @property
     def cluster_changes(self) -> list[Change]:
         by_hosts = dict.fromkeys(change for plan in self.hosts.values() for change in plan.cluster_changes)
-        return [*by_hosts, *(self.cluster.changes if self.cluster else ())]
+        return [*by_hosts, *((*self.cluster.changes, *self.cluster.later) if self.cluster else ())]
 
     @property
     def empty(self) -> bool:
-        return not self.cluster_changes and not any(plan.changes for plan in self.hosts.values())
+        return not self.cluster_changes and not any(plan.changes or plan.later for plan in self.hosts.values())
 
 
 def beyond(now: HostPlan, promised: HostPlan) -> list[str]:

@@ -8,11 +8,15 @@ from ...module_utils._node import paths
 from ...module_utils._node.facts import Facts
 from .._common import x509
 from . import Cluster, Draft, Goal, Host, HostPlan, Phase, Plan, Proposal, Refusal, Role, Step, proposes, rounds
+from .etcd import etcd_hosts, etcd_join, etcd_removal
 from .inventory import groups
 from .membership import join, removal
 from .membership.join_tasks import FailUnreachable
 from .merge import merge
 from .subjects import SUBJECTS
+
+# A member is changed in place by two goals. `plan` shows what `upgrade` would do.
+_IN_PLACE = {Goal.PLAN: Goal.UPGRADE, Goal.UPGRADE: Goal.UPGRADE, Goal.BALANCE: Goal.BALANCE}
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,12 @@ class PlanInput:
 def make_plan(given: PlanInput) -> Plan:
     goal, observed = given.goal, (*given.others, *given.hosts)
     staying = members(given.others if goal is Goal.REMOVE else observed, given.cluster)
-    cluster, names = replace(given.cluster, observed=observed, members=tuple(staying)), {host.name for host in staying}
+    cluster = replace(given.cluster, observed=observed, members=tuple(staying), goal=goal)
+    names = {host.name for host in staying}
     hosts = [replace(host, roles=_roles(host, cluster, goal, host.name in names)) for host in given.hosts]
     plans = {host.name: _plan_host(host, cluster, goal, host.name in names) for host in hosts}
     stand_in = next((host for host in hosts if host.is_control_plane and host.name in names), None)
-    whole = _plan_cluster(stand_in, cluster) if stand_in and goal in (Goal.PLAN, Goal.UPGRADE) else None
+    whole = _plan_cluster(stand_in, cluster, _IN_PLACE[goal]) if stand_in and goal in _IN_PLACE else None
     return rounds.arranged(Plan(goal, plans, whole), cluster)
 
 
@@ -64,7 +69,7 @@ def _of_this_cluster(facts: Facts, cluster: Cluster) -> bool:
 def _roles(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> frozenset[Role]:
     """What a node runs counts, and not its group."""
     etcd = {Role.ETCD} if groups.ETCD in host.groups else set()
-    if etcd and not host.groups & groups.OF_NODES and not (host.facts and host.facts.kubelet_conf):
+    if groups.runs_only_etcd(host.groups) and not (goal is Goal.REMOVE and host.facts and host.facts.kubelet_conf):
         return frozenset(etcd)
     control_plane = groups.CONTROL_PLANE in host.groups
     if is_member or (goal is Goal.REMOVE and removal.has_work(host, cluster)):
@@ -76,15 +81,18 @@ def _roles(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> frozens
 def _plan_host(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> HostPlan:
     node, is_node = cluster.nodes.get(host.node_name), host.roles != {Role.ETCD}
     unreachable = is_node and not host.facts and goal is not Goal.REMOVE and not (goal is Goal.SCALE and node)
-    # A member is changed in place by these two goals. `plan` shows what `upgrade` would do.
-    in_place = {Goal.PLAN: Goal.UPGRADE, Goal.UPGRADE: Goal.UPGRADE, Goal.BALANCE: Goal.BALANCE}.get(goal)
+    in_place, cluster = _IN_PLACE.get(goal), cluster.at_the_end if host.waits else cluster
 
     def proposals() -> Iterator[Proposal]:
         if not is_node:
-            yield Proposal(notes=("it runs only etcd, and is left alone",))
+            yield _check_records(host, cluster)
+            yield (etcd_removal if goal is Goal.REMOVE else etcd_join).propose(host, cluster)
+            yield from _ask_subjects(host, cluster, in_place) if host.facts else ()
             return
         yield _check_identity(host, cluster)
+        yield _check_records(host, cluster)
         if goal is Goal.REMOVE:
+            yield etcd_removal.propose(host, cluster)
             yield removal.propose(host, cluster)
         elif not host.facts:
             fails = (Step(Phase.PREPARE, FailUnreachable(host.name, host.failure)),)
@@ -96,32 +104,40 @@ def _plan_host(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> Hos
                 yield Proposal(notes=(f"it is a worker, though in kube_control_plane; {advice}",))
             if goal in (Goal.PLAN, Goal.SCALE):
                 yield join.finish(host, cluster)
+            yield etcd_join.propose(host, cluster)
             yield from _ask_subjects(host, cluster, in_place)
         elif goal in (Goal.PLAN, Goal.SCALE):
             yield join.propose(host, cluster)
             yield from _ask_subjects(host, cluster, Goal.SCALE)
+            yield etcd_join.propose(host, cluster)
         elif goal is Goal.UPGRADE:
             yield Proposal(notes=("it is not a Node yet; scale joins it",))
 
+    merged = merge(host, cluster, proposals(), in_place if is_member and is_node else None)
+    if host.waits and merged.changes:
+        merged = replace(merged.postponed(), notes=(*merged.notes, "it waits for the control planes' last step"))
     return HostPlan(
-        **vars(merge(host, cluster, proposals(), in_place if is_member and is_node else None)),
+        **vars(merged),
         host=host.name,
         node=host.node_name,
         control_plane=host.is_control_plane,
         unreachable=unreachable,
         holds_slot=is_member and (cluster.node_of(host).is_unfinished or not host.kubelet_runs),
+        leads_etcd=etcd_hosts.leads(host),
     )
 
 
-def _plan_cluster(stand_in: Host, cluster: Cluster) -> HostPlan:
+def _plan_cluster(stand_in: Host, cluster: Cluster, goal: Goal) -> HostPlan:
     host = replace(stand_in, roles=frozenset({Role.CLUSTER}))
-    merged = merge(host, cluster, _ask_subjects(host, cluster, Goal.UPGRADE), None)
+    merged = merge(host, cluster, _ask_subjects(host, cluster, goal), None)
     return HostPlan(**vars(merged), host=host.name, node=host.node_name)
 
 
 def _ask_subjects(host: Host, cluster: Cluster, goal: Goal | None) -> Iterator[Proposal]:
-    for subject in SUBJECTS:
-        if goal in subject.goals and host.roles.intersection(subject.roles):
+    for subject in (each for each in SUBJECTS if goal in each.goals and host.roles.intersection(each.roles)):
+        if cluster.final and Role.CLUSTER in host.roles and subject.waits and subject.waits(cluster):
+            yield subject.propose(host, cluster.at_the_end).postponed()
+        else:
             yield subject.propose(host, cluster)
 
 
@@ -133,5 +149,9 @@ def _check_identity(host: Host, cluster: Cluster, _draft: Draft) -> None:
         raise Refusal(f"More than one host of the inventory is the Node {host.node_name}. Keep one, or rename it.")
     if host.facts and not _of_this_cluster(host.facts, cluster):
         raise Refusal(f"It belongs to another cluster: {paths.KUBELET_KUBECONFIG} has another CA. Check the inventory.")
+
+
+@proposes
+def _check_records(host: Host, _cluster: Cluster, _draft: Draft) -> None:
     for path in paths.RECORDS:
         host.record(path)

@@ -108,6 +108,7 @@ class Step:
     task: NodeTask | ApiTask
     on: str | None = None  # Another host, such as the holder of a CA.
     restarts: frozenset[str] = frozenset()  # The services that it restarts by itself, so that the merge need not.
+    rolls_back: bool = False  # If it fails, it puts its files back itself.
     always: bool = False  # It cleans up, also when a step before it has failed.
 
 
@@ -128,13 +129,26 @@ class Proposal:
     questions: Mapping[str, Question] = field(default_factory=dict)  # The same, for those whose answer it lacks.
     remains: tuple[tuple[Phase, str], ...] = ()  # What each phase leaves on a host whose join then fails.
     deferred: bool = False  # Whether a dry run has to wait until the host's binaries are staged.
+    slot: bool = False  # Whether it needs one, whatever its level.
+    later: tuple[Change, ...] = ()  # What a later step of a run over several minor releases will change.
+    not_compared: tuple[str, ...] = ()  # Variables that are set, and that cannot be acted on here.
 
     @property
     def level(self) -> Level:
         return max((change.level for change in self.changes), default=Level.NONE)
 
+    @property
+    def whole_level(self) -> Level:
+        """Over all steps of the run."""
+        return max([self.level, *(change.level for change in self.later)])
+
+    def postponed(self) -> Proposal:
+        """It is shown, and may be refused. Nothing of it runs yet."""
+        nothing: dict[str, Any] = dict.fromkeys(("changes", "steps", "downloads", "packages"), ())
+        return replace(self, later=(*self.changes, *self.later), slot=False, **nothing)
+
     def needs_slot_on(self, control_plane: bool) -> bool:
-        return self.level >= Level.RESTART or (control_plane and self.level is Level.JOIN)
+        return self.slot or self.level >= Level.RESTART or (control_plane and self.level is Level.JOIN)
 
     def find(self, kind: type[T]) -> T | None:
         return next((step.task for step in self.steps if isinstance(step.task, kind)), None)
@@ -207,3 +221,5 @@ class Subject:
     variables: type | None = None  # A dataclass of `variable` fields, for `host.wanted.of`.
     probe: Callable[[Host], Probe | None] | None = None  # What to run on a host, for `host.seen.find`.
     read_cluster: Callable[[Client], object] | None = None  # What to read from the API, for `cluster.of`.
+    waits: Callable[[Cluster], bool] | None = None
+    """For the cluster as a whole: whether it can wait while the control planes stop at a release on the way."""

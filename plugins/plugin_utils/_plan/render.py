@@ -14,13 +14,14 @@ _MOST_LISTED = 30
 def document(plan: Plan, layouts: Mapping[str, str | None]) -> dict[str, Any]:
     hosts = {
         name: {
-            "level": str(host.level),
+            "level": str(host.whole_level),
             "actions": [
-                {"kind": change.kind, "level": str(change.level), "reason": change.reason} for change in host.changes
+                {"kind": change.kind, "level": str(change.level), "reason": change.reason}
+                for change in (*host.changes, *host.later)
             ],
             "node": host.node,
             "layout": layouts.get(name),
-            "slot": host.needs_slot,
+            "slot": host.needs_slot or host.whole_level >= Level.RESTART,
             "drain": host.drain,
             "restarts": sorted(host.restarts),
             "reachable": not host.unreachable,
@@ -32,12 +33,14 @@ def document(plan: Plan, layouts: Mapping[str, str | None]) -> dict[str, Any]:
     cluster = {
         "actions": [{"kind": change.kind, "reason": change.reason} for change in plan.cluster_changes],
         "unlisted_nodes": list(plan.unlisted_nodes),
+        "notes": list(plan.cluster.notes if plan.cluster else ()),
+        "refusals": list(plan.cluster.refusals if plan.cluster else ()),
     }
     return {"version": JSON_VERSION, "hosts": hosts, "cluster": cluster, "not_compared": list(plan.not_compared)}
 
 
 def lines(host: HostPlan) -> list[str]:
-    found = [f"{change.level!s:<8} {change.reason}" for change in host.changes]
+    found = [f"{change.level!s:<8} {change.reason}" for change in (*host.changes, *host.later)]
     found += [f"{'restarts':<8} {', '.join(sorted(host.restarts))}"] * bool(host.restarts)
     return found + [f"{'note':<8} {note}" for note in host.notes]
 
@@ -68,7 +71,7 @@ def refusals(plan: Plan) -> list[str]:
 
 
 def _state(host: HostPlan) -> str:
-    return "refused" if host.refusals else "unknown" if host.unreachable else str(host.level)
+    return "refused" if host.refusals else "unknown" if host.unreachable else str(host.whole_level)
 
 
 def _not_compared(variables: Sequence[str], in_full: bool) -> str:
@@ -84,8 +87,8 @@ def _table(plan: Plan, groups: Mapping[str, Sequence[str]]) -> str:
         hosts = [plan.hosts[name] for name in groups[group] if name in plan.hosts]
         if hosts:
             current = sum(_state(host) == str(Level.NONE) for host in hosts)
-            behind = sum(bool(host.changes) for host in hosts)
-            level = "refused" if any(host.refusals for host in hosts) else str(max(host.level for host in hosts))
+            behind = sum(bool(host.changes or host.later) for host in hosts)
+            level = "refused" if any(host.refusals for host in hosts) else str(max(one.whole_level for one in hosts))
             rows.append((group, str(len(hosts)), str(current), str(behind), level))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -11,7 +11,7 @@ from . import CONTAINERD, KUBELET, Cluster, Draft, Host, Level, Phase, Refusal, 
 from .control_plane import kubeadm, quorum
 from .kubelet import eviction_thresholds, pod_admission, restart_checks, running_settings
 from .kubelet.layouts import Edit, Owned
-from .subjects import kubelet, version
+from .subjects import containerd, kubelet, version
 from .subjects.kubelet import PlannedStart
 
 _STABLE_FOR = 8
@@ -80,6 +80,8 @@ def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft:
         draft.step(Phase.CHECK, check)
     if check or (host.is_control_plane and starts != running):
         draft.step(Phase.VERIFY, wait_for_control_plane(host, cluster))
+    runtime = containerd.change(host, Draft()) if CONTAINERD in draft.proposal.restarts else None
+    undoes = bool(runtime and (runtime.writes or runtime.releases))
     restart = RestartKubelet(
         version=str(change.target) if change else None,
         bin_dir=os.path.dirname(host.kubelet.binary),
@@ -88,7 +90,7 @@ def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft:
         files=_writes(host, planned.start.edit) if restarts_kubelet else [],
         state_files=sorted(set(filter(None, settings.disturbing.values()))),
         restart_kubelet=restarts_kubelet,
-        restart_containerd=CONTAINERD in draft.proposal.restarts,
+        containerd=runtime,
         reboot=reboots,
         health_url=running_settings.health_url(planned.start.settings),
         previous_health_url=running_settings.health_url(settings.configured),
@@ -97,10 +99,10 @@ def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft:
         timeout=host.wanted.timeout,
         proxies=host.wanted.proxies,
     )
-    draft.step(Phase.APPLY, restart)
+    draft.step(Phase.APPLY, restart, rolls_back=undoes)
     if reboots:
         draft.step(Phase.REBOOTED, WaitForKubelet(restart))
-    if restarts_kubelet and (change or planned.start.edit.files):
+    if undoes or (restarts_kubelet and (change or planned.start.edit.files)):
         draft.step(Phase.ROLLBACK, RollBackKubelet(restart))
 
 

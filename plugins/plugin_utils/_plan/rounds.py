@@ -1,10 +1,14 @@
 """The rounds of a run: which hosts roll together, and in what order."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from ...module_utils._node.subjects.etcd_members import JoinEtcd
+from ...module_utils._node.subjects.etcd_service import UpgradeEtcd
 from ...module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
 from . import Cluster, Goal, Host, HostPlan, Plan, Round
+from .etcd import etcd_hosts, etcd_removal
+from .inventory import groups
 from .kubelet import layouts
 from .verification.node_health import WaitForNode
 
@@ -14,19 +18,24 @@ def arranged(plan: Plan, cluster: Cluster) -> Plan:
     # An unfinished node holds a slot that the others may be waiting for.
     acting = sorted((host for host in plan.hosts.values() if host.changes), key=lambda host: not host.holds_slot)
     in_slots = [host for host in acting if host.needs_slot]
-    planes = [host for host in in_slots if host.control_plane]
-    stuck = [host for host in in_slots if host.holds_slot and not host.control_plane] if planes else []
+    planes = [host for host in in_slots if host.control_plane or _goes_with_etcd(host, cluster)]
+    if any(host.find(UpgradeEtcd) for host in planes):
+        # The leader last, so that the lead changes hands once.
+        planes.sort(key=lambda host: (not host.holds_slot, host.leads_etcd, host.control_plane))
+    in_turn = {host.host for host in planes}
+    stuck = [host for host in in_slots if host.holds_slot and host.host not in in_turn] if planes else []
     first = [host for host in stuck if _needs_no_new_control_plane(host, cluster)]
+    add_ons = [plan.cluster] if plan.cluster and plan.cluster.steps else []
     order = {
         Goal.UPGRADE: {
             "unfinished": first,
             "control_planes": planes,
-            "workers": [host for host in in_slots if not host.control_plane and host not in first],
-            "add_ons": [plan.cluster] if plan.cluster and plan.cluster.steps else [],
+            "workers": [host for host in in_slots if host.host not in in_turn and host not in first],
+            "add_ons": add_ons,
         },
         Goal.SCALE: {"control_planes": planes, "workers": [host for host in acting if not host.needs_slot]},
         Goal.REMOVE: {"removals": in_slots},
-        Goal.BALANCE: {"load_balancers": in_slots},
+        Goal.BALANCE: {"followers": in_slots, "add_ons": add_ons},
     }.get(plan.goal, {})
     note = (
         "it keeps its slot, and needs the new control plane first; if that fills the window, finish it before, with "
@@ -49,6 +58,20 @@ def load_balancers_follow(plan: Plan, cluster: Cluster, observed: Iterable[Host]
 
     kubespray = any(layouts.is_kubespray(host.facts) for host in observed)
     return plan.goal in (Goal.SCALE, Goal.REMOVE) and kubespray and any(map(moved, plan.hosts.values()))
+
+
+def api_servers_follow(plan: Plan, cluster: Cluster, observed: Sequence[Host]) -> bool:
+    """The same for members of an etcd on hosts. kubeadm-config follows last, so it shows an interrupted run."""
+    ours = [host for host in observed if host.name in plan.hosts and groups.ETCD in host.groups]
+    if plan.goal not in (Goal.SCALE, Goal.REMOVE) or not ours:
+        return False
+    moves = any(host.find(JoinEtcd) or etcd_removal.leaves(host) for host in plan.hosts.values())
+    listed = cluster.external_etcd
+    return moves or any(etcd_hosts.endpoints(host, cluster, listed) != listed for host in observed)
+
+
+def _goes_with_etcd(host: HostPlan, cluster: Cluster) -> bool:
+    return bool(host.find(JoinEtcd) or (host.find(UpgradeEtcd) and _needs_no_new_control_plane(host, cluster)))
 
 
 def _needs_no_new_control_plane(host: HostPlan, cluster: Cluster) -> bool:

@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from ...module_utils._node.subjects.kubeadm_config import KUBEADM_CONFIG
 from .._common import SlotwiseError, Version
 from .._kube import records
 from .._kube.client import Client
 from .._kube.draining.drain_options import DrainOptions
 from .._kube.objects import node_pods
 from .._kube.objects.nodes import Node, configz, parse_node
-from .._kube.system_objects import api_server_pods, api_server_versions, cluster_info, config_document
+from .._kube.system_objects import api_server_pods, api_server_versions, cluster_info, config_document, document_in
 from .._plan import Cluster, Host
 from .._plan.kubelet.next_start import needs_configz
 from .._plan.subjects import SUBJECTS
@@ -35,7 +36,8 @@ def read_again(client: Client, known: Cluster, only: str) -> Cluster:
 
 
 def _with_nodes(client: Client, nodes: Mapping[str, Node]) -> Cluster:
-    config = config_document(client, "kubeadm-config", "ClusterConfiguration")
+    stored = client.find(KUBEADM_CONFIG)
+    config = document_in(stored, "ClusterConfiguration")
     version = Version.find(config.get("kubernetesVersion"))
     if version is None:
         raise SlotwiseError(
@@ -49,6 +51,7 @@ def _with_nodes(client: Client, nodes: Mapping[str, Node]) -> Cluster:
         nodes=nodes,
         config=config,
         version=version,
+        config_record=records.read(stored or {}, records.OWNED),
         ca=ca,
         kubelet_config=config_document(client, "kubelet-config", "kubelet"),
         api_servers=api_server_versions(servers),

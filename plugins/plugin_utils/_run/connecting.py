@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from .._common import Problems, names
+from .._common import Problems, SlotwiseError, names
 from .._kube import controls
 from .._kube.client import Client
 from .._kube.identity import Identity
-from .._plan import Cluster, Goal, Host
+from .._plan import Cluster, Goal, Host, upgrade_path
 from .._plan.inventory import groups
 from . import api_access, cluster_reader, other_hosts
 from .node_matching import Matcher
@@ -40,6 +40,8 @@ def read_cluster(
             observations[index] = replace(observation, host=host)
             store.observations.save(observations[index], host.name)
     seen, hosts = {each.host.name: each.host for each in observations}, in_play(observations, goal)
+    if goal in (Goal.PLAN, Goal.UPGRADE):
+        hosts, cluster = _for_this_step(store, hosts, cluster)
     access_ips = {
         seen[name].node_name if name in seen else matcher.node_of(name): str(address)
         for name in groups.members(inventory, groups.CONTROL_PLANE)
@@ -51,6 +53,16 @@ def read_cluster(
     leaving = {host.node_name for host in hosts} if goal is Goal.REMOVE else set()
     addresses = [node.addresses[0] for node in cluster.control_planes if node.addresses and node.name not in leaving]
     return replace(connection, access=api_access.with_every_server(connection.access, addresses))
+
+
+def _for_this_step(store: RunStore, hosts: list[Host], cluster: Cluster) -> tuple[list[Host], Cluster]:
+    hosts, cluster = upgrade_path.for_this_step(hosts, cluster)
+    for host in hosts if cluster.final else ():
+        store.observations.save(replace(store.observations.load(host.name), host=host), host.name)
+    before = store.outline.find()
+    if before and before.stop and before.stop == cluster.for_hosts(hosts).stop:
+        raise SlotwiseError(f"The control planes have not all reached {before.stop}. Run again, for a new plan.")
+    return hosts, cluster
 
 
 def problems_of(observations: list[Observation]) -> Problems:

@@ -14,7 +14,7 @@ from .._plan.inventory import groups, kubespray_variables, options
 from .._plan.inventory.wanted import VariableReader, Wanted
 from .._plan.membership import join
 from .._plan.planner import node_name
-from .._plan.subjects import certificates
+from .._plan.subjects import certificates, containerd
 from .._slots import settings
 from . import other_hosts
 from .phases import OnNode, ask
@@ -40,13 +40,15 @@ def read_variables(
         problems=tuple(problems.found),
         warnings=tuple(warnings),
         drain=drain,
-        not_compared=tuple(kubespray_variables.not_compared(defined)),
+        not_compared=(*kubespray_variables.not_compared(defined), *wanted.untemplated - {"ansible_host"}),
     )
 
 
 def observe(store: RunStore, host: Host, on_node: OnNode, borrow_credentials: bool = False) -> Host:
     probes = [probe for subject in subjects.SUBJECTS if subject.probe and (probe := subject.probe(host))]
     borrows = borrow_credentials and groups.CONTROL_PLANE in host.groups
+    if containerd.may_hold_passwords(host):
+        store.guard()
     found = ask(on_node, Observe(host.wanted.patches_dir, probes, borrows, host.in_slot))
     facts, kubeconfig = found["facts"], found["kubeconfig"]
     name = node_name(host.name, host.wanted.node_name, facts)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ...module_utils._node.subjects.etcd_client import EtcdCertificates
 from .._kube.identity import Ambiguous, Identity, Nodes
 from .._plan import Cluster, Goal, Host, Refusal, planner
+from .._plan.etcd import etcd_hosts
 from .._plan.inventory import groups
 from .._plan.inventory.groups import Groups
 from .._plan.membership import join, peer
@@ -18,7 +19,8 @@ def meets(host: Host, need: str) -> bool:
     if host.facts is None:
         return False
     if need == SIGNER:
-        return host.fact(EtcdCertificates).authorities["hosts"].has_key
+        service = etcd_hosts.service(host)
+        return host.fact(EtcdCertificates).authorities["hosts"].has_key and not (service and not service.member_id)
     return (
         host.facts.kubelet_conf is not None
         and join.is_complete(host)
@@ -32,11 +34,14 @@ def to_observe(
     """The holders of etcd's CA, and a peer for a new worker, where a control plane will not do as its model."""
     needs: dict[str, list[str]] = {}
     known, members = {host.name for host in seen}, planner.members(seen, cluster)
-    new = [host for host in hosts if host.facts and host not in members] if goal in (Goal.PLAN, Goal.SCALE) else []
+    nodes_to_be = [host for host in hosts if not groups.runs_only_etcd(host.groups) and goal in (Goal.PLAN, Goal.SCALE)]
+    new = [host for host in nodes_to_be if host.facts and host not in members]
     etcd = groups.members(inventory, groups.ETCD)
     served = new if goal is Goal.SCALE else hosts if goal in (Goal.PLAN, Goal.UPGRADE) else []
-    needed = cluster.external_etcd and any(etcd_client.needed(host, cluster) for host in served)
-    if needed and not any(groups.ETCD in host.groups and meets(host, SIGNER) for host in seen):
+    changes_etcd = goal is not Goal.BALANCE and any(groups.ETCD in host.groups for host in hosts)
+    needed = cluster.external_etcd and (changes_etcd or any(etcd_client.needed(host, cluster) for host in served))
+    staying = [host for host in seen if not (goal is Goal.REMOVE and host in hosts)]
+    if needed and not any(groups.ETCD in host.groups and meets(host, SIGNER) for host in staying):
         needs |= {host: [SIGNER] for host in etcd if host not in known}
     for model in {host.wanted.join_like or "" for host in new} & set(inventory["all"]) - known:
         needs.setdefault(model, []).append(f"the model {model}")

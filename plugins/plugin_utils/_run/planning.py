@@ -7,7 +7,7 @@ from dataclasses import replace
 from .. import _report
 from .._common import write_output, write_private
 from .._kube.draining import forecast
-from .._plan import Goal, Phase, Plan, preview, render, rounds
+from .._plan import Goal, HostPlan, Phase, Plan, preview, render, rounds
 from .._plan.inventory import groups
 from .._plan.inventory.groups import Groups
 from .._plan.kubelet import layouts
@@ -16,7 +16,7 @@ from .._plan.planner import PlanInput, make_plan, members
 from .._plan.subjects.node_labels import SetLabels
 from .._plan.verification.node_health import MarkFinished
 from . import cluster_reader
-from .store import RunOutline, RunStore, in_play
+from .store import Observation, RunOutline, RunStore, in_play
 
 
 def first_plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, PlanInput]:
@@ -63,13 +63,14 @@ def with_answers(store: RunStore) -> tuple[Plan, PlanInput]:
     return make_plan(given), given
 
 
-def annotated(store: RunStore, plan: Plan, not_compared: set[str]) -> Plan:
+def annotated(store: RunStore, plan: Plan) -> Plan:
     """With what a person should know, and that decides nothing."""
     client, seen = store.connection.load().client(), {name: store.observations.load(name) for name in plan.hosts}
     hosts, draining = dict(plan.hosts), {host.node: host.host for host in plan.hosts.values() if host.drain}
     for node, note in forecast.notes(client, {node: seen[name].drain for node, name in draining.items()}):
         hosts[draining[node]] = hosts[draining[node]].with_notes([note])
-    variables = sorted(not_compared.union(*(observation.not_compared for observation in seen.values())))
+    sources: list[Observation | HostPlan] = [*seen.values(), *hosts.values(), *filter(None, [plan.cluster])]
+    variables = sorted({name for source in sources for name in source.not_compared})
     return replace(plan, hosts=hosts, unlisted_nodes=tuple(store.unlisted_nodes.load()), not_compared=tuple(variables))
 
 
@@ -78,13 +79,17 @@ def publish(store: RunStore, plan: Plan, given: PlanInput, inventory: Groups, sa
     options, path = store.connection.load().options, store.directory / "plan.json"
     say(f"\n{render.text(plan, inventory, options.list_not_compared)}\n")
     document = render.document(plan, {host.name: layouts.describe(host.facts) for host in given.hosts})
-    if plan.goal is Goal.BALANCE and path.exists():
-        document = json.loads(path.read_bytes()) | {"balancers": document["hosts"]}
+    earlier = json.loads(path.read_bytes()) if path.exists() else None
+    if earlier and plan.goal is Goal.BALANCE:
+        earlier["cluster"]["actions"] += document["cluster"]["actions"]
+        document = earlier | {"balancers": document["hosts"]}
+    elif earlier and store.is_stepping.find():
+        document = earlier | {"later_steps": [*earlier.get("later_steps", ()), document]}
     content = json.dumps(document, indent=1) + "\n"
     write_private(path, content.encode())
     if options.plan_file:
         write_output(options.plan_file, content, f"slotwise_plan_file ({options.plan_file}) cannot be written")
-    if plan.goal not in (Goal.PLAN, Goal.BALANCE):
+    if plan.goal not in (Goal.PLAN, Goal.BALANCE) and "later_steps" not in document:
         # A run that takes no slot must not leave the report of an earlier one in place.
         paths = {f"{kind}_path": options.slots.get(f"report_{kind}") for kind in ("json", "html")}
         _report.finish(store.directory / "journal.jsonl", say=say, **paths)
@@ -100,8 +105,16 @@ def save(store: RunStore, plan: Plan, given: PlanInput, check_mode: bool) -> Non
         store.cluster_plan.save(plan.cluster)
     staged = [h.host for h in hosts if h.downloads or h.packages or any(s.phase <= Phase.STAGE for s in h.steps)]
     outline = _outline(given, {"stage": staged, **({} if check_mode else dict(plan.rounds))})
-    follow = not check_mode and rounds.load_balancers_follow(plan, given.cluster, [*given.others, *given.hosts])
-    store.outline.save(replace(outline, load_balancers_follow=follow))
+    if not check_mode:
+        observed = [*given.others, *given.hosts]
+        outline = replace(
+            outline,
+            load_balancers_follow=rounds.load_balancers_follow(plan, given.cluster, observed),
+            api_servers_follow=rounds.api_servers_follow(plan, given.cluster, observed),
+            stop=given.cluster.stop if plan.goal is Goal.UPGRADE else None,
+        )
+        store.is_stepping.save(outline.stop is not None)
+    store.outline.save(outline)
 
 
 def _outline(given: PlanInput, plays: dict[str, Sequence[str]]) -> RunOutline:

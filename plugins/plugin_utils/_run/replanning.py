@@ -80,7 +80,7 @@ def recheck(store: RunStore, name: str, on_node: OnNode) -> HostPlan:
         host = replace(observing.observe(store, first, on_node), node_name=first.node_name) if first.facts else first
         # The other API servers count as they are by now, and not as they were meant to be.
         cluster = cluster_reader.read_again(client, planned, host.node_name).for_hosts([host])
-        cluster = replace(cluster, node_counts=planned.node_counts)
+        cluster = replace(cluster, node_counts=planned.node_counts, final=planned.final)
         if down := _newly_down(host, planned, cluster, goal):
             why = f"The Node {names(down)} was Ready when the plan was made, and is not. Fix it, and run again."
         else:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from ...module_utils._node import codec
-from .._common import SlotwiseError, write_private
+from .._common import SlotwiseError, Version, write_private
 from .._kube.client import Access, Client
 from .._kube.draining.drain_options import DrainOptions
 from .._kube.kubeconfig import Context
@@ -54,6 +54,8 @@ class RunOutline:
     helpers: list[str]  # The hosts that a later plan for one host needs to know of.
     removed: list[str]
     load_balancers_follow: bool = False
+    api_servers_follow: bool = False
+    stop: Version | None = None  # The release that the control planes go to first, if another step follows.
 
 
 class Table(Generic[T]):
@@ -99,6 +101,7 @@ class RunStore:
         self.plans = Table[HostPlan](directory, "plan")
         self.cluster_plan = Table[HostPlan](directory, "cluster plan")
         self.outline = Table[RunOutline](directory, "outline")
+        self.is_stepping = Table[bool](directory, "step")  # Whether the next plan is a later step of the last one.
         self.values = Table[dict[str, Any]](directory, "result")
         """By host: what its steps have returned, for the steps after them."""
 

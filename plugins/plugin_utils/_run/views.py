@@ -37,7 +37,7 @@ class Views:
             raise SlotwiseError(
                 f"The inventory has no host in the group kube_control_plane; workers go in kube_node.{hint}"
             )
-        return groups.spellings(inventory, groups.CLUSTER)
+        return [*groups.spellings(inventory, groups.CLUSTER), *groups.spellings(inventory, groups.ETCD)]
 
     def leaving(self) -> list[str]:
         """The hosts that `node` names."""
@@ -53,7 +53,9 @@ class Views:
                 advice = (
                     f"Did you mean {meant}?" if meant else "Keep a host in the inventory until it has been removed."
                 )
-                raise SlotwiseError(f"node names {name}, which is no host of kube_node or kube_control_plane. {advice}")
+                raise SlotwiseError(
+                    f"node names {name}, which is no host of kube_node, kube_control_plane or etcd. {advice}"
+                )
         if set(groups.members(inventory, groups.CONTROL_PLANE)) <= set(typed):
             raise SlotwiseError(
                 f"Refused: {', '.join(typed)} includes the last working control plane. Add another with scale first."
@@ -63,12 +65,15 @@ class Views:
     def play(self, name: str) -> list[str]:
         return list(self._outline().plays.get(name, ()))
 
-    def load_balanced(self) -> list[str]:
-        """The workers whose local load balancers may have to follow a control plane that came or went."""
-        outline = self._outline()
-        others = {*groups.members(self._inventory, groups.CONTROL_PLANE), *outline.removed}
-        workers = groups.members(self._inventory, groups.CLUSTER) if outline.load_balancers_follow else []
-        return [host for host in workers if host not in others]
+    def followers(self) -> list[str]:
+        """The hosts whose lists may have to follow a control plane or an etcd member that came or went."""
+        outline, planes = self._outline(), groups.members(self._inventory, groups.CONTROL_PLANE)
+        nodes = groups.members(self._inventory, groups.CLUSTER) if outline.load_balancers_follow else []
+        chosen = [*planes * outline.api_servers_follow, *(host for host in nodes if host not in planes)]
+        return [host for host in chosen if host not in outline.removed]
+
+    def has_next_step(self) -> bool:
+        return self._outline().stop is not None
 
     def undeclared(self) -> list[dict[str, Any]]:
         """Of the hosts that this run may contact."""
@@ -99,9 +104,8 @@ class Views:
         options = connection.options if connection else RunOptions()
         workers = [group for group in groups.spellings(inventory, groups.NODE) if inventory[group]]
         # Two etcd members that went down together would each have seen the other healthy.
-        members = set(inventory.get(groups.ETCD, ())) - set(groups.members(inventory, groups.CONTROL_PLANE))
-        on_workers = any(not members.isdisjoint(inventory[group]) for group in workers)
-        one_at_a_time = [groups.CONTROL_PLANE, *([groups.ETCD] if on_workers else [])]
+        elsewhere = set(inventory.get(groups.ETCD, ())) - set(groups.members(inventory, groups.CONTROL_PLANE))
+        one_at_a_time = [groups.CONTROL_PLANE, *([groups.ETCD] if elsewhere else [])]
         return {
             "strategy": options.strategy,
             "confirmed": options.confirmed,

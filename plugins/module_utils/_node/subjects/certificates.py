@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 
-from ..protocol import NodeTask
+from ..protocol import NodeTask, empty
 from ..system import etcd, files, pki
 from ..system.commands import run
+from ..system.files import Write
 
 CERTIFICATES_DIR = "/CERTIFICATES_DIR"  # Stands for the scratch directory in `RenewCertificates.reissue_config`.
 
@@ -17,6 +18,7 @@ class RenewCertificates(NodeTask):
     certificates: list[str]
     reissue_config: str  # If not empty, the API server's certificate is issued again from it.
     timeout: float
+    records: list[Write] = empty(list)  # Of the names that we have added.
 
     def run(self) -> None:
         etcd.await_health(self.timeout)
@@ -25,6 +27,7 @@ class RenewCertificates(NodeTask):
                 run(self.kubeadm, "certs", "renew", name, f"--config={directory}/config")
         if self.reissue_config:
             _reissue(self)
+            files.apply(self.records)
         etcd.await_health(self.timeout)
 
 

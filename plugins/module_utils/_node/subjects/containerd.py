@@ -1,23 +1,27 @@
-"""containerd: what runs, and restarting it."""
+"""containerd: what runs, and with which files."""
 
 from __future__ import annotations
 
 import glob
+import json
 import os
 import re
+import shutil
 from dataclasses import dataclass, field
 
 from .. import paths
-from ..protocol import NodeError, NodeTask, Result
-from ..system import files
-from ..system.commands import flag, run
+from ..protocol import NodeTask, Probe, Result
+from ..system import files, programs
+from ..system.commands import SEARCH_PATH, flag, run
 from ..system.processes import changed_since_start
-from ..system.systemd import Unit, journal, units
+from ..system.programs import Program
+from ..system.systemd import Unit, units
 
 _NO_SECRETS = re.compile(
     r"\s*(?:\[.*\]|(?i:version|disabled_plugins|address|default_runtime_name|SystemdCgroup|bin_dirs?) = .*)"
 )
 _NAMES_FILES = r"(?m)^\s*(?:base_runtime_spec|conf_template|config_path|ca|client|(?:ca|cert|key)_file)\s*=(.*)"
+_RECORDS = (paths.OWNED_OF["containerd"], paths.OWNED_OF["mirrors"])
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,7 @@ def observe(unit: Unit, with_settings: bool) -> Containerd:
     inputs = [path, *imported, *unit.files, *unit.environment_files]
     settings, complaint = None, ""
     if with_settings:
-        named = [f"--config={path}"] if os.path.exists(path) else []
-        dump = run(unit.command[0], *named, "config", "dump", check=False)
+        dump = run(*dump_command(unit), check=False)
         settings = "\n".join(filter(_NO_SECRETS.fullmatch, dump.stdout.splitlines()))
         complaint = dump.stderr.strip().rpartition("\n")[2][:300] if dump.returncode else ""
     newer = changed_since_start(unit.process, unit.command[0], inputs)
@@ -64,6 +67,8 @@ class ReadContainerdFiles(NodeTask):
         unit = units("containerd").get("containerd")
         configs = _config_files(unit) if unit else [paths.CONTAINERD_CONFIG]
         drop_ins = [path for path in unit.files[1:] if path.startswith("/etc/")] if unit else []
+        # Ours names a binary that the new host does not get.
+        drop_ins = [path for path in drop_ins if path != paths.CONTAINERD_DROP_IN]
         environment = unit.environment_files if unit else []
         found = files.tree(os.path.dirname(paths.CONTAINERD_CONFIG)) + configs
         # The configuration names a directory of hosts.toml files, and those name certificates.
@@ -71,9 +76,74 @@ class ReadContainerdFiles(NodeTask):
             texts = "\n".join(files.read_all(path for path in found if path.endswith(".toml")).values())
             named = re.findall(r"""(?<=["':])/[^"':]+""", " ".join(re.findall(_NAMES_FILES, texts)))
             found += [file for path in named for file in files.tree(path) or [path]]
-        packed = files.pack([*found, *drop_ins, *environment])
+        packed = files.pack([*found, *drop_ins, *environment, *_RECORDS])
         large = sorted({path for path in found if path not in packed and os.path.isfile(path)})
         return Result(changed=False, values={"files": ContainerdFiles(packed, configs, drop_ins, environment, large)})
+
+
+@dataclass(frozen=True)
+class ContainerdSetup:
+    """Its texts may hold passwords."""
+
+    command: list[str]
+    configs: dict[str, str]  # The main one first.
+    hosts: dict[str, str]  # Each hosts.toml, by its path.
+    missing: list[str] = field(default_factory=list)  # Of the files that were asked about.
+    sandbox_image: str = ""  # This and the next are only found if they were asked for.
+    programs: dict[str, Program] = field(default_factory=dict)
+    deprecations: list[str] = field(default_factory=list)
+
+
+class FindContainerdSetup(Probe):
+    """Only where the inventory asks for something, or has done so."""
+
+    asked: bool
+    versions: dict[str, str]  # The wanted ones, by program.
+    with_sandbox_image: bool
+    names: list[str]  # Files that the mirrors name.
+
+    def observe(self) -> ContainerdSetup | None:
+        unit = units("containerd").get("containerd") if self.asked or any(map(os.path.exists, _RECORDS)) else None
+        if unit is None:
+            return None
+        configs = {path: files.read(path) or "" for path in _config_files(unit)}
+        text = "\n".join(configs.values())
+        places = [paths.CONTAINERD_HOSTS, *(":".join(_values("config_path", text)).split(":"))]
+        hosts = [path for place in places if place for path in glob.glob(f"{glob.escape(place)}/*/hosts.toml")]
+        dump = run(*dump_command(unit), check=False).stdout if self.with_sandbox_image else ""
+        found = {name: _program(name, unit, text, version) for name, version in self.versions.items()}
+        moves = "containerd" in found and found["containerd"].version != self.versions["containerd"]
+        return ContainerdSetup(
+            command=unit.command,
+            configs=configs,
+            hosts=files.read_all(hosts),
+            missing=[path for path in self.names if not os.path.exists(path)],
+            sandbox_image=next(iter(_values("sandbox(?:_image)?", dump)), ""),
+            programs=found,
+            deprecations=_deprecations() if moves else [],
+        )
+
+
+def _values(key: str, toml: str) -> list[str]:
+    return re.findall(rf"""(?m)^\s*{key}\s*=\s*["']([^"']+)""", toml)
+
+
+def _program(name: str, unit: Unit, config: str, wanted: str) -> Program:
+    if name == "containerd":
+        return programs.observe(unit.command[0], unit.process.exe if unit.process else None, wanted)
+    named = [path for path in _values("(?i:BinaryName)", config) if path.endswith("/runc")]
+    return programs.observe(named[0] if named else shutil.which("runc", path=SEARCH_PATH) or "runc", None, wanted)
+
+
+def _deprecations() -> list[str]:
+    """Of the features that it has seen in use. Releases before 1.6.25 cannot say."""
+    listed = run("sh", "-c", "ctr deprecations list --format json", check=False).stdout
+    return [warning["id"] for warning in json.loads(listed) or ()] if listed.startswith("[") else []
+
+
+def dump_command(unit: Unit) -> list[str]:
+    path = _config_files(unit)[0]
+    return [unit.command[0], *([f"--config={path}"] if os.path.exists(path) else []), "config", "dump"]
 
 
 def _config_files(unit: Unit) -> list[str]:
@@ -83,13 +153,3 @@ def _config_files(unit: Unit) -> list[str]:
     patterns = re.findall(r"[\"']([^\"']+)[\"']", imports.group(1)) if imports else []
     found = [match for pattern in patterns for match in glob.glob(os.path.join(os.path.dirname(path), pattern))]
     return list(dict.fromkeys([path, *sorted(found)]))
-
-
-def restart(began: float) -> None:
-    """Containers live on: their shims are separate processes."""
-    checked = run("containerd", "config", "dump", check=False)
-    if checked.returncode:
-        raise NodeError(f"containerd was not restarted, as it rejects its configuration: {checked.stderr.strip()}")
-    run("systemctl", "daemon-reload")
-    if run("systemctl", "restart", "containerd", check=False).returncode:
-        raise NodeError("\n  ".join(["containerd does not start. From its journal:", *journal("containerd", began)]))

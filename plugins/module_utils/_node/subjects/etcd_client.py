@@ -1,4 +1,4 @@
-"""etcd's client certificates: finding and issuing them. A key never leaves its host."""
+"""etcd's certificates: finding and issuing them. A key never leaves its host."""
 
 from __future__ import annotations
 
@@ -8,15 +8,13 @@ import shutil
 from dataclasses import dataclass, field
 
 from .. import paths
-from ..protocol import NodeError, NodeTask, Probe, Result, from_earlier_step
+from ..protocol import NodeError, NodeTask, Probe, Result, empty, from_earlier_step
 from ..system import files, pki
 from ..system.commands import run
 
 CONSUMERS = {"calico": "/etc/calico/certs", "cilium": "/etc/cilium/certs"}
 CONSUMER_FILES = ("cert.crt", "key.pem", "ca_cert.crt")
-_CLIENT_EXTENSIONS = (
-    "basicConstraints=CA:FALSE\nkeyUsage=digitalSignature,keyEncipherment\nextendedKeyUsage=clientAuth\n"
-)
+_CLIENT_EXTENSIONS = "basicConstraints=CA:FALSE\nkeyUsage=digitalSignature,keyEncipherment\nextendedKeyUsage=clientAuth"
 
 
 @dataclass(frozen=True)
@@ -76,16 +74,20 @@ class SignCertificate(NodeTask):
     ca_path: str
     ca_key_path: str
     days: int
+    names: list[str] = empty(list)  # With these, such as `IP:192.0.2.1`, it is a server's too.
+    expiring: str = ""  # A certificate to sign again, with its key and its names, in place of a request.
     request: str | None = from_earlier_step()
 
     def run(self) -> Result:
-        with files.scratch(extensions=_CLIENT_EXTENSIONS) as directory:
+        serving = f",serverAuth\nsubjectAltName={','.join(self.names)}" if self.names else ""
+        with files.scratch(extensions=f"{_CLIENT_EXTENSIONS}{serving}\n") as directory:
             try:
                 signed = run(
-                    *("openssl", "x509", "-req", "-sha256", "-CA", self.ca_path, "-CAkey", self.ca_key_path),
-                    *("-passin", "pass:", "-days", str(self.days), "-extfile", f"{directory}/extensions"),
+                    *("openssl", "x509", "-sha256", "-CA", self.ca_path, "-CAkey", self.ca_key_path),
+                    *("-passin", "pass:", "-days", str(self.days)),
                     *("-set_serial", hex(secrets.randbits(127) | 1 << 120)),
-                    stdin=str(self.request),
+                    *(() if self.expiring else ("-req", "-extfile", f"{directory}/extensions")),
+                    stdin=self.expiring or str(self.request),
                 )
             except NodeError as error:
                 raise NodeError(
@@ -109,10 +111,7 @@ class InstallCertificate(NodeTask):
             new_key = _next_key(self.key_path)
             if run("openssl", "x509", "-noout", "-pubkey", stdin=self.certificate).stdout != pki.public_key(new_key):
                 raise NodeError("The new etcd client certificate does not match its key. Is another run at work here?")
-            with files.scratch(ca=self.ca) as directory:
-                # The signer's clock may be a little ahead of this one.
-                verify = ("openssl", "verify", "-no_check_time", "-partial_chain", "-purpose", "sslclient")
-                run(*verify, "-CAfile", f"{directory}/ca", stdin=self.certificate)
+            _verify(self.certificate, self.ca, "-purpose", "sslclient")
             for path in (self.key_path, self.certificate_path):
                 if os.path.exists(path):
                     shutil.copy2(path, f"{path}.previous")
@@ -125,6 +124,31 @@ class InstallCertificate(NodeTask):
             os.makedirs(consumer, mode=0o750, exist_ok=True)
             for source, name in zip((self.certificate_path, self.key_path, self.ca_path), CONSUMER_FILES):
                 files.link(source, f"{consumer}/{name}")
+
+
+class ReplaceCertificate(NodeTask):
+    """By one with the same key. etcd reads its certificates for each new connection, so nothing restarts."""
+
+    path: str
+    ca: str
+    certificate: str | None = from_earlier_step()
+
+    def run(self) -> None:
+        new, old = str(self.certificate), str(files.read(self.path))
+        if len({run("openssl", "x509", "-noout", "-pubkey", stdin=each).stdout for each in (new, old)}) > 1:
+            raise NodeError(f"{self.path} has changed since the plan was made. Run again.")
+        _verify(new, self.ca)
+        # The file may go on with a chain, or with its key.
+        first = str(pki.certificates_in(old)).partition("-----END CERTIFICATE-----")[:2]
+        files.write(f"{self.path}.previous", old)
+        files.write(self.path, old.replace("".join(first), new.strip(), 1))
+
+
+def _verify(certificate: str, ca: str, *purpose: str) -> None:
+    with files.scratch(ca=ca) as directory:
+        # The signer's clock may be a little ahead of this one.
+        verify = ("openssl", "verify", "-no_check_time", "-partial_chain", *purpose)
+        run(*verify, "-CAfile", f"{directory}/ca", stdin=certificate)
 
 
 def _next_key(key_path: str) -> str:

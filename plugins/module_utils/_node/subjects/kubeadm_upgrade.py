@@ -9,15 +9,15 @@ from functools import partial
 
 from .. import paths
 from ..protocol import NodeError, NodeTask, Result, empty
-from ..system import etcd, files, kubeconfig
+from ..system import etcd, files, images, kubeconfig, logs
 from ..system.commands import run, wait_out_errors
+from ..system.files import Write
 from . import control_plane
 from .control_plane import CheckQuorum
-from .version import present_images, pull_image
+from .kubeadm_config import KUBEADM_CONFIG
 
 _SLOW = 1800
 _PHASES_ON_THE_HOST = ("control-plane", "kubelet-config", "post-upgrade")
-_KUBEADM_CONFIG = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
 
 
 class KubeadmUpgrade(NodeTask):
@@ -38,6 +38,7 @@ class KubeadmUpgrade(NodeTask):
     images: list[str] = empty(list)  # That those name, and that kubeadm does not know of.
     create: dict[str, dict[str, object]] = empty(dict)
     """RBAC objects that are new in this release, by their paths in the API."""
+    writes: list[Write] = empty(list)  # Other files that those manifests need.
 
     def run(self) -> Result:
         message = ""
@@ -63,7 +64,7 @@ class KubeadmUpgrade(NodeTask):
                 shutil.copytree(self.patches, directory, dirs_exist_ok=True)
             control_plane.prepare_to_stop(self.quorum)
             try:
-                run(*command, f"--skip-phases={','.join(skipped)}", f"--patches={directory}", timeout=_SLOW)
+                _replace_components(self, [*command, f"--skip-phases={','.join(skipped)}", f"--patches={directory}"])
             finally:
                 if self.kubelet_flags is not None:
                     files.write(paths.KUBEADM_FLAGS, self.kubelet_flags)
@@ -71,12 +72,33 @@ class KubeadmUpgrade(NodeTask):
             wait_out_errors(partial(_store_version, self.version), self.timeout)
         if self.quorum:
             etcd.await_health(self.timeout)
-        return Result(message=message)
+        kept = {"kept": f"its control plane stays at {self.version}"} if self.quorum else {}
+        return Result(message=message, values=kept)
 
 
-def _require_images(images: list[str]) -> None:
-    for image in set(images) - present_images() if images else ():
-        if not pull_image(image):
+def _replace_components(task: KubeadmUpgrade, command: list[str]) -> None:
+    """kubeadm puts the manifests back if a component does not come up. It knows nothing of the other files."""
+    previous = files.Backup(paths.PREVIOUS_COMPONENTS)
+    earlier = {name: logs.of_component(name) for name in task.manifests}
+    if task.writes:
+        previous.keep(each.path for each in task.writes)
+    try:
+        files.apply(task.writes)
+        run(*command, timeout=_SLOW)
+    except (NodeError, OSError) as error:
+        if task.writes:
+            previous.restore()
+        # Its own rollback has started each again, so only those with more starts than these two have crashed.
+        new = {name: logs.of_component(name) - had for name, had in earlier.items()}
+        quoted = [line for name, some in new.items() if len(some) > 2 for line in logs.quoted(name, some)]
+        raise NodeError("\n".join([str(error), *quoted])) from None
+    finally:
+        previous.close()
+
+
+def _require_images(needed: list[str]) -> None:
+    for image in set(needed) - images.present() if needed else ():
+        if not images.pull(image):
             raise NodeError(
                 f"The image {image} cannot be pulled, so nothing was upgraded. Its registry is a hand edit of the "
                 "manifest. Put the image there, or give the edit up with slotwise_discard_edits."
@@ -103,13 +125,13 @@ def _create(path: str, item: dict[str, object]) -> str | None:
 
 def _store_version(version: str) -> str | None:
     """The other nodes' kubeadm takes it from there. All else in the ConfigMap stays as it was typed."""
-    status, answer = kubeconfig.call(paths.ADMIN_KUBECONFIG, "GET", _KUBEADM_CONFIG)
+    status, answer = kubeconfig.call(paths.ADMIN_KUBECONFIG, "GET", KUBEADM_CONFIG)
     if status == 200:
         patch = {
             "metadata": {"resourceVersion": answer["metadata"]["resourceVersion"]},
             "data": {"ClusterConfiguration": with_version(answer["data"]["ClusterConfiguration"], version)},
         }
-        status, answer = kubeconfig.call(paths.ADMIN_KUBECONFIG, "PATCH", _KUBEADM_CONFIG, patch)
+        status, answer = kubeconfig.call(paths.ADMIN_KUBECONFIG, "PATCH", KUBEADM_CONFIG, patch)
     return None if status == 200 else f"kubeadm-config does not have the new version: {answer.get('message')}"
 
 

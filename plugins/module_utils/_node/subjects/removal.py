@@ -10,6 +10,7 @@ from .. import paths
 from ..protocol import UNCHANGED, NodeTask, Result
 from ..system import etcd, files
 from ..system.commands import run
+from ..system.etcd_gateway import Gateway
 from . import control_plane
 from .control_plane import CheckQuorum
 
@@ -17,14 +18,14 @@ from .control_plane import CheckQuorum
 class RemoveEtcdMember(NodeTask):
     """On a control plane that stays."""
 
-    node: str
+    node: str  # Its name, if that is the member's too.
     addresses: list[str]
     timeout: float
     only_check: bool = False
 
     def run(self) -> Result:
         if self.only_check:
-            etcd.leaving(etcd.members(), self.node, self.addresses)
+            etcd.leaving(etcd.with_learners(Gateway.of_host()), self.node, self.addresses)
             return UNCHANGED
         etcd.remove_member(self.node, self.addresses, self.timeout)
         return Result()
@@ -42,12 +43,12 @@ class ResetNode(NodeTask):
         reset = ("reset", "--force", "--skip-phases=remove-etcd-member", f"--cri-socket={self.socket}")
         run(self.kubeadm, *reset, timeout=600)
         run("systemctl", "disable", "--now", "kubelet")
-        for path in [*self.remove, paths.PREVIOUS, *paths.RECORDS]:
+        for path in [*self.remove, *paths.BACKUPS, *paths.RECORDS]:
             if os.path.isdir(path):
                 _empty(path)
             else:
                 files.remove(path)
-        for directory in (paths.PREVIOUS, paths.HOME):
+        for directory in (*paths.BACKUPS, paths.HOME):
             with contextlib.suppress(OSError):
                 os.rmdir(directory)
 

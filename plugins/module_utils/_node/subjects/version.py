@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import glob
 import os
 import re
@@ -10,11 +9,9 @@ from typing import Mapping, Sequence
 
 from .. import paths
 from ..protocol import NodeError, NodeTask, Result
-from ..system import files
+from ..system import files, images
 from ..system.commands import proxied, run
 from ..system.packages import package_managers
-
-CTR = ("ctr", "--namespace", "k8s.io", "images")
 
 
 class StageRelease(NodeTask):
@@ -35,9 +32,9 @@ class StageRelease(NodeTask):
             )
         if self.kubeadm_config:
             with files.scratch(config=self.kubeadm_config) as directory:
-                images, config = (kubeadm, "config", "images"), f"--config={directory}/config"
-                if set(run(*images, "list", config).stdout.split()) - present_images():
-                    run(*images, "pull", config, timeout=1800)
+                command, config = (kubeadm, "config", "images"), f"--config={directory}/config"
+                if set(run(*command, "list", config).stdout.split()) - images.present():
+                    run(*command, "pull", config, timeout=1800)
 
 
 class PullImages(NodeTask):
@@ -46,7 +43,7 @@ class PullImages(NodeTask):
     images: list[str]
 
     def run(self) -> Result:
-        failed = [image for image in sorted(set(self.images) - present_images()) if not pull_image(image)]
+        failed = [image for image in sorted(set(self.images) - images.present()) if not images.pull(image)]
         advice = "could not be pulled ahead; the kubelet will try when it is needed."
         return Result(warnings=[f"{image} {advice}" for image in failed])
 
@@ -71,19 +68,3 @@ def install_release(
 
 def unstage(bin_dir: str, version: str) -> None:
     files.remove(*glob.glob(paths.staged(glob.escape(bin_dir), "*", version)))
-
-
-def present_images() -> set[str]:
-    try:
-        return set(run(*CTR, "list", "--quiet").stdout.split())
-    except NodeError:
-        return set()
-
-
-def pull_image(image: str) -> bool:
-    """crictl goes through the runtime's mirrors and credentials; ctr knows only its hosts directory."""
-    for command in (("crictl", "pull"), (*CTR, "pull", "--hosts-dir=/etc/containerd/certs.d")):
-        with contextlib.suppress(NodeError):
-            run(*command, image, timeout=300)
-            return True
-    return False

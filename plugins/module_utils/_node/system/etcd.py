@@ -1,58 +1,59 @@
-"""etcd's health, snapshots and members, through its JSON gateway: a kubeadm host has no etcdctl.
-
-It is reached as this host's API server reaches it, so the same code serves stacked and external etcd. A worker
-that runs a member has no API server, and uses that member's own certificate.
-"""
+"""etcd's health, snapshots and members. The same code serves stacked and external etcd."""
 
 from __future__ import annotations
 
 import base64
 import glob
 import hashlib
-import http.client
-import json
 import os
-import ssl
 import time
-from dataclasses import dataclass
-from typing import Any, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Sequence
 from urllib.parse import urlsplit
 
 from .. import paths
 from ..protocol import NodeError
-from . import envfile, files
-from .commands import flag, wait, wait_out_errors
-from .pki import api_server_flag
-from .systemd import units
+from . import files
+from .commands import wait, wait_out_errors
+from .etcd_gateway import Gateway
 
 _SNAPSHOTS_KEPT = 3
-_MEMBERS_OWN = {
-    "etcd-servers": "advertise-client-urls",
-    "etcd-cafile": "trusted-ca-file",
-    "etcd-certfile": "cert-file",
-    "etcd-keyfile": "key-file",
-}
 
 
 @dataclass(frozen=True)
 class Member:
     id: str
-    name: str
+    name: str  # Empty until it has started for the first time.
     url: str | None
-    peer_hosts: list[str]
-    healthy: bool
+    peer_urls: list[str]
+    healthy: bool = False  # Not known of one that is only `listed`.
+    learner: bool = False
+
+    @classmethod
+    def parse(cls, entry: dict[str, Any]) -> Member:
+        url, learner = next(iter(entry.get("clientURLs", [])), None), entry.get("isLearner", False)
+        return cls(entry["ID"], entry.get("name", ""), url, entry.get("peerURLs", []), learner=learner)
+
+    @property
+    def peer_hosts(self) -> list[str]:
+        return [urlsplit(url).hostname or "" for url in self.peer_urls]
 
 
-def members() -> list[Member]:
-    failure = NodeError("Neither the API server's manifest nor etcd.service says where etcd is.")
-    for endpoint in _endpoints():
-        try:
-            listed = next(_call(endpoint, "/v3/cluster/member/list", {}))["members"]
-        except NodeError as error:
-            failure = error
-            continue
-        return [_member(entry) for entry in listed]
-    raise failure
+def listed(gateway: Gateway) -> list[Member]:
+    return [Member.parse(entry) for entry in gateway.ask("/v3/cluster/member/list", {})["members"]]
+
+
+def members(gateway: Gateway | None = None) -> list[Member]:
+    """Those that vote, with their health."""
+    gateway = gateway or Gateway.of_host()
+    return [replace(each, healthy=_is_healthy(gateway, each)) for each in listed(gateway) if not each.learner]
+
+
+def _is_healthy(gateway: Gateway, member: Member) -> bool:
+    try:
+        return bool(member.url) and next(gateway.call(str(member.url), "/health", None)).get("health") == "true"
+    except NodeError:
+        return False
 
 
 def await_health(timeout: float) -> None:
@@ -70,7 +71,7 @@ def problem(stopping: Sequence[str] = ()) -> str | None:
 
 def answers() -> bool:
     try:
-        members()
+        listed(Gateway.of_host())
     except NodeError:
         return False
     return True
@@ -93,12 +94,12 @@ def transfer_leadership(addresses: Sequence[str], timeout: float) -> None:
     """
 
     def attempt() -> None:
-        everyone = members()
+        everyone = members(gateway := Gateway.of_host())
         ours = own(everyone, addresses)
         successor = next((member for member in everyone if member is not ours and member.healthy), None)
         url = ours and successor and ours.url
-        if ours and successor and url and next(_call(url, "/v3/maintenance/status", {})).get("leader") == ours.id:
-            next(_call(url, "/v3/maintenance/transfer-leadership", {"targetID": successor.id}))
+        if ours and successor and url and gateway.status(url).get("leader") == ours.id:
+            next(gateway.call(url, "/v3/maintenance/transfer-leadership", {"targetID": successor.id}))
 
     wait_out_errors(attempt, timeout)
 
@@ -107,10 +108,11 @@ def snapshot() -> str:
     """Returns its path. The stream ends with the SHA-256 of all before it, which a restore checks too."""
     os.makedirs(paths.SNAPSHOTS, mode=0o700, exist_ok=True)
     partial = f"{paths.SNAPSHOTS}/.partial"
-    digest, tail = hashlib.sha256(), b""
+    digest, tail, gateway = hashlib.sha256(), b"", Gateway.of_host()
+    source = next(filter(gateway.status, gateway.endpoints), gateway.endpoints[0])
     try:
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            for message in _call(_endpoints()[0], "/v3/maintenance/snapshot", {}, timeout=60):
+            for message in gateway.call(source, "/v3/maintenance/snapshot", {}, timeout=60):
                 blob = base64.b64decode(message.get("result", {}).get("blob", ""))
                 file.write(blob)
                 tail += blob
@@ -130,79 +132,41 @@ def snapshot() -> str:
 
 def leaving(everyone: Sequence[Member], node: str, addresses: Sequence[str]) -> Member | None:
     """The member to remove, if those that stay have a quorum both before and after."""
-    found = [m for m in everyone if m.name == node or set(m.peer_hosts) & set(addresses)]
+    found = own(everyone, addresses) or next((member for member in everyone if node and member.name == node), None)
     if not found:
         return None
-    staying = [member for member in everyone if member is not found[0]]
+    voters = [member for member in everyone if not member.learner]
+    staying = [member for member in voters if member is not found]
     healthy = sum(member.healthy for member in staying)
-    if healthy <= len(staying) // 2 or healthy + found[0].healthy <= len(everyone) // 2:
+    if healthy <= len(staying) // 2 or healthy + found.healthy <= len(voters) // 2:
         raise NodeError(
-            f"Without {node}, etcd would have {healthy} healthy members of {len(staying)}, which is no quorum. "
-            "Fix the others first."
+            f"Without {node or found.name}, etcd would have {healthy} healthy members of {len(staying)}, which is no "
+            "quorum. Fix the others first."
         )
-    return found[0]
+    return found
 
 
-def remove_member(node: str, addresses: Sequence[str], timeout: float) -> None:
+def with_learners(gateway: Gateway) -> list[Member]:
+    return [*members(gateway), *(each for each in listed(gateway) if each.learner)]
+
+
+def remove_member(node: str, addresses: Sequence[str], timeout: float, gateway: Gateway | None = None) -> None:
+    through = gateway or Gateway.of_host()
+
     def obstacle() -> str | None:
         try:
-            everyone = members()
+            everyone = with_learners(through)
         except NodeError as error:
             return str(error).rstrip(".")
         member = leaving(everyone, node, addresses)
         if member is None:
             return None
         try:
-            next(_call(_endpoints()[0], "/v3/cluster/member/remove", {"ID": member.id}))
+            others = [url for url in through.endpoints if url != member.url] or through.endpoints
+            replace(through, endpoints=others).ask("/v3/cluster/member/remove", {"ID": member.id})
         except NodeError as error:
             # etcd refuses for some seconds after any member has connected.
             return str(error).rstrip(".")
-        return f"etcd still lists {node}"
+        return f"etcd still lists {node or member.name}"
 
     wait(obstacle, timeout)
-
-
-def _endpoints() -> list[str]:
-    return [url for url in (_setting("etcd-servers") or "").split(",") if url]
-
-
-def _setting(name: str) -> str | None:
-    if os.path.exists(f"{paths.MANIFESTS}/kube-apiserver.yaml"):
-        return api_server_flag(name)
-    unit = units("etcd").get("etcd")
-    if unit is None:
-        return None
-    variables = envfile.variables(unit.environment, files.read_all(unit.environment_files).values())
-    option = _MEMBERS_OWN[name]
-    return flag(unit.command, option) or variables.get(f"ETCD_{option.upper().replace('-', '_')}")
-
-
-def _member(entry: dict[str, Any]) -> Member:
-    url = next(iter(entry.get("clientURLs", [])), None)
-    try:
-        healthy = bool(url) and next(_call(str(url), "/health", None)).get("health") == "true"
-    except NodeError:
-        healthy = False
-    peers = [urlsplit(peer).hostname or "" for peer in entry.get("peerURLs", [])]
-    return Member(entry["ID"], entry.get("name", ""), url, peers, healthy)
-
-
-def _call(endpoint: str, path: str, body: dict[str, Any] | None, timeout: float = 5) -> Iterator[dict[str, Any]]:
-    address = urlsplit(endpoint)
-    try:
-        connection = http.client.HTTPConnection(address.netloc, timeout=timeout)
-        if address.scheme == "https":
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            context.load_verify_locations(_setting("etcd-cafile"))
-            context.load_cert_chain(str(_setting("etcd-certfile")), _setting("etcd-keyfile"))
-            connection = http.client.HTTPSConnection(address.netloc, timeout=timeout, context=context)
-        try:
-            connection.request("GET" if body is None else "POST", path, None if body is None else json.dumps(body))
-            response = connection.getresponse()
-            if response.status != 200:
-                raise NodeError(f"etcd at {endpoint} answers {response.status}: {response.read(300).decode().strip()}.")
-            yield from (json.loads(line) for line in response if line.strip())
-        finally:
-            connection.close()
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        raise NodeError(f"etcd at {endpoint} does not answer: {error}.") from None

@@ -9,6 +9,7 @@ import os
 import shutil
 import stat
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Iterable, Iterator, Mapping
 from urllib.parse import quote
@@ -55,6 +56,24 @@ def write(path: str, content: str | bytes, mode: int = 0o600) -> None:
             os.fchown(file.fileno(), old.st_uid, old.st_gid)
         os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode) if old else mode)
         os.fsync(file.fileno())
+
+
+@dataclass(frozen=True)
+class Write:
+    path: str
+    content: str | None  # None removes the file.
+    mode: int = 0o600  # Of a new file.
+    private: bool = False  # Whether it gets a secret, so that a file that exists is closed to others first.
+
+
+def apply(writes: Iterable[Write]) -> None:
+    for each in writes:
+        if each.content is None:
+            remove(each.path)
+            continue
+        if each.private and os.path.exists(each.path):
+            os.chmod(each.path, 0o600)
+        write(each.path, each.content, each.mode)
 
 
 def link(source: str, path: str) -> None:
@@ -111,14 +130,14 @@ def tree(directory: str) -> list[str]:
 
 
 class Backup:
-    """The files as they were when the kubelet last ran well.
+    """The files as they were when a service last ran well; by default, the kubelet and containerd.
 
-    A change stays open until a kubelet has come up with it. So a run that resumes an interrupted one does not take
-    the half-applied files for the previous ones.
+    A change stays open until the service has come up with it. So a run that resumes an interrupted one does not
+    take the half-applied files for the previous ones.
     """
 
-    def __init__(self) -> None:
-        self._index = f"{paths.PREVIOUS}/index.json"
+    def __init__(self, directory: str = paths.PREVIOUS) -> None:
+        self._directory, self._index = directory, f"{directory}/index.json"
         stored = json.loads(read(self._index) or "{}")
         self._open: bool = stored.get("open", False)
         self._existed: dict[str, bool] = stored.get("existed", {})
@@ -127,7 +146,7 @@ class Backup:
         if not self._open:
             self._open, self._existed = True, {}
             self._store()
-            remove(*(path for path in tree(paths.PREVIOUS) if path != self._index))
+            remove(*(path for path in tree(self._directory) if path != self._index))
         for path in map(os.path.realpath, names):
             if path not in self._existed:
                 self._existed[path] = os.path.exists(path)
@@ -148,13 +167,13 @@ class Backup:
                     _copy(self._copy_of(path), partial)
             else:
                 remove(path)
-        return sorted(self._existed)
+        return sorted(path for path in self._existed if not path.startswith(paths.HOME))
 
     def _copy_of(self, path: str) -> str:
-        return f"{paths.PREVIOUS}/{quote(path, safe='')}"
+        return f"{self._directory}/{quote(path, safe='')}"
 
     def _store(self) -> None:
-        os.makedirs(paths.PREVIOUS, mode=0o700, exist_ok=True)
+        os.makedirs(self._directory, mode=0o700, exist_ok=True)
         write(self._index, record(open=self._open, existed=self._existed))
 
 

@@ -62,15 +62,17 @@ def admin() -> str | None:
     return text and re.sub(rf"\b({'|'.join(CREDENTIALS)}): *(\S+)", embed, text)
 
 
-def call(kubeconfig: str, method: str, path: str, body: object = None) -> tuple[int, Any]:
-    """The status and the answer. A PATCH is a merge patch."""
+def call(kubeconfig: str, method: str, path: str, body: object = None, at: str = "") -> tuple[int, Any]:
+    """The status and the answer. A PATCH is a merge patch. `at` is a server of this host's, in place of the file's."""
     text = files.read(kubeconfig) or ""
-    server = urlsplit(value(text, "server") or "")
+    server = urlsplit(at or value(text, "server") or "")
     headers = {"Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"}
     if token := value(text, "token"):
         headers["Authorization"] = f"Bearer {token}"
     try:
-        with closing(http.client.HTTPSConnection(server.netloc, timeout=10, context=_tls(text))) as connection:
+        context = _tls(text)
+        context.check_hostname &= not at
+        with closing(http.client.HTTPSConnection(server.netloc, timeout=10, context=context)) as connection:
             content = None if body is None else json.dumps(body)
             connection.request(method, server.path.rstrip("/") + path, content, headers)
             response = connection.getresponse()

@@ -26,6 +26,11 @@ def api_server_flag(name: str) -> str | None:
     return match.group(1) if match else None
 
 
+def first_providers(encryption_config: str) -> list[str]:
+    live = re.sub(r"(?m)(^|\s)#.*", "", encryption_config)
+    return re.findall(r"""providers["']?\s*:[\s\[{"'-]*(\w+)""", live)
+
+
 def directory() -> str:
     return os.path.dirname(api_server_flag("tls-cert-file") or f"{paths.KUBERNETES}/pki/")
 

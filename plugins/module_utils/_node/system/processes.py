@@ -65,9 +65,14 @@ def host_processes(*names: str) -> dict[str, Process]:
 
 def is_static_pod(pid: int, program: str) -> bool:
     """Whether the process is that program, in a static pod."""
+    return _proc(pid, "comm").strip() == program[:15] and static_pod_uid(pid) is not None
+
+
+def static_pod_uid(pid: int) -> str | None:
     # The kubelet mounts these from the pod's directory. Only a static pod's UID is a hash, with no dashes.
-    own_mount = r"(?m)^\S+ \S+ \S+ \S*/[0-9a-f]{32}/(?:etc-hosts /etc/hosts|containers/\S+ /dev/termination-log) "
-    return _proc(pid, "comm").strip() == program[:15] and re.search(own_mount, _proc(pid, "mountinfo")) is not None
+    own_mount = r"(?m)^\S+ \S+ \S+ \S*/([0-9a-f]{32})/(?:etc-hosts /etc/hosts|containers/\S+ /dev/termination-log) "
+    match = re.search(own_mount, _proc(pid, "mountinfo"))
+    return match[1] if match else None
 
 
 def listeners(port: int) -> Iterator[Process]:
@@ -105,22 +110,31 @@ def _proc(pid: int, name: str) -> str:
 
 
 def stop_server(name: str, url: str) -> Process | None:
-    """Let a static pod's process finish its requests. An API server would then wait a minute more for its watches."""
-    old, address, deadline = host_processes(name).get(name), urlsplit(url), time.monotonic() + _GRACE_SECONDS
-    if old is None:
-        return None
+    old = host_processes(name).get(name)
+    if old:
+        end_server(old, url)
+    return old
+
+
+def end_server(server: Process, url: str, *, by_kubelet: bool = False) -> None:
+    """Let a static pod's process finish its requests. An API server would then wait a minute more for its watches.
+
+    `by_kubelet` says that the kubelet is about to signal it. A second signal would end it at once.
+    """
+    address, deadline, listens = urlsplit(url), time.monotonic() + _GRACE_SECONDS, True
     with contextlib.suppress(ProcessLookupError):
-        os.kill(old.pid, signal.SIGTERM)
-        while process(old.pid):
+        if not by_kubelet:
+            os.kill(server.pid, signal.SIGTERM)
+        while process(server.pid):
             try:
                 socket.create_connection((address.hostname, address.port or 443), 1).close()
             except OSError:
-                deadline = min(deadline, time.monotonic() + _LAST_REQUESTS_SECONDS)
+                deadline, listens = min(deadline, time.monotonic() + _LAST_REQUESTS_SECONDS), False
             if time.monotonic() >= deadline:
-                os.kill(old.pid, signal.SIGKILL)
+                if not (by_kubelet and listens):
+                    os.kill(server.pid, signal.SIGKILL)
                 break
             time.sleep(0.2)
-    return old
 
 
 def changed_since_start(running: Process | None, binary: str, inputs: Iterable[str]) -> list[str]:

@@ -9,7 +9,7 @@ import re
 import shutil
 from dataclasses import dataclass
 
-from . import envfile, files
+from . import envfile, files, logs
 from .commands import SEARCH_PATH, run
 from .processes import Process, process
 
@@ -50,12 +50,10 @@ def units(*names: str) -> dict[str, Unit]:
     return found
 
 
-def journal(unit: str, since: float, most: int = 12) -> list[str]:
-    """What the unit has logged since then: its complaints if it has any, else its last lines."""
+def journal(unit: str, since: float) -> list[str]:
+    """What the unit has complained of since then."""
     logged = run("journalctl", "-u", unit, f"--since=@{int(since)}", "-n", "2000", "-o", "cat", "-q", check=False)
-    lines = logged.stdout.splitlines()
-    complaints = [line for line in lines if re.match(r"[EF]\d{4} |[Ee]rror|panic|containerd: ", line)]
-    return [line[:400] for line in (complaints or lines)[-most:]]
+    return logs.complaints(logged.stdout.splitlines())
 
 
 def as_on_disk(name: str, unit: Unit) -> Unit:

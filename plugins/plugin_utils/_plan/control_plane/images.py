@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..._common import Version
 from .. import Draft, Level, Refusal
 
-_ETCD_FLOORS = {6: (3, 5, 32), 7: (3, 6, 11)}
+ETCD_FLOORS = {6: Version(3, 5, 32), 7: Version(3, 6, 11)}
 """What etcd's own upgrade guides want on every member before that minor release."""
 
 
@@ -72,7 +72,7 @@ def etcd_may_move(running: Image, new: Image, draft: Draft) -> bool:
     draft.differs("etcd", Level.RESTART, "etcd", *((running.tag, new.tag) if old == wanted else (old, wanted)))
     if step:
         draft.note(f"once every member has {wanted}, only a snapshot's restore or etcd's downgrade steps undo that")
-    if step and running.release < (floor := _ETCD_FLOORS.get(new.release[1], ())):
+    if step and running.release < (floor := ETCD_FLOORS.get(new.release[1], ())):
         draft.note(
             f"etcd's maintainers want {'.'.join(map(str, floor))} or later on every member before {wanted}; to stay on "
             f"{old}, set etcd.local.imageTag to {running.tag} in the ConfigMap kubeadm-config"

@@ -30,10 +30,10 @@ class Component:
 
 
 def components(control_plane: ControlPlane) -> dict[str, Component]:
-    return {name: _component(name, text) for name, text in control_plane.manifests.items() if name in PORTS}
+    return {name: component(name, text) for name, text in control_plane.manifests.items() if name in PORTS}
 
 
-def _component(name: str, manifest: str) -> Component:
+def component(name: str, manifest: str) -> Component:
     try:
         container = own_container(name, yaml_text.load(manifest))
         probes = (container.get(kind) or {} for kind in ("readinessProbe", "livenessProbe", "startupProbe"))

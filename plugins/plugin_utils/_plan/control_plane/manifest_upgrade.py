@@ -1,7 +1,7 @@
 """What `kubeadm upgrade` will do to a control plane: rendered ahead, compared with what runs, and hand edits kept."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -19,6 +19,7 @@ from .manifests import Difference, Tree
 
 _EXTRAS = ("extraArgs", "extraVolumes", "extraEnvs")
 _RBAC = "rbac.authorization.k8s.io/v1"
+Edits = Mapping[str, Callable[[Tree], Tree]]  # By component, what the inventory changes besides.
 
 
 @dataclass
@@ -38,7 +39,7 @@ class _Rendered:
 
 
 def compare(
-    host: Host, control_plane: ControlPlane, cluster: Cluster, target: Version, draft: Draft
+    host: Host, control_plane: ControlPlane, cluster: Cluster, target: Version, edits: Edits, draft: Draft
 ) -> ManifestUpgrade:
     written_by = {name: part.version or cluster.version for name, part in kubeadm.components(control_plane).items()}
     if missing := sorted(kubeadm.PORTS.keys() - written_by.keys()):
@@ -58,7 +59,7 @@ def compare(
         return outcome
     for name, version in written_by.items():
         if old := rendered[version]:
-            _component(host, name, old, new, cluster, outcome, draft)
+            _component(host, name, (old, new), edits.get(name, lambda tree: tree), cluster, outcome, draft)
     return outcome
 
 
@@ -103,8 +104,15 @@ def _without_extras(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _component(
-    host: Host, name: str, old: _Rendered, new: _Rendered, cluster: Cluster, outcome: ManifestUpgrade, draft: Draft
+    host: Host,
+    name: str,
+    releases: tuple[_Rendered, _Rendered],
+    edited: Callable[[Tree], Tree],
+    cluster: Cluster,
+    outcome: ManifestUpgrade,
+    draft: Draft,
 ) -> None:
+    old, new = releases
     target = new.version
     text = host.seen.control_plane.manifests[name] if host.seen.control_plane else ""
     trees = [
@@ -134,32 +142,35 @@ def _component(
         images.check_component(name, has, [*rendered, of_cluster], gets, target)
     image = images.moved(name, has, rendered, gets, draft)
     result, kept = merged(wanted)
-    changes = list(manifests.differences(name, running, result))
+    # The inventory's changes are in the plan already.
+    ours, result = {each.path for each in manifests.differences(name, running, edited(running))}, edited(result)
+    changes = list(manifests.differences(name, edited(running), result))
+    kept = [edit for edit in kept if edit.path not in ours]
     for change in changes:
         draft.differs("manifest", Level.RESTART, change.subject, change.show(change.old), change.show(change.new))
     for edit in kept:
         instead = "has none" if edit.new is None else f"would write {edit.show(edit.new)}"
         draft.note(f"hand edit kept: {edit.subject} is {edit.show(edit.old)} (kubeadm {instead})")
-    if changes or image != has:
+    if changes or ours or image != has:
         draft.restart(name)
-        if re.search(r"(?m)^\s*#|\s#\s", text):
+        if yaml_text.has_comments(text):
             draft.note(f"the comments in the manifest of {name} go; kubeadm keeps the old file in /etc/kubernetes/tmp")
-    if any(each.is_flag and each.old for each in kept) or any(each.is_flag and each.new for each in changes):
-        _try_flags(host, name, result, image, target, draft)
+    if ours or any(each.is_flag and each.old for each in kept) or any(each.is_flag and each.new for each in changes):
+        release = ".".join(map(str, image.release)) if name == "etcd" else str(target)
+        try_flags(host, name, result, str(image), release, draft)
     outcome.images += [str(image)] if image != gets else []
     outcome.manifests[name] = manifests.manifest({**result, "main": {**result["main"], "image": str(image)}})
 
 
-def _try_flags(host: Host, name: str, tree: Tree, image: Image, target: Version, draft: Draft) -> None:
+def try_flags(host: Host, name: str, tree: Tree, image: str, version: str, draft: Draft) -> None:
     """With --version a component reads its flags and feature gates, and then exits."""
-    version = ".".join(map(str, image.release)) if name == "etcd" else str(target)
     words = [*kubelet_settings.words_of(tree["main"]["flags"]), "--version"]
-    dry_run = DryRun(name, version, [words], image=str(image) if host.staged else "")
+    dry_run = DryRun(name, version, [words], image=image if host.staged else "")
     results = dry_runs.ask(host, draft, dry_run, f"whether {name} {version} accepts its flags", required=False)
     if results and results[0].status:
         raise Refusal(
             f"{name} {version} would not start with the flags that it is to have: {results[0].complaint}. Take that "
-            "one out of kubeadm-config; or, if it is a hand edit, out of the manifest, or name it in "
+            "one out of the inventory or kubeadm-config; or, if it is a hand edit, out of the manifest, or name it in "
             "slotwise_discard_edits."
         )
 

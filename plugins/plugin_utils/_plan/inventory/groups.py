@@ -37,6 +37,10 @@ def canonical(names: Iterable[str]) -> frozenset[str]:
     return frozenset(has | {name for name, known in _SPELLINGS.items() if has.intersection(known)})
 
 
+def runs_only_etcd(in_groups: frozenset[str]) -> bool:
+    return ETCD in in_groups and not in_groups & OF_NODES
+
+
 def undeclared(groups: Groups, hosts: Iterable[str]) -> dict[str, list[str]]:
     """For each of these hosts, the groups that it is in only by implication. Their group_vars have not loaded."""
     chosen = dict.fromkeys(hosts)

@@ -122,9 +122,4 @@ _ACTED_ON = frozenset((*subjects.VARIABLES, *options.VARIABLES, *drain_options.V
 
 def not_compared(names: Iterable[str]) -> list[str]:
     """Those of `names` that are Kubespray's and that the collection does not act on, sorted."""
-    given = set(names)
-    found = [name for name in given - _ACTED_ON if name in _NAMES or name.startswith(_PREFIXES)]
-    # We read kube_feature_gates only as the fallback of kubelet_feature_gates.
-    if {"kube_feature_gates", "kubelet_feature_gates"} <= given:
-        found.append("kube_feature_gates")
-    return sorted(found)
+    return sorted(name for name in set(names) - _ACTED_ON if name in _NAMES or name.startswith(_PREFIXES))

@@ -7,7 +7,20 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from ..._common import Problems, Version, boolean, duration, mapping, strings, text, values, variable, variable_names
+from ..._common import (
+    Problems,
+    Version,
+    boolean,
+    duration,
+    lenient_variable,
+    mapping,
+    strings,
+    text,
+    values,
+    variable,
+    variable_group,
+    variable_names,
+)
 from ..._kube.objects.labels import Metadata, TaintKey, parse_labels, parse_taints
 from ..kubelet import kubelet_schema, kubelet_settings
 from ..kubelet.kubelet_settings import Flags, Settings
@@ -54,6 +67,13 @@ def _url(value: object) -> str:
     return text(value).rstrip("/")
 
 
+def _releases(value: object) -> tuple[Version, ...]:
+    releases = sorted(map(Version.parse, values.sequence(value)))
+    if len({release.minor for release in releases}) < len(releases):
+        raise ValueError("give one release of each minor version")
+    return tuple(releases)
+
+
 def _flags(value: object) -> Flags:
     items = [value] if isinstance(value, str) and value.lstrip().startswith("-") else values.sequence(value)
     words = [word for item in items for word in text(item).split()]
@@ -80,11 +100,26 @@ def _renewal_window(value: object) -> float:
     return duration(value)
 
 
+PINS = {
+    "containerd": ("containerd_archive_checksum", "containerd_archive_checksums"),
+    "containerd-static": ("containerd_static_archive_checksum", "containerd_static_archive_checksums"),
+    "runc": ("runc_binary_checksum", "runc_checksums"),
+    "etcd": ("etcd_binary_checksum", "etcd_binary_checksums"),
+}
+"""The variables with a download's checksum: by itself, and by architecture and version."""
+_SOURCES: dict[str, Callable[[object], Any]] = {
+    **dict.fromkeys(("github_url", "containerd_download_url", "runc_download_url", "etcd_download_url"), _url),
+    **{name: parser for pair in PINS.values() for name, parser in zip(pair, (text, mapping), strict=True)},
+    "containerd_static_binary": boolean,
+}
+
+
 @dataclass(frozen=True)
 class Wanted:
     """The variables that several subjects read. Each has its own besides."""
 
     version: Version | None = variable("kube_version", Version.parse)
+    path: tuple[Version, ...] = variable("slotwise_upgrade_path", _releases, ())
     drain: bool = variable("drain_nodes", boolean, True)
     timeout: float = variable("slotwise_ready_timeout", duration, 300.0)
     ignored_daemonsets: tuple[str, ...] = variable("slotwise_ignore_daemonsets", strings, ())
@@ -96,6 +131,7 @@ class Wanted:
     ip: str | None = variable("ip", _address)
     ip6: str | None = variable("ip6", _address)
     access_ip: str | None = variable("access_ip", _address)
+    ssh_address: str | None = lenient_variable("ansible_host", str)
     bin_dir: str | None = variable("bin_dir", directory)
     packages: tuple[str, ...] | None = variable("slotwise_packages", strings)
     join_timeout: float = variable("kubeadm_join_timeout", duration, 120.0)
@@ -105,6 +141,7 @@ class Wanted:
     join_like: str | None = variable("slotwise_join_like", text)
 
     mirror: str = variable("dl_k8s_io_url", _url, "https://dl.k8s.io")
+    sources: Mapping[str, Any] = variable_group(_SOURCES)
     download_here: bool = variable("download_localhost", boolean, False)
     download_cache: str = variable("download_cache_dir", text, "~/.cache/slotwise")
     http_proxy: str = variable("http_proxy", text, "")
@@ -125,6 +162,7 @@ class Wanted:
     urls: Mapping[str, str] = field(default_factory=dict)
     checksums: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     of_subjects: tuple[object, ...] = ()
+    untemplated: frozenset[str] = frozenset()  # They are set, and what they say is not known.
 
     def of(self, kind: type[T]) -> T:
         return next((each for each in self.of_subjects if isinstance(each, kind)), None) or kind()
@@ -168,6 +206,7 @@ def parse(read: VariableReader, names: Collection[str], of_subjects: Iterable[ty
         gates=tuple(gate for name in gates for gate in read(name, _gates, ())),
         urls={binary: url for binary in BINARIES if (url := read(f"{binary}_download_url", _url))},
         checksums={binary: pins for binary in BINARIES if (pins := read(f"{binary}_checksums", mapping))},
+        untemplated=frozenset(read.problems.untemplated),
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ....module_utils._node import paths
 from ....module_utils._node.dry_run import DryRun, RunDryRuns
 from ....module_utils._node.subjects.control_plane import ControlPlane
 from ....module_utils._node.subjects.etcd_client import EtcdCertificates
@@ -15,14 +16,10 @@ from ....module_utils._node.system.files import LARGEST_COPY
 from ..._common import names
 from .. import Cluster, Host, Phase, Refusal, questions
 from ..control_plane import kubeadm, manifests
+from ..control_plane.component_settings import SECTIONS
 from ..subjects import etcd_client
 from .renaming import Renaming
 
-_SECTIONS = {
-    "apiServer": "kube-apiserver",
-    "controllerManager": "kube-controller-manager",
-    "scheduler": "kube-scheduler",
-}
 _OUTPUTS = ("log-path", "log-file", "-dir")
 _MADE_BY_KUBEADM = re.compile(
     r"/etc/kubernetes/((super-)?admin|controller-manager|scheduler|kubelet)\.conf"
@@ -54,7 +51,10 @@ def propose(renaming: Renaming, also_mounted: list[str]) -> ControlPlaneSetup:
     if theirs.patches:
         config["patches"] = {"directory": theirs.patches}
     files, bin_dir = _files(renaming, also_mounted), os.path.dirname(peer.kubelet.binary)
-    share = ShareCertificates(f"{bin_dir}/kubeadm", kubeadm.documents(cluster.config, peer), theirs.patches, files)
+    # With these it knows which of its settings are ours, as the peer does.
+    owned = [paths.OWNED_OF[name] for name in (*SECTIONS, "certificate") if paths.OWNED_OF[name] in peer.seen.records]
+    documents = kubeadm.documents(cluster.config, peer)
+    share = ShareCertificates(f"{bin_dir}/kubeadm", documents, theirs.patches, [*files, *owned])
     draft.step(Phase.JOIN, share, on=peer.name)
     if files:
         draft.note(f"copied from {peer.name}: {names(files, 30)}")
@@ -78,7 +78,7 @@ def _check_encryption(peer: Host, theirs: ControlPlane, cluster: Cluster) -> Non
 
 
 def _volumes(cluster: Cluster) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    for section, name in _SECTIONS.items():
+    for name, section in SECTIONS.items():
         yield from ((name, volume) for volume in (cluster.config.get(section) or {}).get("extraVolumes") or ())
 
 
@@ -92,7 +92,7 @@ def _files(renaming: Renaming, also_mounted: list[str]) -> list[str]:
 
     needs = {one["hostPath"]: f"a volume of {name}" for name, one in _volumes(cluster) if one.get("pathType") == "File"}
     whole = list(also_mounted)
-    for section, name in _SECTIONS.items():
+    for name, section in SECTIONS.items():
         mounts = {pki: pki} | {one["mountPath"]: one["hostPath"] for user, one in _volumes(cluster) if user == name}
         mounts = {os.path.normpath(inside): os.path.normpath(outside) for inside, outside in mounts.items()}
         for option, value in kubeadm.extra_args(cluster.config.get(section)):

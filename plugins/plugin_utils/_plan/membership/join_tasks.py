@@ -26,7 +26,7 @@ class FailUnreachable(ApiTask):
     failure: str
 
     def run(self, api: Api) -> Result:
-        raise SlotwiseError(f"{self.host} is not a Node, and does not answer: {self.failure}")
+        raise SlotwiseError(f"{self.host} has yet to join, and does not answer: {self.failure}")
 
 
 class CreateToken(ApiTask):

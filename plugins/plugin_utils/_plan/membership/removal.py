@@ -12,7 +12,7 @@ from ....module_utils._node.subjects.removal import RemoveEtcdMember, ResetNode
 from ..._kube import records
 from ..._kube.client import NotFound
 from ..._kube.objects.nodes import Node
-from .. import Api, ApiTask, Cluster, Draft, Host, Level, Phase, Refusal, Role, TransientRefusal, proposes
+from .. import Api, ApiTask, Cluster, Draft, Host, Level, Phase, Refusal, TransientRefusal, proposes
 from ..control_plane import quorum
 from ..kubelet import layouts
 from ..subjects import load_balancer
@@ -26,11 +26,6 @@ def has_work(host: Host, cluster: Cluster) -> bool:
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     node, facts, wanted, joined = cluster.nodes.get(host.node_name), host.facts, host.wanted, _has_joined(host)
-    if cluster.external_etcd and Role.ETCD in host.roles:
-        raise Refusal(
-            "It is a member of the etcd that runs on hosts, and slotwise.kube does not change that etcd's members. "
-            "Remove the member with the tool that built etcd, take the host out of the group etcd, then run again."
-        )
     if not has_work(host, cluster):
         draft.note(f"the cluster has no Node {host.node_name}, so there is nothing to remove")
         return

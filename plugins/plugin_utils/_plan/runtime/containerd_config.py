@@ -77,6 +77,15 @@ def cri(config: Config) -> Path:
     return "plugins", {1: "cri", 2: _CRI}.get(version(config), _RUNTIME)
 
 
+def images(config: Config) -> Path:
+    """The table that has the registries' settings."""
+    return ("plugins", _IMAGES) if version(config) >= 3 else cri(config)
+
+
+def sandbox_image(config: Config) -> Path:
+    return (*images(config), *(("pinned_images", "sandbox") if version(config) >= 3 else ("sandbox_image",)))
+
+
 def default_runtime(config: Config) -> Path:
     table = (*cri(config), "containerd")
     return (*table, "runtimes", config.get((*table, "default_runtime_name"), "runc"))

@@ -15,9 +15,13 @@ _FILES = [
     "node_labels",
     "containerd",
     "reboot",
+    "etcd_version",
     "kubeadm_upgrade",
     "certificates",
+    "component_config",
     "etcd_client",
+    "etcd_certificates",
+    "kubeadm_config",
     "kube_proxy",
     "coredns",
 ]

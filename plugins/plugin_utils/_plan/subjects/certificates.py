@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from ....module_utils._node import paths
 from ....module_utils._node.subjects.certificates import CERTIFICATES_DIR, RenewCertificates
 from ....module_utils._node.subjects.control_plane import READ_AT_START, ControlPlane
+from ....module_utils._node.system.files import Write
 from ..._common import duration, show, strings, variable, x509
 from .. import Cluster, Draft, Host, Level, Phase, Refusal, Role, Subject, proposes
 from ..control_plane import kubeadm
+from ..owned_values import Key, OwnedValues, converge
 from . import version
 
 _CA_WARNING = 365 * x509.DAY
@@ -70,13 +72,13 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
 
     for component, changed in control_plane.newer.items():
         draft.change("certificate", Level.RESTART, f"{', '.join(changed)} changed after {component} started")
-    reissue = _reissue(host, control_plane, cluster, draft)
+    reissue, records = _reissue(host, control_plane, cluster, draft)
     draft.restart(*(READ_AT_START[name] for name in renew if name in READ_AT_START), *control_plane.newer)
     if draft.proposal.changes:
         bin_dir, change = os.path.dirname(host.kubelet.binary), version.change(host, cluster)
         staged = paths.staged(bin_dir, "kubeadm", str(change.target)) if change and change.runs_kubeadm else None
         config, timeout = kubeadm.documents(cluster.config, host), host.wanted.timeout
-        task = RenewCertificates(staged or f"{bin_dir}/kubeadm", config, [*renew, *along], reissue, timeout)
+        task = RenewCertificates(staged or f"{bin_dir}/kubeadm", config, [*renew, *along], reissue, timeout, records)
         draft.step(Phase.BEFORE_DRAIN, task)
 
 
@@ -104,30 +106,36 @@ def _authority(name: str) -> str:
     return "front-proxy-ca" if name == "front-proxy-client" else "ca"
 
 
-def _reissue(host: Host, control_plane: ControlPlane, cluster: Cluster, draft: Draft) -> str:
-    """The names that the certificate has all stay: someone may be using them."""
-    server = cluster.config.get("apiServer") or {}
-    has = [
-        name for certificate in x509.load(control_plane.certificates.get("apiserver"))[:1] for name in certificate.names
-    ]
-    missing = [
-        name
-        for name in dict.fromkeys(map(_canonical, [*host.wanted.of(Variables).sans, *server.get("certSANs", ())]))
-        if name not in has
-    ]
-    if not missing or not has:
-        return ""
-    if obstacle := _obstacle("apiserver", x509.load(control_plane.certificates["apiserver"])[0], control_plane):
+def wanted_names(host: Host) -> list[str]:
+    return list(map(canonical, host.wanted.of(Variables).sans))
+
+
+def _reissue(host: Host, control_plane: ControlPlane, cluster: Cluster, draft: Draft) -> tuple[str, list[Write]]:
+    """Of the names that the certificate has, only those go that we added: someone may be using the others."""
+    server, chain = cluster.config.get("apiServer") or {}, x509.load(control_plane.certificates.get("apiserver"))
+    has, ours = chain[0].names if chain else [], OwnedValues.parse(cluster.config_record, "kubeadm-config's record")
+    shared = [name for name in map(canonical, server.get("certSANs", ())) if ("name", name) not in ours.entries]
+    running, wanted = (dict[Key, bool](((name,), True) for name in some) for some in (has, wanted_names(host)))
+    names = converge(running, OwnedValues.on(host, "certificate"), wanted, stays=lambda key: key[0] in shared)
+    missing = [name for name in dict.fromkeys([*wanted_names(host), *shared]) if name not in has]
+    dropped = [name for name in has if (name,) in names.dropped]
+    obstacle = _obstacle("apiserver", chain[0], control_plane) if has and (missing or dropped) else None
+    if not has or not (missing or (dropped and not obstacle)):
+        return "", []
+    if obstacle:
         raise Refusal(
             f"The API server's certificate lacks {', '.join(missing)}, and is not reissued: {obstacle}. Have its "
             "signer issue one with those names, or drop them."
         )
-    draft.change("certificate", Level.RESTART, f"certificate apiserver lacks the name {', '.join(missing)}")
-    names = {**server, "certSANs": [*has, *missing]}
-    return kubeadm.documents(cluster.config, host, apiServer=names, certificatesDir=CERTIFICATES_DIR)
+    for some, what in ((missing, "lacks the name"), (dropped, "loses what was dropped from the inventory:")):
+        if some:
+            draft.change("certificate", Level.RESTART, f"certificate apiserver {what} {', '.join(some)}")
+    section = {**server, "certSANs": [name for name in (*has, *missing) if name not in dropped]}
+    config = kubeadm.documents(cluster.config, host, apiServer=section, certificatesDir=CERTIFICATES_DIR)
+    return config, names.recorded("certificate", [])[-1:]
 
 
-def _canonical(name: str) -> str:
+def canonical(name: str) -> str:
     with contextlib.suppress(ValueError):
         return str(ipaddress.ip_address(name))
     return name.lower()

@@ -1,20 +1,149 @@
-"""Whether containerd runs, and with its present files."""
+"""containerd and runc: their releases, registry mirrors, logins and the sandbox image; and files that changed."""
 
-from .. import CONTAINERD, Cluster, Draft, Host, Level, Subject, proposes
-from ..runtime import runtimes
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ....module_utils._node import paths
+from ....module_utils._node.subjects.containerd import ContainerdSetup, FindContainerdSetup
+from ....module_utils._node.subjects.containerd_change import ConfigureContainerd, ContainerdChange, WriteMirrors
+from ....module_utils._node.system.files import Write
+from ....module_utils._node.system.programs import Release
+from ..._common import Version, boolean, lenient_variable, text, variable_group
+from .. import CONTAINERD, Cluster, Draft, Goal, Host, Level, Phase, Probe, Refusal, Subject, proposes
+from ..control_plane.images import Image
+from ..inventory import groups
+from ..kubelet import layouts
+from ..owned_values import Key, OwnedValues
+from ..runtime import containerd_config, containerd_settings, registry_mirrors, runtime_releases, runtimes
+from ..runtime.containerd_settings import SANDBOX, ConfigFile
+
+_MIRRORS, _LOGINS = "containerd_registries_mirrors", "containerd_registry_auth"
+
+
+def _tag(value: object) -> str:
+    if isinstance(value, float):
+        raise ValueError("put it in quotes: YAML reads 3.10 as the number 3.1")
+    return text(value)
+
+
+@dataclass(frozen=True)
+class Variables:
+    managed: bool = lenient_variable("deploy_container_engine", boolean, True)
+    versions: Mapping[str, Version] = variable_group(
+        dict.fromkeys(("containerd_version", "runc_version"), Version.of_program)
+    )
+    sandbox: Mapping[str, str] = variable_group(
+        {"pod_infra_image_repo": text, "pod_infra_image_tag": _tag, "pod_infra_version": _tag}
+    )
+    mirrors: Mapping[str, str] = lenient_variable(_MIRRORS, registry_mirrors.parse, {}, secret=True)
+    logins: Mapping[str, Any] = lenient_variable(_LOGINS, containerd_settings.parse_logins, {}, secret=True)
+
+    @property
+    def given(self) -> tuple[str, ...]:
+        return (*self.versions, *self.sandbox, *[_MIRRORS] * bool(self.mirrors), *[_LOGINS] * bool(self.logins))
+
+
+def may_hold_passwords(host: Host) -> bool:
+    return bool(host.wanted.of(Variables).given)
 
 
 @proposes
-def propose(host: Host, _cluster: Cluster, draft: Draft) -> None:
-    containerd = host.seen.containerd
-    if not containerd or not runtimes.uses_containerd(host):
+def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    containerd, joins = host.seen.containerd, not any(member.name == host.name for member in cluster.members)
+    wanted, has_other = (
+        host.wanted.of(Variables),
+        host.seen.other_runtime if joins else not runtimes.uses_containerd(host),
+    )
+    if has_other or not wanted.managed:
+        draft.add(not_compared=wanted.given)
+    if has_other or not containerd:
+        return
+    planned = change(host, draft, joins)
+    if joins:
+        draft.step(Phase.STAGE, *[ConfigureContainerd(planned)] * bool(planned.writes))
         return
     for path in containerd.newer:
         draft.change("containerd", Level.RESTART, f"{path} changed after containerd started")
     if not containerd.running:
         draft.change("containerd", Level.RESTART, "containerd is not running")
-    if draft.proposal.changes:
+    if draft.proposal.level >= Level.RESTART:
         draft.restart(CONTAINERD)
 
 
-SUBJECT = Subject(propose)
+def change(host: Host, draft: Draft, joins: bool = False) -> ContainerdChange:
+    """What goes with containerd's restart."""
+    setup, wanted = host.seen.find(ContainerdSetup), host.wanted.of(Variables)
+    socket = (runtimes.SOCKETS[CONTAINERD] if joins else layouts.runtime_endpoint(host.kubelet)).removeprefix("unix://")
+    if setup is None or not wanted.managed:
+        return ContainerdChange(socket)
+    file, level, releases = ConfigFile.of(setup), Level.JOIN if joins else Level.RESTART, list[Release]()
+    more = _mirrors(host, setup, file, level, draft)
+    owned = OwnedValues.on(host, CONTAINERD)
+    settings = _settings(host, setup, file, owned, draft)
+    writes = containerd_settings.compare(file, owned, settings, more, level, draft)
+    for variable, version in {} if joins else wanted.versions.items():
+        staged, drop_in = runtime_releases.compare(host, setup, variable.removesuffix("_version"), version, draft)
+        releases, writes = [*releases, *staged], [*writes, *drop_in]
+    image = settings.get(SANDBOX, "") if settings.get(SANDBOX) != file.config.get(file.place(SANDBOX)) else ""
+    return ContainerdChange(socket, writes, releases, image or "", file.hosts_dir or paths.CONTAINERD_HOSTS)
+
+
+def _mirrors(
+    host: Host, setup: ContainerdSetup, file: ConfigFile, level: Level, draft: Draft
+) -> containerd_config.Config:
+    """Returns what they need in containerd's configuration."""
+    given, more, moved = host.wanted.of(Variables).mirrors, {}, {}
+    if _MIRRORS in host.wanted.untemplated:
+        return {}
+    if setup.missing:
+        raise Refusal(f"{_MIRRORS} names {', '.join(setup.missing)}, and pulls would fail without it. Put it there.")
+    directory = file.hosts_dir or paths.CONTAINERD_HOSTS
+    if given and not file.hosts_dir:
+        more, legacy = file.with_hosts_dir(), registry_mirrors.migrated(file.config, file.registry)
+        draft.differs("containerd_setting", level, "containerd's config_path for mirrors", "unset", directory)
+        # Where an earlier run has written it, a file is there already.
+        moved = {
+            path: one for name, one in legacy.items() if (path := f"{directory}/{name}/hosts.toml") not in setup.hosts
+        }
+        for path in moved:
+            draft.change("registry_mirror", min(level, Level.FILES), f"mirrors move from {file.path} to {path}")
+    wanted = {f"{directory}/{prefix}/hosts.toml": content for prefix, content in given.items()}
+    changes = registry_mirrors.compare(setup.hosts | moved, OwnedValues.on(host, "mirrors"), wanted, Level.FILES, draft)
+    if writes := [*(Write(*each) for each in moved.items()), *changes]:
+        draft.step(Phase.CHECK if host.in_slot and level is not Level.JOIN else Phase.PREPARE, WriteMirrors(writes))
+    return more
+
+
+def _settings(host: Host, setup: ContainerdSetup, file: ConfigFile, owned: OwnedValues, draft: Draft) -> dict[Key, Any]:
+    wanted, unknown = host.wanted.of(Variables), host.wanted.untemplated
+    settings = containerd_settings.logins(wanted.logins)
+    if settings and layouts.is_kubespray(host.facts) and containerd_config.version(file.config) >= 3:
+        draft.note(f"{_LOGINS} is left out of a configuration of version 3, as by Kubespray; give a mirror a header")
+        draft.add(not_compared=(_LOGINS,))
+        settings = {}
+    if wanted.sandbox and not any(name.startswith("pod_infra_") for name in unknown):
+        running = file.config.get(file.place(SANDBOX))
+        had = Image.parse(owned.original({SANDBOX: running}).get(SANDBOX) or setup.sandbox_image)
+        tag = wanted.sandbox.get("pod_infra_image_tag") or wanted.sandbox.get("pod_infra_version") or had.tag
+        image = str(Image(wanted.sandbox.get("pod_infra_image_repo") or had.repository, tag))
+        settings |= {SANDBOX: image} if running or image != setup.sandbox_image else {}
+    elif wanted.sandbox:
+        draft.add(not_compared=tuple(wanted.sandbox))
+    # What cannot be read now has not been dropped.
+    unread = [prefix for prefix in ("pod_infra_", _LOGINS) if any(name.startswith(prefix) for name in unknown)]
+    kept = (key for key in owned.entries if ("pod_infra_" if key == SANDBOX else _LOGINS) in unread)
+    return settings | {key: file.config.get(file.place(key)) for key in kept}
+
+
+def probe(host: Host) -> Probe | None:
+    wanted = host.wanted.of(Variables)
+    if not wanted.managed or groups.runs_only_etcd(host.groups):
+        return None
+    versions = {name.removesuffix("_version"): str(version) for name, version in wanted.versions.items()}
+    return FindContainerdSetup(
+        bool(wanted.given), versions, bool(wanted.sandbox), registry_mirrors.named_files(wanted.mirrors)
+    )
+
+
+SUBJECT = Subject(propose, goals=(Goal.UPGRADE, Goal.SCALE), variables=Variables, probe=probe)

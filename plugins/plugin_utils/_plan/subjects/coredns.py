@@ -1,18 +1,106 @@
-"""CoreDNS is never moved, so what kubeadm's checks find in it blocks nothing. It is a note."""
+"""CoreDNS's version. It moves only when asked, and then only its image's tag does: its Corefile stays as it is."""
 
 import re
+from dataclasses import dataclass
 
 from ....module_utils._node.dry_run import DryRun
-from .. import Cluster, Draft, Host, Role, Subject, dry_runs, proposes
-from . import version
+from ..._common import Version, lenient_variable
+from ..._kube import records
+from ..._kube.client import Client, Forbidden
+from .. import Cluster, Draft, Host, Level, Phase, Role, Subject, dry_runs, proposes
+from ..add_ons.coredns_rollout import DEPLOYMENT, UpdateCoreDns, image_of
+from ..control_plane.images import Image
+from . import kubeadm_config, version
 
+KUBEADMS = {32: Version(1, 11, 3), 33: Version(1, 12, 0), 34: Version(1, 12, 1)}
+"""By Kubernetes' minor release. It is only for the note that CoreDNS is behind, which must cost no dry run."""
 CHECKS = ("CoreDNSUnsupportedPlugins", "CoreDNSMigration")
 _AFTER_PREFLIGHT = "control-plane,upload-config,kubelet-config,bootstrap-token,addon,post-upgrade"
 _FINDING = re.compile(r"\[WARNING CoreDNS\w+\]: (.*(?:\n\[.*)?)")
 
 
+def _choice(value: object) -> Version | str:
+    try:
+        return "kubeadm" if str(value).strip().lower() == "kubeadm" else Version.of_program(value)
+    except ValueError:
+        raise ValueError("give a release such as 1.12.1, or kubeadm for the one that kubeadm would choose") from None
+
+
+@dataclass(frozen=True)
+class Variables:
+    version: Version | str | None = lenient_variable("coredns_version", _choice)
+
+
+@dataclass(frozen=True)
+class CoreDns:
+    image: str = ""  # Empty if the cluster has none.
+    interrupted: bool = False
+    forbidden: bool = False
+
+
+def read_cluster(client: Client) -> CoreDns:
+    try:
+        found = client.find(DEPLOYMENT)
+    except Forbidden:
+        return CoreDns(forbidden=True)
+    if found is None:
+        return CoreDns()
+    return CoreDns(image_of(found["spec"]["template"]), records.read(found, records.ROLLOUT) is not None)
+
+
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    if Role.CLUSTER in host.roles:
+        _compare(host, cluster, draft)
+        return
+    _check_corefile(host, cluster, draft)
+    # Only a host's plan can ask for a dry run.
+    if host.wanted.of(Variables).version == "kubeadm" and cluster.of(CoreDns).image:
+        _kubeadms_choice(host, cluster, draft)
+
+
+def _compare(host: Host, cluster: Cluster, draft: Draft) -> None:
+    dns, asked, image = cluster.of(CoreDns), host.wanted.of(Variables).version, Image.parse(cluster.of(CoreDns).image)
+    if image.digest or not image.release:
+        why = f"its image {image} is pinned" if dns.image else "the cluster has none, and gets none"
+        why = "its Deployment may not be read; apply rbac/lifecycle.yml again" if dns.forbidden else why
+        draft.note(*[f"CoreDNS is left as it is: {why}"] * bool(asked))
+        draft.add(not_compared=("coredns_version",) * bool(asked))
+        return
+    running, wanted = Version(*image.release), asked if isinstance(asked, Version) else None
+    if asked == "kubeadm" and (wanted := _kubeadms_choice(host, cluster, Draft())) is None:
+        draft.note("CoreDNS stays as it is until a plan can ask kubeadm for its choice")
+    elif asked == "kubeadm" and wanted:
+        wanted = max(wanted, running)
+    release = min(cluster.api_servers_after.values(), default=cluster.version)
+    usual = max((each for minor, each in KUBEADMS.items() if minor <= release.minor), default=running)
+    if (wanted or running) < usual and asked != "kubeadm":
+        how = "coredns_version moves it, to a release or to `kubeadm`"
+        draft.note(f"CoreDNS {wanted or running} is behind the {usual} or later that kubeadm {release} installs; {how}")
+    if wanted and wanted != running:
+        image = image._replace(tag=f"{'v' * image.tag.startswith('v')}{wanted}")
+        draft.differs("coredns", Level.API, "CoreDNS", dns.image, image)
+    elif dns.interrupted:
+        draft.change("coredns", Level.API, "a run was interrupted while it replaced CoreDNS's pods")
+    if draft.proposal.changes:
+        draft.step(Phase.ADD_ONS, UpdateCoreDns(str(image)))
+    pinned = (cluster.config.get("dns") or {}).get("imageTag")
+    if wanted and pinned and pinned.lstrip("v") != str(wanted) and not cluster.config["dns"].get("disabled"):
+        draft.differs("cluster_config", Level.API, "kubeadm-config dns.imageTag", pinned, image.tag)
+        kubeadm_config.update({kubeadm_config.DNS_TAG: image.tag}, None, draft)
+
+
+def _kubeadms_choice(host: Host, cluster: Cluster, draft: Draft) -> Version | None:
+    """Without the cluster's configuration, in which Kubespray pins the tag."""
+    release = host.final or host.wanted.version or cluster.version
+    listing = DryRun("kubeadm", str(release), [["config", "images", "list", f"--kubernetes-version=v{release}"]])
+    outputs = dry_runs.ask(host, draft, listing, "kubeadm's choice of CoreDNS", required=False)
+    match = re.search(r"/coredns:(\S+)", outputs[0].stdout if outputs else "")
+    return Version.of_program(match[1]) if match else None
+
+
+def _check_corefile(host: Host, cluster: Cluster, draft: Draft) -> None:
+    """What kubeadm's checks find blocks nothing, since kubeadm does not move CoreDNS here."""
     change, first = version.change(host, cluster), min((node.name for node in cluster.control_planes), default="")
     if not (change and change.runs_kubeadm and cluster.version != change.target and host.node_name == first):
         return
@@ -20,7 +108,9 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     preflight = DryRun("kubeadm", str(change.target), [["upgrade", "apply", f"v{change.target}", *options]], quiet=True)
     outputs = dry_runs.ask(host, draft, preflight, "kubeadm's checks of CoreDNS", required=False)
     for finding in findings(outputs[0].stderr if outputs else ""):
-        draft.note(f"CoreDNS is left as it is; were kubeadm {change.target} to move it, it would say: {finding}")
+        draft.note(
+            f"the Corefile is left as it is; were kubeadm {change.target} to migrate it, it would say: {finding}"
+        )
 
 
 def findings(stderr: str) -> list[str]:
@@ -32,4 +122,10 @@ def findings(stderr: str) -> list[str]:
     return [text for text in found if "start version ''" not in text]
 
 
-SUBJECT = Subject(propose, roles=(Role.CONTROL_PLANE,))
+SUBJECT = Subject(
+    propose,
+    (Role.CONTROL_PLANE, Role.CLUSTER),
+    variables=Variables,
+    read_cluster=read_cluster,
+    waits=lambda _cluster: True,
+)

@@ -68,7 +68,7 @@ def needed(host: Host, cluster: Cluster) -> bool:
     return api_server or bool(consumers(host, cluster))
 
 
-def _signer(cluster: Cluster) -> tuple[str, EtcdCA] | None:
+def signer(cluster: Cluster) -> tuple[str, EtcdCA] | None:
     place, group = ("hosts", groups.ETCD) if cluster.external_etcd else ("stacked", groups.CONTROL_PLANE)
     hosts = [host for host in cluster.observed if group in host.groups and host.facts]
     found = [(host.name, host.fact(EtcdCertificates).authorities[place]) for host in hosts]
@@ -80,7 +80,7 @@ def _signer(cluster: Cluster) -> tuple[str, EtcdCA] | None:
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     if not needed(host, cluster):
         return
-    facts, wanted, authority = host.seen, host.wanted.of(Variables), _signer(cluster)
+    facts, wanted, authority = host.seen, host.wanted.of(Variables), signer(cluster)
     if authority is None:
         group = groups.ETCD if cluster.external_etcd else groups.CONTROL_PLANE
         raise Refusal(

@@ -1,24 +1,47 @@
-"""kube-proxy's version, which follows the last API server's.
+"""kube-proxy's settings, and its version, which follows the last API server's.
 
-Only its image's tag changes: kubeadm's add-on phase would reset its ConfigMap too.
+Only the keys concerned and its image's tag change: kubeadm's add-on phase would reset all, Kubespray's address too.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from ..._common import SlotwiseError, Version
-from ..._kube import health, records
-from ..._kube.client import Client, Json
-from ..._kube.objects.nodes import parse_node
+from ..._common import SlotwiseError, Version, boolean, lenient_variable, show, text, variable_group, yaml_text
+from ..._kube import records
+from ..._kube.client import ApiError, Client, Forbidden
 from ..._kube.objects.pods import own_container
-from ..._kube.system_objects import DAEMON_SETS, api_server_pods, api_server_versions
-from .. import Api, ApiTask, Cluster, Draft, Host, Level, Phase, Result, Role, Subject, proposes
+from ..._kube.system_objects import document_in
+from .. import Cluster, Draft, Host, Level, Phase, Role, Subject, proposes, upgrade_path
+from ..add_ons import kube_proxy_settings
+from ..add_ons.kube_proxy_rollout import (
+    CONFIG,
+    CONFIG_MAP,
+    DAEMON_SET,
+    CheckApiServers,
+    ReconfigureKubeProxy,
+    UpdateKubeProxy,
+)
+from ..control_plane import wanted_settings
+from ..kubelet.kubelet_settings import flatten
+from ..owned_values import Convergence, OwnedValues, converge
 
-_PATH = f"{DAEMON_SETS}/kube-proxy"
+
+@dataclass(frozen=True)
+class Variables:
+    given: Mapping[str, Any] = variable_group(kube_proxy_settings.PARSERS)
+    mode: str | None = lenient_variable("kube_proxy_mode", text)
+    remove: bool | None = lenient_variable("kube_proxy_remove", boolean)
 
 
 @dataclass(frozen=True)
 class KubeProxy:
     image: str = ""  # Empty if the cluster has none.
+    config: Mapping[str, Any] | None = None
+    unreadable: str = ""  # Why there is no `config`.
+    has_comments: bool = False
+    owned: Mapping[str, Any] | None = None
+    interrupted: bool = False
 
     @property
     def version(self) -> Version | None:
@@ -30,49 +53,73 @@ class KubeProxy:
 
 
 def read_cluster(client: Client) -> KubeProxy:
-    found = client.find(_PATH)
-    return KubeProxy(own_container("kube-proxy", found["spec"]["template"])["image"] if found else "")
+    found = client.find(DAEMON_SET)
+    if found is None:
+        return KubeProxy()
+    image = own_container("kube-proxy", found["spec"]["template"])["image"]
+    try:
+        stored = client.find(CONFIG_MAP)
+        config = document_in(stored, CONFIG)
+    except Forbidden:
+        return KubeProxy(image, unreadable="its ConfigMap may not be read; apply rbac/lifecycle.yml again")
+    except ApiError:
+        raise
+    except SlotwiseError as error:
+        return KubeProxy(image, unreadable=str(error).rstrip("."))
+    if not (stored and config):
+        return KubeProxy(image, unreadable=f"the ConfigMap kube-proxy has no {CONFIG}")
+    owned, rollout = (records.read(found, name) for name in (records.OWNED, records.ROLLOUT))
+    return KubeProxy(image, config, "", yaml_text.has_comments(stored["data"][CONFIG]), owned, rollout is not None)
 
 
 @proposes
-def propose(_host: Host, cluster: Cluster, draft: Draft) -> None:
+def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     proxy, target = cluster.of(KubeProxy), min(cluster.api_servers_after.values(), default=None)
+    image, settings = proxy.image, _compare(host, proxy, draft)
     if proxy.version and target and proxy.version < target and target in cluster.wanted_versions.values():
-        draft.differs("kube_proxy", Level.API, "kube-proxy", proxy.image, proxy.image_of(target))
-        draft.step(Phase.ADD_ONS, UpdateKubeProxy(proxy.image_of(target), target))
+        image = proxy.image_of(target)
+        draft.differs("kube_proxy", Level.API, "kube-proxy", proxy.image, image)
+        draft.step(Phase.ADD_ONS, CheckApiServers(target))
+    if proxy.interrupted:
+        draft.change("kube_proxy_setting", Level.API, "a run was interrupted while it replaced kube-proxy's pods")
+    if settings.changes or proxy.interrupted:
+        draft.step(Phase.ADD_ONS, ReconfigureKubeProxy(settings, image))
+    elif image != proxy.image:
+        draft.step(Phase.ADD_ONS, UpdateKubeProxy(image))
 
 
-class UpdateKubeProxy(ApiTask):
-    """Its DaemonSet then replaces the pods at its own pace, which takes no node out of service."""
-
-    image: str
-    version: Version
-
-    def run(self, api: Api) -> Result:
-        client = api.client
-        nodes = [parse_node(node) for node in client.list(records.NODES)]
-        servers = api_server_versions(api_server_pods(client, [node.name for node in nodes]))
-        if older := [name for name, runs in servers.items() if runs < self.version]:
-            raise SlotwiseError(
-                f"kube-proxy stays as it is while the API server on {', '.join(older)} is older. Upgrade that first."
-            )
-        template = client.get(_PATH)["spec"]["template"]
-        own_container("kube-proxy", template)["image"] = self.image
-        client.patch(_PATH, {"spec": {"template": {"spec": {"containers": template["spec"]["containers"]}}}})
-        if down := ", ".join(node.name for node in nodes if not node.ready):
-            return Result(warnings=[f"kube-proxy's update is not waited for, and may stall: {down} is not Ready."])
-        advice = "See `kubectl -n kube-system describe daemonset kube-proxy`."
-        timeout = api.timeout + 30 * len(nodes)
-        health.wait(lambda: _not_rolled_out(client.get(_PATH)), timeout, "kube-proxy is not updated", advice)
-        return Result()
-
-
-def _not_rolled_out(daemon_set: Json) -> str | None:
-    status, wanted = daemon_set["status"], daemon_set["status"].get("desiredNumberScheduled", 0)
-    current = status.get("observedGeneration") == daemon_set["metadata"]["generation"]
-    done = min(status.get("updatedNumberScheduled", 0), status.get("numberAvailable", 0)) if current else 0
-    by_hand = daemon_set["spec"].get("updateStrategy", {}).get("type") == "OnDelete"
-    return None if by_hand or (current and done >= wanted) else f"{done} of {wanted} pods are replaced and ready"
+def _compare(host: Host, proxy: KubeProxy, draft: Draft) -> Convergence:
+    variables, unknown = host.wanted.of(Variables), host.wanted.untemplated
+    if variables.remove == bool(proxy.image):
+        has = "has" if proxy.image else "has no"
+        draft.note(
+            f"kube_proxy_remove is {show(variables.remove)}, and the cluster {has} kube-proxy; that is not changed"
+        )
+    if proxy.config is None:
+        if kube_proxy_settings.wanted(variables.given, {}, unknown):
+            draft.note(f"kube-proxy's settings are not compared: {proxy.unreadable or 'the cluster has none'}")
+        draft.add(not_compared=(*variables.given, *["kube_proxy_mode"] * bool(variables.mode)))
+        return Convergence()
+    if variables.mode and variables.mode.lower() != (mode := proxy.config.get("mode") or "iptables"):
+        why = "the old mode's rules would stay on every node"
+        draft.note(f"kube_proxy_mode is {variables.mode}, and kube-proxy runs {mode}; that is not changed, as {why}")
+    gates = host.wanted.of(wanted_settings.Variables).given.get("kube_feature_gates", {})
+    running, owned = flatten(proxy.config), OwnedValues.parse(proxy.owned, "kube-proxy's record")
+    wanted = kube_proxy_settings.wanted(variables.given, gates, unknown)
+    found = converge(
+        running, owned, wanted, kube_proxy_settings.same, lambda key: kube_proxy_settings.is_unknown(key, unknown)
+    )
+    for key, new in found.changes.items():
+        old, shown = ("unset" if one is None else show(one).strip('"') or "unset" for one in (running.get(key), new))
+        draft.differs("kube_proxy_setting", Level.API, f"kube-proxy {'.'.join(key)}", old, found.show(key, shown))
+    if found.changes and proxy.has_comments:
+        draft.note(f"the comments in kube-proxy's {CONFIG} go")
+    return found
 
 
-SUBJECT = Subject(propose, roles=(Role.CLUSTER,), read_cluster=read_cluster)
+def waits(cluster: Cluster) -> bool:
+    running = cluster.of(KubeProxy).version
+    return not (running and cluster.stop and upgrade_path.must_follow(running, cluster.stop))
+
+
+SUBJECT = Subject(propose, roles=(Role.CLUSTER,), variables=Variables, read_cluster=read_cluster, waits=waits)

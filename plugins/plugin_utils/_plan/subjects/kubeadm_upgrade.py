@@ -9,7 +9,7 @@ from ....module_utils._node.subjects.version import PullImages
 from ..._common import Version, bracketed
 from .. import Change, Cluster, Draft, Host, Level, Phase, Subject, proposes
 from ..control_plane import kubeadm, manifest_upgrade, quorum
-from . import coredns, kubelet, version
+from . import component_config, coredns, kubelet, version
 
 
 @proposes
@@ -26,8 +26,10 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         )
         draft.add(cluster_changes=(Change("kubeadm_config", Level.API, reason),))
     manifests, check = manifest_upgrade.ManifestUpgrade(), None
+    reconfigured = component_config.planned(host, cluster, Draft())
     if control_plane:
-        manifests = manifest_upgrade.compare(host, control_plane, cluster, target, draft)
+        edits = {each.name: each.applied for each in reconfigured}
+        manifests = manifest_upgrade.compare(host, control_plane, cluster, target, edits, draft)
         draft.restart(*(name for name, part in kubeadm.components(control_plane).items() if part.version != target))
         # Where a run is resumed, kubeadm may find the API server done, and then there is no outage to announce.
         told = draft if draft.proposal.restarts & {"kube-apiserver", "etcd"} else Draft()
@@ -46,6 +48,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         ignore_preflight=["all"] if "all" in ignored else sorted(ignored),
         timeout=host.wanted.timeout,
         quorum=check,
+        writes=[write for each in reconfigured for write in each.writes()],
         **vars(manifests),
     )
     draft.step(Phase.KUBEADM, upgrade, restarts=draft.proposal.restarts)

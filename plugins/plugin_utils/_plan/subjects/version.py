@@ -7,13 +7,26 @@ from typing import Any, NamedTuple
 
 from ....module_utils._node.subjects.version import PullImages, RemoveStagedFiles, StageRelease
 from ..._common import Version, choice, variable
-from .. import KUBELET, Cluster, Draft, Host, Level, Phase, Refusal, Subject, TransientRefusal, downloads, proposes
+from .. import (
+    KUBELET,
+    Change,
+    Cluster,
+    Draft,
+    Host,
+    Level,
+    Phase,
+    Refusal,
+    Subject,
+    TransientRefusal,
+    downloads,
+    proposes,
+)
 from ..control_plane import kubeadm
 from ..kubelet import layouts, package_source
+from ..upgrade_path import MAY_LAG
 from .kube_proxy import KubeProxy
 
 OLDEST_TARGET = Version(1, 32, 0)  # Before it, `kubeadm upgrade apply` has no phases to skip.
-_KUBELET_MAY_LAG = 3
 
 
 @dataclass(frozen=True)
@@ -47,7 +60,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     layouts.detect(host.seen)
     running, on_disk, target = _versions(host, cluster)
     if running != target:
-        _check_step("its kubelet", running, target)
+        _check_step("its kubelet", running, target, MAY_LAG if host.wanted.path and not host.is_control_plane else 1)
         # A control plane's kubelet follows its own API server, also when a run was interrupted between the two.
         if not (host.is_control_plane and host.wanted.version):
             _check_against_api_servers(target, cluster.api_servers_after)
@@ -61,6 +74,10 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         _check_control_plane(outdated, target, cluster, cluster.api_servers_after)
         for subject, version in outdated.items():
             draft.differs("control_plane", Level.RESTART, subject, version, target, binding=False)
+    if host.final:
+        stops = [each for each in host.wanted.path if host.is_control_plane and target.minor < each.minor]
+        way = ", then ".join(map(str, [*(each for each in stops if each.minor < host.final.minor), host.final]))
+        draft.add(later=(Change("version", Level.DRAIN, f"then {way}, in a later step of this run"),))
     if draft.proposal.changes:
         draft.restart(KUBELET)
     coming = change(host, cluster)
@@ -91,13 +108,13 @@ def behind(host: Host, cluster: Cluster) -> dict[str, Version]:
     return outdated or ({"kubeadm-config": cluster.version} if cluster.version != target else {})
 
 
-def _check_step(subject: str, running: Version, target: Version) -> None:
+def _check_step(subject: str, running: Version, target: Version, most: int = 1) -> None:
     if target < running:
         raise Refusal(
             f"{subject.capitalize()} runs {running}, and {target} would be a downgrade, which slotwise.kube does "
             f"not make. Set kube_version to {running} or later, or unset it to keep what runs."
         )
-    if target.minor > running.minor + 1:
+    if target.minor > running.minor + most:
         raise Refusal(
             f"{subject.capitalize()} runs {running}, and {target} would skip a minor release. {_way(running, target)}"
         )
@@ -110,7 +127,8 @@ def _way(running: Version, target: Version) -> str:
             "the tool that built it first, or replace the node."
         )
     steps = [*(f"1.{minor}.x" for minor in range(running.minor + 1, target.minor)), str(target)]
-    return f"Upgrade to {', then '.join(steps)}."
+    in_one = " For one run, list the releases in between in slotwise_upgrade_path." * (len(steps) > 1)
+    return f"Upgrade to {', then '.join(steps)}.{in_one}"
 
 
 def _check_against_api_servers(target: Version, servers: Mapping[str, Version]) -> None:
@@ -129,9 +147,7 @@ def _check_control_plane(
         _check_step("the control plane", version, target)
     if max(servers.values(), default=target) > target:
         raise Refusal("The control-plane hosts differ in kube_version. Give them all the same.")
-    lagging = [
-        node for node in cluster.nodes.values() if node.version and node.version.minor < target.minor - _KUBELET_MAY_LAG
-    ]
+    lagging = [node for node in cluster.nodes.values() if node.version and node.version.minor < target.minor - MAY_LAG]
     if lagging:
         oldest = min(node.version for node in lagging if node.version)
         way = _way(oldest, cluster.version)

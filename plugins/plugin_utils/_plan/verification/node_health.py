@@ -65,12 +65,13 @@ class WaitForNode(ApiTask):
 
 
 class CheckRollback(ApiTask):
-    """For a kubelet that has its previous files again. It always fails the host, with what is true of it now."""
+    """For a service that has its previous files again. It always fails the host, with what is true of it now."""
 
     version: Version | None
     pods: WaitForPods
-    remains: str  # What the rollback does not undo, if anything. The host then stays unfinished.
-    uncordon: bool
+    was_unfinished: bool
+    service: str | None = from_earlier_step()
+    kept: str | None = from_earlier_step()  # What an earlier step has changed for good. The host then stays unfinished.
     since: int | None = from_earlier_step()
     previous_files: list[str] | None = from_earlier_step()
 
@@ -82,15 +83,17 @@ class CheckRollback(ApiTask):
             self.pods.run(api)
         except health.WaitTimeout as error:
             raise SlotwiseError(
-                f"The kubelet on {node} has the previous {files} again, but that did not help, and the node stays "
+                f"{self.service} on {node} has the previous {files} again, but that did not help, and the node stays "
                 f"unfinished. {error}"
             ) from None
-        if self.uncordon:
+        remains = self.kept or "an earlier run had left it unfinished" * self.was_unfinished
+        if not self.was_unfinished:
             drain.restore(api.client, node, timeout=api.timeout)
-        if not self.remains:
+        if not remains:
             unfinished.clear(api.client, node)
-        rest = f" But {self.remains}, so the host stays unfinished." if self.remains else ""
-        raise SlotwiseError(f"The kubelet on {node} was rolled back. It runs again, with the previous {files}.{rest}")
+        rest = f" But {remains}, so the host stays unfinished." if remains else ""
+        done = f"{self.service} on {node} was rolled back."
+        raise SlotwiseError(f"{done} It runs again, with the previous {files}.{rest}")
 
 
 def _api_answers(client: Client) -> bool:

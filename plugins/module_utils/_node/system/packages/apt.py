@@ -22,6 +22,7 @@ from .package_manager import SLOW, PackageManager, Source, private_copy, private
 _TRUSTED = ("/etc/apt/trusted.gpg", "/etc/apt/trusted.gpg.d/*.gpg", "/etc/apt/trusted.gpg.d/*.asc")
 ADOPTED_KEY = "/etc/apt/trusted.gpg.d/kubernetes.gpg"
 _SIGNATURES = ("InRelease", "Release.gpg")
+_BUILD = r"(?:(?:-|\+|~ds)\S+)?"  # What a distribution puts after a release's number.
 _SMALL_INDEX = 1 << 21  # A distribution's has no kubelet, and would take long to read.
 
 
@@ -33,13 +34,33 @@ class Apt(PackageManager):
         *("apt-get", "install", "--yes", "--reinstall", "--allow-change-held-packages"),
         *("-o", "DPkg::Lock::Timeout=300", "-o", "Dpkg::Options::=--force-confold"),
     )
+    _OTHER = ("--allow-downgrades", "--no-remove", "--no-install-recommends")
 
     def install(self, names: Sequence[str], version: str) -> None:
+        self._install(*self._pinned(names, version))
+        self._hold(names)
+
+    def download_other(self, name: str, version: str) -> None:
+        run(*self._INSTALL, *self._OTHER, "--download-only", *self._update([name], version, ""), timeout=SLOW)
+
+    def install_other(self, name: str, version: str) -> None:
+        held = name in run("apt-mark", "showhold").stdout.split()
+        self._install(*self._OTHER, *self._pinned([name], version))
+        if held:
+            self._hold([name])
+
+    def owner_of(self, path: str) -> str | None:
+        found = run("dpkg-query", "--search", path, check=False)
+        return None if found.returncode else found.stdout.splitlines()[-1].partition(":")[0]
+
+    def files_of(self, name: str) -> list[str]:
+        return run("dpkg-query", "--listfiles", name).stdout.splitlines()
+
+    def _install(self, *arguments: str) -> None:
         with _no_service_actions():
             # An install that was interrupted blocks every later one.
             run("dpkg", "--force-confold", "--configure", "--pending", timeout=SLOW, check=False)
-            run(*self._INSTALL, *self._pinned(names, version), timeout=SLOW)
-        self._hold(names)
+            run(*self._INSTALL, *arguments, timeout=SLOW)
 
     def offered(self, name: str) -> str | None:
         with private_directory() as scratch:
@@ -130,11 +151,9 @@ class Apt(PackageManager):
         offered = run("apt-cache", *options, "madison", *names).stdout
         pins = []
         for name in names:
-            match = re.search(rf"^\s*{name} \|\s*({re.escape(version)}(?:-\S+)?) \|", offered, re.M)
+            match = re.search(rf"(?m)^\s*{re.escape(name)} \|\s*((?:\d+:)?{re.escape(version)}{_BUILD}) \|", offered)
             if not match:
-                raise NodeError(
-                    f"No apt source offers {name} {version}. Check kube_version and the sources.{complaint}"
-                )
+                raise NodeError(f"No apt source offers {name} {version}. Check the version and the sources.{complaint}")
             pins.append(f"{name}={match.group(1)}")
         return pins
 

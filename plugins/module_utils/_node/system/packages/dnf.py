@@ -35,10 +35,20 @@ class Dnf(PackageManager):
         present = [pin for pin in pins if _installed(pin)]
         for verb, some in (("reinstall", present), ("install", [pin for pin in pins if pin not in present])):
             if some:
-                run(*self._dnf(), verb, *some, timeout=SLOW)
+                run(*self._dnf(names), verb, *some, timeout=SLOW)
         if locked := [*_locked(names), *(name for name, had in before.items() if had != _installed(name))]:
             for verb in ("delete", "add"):
                 run("dnf", "--assumeyes", "versionlock", verb, *locked, timeout=SLOW)
+
+    def download_other(self, name: str, version: str) -> None:
+        run(*self._dnf([name]), "--refresh", "install", "--downloadonly", f"{name}-{version}", timeout=SLOW)
+
+    def owner_of(self, path: str) -> str | None:
+        found = run("rpm", "--query", "--queryformat=%{name}", "--file", path, check=False)
+        return None if found.returncode else found.stdout
+
+    def files_of(self, name: str) -> list[str]:
+        return run("rpm", "--query", "--list", name).stdout.splitlines()
 
     def offered(self, name: str) -> str | None:
         with private_directory() as scratch:
@@ -46,9 +56,9 @@ class Dnf(PackageManager):
             found = run("dnf", *_private_dnf(scratch, None), *query, timeout=SLOW, check=False).stdout.split()
         return found[-1] if found else None
 
-    def _dnf(self) -> list[str]:
+    def _dnf(self, names: Sequence[str] = ()) -> list[str]:
         """dnf 4 says `all` where dnf5 says `*`, and in dnf5 only that gets past a lock."""
-        if _locked((*HELD, *_DEPENDENCIES)):
+        if _locked((*HELD, *_DEPENDENCIES, *names)):
             return ["dnf", "--assumeyes", "--disableplugin=versionlock", "--setopt=disable_excludes=*,all"]
         lifted = ["main", *(source.name for source in self.sources())]
         return ["dnf", "--assumeyes", f"--setopt=disable_excludes={','.join(lifted) if lifted[1:] else '*,all'}"]

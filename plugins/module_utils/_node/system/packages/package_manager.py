@@ -115,6 +115,20 @@ class PackageManager:
     def install(self, names: Sequence[str], version: str) -> None:
         raise NotImplementedError
 
+    def download_other(self, name: str, version: str) -> None:
+        """A package that is not Kubernetes', from the sources that the host has."""
+        raise NotImplementedError
+
+    def install_other(self, name: str, version: str) -> None:
+        """It is held afterwards if it was before."""
+        self.install([name], version)
+
+    def owner_of(self, path: str) -> str | None:
+        raise NotImplementedError
+
+    def files_of(self, name: str) -> list[str]:
+        raise NotImplementedError
+
     def offered(self, name: str) -> str | None:
         """The version of a package that would be installed. Nothing on the host changes."""
         raise NotImplementedError

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+from dataclasses import dataclass
 
 from .. import files
 from ..commands import run
@@ -14,7 +15,22 @@ MANAGERS: dict[str, PackageManager] = {"deb": Apt(), "rpm": Dnf()}
 FORMATS = {"apt": "deb", "dnf": "rpm"}
 
 
+@dataclass(frozen=True)
+class Package:
+    format: str
+    name: str
+
+
+def package_of(path: str) -> Package | None:
+    """For any file. It is slower than `owner`."""
+    for kind, tool in (("rpm", "rpm"), ("deb", "dpkg-query")):
+        if shutil.which(tool) and (name := MANAGERS[kind].owner_of(path)):
+            return Package(kind, name)
+    return None
+
+
 def owner(binary: str) -> str | None:
+    """The format of the package that the kubelet is from."""
     if binary in (files.read("/var/lib/dpkg/info/kubelet.list") or "").splitlines():
         return "deb"
     if shutil.which("rpm") and not run("rpm", "--query", "--file", binary, check=False).returncode:

@@ -1,0 +1,147 @@
+"""Adds this host to an etcd that runs on hosts, and takes it out again."""
+
+from __future__ import annotations
+
+import glob
+import os
+import shutil
+import time
+from urllib.parse import urlsplit
+
+from ..protocol import UNCHANGED, NodeError, NodeTask, Result, from_earlier_step
+from ..system import envfile, etcd, files
+from ..system.commands import run, wait_out_errors
+from ..system.etcd import Member
+from ..system.etcd_gateway import Gateway
+from ..system.files import Write
+from ..system.programs import Release
+from ..system.systemd import units
+from . import etcd_service
+
+
+class ShareEtcdKey(NodeTask):
+    """Every member has the CA's key, as with Kubespray. Or it would be lost with the last of the first members."""
+
+    path: str
+
+    def run(self) -> Result:
+        return Result(changed=False, values={"ca_key": files.read(self.path)})
+
+
+class JoinEtcd(NodeTask):
+    """As a learner, which has no vote until it has all the data. So one that does not come up costs no quorum."""
+
+    gateway: Gateway  # To the other members, with this one's certificate.
+    name: str
+    peer_url: str
+    data_dir: str
+    environment_file: str
+    environment: str
+    unit_files: list[Write]
+    release: Release | None
+    ca_key_path: str
+    timeout: float
+    ca_key: str | None = from_earlier_step()
+
+    def run(self) -> Result:
+        member, has_data = self._member(), os.path.isdir(f"{self.data_dir}/member")
+        if member and member.name and not member.learner and has_data:
+            return Result(changed=False, message="Another run has added it meanwhile.")
+        if member and member.name and not has_data:
+            etcd.remove_member("", self._addresses(), self.timeout, self.gateway)
+            member = None
+        if self.release:
+            self.release.install()
+            self.release.unstage()
+        if self.ca_key and not os.path.exists(self.ca_key_path):
+            files.write(self.ca_key_path, self.ca_key)
+        warnings = [] if member and member.name else self._set_data_aside()
+        try:
+            if member is None:
+                wait_out_errors(self._add, self.timeout)
+            self._start()
+            wait_out_errors(self._promote, self.timeout)
+        except (NodeError, OSError) as error:
+            raise NodeError(f"{error}\n{self._withdraw()}") from None
+        return Result(warnings=warnings)
+
+    def _addresses(self) -> list[str]:
+        return [urlsplit(self.peer_url).hostname or ""]
+
+    def _member(self) -> Member | None:
+        return etcd.own(etcd.listed(self.gateway), self._addresses())
+
+    def _set_data_aside(self) -> list[str]:
+        """Inside its directory, which may be a mount point."""
+        run("systemctl", "stop", "etcd", check=False)
+        old, aside = f"{self.data_dir}/member", f"{self.data_dir}/member.{time.strftime('%Y%m%dT%H%M%S')}"
+        if not os.path.isdir(old):
+            return []
+        os.rename(old, aside)
+        return [f"The data of an earlier etcd member was set aside as {aside}."]
+
+    def _add(self) -> str | None:
+        if failing := etcd.blocking_members(etcd.members(self.gateway), ()):
+            return f"these etcd members are not healthy: {', '.join(failing)}. Fix them, or use remove_node first"
+        if not self._member():
+            self.gateway.ask("/v3/cluster/member/add", {"peerURLs": [self.peer_url], "isLearner": True})
+        return None
+
+    def _start(self) -> None:
+        peers = [(each.name, url) for each in etcd.listed(self.gateway) for url in each.peer_urls]
+        cluster = ",".join(f"{self.name if url == self.peer_url else name}={url}" for name, url in peers)
+        text = envfile.assign(self.environment, "ETCD_INITIAL_CLUSTER", cluster)
+        files.write(self.environment_file, envfile.assign(text, "ETCD_INITIAL_CLUSTER_STATE", "existing"), 0o640)
+        files.apply(self.unit_files)
+        os.makedirs(self.data_dir, mode=0o700, exist_ok=True)
+        run("systemctl", "enable", "etcd")
+        etcd_service.start(self.timeout)
+
+    def _promote(self) -> str | None:
+        """etcd refuses until the learner has caught up."""
+        if (member := self._member()) and member.learner:
+            self.gateway.ask("/v3/cluster/member/promote", {"ID": member.id})
+        voter = etcd.own(etcd.members(self.gateway), self._addresses())
+        return None if voter and voter.healthy else "the new etcd member is not healthy"
+
+    def _withdraw(self) -> str:
+        try:
+            if (member := self._member()) and not member.learner:
+                return "It is a voting member of etcd by now. Fix it, or remove it with remove_node."
+            run("systemctl", "disable", "--now", "etcd", check=False)
+            etcd.remove_member("", self._addresses(), self.timeout, self.gateway)
+        except NodeError as error:
+            return f"It may be left as a learner, which has no vote. {error}"
+        shutil.rmtree(f"{self.data_dir}/member", ignore_errors=True)
+        return "etcd has the members that it had."
+
+
+class StopEtcdMember(NodeTask):
+    """Before its removal, if the others can do without it. A member that is removed drops its requests."""
+
+    addresses: list[str]
+    timeout: float
+
+    def run(self) -> Result:
+        if not units("etcd")["etcd"].process or not etcd.answers():
+            return UNCHANGED
+        everyone = etcd.members()
+        member = etcd.leaving(everyone, "", self.addresses)
+        etcd.transfer_leadership(self.addresses, self.timeout)
+        if sum(each.healthy for each in everyone if each is not member) <= len(everyone) // 2:
+            return UNCHANGED
+        run("systemctl", "stop", "etcd")
+        return Result()
+
+
+class ResetEtcd(NodeTask):
+    data_dir: str | None = None
+    key_dir: str | None = None  # Kubespray gives every member the keys of all.
+    kept_key: str | None = None
+
+    def run(self) -> None:
+        run("systemctl", "disable", "--now", "etcd")
+        keys = glob.glob(f"{glob.escape(self.key_dir)}/*-key.pem*") if self.key_dir else []
+        files.remove(*(path for path in keys if path != self.kept_key))
+        if self.data_dir:
+            shutil.rmtree(f"{self.data_dir}/member", ignore_errors=True)

@@ -1,0 +1,172 @@
+"""An etcd that runs on hosts, as etcd.service: what it is, and moving one member to another release."""
+
+from __future__ import annotations
+
+import os
+import time
+from dataclasses import dataclass, field
+
+from .. import paths
+from ..protocol import NodeError, NodeTask, Probe, Recovery, Result
+from ..system import envfile, etcd, etcd_gateway, files, pki, programs
+from ..system.commands import run, wait
+from ..system.etcd import Member
+from ..system.etcd_gateway import Gateway
+from ..system.processes import listeners
+from ..system.programs import Program, Release
+from ..system.systemd import Unit, journal, units
+from . import control_plane
+from .control_plane import CheckQuorum
+
+
+@dataclass(frozen=True)
+class EtcdService:
+    program: Program
+    running: bool
+    options: dict[str, str]  # By the names of their flags.
+    files: dict[str, str] = field(default_factory=dict)  # The unit, its drop-ins and its environment files.
+    environment_file: str = ""  # That holds all of its options, if one does.
+    member_id: str | None = None  # If it answers.
+    has_data: bool = False
+    certificates: dict[str, str] = field(default_factory=dict)  # By path: its own, and etcdctl's.
+    ca: str | None = None
+    obstacle: str = ""  # Why its program and its members cannot be changed.
+
+
+@dataclass(frozen=True)
+class EtcdOnHosts:
+    """As this host's API server sees it; or else its member."""
+
+    service: EtcdService | None
+    listens: bool = False  # Without that service, whether something has etcd's port or its data all the same.
+    members: list[Member] = field(default_factory=list)  # Empty if it does not answer.
+    leader: str = ""
+    versions: dict[str, str] = field(default_factory=dict)  # By id, if this host's is to change.
+    silent: list[str] = field(default_factory=list)  # The API server's endpoints that are no member's, and dead.
+
+
+class FindEtcdOnHosts(Probe):
+    version: str | None  # The wanted one.
+
+    def observe(self) -> EtcdOnHosts | None:
+        if os.path.exists(f"{paths.MANIFESTS}/etcd.yaml"):
+            return None
+        found, gateway = units("etcd", "etcd-events"), Gateway.of_host()
+        service = _service(found["etcd"], "etcd-events" in found, self.version) if "etcd" in found else None
+        listens = not service and (os.path.isdir("/var/lib/etcd/member") or any(listeners(2380)))
+        try:
+            members, status = etcd.listed(gateway), gateway.ask("/v3/maintenance/status", {})
+        except NodeError:
+            return EtcdOnHosts(service, listens)
+        moves = service and self.version and service.program.version != self.version
+        versions = {each.id: gateway.status(each.url).get("version", "") for each in members} if moves else {}
+        others = set(gateway.endpoints) - {each.url for each in members}
+        silent = sorted(url for url in others if not gateway.status(url))
+        return EtcdOnHosts(service, listens, members, status.get("leader", ""), versions, silent)
+
+
+def _service(unit: Unit, has_events: bool, wanted: str | None) -> EtcdService:
+    options, binary = etcd_gateway.options(unit), unit.command[0]
+    own, texts = Gateway.of_member(options), files.read_all(unit.environment_files)
+    status = own.status(next(iter(own.endpoints), None)) if unit.process else {}
+    client = envfile.variables(unit.environment, texts.values()).get("ETCDCTL_CERT")
+    pems = files.read_all(filter(None, [options.get("cert-file"), options.get("peer-cert-file"), client]))
+    obstacle = "etcd-events.service is a second etcd there" if has_events else ""
+    if _is_script(binary) or os.path.basename(binary) != "etcd":
+        obstacle = f"etcd.service runs {binary}, which is not etcd itself"
+    program = Program(binary, None, None)
+    if not obstacle:
+        program = programs.observe(binary, unit.process.exe if unit.process else None, wanted)
+    holders = [path for path, text in texts.items() if "ETCD_NAME" in envfile.parse(text)]
+    return EtcdService(
+        program=program,
+        running=unit.process is not None,
+        options=options,
+        files={**files.read_all(unit.files), **texts},
+        environment_file=holders[0] if len(holders) == 1 and not unit.command[1:] else "",
+        member_id=status.get("header", {}).get("member_id"),
+        has_data=os.path.isdir(f"{options.get('data-dir')}/member"),
+        certificates={path: pki.certificates_in(text) or "" for path, text in pems.items()},
+        ca=pki.certificates_in(files.read(options.get("trusted-ca-file", ""))),
+        obstacle=obstacle,
+    )
+
+
+def _is_script(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(2) == b"#!"
+
+
+class CheckV2Store(NodeTask):
+    """Its value is `found`: whether the old store has data, or None if this host's etcdutl cannot tell."""
+
+    etcdutl: str
+    data_dir: str
+
+    def needs_lock(self) -> bool:
+        return False
+
+    def run(self) -> Result:
+        done = run("env", self.etcdutl, "check", "v2store", f"--data-dir={self.data_dir}", check=False)
+        found = True if "detected custom content" in done.stderr else None if done.returncode else False
+        return Result(changed=False, values={"found": found})
+
+
+class UpgradeEtcd(NodeTask):
+    release: Release
+    installs: bool  # Or its program is on the disk already.
+    snapshot: bool
+    quorum: CheckQuorum
+
+    def run(self) -> Result:
+        self.quorum.run()
+        message = f"etcd snapshot: {etcd.snapshot()}" if self.snapshot else ""
+        previous, stopped = files.Backup(paths.PREVIOUS_ETCD), False
+        previous.keep(self.release.replaced_files() if self.installs else [])
+        try:
+            if self.installs:
+                self.release.install()
+            control_plane.prepare_to_stop(self.quorum)
+            stopped = True
+            start(self.quorum.timeout)
+            wait(lambda: _unwell(self.quorum.addresses), self.quorum.timeout, interval=0.5)
+        except (NodeError, OSError) as error:
+            raise self._roll_back(previous, stopped, f"{error}\n{message}".strip()) from None
+        finally:
+            self.release.unstage()
+        previous.close()
+        etcd.await_health(self.quorum.timeout)
+        return Result(message=message, values={"kept": f"its etcd stays at {self.release.version}"})
+
+    def _roll_back(self, previous: files.Backup, stopped: bool, failure: str) -> NodeError:
+        """The old release opens the data until every member has come up with the new one."""
+        try:
+            restored = previous.restore()
+            previous.close()
+            if stopped:
+                start(self.quorum.timeout)
+                wait(lambda: _unwell(self.quorum.addresses), self.quorum.timeout, interval=0.5)
+        except (NodeError, OSError) as error:
+            return NodeError(f"{failure}\nA rollback to the files kept in {paths.PREVIOUS_ETCD} did not help. {error}")
+        said = f"{failure}\nThis host's etcd member runs its previous release."
+        return NodeError(said, Recovery.CHECK_ROLLBACK, service="etcd", previous_files=restored)
+
+
+def start(timeout: float) -> None:
+    began = time.time()
+    run("systemctl", "daemon-reload")
+    run("systemctl", "reset-failed", "etcd", check=False)
+    try:
+        run("systemctl", "restart", "etcd", timeout=timeout)
+    except NodeError:
+        raise NodeError("\n  ".join(["etcd does not start. From its journal:", *journal("etcd", began)])) from None
+
+
+def _unwell(addresses: list[str]) -> str | None:
+    try:
+        member = etcd.own(etcd.members(), addresses)
+    except NodeError as error:
+        return str(error).rstrip(".")
+    return None if member and member.healthy else "this host's etcd member is not healthy"

@@ -1,0 +1,27 @@
+"""The container runtime's images."""
+
+from __future__ import annotations
+
+import contextlib
+
+from .. import paths
+from ..protocol import NodeError
+from .commands import run
+
+CTR = ("ctr", "--namespace", "k8s.io", "images")
+
+
+def present() -> set[str]:
+    try:
+        return set(run(*CTR, "list", "--quiet").stdout.split())
+    except NodeError:
+        return set()
+
+
+def pull(image: str, hosts_dir: str = paths.CONTAINERD_HOSTS) -> bool:
+    """crictl goes through the runtime's mirrors and credentials; ctr knows only its hosts directory."""
+    for command in (("crictl", "pull"), (*CTR, "pull", f"--hosts-dir={hosts_dir}")):
+        with contextlib.suppress(NodeError):
+            run(*command, image, timeout=300)
+            return True
+    return False

@@ -1,0 +1,115 @@
+"""containerd, runc and etcd as programs: which release is there, and staging and installing another."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import shutil
+import tarfile
+from dataclasses import dataclass, field
+
+from ..protocol import NodeError, NodeTask
+from . import files
+from .commands import proxied, run
+from .packages.package_managers import MANAGERS, Package, package_of
+
+_IN_ARCHIVE = re.compile(r"(?:.*/)?(containerd[\w-]*|ctr|etcd|etcdctl|etcdutl)")
+
+
+@dataclass(frozen=True)
+class Program:
+    path: str
+    version: str | None  # Of the process, if one runs.
+    version_on_disk: str | None
+    package: Package | None = None  # Only looked for if it is not the wanted release.
+
+
+def observe(path: str, running: str | None, wanted: str | None) -> Program:
+    """`running` is the executable of its process."""
+    on_disk = version_of(path)
+    is_same = running is None or (os.path.exists(path) and os.path.samefile(running, path))
+    version = on_disk if is_same else version_of(str(running))
+    return Program(path, version, on_disk, package_of(path) if wanted and wanted != on_disk else None)
+
+
+def version_of(path: str) -> str | None:
+    try:
+        match = re.search(r"\d+\.\d+\.\d+", run(path, "--version").stdout)
+    except NodeError:
+        return None
+    return match[0] if match else None
+
+
+@dataclass(frozen=True)
+class Release:
+    """To be installed: as that package, or else from its download into that directory."""
+
+    name: str
+    version: str
+    directory: str
+    package: Package | None = None
+    proxies: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def download(self) -> str:
+        return f"{self.directory}/.slotwise.{self.name}-{self.version}"
+
+    @property
+    def unpacked(self) -> str:
+        return f"{self.download}.d"
+
+    def replaced_files(self) -> list[str]:
+        if self.package:
+            listed = MANAGERS[self.package.format].files_of(self.package.name)
+            return [path for path in listed if re.search(r"/s?bin/|\.service$", path) and os.path.isfile(path)]
+        if not os.path.isdir(self.unpacked):
+            raise NodeError(f"{self.name} {self.version} is not staged on this host. Run again.")
+        return [f"{self.directory}/{name}" for name in sorted(os.listdir(self.unpacked))]
+
+    def install(self) -> None:
+        if self.package:
+            with proxied(self.proxies):
+                MANAGERS[self.package.format].install_other(self.package.name, self.version)
+            return
+        for path in self.replaced_files():
+            files.link(f"{self.unpacked}/{os.path.basename(path)}", os.path.realpath(path))
+
+    def unstage(self) -> None:
+        """Also the releases that earlier runs staged in vain."""
+        for path in glob.glob(f"{glob.escape(self.directory)}/.slotwise.{self.name}-*"):
+            (shutil.rmtree if os.path.isdir(path) else os.unlink)(path)
+
+
+class StageProgram(NodeTask):
+    release: Release
+
+    def run(self) -> None:
+        release = self.release
+        if release.package:
+            MANAGERS[release.package.format].download_other(release.package.name, release.version)
+            return
+        try:
+            _unpack(release)
+            found = version_of(f"{release.unpacked}/{release.name}")
+        except (tarfile.TarError, EOFError):
+            found = None
+        if found != release.version:
+            release.unstage()
+            raise NodeError(
+                f"What was downloaded as {release.name} {release.version} {f'is {found}' if found else 'does not run'}"
+                f" on this host. Check {release.name}_download_url."
+            )
+
+
+def _unpack(release: Release) -> None:
+    """Only the programs, and by their names alone, so that no path in the archive leads elsewhere."""
+    shutil.rmtree(release.unpacked, ignore_errors=True)
+    if release.name == "runc":
+        files.link(release.download, f"{release.unpacked}/runc")
+        return
+    with tarfile.open(release.download) as archive:
+        for member in archive:
+            match = _IN_ARCHIVE.fullmatch(member.name)
+            if match and member.isfile() and (content := archive.extractfile(member)):
+                files.write(f"{release.unpacked}/{match[1]}", content.read(), 0o755)

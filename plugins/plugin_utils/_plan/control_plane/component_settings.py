@@ -1,0 +1,178 @@
+"""A component's flags and volumes as single values, whether they stand in its manifest or in kubeadm-config.
+
+A key is ("flag", name), ("item", flag, name) for one entry of a flag that is a list, or ("volume", name).
+"""
+
+import copy
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from .. import Refusal
+from ..kubelet.kubelet_settings import Flags
+from ..owned_values import Key, Values
+from . import kubeadm
+from .manifests import Difference, Tree
+
+SECTIONS = {
+    "kube-scheduler": "scheduler",
+    "kube-controller-manager": "controllerManager",
+    "kube-apiserver": "apiServer",
+}
+"""In the order in which they are changed: a failure of another must not cost the API server two restarts."""
+LISTS = ("feature-gates", "runtime-config", "enable-admission-plugins", "disable-admission-plugins")
+ENCRYPTION = "encryption-provider-config"
+_KUBEADMS_OWN = {"enable-admission-plugins": ["NodeRestriction"]}  # An entry of extraArgs replaces these.
+_PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
+
+
+def of_flags(flags: Flags) -> dict[Key, Any]:
+    found: dict[Key, Any] = {("flag", name): values for name, values in flags.items() if name not in LISTS}
+    for name in LISTS:
+        items = (item.partition("=") for item in ",".join(flags.get(name, ())).split(",") if item.strip())
+        found |= {("item", name, item.strip()): value.strip() for item, _equals, value in items}
+    return found
+
+
+def volume(host_path: str, mount_path: str, read_only: bool, kind: str | None = None) -> dict[str, Any]:
+    places = {"hostPath": os.path.normpath(host_path), "mountPath": os.path.normpath(mount_path)}
+    return places | {"readOnly": read_only} | ({"pathType": kind} if kind else {})
+
+
+def of_manifest(tree: Tree) -> dict[Key, Any]:
+    found, volumes, mounts = of_flags(tree["main"]["flags"]), tree["spec"]["volumes"], tree["main"]["volumeMounts"]
+    for mount in mounts.values() if isinstance(mounts, dict) and isinstance(volumes, dict) else ():
+        source = volumes.get(mount["name"], {}).get("hostPath") or {"path": "(not of the host)"}
+        place = os.path.join(source["path"], mount.get("subPath", ""))
+        found["volume", mount["name"]] = volume(
+            place, mount["mountPath"], bool(mount.get("readOnly")), source.get("type")
+        )
+    return found
+
+
+def in_manifest(tree: Tree, changes: Values) -> Tree:
+    tree = copy.deepcopy(tree)
+    main, spec = tree["main"], tree["spec"]
+    main["flags"] = _with_flags(main["flags"], changes)
+    for (_kind, name), new in ((key, new) for key, new in changes.items() if key[0] == "volume"):
+        main["volumeMounts"] = {path: mount for path, mount in main["volumeMounts"].items() if mount["name"] != name}
+        spec["volumes"].pop(name, None)
+        if new:
+            source = {"path": new["hostPath"], "type": new.get("pathType", "")}
+            spec["volumes"][name] = {"hostPath": source, "name": name}
+            mount = {"mountPath": new["mountPath"], "name": name} | ({"readOnly": True} if new["readOnly"] else {})
+            main["volumeMounts"][new["mountPath"]] = mount
+    if ("flag", "bind-address") in changes:
+        _point_probes(main)
+    return tree
+
+
+def _point_probes(main: Tree) -> None:
+    """As kubeadm does. The API server's go to the address that it advertises."""
+    bound = main["flags"].get("bind-address", ["0.0.0.0"])[-1]
+    everywhere = main["flags"].get("advertise-address", ["127.0.0.1"])[-1]
+    for probe in filter(None, (main.get(name, {}).get("httpGet") for name in _PROBES)):
+        probe["host"] = everywhere if bound in ("0.0.0.0", "::") else bound
+
+
+def of_section(name: str, section: Mapping[str, Any]) -> dict[Key, Any]:
+    volumes: Values = {
+        ("volume", one["name"]): volume(
+            one["hostPath"], one["mountPath"], bool(one.get("readOnly")), one.get("pathType")
+        )
+        for one in section.get("extraVolumes") or ()
+    }
+    return {**of_flags(_flags_of(name, section)), **volumes}
+
+
+def in_section(name: str, section: Mapping[str, Any], changes: Values, as_mapping: bool) -> dict[str, Any]:
+    """`as_mapping` is for v1beta3."""
+    given, flags = dict(kubeadm.extra_args(section)), _with_flags(_flags_of(name, section), changes)
+    pairs = [(flag, value) for flag, values in flags.items() for value in values]
+    pairs = [(flag, value) for flag, value in pairs if flag in given or [value] != _KUBEADMS_OWN.get(flag)]
+    volumes = {one["name"]: one for one in section.get("extraVolumes") or ()}
+    volumes |= {key[1]: new and {"name": key[1], **new} for key, new in changes.items() if key[0] == "volume"}
+    arguments = dict(pairs) if as_mapping else [{"name": flag, "value": value} for flag, value in pairs]
+    result = {**section, "extraArgs": arguments, "extraVolumes": list(filter(None, volumes.values()))}
+    return {key: value for key, value in result.items() if value}
+
+
+def _flags_of(name: str, section: Mapping[str, Any]) -> Flags:
+    flags: Flags = {}
+    for flag, value in kubeadm.extra_args(section):
+        flags.setdefault(flag, []).append(str(value))
+    return (_KUBEADMS_OWN if name == "kube-apiserver" else {}) | flags
+
+
+def _with_flags(flags: Flags, changes: Values) -> Flags:
+    after = {key: value for key, value in (of_flags(flags) | dict(changes)).items() if value is not None}
+    new = {key[1]: value or [] for key, value in changes.items() if key[0] == "flag"}
+    for name in {key[1] for key in changes if key[0] == "item"}:
+        items = [key[2] + f"={value}" * bool(value) for key, value in after.items() if key[:2] == ("item", name)]
+        new[name] = [",".join(items)] if items else []
+    return {name: values for name, values in (flags | dict(sorted(new.items()))).items() if values}
+
+
+def same(key: Key, wanted: Any, running: Any) -> bool:
+    """Kubespray writes a flag a second time where the inventory gives it too, and a boolean as Python does."""
+    if wanted is None or running is None or key[0] == "file":
+        return bool(wanted == running)
+    if key[0] == "volume":
+        return bool(wanted.items() <= running.items())
+    mine, theirs = ([_plain(one) for one in (side if key[0] == "flag" else [side])] for side in (wanted, running))
+    return mine == theirs or (len(mine) == 1 and mine[0] in theirs)
+
+
+def _plain(value: str) -> str:
+    return value.lower() if value in ("True", "False") else value
+
+
+def mount_of(values: Values, path: str) -> Key | None:
+    """The volume that a path in the container is in."""
+    volumes = {key: one["mountPath"].rstrip("/") for key, one in values.items() if key[0] == "volume" and one}
+    return max(
+        (key for key, at in volumes.items() if f"{path}/".startswith(f"{at}/")), key=volumes.__getitem__, default=None
+    )
+
+
+def on_host(values: Values, flag: str) -> str | None:
+    """The host's file that a flag names."""
+    path = (values.get(("flag", flag)) or [""])[-1]
+    key = mount_of(values, path) if path else None
+    return values[key]["hostPath"] + path.removeprefix(values[key]["mountPath"]) if key else None
+
+
+def holds_the_keys(values: Values, key: Key) -> bool:
+    named = values.get(("flag", ENCRYPTION))
+    return bool(named) and key in (("flag", ENCRYPTION), mount_of(values, values["flag", ENCRYPTION][-1]))
+
+
+def check(name: str, before: Values, after: Values) -> None:
+    """For what a component would come up with, and that would do harm all the same."""
+    named = [(side.get(("flag", ENCRYPTION)), on_host(side, ENCRYPTION)) for side in (before, after)]
+    if named[0][0] and named[0] != named[1]:
+        raise Refusal(
+            f"{name} has its encryption keys from {named[0][1]}, and the inventory would give it others. It could then "
+            f"read no Secret. Leave --{ENCRYPTION} and its volume as they are."
+        )
+    for flag in ("secure-port", "advertise-address"):
+        if before.get(("flag", flag)) != after.get(("flag", flag)):
+            raise Refusal(
+                f"With another --{flag}, neither its probes nor its clients would find {name}. Drop that flag."
+            )
+    places = [one["mountPath"] for key, one in after.items() if key[0] == "volume" and one]
+    if twice := next((place for place in places if places.count(place) > 1), None):
+        raise Refusal(
+            f"{name} would have two volumes at {twice}. Give the inventory's the name of the one that is there."
+        )
+
+
+def describe(name: str, key: Key, *values: Any) -> list[str]:
+    """Its subject, and how each value is shown."""
+    if key[0] == "flag":
+        difference = Difference(name, ("main", "flags", key[1]), None, None)
+        return [difference.subject, *map(difference.show, values)]
+    if key[0] == "item":
+        return [f"{name} --{key[1]} {key[2]}", *("unset" if one is None else one or "listed" for one in values)]
+    shown = (one and f"{one['hostPath']} at {one['mountPath']}{' (read-only)' * one['readOnly']}" for one in values)
+    return [f"{name} volumes.{key[1]}", *(one or "unset" for one in shown)]

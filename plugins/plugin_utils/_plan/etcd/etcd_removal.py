@@ -1,0 +1,75 @@
+"""The plan for a host that leaves an etcd on hosts. Only remove_node asks for it."""
+
+from dataclasses import replace
+
+from ....module_utils._node.subjects.etcd_client import EtcdCertificates
+from ....module_utils._node.subjects.etcd_members import ResetEtcd, StopEtcdMember
+from ....module_utils._node.subjects.etcd_service import EtcdService
+from ....module_utils._node.subjects.removal import RemoveEtcdMember
+from ....module_utils._node.system.etcd import Member
+from ..._common import names, x509
+from .. import Cluster, Draft, Host, HostPlan, Level, Phase, Refusal, Role, proposes
+from . import etcd_hosts
+
+
+def leaves(plan: HostPlan) -> bool:
+    return bool((task := plan.find(RemoveEtcdMember)) and not task.node)
+
+
+@proposes
+def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    if Role.ETCD not in host.roles or not cluster.external_etcd:
+        return
+    helper = next((each for each in cluster.members if (seen := etcd_hosts.view(each)) and seen.members), None)
+    if helper is None:
+        raise Refusal("No control plane that stays could list etcd's members. Check SSH to them, and etcd.")
+    member, own = etcd_hosts.member(host, cluster), etcd_hosts.service(host)
+    if (own.obstacle or (own.member_id and not member)) if own else etcd_hosts.listens(host):
+        why = (own and own.obstacle) or "it is not this cluster's etcd.service"
+        raise Refusal(
+            f"Its etcd is not removed here, as {why}. Remove the member with the tool that built etcd, take the host "
+            "out of the group etcd, then run again."
+        )
+    if member:
+        _check(host, member, helper, cluster)
+        draft.change("remove", Level.DRAIN, f"its etcd member {member.name or member.id} is removed")
+        etcd_hosts.announce(host, cluster, len(etcd_hosts.members(host, cluster)) - 1, draft)
+        leave = RemoveEtcdMember("", member.peer_hosts, host.wanted.timeout)
+        draft.step(Phase.CHECK, replace(leave, only_check=True), on=helper.name)
+        draft.step(Phase.LEAVE, *[StopEtcdMember(member.peer_hosts, host.wanted.timeout)] * bool(own))
+        draft.step(Phase.LEAVE, leave, on=helper.name)
+    elif not host.facts and not (host.wanted.ip or host.wanted.access_ip):
+        draft.note("no etcd member has its address; if it is known to etcd by another, set ip")
+    is_ours = own and (member or x509.same_authority(own.ca, helper.fact(EtcdCertificates).clients["apiserver"].ca))
+    if own and is_ours and (member or own.running or (own.has_data and host.wanted.reset)):
+        what = "stopped for good" + ", and its data and keys are deleted" * host.wanted.reset
+        draft.change("remove", Level.DRAIN, f"its etcd.service is {what}")
+        draft.step(Phase.LEAVE, _reset(host, own, cluster, draft))
+
+
+def _check(host: Host, member: Member, helper: Host, cluster: Cluster) -> None:
+    staying = [each for each in etcd_hosts.members(host, cluster) if each is not member and not each.learner]
+    if not staying:
+        raise Refusal("It is etcd's last member. Add another with scale first.")
+    if host.facts is None and not host.wanted.ungraceful:
+        raise Refusal(
+            "It does not answer. If that machine is off for good, run again with -e allow_ungraceful_removal=true."
+        )
+    # kubeadm-config follows last, so what it lists, every API server has.
+    for listed in (cluster.external_etcd, etcd_hosts.servers_of(helper)):
+        if listed == [member.url]:
+            raise Refusal(
+                f"The API servers know no member of etcd but this one. Run upgrade first, so that they get "
+                f"{names([each.name for each in staying])} too."
+            )
+
+
+def _reset(host: Host, own: EtcdService, cluster: Cluster, draft: Draft) -> ResetEtcd:
+    if not host.wanted.reset:
+        return ResetEtcd()
+    staying = [each for each in cluster.observed if each.facts and each.node_name not in cluster.node_counts]
+    ca = host.fact(EtcdCertificates).authorities["hosts"]
+    only_copy = ca.has_key and not any(each.fact(EtcdCertificates).authorities["hosts"].has_key for each in staying)
+    if only_copy:
+        draft.note(f"{ca.key_path} stays on it, as no other host that answered has it; copy it to the other members")
+    return ResetEtcd(own.options.get("data-dir"), ca.key_path.rpartition("/")[0], ca.key_path if only_copy else None)

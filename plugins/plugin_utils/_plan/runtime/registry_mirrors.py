@@ -1,0 +1,112 @@
+"""Registry mirrors, as the files hosts.toml. containerd reads those for each pull, so nothing restarts."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from ....module_utils._node.system.files import Write
+from ..._common import boolean, mapping, sequence, strings, text
+from .. import Draft, Level, Refusal
+from ..inventory.wanted import directory
+from ..owned_values import Key, OwnedValues, converge
+from . import containerd_config
+from .containerd_config import Config
+
+_CAPABILITIES = ["pull", "resolve", "push", "referrers"]
+
+
+def parse(value: object) -> dict[str, str]:
+    """The text of each registry's file. No error quotes a value: a header may hold a password."""
+    found = {}
+    for entry in map(mapping, sequence(value)):
+        prefix = text(entry.get("prefix", ""))
+        if not re.fullmatch(r"[\w\[][\w.:\]-]*", prefix):
+            raise ValueError("give each entry a prefix, which is a registry such as docker.io, or _default")
+        config: Config = {("server",): _url(entry["server"])} if entry.get("server") else {}
+        for mirror in map(mapping, sequence(entry.get("mirrors") or [])):
+            table = ("host", _url(mirror.get("host", "")))
+            config |= {(*table, *key): item for key, item in _options(mirror).items()}
+        found[prefix] = containerd_config.dump(config) or "\n"
+    return found
+
+
+def _url(value: object) -> str:
+    if not re.fullmatch(r"(https?://)?[\w\[][^\s/]*(/\S*)?", text(value)):
+        raise ValueError("give each host and server as a URL, such as https://mirror.example.com")
+    return text(value)
+
+
+def _options(mirror: Mapping[str, Any]) -> Config:
+    capabilities = list(strings(mirror.get("capabilities") or _CAPABILITIES[:2]))
+    if not set(capabilities) <= set(_CAPABILITIES):
+        raise ValueError(f"a mirror's capabilities are {', '.join(_CAPABILITIES)}")
+    options: Config = {("capabilities",): capabilities}
+    options |= {(name,): True for name in ("skip_verify", "override_path") if boolean(mirror.get(name, False))}
+    if mirror.get("ca"):
+        options["ca",] = list(map(directory, sequence(mirror["ca"])))
+    if mirror.get("client"):
+        options["client",] = [list(map(text, sequence(pair))) for pair in sequence(mirror["client"])]
+    headers = mapping(mirror.get("header") or {}).items()
+    return options | {("header", key): list(map(text, one if isinstance(one, list) else [one])) for key, one in headers}
+
+
+def named_files(mirrors: Mapping[str, str]) -> list[str]:
+    options = [item for content in mirrors.values() for item in containerd_config.load(content, "").items()]
+    pairs = [pair for key, value in options for pair in {"ca": [value], "client": value}.get(key[-1], ())]
+    return sorted({path for pair in pairs for path in pair if path.startswith("/")})
+
+
+def migrated(config: Config, registry: Key) -> dict[str, str]:
+    """The mirrors in config.toml, as files. containerd takes none there beside config_path."""
+    if any(path[: len(registry) + 1] == (*registry, "configs") and "tls" in path for path in config):
+        raise Refusal(
+            "Its containerd has TLS settings for registries in config.toml, and takes none there beside the "
+            "config_path that mirrors need. Move them from that file to containerd_registries_mirrors."
+        )
+    found: dict[str, str] = {}
+    for path, endpoints in ((path, each) for path, each in config.items() if path[:-2] == (*registry, "mirrors")):
+        hosts = [{"host": url, "override_path": urlsplit(url).path.strip("/") != ""} for url in map(_full, endpoints)]
+        found |= parse([{"prefix": path[-2].replace("*", "_default"), "mirrors": hosts}])
+    return found
+
+
+def _full(url: str) -> str:
+    return url.rstrip("/") if "://" in url else f"https://{url}"
+
+
+def compare(
+    has: Mapping[str, str], owned: OwnedValues, wanted: Mapping[str, str], level: Level, draft: Draft
+) -> list[Write]:
+    """Both are by path."""
+    running: dict[Key, str] = {(path,): content for path, content in has.items()}
+    found = converge(running, owned, {(path,): content for path, content in wanted.items()}, _same)
+    for key, new in found.changes.items():
+        old, shown = (_show(each) for each in (running.get(key), new))
+        shown = f"{shown}, with other options" if old == shown else shown
+        draft.differs("registry_mirror", level, f"the mirrors in {key[0]}", old, found.show(key, shown))
+    writes = [Write(key[0], new, private="header" in (new or "")) for key, new in found.changes.items()]
+    return found.recorded("mirrors", writes) if writes else []
+
+
+def _meaning(path: str, content: str) -> tuple[list[str], Config]:
+    """Kubespray spells the defaults out. The mirrors are tried in their order."""
+    config, usual = containerd_config.load(content, path), f"https://{path.split('/')[-2]}"
+    given = {key: value for key, value in config.items() if value is not False and (key, value) != (("server",), usual)}
+    listed = {key: [value] if key[1:] and isinstance(value, str) else value for key, value in given.items()}
+    return _hosts(content), {key: sorted(one) if key[-1] == "capabilities" else one for key, one in listed.items()}
+
+
+def _same(key: Key, wanted: str, running: str | None) -> bool:
+    try:
+        return running is not None and _meaning(key[0], wanted) == _meaning(key[0], running)
+    except Refusal:
+        return False
+
+
+def _hosts(content: str) -> list[str]:
+    return re.findall(r"""(?m)^\s*\[host\.["']?([^"'\]]+)["']?\]""", content)
+
+
+def _show(content: str | None) -> str:
+    return "none" if content is None else re.sub(r"[^/ ]*@", "(hidden)@", " ".join(_hosts(content))) or "none"

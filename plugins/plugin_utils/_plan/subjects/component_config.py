@@ -1,0 +1,187 @@
+"""The flags, volumes and audit policy of a control plane's components. Only the component concerned restarts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ....module_utils._node import paths
+from ....module_utils._node.subjects import component_config as on_node
+from ....module_utils._node.subjects.component_config import AuditPolicies, ComponentChange, ReconfigureComponents
+from ....module_utils._node.system.files import Write
+from ..._common import Version, names, yaml_text
+from .. import Cluster, Draft, Goal, Host, Level, Phase, Probe, Refusal, Role, Subject, proposes, questions
+from ..control_plane import (
+    audit_policy,
+    component_settings,
+    kubeadm,
+    manifest_upgrade,
+    manifests,
+    quorum,
+    wanted_settings,
+)
+from ..control_plane.component_settings import ENCRYPTION, SECTIONS
+from ..control_plane.manifests import Tree
+from ..control_plane.wanted_settings import Variables
+from ..etcd import etcd_hosts
+from ..inventory import groups
+from ..owned_values import Convergence, Key, OwnedValues, Values, converge
+from . import version
+
+_ETCD_SERVERS: Key = ("flag", "etcd-servers")
+
+
+@dataclass(frozen=True)
+class Reconfiguration:
+    """Of one component."""
+
+    name: str
+    wanted: Values  # By the inventory.
+    running: Values
+    convergence: Convergence
+    changes: Values  # Those of `convergence`, and etcd's endpoints.
+
+    def applied(self, tree: Tree) -> Tree:
+        """To the manifest that runs, or to the one that an upgrade would write."""
+        has = component_settings.of_manifest(tree)
+        unmet = {key: new for key, new in self.wanted.items() if not component_settings.same(key, new, has.get(key))}
+        return component_settings.in_manifest(tree, {**unmet, **self.changes})
+
+    def writes(self, *manifest: Write) -> list[Write]:
+        texts = [Write(key[1], text) for key, text in self.changes.items() if key[0] == "file"]
+        # A file comes before the flag that names it, and goes after it.
+        ordered = [*(one for one in texts if one.content), *manifest, *(one for one in texts if not one.content)]
+        return self.convergence.recorded(self.name, ordered) if self.convergence.changes else ordered
+
+
+def planned(host: Host, cluster: Cluster, draft: Draft) -> list[Reconfiguration]:
+    """`draft` only gets notes and questions."""
+    texts = host.seen.control_plane.manifests if host.seen.control_plane else {}
+    return [found for name in SECTIONS if name in texts and (found := _plan(host, cluster, name, texts[name], draft))]
+
+
+def _plan(host: Host, cluster: Cluster, name: str, text: str, draft: Draft) -> Reconfiguration | None:
+    owned, only_etcd, following = OwnedValues.on(host, name), cluster.goal is Goal.BALANCE, dict[Key, Any]()
+    if name == "kube-apiserver" and cluster.external_etcd:
+        listed = etcd_hosts.servers_of(host)
+        if (servers := etcd_hosts.endpoints(host, cluster, listed)) != listed:
+            following = {_ETCD_SERVERS: [",".join(servers)]}
+    asked = owned.entries or wanted_settings.of_component(host, name, {}, Draft()) or _newer_policy(host, name)
+    if not (following or (asked and not only_etcd) or wanted_settings.unknown(host)):
+        return None
+    running = component_settings.of_manifest(manifests.parse(name, text))
+    if only_etcd:
+        return Reconfiguration(name, {}, running, Convergence(), following)
+    policies = host.seen.find(AuditPolicies) if name == "kube-apiserver" else None
+    running |= {("file", path): content for path, content in (policies.texts if policies else {}).items()}
+    original, unknown = owned.original(running), wanted_settings.unknown(host)
+    wanted = wanted_settings.of_component(host, name, original, draft)
+    policy = _policy(host, {**original, **wanted}, running) if name == "kube-apiserver" else {}
+
+    def stays(key: Key) -> bool:
+        return bool(unknown) or component_settings.holds_the_keys(running, key)
+
+    convergence = converge(running, owned, wanted | policy, component_settings.same, stays)
+    if kept := [key[-1] for key in convergence.after.entries if key not in wanted | policy]:
+        why = f"{names(unknown)} cannot be templated" if unknown else "Secrets are encrypted with its keys"
+        draft.note(f"{name} keeps {names(kept)}, which we set, since {why}")
+    changes = {**({} if _ETCD_SERVERS in wanted else following), **convergence.changes}
+    return Reconfiguration(name, wanted, running, convergence, changes)
+
+
+def _policy(host: Host, after: Values, running: Values) -> dict[Key, Any]:
+    """One that is there stays, unless the inventory has rules."""
+    given, path = host.wanted.of(Variables).given, component_settings.on_host(after, "audit-policy-file")
+    if not (given.get("kubernetes_audit") and path) or any("audit" in name for name in wanted_settings.unknown(host)):
+        return {}
+    key, rules, policies = ("file", path), given.get("audit_policy_custom_rules"), host.seen.find(AuditPolicies)
+    if policies and path not in policies.looked_for:
+        if rules:
+            raise Refusal(f"Its audit policy is {path} on the host, by another name. Set audit_policy_file to that.")
+        return {}
+    if not rules and key in after:
+        return {}
+    return {key: audit_policy.with_rules(running.get(key), rules or audit_policy.USUAL_RULES)}
+
+
+def _newer_policy(host: Host, name: str) -> list[str]:
+    policies = host.seen.find(AuditPolicies)
+    return policies.newer if policies and name == "kube-apiserver" else []
+
+
+@proposes
+def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    control_plane, upgrade = (
+        host.seen.control_plane,
+        None if cluster.goal is Goal.BALANCE else version.change(host, cluster),
+    )
+    changing = [each for each in planned(host, cluster, draft) if _describe(host, cluster, each, draft)]
+    # `kubeadm upgrade` writes the changes with the new version, so that each component restarts once.
+    if not (changing and control_plane) or (upgrade and upgrade.runs_kubeadm):
+        return
+    components = [_change(host, each, control_plane.manifests[each.name], draft) for each in changing]
+    restarted = frozenset(each.name for each in changing)
+    check = quorum.check(host, cluster, draft, stops_etcd=False) if "kube-apiserver" in restarted else None
+    task = ReconfigureComponents(components, check, host.wanted.timeout)
+    draft.step(Phase.KUBEADM if host.kubelet_runs else Phase.RESTARTED, task, restarts=restarted, rolls_back=True)
+
+
+def _describe(host: Host, cluster: Cluster, planned: Reconfiguration, draft: Draft) -> bool:
+    """Whether anything changes."""
+    name, running, after = planned.name, planned.running, {**planned.running, **planned.changes}
+    component_settings.check(name, running, after)
+    if after.get(("flag", ENCRYPTION)) and not running.get(("flag", ENCRYPTION)):
+        _check_new_encryption(host, cluster, after, draft)
+    for key, new in planned.changes.items():
+        if key[0] == "file":
+            subject, (old, wanted) = f"{name}'s audit policy {key[1]}", (_rules(running.get(key)), _rules(new))
+            wanted = f"{wanted} (others)" if wanted == old else wanted
+        else:
+            subject, old, wanted = component_settings.describe(name, key, running.get(key), new)
+        shown = planned.convergence.show(key, wanted)
+        draft.differs("component_config", Level.RESTART, subject, old, shown, binding=key != _ETCD_SERVERS)
+    path = component_settings.on_host(after, "audit-policy-file")
+    stale = path in _newer_policy(host, name) and path == component_settings.on_host(running, "audit-policy-file")
+    stale = stale and ("file", path) not in planned.changes and cluster.goal is not Goal.BALANCE
+    if stale:
+        draft.change("component_config", Level.RESTART, f"{path} changed after {name} started")
+    if (stale or planned.changes) and (text := after.get(("file", str(path)))) and (flaw := audit_policy.flaw(text)):
+        raise Refusal(f"{name} would not start again with {path}: {flaw}. Correct that file.")
+    return bool(stale or planned.changes)
+
+
+def _rules(text: str | None) -> str:
+    return f"{len(audit_policy.load(text).get('rules') or ())} rules" if text else "none"
+
+
+def _check_new_encryption(host: Host, cluster: Cluster, after: Values, draft: Draft) -> None:
+    path = component_settings.on_host(after, ENCRYPTION)
+    answer = questions.ask(host, draft, on_node.ReadEncryptionProviders(path or "")) if path else {"providers": []}
+    if answer and not answer["providers"]:
+        raise Refusal(f"--{ENCRYPTION} names no encryption configuration of this host. Put it there, and mount it.")
+    if answer and set(answer["providers"]) != {"identity"} and len(cluster.control_planes) > 1:
+        raise Refusal(
+            f"With {path}, the first API server would write Secrets that the others cannot read yet. Put `identity` "
+            "first among its providers until all have the flag."
+        )
+
+
+def _change(host: Host, planned: Reconfiguration, text: str, draft: Draft) -> ComponentChange:
+    name, tree = planned.name, manifests.parse(planned.name, text)
+    new, path, before = planned.applied(tree), f"{paths.MANIFESTS}/{name}.yaml", kubeadm.component(name, text)
+    if new == tree:
+        return ComponentChange(name, planned.writes(), before.health_url, before.health_url)
+    if yaml_text.has_comments(text):
+        draft.note(f"the comments in {path} go; the old file is kept in {paths.PREVIOUS_COMPONENTS}")
+    if (release := Version.of_image(before.image)) and new["main"]["flags"] != tree["main"]["flags"]:
+        manifest_upgrade.try_flags(host, name, new, before.image, str(release), draft)
+    content = yaml_text.dump({"apiVersion": "v1", "kind": "Pod", **manifests.manifest(new)})
+    url = kubeadm.component(name, content).health_url
+    return ComponentChange(name, planned.writes(Write(path, content)), url, before.health_url)
+
+
+def probe(host: Host) -> Probe | None:
+    given = host.wanted.of(Variables).given
+    named = [given.get("audit_policy_file", wanted_settings.POLICY_FILE)] if given.get("kubernetes_audit") else []
+    return on_node.FindAuditPolicies(named) if groups.CONTROL_PLANE in host.groups else None
+
+
+SUBJECT = Subject(propose, (Role.CONTROL_PLANE,), (Goal.UPGRADE, Goal.BALANCE), Variables, probe)

@@ -1,0 +1,28 @@
+"""The server, peer and admin certificates of an etcd on hosts, which are renewed as they near their end."""
+
+from ....module_utils._node.subjects.etcd_client import ReplaceCertificate, SignCertificate
+from ..._common import x509
+from .. import Cluster, Draft, Host, Level, Phase, Role, Subject, proposes
+from ..etcd import etcd_hosts
+from . import etcd_client
+
+
+@proposes
+def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    own, now = etcd_hosts.service(host), host.seen.now
+    for path, pem in own.certificates.items() if own and cluster.external_etcd and not host.in_slot else ():
+        certificate = next(iter(x509.load(pem)), None)
+        if certificate is None or certificate.expires - now >= host.wanted.renewal_window:
+            continue
+        reason, signer = f"etcd's certificate {path} {certificate.life(now)}", etcd_client.signer(cluster)
+        if not (signer and signer[1].has_key and certificate.signed_by(x509.load(signer[1].certificate))):
+            draft.note(f"{reason}, and is not renewed: no host that answered has its signer's key in etcd_cert_dir")
+            continue
+        name, ca = signer
+        days = host.wanted.of(etcd_client.Variables).certificate_days
+        draft.change("etcd_certificate", Level.FILES, reason)
+        draft.step(Phase.STAGE, SignCertificate(ca.certificate_path, ca.key_path, days, expiring=pem), on=name)
+        draft.step(Phase.STAGE, ReplaceCertificate(path, str(ca.certificate)))
+
+
+SUBJECT = Subject(propose, roles=(Role.ETCD,))

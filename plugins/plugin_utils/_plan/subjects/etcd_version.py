@@ -1,0 +1,107 @@
+"""The version of an etcd on hosts: one member at a time, after a snapshot."""
+
+import os
+from dataclasses import dataclass
+
+from ....module_utils._node import paths
+from ....module_utils._node.subjects.control_plane import CheckQuorum
+from ....module_utils._node.subjects.etcd_service import CheckV2Store, EtcdService, FindEtcdOnHosts, UpgradeEtcd
+from ....module_utils._node.system.programs import Release
+from ..._common import Version, lenient_variable, text
+from .. import Cluster, Draft, Host, Level, Phase, Probe, Refusal, Role, Subject, downloads, proposes, questions
+from ..control_plane.images import ETCD_FLOORS
+from ..etcd import etcd_hosts
+from ..inventory import groups
+
+
+@dataclass(frozen=True)
+class Variables:
+    version: Version | None = lenient_variable("etcd_version", Version.of_program)
+    name: str | None = lenient_variable("etcd_member_name", text)
+
+
+def is_bystander(host: Host) -> bool:
+    """Then it fails no run by not answering. Many inventories list etcd hosts that are someone else's."""
+    return groups.runs_only_etcd(host.groups) and host.wanted.of(Variables).version is None
+
+
+@proposes
+def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    wanted, seen, own = host.wanted.of(Variables).version, etcd_hosts.view(host), etcd_hosts.service(host)
+    member = etcd_hosts.member(host, cluster)
+    if own and member and not own.running:
+        draft.note("its etcd member is not running")
+    if wanted is None or (Role.ETCD not in host.roles and cluster.external_etcd and cluster.etcd_in_inventory):
+        return
+    if not (
+        seen and own and own.program.version_on_disk and cluster.external_etcd and etcd_hosts.members(host, cluster)
+    ):
+        draft.add(not_compared=("etcd_version",))
+        return
+    if member is None or member.learner or own.program.version == own.program.version_on_disk == str(wanted):
+        return
+    if own.obstacle:
+        raise Refusal(
+            f"Its etcd is not upgraded here, as {own.obstacle}. Use the tool that built it, or unset etcd_version."
+        )
+    running = Version.of_program(own.program.version or own.program.version_on_disk)
+    others = [Version.of_program(each.partition("-")[0]) for each in seen.versions.values() if each]
+    check_step([running, *others], wanted)
+    if running.minor != wanted.minor:
+        _check_options(host, own, wanted, draft)
+        draft.note(f"once every member has {wanted}, only a snapshot's restore or etcd's downgrade steps undo that")
+    shown = running if running != wanted else f"{running} ({own.program.path} is {own.program.version_on_disk})"
+    draft.differs("etcd_version", Level.RESTART, "etcd", shown, wanted)
+    if first := wanted not in [running, *others]:
+        draft.note(f"the first etcd member to move takes a snapshot into {paths.SNAPSHOTS}")
+    if (count := sum(not each.learner for each in etcd_hosts.members(host, cluster))) < 3:
+        draft.note(f"API outage: etcd has {count} member{'s' * (count > 1)}, and so no quorum while this one restarts")
+        draft.note("a scheduler or controller manager that leads may lose its Lease meanwhile, and restart itself")
+    release = Release("etcd", str(wanted), os.path.dirname(own.program.path), own.program.package, host.wanted.proxies)
+    if installs := own.program.version_on_disk != str(wanted):
+        downloads.stage(host, release, draft)
+    quorum = CheckQuorum(member.peer_hosts, host.wanted.timeout, stops_etcd=True)
+    task = UpgradeEtcd(release, installs, first, quorum)
+    draft.step(Phase.BEFORE_DRAIN, task, restarts=frozenset({"etcd"}), rolls_back=True)
+
+
+def check_step(running: list[Version], wanted: Version) -> None:
+    """`running` are the versions of all members."""
+    oldest = min(running)
+    if wanted[:2] < oldest[:2]:
+        raise Refusal(
+            f"etcd runs {oldest}, and cannot open its data with {wanted}. Set etcd_version to {oldest} or later."
+        )
+    if wanted.major != oldest.major or wanted.minor > oldest.minor + 1:
+        raise Refusal(f"etcd runs {oldest}, and {wanted} would skip a minor release. Go to 3.{oldest.minor + 1} first.")
+    if wanted.minor > oldest.minor and oldest < (floor := ETCD_FLOORS.get(wanted.minor, oldest)):
+        raise Refusal(
+            f"Before {wanted}, every etcd member needs {floor} or later, and one has {oldest}. Go there first."
+        )
+
+
+def _check_options(host: Host, own: EtcdService, wanted: Version, draft: Draft) -> None:
+    gone = [name for name in own.options if name.startswith("experimental-") and wanted.minor >= 7]
+    gone += ["enable-v2"] * (wanted.minor >= 6 and own.options.get("enable-v2", "").lower() == "true")
+    if gone:
+        raise Refusal(f"etcd {wanted} no longer has the option {', '.join(gone)}. Take it out of etcd.service's files.")
+    if wanted.minor == 6:
+        check = CheckV2Store(f"{os.path.dirname(own.program.path)}/etcdutl", own.options.get("data-dir", ""))
+        found = (questions.ask(host, draft, check) or {"found": False})["found"]
+        if found:
+            raise Refusal(f"etcd {wanted} does not start with data in the v2 store. Move or delete that data first.")
+        draft.note(
+            *["not compared: whether the v2 store is empty, which this host's etcdutl cannot tell"] * (found is None)
+        )
+
+
+def probe(host: Host) -> Probe | None:
+    version = host.wanted.of(Variables).version
+    return (
+        FindEtcdOnHosts(str(version) if version else None)
+        if host.groups & {groups.ETCD, groups.CONTROL_PLANE}
+        else None
+    )
+
+
+SUBJECT = Subject(propose, roles=(Role.ETCD, Role.CONTROL_PLANE), variables=Variables, probe=probe)

@@ -1,0 +1,117 @@
+"""The ConfigMap kubeadm-config follows once a change has worked, so that later joins and upgrades keep it."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from ....module_utils._node.subjects.kubeadm_config import KUBEADM_CONFIG, PatchKubeadmConfig
+from ..._common import names, yaml_text
+from ..._kube import records
+from ..._kube.system_objects import document_in
+from .. import Api, ApiTask, Cluster, Draft, Goal, Host, Level, Phase, Result, Role, Subject, proposes
+from ..control_plane import component_settings, wanted_settings
+from ..control_plane.component_settings import SECTIONS
+from ..etcd import etcd_hosts
+from ..owned_values import Convergence, Key, OwnedValues, Values, converge
+from . import certificates, component_config
+
+ENDPOINTS: Key = ("value", "etcd", "external", "endpoints")
+DNS_TAG: Key = ("value", "dns", "imageTag")
+_KUBEADMS_VOLUMES = ("k8s-certs", "kubeconfig", "ca-certs", "flexvolume-dir", "etc-pki", "etc-ca-certificates")
+
+
+@proposes
+def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    planes = [each for each in cluster.members if each.node_name in cluster.wanted_versions]
+    running, listed = _values(cluster.config), cluster.external_etcd
+    found = Convergence() if cluster.goal is Goal.BALANCE else _converge(planes, cluster, running, draft)
+    endpoints = etcd_hosts.endpoints(host, cluster, listed)
+    changes = {**found.changes, **({ENDPOINTS: endpoints} if endpoints != listed else {})}
+    if changes and len(planes) < len(cluster.control_planes):
+        draft.note("kubeadm-config stays as it is until a run includes every control plane")
+        return
+    for key, new in changes.items():
+        if key == ENDPOINTS:
+            subject, old, wanted = "etcd's endpoints", " ".join(listed), " ".join(new)
+        elif key[0] == "name":
+            subject, old, wanted = f"certSANs {key[1]}", *("listed" if on else "unset" for on in (not new, new))
+        else:
+            subject, old, wanted = component_settings.describe(key[0], key[1:], running.get(key), new)
+        draft.differs("cluster_config", Level.API, f"kubeadm-config {subject}", old, found.show(key, wanted))
+    if changes:
+        update(changes, found.after if found.changes else None, draft)
+
+
+def update(changes: Values, owned: OwnedValues | None, draft: Draft) -> None:
+    draft.step(Phase.ADD_ONS, EditKubeadmConfig(changes, owned), PatchKubeadmConfig())
+
+
+def _converge(planes: list[Host], cluster: Cluster, running: Values, draft: Draft) -> Convergence:
+    each = [_wanted(host, cluster) for host in planes]
+    agreed = {key: value for key, value in each[0].items() if all(key in one and one[key] == value for one in each)}
+    if differing := sorted({key[-1] for one in each for key in one} - {key[-1] for key in agreed}):
+        draft.note(f"kubeadm-config does not get what the control planes differ in: {names(differing)}")
+    server = {key[1:]: value for key, value in running.items() if key[0] == "kube-apiserver"}
+
+    def same(key: Key, wanted: Any, has: Any) -> bool:
+        return bool(wanted == has) if key[0] == "name" else component_settings.same(key[1:], wanted, has)
+
+    def stays(key: Key) -> bool:
+        return any(map(wanted_settings.unknown, planes)) or component_settings.holds_the_keys(server, key[1:])
+
+    return converge(running, OwnedValues.parse(cluster.config_record, "kubeadm-config's record"), agreed, same, stays)
+
+
+def _wanted(host: Host, cluster: Cluster) -> dict[Key, Any]:
+    wanted: dict[Key, Any] = {("name", name): True for name in certificates.wanted_names(host)}
+    for component in component_config.planned(host, cluster, Draft()):
+        extra = (key for key in component.wanted if not (key[0] == "volume" and key[1] in _KUBEADMS_VOLUMES))
+        wanted |= {(component.name, *key): component.wanted[key] for key in extra}
+    return wanted
+
+
+def _values(config: Mapping[str, Any]) -> dict[Key, Any]:
+    sans = (config.get("apiServer") or {}).get("certSANs") or ()
+    found: dict[Key, Any] = {("name", certificates.canonical(name)): True for name in sans}
+    for name, section in SECTIONS.items():
+        values = component_settings.of_section(name, config.get(section) or {})
+        found |= {(name, *key): value for key, value in values.items()}
+    return found
+
+
+def edited(config: Mapping[str, Any], changes: Values) -> dict[str, Any]:
+    result, as_mapping = copy.deepcopy(dict(config)), str(config.get("apiVersion")).endswith("v1beta3")
+    for name, section in SECTIONS.items():
+        if own := {key[1:]: value for key, value in changes.items() if key[0] == name}:
+            result[section] = component_settings.in_section(name, result.get(section) or {}, own, as_mapping)
+    if listed := {key[1]: on for key, on in changes.items() if key[0] == "name"}:
+        server = result["apiServer"] = result.get("apiServer") or {}
+        kept = [name for name in server.get("certSANs") or () if certificates.canonical(name) not in listed]
+        server["certSANs"] = [*kept, *(name for name, on in listed.items() if on)]
+        result["apiServer"] = {key: value for key, value in server.items() if value != []}
+    for _kind, *path, last in (key for key in changes if key[0] == "value"):
+        table = result
+        for part in path:
+            table = table[part]
+        table[last] = changes["value", *path, last]
+    return result
+
+
+class EditKubeadmConfig(ApiTask):
+    """It only makes the patch, from the ConfigMap as it is by then. The host writes it."""
+
+    changes: Values
+    owned: OwnedValues | None  # None leaves the record as it is.
+
+    def run(self, api: Api) -> Result:
+        stored = api.client.get(KUBEADM_CONFIG)
+        annotations = records.annotations({records.OWNED: self.owned.record()} if self.owned else {})
+        config = edited(document_in(stored, "ClusterConfiguration"), self.changes)
+        patch = {
+            "metadata": {"resourceVersion": stored["metadata"]["resourceVersion"], "annotations": annotations},
+            "data": {"ClusterConfiguration": yaml_text.dump(config)},
+        }
+        return Result(changed=False, values={"config_patch": patch})
+
+
+SUBJECT = Subject(propose, roles=(Role.CLUSTER,), goals=(Goal.UPGRADE, Goal.BALANCE))
