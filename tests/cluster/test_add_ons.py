@@ -85,16 +85,16 @@ def test_a_setting_changes_its_keys_alone_also_after_a_kill_and_goes_when_it_is_
 def asking_dns(lab):
     """Of each Ready pod in turn, as a Service would. See docs/lab.md on why not of the Service."""
     rounds, done = [], threading.Event()
-    query = "import socket; s = socket.socket(type=socket.SOCK_DGRAM); s.settimeout(2); "
-    query += "s.sendto(b'ab\\1\\0\\0\\1' + bytes(6) + b'\\12kubernetes\\7default\\3svc\\7cluster\\5local\\0\\0\\1\\0\\1', ('{}', 53)); "
-    query += "print(socket.inet_ntoa(s.recv(512)[-4:]))"
+    name = b"".join(bytes([len(part)]) + part for part in b"kubernetes.default.svc.cluster.local.".split(b"."))
+    packet = b"id\1\0\0\1" + bytes(6) + name + b"\0\1\0\1"
+    query = f"import socket; s = socket.socket(type=socket.SOCK_DGRAM); s.settimeout(2); packet = {packet!r}\n"
+    query += "s.sendto(packet, ('ADDRESS', 53)); print(socket.inet_ntoa(s.recv(512)[-4:]))"
 
     def ask():
         while not done.wait(0.2):
             pods = filter(is_ready, lab.get(f"{SYSTEM}/pods?labelSelector=k8s-app%3Dkube-dns")["items"])
-            answers = (
-                lab.ssh("cp1", "python3", stdin=query.format(pod["status"]["podIP"]), check=False) for pod in pods
-            )
+            scripts = (query.replace("ADDRESS", pod["status"]["podIP"]) for pod in pods)
+            answers = (lab.ssh("cp1", "python3", stdin=script, check=False) for script in scripts)
             rounds.append("10.96.0.1\n" in answers)
 
     thread = threading.Thread(target=ask)

@@ -53,7 +53,9 @@ def assert_followed(lab, *hosts):
 
 def test_a_certificate_near_its_end_is_renewed_with_no_restart(lab):
     def served():
-        return lab.ssh("cp2", "openssl s_client -connect 127.0.0.1:2379 2>&- | openssl x509 -noout -serial; true")
+        return lab.ssh(
+            "cp2", "openssl s_client -connect 127.0.0.1:2379 </dev/null 2>/dev/null | openssl x509 -noout -serial; true"
+        )
 
     sign = "openssl x509 -in member-cp2.pem -CA ca.pem -CAkey ca-key.pem -days 9 -set_serial 9 -out /run/c"
     lab.ssh("cp2", f"cd {CERTIFICATES} && {sign} && mv /run/c member-cp2.pem")

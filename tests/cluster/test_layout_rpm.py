@@ -3,10 +3,20 @@
 import pytest
 
 from tests.cluster.outside import assert_converged, assert_idle, own_lab, starts, watching
-from tools.lab import releases
+from tools.lab import archives, releases
+from tools.lab.cache import ARCH
 from tools.lab.operations import remove
+from tools.lab.shape import HUB
 
 NEW = {"kube_version": releases.NEW_FIRST}
+RUNC_SPEC = """%define __os_install_post %{nil}
+%define _build_id_links none
+%description
+%install
+install -D /run/runc %{buildroot}/usr/sbin/runc
+%files
+/usr/sbin/runc
+"""
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +52,24 @@ def test_a_minor_upgrade_gets_past_an_exclude_and_a_lock(lab):
     assert lab.ssh("new1", "cat /etc/dnf/plugins/versionlock.list").count(releases.NEW_FIRST) == 3
     assert "proxy" not in lab.ssh("cp1", "grep -hi _proxy /etc/kubernetes/manifests/*", check=False).lower()
     assert_converged(lab, **NEW)
+
+
+@pytest.mark.long
+def test_runc_from_an_rpm_moves_by_dnf(lab):
+    def spec(version):
+        return f"Name: runc\nVersion: {version}\nRelease: 1\nSummary: runc\nLicense: Apache-2.0\nAutoReqProv: no\n{RUNC_SPEC}"
+
+    old, new = archives.publish(lab)["runc"]
+    for version in (old, new):
+        url = f"{archives.GITHUB}/opencontainers/runc/releases/download/v{version}/runc.{ARCH}"
+        fetch = f"curl -sfx http://{HUB}:3128 -o /run/runc {url} && cat >/run/spec"
+        lab.ssh("new1", f"{fetch} && rpmbuild -bb --quiet --nodeps -D '_rpmdir /srv' /run/spec", stdin=spec(version))
+    lab.put("new1", "/etc/yum.repos.d/own.repo", "[own]\nbaseurl=file:///srv\ngpgcheck=0\n")
+    lab.ssh("new1", f"createrepo_c -q /srv && rpm -i /srv/*/runc-{old}-*.rpm")
+    with watching(lab) as effects:
+        lab.playbook("upgrade", "--limit=new1", vars={"runc_version": new})
+    assert (effects.restarted, effects.cordoned) == (["new1 containerd"], ["new1"])
+    assert lab.ssh("new1", "rpm -q runc; runc --version").count(new) >= 2
 
 
 def test_a_worker_is_removed(lab):

@@ -30,7 +30,7 @@ RESTART = restarts.RestartKubelet(
     files=[[DROP_IN, "maxPods: 5"], [paths.KUBEADM_FLAGS, "new"]],
     state_files=[],
     restart_kubelet=True,
-    restart_containerd=False,
+    containerd=None,
     reboot=False,
     health_url="new",
     previous_health_url="old",
@@ -64,7 +64,11 @@ def test_a_kubelet_that_does_not_come_up_gets_its_files_back_and_ends_the_module
     flags = files.read(paths.KUBEADM_FLAGS)
     (result,) = run_tasks([RESTART, RepairKubelet({"/etc/later": ""})])
     assert (result.recovery, result.error.splitlines()[-1]) == (Recovery.CHECK_ROLLBACK, "  E1229 bad flag")
-    assert result.values == {"since": 7, "previous_files": [DROP_IN, KUBELET, paths.KUBEADM_FLAGS]}
+    assert result.values == {
+        "service": "The kubelet",
+        "since": 7,
+        "previous_files": [DROP_IN, KUBELET, paths.KUBEADM_FLAGS],
+    }
     assert [files.read(path) for path in (KUBELET, DROP_IN, paths.KUBEADM_FLAGS)] == ["1.33.4", None, flags]
     assert not os.path.exists("/etc/later")
 

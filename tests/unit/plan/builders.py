@@ -28,7 +28,14 @@ SYSTEMD_CGROUP = """version = 2
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
 SystemdCgroup = true
 """
-ADDRESSES = {"cp1": "10.0.0.1", "cp2": "10.0.0.2", "w1": "10.0.0.11", "w2": "10.0.0.12", "new": "10.0.0.21"}
+ADDRESSES = {
+    "cp1": "10.0.0.1",
+    "cp2": "10.0.0.2",
+    "cp3": "10.0.0.3",
+    "w1": "10.0.0.11",
+    "w2": "10.0.0.12",
+    "new": "10.0.0.21",
+}
 
 
 @cache
@@ -102,6 +109,13 @@ def host(name, variables=None, configz=None, clock=0.0, also_in=(), etcd_clients
     )
     member_of = groups.canonical([groups.CONTROL_PLANE if plane else groups.NODE, *also_in])
     return Host(name, want(**variables or {}), dataclasses.replace(found, **changes), name, member_of, clock, configz)
+
+
+def having(one, *found, **records):
+    """With what probes have found, and with our records of what we set, by their names."""
+    stored = {paths.OWNED_OF[name.replace("_", "-")]: text for name, text in records.items() if text}
+    seen = dataclasses.replace(one.facts, of_subjects=[*one.facts.of_subjects, *found], records=stored)
+    return dataclasses.replace(one, facts=seen)
 
 
 def cluster(version="1.33.4", names=("cp1", "w1", "w2"), nodes=(), **changes):

@@ -7,11 +7,17 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory impo
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory.kubespray_variables import not_compared
 
 THEIRS = [
-    *("containerd_version", "calico_ipip_mode", "kube_proxy_mode", "etcd_deployment_type", "kubelet_bind_address"),
+    *(
+        "containerd_snapshotter",
+        "calico_ipip_mode",
+        "kube_proxy_image_repo",
+        "etcd_deployment_type",
+        "kubelet_bind_address",
+    ),
     *("cluster_name", "dns_mode", "docker_options", "ntp_enabled", "ndots", "ipv6_stack", "nodeToNodeMeshEnabled"),
     *(
         "loadbalancer_apiserver",
-        "kube_oidc_url",
+        "kube_encrypt_secret_data",
         "upstream_dns_servers",
         "peers",
         "kubeadm_version",
@@ -30,7 +36,7 @@ def test_variables_that_only_give_a_warning_are_not_compared():
 
 def test_variables_that_we_act_on_are_not_listed():
     ours = {*subjects.VARIABLES, *options.VARIABLES, *drain_options.VARIABLES}
-    assert not_compared(ours - {"kubelet_feature_gates"}) == []
+    assert not_compared(ours) == []
 
 
 @pytest.mark.parametrize(
@@ -44,11 +50,6 @@ def test_variables_that_we_act_on_are_not_listed():
 )
 def test_names_of_ansible_of_this_collection_and_of_the_operator_are_not_listed(name):
     assert not_compared([name]) == []
-
-
-def test_kube_feature_gates_is_listed_only_when_the_kubelets_own_take_its_place():
-    assert not_compared(["kube_feature_gates"]) == []
-    assert not_compared(["kube_feature_gates", "kubelet_feature_gates"]) == ["kube_feature_gates"]
 
 
 def test_kubesprays_variables_are_not_taken_for_misspellings():

@@ -43,13 +43,6 @@ def test_a_host_that_could_not_join_is_refused_with_the_way_out(changes, words):
     assert words in refusal(plan(host("new", **changes)))
 
 
-def test_a_new_member_of_an_etcd_on_hosts_is_refused_and_so_is_removing_one():
-    assert "does not change that etcd" in refusal(plan(host("new", also_in=["etcd"]), cluster(config=EXTERNAL)))
-    assert "does not change that etcd" in refusal(
-        plan(host("w1", also_in=["etcd"]), cluster(config=EXTERNAL), Goal.REMOVE)
-    )
-
-
 def test_a_host_joins_at_the_clusters_version_and_upgrade_leaves_it_alone():
     newcomer = host("new", {"kube_version": "1.34.3"})
     assert plan(newcomer, goal=Goal.SCALE).find(JoinNode).version == "1.33.4"

@@ -283,5 +283,6 @@ def test_the_flag_that_135_removed_is_never_written_back(target):
 
 def test_a_rollback_is_offered_only_with_something_to_put_back_and_says_what_it_leaves():
     assert "RollBackKubelet" not in tasks(plan(host("w1", RESTART)))
-    assert plan(host("w1", {"kubelet_max_pods": 200})).find(CheckRollback).remains == ""
-    assert plan(host("cp1", {"kube_version": "1.34.0"})).find(CheckRollback).remains.endswith("stays at 1.34.0")
+    check = plan(host("w1", {"kubelet_max_pods": 200})).find(CheckRollback)
+    assert (check.was_unfinished, check.kept) == (False, None)
+    assert check.with_values({"kept": "its control plane stays at 1.34.0"}).kept.endswith("stays at 1.34.0")

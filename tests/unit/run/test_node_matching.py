@@ -47,7 +47,7 @@ def test_a_name_and_an_address_that_disagree_or_an_address_used_again_remove_not
 
 def test_a_host_of_etcd_alone_is_no_new_worker():
     decided = plan(dataclasses.replace(host("new"), groups=frozenset({"etcd", "k8s_cluster"})))
-    assert (decided.steps, decided.notes) == ((), ("it runs only etcd, and is left alone",))
+    assert (decided.steps, decided.notes) == ((), ())
 
 
 @pytest.mark.parametrize("theirs", [kubelet(flags="--max-pods=30"), kubelet(kubespray=True)])

@@ -87,7 +87,8 @@ def of_section(name: str, section: Mapping[str, Any]) -> dict[Key, Any]:
 
 def in_section(name: str, section: Mapping[str, Any], changes: Values, as_mapping: bool) -> dict[str, Any]:
     """`as_mapping` is for v1beta3."""
-    given, flags = dict(kubeadm.extra_args(section)), _with_flags(_flags_of(name, section), changes)
+    given = {flag for flag, _value in kubeadm.extra_args(section)} - {key[1] for key in changes}
+    flags = _with_flags(_flags_of(name, section), changes)
     pairs = [(flag, value) for flag, values in flags.items() for value in values]
     pairs = [(flag, value) for flag, value in pairs if flag in given or [value] != _KUBEADMS_OWN.get(flag)]
     volumes = {one["name"]: one for one in section.get("extraVolumes") or ()}

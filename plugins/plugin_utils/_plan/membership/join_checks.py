@@ -1,12 +1,10 @@
 """What would make a join fail, or do harm, and can be known before anything is touched."""
 
 import re
-from urllib.parse import urlsplit
 
 from ..._common import Version
 from .. import Host, Refusal
 from ..control_plane import manifests
-from ..inventory import groups
 from ..kubelet import release_rules
 from ..kubelet.kubelet_settings import Settings
 from .renaming import Renaming, covers
@@ -64,12 +62,6 @@ def check_host(renaming: Renaming, settings: Settings) -> None:
             refuse(f"Its {told}, so certificates would not be valid. Synchronise it (timedatectl set-ntp true).")
         else:
             draft.note(f"its {told}")
-    members = {urlsplit(endpoint).hostname for endpoint in cluster.external_etcd}
-    if members and groups.ETCD in host.groups and not members & {*addresses, host.name, host.wanted.access_ip}:
-        refuse(
-            "It is in the group etcd, but is no member of the etcd that runs on hosts, and slotwise.kube does not "
-            "change that etcd's members. Take it out of the group, or add the member with the tool that built etcd."
-        )
     if cluster.version < _OLDEST_CLUSTER:
         refuse(f"The cluster runs {cluster.version}; slotwise.kube joins nodes from {_OLDEST_CLUSTER} on.")
     if behind := sorted(name for name, version in cluster.api_servers.items() if version != cluster.version):

@@ -58,5 +58,8 @@ def test_a_unit_is_read_as_systemd_will_read_it():
     ("healthy", "ill"), [("111", []), ("110", ["cp2"]), ("011", []), ("01", ["cp0"]), ("10", ["cp1"]), ("0", ["cp0"])]
 )
 def test_the_first_member_is_stopped_only_if_the_others_are_healthy_and_with_fewer_than_three_itself_too(healthy, ill):
-    members = [etcd.Member(str(n), f"cp{n}", None, [f"10.0.0.{n}"], state == "1") for n, state in enumerate(healthy)]
+    members = [
+        etcd.Member(str(n), f"cp{n}", None, [f"https://10.0.0.{n}:2380"], state == "1")
+        for n, state in enumerate(healthy)
+    ]
     assert etcd.blocking_members(members, ["10.0.0.0"]) == ill

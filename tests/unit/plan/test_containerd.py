@@ -1,0 +1,131 @@
+import tomllib
+
+import pytest
+
+from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
+from ansible_collections.slotwise.kube.plugins.module_utils._node.restarts import RestartKubelet
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd import ContainerdSetup
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd_change import WriteMirrors
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system.packages.package_managers import Package
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system.programs import Program
+from ansible_collections.slotwise.kube.plugins.plugin_utils._common import InputError
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.runtime import toml_edit
+from tests.unit.plan.builders import having, host, kubelet, plan, reasons, refusal, want
+
+CONFIG, CRI, HOSTS = (
+    paths.CONTAINERD_CONFIG,
+    "io.containerd.grpc.v1.cri",
+    f"{paths.CONTAINERD_HOSTS}/docker.io/hosts.toml",
+)
+READY = f'version = 2\n[plugins."{CRI}".registry]\nconfig_path = "{paths.CONTAINERD_HOSTS}"\n'
+MIRRORS = {"containerd_registries_mirrors": [{"prefix": "docker.io", "mirrors": [{"host": "https://me:swordfish@m"}]}]}
+
+
+def planned(files, variables, running="1.7.24", package=None, deprecations=(), **changes):
+    programs = {name: Program(f"/usr/bin/{name}", running, running, package) for name in ("containerd", "runc")}
+    configs = {path: text for path, text in files.items() if path.endswith(".toml") and "hosts" not in path}
+    hosts = {path: text for path, text in files.items() if path.endswith("hosts.toml")}
+    setup = ContainerdSetup(["/usr/bin/containerd"], configs, hosts, [], "r/pause:3.8", programs, list(deprecations))
+    records = {name: files.get(paths.OWNED_OF[name]) for name in ("containerd", "mirrors")}
+    return plan(having(host("w1", variables, **changes), setup, **records))
+
+
+def applied(files, variables, level):
+    decided = planned(files, variables)
+    assert (str(decided.level), "swordfish" in " ".join([*reasons(decided), *decided.notes])) == (level, False)
+    restart, mirrors = decided.find(RestartKubelet), decided.find(WriteMirrors)
+    writes = [*(mirrors.writes if mirrors else ()), *(restart.containerd.writes if restart else ())]
+    files = {path: text for path, text in (files | {each.path: each.content for each in writes}).items() if text}
+    assert reasons(planned(files, variables)) == []
+    return files
+
+
+def test_a_mirror_restarts_nothing_and_a_file_that_was_there_comes_back():
+    before = {CONFIG: READY, HOSTS: '# theirs\n[host."https://old"]\n'}
+    assert applied(applied(before, MIRRORS, "files"), {"containerd_registries_mirrors": []}, "files") == before
+
+
+def test_kubesprays_spelling_of_a_mirror_is_the_same():
+    theirs = (
+        'server = "https://docker.io"\r\n[host."https://me:swordfish@m"]\r\n  capabilities = ["resolve","pull"]\r\n'
+    )
+    assert reasons(planned({CONFIG: READY, HOSTS: f"{theirs}  skip_verify = false\n"}, MIRRORS)) == []
+
+
+def test_mirrors_in_the_configuration_move_to_files_as_config_path_is_set():
+    table = f'[plugins."{CRI}".registry.mirrors."quay.io"]'
+    old = f'version = 2 # ours\n{table}\n  endpoint = [\n  "https://a", # near\n "b/v2/quay"]\n'
+    after = applied({CONFIG: old}, MIRRORS, "restart")
+    assert after[CONFIG] == READY.replace("2\n", "2 # ours\n\n", 1)
+    moved = tomllib.loads(after[HOSTS.replace("docker", "quay")])["host"]
+    assert {url: "override_path" in options for url, options in moved.items()} == {
+        "https://a": False,
+        "https://b/v2/quay": True,
+    }
+    tls = f'version = 2\n[plugins."{CRI}".registry.configs."a".tls]\ninsecure_skip_verify = true\n'
+    assert "TLS settings" in refusal(planned({CONFIG: tls}, MIRRORS))
+
+
+@pytest.mark.parametrize(
+    ("files", "changed", "line"),
+    [
+        ({CONFIG: ""}, CONFIG, "version = 2"),
+        ({CONFIG: "version = 3\n"}, CONFIG, 'pinned_images]\nsandbox = "r/pause:3.10"'),
+        ({CONFIG: "[plugins.cri]\n  sandbox_image = 'x/pause:1'\n"}, CONFIG, '  sandbox_image = "x/pause:3.10"'),
+        ({CONFIG: READY, "/etc/containerd/d/a.toml": READY}, "/etc/containerd/d/a.toml", "r/pause:3.10"),
+    ],
+)
+def test_the_sandbox_image_goes_where_containerd_reads_it(files, changed, line):
+    after = applied(files, {"pod_infra_version": "3.10"}, "restart")
+    assert line in after[changed] and "3.10" not in applied(after, {}, "restart")[changed]
+
+
+def test_a_login_is_not_shown_closes_the_file_and_goes_with_the_variable():
+    login = {"containerd_registry_auth": [{"registry": "r:5000", "username": "me", "password": 'swordfish"\\'}]}
+    assert planned({CONFIG: READY}, login).find(RestartKubelet).containerd.writes[1].private
+    after = applied({CONFIG: READY}, login, "restart")
+    assert (
+        tomllib.loads(after[CONFIG])["plugins"][CRI]["registry"]["configs"]["r:5000"]["auth"]["password"]
+        == 'swordfish"\\'
+    )
+    assert applied(after, {}, "restart") == {CONFIG: READY}
+
+
+@pytest.mark.parametrize("name", ["containerd_registry_auth", "containerd_registries_mirrors"])
+def test_no_error_quotes_a_password(name):
+    with pytest.raises(InputError, match=name) as error:
+        want(**{name: [{"prefix": "../x", "password": "swordfish"}]})
+    assert "swordfish" not in str(error.value)
+
+
+def test_a_file_that_cannot_be_edited_in_place_says_so():
+    assert toml_edit.edited("a = {b = 1, c = 2}\n", {("a", "b"): 3}) is None
+
+
+@pytest.mark.parametrize("name", ["containerd", "runc"])
+@pytest.mark.parametrize(("wanted", "level"), [("1.7.24", "none"), ("v1.7.28", "restart"), ("2.0.5", "drain")])
+def test_a_patch_release_restarts_and_a_minor_one_drains(name, wanted, level):
+    decided = planned({CONFIG: READY}, {f"{name}_version": wanted})
+    assert (str(decided.level), decided.restarts) == (level, {"containerd"} if level != "none" else set())
+
+
+def test_a_package_stays_one_except_where_kubespray_or_the_inventory_has_an_archive():
+    def release(variables, **changes):
+        decided = planned({CONFIG: READY}, {"containerd_version": "1.7.28", **variables}, package=package, **changes)
+        (found,) = decided.find(RestartKubelet).containerd.releases
+        return found.package, found.directory, [each.checksum[-12:] for each in decided.downloads]
+
+    package, pins = Package("deb", "containerd.io"), {"containerd_archive_checksums": {"amd64": {"1.7.28": "a" * 64}}}
+    assert release({}) == (package, "/usr/bin", [])
+    assert release(pins) == (None, "/usr/local/bin", ["a" * 12])
+    assert release({}, kubelet=kubelet(kubespray=True)) == (None, "/usr/local/bin", ["gz.sha256sum"])
+
+
+def test_a_release_that_cannot_work_is_refused_and_an_unmanaged_runtime_is_left_alone():
+    assert "cannot read" in refusal(planned({CONFIG: "version = 3\n"}, {"containerd_version": "1.7.28"}, "2.0.5"))
+    used = ["io.containerd.deprecation/runtime-runc-v1"]
+    assert "lacks what is in use" in refusal(
+        planned({CONFIG: READY}, {"containerd_version": "2.0.5"}, deprecations=used)
+    )
+    alone = planned({CONFIG: READY}, {"containerd_version": "2.0.5", "deploy_container_engine": False})
+    assert (reasons(alone), alone.not_compared) == ([], ("containerd_version",))
