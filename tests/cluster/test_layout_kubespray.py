@@ -4,9 +4,18 @@ import json
 
 import pytest
 
-from tests.cluster.outside import assert_converged, assert_idle, levels, node_code, own_lab, refused, watching
+from tests.cluster.outside import (
+    assert_converged,
+    assert_idle,
+    levels,
+    node_code,
+    own_lab,
+    refused,
+    running_flags,
+    watching,
+)
 from tests.cluster.test_certificates import ETCD, etcd_accepts
-from tools.lab import images, releases
+from tools.lab import archives, images, releases
 from tools.lab.inspection import configz
 from tools.lab.operations import remove
 
@@ -96,6 +105,23 @@ def test_the_workers_balancers_follow_a_control_plane_that_comes_and_goes(lab):
     assert [taken for _host, taken in effects.slots] == [True, False] * 3
     lab.inventory.remove("new2")
     assert levels(lab.plan()) == {}
+
+
+@pytest.mark.long
+def test_a_control_plane_comes_and_goes_with_a_member_of_its_own(lab):
+    def members():
+        return len(lab.ssh("cp1", "set -a && . /etc/etcd.env && etcdctl member list").splitlines())
+
+    archives.publish(lab)
+    lab.inventory.add("new2", "kube_control_plane", "etcd", ip=lab.address("new2"), github_url=archives.GITHUB)
+    output = lab.playbook("scale").output
+    assert (members(), "etcd will have two members" in output, "calico has its own list" in output) == (2, True, True)
+    assert f"{lab.address('new2')}:2379" in str(running_flags(lab, "cp1", "kube-apiserver"))
+    assert_converged(lab)
+    remove(lab, "new2")
+    lab.inventory.remove("new2")
+    assert (members(), lab.ssh("new2", "pidof etcd", check=False)) == (1, "")
+    assert_converged(lab)
 
 
 def test_a_worker_is_removed_and_the_last_control_plane_is_not(lab):

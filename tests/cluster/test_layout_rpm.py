@@ -9,7 +9,12 @@ from tools.lab.operations import remove
 from tools.lab.shape import HUB
 
 NEW = {"kube_version": releases.NEW_FIRST}
-RUNC_SPEC = """%define __os_install_post %{nil}
+RUNC_SPEC = """Name: runc
+Release: 1
+Summary: runc
+License: Apache-2.0
+AutoReqProv: no
+%define __os_install_post %{nil}
 %define _build_id_links none
 %description
 %install
@@ -56,14 +61,16 @@ def test_a_minor_upgrade_gets_past_an_exclude_and_a_lock(lab):
 
 @pytest.mark.long
 def test_runc_from_an_rpm_moves_by_dnf(lab):
-    def spec(version):
-        return f"Name: runc\nVersion: {version}\nRelease: 1\nSummary: runc\nLicense: Apache-2.0\nAutoReqProv: no\n{RUNC_SPEC}"
-
     old, new = archives.publish(lab)["runc"]
     for version in (old, new):
         url = f"{archives.GITHUB}/opencontainers/runc/releases/download/v{version}/runc.{ARCH}"
+        spec = f"Version: {version}\n{RUNC_SPEC}"
         fetch = f"curl -sfx http://{HUB}:3128 -o /run/runc {url} && cat >/run/spec"
-        lab.ssh("new1", f"{fetch} && rpmbuild -bb --quiet --nodeps -D '_rpmdir /srv' /run/spec", stdin=spec(version))
+        lab.ssh(
+            "new1",
+            f"{fetch} && rpmbuild -bb --quiet --nodeps -D '_rpmdir /srv' /run/spec",
+            stdin=f"Version: {version}\n{RUNC_SPEC}",
+        )
     lab.put("new1", "/etc/yum.repos.d/own.repo", "[own]\nbaseurl=file:///srv\ngpgcheck=0\n")
     lab.ssh("new1", f"createrepo_c -q /srv && rpm -i /srv/*/runc-{old}-*.rpm")
     with watching(lab) as effects:

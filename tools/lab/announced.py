@@ -29,7 +29,7 @@ _RUNTIME = (
     "/usr/*bin/.slotwise.*",
     "*/containerd.service*",
 )
-_OF_DEBS = (*_PACKAGES, "/usr/share/*", "/var/cache/*")
+_OF_DEBS = (*_PACKAGES, "/usr/share/*", "/var/cache/*", "/usr/lib/containerd/*", "/usr/lib/cni/*")
 _ETCD = ("/usr/local/bin/etcd*", "/usr/local/bin/.slotwise.etcd*")
 _FILES = {
     "containerd_version": (*_RUNTIME, *_OF_DEBS),

@@ -34,7 +34,9 @@ class FindAuditPolicies(Probe):
 
     names: list[str]
 
-    def observe(self) -> AuditPolicies:
+    def observe(self) -> AuditPolicies | None:
+        if not os.path.exists(f"{paths.MANIFESTS}/kube-apiserver.yaml"):
+            return None
         names = list(filter(None, [pki.api_server_flag("audit-policy-file"), *self.names]))
         texts = files.read_all(names)
         server = host_processes("kube-apiserver").get("kube-apiserver") if texts else None

@@ -22,7 +22,6 @@ from ..control_plane.component_settings import ENCRYPTION, SECTIONS
 from ..control_plane.manifests import Tree
 from ..control_plane.wanted_settings import Variables
 from ..etcd import etcd_hosts
-from ..inventory import groups
 from ..owned_values import Convergence, Key, OwnedValues, Values, converge
 from . import version
 
@@ -178,10 +177,10 @@ def _change(host: Host, planned: Reconfiguration, text: str, draft: Draft) -> Co
     return ComponentChange(name, planned.writes(Write(path, content)), url, before.health_url)
 
 
-def probe(host: Host) -> Probe | None:
+def probe(host: Host) -> Probe:
     given = host.wanted.of(Variables).given
     named = [given.get("audit_policy_file", wanted_settings.POLICY_FILE)] if given.get("kubernetes_audit") else []
-    return on_node.FindAuditPolicies(named) if groups.CONTROL_PLANE in host.groups else None
+    return on_node.FindAuditPolicies(named)
 
 
 SUBJECT = Subject(propose, (Role.CONTROL_PLANE,), (Goal.UPGRADE, Goal.BALANCE), Variables, probe)

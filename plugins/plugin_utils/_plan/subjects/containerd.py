@@ -22,9 +22,9 @@ _MIRRORS, _LOGINS = "containerd_registries_mirrors", "containerd_registry_auth"
 
 
 def _tag(value: object) -> str:
-    if isinstance(value, float):
+    if value == 3.1:
         raise ValueError("put it in quotes: YAML reads 3.10 as the number 3.1")
-    return text(value)
+    return text(str(value) if isinstance(value, float) else value)
 
 
 @dataclass(frozen=True)
