@@ -14,11 +14,13 @@ from tests.cluster.outside import (
     killed_and_run_again,
     kubeadm_config,
     own_lab,
+    user_in,
     watching,
     whole_plan,
 )
 from tools.lab import releases
 from tools.lab.flavours.kubeadm import COREFILE
+from tools.lab.shell import CHECKOUT
 from tools.lab.snapshot import is_ready
 
 pytestmark = pytest.mark.long
@@ -28,8 +30,11 @@ NODES = ["cp1", "w1", "w2"]
 
 
 @pytest.fixture(scope="module")
-def lab():
-    yield from own_lab(workers=2, coredns=True)
+def lab(tmp_path_factory):
+    for running in own_lab(workers=2, coredns=True):
+        kubeconfig = user_in(running, "slotwise:lifecycle", tmp_path_factory.mktemp("user"))
+        running.inventory.group_vars("all", rolling_slots_kubeconfig=str(kubeconfig))
+        yield running
 
 
 def proxy_files(lab):
@@ -50,6 +55,14 @@ def test_values_that_say_off_and_another_mode_change_nothing(lab):
     plan = whole_plan(lab, **sample, kube_proxy_remove=True, kube_proxy_sync_period="30s")
     assert (plan["cluster"]["actions"], plan["not_compared"]) == ([], [])
     assert [note.split()[0] for note in plan["cluster"]["notes"]] == ["kube_proxy_remove", "kube_proxy_mode", "CoreDNS"]
+
+
+def test_with_the_first_releases_roles_they_are_not_compared_and_the_plan_says_so(lab, first_release):
+    lab.kubectl("apply", f"--filename={first_release / 'rbac'}")
+    plan = whole_plan(lab, kube_proxy_client_burst=33, coredns_version="1.12.0")
+    lab.kubectl("apply", f"--filename={CHECKOUT / 'rbac'}")
+    assert (plan["cluster"]["actions"], plan["not_compared"]) == ([], ["coredns_version", "kube_proxy_client_burst"])
+    assert ["apply rbac/lifecycle.yml again" in note for note in plan["cluster"]["notes"]] == [True, True]
 
 
 def test_a_bad_setting_stops_at_the_first_pod_and_is_taken_back(lab):

@@ -69,7 +69,7 @@ def test_runc_from_an_rpm_moves_by_dnf(lab):
         lab.ssh(
             "new1",
             f"{fetch} && rpmbuild -bb --quiet --nodeps -D '_rpmdir /srv' /run/spec",
-            stdin=f"Version: {version}\n{RUNC_SPEC}",
+            stdin=spec,
         )
     lab.put("new1", "/etc/yum.repos.d/own.repo", "[own]\nbaseurl=file:///srv\ngpgcheck=0\n")
     lab.ssh("new1", f"createrepo_c -q /srv && rpm -i /srv/*/runc-{old}-*.rpm")

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...module_utils._node.facts import Facts
 from ...module_utils._node.subjects.etcd_client import EtcdCertificates
+from ...module_utils._node.subjects.etcd_service import EtcdOnHosts
 from .._common import x509
 from .._kube import controls, health, records, unfinished
 from .._kube.client import Client, Json
@@ -168,6 +169,8 @@ def _certificates(facts: Facts) -> dict[str, str | None]:
     pems: dict[str, str | None] = {"kubelet client": facts.kubelet_conf.certificate if facts.kubelet_conf else None}
     etcd = facts.find(EtcdCertificates)
     pems |= {files.certificate_path: files.certificate for files in (etcd.clients.values() if etcd else ())}
+    if (on_hosts := facts.find(EtcdOnHosts)) and on_hosts.service:
+        pems |= on_hosts.service.certificates
     if facts.control_plane:
         pems |= facts.control_plane.certificates | facts.control_plane.authorities
     return pems

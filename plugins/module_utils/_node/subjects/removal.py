@@ -7,7 +7,7 @@ import os
 import shutil
 
 from .. import paths
-from ..protocol import UNCHANGED, NodeTask, Result
+from ..protocol import UNCHANGED, NodeError, NodeTask, Result
 from ..system import etcd, files
 from ..system.commands import run
 from ..system.etcd_gateway import Gateway
@@ -25,7 +25,12 @@ class RemoveEtcdMember(NodeTask):
 
     def run(self) -> Result:
         if self.only_check:
-            etcd.leaving(etcd.with_learners(Gateway.of_host()), self.node, self.addresses)
+            gateway = Gateway.of_host()
+            member = etcd.leaving(etcd.with_learners(gateway), self.node, self.addresses)
+            if member and not any(gateway.status(url) for url in gateway.endpoints if url != member.url):
+                raise NodeError(
+                    "No other etcd member answers among the API server's --etcd-servers. Run upgrade first."
+                )
             return UNCHANGED
         etcd.remove_member(self.node, self.addresses, self.timeout)
         return Result()

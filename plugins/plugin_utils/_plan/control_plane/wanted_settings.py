@@ -16,6 +16,7 @@ from .component_settings import mount_of, volume
 
 POLICY_FILE = "/etc/kubernetes/audit-policy/apiserver-audit-policy.yaml"
 _LOG = "/var/log/audit/kube-apiserver-audit.log"
+_STRUCTURED = "kube_apiserver_use_authentication_config_file"
 _PREFIXES = {
     "kube-apiserver": ("apiserver", "apiserver"),
     "kube-controller-manager": ("controller", "controller_manager"),
@@ -49,12 +50,18 @@ def _arguments(value: object) -> Flags:
     return {name.replace("_", "-"): list(map(typed, some)) for name, some in items.items()}
 
 
+def _volume_name(value: object) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text(value)):
+        raise ValueError("a volume's name takes small letters, digits and '-'")
+    return text(value)
+
+
 def _volumes(value: object) -> dict[str, dict[str, Any]]:
     found = {}
     for one in map(mapping, sequence(value) if value not in ({}, "{}") else ()):
-        name, kind = text(one.get("name", "")), one.get("pathType", "")
-        if not (re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name) and {"hostPath", "mountPath"} <= one.keys()):
-            raise ValueError("give each volume a hostPath, a mountPath, and a name of small letters, digits and '-'")
+        if not {"name", "hostPath", "mountPath"} <= one.keys():
+            raise ValueError("give each volume a name, a hostPath and a mountPath")
+        name, kind = _volume_name(one["name"]), one.get("pathType", "")
         if kind not in _PATH_TYPES:
             raise ValueError(f"a pathType is one of {', '.join(_PATH_TYPES[1:])}")
         read_only = boolean(one["readOnly"]) if "readOnly" in one else not boolean(one.get("writable", False))
@@ -79,8 +86,9 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
     "kube_feature_gates": feature_gates,
     **dict.fromkeys((f"kube_apiserver_{verb}_admission_plugins" for verb in ("enable", "disable")), strings),
     "kube_api_runtime_config": strings,
-    **dict.fromkeys(("kubernetes_audit", "kube_oidc_auth"), boolean),
-    **dict.fromkeys(("audit_policy_file", "audit_log_hostpath"), directory),
+    **dict.fromkeys(("kubernetes_audit", "kube_oidc_auth", _STRUCTURED), boolean),
+    **dict.fromkeys(("audit_policy_file", "audit_log_hostpath", "audit_log_mountpath"), directory),
+    "audit_log_name": _volume_name,
     "audit_log_path": _log_path,
     "audit_policy_custom_rules": audit_policy.parse_rules,
     **dict.fromkeys(_ROTATION, integer),
@@ -114,6 +122,7 @@ def of_component(host: Host, name: str, original: Values, draft: Draft) -> dict[
     )
     wanted |= {("item", "feature-gates", gate): str(on).lower() for gate, on in gates.items()}
     if name == "kube-apiserver":
+        draft.add(not_compared=(_STRUCTURED,) * bool(given.get(_STRUCTURED)))
         wanted |= _admission(given)
         wanted |= component_settings.of_flags({"runtime-config": list(given.get("kube_api_runtime_config", ()))})
         for switch, prefix, feature in (
@@ -152,14 +161,17 @@ def _audit(given: Mapping[str, Any], has: Values, _draft: Draft) -> dict[Key, An
     wanted |= _mounted(has, policy, "audit-policy", volume(folder, folder, True, "DirectoryOrCreate"))
     if log != "-":
         place = given.get("audit_log_hostpath", "/var/log/kubernetes/audit")
-        logs, there = volume(place, os.path.dirname(log), False), mount_of(has, log)
+        logs, there = volume(place, given.get("audit_log_mountpath", os.path.dirname(log)), False), mount_of(has, log)
         moved = there and "audit_log_hostpath" in given and has[there]["mountPath"] == logs["mountPath"]
-        wanted |= {there: logs} if there and moved else _mounted(has, log, "audit-logs", logs)
+        wanted |= (
+            {there: logs} if there and moved else _mounted(has, log, given.get("audit_log_name", "audit-logs"), logs)
+        )
     return wanted
 
 
 def _oidc(given: Mapping[str, Any], has: Values, draft: Draft) -> dict[Key, Any]:
-    if ("flag", "authentication-config") in has or not {"kube_oidc_url", "kube_oidc_client_id"} <= given.keys():
+    is_structured = given.get(_STRUCTURED) or ("flag", "authentication-config") in has
+    if is_structured or not {"kube_oidc_url", "kube_oidc_client_id"} <= given.keys():
         draft.note("kube_oidc_auth needs kube_oidc_url and kube_oidc_client_id, and no --authentication-config")
         draft.add(not_compared=("kube_oidc_auth",))
         return {}

@@ -56,7 +56,7 @@ def servers_of(host: Host) -> list[str]:
 
 
 def endpoints(host: Host, cluster: Cluster, listed: list[str]) -> list[str]:
-    """Such a list, as it should be by what this control plane sees. An entry that answers always stays."""
+    """Such a list, as it should be by what this control plane sees."""
     seen = view(host) if host.facts and host.facts.control_plane else None
     if not (seen and seen.members and cluster.etcd_in_inventory):
         return listed

@@ -63,8 +63,11 @@ def _plan(host: Host, cluster: Cluster, name: str, text: str, draft: Draft) -> R
         listed = etcd_hosts.servers_of(host)
         if (servers := etcd_hosts.endpoints(host, cluster, listed)) != listed:
             following = {_ETCD_SERVERS: [",".join(servers)]}
-    asked = owned.entries or wanted_settings.of_component(host, name, {}, Draft()) or _newer_policy(host, name)
-    if not (following or (asked and not only_etcd) or wanted_settings.unknown(host)):
+    # The manifest is not even read where nothing is asked of it, since we may be unable to.
+    trial = Draft()
+    asked = wanted_settings.of_component(host, name, {}, trial) or owned.entries or _newer_policy(host, name)
+    if not (following or (asked and not only_etcd)):
+        draft.add(**vars(trial.proposal))
         return None
     running = component_settings.of_manifest(manifests.parse(name, text))
     if only_etcd:
