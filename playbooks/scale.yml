@@ -20,7 +20,7 @@
 - name: Control planes
   ansible.builtin.import_playbook: _round.yml
   vars:
-    slotwise_round: {title: Join control planes and etcd members, hosts: control_planes, role: join, tasks: control_plane, serial: 1}
+    slotwise_round: {title: Control planes and etcd, hosts: control_planes, role: join, tasks: control_plane, serial: 1}
 
 - name: Workers
   ansible.builtin.import_playbook: _round.yml

@@ -1,5 +1,7 @@
 """One setting of each kind of component, on the shared lab."""
 
+import pytest
+
 from tests.cluster.outside import assert_converged, failed, kubeadm_config, levels, refused, running_flags, watching
 
 HOSTS = "/etc/containerd/certs.d"
@@ -23,6 +25,27 @@ def test_a_schedulers_flag_restarts_it_alone_and_one_that_it_rejects_is_refused_
     assert "not compared: kube_kubeadm_scheduler_extra_args" in untemplated and "Nothing to do." in untemplated
     lab.playbook("upgrade")
     assert kubeadm_config(lab) == config
+    assert_converged(lab)
+
+
+@pytest.mark.long
+def test_a_lone_api_server_that_does_not_come_up_is_put_back_with_no_api_to_help(lab):
+    output, effects = failed(lab, "upgrade", kube_apiserver_enable_admission_plugins=["Nonesuch"])
+    assert "Nonesuch" in output.partition("From the log")[2] and "The control plane on cp1 was rolled back" in output
+    assert effects.restarted == ["cp1 kube-apiserver"]
+    assert_converged(lab)
+
+
+@pytest.mark.long
+def test_an_audit_log_gets_a_policy_and_its_volumes(lab):
+    audit = {"audit_policy_file": "/etc/own/policy.yaml", "audit_log_path": "/var/log/own/audit.log"}
+    # The checks of a run read the log that this moves.
+    with lab.without_api():
+        lab.playbook("upgrade", vars={"kubernetes_audit": True, **audit})
+        lab.kubectl("get", "secrets")
+        assert '"level":"Metadata"' in lab.ssh("cp1", "grep /secrets /var/log/kubernetes/audit/audit.log")
+        lab.playbook("upgrade")
+    assert lab.ssh("cp1", "ls /etc/own") == ""
     assert_converged(lab)
 
 

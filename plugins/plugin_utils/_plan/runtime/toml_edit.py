@@ -50,7 +50,7 @@ def _statements(text: str) -> Iterator[tuple[Path, bool, str]]:
         except tomllib.TOMLDecodeError:
             continue
         if header := re.match(r"\s*\[+(.*?)\]+\s*(#.*)?$", pending):
-            table = next(iter(containerd_config.load(f"{header[1]} = 0", "")))
+            (table,) = containerd_config.load(f"{header[1]} = 0", "")
             yield table, True, pending
         else:
             keys = list(containerd_config.load(pending, ""))
