@@ -15,8 +15,9 @@ from tests.cluster.outside import (
     running_flags,
     watching,
 )
-from tools.lab import archives
+from tools.lab import archives, wait_for
 from tools.lab.flavours.host_etcd import CERTIFICATES
+from tools.lab.operations import remove
 from tools.lab.probe import Probe
 
 pytestmark = pytest.mark.long
@@ -138,3 +139,14 @@ def test_only_remove_node_removes_a_member(lab):
     assert_followed(lab, *PLANES)
     lab.inventory.remove("new1")
     assert_converged(lab)
+
+
+def test_a_dead_control_planes_member_is_removed_and_another_host_takes_its_place(lab):
+    lab.stop("cp3")
+    wait_for("etcd to have a leader", lab.nodes)
+    remove(lab, "cp3", allow_ungraceful_removal=True, ansible_ssh_timeout=3)
+    lab.inventory.remove("cp3")
+    lab.inventory.add("new1", "etcd", ip=lab.address("new1"))
+    lab.playbook("scale", "--limit=new1")
+    assert (sorted(members(lab)), levels(lab.plan())) == (["cp1", "cp2", "new1"], {"cp1": "restart", "cp2": "restart"})
+    assert len(kubeadm_config(lab)["etcd"]["external"]["endpoints"]) == 2

@@ -113,11 +113,17 @@ def test_a_control_plane_comes_and_goes_with_a_member_of_its_own(lab):
         return len(lab.ssh("cp1", "set -a && . /etc/etcd.env && etcdctl member list").splitlines())
 
     archives.publish(lab)
+    lab.inventory.group_vars("kube_control_plane", kube_kubeadm_scheduler_extra_args={"v": 3})
+    lab.playbook("upgrade")
     lab.inventory.add("new2", "kube_control_plane", "etcd", ip=lab.address("new2"), github_url=archives.GITHUB)
     output = lab.playbook("scale").output
     assert (members(), "etcd will have two members" in output, "calico has its own list" in output) == (2, True, True)
     assert f"{lab.address('new2')}:2379" in str(running_flags(lab, "cp1", "kube-apiserver"))
+    assert "--v=3" in running_flags(lab, "new2", "kube-scheduler")
     assert_converged(lab)
+    lab.inventory.group_vars("kube_control_plane")
+    assert levels(lab.plan()) == {"cp1": "restart", "new2": "restart"}
+    lab.inventory.group_vars("kube_control_plane", kube_kubeadm_scheduler_extra_args={"v": 3})
     remove(lab, "new2")
     lab.inventory.remove("new2")
     assert (members(), lab.ssh("new2", "pidof etcd", check=False)) == (1, "")

@@ -2,7 +2,16 @@
 
 import pytest
 
-from tests.cluster.outside import assert_converged, failed, killed_and_run_again, levels, own_lab, starts, watching
+from tests.cluster.outside import (
+    assert_converged,
+    failed,
+    killed_and_run_again,
+    levels,
+    own_lab,
+    refused,
+    starts,
+    watching,
+)
 from tools.lab import archives, debian
 from tools.lab.shape import MIRROR
 
@@ -44,6 +53,15 @@ def test_a_sandbox_image_restarts_containerd_under_running_pods_and_one_that_is_
         lab.playbook("upgrade")
     assert (effects.restarted, effects.of("pod"), effects.cordons) == (["w1 containerd", "w2 containerd"], [], [])
     assert lab.ssh("w1", "cat /etc/containerd/config.toml") == config.replace("pause:3.10", "pause:3.10.1")
+    assert_converged(lab)
+
+
+def test_another_cgroup_driver_by_hand_is_refused(lab):
+    table = '[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]'
+    lab.ssh("w2", "cat >>/etc/containerd/config.toml", stdin=f"{table}\nSystemdCgroup = true\n")
+    assert "SystemdCgroup has changed" in refused(lab, "upgrade")
+    lab.ssh("w2", "sed -i 's/Cgroup = true/Cgroup = false/' /etc/containerd/config.toml")
+    lab.playbook("upgrade")
     assert_converged(lab)
 
 

@@ -71,3 +71,8 @@ def test_kubeadms_choice_never_lowers_coredns(runs, moves):
 def test_corednss_own_strategy_is_used_where_it_keeps_a_pod_ready(ready, most, keeps):
     spec = {"replicas": 2, "strategy": {"rollingUpdate": most and {"maxUnavailable": most}}}
     assert coredns_rollout.keeps_one_ready({"spec": spec, "status": {"readyReplicas": ready}}) is keeps
+
+
+@pytest.mark.parametrize("tag", ["v1.33.4-vendor.1", "v1.33.4@sha256:1", "latest"])
+def test_kube_proxy_keeps_an_image_whose_next_tag_cannot_be_known(tag):
+    assert planned(KubeProxy(f"r/kube-proxy:{tag}"), kube_version="1.34.3").steps == ()

@@ -21,6 +21,7 @@ _NO_SECRETS = re.compile(
     r"\s*(?:\[.*\]|(?i:version|disabled_plugins|address|default_runtime_name|SystemdCgroup|bin_dirs?) = .*)"
 )
 _NAMES_FILES = r"(?m)^\s*(?:base_runtime_spec|conf_template|config_path|ca|client|(?:ca|cert|key)_file)\s*=(.*)"
+_OPTIONS_OF_PODS = "/run/containerd/io.containerd.runtime.v2.task/k8s.io/*/options.json"
 _RECORDS = (paths.OWNED_OF["containerd"], paths.OWNED_OF["mirrors"])
 
 
@@ -28,10 +29,11 @@ _RECORDS = (paths.OWNED_OF["containerd"], paths.OWNED_OF["mirrors"])
 class Containerd:
     running: bool
     settings: str | None = None
-    """Of a host that is no node yet, the few that a join must know, as TOML. Others may hold a registry's password."""
+    """Before a join or a restart, the few that must fit, as TOML. Others may hold a registry's password."""
     newer: list[str] = field(default_factory=list)
     root: str = "/var/lib/containerd"
     complaint: str = ""  # Against its configuration, if the settings were asked for.
+    pods_use_systemd: bool | None = None  # As their cgroup driver. Only asked before a restart.
 
 
 def observe(unit: Unit, with_settings: bool) -> Containerd:
@@ -39,13 +41,15 @@ def observe(unit: Unit, with_settings: bool) -> Containerd:
     # The keys before the first table are containerd's own.
     root = re.search(r"""(?m)^\s*root\s*=\s*["'](.+?)["']""", re.split(r"(?m)^\s*\[", files.read(path) or "")[0])
     inputs = [path, *imported, *unit.files, *unit.environment_files]
-    settings, complaint = None, ""
-    if with_settings:
+    settings, complaint, newer = None, "", changed_since_start(unit.process, unit.command[0], inputs)
+    if with_settings or newer:
         dump = run(*dump_command(unit), check=False)
         settings = "\n".join(filter(_NO_SECRETS.fullmatch, dump.stdout.splitlines()))
         complaint = dump.stderr.strip().rpartition("\n")[2][:300] if dump.returncode else ""
-    newer = changed_since_start(unit.process, unit.command[0], inputs)
-    return Containerd(unit.process is not None, settings, newer, root[1] if root else Containerd.root, complaint)
+    options = list(files.read_all(glob.glob(_OPTIONS_OF_PODS)).values()) if newer else []
+    systemd = any('"systemd_cgroup":true' in each for each in options) if options else None
+    place = root[1] if root else Containerd.root
+    return Containerd(unit.process is not None, settings, newer, place, complaint, systemd)
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def edited(text: str, changes: Config) -> str | None:
             statements += [(path[:-1], True, f"\n[{containerd_config.dotted(path[:-1])}]\n"), *new]
         # Even empty, a table such as a registry's mirror counts.
         if value is None and not any(each[0][:-1] == path[:-1] and not each[1] for each in statements):
-            for at in (at for at in reversed(range(len(statements))) if statements[at][:2] == (path[:-1], True)):
+            for at in [at for at, each in enumerate(statements) if each[:2] == (path[:-1], True)][:1]:
                 del statements[at - (at > 0 and statements[at - 1][2] == "\n") : at + 1]
     result = "".join(lines for _path, _is_table, lines in statements)
     expected = {

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ....module_utils._node import paths
-from ....module_utils._node.subjects.containerd import ContainerdSetup, FindContainerdSetup
+from ....module_utils._node.subjects.containerd import Containerd, ContainerdSetup, FindContainerdSetup
 from ....module_utils._node.subjects.containerd_change import ConfigureContainerd, ContainerdChange, WriteMirrors
 from ....module_utils._node.system.files import Write
 from ....module_utils._node.system.programs import Release
@@ -63,12 +63,27 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     if joins:
         draft.step(Phase.STAGE, *[ConfigureContainerd(planned)] * bool(planned.writes))
         return
+    _check_restart(containerd)
     for path in containerd.newer:
         draft.change("containerd", Level.RESTART, f"{path} changed after containerd started")
     if not containerd.running:
         draft.change("containerd", Level.RESTART, "containerd is not running")
     if draft.proposal.level >= Level.RESTART:
         draft.restart(CONTAINERD)
+
+
+def _check_restart(containerd: Containerd) -> None:
+    """With files that someone else has changed, so that there are no earlier ones to go back to."""
+    if containerd.complaint:
+        raise Refusal(f"Its containerd would not start again: {containerd.complaint}. Correct its configuration.")
+    if containerd.pods_use_systemd is None or not containerd.settings:
+        return
+    settings = containerd_config.load(containerd.settings, "What `containerd config dump` prints")
+    if containerd_config.uses_systemd(settings) != containerd.pods_use_systemd:
+        raise Refusal(
+            "SystemdCgroup has changed in containerd's files, and that breaks the running pods. Set it back; to change "
+            "the cgroup driver, remove the node and add it again."
+        )
 
 
 def change(host: Host, draft: Draft, joins: bool = False) -> ContainerdChange:

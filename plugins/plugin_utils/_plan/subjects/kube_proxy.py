@@ -45,8 +45,9 @@ class KubeProxy:
 
     @property
     def version(self) -> Version | None:
-        """None also if the image is pinned by digest, which a new tag would not move."""
-        return None if "@" in self.image else Version.of_image(self.image)
+        """None also for a digest, which a new tag would not move, and for a vendor's tag, whose next we cannot know."""
+        found = Version.of_image(self.image)
+        return found if found and self.image == self.image_of(found) else None
 
     def image_of(self, version: Version) -> str:
         return f"{self.image.rpartition(':')[0]}:v{version}"

@@ -185,7 +185,7 @@ def _stage(host: Host, cluster: Cluster, target: Version, draft: Draft) -> None:
     if proxy.version:
         draft.step(Phase.STAGE, PullImages([proxy.image_of(target)]))
     elif proxy.image and host.is_control_plane:
-        why = "that image is pinned by digest or has no version"
+        why = "that image is pinned by digest, or its tag is not a plain release"
         draft.note(f"kube-proxy stays at {proxy.image}, as {why}; move it yourself")
 
 
