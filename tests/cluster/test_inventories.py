@@ -11,8 +11,8 @@ from tools.lab.operations import remove
 from tools.lab.snapshot import is_ready
 
 KUBESPRAYS = [
-    *("containerd_version", "etcd_version", "coredns_version", "kube_proxy_mode", "dns_mode", "kube_log_level"),
-    *("kubernetes_audit", "kube_oidc_auth", "kube_encrypt_secret_data", "calico_version", "helm_enabled"),
+    *("calico_version", "etcd_version", "coredns_version", "kube_proxy_mode", "dns_mode", "kube_log_level"),
+    *("kubernetes_audit", "kube_oidc_auth", "kube_encrypt_secret_data", "containerd_version", "helm_enabled"),
     *("metrics_server_enabled", "enable_nodelocaldns", "kube_pods_subnet", "kube_service_addresses", "cluster_name"),
     *("runc_version", "kube_kubeadm_apiserver_extra_args", "containerd_registries_mirrors", "upstream_dns_servers"),
 ]
@@ -24,9 +24,9 @@ def document(lab, *arguments, **variables):
     return json.loads(file.read_text()), output
 
 
-def test_kubesprays_variables_that_we_do_not_act_on_are_named(lab):
+def test_kubesprays_variables_that_we_do_not_act_on_or_cannot_template_are_named(lab):
     lab.inventory.group_vars("kube_node", my_own="x", kubelet_max_pods=110, **dict.fromkeys(KUBESPRAYS[1:], "{{ no }}"))
-    plan, output = document(lab, containerd_version="2.1.0")
+    plan, output = document(lab, calico_version="3.30.0")
     assert plan["not_compared"] == sorted(KUBESPRAYS)
     assert f"not compared: {', '.join(sorted(KUBESPRAYS))}." in output
 
