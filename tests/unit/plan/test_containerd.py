@@ -66,6 +66,15 @@ def test_mirrors_in_the_configuration_move_to_files_as_config_path_is_set():
     assert "TLS settings" in refusal(planned({CONFIG: tls}, MIRRORS))
 
 
+def test_an_idle_file_does_not_replace_mirrors_in_use_nor_come_into_use_unseen():
+    old = f'version = 2\n[plugins."{CRI}".registry.mirrors."quay.io"]\nendpoint = ["https://a"]\n'
+    quay, idle = HOSTS.replace("docker", "quay"), '[host."https://idle"]\n'
+    assert f"{quay} has others" in refusal(planned({CONFIG: old, quay: idle}, MIRRORS))
+    assert f"{quay} comes into use" in " ".join(planned({CONFIG: "version = 2\n", quay: idle}, MIRRORS).notes)
+    written = applied({CONFIG: old}, MIRRORS, "restart")[quay]
+    assert applied({CONFIG: old, quay: written}, MIRRORS, "restart")[quay] == written
+
+
 @pytest.mark.parametrize(
     ("files", "changed", "line"),
     [

@@ -71,6 +71,21 @@ def migrated(config: Config, registry: Key) -> dict[str, str]:
     return found
 
 
+def to_move(
+    in_use: Mapping[str, str], has: Mapping[str, str], wanted: Mapping[str, str], draft: Draft
+) -> dict[str, str]:
+    """All are by path. A file that is there has been idle, and counts as soon as config_path is set."""
+    for path in sorted(has.keys() - wanted.keys()):
+        if path not in in_use:
+            draft.note(f"{path} comes into use once config_path is set")
+        elif not _same((path,), in_use[path], has[path]):
+            raise Refusal(
+                f"Its containerd takes the mirrors of {path.split('/')[-2]} from config.toml, and {path} has others, "
+                "which would replace them. Remove that file, or list the registry in containerd_registries_mirrors."
+            )
+    return {path: content for path, content in in_use.items() if path not in has}
+
+
 def _full(url: str) -> str:
     return url.rstrip("/") if "://" in url else f"https://{url}"
 

@@ -114,16 +114,15 @@ def _mirrors(
     if setup.missing:
         raise Refusal(f"{_MIRRORS} names {', '.join(setup.missing)}, and pulls would fail without it. Put it there.")
     directory = file.hosts_dir or paths.CONTAINERD_HOSTS
+    wanted = {f"{directory}/{prefix}/hosts.toml": content for prefix, content in given.items()}
     if given and not file.hosts_dir:
         more, legacy = file.with_hosts_dir(), registry_mirrors.migrated(file.config, file.registry)
         draft.differs("containerd_setting", level, "containerd's config_path for mirrors", "unset", directory)
-        # Where an earlier run has written it, a file is there already.
-        moved = {
-            path: one for name, one in legacy.items() if (path := f"{directory}/{name}/hosts.toml") not in setup.hosts
-        }
+        in_use = {f"{directory}/{name}/hosts.toml": content for name, content in legacy.items()}
+        idle = {path: content for path, content in setup.hosts.items() if path.startswith(f"{directory}/")}
+        moved = registry_mirrors.to_move(in_use, idle, wanted, draft)
         for path in moved:
             draft.change("registry_mirror", min(level, Level.FILES), f"mirrors move from {file.path} to {path}")
-    wanted = {f"{directory}/{prefix}/hosts.toml": content for prefix, content in given.items()}
     changes = registry_mirrors.compare(setup.hosts | moved, OwnedValues.on(host, "mirrors"), wanted, Level.FILES, draft)
     if writes := [*(Write(*each) for each in moved.items()), *changes]:
         draft.step(Phase.CHECK if host.in_slot and level is not Level.JOIN else Phase.PREPARE, WriteMirrors(writes))
