@@ -71,6 +71,8 @@ def converge(
     """A value that someone has changed since is no longer ours. One that `stays` is kept although it is not wanted."""
     ours = {key: entry for key, entry in owned.entries.items() if running.get(key) == entry[1]}
     changes = {key: value for key, value in wanted.items() if not same(key, value, running.get(key))}
+    # `same` may let pass what runs beside the wanted value. If we set that, it goes.
+    changes |= {key: wanted[key] for key in ours if key in wanted and not same(key, ours[key][1], wanted[key])}
     ours |= {key: (ours[key][0] if key in ours else running.get(key), value) for key, value in changes.items()}
     dropped = {key for key in ours if key not in wanted and not stays(key)}
     changes |= {key: ours[key][0] for key in sorted(dropped) if ours[key][0] != running.get(key)}

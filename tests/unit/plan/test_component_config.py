@@ -80,6 +80,13 @@ def test_a_flag_goes_back_to_what_it_was_and_one_that_was_there_or_has_been_chan
     assert (flags(undone) - flags(before), list(undone)) == ({"--event-ttl=1h", "--goaway-chance=0.02"}, [MANIFEST])
 
 
+def test_a_repeated_flag_of_ours_loses_the_value_that_the_inventory_drops():
+    both = applied(disk(), **{ARGS: {"tls-sni-cert-key": ["a,b", "c,d"]}})
+    one = applied(both, **{ARGS: {"tls-sni-cert-key": "a,b"}})
+    assert flags(both) - flags(one) == {"--tls-sni-cert-key=c,d"}
+    assert flags(applied(one)) == flags(disk())
+
+
 def test_lists_keep_the_entries_that_the_inventory_does_not_name():
     variables = {"kube_apiserver_feature_gates": "B=yes"}
     variables |= {"kube_apiserver_enable_admission_plugins": ["X"], "kube_apiserver_disable_admission_plugins": ["Y"]}
