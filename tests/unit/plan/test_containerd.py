@@ -89,6 +89,14 @@ def test_the_sandbox_image_goes_where_containerd_reads_it(files, changed, line):
     assert line in after[changed] and "3.10" not in applied(after, {}, "restart")[changed]
 
 
+def test_settings_that_are_ignored_for_want_of_a_version_are_not_brought_to_life():
+    idle = f'[plugins."{CRI}".containerd.runtimes.runc.options]\nSystemdCgroup = true\n'
+    assert "no `version = 2`" in refusal(planned({CONFIG: idle}, {"pod_infra_version": "3.10"}))
+    assert reasons(planned({CONFIG: idle}, {"containerd_version": "1.7.24"})) == []
+    after = applied({CONFIG: "[plugins.linux]\nshim_debug = true\n"}, {"pod_infra_version": "3.10"}, "restart")
+    assert tomllib.loads(after[CONFIG]).keys() == {"plugins"} and "[plugins.cri]" in after[CONFIG].replace('"', "")
+
+
 def test_a_login_is_not_shown_closes_the_file_and_goes_with_the_variable():
     login = {"containerd_registry_auth": [{"registry": "r:5000", "username": "me", "password": 'swordfish"\\'}]}
     assert planned({CONFIG: READY}, login).find(RestartKubelet).containerd.writes[1].private

@@ -8,7 +8,7 @@ from ....module_utils._node import paths
 from ....module_utils._node.subjects.containerd import ContainerdSetup
 from ....module_utils._node.system.files import Write
 from ..._common import mapping, sequence, text
-from .. import Draft, Level
+from .. import Draft, Level, Refusal
 from ..owned_values import Key, OwnedValues, converge
 from . import containerd_config, toml_edit
 from .containerd_config import Config
@@ -34,17 +34,20 @@ class ConfigFile:
     path: str
     text: str
     config: Config  # With the version that it is read as.
+    ambiguous: bool  # containerd 1 ignores its plugins' tables for want of a version, and containerd 2 does not.
 
     @classmethod
     def of(cls, setup: ContainerdSetup) -> "ConfigFile":
         loaded = {path: containerd_config.load(content, path) for path, content in setup.configs.items()}
         main = next(iter(loaded))
         # A file with no version is of version 1, unless nothing in it says so.
-        is_old = any(key[:2] == ("plugins", "cri") or key == ("disabled_plugins",) for key in loaded[main])
+        plugins = {key[1] for config in loaded.values() for key in config if key[0] == "plugins" and key[1:]}
+        is_old = any("." not in name for name in plugins) or ("disabled_plugins",) in loaded[main]
+        ambiguous = any("." in name for name in plugins) and not any(("version",) in one for one in loaded.values())
         version: Config = {("version",): loaded[main].get(("version",), 1 if is_old else 2)}
         table = containerd_config.images(version)
         path = next((name for name in reversed(loaded) if any(key[:2] == table for key in loaded[name])), main)
-        return cls(path, setup.configs[path], version | loaded[path])
+        return cls(path, setup.configs[path], version | loaded[path], ambiguous)
 
     @property
     def registry(self) -> Key:
@@ -85,6 +88,11 @@ def compare(
     changes = {file.place(key): value for key, value in found.changes.items()} | more
     if not changes:
         return []
+    if file.ambiguous:
+        raise Refusal(
+            "Its containerd's configuration has no `version = 2`, and without that containerd 1 ignores the tables "
+            '[plugins."io.containerd..."] in it. See that their settings are right, and add that line.'
+        )
     if file.config["version",] > 1 and ("version",) not in containerd_config.load(file.text, file.path):
         changes["version",] = file.config["version",]
     content = toml_edit.edited(file.text, changes)
