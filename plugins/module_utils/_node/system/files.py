@@ -167,7 +167,7 @@ class Backup:
                     _copy(self._copy_of(path), partial)
             else:
                 remove(path)
-        return sorted(path for path in self._existed if not path.startswith(paths.HOME))
+        return sorted(self._existed)
 
     def _copy_of(self, path: str) -> str:
         return f"{self._directory}/{quote(path, safe='')}"
