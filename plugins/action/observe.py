@@ -4,6 +4,7 @@
 from dataclasses import replace
 from typing import Any
 
+from ..plugin_utils._ansible import reporting
 from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._ansible.node_action import NodeAction
@@ -19,6 +20,9 @@ from ..plugin_utils._run.store import Observation, RunStore
 _PURPOSES = ["plan", "reference", "dry_run", "staged", "recheck", "status"]
 _NO_ANSWER = (HostUnreachable, NodeFailure)
 _BASTION = "A host named bastion is not used by itself. Set ansible_ssh_common_args: -J USER@BASTION."
+
+# The controller imports this file before it forks the first worker for it, also for a play of the operator's own.
+reporting.watch_this_run()
 
 
 class ActionModule(NodeAction):
@@ -38,6 +42,8 @@ class ActionModule(NodeAction):
     def _plan(self, optional: bool) -> dict[str, Any]:
         observation = replace(self._read(), goal=self.variable("slotwise_goal") or Goal.PLAN.value)
         self._store.observations.save(observation, self.host)
+        if observation.goal != Goal.PLAN.value:
+            observing.save_report_paths(self._store, self.variable)
         if observation.problems:
             return {}
         needs = [] if observation.goal == Goal.REMOVE.value else [other_hosts.CONTROL_PLANE]
@@ -84,7 +90,8 @@ class ActionModule(NodeAction):
 
     def _staged(self) -> dict[str, Any]:
         added = replanning.after_staging(self._store, self.host, self.on_node)
-        Console().plain("\n  ".join([f"{self.host}: compared now that it is staged", *added]))
+        if added:
+            Console().plain("\n  ".join([f"{self.host}: compared now that it is staged", *added]))
         return {}
 
     def _recheck(self) -> dict[str, Any]:

@@ -5,11 +5,13 @@ from functools import cache, partial
 from typing import Any, ClassVar
 
 from ..plugin_utils._ansible.cluster_action import ClusterAction
+from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._ansible.node_action import NodeAction
 from ..plugin_utils._common import HostUnreachable, SlotwiseError
-from ..plugin_utils._plan import Api, Phase, ShowDiff
+from ..plugin_utils._plan import Api, Level, Phase, ShowDiff
 from ..plugin_utils._plan.membership.join_tasks import FailUnreachable
+from ..plugin_utils._report.outside_slots import CLUSTER, FAILED, OK
 from ..plugin_utils._run.phases import StepRunner
 from ..plugin_utils._run.store import API_PATIENCE, RunStore
 from ..plugin_utils._slots.deadlines import SlotDeadlines
@@ -33,6 +35,8 @@ class ActionModule(NodeAction, ClusterAction):
             client = self.slot_guarded_client(store.connection.load().access).patient(API_PATIENCE)
             return Api(client, plan.node, store.observations.load(self.host).host.wanted.timeout)
 
+        work = CLUSTER if args["of_cluster"] else self.host
+        store.events.write("began", work=work)
         await_slot = partial(SlotDeadlines.wait, self.host)
         runner = StepRunner(plan, api, self.on_node, await_slot, store.values.load(self.host))
         try:
@@ -48,6 +52,10 @@ class ActionModule(NodeAction, ClusterAction):
             store.values.save(runner.values, self.host)
         errors = [result.error for result in runner.results if result.error]
         ActionModule._failed = bool(errors)
+        if errors or args["steps"][-1] == plan.last_step:
+            store.events.write("ended", work=work, outcome=FAILED if errors else OK)
+            if Console.brief and not (errors or plan.needs_slot or args["of_cluster"] or self.check_mode):
+                Console().say(f"{self.host} {'has joined' if plan.level is Level.JOIN else 'is done'}.")
         if errors and steps[0].phase in (Phase.JOIN, Phase.JOINED):
             errors.append(plan.after_failure(steps[0].phase))
         return {

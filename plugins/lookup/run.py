@@ -36,7 +36,7 @@ from typing import Any
 from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils._ansible import internals, playbooks
+from ..plugin_utils._ansible import internals, playbooks, reporting
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._common import SlotwiseError
 from ..plugin_utils._run.store import RunStore
@@ -47,7 +47,8 @@ _UPGRADE = Path(__file__).resolve().parents[2] / "playbooks/upgrade.yml"
 
 class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: dict[str, Any] | None = None, **kwargs: Any) -> list[Any]:
-        if terms[0] == "nodes":
+        if terms[0] in ("nodes", "leaving"):
+            reporting.watch_this_run()
             # A playbook starts here. Each task is a fork, whose collector would walk, and so copy, all that is loaded.
             gc.freeze()
         try:

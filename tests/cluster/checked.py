@@ -13,6 +13,15 @@ CHANGING = ("scale", "upgrade", "remove_node")
 _DAEMON_SETS = "/apis/apps/v1/namespaces/kube-system/daemonsets"
 
 
+PROGRESS = {"ANSIBLE_STDOUT_CALLBACK": "slotwise.kube.progress"}
+
+
+def most_lines(plan, env):
+    """What the manual promises of a run's output."""
+    changed = sum(bool(entry["actions"]) for entry in plan["hosts"].values())
+    return 4 * len(plan["hosts"]) + 20 if env == PROGRESS else 30 * changed + 8 * (len(plan["hosts"]) - changed) + 30
+
+
 def _is_refused(plan):
     return any(entry.get("refusals") for entry in (*plan["hosts"].values(), plan["cluster"]))
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -188,14 +189,17 @@ def whole_plan(lab, *arguments, **variables):
 
 
 def killed_and_run_again(lab, playbook, when, *arguments, **variables):
-    """The controller dies as soon as `when()` holds."""
-    variables = {"rolling_slots_lease_seconds": 10, **variables}
-    run = lab.start_playbook(playbook, *arguments, vars=variables)
+    """The controller dies as soon as `when()` holds. The second run is bound to the plan of the first."""
+    variables, plan = (
+        {"rolling_slots_lease_seconds": 10, **variables},
+        lab.directory / f"killed-{uuid.uuid4().hex}.json",
+    )
+    run = lab.start_playbook(playbook, *arguments, vars={**variables, "slotwise_plan_file": plan})
     wait_for("the moment for the kill", lambda: run.returncode is not None or when(), 900, interval=0.2)
     assert run.returncode is None, run.output
     run.kill()
     run.wait(check=False)
-    return lab.playbook(playbook, *arguments, vars=variables, timeout=1800)
+    return lab.playbook(playbook, *arguments, vars={**variables, "slotwise_approved_plan": plan}, timeout=1800)
 
 
 def failed(lab, playbook, *arguments, **variables):
@@ -223,3 +227,17 @@ def lost_its_election(lab, host, component):
 
 def restarted_by_us(lab, effects):
     return [process for process in effects.restarted if not lost_its_election(lab, *process.split())]
+
+
+def findings(lab, *arguments, **variables):
+    """Of a plan that may be refused: the messages, by check and severity."""
+    file = lab.directory / "findings.json"
+    file.unlink(missing_ok=True)
+    run = lab.playbook("plan", *arguments, vars={**variables, "slotwise_plan_file": file}, check=False)
+    assert file.exists(), run.output
+    found = {}
+    for each in json.loads(file.read_text())["findings"]:
+        found[each["check"], each["severity"]] = found.get((each["check"], each["severity"]), "") + each["message"]
+        assert each["severity"] == "waived" or run.output.count(each["message"]) == 1, run.output
+    assert (run.returncode != 0) is any(severity == "refusal" for _check, severity in found), run.output
+    return found

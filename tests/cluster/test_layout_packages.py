@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cluster.outside import assert_converged, assert_idle, edit_configmap, own_lab, starts, watching
+from tests.cluster.outside import assert_converged, assert_idle, edit_configmap, findings, own_lab, starts, watching
 from tools.lab import releases
 from tools.lab.inspection import configz
 from tools.lab.operations import remove
@@ -37,6 +37,15 @@ def test_a_setting_restarts_its_host_alone(lab):
     with watching(lab) as effects:
         lab.playbook("upgrade")
     assert (effects.restarted, effects.cordons) == (["w1 kubelet"], [])
+
+
+@pytest.mark.long
+def test_the_plan_refuses_packages_that_do_not_exist_and_changes_nothing(lab):
+    with watching(lab) as effects:
+        absent, present = (findings(lab, kube_version=each) for each in ("1.34.99", NEW["kube_version"]))
+    assert "No package source offers kubeadm" in absent["release", "refusal"]
+    assert present.keys() == {("runtime", "warning")}
+    assert (effects.changes, effects.writes) == ([], [])
 
 
 def test_a_minor_upgrade_restarts_each_kubelet_once_and_installs_no_kube_proxy(lab):

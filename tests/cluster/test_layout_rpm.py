@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cluster.outside import assert_converged, assert_idle, own_lab, starts, watching
+from tests.cluster.outside import assert_converged, assert_idle, findings, own_lab, starts, watching
 from tools.lab import archives, releases
 from tools.lab.cache import ARCH
 from tools.lab.operations import remove
@@ -44,6 +44,15 @@ def test_a_host_gets_the_repository_and_held_packages(lab):
     assert effects.changes == []
     assert "exclude=kubeadm kubelet kubectl" in lab.ssh("new1", "cat /etc/yum.repos.d/kubernetes.repo")
     assert_converged(lab)
+
+
+@pytest.mark.long
+def test_the_plan_refuses_packages_that_do_not_exist_and_changes_nothing(lab):
+    with watching(lab) as effects:
+        absent, present = (findings(lab, kube_version=each) for each in ("1.34.99", NEW["kube_version"]))
+    assert "No package source offers kubeadm" in absent["release", "refusal"]
+    assert present.keys() == {("runtime", "warning")}
+    assert (effects.changes, effects.writes) == ([], [])
 
 
 @pytest.mark.long

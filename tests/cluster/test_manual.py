@@ -30,7 +30,9 @@ def test_the_sample_inventory_converges(lab):
     lab.playbook("upgrade")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/scaling.md", "docs/upgrading.md", "docs/changes.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/scaling.md", "docs/upgrading.md", "docs/changes.md", "docs/reviewing.md"]
+)
 def test_each_command_works_in_check_mode(lab, page, tmp_path):
     lab.inventory.add("w4", ansible_host=lab.address("new1"))
     commands = set(

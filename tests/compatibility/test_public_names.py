@@ -8,13 +8,14 @@ import pytest
 import yaml
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain_options
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import render, subjects
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import subjects
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import options
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.rendering import plan_json
 from ansible_collections.slotwise.kube.plugins.plugin_utils._report import timeline
 from ansible_collections.slotwise.kube.plugins.plugin_utils._slots import settings
 from tests.compatibility.samples import keys, sample
 from tests.report.journals import troubled
-from tests.unit.plan.builders import host, whole_plan
+from tests.unit.plan.builders import cluster, host, whole_plan
 from tools.lab.shell import CHECKOUT
 
 
@@ -93,7 +94,7 @@ def test_each_variable_is_still_read(first_release):
 @pytest.fixture
 def plan():
     variables = {"node_labels": {"tier": "db"}, "slotwise_label_change": "reregister", "kubelet_max_pods": 120}
-    return json.loads(json.dumps(render.document(whole_plan([host("w1", variables)]), {"w1": "kubeadm"})))
+    return json.loads(json.dumps(plan_json.document(whole_plan([host("w1", variables)]), cluster(), {"w1": "kubeadm"})))
 
 
 def test_the_plans_json_keeps_its_keys_and_its_values_for_scripts(plan):

@@ -77,6 +77,6 @@ def save(directory, entries, reasons=()):
         for host, reason in dict(reasons).items()
     }
     if plan:
-        (directory / "plan.json").write_text(json.dumps({"version": 1, "hosts": plan}))
+        (directory / "plan.json").write_text(json.dumps({"version": 1, "hosts": plan, "cluster": {"actions": []}}))
     (directory / "journal.jsonl").write_text("".join(json.dumps(each) + "\n" for each in entries))
     return directory / "journal.jsonl"

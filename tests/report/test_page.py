@@ -53,9 +53,8 @@ def view(tmp_path):
     assert browser, "These tests need Chromium: apt-get install chromium"
 
     def view(entries, reasons=(), width=1280):
-        _report.finish(
-            save(tmp_path, entries, reasons), json_path=None, html_path=str(tmp_path / "report.html"), say=print
-        )
+        run = _report.read(save(tmp_path, entries, reasons).parent)
+        assert list(_report.write(run, None, str(tmp_path / "report.html"))) == [(True, str(tmp_path / "report.html"))]
         (tmp_path / "frame.html").write_text(FRAME % width)
         # Its sandbox does not start as root, which the lab needs. No name resolves, so it cannot call home.
         flags = [

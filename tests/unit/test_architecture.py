@@ -40,7 +40,7 @@ def test_every_file_of_the_nodes_is_sent_to_them():
 
 def test_a_class_name_has_one_meaning():
     counts = Counter(found.name for tree in TREES.values() for found in classes(tree))
-    assert {name for name, count in counts.items() if count > 1} == {"ActionModule", "Variables"}
+    assert {name for name, count in counts.items() if count > 1} == {"ActionModule", "CallbackModule", "Variables"}
 
 
 def test_entry_points_leave_ansibles_private_attributes_to_one_package():

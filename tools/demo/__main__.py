@@ -13,7 +13,7 @@ from tools.lab.shell import CHECKOUT
 
 HERE = Path(__file__).parent
 # The warning is about an import in ansible-core 2.19.
-QUIET = {"ANSIBLE_DISPLAY_SKIPPED_HOSTS": "false", "PYTHONWARNINGS": "ignore:DSA is deprecated"}
+QUIET = {"ANSIBLE_STDOUT_CALLBACK": "slotwise.kube.progress", "PYTHONWARNINGS": "ignore:DSA is deprecated"}
 
 
 def say(text):

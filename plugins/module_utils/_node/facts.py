@@ -45,6 +45,8 @@ class Facts:
     sources: list[Source] = field(default_factory=list)  # Of Kubernetes' packages.
     free: dict[str, list[int]] = field(default_factory=dict)
     """By eviction signal, what is left and what there is in all."""
+    disks: dict[str, list[int]] = field(default_factory=dict)
+    """By each directory that an upgrade writes to, its device and its free bytes."""
     records: dict[str, str] = field(default_factory=dict)  # The text of each of paths.RECORDS that exists.
     of_subjects: list[object] = field(default_factory=list)  # What the subjects' probes found.
 

@@ -49,7 +49,7 @@ class Observe(NodeTask):
         agent = kubelet.observe(as_on_disk("kubelet", services["kubelet"])) if "kubelet" in services else None
         kubelet_conf, system = kubelet.observe_kubeconfig(agent, self.in_slot), _system()
         runtime = containerd.observe(services["containerd"], not kubelet_conf) if "containerd" in services else None
-        image_root = runtime.root if runtime else "/var/lib/containers/storage"
+        image_root = runtime.root if runtime else paths.CRIO_ROOT
         package = agent.package if agent and kubelet_conf else FORMATS.get(system.package_manager or "")
         return Facts(
             arch=_ARCHITECTURES.get(machine, machine),
@@ -65,6 +65,9 @@ class Observe(NodeTask):
             system=system,
             sources=MANAGERS[package].sources() if package else [],
             free=resources.free(flag(agent.flags, "root-dir") or paths.KUBELET_ROOT, image_root) if agent else {},
+            disks=resources.disks("/", os.path.dirname(agent.binary), paths.CACHE, paths.SNAPSHOTS, image_root)
+            if agent
+            else {},
             records=files.read_all(paths.RECORDS),
             of_subjects=[found for probe in self.probes if (found := probe.observe()) is not None],
             now=time.time(),

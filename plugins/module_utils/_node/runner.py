@@ -29,4 +29,4 @@ def _files_to_send() -> None:
     # pylint: disable=unused-import
     from . import dry_run, observe, restarts
     from .subjects import certificates, etcd_client, join, kubeadm_upgrade, load_balancer, node_labels, reboot
-    from .subjects import component_config, etcd_members, etcd_service, kubeadm_config, removal, version
+    from .subjects import component_config, etcd_members, etcd_service, kubeadm_config, preflight, removal, version

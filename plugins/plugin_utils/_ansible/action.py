@@ -8,6 +8,7 @@ from ansible.utils.display import Display
 from .._common import HostUnreachable, SlotwiseError, check_size
 from .._kube import logins
 from . import internals
+from .console import Console
 from .variables import check_untemplated, plain, templating
 
 logins.speak_through(lambda line: Display().display(line, stderr=True, screen_only=True))
@@ -19,6 +20,7 @@ class Action(ActionBase):
     ARGUMENTS: ClassVar[dict[str, Any]] = {}
     _requires_connection = False
     _supports_check_mode = True
+    _told = 0
     task_vars: dict[str, Any]
     for_ansible: dict[str, Any]
     """What Ansible itself wants from a module's result: the interpreter that it found, and warnings."""
@@ -61,8 +63,10 @@ class Action(ActionBase):
             Display().warning(text)
 
     def progress(self, line: str) -> None:
-        """Standard output belongs to the callback, which may be writing JSON."""
-        Display().display(line, stderr=True)
+        """Ever more seldom. Standard output belongs to the callback, which may be writing JSON."""
+        self._told += 1
+        if self._told == 1 or (self._told.bit_count() == 1 and not Console.brief):
+            Display().display(line, stderr=True)
 
     def variable(self, name: str, **as_if: str) -> Any:
         """One variable of this host, templated, with `as_if` in place of those others; None if it is not set.

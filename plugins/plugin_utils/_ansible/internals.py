@@ -79,14 +79,30 @@ def enable_callback(name: str) -> None:
     if multiprocessing.parent_process() is not None:
         return
     with suppress(AttributeError, StopIteration):
-        caller = next(f.f_locals for f, _line in traceback.walk_stack(None) if "iterator" in f.f_locals)
-        loaded, play = caller["self"]._tqm._callback_plugins, caller["iterator"]._play
+        caller = _executor_frame()
+        loaded = caller["self"]._tqm._callback_plugins
         if all(getattr(callback, "CALLBACK_NAME", "") != name for callback in loaded):
             callback = callback_loader.get(name)
             if hasattr(callback, "_init_callback_methods"):
                 callback._init_callback_methods()
-            callback.v2_playbook_on_play_start(play)
+            if "iterator" in caller:
+                callback.v2_playbook_on_play_start(caller["iterator"]._play)
             loaded.append(callback)
+
+
+def stdout_callback() -> Any:
+    """None in a worker, or if it is not where it was."""
+    with suppress(AttributeError, StopIteration, IndexError):
+        manager = _executor_frame()["self"]._tqm
+        # Up to 2.18 it is kept apart from the others.
+        return getattr(manager, "_stdout_callback", None) or manager._callback_plugins[0]
+    return None
+
+
+def _executor_frame() -> dict[str, Any]:
+    """The variables of the strategy's loop or, between plays, of the playbook's."""
+    callers = (frame.f_locals for frame, _line in traceback.walk_stack(None))
+    return next(each for each in callers if each.keys() & {"iterator", "plays"} and hasattr(each.get("self"), "_tqm"))
 
 
 def results_pipe() -> int | None:

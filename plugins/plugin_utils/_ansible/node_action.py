@@ -2,7 +2,9 @@
 
 import shlex
 from collections.abc import Sequence
+from typing import Any
 
+from ansible import constants
 from ansible.errors import AnsibleConnectionFailure
 
 from ...module_utils._node import codec
@@ -21,7 +23,7 @@ class NodeAction(Action):
         was, context.no_log = context.no_log, True
         try:
             arguments = {"request": codec.dumps(list(tasks))}
-            result = self._execute_module("slotwise.kube.run_steps", arguments, task_vars=self.task_vars)
+            result = self._execute_module("slotwise.kube.run_steps", arguments, task_vars=self._quiet_variables())
         except AnsibleConnectionFailure as error:
             raise HostUnreachable(str(error)) from error
         finally:
@@ -32,6 +34,11 @@ class NodeAction(Action):
             details = [plain(result.get("msg")), plain(result.get("module_stderr")), "" if "{" in said else said]
             raise NodeFailure("\n".join(filter(None, details)).strip())
         return list(codec.loads(result["answer"], within=codec.NODE_TYPES))
+
+    def _quiet_variables(self) -> dict[str, Any]:
+        """Any Python will do for our module, so which one Ansible finds is worth no warning."""
+        chosen = constants.config.get_config_value("INTERPRETER_PYTHON", variables=self.task_vars)
+        return self.task_vars | {"ansible_python_interpreter": "auto_silent"} if chosen == "auto" else self.task_vars
 
     def ssh_command(self) -> tuple[str, ...]:
         """As Ansible reaches this host, with its options last. Empty unless that is by OpenSSH with no password."""

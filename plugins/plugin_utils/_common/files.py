@@ -15,12 +15,18 @@ def write_private(path: Path, content: bytes) -> None:
     os.replace(partial, path)
 
 
-def write_output(typed: str, content: str, failure: str) -> Path:
-    """A file that the operator has asked for. `failure` starts the error's message."""
+def write_output(typed: str, content: str, failure: str, *, at_once: bool = False) -> Path:
+    """A file that the operator has asked for. `failure` starts the error's message.
+
+    `at_once` is for one that may be read at any moment. It is replaced, so it cannot be a device or a link.
+    """
     try:
         path = Path(typed).expanduser()
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content, encoding="utf-8", errors="replace")
+        written = path.with_name(f".{path.name}.{os.getpid()}") if at_once else path
+        written.write_text(content, encoding="utf-8", errors="replace")
+        if at_once:
+            written.replace(path)
     except (OSError, RuntimeError) as error:
         raise SlotwiseError(f"{failure}: {error}.") from None
     return path

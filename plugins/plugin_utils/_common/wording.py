@@ -25,3 +25,7 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 def bracketed(address: str) -> str:
     """As it stands in a URL."""
     return f"[{address}]" if ":" in address else address
+
+
+def mebibytes(size: float) -> str:
+    return f"{size / (1 << 20):,.0f} MiB"

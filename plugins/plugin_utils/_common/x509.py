@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
@@ -40,6 +41,12 @@ class Certificate:
     @property
     def public_key(self) -> str:
         return self.parsed.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
+
+    @property
+    def key_hash(self) -> str:
+        """As in kubeadm's --discovery-token-ca-cert-hash."""
+        key = self.parsed.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+        return f"sha256:{hashlib.sha256(key).hexdigest()}"
 
     def signed_by(self, authorities: list[Certificate]) -> bool:
         for authority in authorities:

@@ -1,7 +1,8 @@
 """Planning. These are the words that a subject is written in."""
 
 from ...module_utils._node.protocol import from_earlier_step, UNCHANGED, Probe, Recovery, Result
+from .findings import Check, Finding
 from .model import Cluster, Goal, Host, Refusal, Role, TransientRefusal
-from .proposal import CONTAINERD, KUBELET, Change, Download, Draft, Level, Proposal, Subject, proposes
+from .proposal import CONTAINERD, KUBELET, Cause, Change, Download, Draft, Level, Proposal, Subject, proposes
 from .proposal import Api, ApiTask, Phase, Step
 from .plan import HostPlan, Plan, Round, ShowDiff, beyond, preview

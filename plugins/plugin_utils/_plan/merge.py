@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from .._kube.objects.nodes import Node
 from . import Cluster, Draft, Goal, Host, Level, Phase, Proposal, Refusal, Role, completion, restarts
+from .preflight import checks
 
 
 def merge(host: Host, cluster: Cluster, proposals: Iterable[Proposal], goal: Goal | None) -> Proposal:
@@ -26,14 +27,16 @@ def merge(host: Host, cluster: Cluster, proposals: Iterable[Proposal], goal: Goa
                 start = restarts.add_steps(host, cluster, draft)
                 _drain(host, cluster.node_of(host), draft)
                 completion.add_steps(host, cluster, goal, start, draft)
+            if cluster.goal in (Goal.PLAN, Goal.UPGRADE) and (goal or host.roles == {Role.ETCD}):
+                checks.run(host, cluster, draft)
             _check_that_all_steps_run(host, draft.proposal)
-    merged = draft.proposal
+    merged = checks.with_waivers(host, draft.proposal)
     return replace(
         merged,
         steps=tuple(sorted(merged.steps, key=lambda step: step.phase)),
         notes=tuple(dict.fromkeys(merged.notes)),
-        dry_runs={} if merged.refusals else merged.dry_runs,
-        questions={} if merged.refusals else merged.questions,
+        dry_runs={} if draft.proposal.refusals else merged.dry_runs,
+        questions={} if draft.proposal.refusals else merged.questions,
     )
 
 

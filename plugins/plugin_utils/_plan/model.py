@@ -64,6 +64,7 @@ class Cluster:
     """The observed hosts that are sound nodes and stay, and so can serve as a model or a helper."""
     goal: Goal = Goal.PLAN  # The planner sets it too.
     config_record: Mapping[str, Any] | None = None  # Of what we have set in `config`.
+    config_uid: str = ""  # Of the ConfigMap. Only those who may read the cluster know it, so it can key a hash.
     final: Version | None = None  # If the control planes stop at a release on the way to this one.
 
     @property

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ...module_utils._node.protocol import Result
+from .cost import Cost
+from .findings import Finding
 from .model import Goal
 from .proposal import Api, ApiTask, Change, Level, Phase, Proposal, Step
 
@@ -21,10 +23,19 @@ class HostPlan(Proposal):
     unreachable: bool = False
     holds_slot: bool = False  # Whether it has one already, for being unfinished or down.
     leads_etcd: bool = False
+    unfinished: bool = False
+    terms: Mapping[str, str | None] = field(default_factory=dict)
+    """The variables that say how its changes are made, or add work to them. None where one has its default."""
 
     @property
     def needs_slot(self) -> bool:
         return self.needs_slot_on(self.control_plane)
+
+    @property
+    def last_step(self) -> int:
+        """The position of the last that runs when all goes well."""
+        recovery = (Phase.ROLLBACK, Phase.CHECK_ROLLBACK)
+        return max(position for position, step in enumerate(self.steps) if step.phase not in recovery)
 
     def after_failure(self, phase: Phase) -> str:
         """What to tell the operator if its join fails in that phase."""
@@ -53,6 +64,17 @@ class Plan:
     rounds: tuple[Round, ...] = ()
     unlisted_nodes: tuple[str, ...] = ()  # That no host of the inventory is.
     not_compared: tuple[str, ...] = ()  # Kubespray's variables that are set, and that we do not act on.
+    cluster_findings: tuple[Finding, ...] = ()  # That no proposal has made.
+    cost: Cost = Cost()
+
+    @property
+    def findings(self) -> dict[Finding, list[str]]:
+        """Each with the hosts that it is about."""
+        found: dict[Finding, list[str]] = {finding: [] for finding in self.cluster_findings}
+        for name, plan in self.hosts.items():
+            for finding in plan.findings:
+                found.setdefault(finding, []).extend([] if finding.of_cluster else [name])
+        return found
 
     @property
     def refusals(self) -> dict[str, list[str]]:
@@ -83,8 +105,8 @@ def beyond(now: HostPlan, promised: HostPlan) -> list[str]:
     if steps or (now.drain and promised.level < Level.DRAIN) or not set(now.downloads) <= set(promised.downloads):
         new = [change.reason for change in now.changes if change not in promised.changes]
         return new or [name for _phase, name in sorted(steps)] or ["a download"]
-    values = {change.after for change in promised.changes}
-    return [change.reason for change in now.changes if change.binding and change.after not in values]
+    promises = {change.promise for change in promised.changes}
+    return [change.reason for change in now.changes if change.binding and change.promise not in promises]
 
 
 class ShowDiff(ApiTask):

@@ -123,6 +123,7 @@ def _plan_host(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> Hos
         control_plane=host.is_control_plane,
         unreachable=unreachable,
         holds_slot=is_member and (cluster.node_of(host).is_unfinished or not host.kubelet_runs),
+        unfinished=is_member and cluster.node_of(host).is_unfinished,
         leads_etcd=etcd_hosts.leads(host),
     )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from ...module_utils._node.dry_run import DryRun
 from ...module_utils._node.protocol import NodeTask, Probe, Result, Task
 from .._kube.client import Client
+from .findings import Check, Finding
 from .model import Cluster, Goal, Host, Refusal, Role, TransientRefusal
 
 KUBELET, CONTAINERD = "kubelet", "containerd"
@@ -62,6 +64,14 @@ class Phase(enum.IntEnum):
         return (Phase.REPAIR <= self <= Phase.RESTARTED and self is not Phase.MARK) or self is Phase.LEAVE
 
 
+class Cause(enum.Enum):
+    """Why a change is needed. An approved plan cannot always name those of the last two kinds."""
+
+    DIFFERENCE = enum.auto()
+    RELEASE = enum.auto()  # It comes with a new version of Kubernetes.
+    INTERRUPTION = enum.auto()  # It only completes what an earlier run began.
+
+
 @dataclass(frozen=True)
 class Change:
     """What a person reads. `kind` is a label for scripts, and decides nothing."""
@@ -73,6 +83,14 @@ class Change:
     after: str = ""
     binding: bool = False
     """Whether the plan has promised this very value, so that a host which needs another by its turn is left alone."""
+    outcome: str = ""  # What it brings about, if `after` has words that vary with time or with progress.
+    exact: str = ""  # A hash of the wanted value, if `after` hides or shortens that. It stays in the run.
+    cause: Cause = Cause.DIFFERENCE
+
+    @property
+    def promise(self) -> tuple[str, str]:
+        """The same for two changes that end alike."""
+        return self.outcome or self.after or self.reason, self.exact
 
 
 class Download(NamedTuple):
@@ -85,6 +103,8 @@ class Download(NamedTuple):
 class Question(NamedTuple):
     host: str
     task: NodeTask
+    shared: bool = False  # Whether one answer does for all hosts that ask the same.
+    on_controller: bool = False
 
 
 class Api(NamedTuple):
@@ -119,6 +139,7 @@ class Proposal:
     restarts: frozenset[str] = frozenset()
     notes: tuple[str, ...] = ()
     refusals: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
     transient: bool = False  # Whether the refusal may pass by itself.
     drain: bool = False
     downloads: tuple[Download, ...] = ()
@@ -141,6 +162,11 @@ class Proposal:
     def whole_level(self) -> Level:
         """Over all steps of the run."""
         return max([self.level, *(change.level for change in self.later)])
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether a new release may bring changes that cannot be named yet."""
+        return bool(self.deferred or self.dry_runs or self.later)
 
     def postponed(self) -> Proposal:
         """It is shown, and may be refused. Nothing of it runs yet."""
@@ -174,14 +200,28 @@ class Draft:
         joined = {name: has[name] + new if isinstance(new, tuple) else has[name] | new for name, new in more.items()}
         self.proposal = replace(self.proposal, **joined)
 
-    def change(self, kind: str, level: Level, reason: str, *, binding: bool = False) -> None:
-        self.add(changes=(Change(kind, level, reason, "", reason, binding),))
+    def change(self, kind: str, level: Level, reason: str, *, exact: object = None, **how: Any) -> None:
+        """`exact` is the wanted value in full, if the reason does not show it."""
+        self.add(changes=(Change(kind, level, reason, "", reason, exact=_hash(exact), **how),))
 
     def differs(
-        self, kind: str, level: Level, subject: str, running: object, wanted: object, *, binding: bool = True
+        self, kind: str, level: Level, subject: str, running: object, wanted: object, exact: object = None, **how: Any
     ) -> None:
-        reason = f"{subject}: running {running}, wanted {wanted}"
-        self.add(changes=(Change(kind, level, reason, f"{subject}: {running}", f"{subject}: {wanted}", binding),))
+        texts = f"{subject}: running {running}, wanted {wanted}", f"{subject}: {running}", f"{subject}: {wanted}"
+        self.add(changes=(Change(kind, level, *texts, exact=_hash(exact), **{"binding": True, **how}),))
+
+    def refuse(self, check: Check, message: str, *, of_cluster: bool = False) -> None:
+        """Unlike a Refusal it can be waived, so the proposal has to go on."""
+        self.add(findings=(Finding(check, message, True, of_cluster),))
+
+    def warn(self, check: Check, message: str, *, of_cluster: bool = False) -> None:
+        self.add(findings=(Finding(check, message, False, of_cluster),))
+
+    def caused_by_release(self) -> None:
+        """All its changes so far."""
+        for name in ("changes", "cluster_changes"):
+            changes = tuple(replace(change, cause=Cause.RELEASE) for change in getattr(self.proposal, name))
+            self.proposal = replace(self.proposal, **dict[str, Any]({name: changes}))
 
     def note(self, *texts: str) -> None:
         self.add(notes=texts)
@@ -195,6 +235,10 @@ class Draft:
     def step(self, phase: Phase, *tasks: NodeTask | ApiTask, **how: Any) -> None:
         self.add(steps=tuple(Step(phase, task, **how) for task in tasks))
         self.restart(*how.get("restarts", ()))
+
+
+def _hash(value: object) -> str:
+    return "" if value is None else hashlib.sha256(repr(value).encode()).hexdigest()
 
 
 Propose = Callable[[Host, Cluster], Proposal]

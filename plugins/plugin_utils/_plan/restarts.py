@@ -7,7 +7,7 @@ from ...module_utils._node.restarts import RestartComponents, RestartKubelet, Ro
 from ...module_utils._node.subjects.control_plane import WaitForControlPlane
 from .._common import Version
 from .._kube.objects.nodes import Node
-from . import CONTAINERD, KUBELET, Cluster, Draft, Host, Level, Phase, Refusal, downloads
+from . import CONTAINERD, KUBELET, Check, Cluster, Draft, Host, Level, Phase, Refusal, downloads
 from .control_plane import kubeadm, quorum
 from .kubelet import eviction_thresholds, pod_admission, restart_checks, running_settings
 from .kubelet.layouts import Edit, Owned
@@ -48,9 +48,10 @@ def _check_kubelet(host: Host, node: Node, planned: PlannedStart, draft: Draft) 
     start, starts = planned.start, planned.version
     restart_checks.check(host, node, start, planned.pin, starts, draft)
     if starts and (complaint := restart_checks.rejection(host, start, starts, draft)):
-        raise Refusal(
+        draft.refuse(
+            Check.FLAGS,
             f"The {starts} kubelet would not start: {complaint}. Correct that where it is set: in the inventory, in "
-            "the kubelet's files on the host, or in the kubelet-config ConfigMap."
+            "the kubelet's files on the host, or in the kubelet-config ConfigMap.",
         )
     eviction_thresholds.check_pressure(host, start)
     pod_admission.check(host, node, start, draft)

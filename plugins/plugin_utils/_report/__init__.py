@@ -1,26 +1,34 @@
 """The report of a run: a summary in the terminal, JSON and a web page."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from .._common import SlotwiseError, write_output
-from . import summary, timeline
+from . import timeline
+from .outside_slots import CLUSTER as CLUSTER
+
+EVENTS = "events.jsonl"
 
 
-def finish(journal: Path, *, json_path: str | None, html_path: str | None, say: Callable[[str], None]) -> None:
-    """Sum up the last play, and write the reports of the whole run so far. Failing to write one fails no run."""
-    plan = journal.with_name("plan.json")
-    run = timeline.build(_entries(journal), json.loads(plan.read_bytes())["hosts"] if plan.exists() else {})
-    if run.plays:
-        say(summary.render(run.plays[-1]))
+def read(run_dir: Path) -> timeline.Report:
+    """Of the whole run so far."""
+    file = run_dir / "plan.json"
+    plan = json.loads(file.read_bytes()) if file.exists() else {"hosts": {}, "cluster": {"actions": []}}
+    plans = [plan, *plan.get("later_steps", ())]
+    actions = {(each["kind"], each["reason"]): None for step in plans for each in step["cluster"]["actions"]}
+    return timeline.build(_entries(run_dir / "journal.jsonl"), plan["hosts"], _entries(run_dir / EVENTS), actions)
+
+
+def write(run: timeline.Report, json_path: str | None, html_path: str | None) -> Iterator[tuple[bool, str]]:
+    """For each file, whether it was written, and its path or why not. Failing to write one fails no run."""
     if json_path:
-        _write(json_path, json.dumps(run.document(), indent=1) + "\n", say)
+        yield _write(json_path, json.dumps(run.document(), indent=1) + "\n")
     if html_path:
         from . import page
 
-        _write(html_path, page.render(run), say)
+        yield _write(html_path, page.render(run))
 
 
 def _entries(journal: Path) -> list[dict[str, Any]]:
@@ -34,8 +42,8 @@ def _entries(journal: Path) -> list[dict[str, Any]]:
     return entries
 
 
-def _write(typed: str, content: str, say: Callable[[str], None]) -> None:
+def _write(typed: str, content: str) -> tuple[bool, str]:
     try:
-        say(f"Report: {write_output(typed, content, f'The report {typed} was not written')}")
+        return True, str(write_output(typed, content, f"The report {typed} was not written"))
     except SlotwiseError as error:
-        say(str(error))
+        return False, str(error)

@@ -6,7 +6,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from .._common import names, span
-from .timeline import NOT_REACHED, OK, WAITING, WORKING, Play, Report, Row, Span
+from .timeline import WAITING, WORKING, Play, Report, Row, Span
 
 # By the class that colours them.
 LEGEND = {
@@ -105,10 +105,7 @@ def _look(each: Span) -> str:
 
 def _changes(run: Report) -> dict[ChangeRow, list[str]]:
     """Hosts with the same plan and the same outcome share a line."""
-    outcomes = dict.fromkeys(run.pending, NOT_REACHED)
-    for row in (row for play in run.plays for row in play.hosts):
-        if outcomes.get(row.host, OK) == OK:
-            outcomes[row.host] = row.outcome
+    outcomes = run.outcomes
     changes: dict[ChangeRow, list[str]] = {}
     for host, wanted in run.plan.items():
         if reasons := tuple(action["reason"] for action in wanted["actions"]):

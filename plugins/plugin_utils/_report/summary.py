@@ -1,7 +1,10 @@
-"""The end of a play, in a few lines for the terminal."""
+"""The end of a play, or of a run, in a few lines for the terminal."""
+
+from collections.abc import Sequence
 
 from .._common import names, span
-from .timeline import OK, WAITING, WORKING, Play, Row
+from .outside_slots import OK
+from .timeline import WAITING, WORKING, Play, Report, Row
 
 _MOST = 3
 
@@ -12,8 +15,6 @@ def render(play: Play) -> str:
     checked = " (check mode)" if play.check_mode else ""
     lines = [f'Summary of "{play.name}"{checked}: {counts} in {span(play.end - play.start)}']
     facts = [(outcome, names(hosts, 12)) for outcome, hosts in outcomes.items() if outcome != OK]
-    if play.stopped:
-        facts.append(("stopped", play.stopped))
     if peak := max((running for _moment, running in play.slot_use), default=0):
         facts.append(("slots", f"up to {peak} of {play.window} in use, busy {play.utilisation:.0%} of the time"))
         slowest = sorted(play.hosts, key=lambda row: -row.seconds)[:_MOST]
@@ -22,6 +23,20 @@ def render(play: Play) -> str:
     delays = [delay for delay in play.holdups[:_MOST] if delay.seconds >= 1]
     facts += [("waited", f"{span(delay.seconds)}: {delay.cause} ({names(delay.hosts, 4)})") for delay in delays]
     return "\n".join([*lines, *(f"  {label:<12} {fact}" for label, fact in facts)])
+
+
+def of_run(run: Report, failed: Sequence[str], seconds: float) -> str:
+    """In one line. `failed` are the hosts that Ansible counts so."""
+    hosts: dict[str, list[str]] = {}
+    for host, outcome in run.outcomes.items():
+        hosts.setdefault(outcome, []).append(host)
+    if others := [host for host in failed if run.outcomes.get(host, OK) == OK]:
+        hosts.setdefault("failed", []).extend(others)
+    parts = [f"{len(some)} {outcome} ({names(some, 9)})" for outcome, some in hosts.items() if outcome != OK]
+    parts = [*[f"{len(hosts.get(OK, ()))} changed"] * bool(run.outcomes), *parts]
+    parts += [f"the cluster's own changes: {run.cluster_outcome}"] * bool(run.cluster_outcome)
+    verdict = f"{'Done' if run.complete and not failed else 'Not complete'} after {span(seconds)}"
+    return f"{verdict}: {', '.join(parts)}." if parts else f"{verdict}."
 
 
 def _took(row: Row) -> str:

@@ -7,11 +7,12 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from . import outside_slots
+from .outside_slots import CLUSTER, NOT_REACHED, OK, OutsideSlots
+
 VERSION = 1
 WAITING = "waiting"
 WORKING = "working"
-OK = "ok"
-NOT_REACHED = "not reached"
 
 
 @dataclass(slots=True)
@@ -81,15 +82,40 @@ class Report:
     plays: list[Play]
     plan: dict[str, Any]
     needing_slots: list[str]
+    outside: OutsideSlots
+    cluster_actions: list[dict[str, str]]
 
     @property
     def seconds(self) -> float:
-        return self.plays[-1].end if self.plays else 0.0
+        """From the first play that has slots, or else from the plan."""
+        outside = max(self.outside.times, default=0.0) - (self.started.timestamp() if self.started else 0.0)
+        return round(max(self.plays[-1].end if self.plays else 0.0, outside), 3)
 
     @property
     def complete(self) -> bool:
-        """Whether every host that needed a slot had one and succeeded."""
-        return not self.pending and all(row.outcome == OK for play in self.plays for row in play.hosts)
+        """Whether all that was planned is done, and nothing failed."""
+        in_slots = all(row.outcome == OK for play in self.plays for row in play.hosts)
+        return in_slots and not self.pending and self.outside.complete
+
+    @property
+    def outcomes(self) -> dict[str, str]:
+        """Of each host that had work."""
+        found = dict.fromkeys(self.pending, NOT_REACHED)
+        found |= {name: work.outcome for name, work in self.outside.work.items() if name != CLUSTER}
+        for row in (row for play in self.plays for row in play.hosts):
+            if found.get(row.host, OK) == OK or row.outcome != OK:
+                found[row.host] = row.outcome
+        for failure in self.outside.failures:
+            if found.get(failure.host) == NOT_REACHED:
+                found[failure.host] = "unreachable" if failure.unreachable else "failed"
+        return found
+
+    @property
+    def cluster_outcome(self) -> str | None:
+        """None if nothing was to change. What the first control plane changes has no step of its own."""
+        if work := self.outside.work.get(CLUSTER):
+            return work.outcome
+        return (OK if self.complete else "incomplete") if self.cluster_actions else None
 
     @property
     def pending(self) -> list[str]:
@@ -105,10 +131,23 @@ class Report:
             "complete": self.complete,
             "plays": [asdict(play) for play in self.plays],
             "plan": self.plan,
+            "outcomes": self.outcomes,
+            "joins": [
+                {"host": host, "outcome": self.outside.work[host].outcome, "seconds": self.outside.work[host].seconds}
+                for host in self.outside.joins
+            ],
+            "cluster": {"actions": self.cluster_actions, "outcome": self.cluster_outcome},
+            "failures": [asdict(failure) for failure in self.outside.failures],
         }
 
 
-def build(entries: Iterable[Mapping[str, Any]], plan: Mapping[str, Any]) -> Report:
+def build(
+    entries: Iterable[Mapping[str, Any]],
+    plan: Mapping[str, Any],
+    events: Iterable[Mapping[str, Any]] = (),
+    cluster_actions: Iterable[tuple[str, str]] = (),
+) -> Report:
+    """`entries` are the slots' journal, and `events` what happened outside the slots."""
     origin, moment = None, 0.0
     readers: list[_Reader] = []
     for entry in entries:
@@ -128,8 +167,11 @@ def build(entries: Iterable[Mapping[str, Any]], plan: Mapping[str, Any]) -> Repo
         }
         for host, wanted in plan.items()
     }
+    outside, plays = outside_slots.build(events), [reader.close() for reader in readers]
+    origin = min(outside.times, default=None) if origin is None else origin
     started = None if origin is None else datetime.fromtimestamp(origin, UTC)
-    return Report(started, [reader.close() for reader in readers], changes, [h for h in plan if plan[h]["slot"]])
+    actions = [{"kind": kind, "reason": reason} for kind, reason in cluster_actions]
+    return Report(started, plays, changes, [host for host in plan if plan[host]["slot"]], outside, actions)
 
 
 class _Reader:

@@ -52,6 +52,7 @@ def _with_nodes(client: Client, nodes: Mapping[str, Node]) -> Cluster:
         config=config,
         version=version,
         config_record=records.read(stored or {}, records.OWNED),
+        config_uid=stored["metadata"]["uid"] if stored else "",
         ca=ca,
         kubelet_config=config_document(client, "kubelet-config", "kubelet"),
         api_servers=api_server_versions(servers),

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...module_utils._node.observe import Observe
-from .._common import Lookup, Problems, write_private
+from .._common import Lookup, Problems, text, write_private
 from .._kube.draining import drain_options
 from .._plan import Host, subjects
 from .._plan.inventory import groups, kubespray_variables, options
@@ -20,7 +20,7 @@ from . import other_hosts
 from .phases import OnNode, ask
 from .store import Observation, RunStore
 
-_TASK_FILES = {"before": "slotwise_before_tasks", "after": "slotwise_after_tasks", "hooks": "post_upgrade_hooks"}
+TASK_FILES = {"before": "slotwise_before_tasks", "after": "slotwise_after_tasks", "hooks": "post_upgrade_hooks"}
 
 
 def read_variables(
@@ -42,6 +42,13 @@ def read_variables(
         drain=drain,
         not_compared=(*kubespray_variables.not_compared(defined), *wanted.untemplated - {"ansible_host"}),
     )
+
+
+def save_report_paths(store: RunStore, lookup: Lookup) -> None:
+    """So early that a run which fails on its input, or reaches no host, has a report too."""
+    paths = [Problems().read(lookup, f"rolling_slots_report_{kind}", text, None) for kind in ("json", "html")]
+    if any(paths):
+        store.report_paths.save(paths)
 
 
 def observe(store: RunStore, host: Host, on_node: OnNode, borrow_credentials: bool = False) -> Host:
@@ -79,6 +86,6 @@ def _find_task_files(wanted: Wanted, inventory_dir: str | None, problems: Proble
         return next(filter(os.path.isfile, candidates), typed)
 
     found: dict[str, Any] = {
-        key: tuple(find(variable, typed) for typed in getattr(wanted, key)) for key, variable in _TASK_FILES.items()
+        key: tuple(find(variable, typed) for typed in getattr(wanted, key)) for key, variable in TASK_FILES.items()
     }
     return replace(wanted, **found)

@@ -1,22 +1,19 @@
-"""Puts the observations before the planner, shows the plan, and stores it for the later plays."""
+"""Puts the observations before the planner, and stores the plan for the later plays."""
 
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from .. import _report
-from .._common import write_output, write_private
-from .._kube.draining import forecast
-from .._plan import Goal, HostPlan, Phase, Plan, preview, render, rounds
+from .._plan import Goal, Phase, Plan, preview, rounds
 from .._plan.inventory import groups
 from .._plan.inventory.groups import Groups
-from .._plan.kubelet import layouts
 from .._plan.membership import peer
 from .._plan.planner import PlanInput, make_plan, members
+from .._plan.proposal import Question
 from .._plan.subjects.node_labels import SetLabels
 from .._plan.verification.node_health import MarkFinished
+from .._report import CLUSTER
 from . import cluster_reader
-from .store import Observation, RunOutline, RunStore, in_play
+from .store import RunOutline, RunStore, in_play
 
 
 def first_plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, PlanInput]:
@@ -40,15 +37,20 @@ def first_plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, Pl
 
 def ask_hosts(store: RunStore, plan: Plan, given: PlanInput) -> bool:
     """Whether the plan needs any dry run or answer. One host makes each dry run for all that are alike."""
-    asked: dict[str, str] = {}
+    first_to_ask: dict[str, str] = {}
+    questions: dict[str, Question] = {}
     for host in plan.hosts.values():
-        asked = dict.fromkeys(host.dry_runs, host.host) | asked
-    questions = {key: question for host in plan.hosts.values() for key, question in host.questions.items()}
-    askers = [name for name, host in plan.hosts.items() if host.questions or name in asked.values()]
+        for key in (*host.dry_runs, *host.questions):
+            first_to_ask.setdefault(key, host.host)
+        questions |= {key: question for key, question in host.questions.items() if key not in questions}
+    firsts = set(first_to_ask.values())
+    askers = [
+        name
+        for name, host in plan.hosts.items()
+        if name in firsts or not all(q.shared for q in host.questions.values())
+    ]
     # A peer comes first: what it answers may raise another question for the host that asked.
-    peers = {
-        each.host: None for host in plan.hosts.values() for each in host.questions.values() if each.host != host.host
-    }
+    peers = {question.host: None for key, question in questions.items() if question.host != first_to_ask[key]}
     if askers:
         store.plan_input.save(given)
         store.questions.save(questions)
@@ -61,38 +63,6 @@ def with_answers(store: RunStore) -> tuple[Plan, PlanInput]:
     given, outcomes, answers = store.plan_input.load(), dict(store.dry_runs.values()), dict(store.answers.values())
     given = replace(given, hosts=[replace(host, dry_runs=outcomes, answers=answers) for host in given.hosts])
     return make_plan(given), given
-
-
-def annotated(store: RunStore, plan: Plan) -> Plan:
-    """With what a person should know, and that decides nothing."""
-    client, seen = store.connection.load().client(), {name: store.observations.load(name) for name in plan.hosts}
-    hosts, draining = dict(plan.hosts), {host.node: host.host for host in plan.hosts.values() if host.drain}
-    for node, note in forecast.notes(client, {node: seen[name].drain for node, name in draining.items()}):
-        hosts[draining[node]] = hosts[draining[node]].with_notes([note])
-    sources: list[Observation | HostPlan] = [*seen.values(), *hosts.values(), *filter(None, [plan.cluster])]
-    variables = sorted({name for source in sources for name in source.not_compared})
-    return replace(plan, hosts=hosts, unlisted_nodes=tuple(store.unlisted_nodes.load()), not_compared=tuple(variables))
-
-
-def publish(store: RunStore, plan: Plan, given: PlanInput, inventory: Groups, say: Callable[[str], None]) -> None:
-    """As text, as JSON, and in the report."""
-    options, path = store.connection.load().options, store.directory / "plan.json"
-    say(f"\n{render.text(plan, inventory, options.list_not_compared)}\n")
-    document = render.document(plan, {host.name: layouts.describe(host.facts) for host in given.hosts})
-    earlier = json.loads(path.read_bytes()) if path.exists() else None
-    if earlier and plan.goal is Goal.BALANCE:
-        earlier["cluster"]["actions"] += document["cluster"]["actions"]
-        document = earlier | {"balancers": document["hosts"]}
-    elif earlier and store.is_stepping.find():
-        document = earlier | {"later_steps": [*earlier.get("later_steps", ()), document]}
-    content = json.dumps(document, indent=1) + "\n"
-    write_private(path, content.encode())
-    if options.plan_file:
-        write_output(options.plan_file, content, f"slotwise_plan_file ({options.plan_file}) cannot be written")
-    if plan.goal not in (Goal.PLAN, Goal.BALANCE) and "later_steps" not in document:
-        # A run that takes no slot must not leave the report of an earlier one in place.
-        paths = {f"{kind}_path": options.slots.get(f"report_{kind}") for kind in ("json", "html")}
-        _report.finish(store.directory / "journal.jsonl", say=say, **paths)
 
 
 def save(store: RunStore, plan: Plan, given: PlanInput, check_mode: bool) -> None:
@@ -113,6 +83,11 @@ def save(store: RunStore, plan: Plan, given: PlanInput, check_mode: bool) -> Non
             api_servers_follow=rounds.api_servers_follow(plan, given.cluster, observed),
             stop=given.cluster.stop if plan.goal is Goal.UPGRADE else None,
         )
+        outside = [host.host for host in hosts if host.changes and not host.needs_slot]
+        joining = [host.host for host in hosts if any(step.phase is Phase.JOINED for step in host.steps)]
+        whole = [CLUSTER] * bool(plan.cluster and plan.cluster.steps)
+        if plan.goal is not Goal.PLAN:
+            store.events.write("planned", work=[*outside, *joining, *whole], joins=joining)
         store.is_stepping.save(outline.stop is not None)
     store.outline.save(outline)
 

@@ -5,13 +5,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ...module_utils._node.dry_run import RunDryRuns
+from ...module_utils._node.runner import run_tasks
 from .._common import NodeFailure, SlotwiseError, bullets, names
-from .._plan import Cluster, Goal, Host, HostPlan, beyond, downloads, render
+from .._plan import Cluster, Goal, Host, HostPlan, beyond, downloads
 from .._plan.planner import PlanInput, make_plan
 from .._plan.proposal import Question
+from .._plan.rendering import plan_text
 from .._plan.runtime import runtimes
 from .._plan.verification.pod_readiness import WaitForPods
-from . import cluster_reader, observing
+from . import approved_plan, cluster_reader, observing
 from .phases import OnNode, ask
 from .store import RunStore
 
@@ -44,12 +46,14 @@ def with_dry_runs(store: RunStore, host: Host, cluster: Cluster, on_node: OnNode
 
 
 def _answer(store: RunStore, questions: Mapping[str, Question], on_node: OnNode) -> None:
-    pending = {key: question.task for key, question in questions.items() if not store.answers.find(key)}
-    for key, result in zip(pending, on_node(list(pending.values())) if pending else (), strict=False):
-        if result.error:
-            raise NodeFailure(result.error)
-        store.guard()
-        store.answers.save((key, result.values), key)
+    for where in (on_node, run_tasks):
+        here = {key: each for key, each in questions.items() if each.on_controller == (where is run_tasks)}
+        pending = {key: question.task for key, question in here.items() if not store.answers.find(key)}
+        for key, result in zip(pending, where(list(pending.values())) if pending else (), strict=False):
+            if result.error:
+                raise NodeFailure(result.error)
+            store.guard()
+            store.answers.save((key, result.values), key)
 
 
 def _dry_runs(host: Host, plan: HostPlan) -> RunDryRuns:
@@ -65,8 +69,9 @@ def after_staging(store: RunStore, name: str, on_node: OnNode) -> list[str]:
     plan = with_dry_runs(store, host, store.cluster.load(), on_node)
     if plan.refusals:
         raise SlotwiseError(bullets("Refused, and no node was disrupted:", plan.refusals))
+    approved_plan.check_host(store, plan, "No node was disrupted")
     store.plans.save(plan, name)
-    added = [line for line in render.lines(plan) if line not in render.lines(earlier)]
+    added = [line for line in plan_text.lines(plan) if line not in plan_text.lines(earlier)]
     return added + [change.reason for change in plan.cluster_changes if change not in earlier.cluster_changes]
 
 
@@ -98,6 +103,7 @@ def recheck(store: RunStore, name: str, on_node: OnNode) -> HostPlan:
             f"{name} has changed since the plan was made, and now needs more: {names(more, 4)}. It was left as it is. "
             "Run again, for a new plan."
         )
+    approved_plan.check_host(store, plan, f"{name} was left as it is")
     store.plans.save(plan, name)
     return plan
 

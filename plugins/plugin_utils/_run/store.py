@@ -15,9 +15,12 @@ from .._kube.client import Access, Client
 from .._kube.draining.drain_options import DrainOptions
 from .._kube.kubeconfig import Context
 from .._plan import Cluster, Goal, Host, HostPlan
+from .._plan.approval import ApprovedPlan
 from .._plan.inventory.options import RunOptions
 from .._plan.planner import PlanInput
 from .._plan.proposal import Question
+from .._report import EVENTS
+from .._slots.journal import Journal
 from . import cleanup_process
 
 T = TypeVar("T")
@@ -86,6 +89,8 @@ class RunStore:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.borrowed_kubeconfig = directory / "admin.conf"
+        self.events = Journal(directory / EVENTS, "")  # What happens outside the slots, for the report.
+        self.report_paths = Table[list[str | None]](directory, "report")  # For JSON, and for HTML.
         self.observations = Table[Observation](directory, "observation")
         self.connection = Table[ApiConnection](directory, "connection")
         self.cluster = Table[Cluster](directory, "cluster")
@@ -98,6 +103,7 @@ class RunStore:
         self.dry_runs = Table[tuple[str, dict[str, Any]]](directory, "dry run")  # Each outcome, with its key.
         self.questions = Table[dict[str, Question]](directory, "question")  # Those of the first plan.
         self.answers = Table[tuple[str, Mapping[str, Any]]](directory, "answer")
+        self.approved_plan = Table[ApprovedPlan](directory, "approved plan")
         self.plans = Table[HostPlan](directory, "plan")
         self.cluster_plan = Table[HostPlan](directory, "cluster plan")
         self.outline = Table[RunOutline](directory, "outline")

@@ -22,14 +22,14 @@ class Progress:
         self._done = self._failed = self._set_aside = 0
         self._worked = 0.0
         self._first_at, self._replaced_at = math.inf, -math.inf
-        self._said: dict[tuple[str, bool], float] = {}
+        self._said: dict[tuple[str, bool], tuple[float, float]] = {}
         self.stopping = False
 
     def admitted(self, host: str, moment: float) -> str:
         self._running[host] = moment
         self._first_at = min(self._first_at, moment)
         waited = f" after {span(moment - self._started)}" if moment - self._started >= 1 else ""
-        return f"{host} takes a slot{waited} ({self._counts(moment)})"
+        return f"{host} takes a slot{waited} ({self.counts(moment)})"
 
     def released(self, host: str, outcome: Outcome, moment: float) -> str:
         took = moment - self._running.pop(host)
@@ -38,7 +38,7 @@ class Progress:
             self._done, self._worked = self._done + 1, self._worked + took
         else:
             self._failed += 1
-        return f"{host} frees its slot: {outcome} after {span(took)} ({self._counts(moment)})"
+        return f"{host} frees its slot: {outcome} after {span(took)} ({self.counts(moment)})"
 
     def waiting(self, reasons: Sequence[Mapping[str, Any]], patience: float | None, moment: float) -> list[str]:
         """A reason is given when it is new, when the run comes to a standstill over it, and then now and again."""
@@ -87,15 +87,17 @@ class Progress:
         return max(alone, (moment - self._first_at) / (self._done + partly) * (self._waiting() + partly))
 
     def _due(self, key: tuple[str, bool], moment: float) -> bool:
-        if key in self._said and moment - self._said[key] < REPEAT_AFTER:
+        """Each pause is twice the one before."""
+        said, pause = self._said.get(key, (-math.inf, REPEAT_AFTER / 2))
+        if moment - said < pause:
             return False
-        self._said[key] = moment
+        self._said[key] = moment, 2 * pause
         return True
 
     def _waiting(self) -> int:
         return len(self._candidates) - self._done - self._failed - self._set_aside - len(self._running)
 
-    def _counts(self, moment: float) -> str:
+    def counts(self, moment: float) -> str:
         failed = f", {self._failed} failed" if self._failed else ""
         rest = f"{self._waiting()} {'not reached' if self.stopping else 'waiting'}"
         left = self.estimate(moment)

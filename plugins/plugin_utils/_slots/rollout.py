@@ -29,6 +29,10 @@ _SHUTDOWN_SECONDS = 90.0
 class Output(Protocol):
     def say(self, line: str) -> None: ...
 
+    def admitted(self, line: str) -> None: ...
+
+    def waiting(self, line: str, kind: str, standstill: bool) -> None: ...
+
     def warn(self, line: str) -> None: ...
 
 
@@ -134,6 +138,9 @@ class Rollout:
             self._lose(host, f"its Lease could not be renewed for {span(overdue)} (rolling_slots_wait_timeout)")
         return overdue < 0
 
+    def counts(self) -> str:
+        return self._progress.counts(now())
+
     def note_overdue(self, host: str) -> None:
         if line := self._progress.overdue(host, now()):
             self._output.say(line)
@@ -235,8 +242,8 @@ class Rollout:
                 for reason in reasons:
                     if reason["changed"]:
                         self.journal.write("waiting", hosts=reason["changed"], kind=reason["kind"], why=reason["why"])
-                for line in self._progress.waiting(reasons, patience, now()):
-                    self._output.say(line)
+                    for line in self._progress.waiting([reason], patience, now()):
+                        self._output.waiting(line, reason["kind"], patience is not None)
             case {"event": "set_aside", "host": host, "why": why}:
                 self.set_aside[host] = why
                 self.waiting.pop(host, None)
@@ -263,7 +270,7 @@ class Rollout:
         self.active[host] = ActiveHost(now())
         self._deadlines.set(host, until)
         self.journal.write("admitted", host=host, node=self.candidates[host].node)
-        self._output.say(self._progress.admitted(host, now()))
+        self._output.admitted(self._progress.admitted(host, now()))
 
     def _lose(self, host: str, why: str) -> None:
         self.active[host].lost = why

@@ -20,6 +20,7 @@ PREFIX = "rolling_slots_"
 GROUP_LIMIT = PREFIX + "group_limit"
 STEP = PREFIX + "step"
 
+USUAL_WINDOW = Limit(Fraction(20), percent=True)
 MOST_HOSTS = 20_000
 MOST_GROUPS = 400  # Of one host, and with a limit. Both lists go into one annotation, which holds 256 KiB.
 LONGEST_NAME = 253
@@ -124,7 +125,7 @@ class SlotSettings:
 
     kubeconfig: str | None
     hours: Schedule
-    window: Limit = variable("window", limit, Limit(Fraction(20), percent=True))
+    window: Limit = variable("window", limit, USUAL_WINDOW)
     window_of: tuple[str, ...] = variable("window_of", lambda x: (x,) if isinstance(x, str) else strings(x), ())
     limits: Mapping[str, Limit] = variable("limits", _limits, {})
     zone_label: str = variable("zone_label", _label, "")

@@ -2,15 +2,18 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import yaml
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain_options
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import render, subjects
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, Plan, subjects
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.cost import Cost
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import options
-from tests.unit.plan.builders import host, want, whole_plan
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.rendering import plan_json
+from tests.unit.plan.builders import ACCEPTED, answered, cluster, host, want
 
 ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -58,8 +61,10 @@ def test_every_kind_of_change_is_listed():
 
 def test_the_json_example_is_what_plan_writes():
     example = json.loads(re.search(r"```json\n(.*?)```", page("changes.md"), re.S)[1])
-    plan = whole_plan([host("w1", {"kubelet_max_pods": 150})])
-    assert render.document(plan, {"w1": "kubeadm"}) == example
+    plan = Plan(Goal.PLAN, {"w1": answered(host("w1", {"kubelet_max_pods": 150}), lambda _dry_run: ACCEPTED)})
+    written = plan_json.document(replace(plan, cost=Cost(minutes=1)), cluster(), {"w1": "kubeadm"})
+    assert len(written["cluster"]["ca"]) == len(example["cluster"]["ca"])
+    assert written | {"cluster": written["cluster"] | {"ca": example["cluster"]["ca"]}} == example
 
 
 def test_the_example_of_gates_parses():

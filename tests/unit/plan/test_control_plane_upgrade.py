@@ -16,10 +16,10 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubel
 )
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions import Version
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import render
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.control_plane import kubeadm
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.plan import Plan
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.rendering import plan_json
 from tests.unit.plan.builders import (
     ACCEPTED,
     answered,
@@ -165,7 +165,7 @@ def test_credentials_in_a_manifest_stay_out_of_the_plan():
         container["command"] += ["--client-secret=swordfish", "--url=https://me:swordfish@idp", "--token-file=/etc/t"]
 
     decided = upgrade(edit)
-    assert "swordfish" not in json.dumps(render.document(Plan(Goal.PLAN, {"cp1": decided}), {}))
+    assert "swordfish" not in json.dumps(plan_json.document(Plan(Goal.PLAN, {"cp1": decided}), cluster(), {}))
     assert "kube-apiserver --token-file is /etc/t (kubeadm has none)" in kept(decided)
     assert json.dumps(written(decided)[1]).count("swordfish") == 3
 

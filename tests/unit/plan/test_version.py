@@ -92,18 +92,22 @@ def test_cgroup_v1_needs_both_the_setting_and_the_preflight_check_waived_from_13
 @pytest.mark.parametrize(
     ("minor", "runtime", "said"),
     [
-        (35, "containerd://1.7.24", []),
-        (36, "containerd://1.7.24", ["containerd supports Kubernetes 1.36.0 from 2.2 on"]),
+        (33, "containerd://1.7.24", []),
+        (34, "containerd://1.7.24", ["containerd supports Kubernetes 1.34 from 1.7.28 or 2.0.6 or 2.1.3 on"]),
+        (35, "containerd://1.7.28", []),
+        (35, "containerd://2.0.7", ["containerd supports Kubernetes 1.35 from"]),
+        (36, "containerd://1.7.28", ["containerd supports Kubernetes 1.36 from 2.2.0 on"]),
         (36, "containerd://2.10.0", []),
+        (36, "cri-o://1.35.2", ["CRI-O 1.35.2 is made for Kubernetes 1.35"]),
         (37, "cri-o://1.37.0", ["1.37.0 is newer than the releases whose demands are checked"]),
-        (38, "containerd://1.7.24", ["Kubernetes 1.38.0 does not run on containerd 1"]),
+        (38, "containerd://1.7.24", ["Kubernetes 1.38.0 is planned not to run on containerd 1", "1.38.0 is newer"]),
     ],
 )
 def test_the_runtime_is_checked_and_a_release_that_is_too_new_is_said_to_be(minor, runtime, said):
     state = cluster(f"1.{minor}.0", nodes=[Node("w1", runtime=runtime)])
     decided = plan(host("w1", {"kube_version": f"1.{minor}.0"}, kubelet=kubelet(f"1.{minor - 1}.0")), state)
-    told = [line for line in (*decided.refusals, *decided.notes) if f"1.{minor}.0" in line]
-    assert len(told) == len(said) and all(map(str.startswith, told, said))
+    told = [finding.message for finding in decided.findings]
+    assert len(told) == len(said) and all(map(str.startswith, told, said)) and not decided.refusals
 
 
 def test_what_stops_a_135_kubelet_is_refused_before_the_drain():

@@ -1,13 +1,16 @@
 import json
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils import _report
-from ansible_collections.slotwise.kube.plugins.plugin_utils._report import timeline
+from ansible_collections.slotwise.kube.plugins.plugin_utils._report import summary, timeline
 from tests.report.journals import entry, fleet, save, troubled
 
 
 def finish(journal, json_path=None, html_path=None):
-    said = []
-    _report.finish(journal, json_path=json_path, html_path=html_path, say=said.append)
+    run = _report.read(journal.parent)
+    said = [
+        *map(summary.render, run.plays[-1:]),
+        *(text for _written, text in _report.write(run, json_path, html_path)),
+    ]
     return "\n".join(said).splitlines()
 
 
@@ -16,7 +19,6 @@ def test_summary_says_who_failed_who_was_left_and_what_held_the_run_up(tmp_path)
         'Summary of "Upgrade": 3 ok, 1 failed, 1 not reached in 1m40s',
         "  failed       w4",
         "  not reached  w5",
-        "  stopped      w4 failed",
         "  slots        up to 2 of 2 in use, busy 60% of the time",
         "  slowest      w1 50s (30s draining), w2 40s, w4 20s",
         "  waited       50s: PodDisruptionBudget shop/db (w2, w4, w5)",
@@ -95,7 +97,7 @@ def test_clock_set_back_gives_no_negative_time():
 def test_run_without_a_slot_replaces_the_report_of_an_earlier_one(tmp_path):
     page = tmp_path / "report.html"
     page.write_text("Rollout complete")
-    assert finish(tmp_path / "journal.jsonl", html_path=str(page)) == [f"Report: {page}"]
+    assert finish(tmp_path / "journal.jsonl", html_path=str(page)) == [str(page)]
     assert "No host took a slot" in page.read_text()
 
 

@@ -5,10 +5,10 @@ import dataclasses
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.identity import Identity
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import render
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.control_plane import kubeadm
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal, Host
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.plan import Plan
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.rendering import plan_json, plan_text
 from ansible_collections.slotwise.kube.plugins.plugin_utils._run.node_matching import Matcher
 from tests.unit.plan.builders import cluster, control_plane, host, kubelet, plan, refusal, tasks, want
 
@@ -69,6 +69,6 @@ def test_no_api_server_joins_that_could_not_read_the_secrets():
 
 def test_many_variables_that_are_not_compared_are_counted_and_listed_on_request():
     decided = Plan(Goal.PLAN, {}, not_compared=tuple(f"calico_{number}" for number in range(117)))
-    assert "117 Kubespray variables are set, and not compared" in render.text(decided, {})
-    assert ["calico_116" in render.text(decided, {}, in_full) for in_full in (False, True)] == [False, True]
-    assert len(render.document(decided, {})["not_compared"]) == 117
+    assert "117 Kubespray variables are set, and not compared" in plan_text.text(decided, {})
+    assert ["calico_116" in plan_text.text(decided, {}, in_full) for in_full in (False, True)] == [False, True]
+    assert len(plan_json.document(decided, cluster(), {})["not_compared"]) == 117

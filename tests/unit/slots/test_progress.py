@@ -37,4 +37,4 @@ def test_a_reason_to_wait_is_repeated_only_now_and_again():
         "w7 is waiting (5s so far): the window of 1 is full (w9 is NotReady). "
         "Giving up in 14m (rolling_slots_wait_timeout)."
     ]
-    assert [len(lines.waiting([reason], 800, moment)) for moment in (6, 34, 35)] == [0, 0, 1]
+    assert [len(lines.waiting([reason], 800, moment)) for moment in (6, 34, 35, 94, 95)] == [0, 0, 1, 0, 1]

@@ -57,6 +57,12 @@ class Gateway:
             return {}
 
     def call(self, url: str, path: str, body: dict[str, Any] | None, timeout: float = 5) -> Iterator[dict[str, Any]]:
+        try:
+            yield from (json.loads(line) for line in self.lines(url, path, body, timeout) if line.strip())
+        except ValueError as error:
+            raise NodeError(f"etcd at {url} does not answer: {error}.") from None
+
+    def lines(self, url: str, path: str, body: dict[str, Any] | None = None, timeout: float = 5) -> Iterator[bytes]:
         address = urlsplit(url)
         try:
             connection = http.client.HTTPConnection(address.netloc, timeout=timeout)
@@ -70,7 +76,7 @@ class Gateway:
                 response = connection.getresponse()
                 if response.status != 200:
                     raise NodeError(f"etcd at {url} answers {response.status}: {response.read(300).decode().strip()}.")
-                yield from (json.loads(line) for line in response if line.strip())
+                yield from response
             finally:
                 connection.close()
         except (OSError, ValueError, http.client.HTTPException) as error:

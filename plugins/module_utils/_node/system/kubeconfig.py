@@ -8,9 +8,9 @@ import json
 import os
 import re
 import ssl
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 from urllib.parse import urlsplit
 
 from .. import paths
@@ -63,7 +63,21 @@ def admin() -> str | None:
 
 
 def call(kubeconfig: str, method: str, path: str, body: object = None, at: str = "") -> tuple[int, Any]:
-    """The status and the answer. A PATCH is a merge patch. `at` is a server of this host's, in place of the file's."""
+    """The status and the answer. A PATCH is a merge patch. `at` is an API server, in place of the file's."""
+    with _request(kubeconfig, method, path, body, at) as response:
+        return response.status, json.loads(response.read())
+
+
+def metrics(server: str, name: str) -> list[str]:
+    """The lines of one metric of one API server."""
+    with _request(paths.ADMIN_KUBECONFIG, "GET", "/metrics", None, server) as response:
+        if response.status != 200:
+            raise NodeError(f"{server}/metrics answers {response.status}")
+        return [line.decode() for line in response if line.startswith(f"{name}{{".encode())]
+
+
+@contextmanager
+def _request(kubeconfig: str, method: str, path: str, body: object, at: str) -> Iterator[http.client.HTTPResponse]:
     text = files.read(kubeconfig) or ""
     server = urlsplit(at or value(text, "server") or "")
     headers = {"Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"}
@@ -75,8 +89,7 @@ def call(kubeconfig: str, method: str, path: str, body: object = None, at: str =
         with closing(http.client.HTTPSConnection(server.netloc, timeout=10, context=context)) as connection:
             content = None if body is None else json.dumps(body)
             connection.request(method, server.path.rstrip("/") + path, content, headers)
-            response = connection.getresponse()
-            return response.status, json.loads(response.read())
+            yield connection.getresponse()
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise NodeError(f"{server.geturl()} cannot be reached with {kubeconfig} ({error})") from None
 

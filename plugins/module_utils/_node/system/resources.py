@@ -30,3 +30,13 @@ def free(kubelet_root: str, image_root: str, proc: Path = Path("/proc")) -> dict
             found[f"{name}.inodesFree"] = [disk.f_ffree, disk.f_files]
     # btrfs counts no inodes.
     return {signal: sizes for signal, sizes in found.items() if sizes[1]}
+
+
+def disks(*places: str) -> dict[str, list[int]]:
+    """For each, its file system's device, and the bytes that root can still write there."""
+    found = {}
+    for place in places:
+        existing = next(each for each in (Path(place), *Path(place).parents) if each.exists())
+        disk = os.statvfs(existing)
+        found[place] = [existing.stat().st_dev, disk.f_bfree * disk.f_frsize]
+    return found

@@ -120,6 +120,9 @@ class Workloads:
             replaced = {pod.uid for pod in (*old.get(node, ()), *new[node])}
             self.set_pods(node, [pod for pod in self.pods_on(node) if pod.uid not in replaced] + new[node])
 
+    def pods(self) -> Iterator[Pod]:
+        return (pod for pods in self._pods.values() for pod in pods)
+
     def pods_on(self, node: str) -> list[Pod]:
         return self._pods.get(node, [])
 

@@ -1,6 +1,7 @@
 """What the plan says of the drains to come."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..._common import names
 from ..client import Client, Forbidden
@@ -12,37 +13,64 @@ from .drain_options import DrainOptions
 from .surge import Surges
 
 
-def notes(client: Client, nodes: Mapping[str, DrainOptions]) -> Iterator[tuple[str, str]]:
-    """Each with its node."""
-    if not nodes:
-        return
-    snapshot, volumes = workloads.load(client), Volumes(client)
-    capacity = workloads.read_capacity(client, snapshot.pods_on, volumes)
-    surges = Surges(client, volumes=volumes)
-    for node, options in nodes.items():
+class Forecast:
+    def __init__(self, client: Client, nodes: Mapping[str, DrainOptions]) -> None:
+        self._nodes, self._snapshot, volumes = nodes, workloads.load(client), Volumes(client)
+        self._capacity = workloads.read_capacity(client, self._snapshot.pods_on, volumes)
+        self._surges, self._surged = Surges(client, volumes=volumes), set[str]()
+        self._snapshot.surges = lambda pod, _options: pod.uid in self._surged
+        self.notes = [(node, note) for node in nodes for note in self._notes(node)]  # Each with its node.
+        if volumes.forbidden:
+            self.notes += [
+                (min(nodes), "not compared: where volumes can be used, as PersistentVolumes may not be listed")
+            ]
+        self.ready: dict[str, list[Pod]] = defaultdict(list)  # The pods that serve, by namespace.
+        for pod in (pod for pod in self._snapshot.pods() if pod.ready and not (pod.terminating or pod.finished)):
+            self.ready[pod.namespace].append(pod)
+
+    def evicted(self, node: str) -> list[Pod]:
+        pods, options = self._snapshot.pods_on(node), self._nodes[node]
+        return [pod for pod in pods if options.moves(pod) and not (pod.finished or pod.terminating)]
+
+    def takes_all(self, pods: Sequence[Pod]) -> str | None:
+        """The node whose drain would have all of these gone at once, with no replacement Ready."""
+        node = pods[0].node if pods else ""
+        if node not in self._nodes or any(pod.node != node or not self._nodes[node].moves(pod) for pod in pods):
+            return None
+        budgets = (budget for pod in pods for budget in self._snapshot.covering(pod))
+        # A budget with more pods than these is content while the others are healthy.
+        held = not self._nodes[node].fallback and any(each.healthy - len(pods) < each.desired for each in budgets)
+        return None if held or any(pod.uid in self._surged for pod in pods) else node
+
+    def without_replica(self) -> list[str]:
+        """The workloads that will have a moment with no Ready pod."""
+        replicas = defaultdict(list)
+        for pod in (pod for pods in self.ready.values() for pod in pods):
+            replicas[pod.application].append(pod)
+        return sorted(name for name, pods in replicas.items() if self.takes_all(pods))
+
+    def budget_seconds(self) -> float:
+        """The least time in which the tightest PodDisruptionBudget lets all its pods move."""
+        return max(self._snapshot.chain_seconds(self._nodes, next(iter(self._nodes.values()))).values())
+
+    def _notes(self, node: str) -> Iterator[str]:
+        options, surges, pods = self._nodes[node], self._surges, self._snapshot.pods_on(node)
         surges.declined.clear()
-        moving = [pod for pod in snapshot.pods_on(node) if needs_a_place(pod) and options.moves(pod)]
-        homeless = capacity.homeless(moving, back=nodes)
+        moving = [pod for pod in pods if needs_a_place(pod) and options.moves(pod)]
+        homeless = self._capacity.homeless(moving, back=self._nodes)
         try:
-            surged = {pod.uid: pod for pod in snapshot.pods_on(node) if surges.applies(pod, options)}
+            surged = {pod.uid: pod for pod in pods if surges.applies(pod, options)}
         except Forbidden:
             surged = {}
-            yield node, "slotwise_drain_surge needs the permissions in rbac/surge.yml"
+            yield "slotwise_drain_surge needs the permissions in rbac/surge.yml"
         for pod in (pod for pod in moving if pod.key in homeless and pod.uid in surged):
             del surged[pod.uid]
             surges.declined[f"{pod.namespace}/{pod.deployment}"] = "there is no room for one more pod"
-
-        def is_surged(pod: Pod, _options: DrainOptions, uids: Mapping[str, Pod] = surged) -> bool:
-            return pod.uid in uids
-
-        snapshot.surges = is_surged
-        never = snapshot.never(node, options)
-        yield from ((node, f"it cannot be drained as things are: {why}") for why in never)
+        self._surged.update(surged)
+        never = self._snapshot.never(node, options)
+        yield from (f"it cannot be drained as things are: {why}" for why in never)
         if surged:
-            yield node, f"replacements start first for {names(sorted(pod.key for pod in surged.values()), 20)}"
-        yield from ((node, decline) for decline in surges.declines())
+            yield f"replacements start first for {names(sorted(pod.key for pod in surged.values()), 20)}"
+        yield from surges.declines()
         for why in () if never else dict.fromkeys(homeless.values()):
-            pods = names([key for key in homeless if homeless[key] == why])
-            yield node, f"{pods} may stay Pending until it is back: {why}"
-    if volumes.forbidden:
-        yield min(nodes), "not compared: where volumes can be used, as PersistentVolumes may not be listed"
+            yield f"{names([key for key in homeless if homeless[key] == why])} may stay Pending until it is back: {why}"

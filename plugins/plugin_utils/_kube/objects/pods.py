@@ -74,6 +74,11 @@ class Pod:
         return f"{self.namespace}/{self.owner or self.name}"
 
     @property
+    def application(self) -> str:
+        """As `workload`, by the name that outlasts a Deployment's rollouts."""
+        return f"{self.namespace}/{self.deployment or self.owner or self.name}"
+
+    @property
     def path(self) -> str:
         return f"/api/v1/namespaces/{self.namespace}/pods/{self.name}"
 

@@ -10,7 +10,7 @@ from ....module_utils._node import paths
 from ....module_utils._node.dry_run import DryRun
 from ....module_utils._node.subjects.control_plane import ControlPlane
 from ..._common import Version, yaml_text
-from .. import Change, Cluster, Draft, Host, Level, Refusal, dry_runs
+from .. import Change, Check, Cluster, Draft, Host, Level, Refusal, dry_runs
 from ..dry_runs import CommandOutput
 from ..kubelet import kubelet_settings
 from . import images, kubeadm, manifests
@@ -147,7 +147,9 @@ def _component(
     changes = list(manifests.differences(name, edited(running), result))
     kept = [edit for edit in kept if edit.path not in ours]
     for change in changes:
-        draft.differs("manifest", Level.RESTART, change.subject, change.show(change.old), change.show(change.new))
+        draft.differs(
+            "manifest", Level.RESTART, change.subject, change.show(change.old), change.show(change.new), change.new
+        )
     for edit in kept:
         instead = "has none" if edit.new is None else f"would write {edit.show(edit.new)}"
         draft.note(f"hand edit kept: {edit.subject} is {edit.show(edit.old)} (kubeadm {instead})")
@@ -168,10 +170,11 @@ def try_flags(host: Host, name: str, tree: Tree, image: str, version: str, draft
     dry_run = DryRun(name, version, [words], image=image if host.staged else "")
     results = dry_runs.ask(host, draft, dry_run, f"whether {name} {version} accepts its flags", required=False)
     if results and results[0].status:
-        raise Refusal(
+        draft.refuse(
+            Check.FLAGS,
             f"{name} {version} would not start with the flags that it is to have: {results[0].complaint}. Take that "
             "one out of the inventory or kubeadm-config; or, if it is a hand edit, out of the manifest, or name it in "
-            "slotwise_discard_edits."
+            "slotwise_discard_edits.",
         )
 
 

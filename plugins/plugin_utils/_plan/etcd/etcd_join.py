@@ -71,7 +71,7 @@ def _join(host: Host, model: Host, theirs: EtcdService, member: Member | None, c
     replaced = member and member.name and not member.learner
     why = "its etcd member has no data, and is removed first" if replaced else "it is not a member of etcd"
     how = f"it joins as the learner {name} at {version}, made like {model.name}, and gets a vote once it has caught up"
-    draft.change("etcd_member", Level.JOIN, f"{why}; {how}")
+    draft.change("etcd_member", Level.JOIN, f"{why}; {how}", outcome="an etcd member")
     draft.note(f"it gets the key of etcd's CA from {model.name}, as every member has")
     etcd_hosts.announce(host, cluster, len(others) + 1, draft)
     draft.leaves(Phase.STAGE, "etcd's download and certificates")

@@ -32,7 +32,9 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         )
     if member:
         _check(host, member, helper, cluster)
-        draft.change("remove", Level.DRAIN, f"its etcd member {member.name or member.id} is removed")
+        draft.change(
+            "remove", Level.DRAIN, f"its etcd member {member.name or member.id} is removed", outcome="no etcd member"
+        )
         etcd_hosts.announce(host, cluster, len(etcd_hosts.members(host, cluster)) - 1, draft)
         leave = RemoveEtcdMember("", member.peer_hosts, host.wanted.timeout)
         draft.step(Phase.CHECK, replace(leave, only_check=True), on=helper.name)
@@ -43,7 +45,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     is_ours = own and (member or x509.same_authority(own.ca, helper.fact(EtcdCertificates).clients["apiserver"].ca))
     if own and is_ours and (member or own.running or (own.has_data and host.wanted.reset)):
         what = "stopped for good" + ", and its data and keys are deleted" * host.wanted.reset
-        draft.change("remove", Level.DRAIN, f"its etcd.service is {what}")
+        draft.change("remove", Level.DRAIN, f"its etcd.service is {what}", outcome="no etcd member")
         draft.step(Phase.LEAVE, _reset(host, own, cluster, draft))
 
 

@@ -41,6 +41,9 @@ def _strategy(value: object) -> str:
 class RunOptions:
     strategy: str = variable("slotwise_strategy", _strategy, STRATEGIES["rolling_slots"])
     plan_file: str | None = variable("slotwise_plan_file", text)
+    markdown_file: str | None = variable("slotwise_plan_markdown_file", text)
+    metrics_file: str | None = variable("slotwise_metrics_file", text)
+    approved_plan: str | None = variable("slotwise_approved_plan", text)
     fail_on_drift: bool = variable("slotwise_fail_on_drift", boolean, False)
     list_not_compared: bool = variable("slotwise_list_not_compared", boolean, False)
     confirmed: bool = variable("skip_confirmation", boolean, False)
@@ -61,9 +64,12 @@ VARIABLES = (*variable_names(RunOptions), "node")
 def parse(read: VariableReader) -> RunOptions:
     """The strategy's variables are only taken here; its own code checks them."""
     quiet = VariableReader(read.lookup, Problems())
+    if quiet.problems.look_up(read.lookup, "slotwise_approved_plan") == "":
+        # As it is when a pipeline's own variable is not set.
+        read.problems.add("slotwise_approved_plan is empty. Name the plan's file or, to run without one, make it null.")
     slots = {name: quiet(f"rolling_slots_{name}", text) for name in ("canary", "order", "namespace")}
     slots |= {"window_of": quiet("rolling_slots_window_of", strings), "limits": quiet("rolling_slots_limits", mapping)}
-    slots |= {name: quiet(f"rolling_slots_{name}", text) for name in ("report_json", "report_html")}
+    slots["window"] = quiet("rolling_slots_window", lambda value: value)
     return RunOptions(
         **read.problems.read_fields(RunOptions, read.lookup),
         kubeconfig=quiet("rolling_slots_kubeconfig", text),

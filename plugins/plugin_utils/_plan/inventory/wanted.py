@@ -22,6 +22,7 @@ from ..._common import (
     variable_names,
 )
 from ..._kube.objects.labels import Metadata, TaintKey, parse_labels, parse_taints
+from ..findings import WAIVERS, Check, parse_waivers
 from ..kubelet import kubelet_schema, kubelet_settings
 from ..kubelet.kubelet_settings import Flags, Settings
 
@@ -123,6 +124,7 @@ class Wanted:
     drain: bool = variable("drain_nodes", boolean, True)
     timeout: float = variable("slotwise_ready_timeout", duration, 300.0)
     ignored_daemonsets: tuple[str, ...] = variable("slotwise_ignore_daemonsets", strings, ())
+    waived: frozenset[Check] = variable(WAIVERS, parse_waivers, frozenset())
     flags: Flags = variable("kubelet_custom_flags", _flags, {})
     labels: Mapping[str, str] = variable("node_labels", parse_labels, {})
     taints: Mapping[TaintKey, str] = variable("node_taints", parse_taints, {})

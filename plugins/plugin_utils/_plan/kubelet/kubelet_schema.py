@@ -125,6 +125,7 @@ VARIABLES: dict[str, str] = {
     "kubelet_cpu_manager_policy": "cpuManagerPolicy",
     "kubelet_cpu_manager_policy_options": "cpuManagerPolicyOptions",
     "kubelet_event_record_qps": "eventRecordQPS",
+    "kubelet_fail_cgroup_v1": "failCgroupV1",
     "kubelet_fail_swap_on": "failSwapOn",
     "kubelet_healthz_bind_address": "healthzBindAddress",
     "kubelet_healthz_port": "healthzPort",

@@ -40,7 +40,12 @@ def check(host: Host, node: Node, start: NextStart, draft: Draft) -> None:
         if any(not (pod.drainable or pod.daemon or pod.static) for pod in host.pods):
             advice += ", or let the drain move them (drain_nodes, drain_pod_selector)"
         raise Refusal(f"A restarted kubelet would fail {names(staying)}, which no drain moves. {advice}.")
-    draft.change("admission", Level.DRAIN, f"a restarted kubelet would fail {names(failing, 12)}")
+    draft.change(
+        "admission",
+        Level.DRAIN,
+        f"a restarted kubelet would fail {names(failing, 12)}",
+        outcome="a drain before the restart",
+    )
 
 
 def allocatable(capacity: Mapping[str, str], settings: Settings) -> dict[str, Decimal]:

@@ -1,41 +1,55 @@
 """What is known of each release's demands on a host. After the drain is too late to find out."""
 
 import re
-from collections.abc import Iterator
 
 from ..._common import Version
-from .. import Host
+from .. import Check, Draft, Host
 from .kubelet_settings import Settings
 
 NEWEST_KNOWN = 36
-_NEEDS_CONTAINERD_2 = 38
-_TESTED_CONTAINERD = {36: (2, 2)}  # The oldest that containerd's maintainers list for that release, and later ones.
+_NEEDS_CONTAINERD_2 = 38  # It has been put off twice.
+_CONTAINERD = {
+    34: (Version(1, 7, 28), Version(2, 0, 6), Version(2, 1, 3)),
+    35: (Version(1, 7, 28), Version(2, 1, 5), Version(2, 2, 0)),
+    36: (Version(2, 2, 0),),
+}
+"""What its maintainers list for each release: that patch or a later one, and anything after the last."""
 _CHECK = "SystemVerification"
 
 
-def obstacles(
-    host: Host, settings: Settings, version: Version, runs_preflight: bool, runtime: str = ""
-) -> Iterator[str]:
-    """`runtime` is as a Node reports it."""
+def check_cgroups(host: Host, settings: Settings, version: Version, runs_preflight: bool, draft: Draft) -> None:
     if version.minor >= 35 and not host.seen.cgroup_v2:
         ignored = {name.lower() for name in host.wanted.ignore_preflight} & {_CHECK.lower(), "all"}
         if str(settings.get(("failCgroupV1",))).lower() != "false" or (runs_preflight and not ignored):
-            yield (
-                f"Kubernetes {version} refuses this host's cgroup v1. Move it to v2, or both set failCgroupV1: false "
-                f"in kubelet_config_extra_args and add {_CHECK} to kubeadm_ignore_preflight_errors."
+            draft.refuse(
+                Check.CGROUPS,
+                f"Kubernetes {version} refuses this host's cgroup v1. Move it to v2, or both set "
+                f"kubelet_fail_cgroup_v1: false and add {_CHECK} to kubeadm_ignore_preflight_errors.",
             )
-    if version.minor >= _NEEDS_CONTAINERD_2 and _containerd(runtime)[:1] == (1,):
-        yield f"Kubernetes {version} does not run on containerd 1, and this host has {runtime}. Upgrade that first."
 
 
-def warnings(version: Version, runtime: str) -> Iterator[str]:
-    least = max((least for minor, least in _TESTED_CONTAINERD.items() if version.minor >= minor), default=(0, 0))
-    if () < _containerd(runtime) < least:
-        yield f"containerd supports Kubernetes {version} from {least[0]}.{least[1]} on, and this host has {runtime}"
+def check_support(version: Version, runtime: str, draft: Draft) -> None:
+    """`runtime` is as a Node reports it."""
+    if match := re.match(r"(containerd|cri-o)://v?(\d+)\.(\d+)\.(\d+)", runtime):
+        has = Version(*map(int, match.groups()[1:]))
+        if problem := _containerd(version, has) if match[1] == "containerd" else _crio(version, has):
+            draft.warn(Check.RUNTIME, problem)
     if version.minor > NEWEST_KNOWN:
-        yield f"{version} is newer than the releases whose demands are checked (up to 1.{NEWEST_KNOWN}); read its notes"
+        message = f"{version} is newer than the releases whose demands are checked (1.{NEWEST_KNOWN}). Read its notes."
+        draft.warn(Check.UNKNOWN_RELEASE, message)
 
 
-def _containerd(runtime: str) -> tuple[int, ...]:
-    match = re.match(r"containerd://v?(\d+)\.(\d+)", runtime)
-    return tuple(map(int, match.groups())) if match else ()
+def _containerd(version: Version, has: Version) -> str | None:
+    listed = _CONTAINERD.get(min(version.minor, max(_CONTAINERD)), ())
+    if not listed or has >= listed[-1] or any(has[:2] == least[:2] and has >= least for least in listed):
+        return None
+    if version.minor >= _NEEDS_CONTAINERD_2 and has.major == 1:
+        return f"Kubernetes {version} is planned not to run on containerd 1, and this is {has}. Set containerd_version."
+    supported = f"supports Kubernetes 1.{version.minor} from {' or '.join(map(str, listed))} on"
+    return f"containerd {supported}, and this is {has}. Set containerd_version."
+
+
+def _crio(version: Version, has: Version) -> str | None:
+    if has.minor == version.minor:
+        return None
+    return f"CRI-O {has} is made for Kubernetes 1.{has.minor}. Move it to 1.{version.minor}, in slotwise_before_tasks."

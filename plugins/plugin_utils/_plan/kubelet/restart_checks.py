@@ -134,7 +134,7 @@ def _credentials(host: Host, node: Node, draft: Draft) -> str | None:
     rotated = x509.load(kubelet_conf.rotated)
     if kubelet_conf.ca and not flaw(kubelet_conf.rotated) and rotated[0].common_name == f"system:node:{host.node_name}":
         reason = f"{paths.KUBELET_KUBECONFIG} {what}, so it is pointed at the rotated one, {kubelet_conf.rotated_path}"
-        draft.change("kubelet_repair", Level.RESTART, reason, binding=True)
+        draft.change("kubelet_repair", Level.RESTART, reason, binding=True, outcome="the rotated certificate")
         return kubelet_conf.rotated_path
     if kubelet_conf.can_bootstrap:
         return None

@@ -11,7 +11,7 @@ from ....module_utils._node.subjects.version import StageRelease
 from ....module_utils._node.system.packages.package_managers import FORMATS
 from ..._common import LOOPBACK, names
 from ..._kube.objects.labels import Metadata, TaintKey
-from .. import Cluster, Draft, Host, Level, Phase, Refusal, downloads, proposes
+from .. import Cause, Cluster, Draft, Host, Level, Phase, Refusal, downloads, proposes
 from ..control_plane import kubeadm
 from ..inventory import groups
 from ..kubelet import kubelet_settings, layouts, package_source
@@ -71,7 +71,7 @@ def is_member(host: Host, cluster: Cluster) -> bool:
 def finish(host: Host, cluster: Cluster, draft: Draft) -> None:
     """For a member."""
     if paths.JOIN in host.seen.records and not cluster.node_of(host).joined:
-        draft.change("join", Level.JOIN, "it has joined, but that was not seen through")
+        draft.change("join", Level.JOIN, "it has joined, but that was not seen through", cause=Cause.INTERRUPTION)
         draft.leaves(Phase.JOIN, "all of it: the host is a Node")
         _last_steps(host, cluster, draft)
 
@@ -165,7 +165,9 @@ def _model(host: Host, cluster: Cluster) -> Host:
 def _announce(host: Host, model: Host, cluster: Cluster, draft: Draft) -> None:
     kind, wanted = "control plane" if host.is_control_plane else "worker", host.wanted.version
     why = "an earlier join was interrupted" if was_interrupted(host) else "it is not a Node"
-    draft.change("join", Level.JOIN, f"{why}; it joins as a {kind} at {cluster.version}, made like {model.name}")
+    reason, own = f"{why}; it joins as a {kind} at {cluster.version}, made like {model.name}", host.wanted
+    exact = [own.node_name, own.ip, own.ip6, own.join_like, own.settings, own.flags, own.labels, own.taints]
+    draft.change("join", Level.JOIN, reason, outcome=f"a {kind} at {wanted or cluster.version}", exact=exact)
     if wanted and wanted != cluster.version:
         reachable = cluster.version < wanted and wanted.minor <= cluster.version.minor + 1
         then = "can then bring the cluster to" if reachable else "will refuse kube_version"
@@ -192,7 +194,13 @@ def _stage(renaming: Renaming, copies: dict[str, str], bin_dir: str, binaries: l
     if missing and system.package_manager:
         packages = tuple(host.wanted.packages or [_PACKAGES[system.package_manager].get(one, one) for one in missing])
         draft.add(packages=packages)
-        draft.change("packages", Level.JOIN, f"it gets the packages {', '.join(packages)}")
+        draft.change(
+            "packages",
+            Level.JOIN,
+            f"it gets the packages {', '.join(packages)}",
+            outcome="packages",
+            exact=host.wanted.packages,
+        )
         draft.leaves(Phase.STAGE, f"the packages {', '.join(packages)}")
     if package:
         draft.step(Phase.STAGE, StageRelease(str(version), bin_dir, package, binaries))

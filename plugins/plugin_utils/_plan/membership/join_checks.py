@@ -46,9 +46,8 @@ def check_host(renaming: Renaming, settings: Settings) -> None:
             f"It runs a control plane, but the cluster has no Node {host.node_name}. "
             "Restart its kubelet to register it."
         )
-    for reason in release_rules.obstacles(host, settings, cluster.version, runs_preflight=True):
-        refuse(reason)
-    draft.note(*release_rules.warnings(cluster.version, ""))
+    release_rules.check_cgroups(host, settings, cluster.version, True, draft)
+    release_rules.check_support(cluster.version, "", draft)
     for plane in cluster.members:
         if plane.seen.control_plane and not covers(_not_proxied(plane), renaming.addresses[0]):
             draft.note(

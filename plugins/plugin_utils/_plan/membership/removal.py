@@ -37,7 +37,12 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     if staying and facts and facts.kubelet:
         _check_address(host, staying, cluster, draft)
     what = "it is" if host.node_name == host.name else f"it is the Node {host.node_name}, and is"
-    draft.change("remove", Level.DRAIN, f"{what} removed from the cluster{', and reset' * (joined and wanted.reset)}")
+    draft.change(
+        "remove",
+        Level.DRAIN,
+        f"{what} removed from the cluster{', and reset' * (joined and wanted.reset)}",
+        outcome="no Node",
+    )
     if staying and not cluster.external_etcd:
         addresses = node.addresses if node else facts.system.addresses if facts else ()
         leave = RemoveEtcdMember(host.node_name, list(addresses), wanted.timeout)

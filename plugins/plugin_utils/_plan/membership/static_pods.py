@@ -43,7 +43,9 @@ def propose(renaming: Renaming) -> tuple[dict[str, str], list[str]]:
             draft.note(f"the static pod {path} of {peer.name} is not copied; if this node needs it, put it there")
     manifests, mounted = {}, []
     for path in sorted(copied):
-        draft.change("join", Level.JOIN, f"it gets {path} from {peer.name}, since that pod holds the API's address")
+        draft.change(
+            "join", Level.JOIN, f"it gets {path} from {peer.name}, since that pod holds the API's address", outcome=path
+        )
         pod = _renamed(renaming, path, "", theirs[path])
         manifests[path] = yaml.safe_dump(pod, sort_keys=False)
         mounted += [str((volume.get("hostPath") or {}).get("path")) for volume in pod["spec"].get("volumes") or ()]

@@ -84,7 +84,10 @@ def compare(
         draft.differs("containerd_setting", level, "containerd's sandbox image", old, found.show(SANDBOX, new))
     for registry in dict.fromkeys(key[1] for key in found.changes if key != SANDBOX):
         what = "changes" if ("login", registry, "auth") in wanted else "was dropped from the inventory"
-        draft.change("containerd_setting", level, f"containerd's login for {registry} {what}", binding=True)
+        login = [wanted.get(("login", registry, name)) for name in _LOGIN]
+        draft.change(
+            "containerd_setting", level, f"containerd's login for {registry} {what}", binding=True, exact=login
+        )
     changes = {file.place(key): value for key, value in found.changes.items()} | more
     if not changes:
         return []

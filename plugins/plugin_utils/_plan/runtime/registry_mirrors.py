@@ -99,7 +99,7 @@ def compare(
     for key, new in found.changes.items():
         old, shown = (_show(each) for each in (running.get(key), new))
         shown = f"{shown}, with other options" if old == shown else shown
-        draft.differs("registry_mirror", level, f"the mirrors in {key[0]}", old, found.show(key, shown))
+        draft.differs("registry_mirror", level, f"the mirrors in {key[0]}", old, found.show(key, shown), new)
     writes = [Write(key[0], new, private=bool(re.search("header|@", new or ""))) for key, new in found.changes.items()]
     return found.recorded("mirrors", writes) if writes else []
 

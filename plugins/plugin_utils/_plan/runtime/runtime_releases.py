@@ -26,7 +26,7 @@ def compare(
     running = Version.of_program(program.version or program.version_on_disk or wanted)
     level = Level.RESTART if running[:2] == wanted[:2] else Level.DRAIN
     shown = running if running != wanted else f"{running} ({program.path} is {program.version_on_disk or 'broken'})"
-    draft.differs("containerd_version", level, name, shown, wanted)
+    draft.differs("containerd_version", level, name, shown, wanted, outcome=f"{name} {wanted}")
     if name == "containerd":
         _check_step(setup, running, wanted, draft)
     if program.version_on_disk == str(wanted):

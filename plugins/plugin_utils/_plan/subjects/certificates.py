@@ -12,7 +12,7 @@ from ....module_utils._node.subjects.certificates import CERTIFICATES_DIR, Renew
 from ....module_utils._node.subjects.control_plane import READ_AT_START, ControlPlane
 from ....module_utils._node.system.files import Write
 from ..._common import duration, show, strings, variable, x509
-from .. import Cluster, Draft, Host, Level, Phase, Refusal, Role, Subject, proposes
+from .. import Cause, Cluster, Draft, Host, Level, Phase, Refusal, Role, Subject, proposes
 from ..control_plane import kubeadm
 from ..owned_values import Key, OwnedValues, converge
 from . import version
@@ -61,13 +61,21 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
             draft.note(f"certificate {name} {certificate.life(now)}, and is not renewed: {obstacle}")
         elif due:
             renew.append(name)
-            draft.change("certificate", Level.RESTART, f"certificate {name} {certificate.life(now)}")
+            draft.change(
+                "certificate", Level.RESTART, f"certificate {name} {certificate.life(now)}", outcome=f"a new {name}"
+            )
         elif obstacle or certificate.expires > now + duration(validity) + x509.DAY:
             left[obstacle or "a new one would expire sooner"].append(name)
         else:
             along.append(name)
     if along:
-        draft.change("certificate", Level.RESTART, f"certificates renewed with the version: {', '.join(along)}")
+        draft.change(
+            "certificate",
+            Level.RESTART,
+            f"certificates renewed with the version: {', '.join(along)}",
+            outcome="new certificates",
+            cause=Cause.RELEASE,
+        )
     draft.note(*(f"not renewed with the version: {', '.join(some)} ({why})" for why, some in left.items()))
 
     for component, changed in control_plane.newer.items():

@@ -139,7 +139,7 @@ def _describe(host: Host, cluster: Cluster, planned: Reconfiguration, draft: Dra
         else:
             subject, old, wanted = component_settings.describe(name, key, running.get(key), new)
         shown = planned.convergence.show(key, wanted)
-        draft.differs("component_config", Level.RESTART, subject, old, shown, binding=key != _ETCD_SERVERS)
+        draft.differs("component_config", Level.RESTART, subject, old, shown, new, binding=key != _ETCD_SERVERS)
     path = component_settings.on_host(after, "audit-policy-file")
     stale = path in _newer_policy(host, name) and path == component_settings.on_host(running, "audit-policy-file")
     stale = stale and ("file", path) not in planned.changes and cluster.goal is not Goal.BALANCE

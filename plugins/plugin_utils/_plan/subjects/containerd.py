@@ -44,6 +44,13 @@ class Variables:
         return (*self.versions, *self.sandbox, *[_MIRRORS] * bool(self.mirrors), *[_LOGINS] * bool(self.logins))
 
 
+def coming(host: Host) -> str | None:
+    """The release that the inventory has it move to, as a Node will report it."""
+    wanted = host.wanted.of(Variables)
+    release = wanted.versions.get("containerd_version")
+    return f"containerd://{release}" if release and wanted.managed and runtimes.uses_containerd(host) else None
+
+
 def may_hold_passwords(host: Host) -> bool:
     return bool(host.wanted.of(Variables).given)
 

@@ -7,7 +7,7 @@ from ....module_utils._node.dry_run import DryRun
 from ..._common import Version, lenient_variable
 from ..._kube import records
 from ..._kube.client import Client, Forbidden
-from .. import Cluster, Draft, Host, Level, Phase, Role, Subject, dry_runs, proposes
+from .. import Cause, Cluster, Draft, Host, Level, Phase, Role, Subject, dry_runs, proposes
 from ..add_ons.coredns_rollout import DEPLOYMENT, UpdateCoreDns, image_of
 from ..control_plane.images import Image
 from . import kubeadm_config, version
@@ -81,7 +81,9 @@ def _compare(host: Host, cluster: Cluster, draft: Draft) -> None:
         image = image._replace(tag=f"{'v' * image.tag.startswith('v')}{wanted}")
         draft.differs("coredns", Level.API, "CoreDNS", dns.image, image)
     elif dns.interrupted:
-        draft.change("coredns", Level.API, "a run was interrupted while it replaced CoreDNS's pods")
+        draft.change(
+            "coredns", Level.API, "a run was interrupted while it replaced CoreDNS's pods", cause=Cause.INTERRUPTION
+        )
     if draft.proposal.changes:
         draft.step(Phase.ADD_ONS, UpdateCoreDns(str(image)))
     pinned = (cluster.config.get("dns") or {}).get("imageTag")

@@ -20,7 +20,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
             continue
         name, ca = signer
         days = host.wanted.of(etcd_client.Variables).certificate_days
-        draft.change("etcd_certificate", Level.FILES, reason)
+        draft.change("etcd_certificate", Level.FILES, reason, outcome=f"a new {path}")
         draft.step(Phase.STAGE, SignCertificate(ca.certificate_path, ca.key_path, days, expiring=pem), on=name)
         draft.step(Phase.STAGE, ReplaceCertificate(path, str(ca.certificate)))
 

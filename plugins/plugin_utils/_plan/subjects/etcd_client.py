@@ -16,6 +16,8 @@ from ..inventory.wanted import directory
 from ..kubelet import layouts
 from ..membership import peer
 
+_OUTCOME = "sound etcd client files"
+
 
 @dataclass(frozen=True)
 class Variables:
@@ -105,7 +107,12 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
             raise Refusal(
                 f"Its etcd client certificate {reason}, and {signer_host} lacks {ca.key_path} to sign another."
             )
-        draft.change("etcd_certificate", Level.FILES, f"etcd client certificate {pair.certificate_path} {reason}")
+        draft.change(
+            "etcd_certificate",
+            Level.FILES,
+            f"etcd client certificate {pair.certificate_path} {reason}",
+            outcome=_OUTCOME,
+        )
         if pair.linked:
             draft.note("the network plugin's pod here may use the old etcd certificate until it is restarted")
         subject = f"etcd-node-{host.name.partition('.')[0]}"
@@ -113,10 +120,13 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         sign = on_node.SignCertificate(ca.certificate_path, ca.key_path, wanted.certificate_days)
         draft.step(Phase.STAGE, sign, on=signer_host)
     elif not x509.same_authority(pair.ca, ca.certificate):
-        draft.change("etcd_certificate", Level.FILES, f"{pair.ca_path} is not the etcd CA")
+        draft.change("etcd_certificate", Level.FILES, f"{pair.ca_path} is not the etcd CA", outcome=_OUTCOME)
     elif unlinked:
         draft.change(
-            "etcd_certificate", Level.FILES, f"{', '.join(unlinked)} does not hold the etcd client certificate"
+            "etcd_certificate",
+            Level.FILES,
+            f"{', '.join(unlinked)} does not hold the etcd client certificate",
+            outcome=_OUTCOME,
         )
     else:
         return

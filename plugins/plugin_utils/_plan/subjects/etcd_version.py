@@ -51,7 +51,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         _check_options(host, own, wanted, draft)
         draft.note(f"once every member has {wanted}, only a snapshot's restore or etcd's downgrade steps undo that")
     shown = running if running != wanted else f"{running} ({own.program.path} is {own.program.version_on_disk})"
-    draft.differs("etcd_version", Level.RESTART, "etcd", shown, wanted)
+    draft.differs("etcd_version", Level.RESTART, "etcd", shown, wanted, outcome=f"etcd {wanted}")
     if first := wanted not in [running, *others]:
         draft.note(f"the first etcd member to move takes a snapshot into {paths.SNAPSHOTS}")
     if (count := sum(not each.learner for each in etcd_hosts.members(host, cluster))) < 3:

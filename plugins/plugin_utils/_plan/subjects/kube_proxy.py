@@ -12,7 +12,7 @@ from ..._kube import records
 from ..._kube.client import ApiError, Client, Forbidden
 from ..._kube.objects.pods import own_container
 from ..._kube.system_objects import document_in
-from .. import Cluster, Draft, Host, Level, Phase, Role, Subject, proposes, upgrade_path
+from .. import Cause, Cluster, Draft, Host, Level, Phase, Role, Subject, proposes, upgrade_path
 from ..add_ons import kube_proxy_settings
 from ..add_ons.kube_proxy_rollout import (
     CONFIG,
@@ -79,10 +79,17 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     image, settings = proxy.image, _compare(host, proxy, draft)
     if proxy.version and target and proxy.version < target and target in cluster.wanted_versions.values():
         image = proxy.image_of(target)
-        draft.differs("kube_proxy", Level.API, "kube-proxy", proxy.image, image)
+        draft.differs(
+            "kube_proxy", Level.API, "kube-proxy", proxy.image, image, outcome=f"kube-proxy {cluster.final or target}"
+        )
         draft.step(Phase.ADD_ONS, CheckApiServers(target))
     if proxy.interrupted:
-        draft.change("kube_proxy_setting", Level.API, "a run was interrupted while it replaced kube-proxy's pods")
+        draft.change(
+            "kube_proxy_setting",
+            Level.API,
+            "a run was interrupted while it replaced kube-proxy's pods",
+            cause=Cause.INTERRUPTION,
+        )
     if settings.changes or proxy.interrupted:
         draft.step(Phase.ADD_ONS, ReconfigureKubeProxy(settings, image))
     elif image != proxy.image:
@@ -112,7 +119,7 @@ def _compare(host: Host, proxy: KubeProxy, draft: Draft) -> Convergence:
     )
     for key, new in found.changes.items():
         old, shown = ("unset" if one is None else show(one).strip('"') or "unset" for one in (running.get(key), new))
-        draft.differs("kube_proxy_setting", Level.API, f"kube-proxy {'.'.join(key)}", old, found.show(key, shown))
+        draft.differs("kube_proxy_setting", Level.API, f"kube-proxy {'.'.join(key)}", old, found.show(key, shown), new)
     if found.changes and proxy.has_comments:
         draft.note(f"the comments in kube-proxy's {CONFIG} go")
     return found

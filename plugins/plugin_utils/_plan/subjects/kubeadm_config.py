@@ -37,7 +37,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
             subject, old, wanted = f"certSANs {key[1]}", *("listed" if on else "unset" for on in (not new, new))
         else:
             subject, old, wanted = component_settings.describe(key[0], key[1:], running.get(key), new)
-        draft.differs("cluster_config", Level.API, f"kubeadm-config {subject}", old, found.show(key, wanted))
+        draft.differs("cluster_config", Level.API, f"kubeadm-config {subject}", old, found.show(key, wanted), new)
     if changes:
         update(changes, found.after if found.changes else None, draft)
 

@@ -24,7 +24,11 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
             f"kubeadm-config kubernetesVersion: running {cluster.version}, wanted {target}; the first control plane "
             f"also takes an etcd snapshot into {paths.SNAPSHOTS}, and runs kubeadm's health-check Job"
         )
-        draft.add(cluster_changes=(Change("kubeadm_config", Level.API, reason),))
+        draft.add(
+            cluster_changes=(
+                Change("kubeadm_config", Level.API, reason, outcome=version.outcome_of(cluster.final or target)),
+            )
+        )
     manifests, check = manifest_upgrade.ManifestUpgrade(), None
     reconfigured = component_config.planned(host, cluster, Draft())
     if control_plane:
@@ -35,6 +39,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         told = draft if draft.proposal.restarts & {"kube-apiserver", "etcd"} else Draft()
         check = quorum.check(host, cluster, told, stops_etcd="etcd" in manifests.manifests)
         _kubelet_server(host, cluster, target, draft)
+    draft.caused_by_release()
     if manifests.images:
         draft.step(Phase.STAGE, PullImages(manifests.images))
     ignored = {*host.wanted.ignore_preflight, *coredns.CHECKS}

@@ -7,14 +7,14 @@ from typing import Any
 
 from ....module_utils._node import paths
 from ..._common import Version
-from .. import KUBELET, Cluster, Draft, Host, Level, Refusal, Subject, proposes
+from .. import KUBELET, Check, Cluster, Draft, Host, Level, Refusal, Subject, proposes
 from ..kubelet import kubelet_settings, kubelet_upgrade, layouts, release_rules, restart_checks, running_settings
 from ..kubelet.kubelet_settings import Path, Settings, name, same, show
 from ..kubelet.kubelet_upgrade import Rewrite
 from ..kubelet.layouts import Owned
 from ..kubelet.next_start import NextStart, next_start
 from ..kubelet.running_settings import RunningSettings
-from . import reboot, version
+from . import containerd, reboot, version
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     start, running = planned.start, running_settings.compare(host, planned.start)
     if planned.rewrite and planned.version:
         kubelet_upgrade.describe(host, layouts.detect(host.seen), cluster, planned.version, planned.rewrite, draft)
+        draft.caused_by_release()
     _compare(host, start, running, draft)
     for changed in host.kubelet.newer:
         draft.change("kubelet_stale", Level.RESTART, f"{changed} changed after the kubelet started")
@@ -71,11 +72,13 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
 
 def _check_release(host: Host, cluster: Cluster, start: NextStart, release: Version, draft: Draft) -> None:
     runtime, change = cluster.node_of(host).runtime, version.change(host, cluster)
-    for reason in release_rules.obstacles(host, start.settings, release, bool(change and change.runs_kubeadm), runtime):
-        raise Refusal(reason)
+    release_rules.check_cgroups(
+        host, start.settings, host.final or release, bool(change and change.runs_kubeadm), draft
+    )
     if release.minor >= 35 and (flag := kubelet_upgrade.POD_INFRA) in start.flags:
-        raise Refusal(f"The {release} kubelet refuses the flag --{flag}. Remove it from its unit or its flags.")
-    draft.note(*release_rules.warnings(release, runtime))
+        message = f"The {release} kubelet refuses the flag --{flag}. Remove it from its unit or its flags."
+        draft.refuse(Check.FLAGS, message)
+    release_rules.check_support(host.final or release, containerd.coming(host) or runtime, draft)
 
 
 def _compare(host: Host, start: NextStart, running: RunningSettings, draft: Draft) -> None:
@@ -91,7 +94,7 @@ def _compare(host: Host, start: NextStart, running: RunningSettings, draft: Draf
     differing += [path for path, value in wanted.settings.items() if _unwritten_zero(path, value, now, running.on_disk)]
     for path in dict.fromkeys(differing):
         values = show(path, now.get(path)), show(path, wanted.settings[path])
-        draft.differs("kubelet_setting", level(*path), f"kubelet {name(path)}", *values)
+        draft.differs("kubelet_setting", level(*path), f"kubelet {name(path)}", *values, exact=wanted.settings[path])
     for path in sorted(owned.settings.keys() - wanted.settings.keys()):
         back = f"{show(path, future[path]) if path in future else 'its default'} (dropped from the inventory)"
         draft.differs("kubelet_setting", level(*path), f"kubelet {name(path)}", show(path, now.get(path)), back)

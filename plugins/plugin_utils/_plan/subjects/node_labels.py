@@ -13,7 +13,7 @@ from ..._kube.objects import labels
 from ..._kube.objects.labels import Metadata
 from ..._kube.objects.node_pods import NodePod
 from ..._kube.objects.nodes import Node, set_labels
-from .. import KUBELET, Api, ApiTask, Cluster, Draft, Host, Level, Phase, Refusal, Subject, proposes
+from .. import KUBELET, Api, ApiTask, Cause, Cluster, Draft, Host, Level, Phase, Refusal, Subject, proposes
 
 _MOST_PODS = 12
 
@@ -35,7 +35,12 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     if evicted:
         draft.note(f"the NoExecute taint is set after a drain, or it would evict {names(evicted, _MOST_PODS)} at once")
     if (saved := host.record(paths.SAVED_NODE)) is not None:
-        draft.change("reregister", Level.RESTART, "a run was interrupted while it registered the Node again")
+        draft.change(
+            "reregister",
+            Level.RESTART,
+            "a run was interrupted while it registered the Node again",
+            cause=Cause.INTERRUPTION,
+        )
         draft.step(Phase.DRAINED, RegisterNodeAgain(saved["node"]))
         draft.restart(KUBELET)
     elif differences and policy == "reregister":

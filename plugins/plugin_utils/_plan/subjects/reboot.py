@@ -20,7 +20,7 @@ def is_due(host: Host) -> bool:
 @proposes
 def propose(host: Host, _cluster: Cluster, draft: Draft) -> None:
     if request := _request(host):
-        draft.change("reboot", Level.REBOOT, f"the OS asks for a reboot: {request.sign}")
+        draft.change("reboot", Level.REBOOT, f"the OS asks for a reboot: {request.sign}", outcome="a reboot")
     if (force := host.wanted.of(Variables).force) != "none":
         draft.change("forced", Level[force.upper()], f"slotwise_force_level is {force}")
     if draft.proposal.changes:

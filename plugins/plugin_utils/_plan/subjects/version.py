@@ -9,6 +9,7 @@ from ....module_utils._node.subjects.version import PullImages, RemoveStagedFile
 from ..._common import Version, choice, variable
 from .. import (
     KUBELET,
+    Cause,
     Change,
     Cluster,
     Draft,
@@ -50,6 +51,11 @@ def change(host: Host, cluster: Cluster) -> VersionChange | None:
     return VersionChange(target, bool(outdated) or (running != target and writes_config))
 
 
+def outcome_of(final: Version) -> str:
+    """Of every part's move, at each step on the way."""
+    return f"Kubernetes {final}"
+
+
 def of_next_start(host: Host, cluster: Cluster) -> Version | None:
     coming = change(host, cluster)
     return coming.target if coming else Version.find(host.kubelet.binary_version)
@@ -59,6 +65,7 @@ def of_next_start(host: Host, cluster: Cluster) -> Version | None:
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     layouts.detect(host.seen)
     running, on_disk, target = _versions(host, cluster)
+    outcome = outcome_of(host.final or target)
     if running != target:
         _check_step("its kubelet", running, target, MAY_LAG if host.wanted.path and not host.is_control_plane else 1)
         # A control plane's kubelet follows its own API server, also when a run was interrupted between the two.
@@ -66,18 +73,18 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
             _check_against_api_servers(target, cluster.api_servers_after)
         policy = host.wanted.of(Variables).version_change
         drains = {"auto": running.minor != target.minor, "drain": True, "restart": False}[policy]
-        draft.differs("version", Level.DRAIN if drains else Level.RESTART, "kubelet", running, target)
+        draft.differs("version", Level.DRAIN if drains else Level.RESTART, "kubelet", running, target, outcome=outcome)
     elif on_disk != target:
         reason = f"{host.kubelet.binary} is {on_disk or 'broken'}, wanted {target}"
-        draft.change("version", Level.RESTART, reason, binding=True)
+        draft.change("version", Level.RESTART, reason, binding=True, outcome=outcome)
     if outdated := behind(host, cluster):
         _check_control_plane(outdated, target, cluster, cluster.api_servers_after)
         for subject, version in outdated.items():
-            draft.differs("control_plane", Level.RESTART, subject, version, target, binding=False)
+            draft.differs("control_plane", Level.RESTART, subject, version, target, binding=False, outcome=outcome)
     if host.final:
         stops = [each for each in host.wanted.path if host.is_control_plane and target.minor < each.minor]
         way = ", then ".join(map(str, [*(each for each in stops if each.minor < host.final.minor), host.final]))
-        draft.add(later=(Change("version", Level.DRAIN, f"then {way}, in a later step of this run"),))
+        draft.add(later=(Change("version", Level.DRAIN, f"then {way}, in a later step of this run", outcome=outcome),))
     if draft.proposal.changes:
         draft.restart(KUBELET)
     coming = change(host, cluster)
@@ -166,7 +173,7 @@ def _remove_staged(host: Host, running: Version, draft: Draft) -> None:
     """A newer release's files stay: another run may be about to use them."""
     stale = [path for path in host.kubelet.staged if (Version.find(path.rpartition("-")[2]) or running) <= running]
     if stale:
-        draft.change("leftover", Level.FILES, f"an earlier run left {', '.join(stale)}")
+        draft.change("leftover", Level.FILES, f"an earlier run left {', '.join(stale)}", cause=Cause.INTERRUPTION)
         draft.step(Phase.FINISH if host.in_slot else Phase.STAGE, RemoveStagedFiles(stale))
 
 

@@ -120,6 +120,14 @@ class Apt(PackageManager):
     def _check(self, source: Source, version: str, scratch: str, key_advice: str) -> None:
         self._update(["kubeadm"], version, key_advice, _private_apt(scratch, source))
 
+    def _lacking(
+        self, names: Sequence[str], version: str, scratch: str, source: Source | None
+    ) -> tuple[list[str], str]:
+        options = _private_apt(scratch, source)
+        update = run("apt-get", *options, "update", timeout=SLOW, check=False)
+        offered = run("apt-cache", *options, "madison", *names).stdout
+        return [name for name in names if not _build(offered, name, version)], _complaint(update.stderr, "")
+
     def _download(self, names: Sequence[str], version: str, unpack_to: str, key_advice: str) -> None:
         pinned = self._update(names, version, key_advice)
         run(*self._INSTALL, "--download-only", *pinned, timeout=SLOW)
@@ -151,11 +159,16 @@ class Apt(PackageManager):
         offered = run("apt-cache", *options, "madison", *names).stdout
         pins = []
         for name in names:
-            match = re.search(rf"(?m)^\s*{re.escape(name)} \|\s*((?:\d+:)?{re.escape(version)}{_BUILD}) \|", offered)
-            if not match:
+            if not (build := _build(offered, name, version)):
                 raise NodeError(f"No apt source offers {name} {version}. Check the version and the sources.{complaint}")
-            pins.append(f"{name}={match.group(1)}")
+            pins.append(f"{name}={build}")
         return pins
+
+
+def _build(offered: str, name: str, version: str) -> str | None:
+    """The package's full version, from what `apt-cache madison` has printed."""
+    match = re.search(rf"(?m)^\s*{re.escape(name)} \|\s*((?:\d+:)?{re.escape(version)}{_BUILD}) \|", offered)
+    return match[1] if match else None
 
 
 def keyrings(source: Source) -> dict[str, bytes]:

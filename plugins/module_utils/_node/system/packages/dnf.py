@@ -90,11 +90,17 @@ class Dnf(PackageManager):
         return replace(source, text=text, held=True), ""
 
     def _check(self, source: Source, version: str, scratch: str, key_advice: str) -> None:
-        query = ("repoquery", "--quiet", f"--arch={os.uname().machine}", f"kubeadm-{version}")
-        found = run("dnf", *_private_dnf(scratch, source), *query, timeout=SLOW, check=False)
-        if f"kubeadm-0:{version}-" not in found.stdout:
-            complaint = re.sub(r"(?<=://)[^/\s]+@", "", found.stderr)
+        lacking, complaint = self._lacking(["kubeadm"], version, scratch, source)
+        if lacking:
             raise NodeError(f"{_not_offered('kubeadm', version)} The repository {source.name} was tried.\n{complaint}")
+
+    def _lacking(
+        self, names: Sequence[str], version: str, scratch: str, source: Source | None
+    ) -> tuple[list[str], str]:
+        query = ("repoquery", "--quiet", f"--arch={os.uname().machine}", *(f"{name}-{version}" for name in names))
+        found = run("dnf", *_private_dnf(scratch, source), *query, timeout=SLOW, check=False)
+        lacking = [name for name in names if f"{name}-0:{version}-" not in found.stdout]
+        return lacking, re.sub(r"(?<=://)[^/\s]+@", "", found.stderr)
 
     def _download(self, names: Sequence[str], version: str, unpack_to: str, key_advice: str) -> None:
         dnf = self._dnf()

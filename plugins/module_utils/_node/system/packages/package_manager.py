@@ -112,6 +112,17 @@ class PackageManager:
         except OSError as error:
             raise NodeError(f"Cannot put {' and '.join(names)} {version} in {directory}: {error}.") from None
 
+    def lacking(self, names: Sequence[str], version: str) -> list[str]:
+        """Those that the repository is known not to have. Nothing on the host changes."""
+        with private_directory() as scratch:
+            found = source_for(self.sources(), version)
+            source = self._prepared(found.for_version(version), scratch)[0] if found else None
+            lacking, complaint = self._lacking(names, version, scratch, source)
+        # A minor release that does not exist has no repository.
+        if lacking and complaint.strip() and not (source and re.search(r"\b404\b", complaint)):
+            raise NodeError(complaint)
+        return lacking
+
     def install(self, names: Sequence[str], version: str) -> None:
         raise NotImplementedError
 
@@ -157,6 +168,12 @@ class PackageManager:
 
     def _check(self, source: Source, version: str, scratch: str, key_advice: str) -> None:
         """That it offers that version. Only `scratch` is written to."""
+        raise NotImplementedError
+
+    def _lacking(
+        self, names: Sequence[str], version: str, scratch: str, source: Source | None
+    ) -> tuple[list[str], str]:
+        """And what went wrong in asking. Only `scratch` is written to."""
         raise NotImplementedError
 
     def _download(self, names: Sequence[str], version: str, unpack_to: str, key_advice: str) -> None:

@@ -1,0 +1,134 @@
+"""Questions before an upgrade. They change nothing and never fail: one that cannot be answered says `unknown`."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any, Mapping
+
+from .. import paths
+from ..protocol import NodeError, NodeTask, Result
+from ..system import etcd, files, images, kubeconfig
+from ..system.commands import proxied, run
+from ..system.etcd_gateway import Gateway
+from ..system.packages.package_managers import MANAGERS
+
+_SECONDS = 15
+
+
+class PreflightQuestion(NodeTask):
+    def needs_lock(self) -> bool:
+        return False
+
+    def answer(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def run(self) -> Result:
+        try:
+            return Result(changed=False, values=self.answer())
+        except (NodeError, OSError) as error:
+            return Result(changed=False, values={"unknown": _line(error)})
+
+
+def _line(error: Exception) -> str:
+    return re.sub(r"(?<=://)[^/\s]+@", "", " ".join(str(error).split())).rstrip(".")[:300]
+
+
+class FindDownload(PreflightQuestion):
+    """Its `size`, which is 0 if the server does not say; or which URL is `absent`."""
+
+    url: str
+    checksum: str
+    proxies: Mapping[str, str]
+    cached: str = ""
+
+    def answer(self) -> dict[str, Any]:
+        from ansible.module_utils.urls import open_url
+
+        if os.path.isfile(cached := os.path.expanduser(self.cached)):
+            return {"size": os.path.getsize(cached)}
+        sizes = []
+        for url in (each for each in (self.url, self.checksum.partition(":")[2]) if "://" in each):
+            try:
+                # Not HEAD, which many mirrors refuse. The body is not read.
+                with proxied(self.proxies), open_url(url, timeout=_SECONDS) as response:
+                    sizes.append(int(response.headers.get("Content-Length") or 0))
+            except Exception as error:  # pylint: disable=broad-except
+                gone = isinstance(getattr(error, "reason", None), FileNotFoundError)
+                if gone or getattr(error, "code", None) in (404, 410):
+                    return {"absent": url}
+                raise NodeError(str(error)) from None
+        return {"size": sizes[0]}
+
+
+class FindPackages(PreflightQuestion):
+    """Those of them that are `absent`."""
+
+    package: str
+    names: list[str]
+    version: str
+    proxies: Mapping[str, str]
+    sources: list[str]  # Only so that hosts with other sources ask for themselves.
+
+    def answer(self) -> dict[str, Any]:
+        with proxied(self.proxies):
+            return {"absent": MANAGERS[self.package].lacking(self.names, self.version)}
+
+
+class FindImage(PreflightQuestion):
+    """Whether it is `present` on the host, or `absent` from its registry. Only its manifest is read."""
+
+    image: str
+
+    def answer(self) -> dict[str, Any]:
+        if self.image in images.present():
+            return {"present": True}
+        config = files.read(paths.CONTAINERD_CONFIG) or ""
+        named = re.findall(r"""(?m)^\s*config_path\s*=\s*["']([^"':]+)""", config)
+        hosts = f"--hosts-dir={(named or [paths.CONTAINERD_HOSTS])[0]}"
+        done = run("ctr", "content", "fetch-object", hosts, self.image, timeout=_SECONDS, check=False)
+        if not done.returncode:
+            return {}
+        complaint = done.stderr.strip().rpartition("\n")[2]
+        # ctr knows nothing of the mirrors and logins in that file.
+        if complaint.endswith(": not found") and not re.search(r"(?m)^[^#]*registry\.(mirrors|configs)\.", config):
+            return {"absent": True}
+        raise NodeError(complaint)
+
+
+class ReadDeprecatedRequests(PreflightQuestion):
+    """By API server, the labels of each deprecated API that it has been asked for, or why it did not say."""
+
+    servers: Mapping[str, str]
+
+    def answer(self) -> dict[str, Any]:
+        found: dict[str, Any] = {"requested": {}, "silent": {}}
+        for name, address in self.servers.items():
+            try:
+                lines = kubeconfig.metrics(f"https://{address}", "apiserver_requested_deprecated_apis")
+                found["requested"][name] = [dict(re.findall(r'(\w+)="([^"]*)"', line)) for line in lines]
+            except NodeError as error:
+                found["silent"][name] = _line(error)
+        return found
+
+
+class ReadEtcdState(PreflightQuestion):
+    """Its `alarms`, and by member the `sizes` of its database: on disk, in use, and its quota (0 if not known)."""
+
+    def answer(self) -> dict[str, Any]:
+        gateway = Gateway.of_host()
+        alarms = gateway.ask("/v3/maintenance/alarm", {"action": "GET"}).get("alarms", [])
+        sizes = {
+            member.name: [int(status["dbSize"]), int(status.get("dbSizeInUse", 0)), _quota(gateway, str(member.url))]
+            for member in etcd.listed(gateway)
+            if (status := gateway.status(member.url))
+        }
+        return {"alarms": sorted({alarm["alarm"] for alarm in alarms}), "sizes": sizes}
+
+
+def _quota(gateway: Gateway, url: str) -> int:
+    try:
+        found = [line for line in gateway.lines(url, "/metrics") if line.startswith(b"etcd_server_quota_backend_bytes")]
+    except NodeError:
+        return 0
+    return int(float(found[0].split()[1])) if found else 0

@@ -1,0 +1,107 @@
+"""Keeps Ansible's default callback to what happened. Most of our tasks and plays have nothing to do for a given host.
+
+Only this collection's own are concerned, and with -v nothing is left out. If the callback is not as we know it, the
+output is merely longer.
+"""
+
+import os
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from ansible import constants
+from ansible.utils.display import Display
+
+from . import failures, internals
+
+_ROOT = Path(__file__).resolve().parents[3]
+_RELIED_ON = ("_print_task_banner", "_last_task_banner", "_last_task_name", "_handle_warnings")
+Method = Callable[..., None]
+
+
+def shorten() -> None:
+    callback = internals.stdout_callback()
+    is_default = getattr(callback, "CALLBACK_NAME", "") == "default" and all(hasattr(callback, n) for n in _RELIED_ON)
+    if is_default and not Display().verbosity and "v2_runner_on_ok" not in vars(callback):
+        short = _ShortOutput(callback)
+        for name in (name for name in dir(short) if name.startswith("v2_")):
+            setattr(callback, name, partial(getattr(short, name), getattr(callback, name)))
+
+
+@cache
+def _is_our_file(path: str) -> bool:
+    return any(Path(os.path.realpath(path)).is_relative_to(_ROOT / part) for part in ("roles", "playbooks"))
+
+
+def _is_ours(task_or_play: Any) -> bool:
+    return _is_our_file(str(task_or_play.get_path() or "/").rpartition(":")[0] or "/")
+
+
+class _ShortOutput:
+    """Each method is given the callback's own, to call or not."""
+
+    def __init__(self, callback: Any) -> None:
+        self._callback, self._once, self._idle_play = callback, failures.Once(), False
+
+    def v2_playbook_on_play_start(self, show: Method, play: Any) -> None:
+        self._idle_play = not play.hosts and _is_ours(play)
+        if not self._idle_play:
+            show(play)
+
+    def v2_playbook_on_no_hosts_matched(self, show: Method) -> None:
+        if not self._idle_play:
+            show()
+
+    def v2_playbook_on_task_start(self, show: Method, task: Any, *more: Any, **named: Any) -> None:
+        if _is_ours(task):
+            # The banner then comes with the first result that is shown.
+            self._callback._last_task_name = None
+        else:
+            show(task, *more, **named)
+
+    def v2_playbook_on_include(self, show: Method, included: Any) -> None:
+        if not _is_our_file(str(included._filename)):
+            show(included)
+
+    def v2_runner_on_ok(self, show: Method, result: Any) -> None:
+        # A loop's changes have been shown, each with its item.
+        if not _is_ours(result._task) or (result._result.get("changed") and "results" not in result._result):
+            show(result)
+        else:
+            self._callback._handle_warnings(result._result)
+
+    def v2_runner_item_on_ok(self, show: Method, result: Any) -> None:
+        if not _is_ours(result._task) or result._result.get("changed"):
+            show(result)
+
+    def v2_runner_on_skipped(self, show: Method, result: Any) -> None:
+        if not _is_ours(result._task):
+            show(result)
+
+    v2_runner_item_on_skipped = v2_runner_item_on_failed = v2_runner_on_skipped
+
+    def v2_runner_retry(self, show: Method, result: Any) -> None:
+        attempt = result._result["attempts"]
+        if not _is_ours(result._task) or attempt == 1 or (attempt >= 32 and attempt.bit_count() == 1):
+            show(result)
+
+    def v2_runner_on_failed(self, show: Method, result: Any, ignore_errors: bool = False) -> None:
+        if ignore_errors or not _is_ours(result._task):
+            show(result, ignore_errors=ignore_errors)
+        else:
+            self._fatal(result, "FAILED", failures.message(result))
+
+    def v2_runner_on_unreachable(self, show: Method, result: Any) -> None:
+        if _is_ours(result._task):
+            self._fatal(result, "UNREACHABLE", failures.message(result, unreachable=True))
+        else:
+            show(result)
+
+    def _fatal(self, result: Any, word: str, text: str) -> None:
+        callback, host = self._callback, result._host.get_name()
+        if callback._last_task_banner != result._task._uuid:
+            callback._print_task_banner(result._task)
+        callback._handle_warnings(result._result)
+        line = f"fatal: [{host}]: {word}! => {self._once(host, text)}"
+        Display().display(line, color=constants.COLOR_ERROR, stderr=callback.get_option("display_failed_stderr"))

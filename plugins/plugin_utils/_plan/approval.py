@@ -1,0 +1,155 @@
+"""Holds a plan to one that was approved. Pure.
+
+Work that is done no longer shows in a plan, so what is left must be a part of what was approved.
+"""
+
+import hashlib
+import hmac
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._common import SlotwiseError, bullets, names, x509
+from . import CONTAINERD, KUBELET, Cause, Change, Cluster, Goal, HostPlan, Level, Plan
+
+VARIABLE = "slotwise_approved_plan"
+JSON_VERSION = 1
+AGAIN = "Make a new plan with slotwise_plan_file, and have that approved."
+_MOST_DIFFERENCES = 20
+
+
+def identity(cluster: Cluster) -> list[str]:
+    """Several while the CA is being rotated."""
+    return sorted({authority.key_hash for authority in x509.load(cluster.ca)})
+
+
+def digest(value: str, cluster: Cluster) -> str:
+    """Keyed, so that a plan's reader cannot try passwords against it."""
+    return hmac.new(cluster.config_uid.encode(), value.encode(), hashlib.sha256).hexdigest()[:16]
+
+
+def id_of(change: Change, cluster: Cluster) -> str:
+    promise = json.dumps(change.promise)
+    return digest(promise, cluster) if change.exact else hashlib.sha256(promise.encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Approved:
+    """What the file allows on one host, or on the cluster as a whole."""
+
+    actions: Sequence[tuple[str, str]] = ()  # Each id, with its reason.
+    level: Level = Level.NONE
+    drain: bool = False
+    restarts: frozenset[str] = frozenset()
+    terms: Mapping[str, str] = field(default_factory=dict)
+    incomplete: bool = False
+    changes_members: bool = False  # Whether it joins or leaves.
+
+    @classmethod
+    def parse(cls, entry: Mapping[str, Any]) -> "Approved":
+        return cls(
+            [(str(action["id"]), str(action["reason"])) for action in entry["actions"]],
+            Level[entry.get("level", "api").upper()],
+            entry.get("drain") is True,
+            frozenset(entry.get("restarts", ())),
+            dict(entry.get("terms", {})),
+            entry["incomplete"] is True,
+            any(action["kind"] in ("join", "remove", "etcd_member") for action in entry["actions"]),
+        )
+
+
+@dataclass(frozen=True)
+class ApprovedPlan:
+    path: str
+    ca: Sequence[str]
+    hosts: Mapping[str, Approved]
+    cluster: Approved
+
+    @classmethod
+    def parse(cls, path: str, content: bytes) -> "ApprovedPlan":
+        def refusal(why: str, advice: str = AGAIN) -> SlotwiseError:
+            return SlotwiseError(f"{VARIABLE} ({path}) {why}. Nothing was changed. {advice}")
+
+        try:
+            document = json.loads(content)
+            hosts, cluster = document["hosts"], document["cluster"]
+            if document["version"] > JSON_VERSION:
+                raise refusal("was written by a newer slotwise.kube", "Upgrade the collection on this controller.")
+            if "ca" not in cluster:
+                raise refusal("is from slotwise.kube 0.1.0, whose plans do not say which cluster they are for")
+            if any(entry["refusals"] for entry in (*hosts.values(), cluster)):
+                raise refusal("is a plan that was refused, and so is not whole")
+            approved = {name: Approved.parse(entry) for name, entry in hosts.items()}
+            return cls(path, [str(each) for each in cluster["ca"]], approved, Approved.parse(cluster))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise refusal("is not a plan's JSON, or is damaged", "Name a file that slotwise_plan_file wrote.") from None
+
+    def check_identity(self, cluster: Cluster) -> None:
+        if not set(self.ca) & set(ours := identity(cluster)):
+            raise SlotwiseError(
+                f"{VARIABLE} ({self.path}) is for another cluster: its CA's key is {names(self.ca) or 'not given'}, "
+                f"and this cluster's is {names(ours) or 'not known'}. Nothing was changed. Check the inventory and "
+                "that path."
+            )
+
+    def check(self, plan: Plan, cluster: Cluster, state: str) -> None:
+        """`state` says what has been touched by now."""
+        if found := self.differences(plan, cluster):
+            lines = [f"{names(hosts, 9)}: {difference}" for difference, hosts in found.items()]
+            more = len(lines) - _MOST_DIFFERENCES
+            shown = [*lines[:_MOST_DIFFERENCES], *[f"and {more} more"] * (more > 0)]
+            heading = f"The run would do what the approved plan ({self.path}) does not say:"
+            raise SlotwiseError(
+                f"{bullets(heading, shown)}\n{state}. Undo that difference, or have a new plan approved."
+            )
+
+    def differences(self, plan: Plan, cluster: Cluster) -> dict[str, list[str]]:
+        """Each with the hosts that have it."""
+        if plan.goal is Goal.BALANCE and any(entry.changes_members for entry in self.hosts.values()):
+            # The lists of API servers and etcd members follow from that, and cannot be known before it.
+            return {}
+        found: dict[str, list[str]] = {}
+        for name, host in plan.hosts.items():
+            for difference in _of_host(host, self.hosts.get(name, Approved()), cluster):
+                found.setdefault(difference, []).append(name)
+        for difference in _unapproved(plan.cluster_changes, self.cluster, cluster, resumed=False):
+            found.setdefault(difference, []).append("cluster")
+        return found
+
+
+def _of_host(host: HostPlan, approved: Approved, cluster: Cluster) -> Iterator[str]:
+    changes = (*host.changes, *host.later)
+    resumed = host.unfinished and approved.level >= Level.RESTART
+    yield from (unapproved := list(_unapproved(changes, approved, cluster, resumed)))
+    if unapproved or not changes:
+        return
+    if host.whole_level > approved.level:
+        yield f"it needs a {host.whole_level}; approved was {approved.level}"
+    elif host.drain and not (approved.drain or (approved.incomplete and approved.level >= Level.DRAIN)):
+        yield "it would be drained"
+    # The kubelet is stopped while containerd restarts, and an interrupted run may have left it so.
+    allowed = approved.restarts | ({KUBELET} if resumed and CONTAINERD in approved.restarts else set())
+    if (more := host.restarts - allowed) and not approved.incomplete:
+        yield f"{', '.join(sorted(more))} would be restarted"
+    for name, value in host.terms.items():
+        if value != approved.terms.get(name):
+            yield f"{name} is {value or 'not set'}; approved was {approved.terms.get(name, 'not set')}"
+
+
+def _unapproved(changes: Sequence[Change], approved: Approved, cluster: Cluster, resumed: bool) -> Iterator[str]:
+    """`resumed` is for a host that is half-way through its slot, whose files and processes may be in any state."""
+    for change in changes:
+        own = id_of(change, cluster)
+        reasons = [reason for each, reason in approved.actions if each == own]
+        # Another running value is someone's edit, which the reviewer has not seen.
+        moved = change.before and change.binding and not change.outcome and change.reason not in reasons
+        excused = {Cause.INTERRUPTION: approved.actions, Cause.RELEASE: approved.incomplete}.get(change.cause)
+        if (reasons and (resumed or not moved)) or excused or (resumed and not change.binding):
+            continue
+        subject = change.reason.partition(": ")[0] + ": "
+        instead = next((reason for _id, reason in approved.actions if reason.startswith(subject)), "")
+        if any(reason == change.reason for _id, reason in approved.actions):
+            yield f"{change.reason} (with other values than were approved, which the plan does not show)"
+        else:
+            yield change.reason + (f" (approved: {instead.removeprefix(subject)})" if instead else "")

@@ -1,0 +1,44 @@
+"""What the checks before an upgrade find. Each check has a name, by which an operator can waive it."""
+
+import enum
+from dataclasses import dataclass
+
+from .._common import choice, strings
+
+WAIVERS = "slotwise_waive_checks"
+
+
+class Check(enum.Enum):
+    RELEASE = "release"
+    IMAGES = "images"
+    DISK = "disk"
+    REMOVED_APIS = "removed-apis"
+    FLAGS = "flags"
+    RUNTIME = "runtime"
+    CGROUPS = "cgroups"
+    UNKNOWN_RELEASE = "unknown-release"
+    ETCD_ALARM = "etcd-alarm"
+    ETCD_SPACE = "etcd-space"
+    WEBHOOKS = "webhooks"
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: Check
+    message: str  # The cause, and then the way out.
+    refuses: bool = False  # Only what is certain to fail does.
+    of_cluster: bool = False  # Then it does not matter which host came upon it.
+    waived: bool = False
+
+    @property
+    def severity(self) -> str:
+        return "waived" if self.waived else "refusal" if self.refuses else "warning"
+
+    @property
+    def refusal(self) -> str:
+        return f"{self.message} (To go on regardless: -e {WAIVERS}={self.check.value})"
+
+
+def parse_waivers(value: object) -> frozenset[Check]:
+    one_of = choice(*(check.value for check in Check))
+    return frozenset(Check(one_of(name.replace("_", "-"))) for name in strings(value))

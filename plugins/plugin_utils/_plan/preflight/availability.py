@@ -1,0 +1,119 @@
+"""Whether a release's binaries, packages and images can be had."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from ....module_utils._node import paths
+from ....module_utils._node.subjects.containerd_change import WriteMirrors
+from ....module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
+from ....module_utils._node.subjects.preflight import FindDownload, FindImage, FindPackages
+from ....module_utils._node.subjects.version import PullImages, StageRelease
+from ..._common import Version, names
+from ..._kube.objects.pods import own_container
+from .. import CONTAINERD, Check, Cluster, Download, Draft, Host, downloads, questions
+from ..control_plane import kubeadm
+from ..runtime import runtimes
+from .disk_space import Need
+
+MB = 1 << 20
+_PACKAGE = 20 * MB
+_BINARY, _IMAGE = (40 * MB, 80 * MB), (15 * MB, 150 * MB)
+"""The least and the likely size of each, where that is not known. An image is kept both packed and unpacked."""
+_STAGING = "Staging will tell, before any node is disrupted."
+
+
+def check(host: Host, cluster: Cluster, draft: Draft) -> list[Need]:
+    release, before = draft.proposal.find(StageRelease), len(draft.proposal.findings)
+    needs = _downloads(host, draft.proposal.downloads, draft)
+    if release is None:
+        return needs
+    target = Version.parse(release.version)
+    on_the_way = [each for each in host.wanted.path if host.final and target.minor < each.minor < host.final.minor]
+    versions = [target, *on_the_way, *filter(None, [host.final])]
+    for version in versions:
+        if release.package:
+            _packages(host, release, version, draft)
+        elif version != target:
+            _downloads(host, downloads.of_release(host.wanted, release.binaries, version, host.seen.arch, ""), draft)
+    if release.package:
+        count = len(release.binaries)
+        needs += [Need(release.bin_dir, _BINARY[0], _BINARY[1] * count), Need(paths.CACHE, 0, _PACKAGE * count)]
+    # A release that does not exist has no images either, and one finding says that better than two.
+    if Check.RELEASE in host.wanted.waived or not any(each.refuses for each in draft.proposal.findings[before:]):
+        needs += _images(host, sorted(set(_image_names(host, cluster, versions, draft))), draft)
+    return needs
+
+
+def _downloads(host: Host, wanted: Iterable[Download], draft: Draft) -> list[Need]:
+    needs, absent, unknown, here = [], [], {}, host.wanted.download_here
+    for each in (each for each in wanted if each.dest not in (host.seen.kubelet.staged if host.seen.kubelet else ())):
+        task = FindDownload(each.url, each.checksum, host.wanted.proxies, each.cache if here else "")
+        answer = questions.ask_once(host, draft, task, on_controller=here) or {}
+        if "absent" in answer:
+            absent.append(answer["absent"])
+        elif "unknown" in answer:
+            unknown[each.url] = answer["unknown"]
+        elif answer:
+            needs.append(Need(each.dest, answer["size"], answer["size"] or _BINARY[1]))
+    if absent:
+        more = f", nor do {len(absent) - 1} more files of the release" * (len(absent) > 1)
+        advice = "Check the version, and that the download site or your mirror has it."
+        draft.refuse(Check.RELEASE, f"{_public(absent[0])} does not exist{more}. {advice}")
+    elif unknown:
+        url, why = next(iter(unknown.items()))
+        advice = "Check the mirror and the proxy variables" + ", or set download_localhost" * (not here)
+        draft.warn(Check.RELEASE, f"Not checked: whether {_public(url)} can be had ({why}). {advice}. {_STAGING}")
+    return needs
+
+
+def _public(url: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]+@|\?.*", "", url)
+
+
+def _packages(host: Host, release: StageRelease, version: Version, draft: Draft) -> None:
+    sources = [host.seen.arch, *(source.url for source in host.seen.sources)]
+    task = FindPackages(str(release.package), release.binaries, str(version), host.wanted.proxies, sources)
+    answer = questions.ask_once(host, draft, task) or {}
+    if absent := answer.get("absent"):
+        advice = "Check the version, and that the repository or your mirror has it."
+        draft.refuse(Check.RELEASE, f"No package source offers {', '.join(absent)} {version}. {advice}")
+    elif why := answer.get("unknown"):
+        advice = f"Check the package source and its key. {_STAGING}"
+        draft.warn(Check.RELEASE, f"Not checked: whether the packages of {version} can be had ({why}). {advice}")
+
+
+def _image_names(host: Host, cluster: Cluster, versions: list[Version], draft: Draft) -> Iterator[str]:
+    yield from (
+        image for step in draft.proposal.steps if isinstance(step.task, PullImages) for image in step.task.images
+    )
+    if host.is_control_plane:
+        registry = cluster.config.get("imageRepository") or "registry.k8s.io"
+        yield from (f"{registry}/{name}:v{version}" for name in kubeadm.PORTS for version in versions)
+    if upgrade := draft.proposal.find(KubeadmUpgrade):
+        yield from (own_container(name, manifest)["image"] for name, manifest in upgrade.manifests.items())
+
+
+def _images(host: Host, images: list[str], draft: Draft) -> list[Need]:
+    if images and not runtimes.uses_containerd(host):
+        draft.warn(
+            Check.IMAGES, "Not checked: the images, as only containerd can be asked. Try one with `crictl pull`."
+        )
+        return []
+    # Workers share an answer, so it is not certain of any one of them what it has.
+    ask = questions.ask if host.is_control_plane else questions.ask_once
+    answers = {image: ask(host, draft, FindImage(image)) for image in images}
+    absent = [image for image, answer in answers.items() if answer and "absent" in answer]
+    unknown = {image: answer["unknown"] for image, answer in answers.items() if answer and "unknown" in answer}
+    if absent:
+        # This very run may be what sets up the mirror that has them.
+        say = draft.warn if draft.proposal.find(WriteMirrors) or CONTAINERD in draft.proposal.restarts else draft.refuse
+        advice = "Copy what is missing there, or correct imageRepository in kubeadm-config."
+        say(Check.IMAGES, f"The registry does not have {names(absent, 4)}. {advice}")
+    elif unknown:
+        doubt = f"whether {names(list(unknown), 2)} can be pulled ({next(iter(unknown.values()))})"
+        draft.warn(
+            Check.IMAGES, f"Not checked: {doubt}. Try `crictl pull` on the host, which has the runtime's logins."
+        )
+    root = host.seen.containerd.root if host.seen.containerd else paths.CRIO_ROOT
+    lacking = [answer for answer in answers.values() if answer is not None and "present" not in answer]
+    return [Need(root, _IMAGE[0] * host.is_control_plane, _IMAGE[1])] * len(lacking)

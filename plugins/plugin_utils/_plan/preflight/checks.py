@@ -1,0 +1,27 @@
+"""Whether an upgrade will work. A plan that changes no version asks none of this."""
+
+from dataclasses import replace
+
+from ....module_utils._node.subjects.version import StageRelease
+from ....module_utils._node.system.programs import StageProgram
+from .. import Cluster, Draft, Host, Proposal
+from . import availability, cluster_state, disk_space
+
+
+def run(host: Host, cluster: Cluster, draft: Draft) -> None:
+    """`draft` has all that the subjects propose. Once the host is staged, there is nothing left to foresee."""
+    if host.staged or not (draft.proposal.find(StageRelease) or draft.proposal.find(StageProgram)):
+        return
+    needs = availability.check(host, cluster, draft)
+    if draft.proposal.find(StageRelease):
+        needs += cluster_state.check(host, cluster, draft)
+    disk_space.check(host, needs, draft)
+
+
+def with_waivers(host: Host, proposal: Proposal) -> Proposal:
+    """What is certain to fail, and is not waived, becomes a refusal."""
+    findings = tuple(
+        dict.fromkeys(replace(each, waived=each.check in host.wanted.waived) for each in proposal.findings)
+    )
+    refusals = tuple(each.refusal for each in findings if each.refuses and not each.waived)
+    return replace(proposal, findings=findings, refusals=(*refusals, *proposal.refusals))

@@ -1,0 +1,53 @@
+"""Writes a plan to the files that the operator has asked for, and to the one that the report is made from."""
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+from .._common import write_output, write_private
+from .._control import metrics
+from .._plan import Goal, Plan
+from .._plan.inventory.groups import Groups
+from .._plan.kubelet import layouts
+from .._plan.planner import PlanInput
+from .._plan.rendering import plan_json, plan_markdown
+from .store import RunStore
+
+
+def write_files(store: RunStore, plan: Plan, given: PlanInput, inventory: Groups) -> None:
+    options, path = store.connection.load().options, store.directory / "plan.json"
+    document = plan_json.document(
+        plan, given.cluster, {host.name: layouts.describe(host.facts) for host in given.hosts}
+    )
+    is_first = not (path.exists() and (plan.goal is Goal.BALANCE or store.is_stepping.find()))
+    if not is_first:
+        document = _added_to(json.loads(path.read_bytes()), document, plan.goal)
+    content = json.dumps(document, indent=1) + "\n"
+    write_private(path, content.encode())
+    # An inventory may well name one file for both.
+    if options.plan_file and not (options.approved_plan and _is_same(options.plan_file, options.approved_plan)):
+        _write("slotwise_plan_file", options.plan_file, content)
+    if options.markdown_file and is_first:
+        _write(
+            "slotwise_plan_markdown_file", options.markdown_file, plan_markdown.markdown(plan, given.cluster, inventory)
+        )
+    if options.metrics_file and plan.goal is Goal.PLAN:
+        _write(
+            "slotwise_metrics_file", options.metrics_file, metrics.text(plan, given.hosts, time.time()), at_once=True
+        )
+
+
+def _added_to(earlier: dict[str, Any], document: dict[str, Any], goal: Goal) -> dict[str, Any]:
+    if goal is not Goal.BALANCE:
+        return earlier | {"later_steps": [*earlier.get("later_steps", ()), document]}
+    earlier["cluster"]["actions"] += document["cluster"]["actions"]
+    return earlier | {"balancers": document["hosts"]}
+
+
+def _is_same(one: str, other: str) -> bool:
+    return Path(one).expanduser().resolve() == Path(other).expanduser().resolve()
+
+
+def _write(variable: str, typed: str, content: str, *, at_once: bool = False) -> None:
+    write_output(typed, content, f"{variable} ({typed}) cannot be written", at_once=at_once)
