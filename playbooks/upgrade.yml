@@ -4,6 +4,14 @@
   ansible.builtin.import_playbook: _plan.yml
   vars: {slotwise_planning: {goal: upgrade}}
 
+- name: Back up
+  hosts: "{{ lookup('slotwise.kube.run', 'play', 'backup') }}"
+  gather_facts: false
+  any_errors_fatal: true
+  tasks:
+    - name: Back up
+      ansible.builtin.import_role: {name: slotwise.kube.backup, rolespec_validate: false}
+
 - name: Stage, outside the slots
   hosts: "{{ lookup('slotwise.kube.run', 'play', 'stage') }}"
   gather_facts: false
@@ -12,9 +20,13 @@
     - name: Stage
       ansible.builtin.import_role: {name: slotwise.kube.stage, rolespec_validate: false}
 
-- name: Unfinished workers
+- name: Workers that go first
   ansible.builtin.import_playbook: _round.yml
-  vars: {slotwise_round: {title: Workers that an earlier run left unfinished, hosts: unfinished}}
+  vars: {slotwise_round: {title: Workers that are unfinished or go back, hosts: unfinished}}
+
+- name: Add-ons that go first
+  ansible.builtin.import_playbook: _round.yml
+  vars: {slotwise_round: {title: Add-ons that go back, hosts: early_add_ons, tasks: early_cluster, slots: false}}
 
 - name: Control planes
   ansible.builtin.import_playbook: _round.yml

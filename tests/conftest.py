@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("tests.cluster.checked", "tests.cluster.outside")
+pytest.register_assert_rewrite("tests.cluster.bad_day", "tests.cluster.checked", "tests.cluster.outside")
 
 from tests.cluster.checked import CheckedLab
 from tools.lab import Shape

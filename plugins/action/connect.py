@@ -10,15 +10,17 @@ from ..plugin_utils._common import Problems
 from ..plugin_utils._plan import Goal
 from ..plugin_utils._plan.inventory import groups, options
 from ..plugin_utils._plan.inventory.wanted import VariableReader
-from ..plugin_utils._run import api_access, connecting, expired_certificates
-from ..plugin_utils._run.store import ApiConnection, RunStore
+from ..plugin_utils._plan.recovery import offline
+from ..plugin_utils._run import api_access, connecting
+from ..plugin_utils._run.recovery import expired_certificates, host_lock
+from ..plugin_utils._run.store import ApiConnection, Observation, RunStore, in_play
 
 
 class ActionModule(ClusterAction):
     ARGUMENTS = {"goal": {"type": "str", "choices": [goal.value for goal in Goal]}}  # noqa: RUF012
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
-        store, goal, inventory = RunStore(run_dir()), args["goal"] and Goal(args["goal"]), self.groups
+        store, goal = RunStore(run_dir()), args["goal"] and Goal(args["goal"])
         observations = store.observations.values()
         problems = connecting.problems_of(observations)
         # Without a goal, only the way to the API matters.
@@ -27,12 +29,32 @@ class ActionModule(ClusterAction):
             self.setting("rolling_slots_kubeconfig", problems)
         problems.check()
         self.warn(*dict.fromkeys(warning for each in observations for warning in each.warnings))
+        store.options.save(store.options.find() or chosen)
+        if goal is Goal.RESTORE:
+            return {}
+        if goal:
+            host_lock.refuse_during_restore(each.host for each in observations)
+        # Those that this run can bring up by itself. It tries that once.
+        may_renew = goal in (Goal.PLAN, Goal.UPGRADE) and store.is_offline.find() is None
+        ours = {host.name: host for host in in_play(observations, goal)} if may_renew else {}
+        try:
+            is_offline = any(offline.locked_for(host) for host in ours.values())
+            if not is_offline:
+                self._connect(store, goal, observations)
+        except expired_certificates.CertificatesExpired as error:
+            if not (is_offline := any(name in ours for name in error.hosts)):
+                raise
+        if is_offline or store.is_offline.find():
+            store.is_offline.save(is_offline)
+        return {}
+
+    def _connect(self, store: RunStore, goal: Goal | None, observations: list[Observation]) -> None:
+        inventory, chosen = self.groups, store.options.load()
         staying = [each for each in observations if each.goal != Goal.REMOVE.value]
         planes = len(groups.members(inventory, groups.CONTROL_PLANE))
         with expired_certificates.explained([each.host for each in staying], planes, borrows=not chosen.kubeconfig):
-            connection = store.connection.find() or ApiConnection(api_access.find(store, chosen, staying), chosen)
+            connection = store.connection.find() or ApiConnection(api_access.find(store, chosen, staying))
             if goal:
                 access_ip_of = partial(self.variable_of, name="access_ip")
                 connection = connecting.read_cluster(store, connection, goal, inventory, self.identity_of, access_ip_of)
         store.connection.save(connection)
-        return {}

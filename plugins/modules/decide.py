@@ -13,6 +13,10 @@ description:
   - Compares what was observed with what the inventory wants. It fails, before any change, if something is refused.
   - It is a step of this collection's roles. Use those, or the playbooks; its options and results are internal.
 options:
+  offline:
+    description: Whether to plan from the hosts alone, as expired certificates keep the API down.
+    type: bool
+    default: false
   after_dry_runs:
     description: Whether this is the second plan, once the dry runs that the first asked for have been made.
     type: bool
@@ -21,7 +25,7 @@ options:
     description: What the playbook is for.
     required: true
     type: str
-    choices: [plan, scale, upgrade, remove, balance]
+    choices: [plan, scale, upgrade, remove, restore, balance]
 """
 
 EXAMPLES = r"""

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.cluster import bad_day
 from tests.cluster.outside import (
     assert_converged,
     assert_idle,
@@ -15,7 +16,7 @@ from tests.cluster.outside import (
     watching,
 )
 from tests.cluster.test_certificates import ETCD, etcd_accepts
-from tools.lab import archives, images, releases
+from tools.lab import archives, disasters, images, releases
 from tools.lab.inspection import configz
 from tools.lab.operations import remove
 
@@ -134,3 +135,11 @@ def test_a_worker_is_removed_and_the_last_control_plane_is_not(lab):
     remove(lab, "new1")
     assert set(lab.nodes()) == {"cp1", "w1"}
     assert "last working control plane" in refused(lab, "remove_node", node="cp1", skip_confirmation=True)
+
+
+def test_a_restore_brings_back_lost_data_though_every_certificate_has_expired_since(lab):
+    before, backup = bad_day.uids(lab), bad_day.take_backup(lab, lab.directory / "backup.tar")
+    disasters.expire(lab, ["cp1", "w1"])
+    disasters.lose_etcd_data(lab, ["cp1"])
+    bad_day.restore(lab, backup)
+    bad_day.assert_restored(lab, before)

@@ -15,6 +15,8 @@ from tools.lab.shell import write
 pytestmark = pytest.mark.long
 NEW = {"kube_version": releases.NEW}
 USUAL = {("runtime", "warning")}  # Debian 13's containerd is older than its maintainers list for that release.
+_RELEASE = "v{{ containerd_version }}/containerd-{{ containerd_version }}-linux-{{ image_arch }}.tar.gz"
+ARCHIVE = {"containerd_download_url": f"{archives.GITHUB}/containerd/containerd/releases/download/{_RELEASE}"}
 ETCD = "from _node.system import etcd, etcd_gateway\ngateway = etcd_gateway.Gateway.of_host()\n"
 
 
@@ -36,7 +38,7 @@ def unusual(lab, *arguments, **variables):
 def test_a_sound_cluster_has_no_finding_and_no_version_change_asks_nothing(lab):
     assert "1.7.28" in findings(lab, **NEW)["runtime", "warning"]
     _installed, newer = archives.publish(lab)["containerd"]
-    assert findings(lab, **NEW, containerd_version=newer, github_url=archives.GITHUB) == {}
+    assert findings(lab, **NEW, containerd_version=newer, **ARCHIVE) == {}
     output = lab.playbook("plan", "-vvv", vars={"node_labels": {"a": "b"}, "kube_version": releases.OLD}).output
     assert output.count("SSH: EXEC") == 3
 
@@ -51,8 +53,9 @@ def test_a_release_that_is_absent_is_refused_and_one_that_cannot_be_asked_for_wa
         ("images", "waived"),
     }
     assert "Connection refused" in unusual(lab, dl_k8s_io_url="http://10.77.0.1:1")["release", "warning"]
-    found = findings(lab, "--limit=w1", containerd_version="1.7.99", github_url=archives.GITHUB)
-    assert "containerd-1.7.99" in found["release", "refusal"]
+    found = findings(lab, "--limit=w1", containerd_version="1.7.99", **ARCHIVE)
+    assert "containerd-1.7.99-linux" in found["release", "refusal"]
+    assert "No package source offers containerd" in findings(lab, containerd_version="1.7.99")["release", "refusal"]
 
 
 def test_the_demands_of_later_releases_are_checked_before_the_first_step(lab):

@@ -97,3 +97,16 @@ def load(certificate_pem: bytes, key_pem: bytes) -> Identity:
     key = serialization.load_pem_private_key(key_pem, None)
     assert isinstance(key, rsa.RSAPrivateKey)
     return Identity(x509.load_pem_x509_certificate(certificate_pem), key)
+
+
+def expired(pem: str, authorities: Sequence[Identity]) -> str:
+    """The same certificate, signed again to have ended two days ago. A CA's stays, as does one of another signer."""
+    old, now = x509.load_pem_x509_certificate(pem.encode()), datetime.now(UTC)
+    ca = next((each for each in authorities if each.certificate.subject == old.issuer != old.subject), None)
+    if ca is None:
+        return pem
+    dates = now - timedelta(days=367), now - timedelta(days=2)
+    builder = x509.CertificateBuilder(
+        old.issuer, old.subject, old.public_key(), old.serial_number, *dates, list(old.extensions)
+    )
+    return Identity(builder.sign(ca.key, hashes.SHA256()), ca.key).certificate_pem.strip()

@@ -13,9 +13,8 @@ from typing import Any, Iterator, Mapping, Sequence
 
 from . import paths
 from .protocol import NodeError, NodeTask, Result
-from .system import files, kubeconfig
+from .system import files, images, kubeconfig
 from .system.commands import SEARCH_PATH, proxied, run
-from .system.images import CTR
 from .system.packages import package_managers
 from .system.packages.package_manager import private_directory
 from .system.processes import host_processes
@@ -73,7 +72,11 @@ class RunDryRuns(NodeTask):
         except NodeError as error:
             if not dry_run.image:
                 raise
-            with _mounted(dry_run.image, f"{directory}/image", error) as root:
+            with contextlib.ExitStack() as stack:
+                try:
+                    root = stack.enter_context(images.mounted(dry_run.image, f"{directory}/image"))
+                except NodeError as other:
+                    raise NodeError(f"{error}, and {other}") from None
                 yield ["chroot", root, dry_run.program]
         else:
             yield [binary]
@@ -147,16 +150,3 @@ def _is_release(path: str, program: str, version: str) -> bool:
     except (NodeError, IndexError):
         return False
     return said.replace("+", "-").partition("-")[0] == f"v{version}"
-
-
-@contextlib.contextmanager
-def _mounted(image: str, root: str, instead_of: NodeError) -> Iterator[str]:
-    os.makedirs(root, exist_ok=True)
-    try:
-        run(*CTR, "mount", image, root)
-    except NodeError:
-        raise NodeError(f"{instead_of}, and containerd does not have {image}") from None
-    try:
-        yield root
-    finally:
-        run(*CTR, "unmount", "--rm", root)

@@ -5,6 +5,7 @@ from __future__ import annotations
 KUBERNETES = "/etc/kubernetes"
 MANIFESTS = "/etc/kubernetes/manifests"
 ADMIN_KUBECONFIG = "/etc/kubernetes/admin.conf"
+ROOTS_KUBECONFIG = "/root/.kube/config"
 KUBELET_KUBECONFIG = "/etc/kubernetes/kubelet.conf"
 BOOTSTRAP_KUBECONFIG = "/etc/kubernetes/bootstrap-kubelet.conf"
 KUBELET_ROOT = "/var/lib/kubelet"
@@ -31,7 +32,9 @@ OWNED_OF = {
     name: f"{HOME}/owned-{name}.json"
     for name in ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "certificate", "containerd", "mirrors")
 }
-RECORDS = (OWNED, *OWNED_OF.values(), JOIN, SAVED_NODE, *(f"{backup}/index.json" for backup in BACKUPS))
+SET_ASIDE = "/var/lib/slotwise/set-aside"
+RECOVERY_LOCK = "/run/slotwise-recovery.json"
+RECORDS = (OWNED, *OWNED_OF.values(), JOIN, SAVED_NODE, RECOVERY_LOCK, *(f"{backup}/index.json" for backup in BACKUPS))
 FORMAT = 1  # Of each of the RECORDS.
 
 STAGED = ".slotwise-"

@@ -63,7 +63,7 @@ class Console:
             return None
         if self.brief:
             return 4 * (changed + unchanged) + (13 - 3 * changed if runs and changed else 17)
-        return (8 * changed + 16 if runs and changed else 29 * changed + 22) + 7 * unchanged
+        return (10 * changed + 4 if runs and changed else 29 * changed + 22) + 7 * unchanged
 
     def report(self, store: RunStore, *, is_last: bool = False) -> None:
         """Written after the plan and after each play, so that a killed run leaves one; and named once."""
@@ -108,7 +108,8 @@ def end(rollout: Rollout, later: Sequence[str], workers_gone: bool) -> bool:
             # If no host ever started, the error below says all there is to say.
             if (rollout.results.succeeded or rollout.results.failed) and not console.brief:
                 for play in _report.read(rollout.spec.run_dir).plays[-1:]:
-                    console.plain(summary.render(play))
+                    if len(play.hosts) > 1 or play.holdups or rollout.results.failed or not console.reports_at_end:
+                        console.plain(summary.render(play))
             store = RunStore(rollout.spec.run_dir)
             store.report_paths.save([chosen.report_json, chosen.report_html])
             console.report(store)

@@ -65,21 +65,21 @@ class _ShortOutput:
             show(included)
 
     def v2_runner_on_ok(self, show: Method, result: Any) -> None:
-        # A loop's changes have been shown, each with its item.
-        if not _is_ours(result._task) or (result._result.get("changed") and "results" not in result._result):
+        callback = self._callback
+        if not _is_ours(result._task):
             show(result)
-        else:
-            self._callback._handle_warnings(result._result)
-
-    def v2_runner_item_on_ok(self, show: Method, result: Any) -> None:
-        if not _is_ours(result._task) or result._result.get("changed"):
-            show(result)
+            return
+        callback._handle_warnings(result._result)
+        if result._result.get("changed"):
+            self._banner(result)
+            Display().display(f"changed: [{result._host.get_name()}]", color=constants.COLOR_CHANGED)
 
     def v2_runner_on_skipped(self, show: Method, result: Any) -> None:
         if not _is_ours(result._task):
             show(result)
 
-    v2_runner_item_on_skipped = v2_runner_item_on_failed = v2_runner_on_skipped
+    # A loop is told of as a whole.
+    v2_runner_item_on_ok = v2_runner_item_on_skipped = v2_runner_item_on_failed = v2_runner_on_skipped
 
     def v2_runner_retry(self, show: Method, result: Any) -> None:
         attempt = result._result["attempts"]
@@ -98,10 +98,13 @@ class _ShortOutput:
         else:
             show(result)
 
+    def _banner(self, result: Any) -> None:
+        if self._callback._last_task_banner != result._task._uuid:
+            self._callback._print_task_banner(result._task)
+
     def _fatal(self, result: Any, word: str, text: str) -> None:
         callback, host = self._callback, result._host.get_name()
-        if callback._last_task_banner != result._task._uuid:
-            callback._print_task_banner(result._task)
+        self._banner(result)
         callback._handle_warnings(result._result)
         line = f"fatal: [{host}]: {word}! => {self._once(host, text)}"
         Display().display(line, color=constants.COLOR_ERROR, stderr=callback.get_option("display_failed_stderr"))

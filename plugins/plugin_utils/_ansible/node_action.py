@@ -37,8 +37,16 @@ class NodeAction(Action):
 
     def _quiet_variables(self) -> dict[str, Any]:
         """Any Python will do for our module, so which one Ansible finds is worth no warning."""
-        chosen = constants.config.get_config_value("INTERPRETER_PYTHON", variables=self.task_vars)
-        return self.task_vars | {"ansible_python_interpreter": "auto_silent"} if chosen == "auto" else self.task_vars
+        delegated = self.task_vars.get("ansible_delegated_vars") or {}
+        variables = delegated.get(self.delegate, self.task_vars)
+        if constants.config.get_config_value("INTERPRETER_PYTHON", variables=variables) != "auto":
+            return self.task_vars
+        quiet = {**variables, "ansible_python_interpreter": "auto_silent"}
+        return (
+            {**self.task_vars, "ansible_delegated_vars": {self.delegate: quiet}}
+            if self.delegate in delegated
+            else quiet
+        )
 
     def ssh_command(self) -> tuple[str, ...]:
         """As Ansible reaches this host, with its options last. Empty unless that is by OpenSSH with no password."""

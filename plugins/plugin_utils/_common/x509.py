@@ -73,3 +73,7 @@ def load(pem: str | None) -> list[Certificate]:
 def same_authority(one: str | None, other: str | None) -> bool:
     """By key, and by any in a bundle: a CA may have been renewed, or be in rotation."""
     return bool({ca.public_key for ca in load(one)} & {ca.public_key for ca in load(other)})
+
+
+def key_hashes(pem: str | None) -> list[str]:
+    return sorted({authority.key_hash for authority in load(pem)})

@@ -21,7 +21,7 @@ _MOST_DIFFERENCES = 20
 
 def identity(cluster: Cluster) -> list[str]:
     """Several while the CA is being rotated."""
-    return sorted({authority.key_hash for authority in x509.load(cluster.ca)})
+    return x509.key_hashes(cluster.ca)
 
 
 def digest(value: str, cluster: Cluster) -> str:

@@ -32,8 +32,7 @@ def merge(host: Host, cluster: Cluster, proposals: Iterable[Proposal], goal: Goa
             _check_that_all_steps_run(host, draft.proposal)
     merged = checks.with_waivers(host, draft.proposal)
     return replace(
-        merged,
-        steps=tuple(sorted(merged.steps, key=lambda step: step.phase)),
+        merged.in_order(),
         notes=tuple(dict.fromkeys(merged.notes)),
         dry_runs={} if draft.proposal.refusals else merged.dry_runs,
         questions={} if draft.proposal.refusals else merged.questions,
@@ -54,7 +53,7 @@ def _drain(host: Host, node: Node, draft: Draft) -> None:
 def _check_that_all_steps_run(host: Host, merged: Proposal) -> None:
     """A subject's mistake must not drop a step unseen."""
     slot = host.in_slot or merged.needs_slot_on(host.is_control_plane)
-    runs = {*Phase} - {Phase.ADD_ONS} if slot else {Phase.PREPARE, Phase.STAGE, Phase.JOIN, Phase.JOINED}
+    runs = {*Phase} if slot or Role.CLUSTER in host.roles else {Phase.PREPARE, Phase.STAGE, Phase.JOIN, Phase.JOINED}
     for step in merged.steps:
-        if step.phase not in ({Phase.ADD_ONS} if Role.CLUSTER in host.roles else runs):
+        if step.phase not in runs or step.phase.is_of_cluster != (Role.CLUSTER in host.roles):
             raise Refusal(f"Its plan has a step in {step.phase.name}, which it never comes to. This is a bug.")

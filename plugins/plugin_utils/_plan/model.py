@@ -7,12 +7,13 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 from ...module_utils._node import paths
 from ...module_utils._node.facts import Facts
 from ...module_utils._node.subjects.kubelet import Kubelet
-from .._common import SlotwiseError, Version
+from .._common import SlotwiseError, Version, x509
 from .._kube.objects.node_pods import NodePod
 from .._kube.objects.nodes import Node
 from .inventory.wanted import Wanted
@@ -33,6 +34,7 @@ class Goal(enum.Enum):
     SCALE = "scale"
     UPGRADE = "upgrade"
     REMOVE = "remove"
+    RESTORE = "restore"
     BALANCE = "balance"  # Only the lists of API servers and of etcd members, after one came or went.
 
 
@@ -58,6 +60,7 @@ class Cluster:
     """Of the control planes, by Node, where the inventory gives one."""
     etcd_in_inventory: bool = False
     wanted_versions: Mapping[str, Version | None] = field(default_factory=dict)  # Of the run's control planes, by Node.
+    wanted_kubelets: Mapping[str, Version | None] = field(default_factory=dict)  # Of all the run's hosts that answered.
     node_counts: Mapping[str, int] = field(default_factory=dict)  # How many of the run's hosts are each Node.
     observed: tuple[Host, ...] = ()
     members: tuple[Host, ...] = ()
@@ -81,7 +84,9 @@ class Cluster:
     def for_hosts(self, hosts: Sequence[Host]) -> Cluster:
         """For a run that is about these."""
         wanted = {host.node_name: host.wanted.version for host in hosts if host.facts and host.facts.control_plane}
-        return replace(self, wanted_versions=wanted, node_counts=Counter(host.node_name for host in hosts))
+        kubelets = {host.node_name: host.wanted.version for host in hosts if host.facts}
+        counts = Counter(host.node_name for host in hosts)
+        return replace(self, wanted_versions=wanted, wanted_kubelets=kubelets, node_counts=counts)
 
     def of(self, kind: type[T]) -> T:
         return next((each for each in self.of_subjects if isinstance(each, kind)), None) or kind()
@@ -135,7 +140,17 @@ class Host:
 
     @property
     def kubelet_runs(self) -> bool:
-        return bool(self.facts and self.facts.kubelet and self.facts.kubelet.version)
+        """And can be heard by the API."""
+        runs = self.facts and self.facts.kubelet and self.facts.kubelet.version
+        return bool(runs) and self.expired_kubelet_certificate is None
+
+    @cached_property
+    def expired_kubelet_certificate(self) -> str | None:
+        """The kubelet's latest, if it has no other to ask for a new one with."""
+        kubelet_conf = self.facts and self.facts.kubelet_conf
+        pems = (kubelet_conf.certificate, kubelet_conf.rotated) if kubelet_conf and kubelet_conf.certificate else ()
+        ends = {chain[0].expires: pem for pem in pems if (chain := x509.load(pem))}
+        return ends[max(ends)] if ends and max(ends) <= self.seen.now else None
 
     @property
     def seen(self) -> Facts:

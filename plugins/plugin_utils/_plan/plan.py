@@ -66,6 +66,7 @@ class Plan:
     not_compared: tuple[str, ...] = ()  # Kubespray's variables that are set, and that we do not act on.
     cluster_findings: tuple[Finding, ...] = ()  # That no proposal has made.
     cost: Cost = Cost()
+    offline: bool = False  # Whether it is made from the hosts alone, and runs with no API and no slots.
 
     @property
     def findings(self) -> dict[Finding, list[str]]:

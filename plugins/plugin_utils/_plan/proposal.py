@@ -56,8 +56,13 @@ class Phase(enum.IntEnum):
     LEAVE = enum.auto()
     JOIN = enum.auto()
     JOINED = enum.auto()
-    # For the cluster, after all hosts.
+    # For the cluster: before the control planes go back to an older release, and after all hosts.
+    EARLY_ADD_ONS = enum.auto()
     ADD_ONS = enum.auto()
+
+    @property
+    def is_of_cluster(self) -> bool:
+        return self >= Phase.EARLY_ADD_ONS
 
     @property
     def disrupts(self) -> bool:
@@ -150,6 +155,7 @@ class Proposal:
     questions: Mapping[str, Question] = field(default_factory=dict)  # The same, for those whose answer it lacks.
     remains: tuple[tuple[Phase, str], ...] = ()  # What each phase leaves on a host whose join then fails.
     deferred: bool = False  # Whether a dry run has to wait until the host's binaries are staged.
+    goes_back: bool = False  # To an older release, so that a worker has to be ahead of the control planes.
     slot: bool = False  # Whether it needs one, whatever its level.
     later: tuple[Change, ...] = ()  # What a later step of a run over several minor releases will change.
     not_compared: tuple[str, ...] = ()  # Variables that are set, and that cannot be acted on here.
@@ -167,6 +173,9 @@ class Proposal:
     def is_incomplete(self) -> bool:
         """Whether a new release may bring changes that cannot be named yet."""
         return bool(self.deferred or self.dry_runs or self.later)
+
+    def in_order(self) -> Proposal:
+        return replace(self, steps=tuple(sorted(self.steps, key=lambda step: step.phase)))
 
     def postponed(self) -> Proposal:
         """It is shown, and may be refused. Nothing of it runs yet."""

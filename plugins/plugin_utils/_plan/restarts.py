@@ -27,7 +27,7 @@ def add_steps(host: Host, cluster: Cluster, draft: Draft) -> PlannedStart | None
     planned = kubelet.planned_start(host, cluster, Draft())
     if KUBELET in asked:
         _check_kubelet(host, cluster.node_of(host), planned, draft)
-    if components := {name: url for name, url in _health_urls(host).items() if name in asked}:
+    if components := {name: url for name, url in kubeadm.health_urls(host.seen.control_plane).items() if name in asked}:
         may_restart_kubelet = KUBELET not in asked and _is_harmless(host, cluster.node_of(host), planned)
         if may_restart_kubelet:
             draft.note(
@@ -41,7 +41,9 @@ def add_steps(host: Host, cluster: Cluster, draft: Draft) -> PlannedStart | None
 
 
 def wait_for_control_plane(host: Host, cluster: Cluster) -> WaitForControlPlane:
-    return WaitForControlPlane(_health_urls(host), _STABLE_FOR, quorum.addresses(host, cluster), host.wanted.timeout)
+    return WaitForControlPlane(
+        kubeadm.health_urls(host.seen.control_plane), _STABLE_FOR, quorum.addresses(host, cluster), host.wanted.timeout
+    )
 
 
 def _check_kubelet(host: Host, node: Node, planned: PlannedStart, draft: Draft) -> None:
@@ -122,13 +124,8 @@ def _stop_first(host: Host, cluster: Cluster, replaces: bool) -> dict[str, str]:
     control_plane = host.seen.control_plane
     if not (control_plane and len(cluster.control_planes) > 1):
         return {}
-    urls = {name: url for name, url in _health_urls(host).items() if name == "kube-apiserver"}
+    urls = {name: url for name, url in kubeadm.health_urls(host.seen.control_plane).items() if name == "kube-apiserver"}
     if replaces and "etcd" in control_plane.manifests:
         # Left running, it would be killed just after the new API server has begun to serve from it.
         urls["etcd"] = "https://127.0.0.1:2379"
     return urls
-
-
-def _health_urls(host: Host) -> dict[str, str]:
-    control_plane = host.seen.control_plane
-    return {name: part.health_url for name, part in kubeadm.components(control_plane).items()} if control_plane else {}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ...module_utils._node.subjects.etcd_members import JoinEtcd
 from ...module_utils._node.subjects.etcd_service import UpgradeEtcd
 from ...module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
-from . import Cluster, Goal, Host, HostPlan, Plan, Round
+from . import Cluster, Goal, Host, HostPlan, Phase, Plan, Round
 from .etcd import etcd_hosts, etcd_removal
 from .inventory import groups
 from .kubelet import layouts
@@ -25,10 +25,15 @@ def arranged(plan: Plan, cluster: Cluster) -> Plan:
     in_turn = {host.host for host in planes}
     stuck = [host for host in in_slots if host.holds_slot and host.host not in in_turn] if planes else []
     first = [host for host in stuck if _needs_no_new_control_plane(host, cluster)]
-    add_ons = [plan.cluster] if plan.cluster and plan.cluster.steps else []
+    first += [host for host in in_slots if planes and host.goes_back and host.host not in in_turn and host not in first]
+    early, add_ons = (
+        [plan.cluster] if plan.cluster and any(step.phase is phase for step in plan.cluster.steps) else []
+        for phase in (Phase.EARLY_ADD_ONS, Phase.ADD_ONS)
+    )
     order = {
         Goal.UPGRADE: {
             "unfinished": first,
+            "early_add_ons": early,
             "control_planes": planes,
             "workers": [host for host in in_slots if host.host not in in_turn and host not in first],
             "add_ons": add_ons,

@@ -23,6 +23,11 @@ def for_this_step(hosts: Sequence[Host], cluster: Cluster) -> tuple[list[Host], 
     return [stepping.get(host.name, host) for host in hosts], replace(cluster, final=final)
 
 
+def goes_back(host: Host, running: Version, target: Version) -> bool:
+    """By a patch release, with the operator's word."""
+    return target < running and target.minor == running.minor and host.wanted.allow_downgrade
+
+
 def must_follow(running: Version, step: Version) -> bool:
     """Whether it would be too old for the step after this one."""
     return running.minor < step.minor + 1 - MAY_LAG

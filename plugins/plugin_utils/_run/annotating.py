@@ -15,11 +15,11 @@ from .store import Observation, RunStore
 
 
 def annotated(store: RunStore, plan: Plan, given: PlanInput, inventory: groups.Groups) -> Plan:
-    connection, seen = store.connection.load(), {name: store.observations.load(name) for name in plan.hosts}
+    seen = {name: store.observations.load(name) for name in plan.hosts}
     hosts = {name: approved_plan.with_terms(host, seen[name], given.cluster) for name, host in plan.hosts.items()}
     draining, budget_seconds = {host.node: host.host for host in hosts.values() if host.drain}, 0.0
     if draining:
-        client = connection.client()
+        client = store.connection.load().client()
         forecast = Forecast(client, {node: seen[name].drain for node, name in draining.items()})
         for node, note in forecast.notes:
             hosts[draining[node]] = hosts[draining[node]].with_notes([note])
@@ -29,7 +29,7 @@ def annotated(store: RunStore, plan: Plan, given: PlanInput, inventory: groups.G
             found = (replace(finding, waived=waived) for finding in webhooks.check(client, forecast))
             plan = replace(plan, cluster_findings=tuple(found))
     if not plan.empty:
-        width = _width(connection.options.slots.get("window"), inventory)
+        width = _width(store.options.load().slots.get("window"), inventory)
         plan = replace(plan, cost=replace(plan.cost, minutes=_minutes(plan, given, width, budget_seconds)))
     sources: list[Observation | HostPlan] = [*seen.values(), *hosts.values(), *filter(None, [plan.cluster])]
     variables = sorted({name for source in sources for name in source.not_compared})

@@ -27,7 +27,7 @@ _DRAIN = {
 
 def read(store: RunStore) -> ApprovedPlan | None:
     """Once in a run, so that all of it goes by the same content."""
-    typed = store.connection.load().options.approved_plan
+    typed = store.options.load().approved_plan
     if typed is None:
         return None
     if known := store.approved_plan.find():

@@ -29,7 +29,7 @@ def read_cluster(
     client, observations = connection.client().patient(60), store.observations.values()
     if goal is not Goal.PLAN:
         # From here on, a stop that someone orders is meant for this run.
-        controls.baseline(controls.read(client, connection.options.namespace), store.directory)
+        controls.baseline(controls.read(client, store.options.load().namespace), store.directory)
     cluster = _settled(client, [each.host for each in observations if goal is Goal.UPGRADE])
     matcher = Matcher(cluster, groups.members(inventory, groups.CLUSTER), identity_of)
     matched = [matcher.match(each.host, goal) for each in observations]

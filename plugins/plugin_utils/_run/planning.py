@@ -75,6 +75,9 @@ def save(store: RunStore, plan: Plan, given: PlanInput, check_mode: bool) -> Non
         store.cluster_plan.save(plan.cluster)
     staged = [h.host for h in hosts if h.downloads or h.packages or any(s.phase <= Phase.STAGE for s in h.steps)]
     outline = _outline(given, {"stage": staged, **({} if check_mode else dict(plan.rounds))})
+    if plan.goal is Goal.UPGRADE and not (check_mode or plan.empty or plan.offline or store.written_backup.find()):
+        answering = [name for name, host in plan.hosts.items() if not host.unreachable]
+        outline.plays["backup"] = answering[:1] if store.options.load().backs_up_first else []
     if not check_mode:
         observed = [*given.others, *given.hosts]
         outline = replace(
@@ -83,12 +86,12 @@ def save(store: RunStore, plan: Plan, given: PlanInput, check_mode: bool) -> Non
             api_servers_follow=rounds.api_servers_follow(plan, given.cluster, observed),
             stop=given.cluster.stop if plan.goal is Goal.UPGRADE else None,
         )
-        outside = [host.host for host in hosts if host.changes and not host.needs_slot]
+        outside = [host.host for host in hosts if host.changes and (plan.offline or not host.needs_slot)]
         joining = [host.host for host in hosts if any(step.phase is Phase.JOINED for step in host.steps)]
         whole = [CLUSTER] * bool(plan.cluster and plan.cluster.steps)
         if plan.goal is not Goal.PLAN:
             store.events.write("planned", work=[*outside, *joining, *whole], joins=joining)
-        store.is_stepping.save(outline.stop is not None)
+        store.is_stepping.save(outline.stop is not None or plan.offline)
     store.outline.save(outline)
 
 

@@ -16,7 +16,7 @@ from .store import RunStore
 
 
 def write_files(store: RunStore, plan: Plan, given: PlanInput, inventory: Groups) -> None:
-    options, path = store.connection.load().options, store.directory / "plan.json"
+    options, path = store.options.load(), store.directory / "plan.json"
     document = plan_json.document(
         plan, given.cluster, {host.name: layouts.describe(host.facts) for host in given.hosts}
     )

@@ -19,6 +19,8 @@ from .._plan.approval import ApprovedPlan
 from .._plan.inventory.options import RunOptions
 from .._plan.planner import PlanInput
 from .._plan.proposal import Question
+from .._plan.recovery.backup import BackupFile, SavedHost
+from .._plan.recovery.restore import Inspection
 from .._report import EVENTS
 from .._slots.journal import Journal
 from . import cleanup_process
@@ -42,7 +44,6 @@ class Observation:
 @dataclass(frozen=True)
 class ApiConnection:
     access: Access
-    options: RunOptions
 
     def client(self) -> Client:
         return Client(self.access).patient(API_PATIENCE)
@@ -59,6 +60,16 @@ class RunOutline:
     load_balancers_follow: bool = False
     api_servers_follow: bool = False
     stop: Version | None = None  # The release that the control planes go to first, if another step follows.
+
+
+@dataclass(frozen=True)
+class SavedFiles:
+    """One host's part of a backup that is being taken."""
+
+    name: str
+    saved: SavedHost
+    ca: list[str]
+    etcd_ca: list[str]
 
 
 class Table(Generic[T]):
@@ -92,6 +103,14 @@ class RunStore:
         self.events = Journal(directory / EVENTS, "")  # What happens outside the slots, for the report.
         self.report_paths = Table[list[str | None]](directory, "report")  # For JSON, and for HTML.
         self.observations = Table[Observation](directory, "observation")
+        self.options = Table[RunOptions](directory, "option")
+        self.is_offline = Table[bool](directory, "outage")  # Whether the API is down for expired certificates.
+        self.lock_refused = Table[bool](directory, "lock")
+        self.saved_files = Table[SavedFiles](directory, "saved file")
+        self.snapshot_failures = Table[str](directory, "snapshot failure")
+        self.written_backup = Table[str](directory, "written backup")
+        self.backup = Table[BackupFile](directory, "backup")  # That is to be restored.
+        self.inspections = Table[Inspection](directory, "inspection")
         self.connection = Table[ApiConnection](directory, "connection")
         self.cluster = Table[Cluster](directory, "cluster")
         self.unlisted_nodes = Table[list[str]](directory, "unlisted node")

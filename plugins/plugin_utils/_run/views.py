@@ -65,6 +65,14 @@ class Views:
     def play(self, name: str) -> list[str]:
         return list(self._outline().plays.get(name, ()))
 
+    def is_offline(self) -> bool:
+        return bool(self._store.is_offline.find())
+
+    def control_planes_and_etcd(self) -> list[str]:
+        self.nodes()
+        parts = (groups.members(self._inventory, group) for group in (groups.CONTROL_PLANE, groups.ETCD))
+        return list(dict.fromkeys(host for part in parts for host in part))
+
     def followers(self) -> list[str]:
         """The hosts whose lists may have to follow a control plane or an etcd member that came or went."""
         outline, planes = self._outline(), groups.members(self._inventory, groups.CONTROL_PLANE)
@@ -101,7 +109,7 @@ class Views:
 
     def slots(self) -> dict[str, Any]:
         connection, inventory = self._store.connection.find(), self._inventory
-        options = connection.options if connection else RunOptions()
+        options = self._store.options.find() or RunOptions()
         workers = [group for group in groups.spellings(inventory, groups.NODE) if inventory[group]]
         # Two etcd members that went down together would each have seen the other healthy.
         elsewhere = set(inventory.get(groups.ETCD, ())) - set(groups.members(inventory, groups.CONTROL_PLANE))
@@ -153,7 +161,7 @@ class Views:
     def phases(self, names: list[str]) -> list[dict[str, Any]]:
         """A loop's items: the steps of those phases, for each host in turn that runs some."""
         chosen, host = [Phase[name.upper()] for name in names], self._plain(self._variables["inventory_hostname"])
-        plan = self._store.cluster_plan.load() if Phase.ADD_ONS in chosen else self._store.plans.load(host)
+        plan = self._store.cluster_plan.load() if chosen[0].is_of_cluster else self._store.plans.load(host)
         return [
             {"steps": steps, "label": ", ".join(type(plan.steps[at].task).__name__ for at in steps)}
             | ({"host": other} if other else {})

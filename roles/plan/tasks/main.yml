@@ -10,6 +10,10 @@
 - name: Connect
   ansible.builtin.import_role: {name: slotwise.kube.connect, rolespec_validate: false}
 
+- name: Deal with expired certificates that keep the API down
+  ansible.builtin.include_tasks: expired.yml
+  when: lookup('slotwise.kube.run', 'is_offline')
+
 - name: Ask a peer, or the holder of etcd's CA
   ansible.builtin.include_tasks: others.yml
   when: lookup('slotwise.kube.run', 'others') | length > 0

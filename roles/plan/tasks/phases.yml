@@ -3,7 +3,7 @@
 - name: "Run {{ slotwise_phases | join(', ') }}"
   slotwise.kube.run_steps:
     steps: "{{ item.steps }}"
-    of_cluster: "{{ 'add_ons' in slotwise_phases }}"
+    of_cluster: "{{ 'add_ons' in slotwise_phases[0] }}"
   loop: "{{ lookup('slotwise.kube.run', 'phases', slotwise_phases) }}"
   loop_control: {label: "{{ item.label }}"}
   delegate_to: "{{ item.host | default(omit) }}"

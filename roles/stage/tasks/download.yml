@@ -4,6 +4,7 @@
     url: "{{ item.url }}"
     dest: "{{ item.dest }}"
     checksum: "{{ item.checksum }}"
+    tmp_dest: /var/tmp
     owner: root
     mode: "0755"
     timeout: 60

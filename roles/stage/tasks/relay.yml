@@ -19,6 +19,7 @@
         url: "{{ item.url }}"
         dest: "{{ item.cache }}"
         checksum: "{{ item.checksum }}"
+        tmp_dest: "{{ slotwise_work.download_cache }}"
         mode: "0644"
         timeout: 60
       loop: "{{ slotwise_work.downloads }}"

@@ -38,8 +38,12 @@ ADDRESSES = {
 }
 
 
-@cache
 def authority(name="kubernetes"):
+    return _authority(name)
+
+
+@cache
+def _authority(name):
     return pki.issue(name, days=3650)
 
 

@@ -88,7 +88,8 @@ def test_an_unfinished_worker_has_a_round_before_the_control_planes_unless_it_ne
         return whole_plan([host(name, variables) for name in ("cp1", "w1", "w2")], state, Goal.UPGRADE)
 
     assert rounds_of(RESTART).rounds == (
-        *(("unfinished", ("w2",)), ("control_planes", ("cp1",)), ("workers", ("w1",)), ("add_ons", ())),
+        *(("unfinished", ("w2",)), ("early_add_ons", ()), ("control_planes", ("cp1",))),
+        *(("workers", ("w1",)), ("add_ons", ())),
     )
     upgrade = rounds_of({"kube_version": "1.34.3"})
     assert dict(upgrade.rounds)["workers"] == ("w2", "w1")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 
+from .. import paths
 from ..protocol import NodeTask, empty
-from ..system import etcd, files, pki
+from ..system import etcd, files, kubeconfig, pki
 from ..system.commands import run
 from ..system.files import Write
 
@@ -19,16 +20,25 @@ class RenewCertificates(NodeTask):
     reissue_config: str  # If not empty, the API server's certificate is issued again from it.
     timeout: float
     records: list[Write] = empty(list)  # Of the names that we have added.
+    some_expired: bool = False  # Then etcd may not answer until they are renewed.
 
     def run(self) -> None:
-        etcd.await_health(self.timeout)
-        with files.scratch(config=self.kubeadm_config) as directory:
-            for name in self.certificates:
-                run(self.kubeadm, "certs", "renew", name, f"--config={directory}/config")
+        if not self.some_expired:
+            etcd.await_health(self.timeout)
+        renew(self.kubeadm, self.kubeadm_config, self.certificates)
         if self.reissue_config:
             _reissue(self)
             files.apply(self.records)
         etcd.await_health(self.timeout)
+
+
+def renew(kubeadm: str, config: str, names: list[str]) -> None:
+    has_copy = kubeconfig.root_has_copy()
+    with files.scratch(config=config) as directory:
+        for name in names:
+            run(kubeadm, "certs", "renew", name, f"--config={directory}/config")
+    if has_copy:
+        files.write(paths.ROOTS_KUBECONFIG, str(files.read(paths.ADMIN_KUBECONFIG)))
 
 
 def _reissue(task: RenewCertificates) -> None:

@@ -38,6 +38,7 @@ class ControlPlane:
     patches: str | None = None
     patch_files: dict[str, str] = field(default_factory=dict)  # The text of each in that directory, by its name.
     not_embedded: list[str] = field(default_factory=list)  # The kubeconfigs whose certificate is in a file of its own.
+    root_has_admin_conf: bool = False
 
 
 def observe(patches_dir: str) -> ControlPlane | None:
@@ -75,6 +76,7 @@ def observe(patches_dir: str) -> ControlPlane | None:
         patches=patches_dir if patches else None,
         patch_files={os.path.basename(path): text for path, text in patches.items()},
         not_embedded=not_embedded,
+        root_has_admin_conf=kubeconfig.root_has_copy(),
     )
 
 

@@ -91,7 +91,7 @@ class SignCertificate(NodeTask):
                 )
             except NodeError as error:
                 raise NodeError(
-                    f"The etcd CA in {self.ca_key_path} cannot sign. Restore it from a backup. {error}"
+                    f"The CA in {self.ca_key_path} cannot sign. Restore it from a backup. {error}"
                 ) from None
         return Result(changed=False, values={"certificate": signed.stdout})
 
@@ -131,6 +131,7 @@ class ReplaceCertificate(NodeTask):
 
     path: str
     ca: str
+    consumers: list[str] = empty(list)
     certificate: str | None = from_earlier_step()
 
     def run(self) -> None:
@@ -142,6 +143,8 @@ class ReplaceCertificate(NodeTask):
         first = str(pki.certificates_in(old)).partition("-----END CERTIFICATE-----")[:2]
         files.write(f"{self.path}.previous", old)
         files.write(self.path, old.replace("".join(first), new.strip(), 1))
+        for consumer in self.consumers:
+            files.link(self.path, f"{consumer}/{CONSUMER_FILES[0]}")
 
 
 def _verify(certificate: str, ca: str, *purpose: str) -> None:

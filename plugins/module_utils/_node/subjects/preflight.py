@@ -67,12 +67,13 @@ class FindPackages(PreflightQuestion):
     package: str
     names: list[str]
     version: str
+    of_kubernetes: bool
     proxies: Mapping[str, str]
     sources: list[str]  # Only so that hosts with other sources ask for themselves.
 
     def answer(self) -> dict[str, Any]:
         with proxied(self.proxies):
-            return {"absent": MANAGERS[self.package].lacking(self.names, self.version)}
+            return {"absent": MANAGERS[self.package].lacking(self.names, self.version, self.of_kubernetes)}
 
 
 class FindImage(PreflightQuestion):

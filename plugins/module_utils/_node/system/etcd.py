@@ -6,6 +6,7 @@ import base64
 import glob
 import hashlib
 import os
+import shutil
 import time
 from dataclasses import dataclass, replace
 from typing import Any, Sequence
@@ -105,13 +106,25 @@ def transfer_leadership(addresses: Sequence[str], timeout: float) -> None:
 
 
 def snapshot() -> str:
-    """Returns its path. The stream ends with the SHA-256 of all before it, which a restore checks too."""
+    """Returns its path."""
+    path = f"{paths.SNAPSHOTS}/etcd-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}.db"
+    save_snapshot(partial := f"{paths.SNAPSHOTS}/.partial")
+    os.replace(partial, path)
+    files.remove(*sorted(glob.glob(f"{paths.SNAPSHOTS}/etcd-*.db"))[:-_SNAPSHOTS_KEPT])
+    return path
+
+
+def save_snapshot(path: str) -> str:
+    """Returns etcd's version. The stream ends with the SHA-256 of all before it, which a restore checks too."""
     os.makedirs(paths.SNAPSHOTS, mode=0o700, exist_ok=True)
-    partial = f"{paths.SNAPSHOTS}/.partial"
     digest, tail, gateway = hashlib.sha256(), b"", Gateway.of_host()
-    source = next(filter(gateway.status, gateway.endpoints), gateway.endpoints[0])
+    source = next(filter(gateway.status, gateway.endpoints), None)
+    if source is None:
+        raise NodeError(f"etcd does not answer at {', '.join(gateway.endpoints) or 'any known address'}.")
+    status = gateway.status(source)
+    require_room(paths.SNAPSHOTS, int(status.get("dbSize", 0)))
     try:
-        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             for message in gateway.call(source, "/v3/maintenance/snapshot", {}, timeout=60):
                 blob = base64.b64decode(message.get("result", {}).get("blob", ""))
                 file.write(blob)
@@ -121,13 +134,17 @@ def snapshot() -> str:
             file.flush()
             os.fsync(file.fileno())
         if digest.digest() != tail:
-            raise NodeError("The etcd snapshot does not match its checksum. Nothing was upgraded; run again.")
-        path = f"{paths.SNAPSHOTS}/etcd-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}.db"
-        os.replace(partial, path)
-    finally:
-        files.remove(partial)
-    files.remove(*sorted(glob.glob(f"{paths.SNAPSHOTS}/etcd-*.db"))[:-_SNAPSHOTS_KEPT])
-    return path
+            raise NodeError("The etcd snapshot does not match its checksum. Run again.")
+    except BaseException:
+        files.remove(path)
+        raise
+    return str(status.get("version", ""))
+
+
+def require_room(directory: str, size: int) -> None:
+    """etcd may share that disk, and stops when it is full."""
+    if (free := shutil.disk_usage(directory).free) < (needed := size * 1.1):
+        raise NodeError(f"{directory} has {free >> 20} MiB free, and needs {int(needed) >> 20}. Free some space.")
 
 
 def leaving(everyone: Sequence[Member], node: str, addresses: Sequence[str]) -> Member | None:

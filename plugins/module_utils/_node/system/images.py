@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+from typing import Iterator
 
 from .. import paths
 from ..protocol import NodeError
@@ -25,3 +27,17 @@ def pull(image: str, hosts_dir: str = paths.CONTAINERD_HOSTS) -> bool:
             run(*command, image, timeout=300)
             return True
     return False
+
+
+@contextlib.contextmanager
+def mounted(image: str, root: str) -> Iterator[str]:
+    """Its files, at that directory."""
+    os.makedirs(root, exist_ok=True)
+    try:
+        run(*CTR, "mount", image, root)
+    except NodeError:
+        raise NodeError(f"containerd does not have {image}") from None
+    try:
+        yield root
+    finally:
+        run(*CTR, "unmount", "--rm", root)

@@ -51,6 +51,11 @@ def repointed(text: str, server: str | None, certificate: str | None) -> str:
     return re.sub(entry, replace, text)
 
 
+def root_has_copy() -> bool:
+    """Of admin.conf, as kubeadm advises and Kubespray makes."""
+    return files.read(paths.ROOTS_KUBECONFIG) == (files.read(paths.ADMIN_KUBECONFIG) or "")
+
+
 def admin() -> str | None:
     """With any file that it names embedded, so that it works on the controller."""
 

@@ -1,12 +1,14 @@
 """kubeadm's configuration documents, and what a control plane's manifests say."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
+from ....module_utils._node import paths
 from ....module_utils._node.subjects.control_plane import ControlPlane
 from ....module_utils._node.system.commands import flag
 from ..._common import Version, bracketed, yaml_text
@@ -59,6 +61,15 @@ def api_endpoint(control_plane: ControlPlane) -> dict[str, Any]:
         "advertiseAddress": flag(server.argv, "advertise-address"),
         "bindPort": int(flag(server.argv, "secure-port") or 6443),
     }
+
+
+def certificates_dir(control_plane: ControlPlane) -> str:
+    server = components(control_plane).get("kube-apiserver")
+    return os.path.dirname(flag(server.argv if server else [], "tls-cert-file") or f"{paths.KUBERNETES}/pki/")
+
+
+def health_urls(control_plane: ControlPlane | None) -> dict[str, str]:
+    return {name: part.health_url for name, part in components(control_plane).items()} if control_plane else {}
 
 
 def documents(config: Mapping[str, Any], host: Host, patches: str = "", **changes: Any) -> str:

@@ -44,6 +44,8 @@ class RunOptions:
     markdown_file: str | None = variable("slotwise_plan_markdown_file", text)
     metrics_file: str | None = variable("slotwise_metrics_file", text)
     approved_plan: str | None = variable("slotwise_approved_plan", text)
+    backup_file: str | None = variable("slotwise_backup_file", text)
+    backs_up_first: bool = variable("slotwise_backup_before_upgrade", boolean, False)
     fail_on_drift: bool = variable("slotwise_fail_on_drift", boolean, False)
     list_not_compared: bool = variable("slotwise_list_not_compared", boolean, False)
     confirmed: bool = variable("skip_confirmation", boolean, False)
@@ -70,13 +72,16 @@ def parse(read: VariableReader) -> RunOptions:
     slots = {name: quiet(f"rolling_slots_{name}", text) for name in ("canary", "order", "namespace")}
     slots |= {"window_of": quiet("rolling_slots_window_of", strings), "limits": quiet("rolling_slots_limits", mapping)}
     slots["window"] = quiet("rolling_slots_window", lambda value: value)
-    return RunOptions(
+    options = RunOptions(
         **read.problems.read_fields(RunOptions, read.lookup),
         kubeconfig=quiet("rolling_slots_kubeconfig", text),
         context=quiet("rolling_slots_context", text),
         api_servers=quiet("rolling_slots_api_servers", strings, ()),
         slots={name: value for name, value in slots.items() if value is not None},
     )
+    if options.backs_up_first and not options.backup_file:
+        read.problems.add("slotwise_backup_before_upgrade is set, and slotwise_backup_file is not. Name the file.")
+    return options
 
 
 def check_names(read: VariableReader, names: Collection[str], others: tuple[str, ...]) -> list[str]:

@@ -121,6 +121,7 @@ class Wanted:
 
     version: Version | None = variable("kube_version", Version.parse)
     path: tuple[Version, ...] = variable("slotwise_upgrade_path", _releases, ())
+    allow_downgrade: bool = variable("slotwise_allow_patch_downgrade", boolean, False)
     drain: bool = variable("drain_nodes", boolean, True)
     timeout: float = variable("slotwise_ready_timeout", duration, 300.0)
     ignored_daemonsets: tuple[str, ...] = variable("slotwise_ignore_daemonsets", strings, ())

@@ -112,7 +112,7 @@ def _other_hostname(host: Host, reboots: bool) -> str:
 def _credentials(host: Host, node: Node, draft: Draft) -> str | None:
     """The file to point the kubeconfig at, if its own certificate would not do for a start."""
     kubelet_conf, now = host.seen.kubelet_conf, host.seen.now
-    if kubelet_conf is None:
+    if kubelet_conf is None or host.expired_kubelet_certificate:
         return None
 
     def flaw(pem: str | None) -> str | None:

@@ -174,6 +174,17 @@ def _announce(host: Host, model: Host, cluster: Cluster, draft: Draft) -> None:
         draft.note(f"it joins at the cluster's {cluster.version}; upgrade {then} {wanted}")
 
 
+def missing_packages(host: Host) -> tuple[str, ...]:
+    """Of what a node needs from its distribution."""
+    system, facts = host.seen.system, host.seen
+    missing = [*system.missing, *([] if facts.containerd or facts.other_runtime else ["containerd"])]
+    if not missing:
+        return ()
+    if system.package_manager is None:
+        raise Refusal(f"It lacks {', '.join(missing)}, and has neither apt nor dnf. Install them, then run again.")
+    return tuple(host.wanted.packages or [_PACKAGES[system.package_manager].get(one, one) for one in missing])
+
+
 def _stage(renaming: Renaming, copies: dict[str, str], bin_dir: str, binaries: list[str]) -> None:
     host, draft, version, package = (
         renaming.host,
@@ -182,17 +193,14 @@ def _stage(renaming: Renaming, copies: dict[str, str], bin_dir: str, binaries: l
         renaming.peer.kubelet.package,
     )
     system, facts = host.seen.system, host.seen
-    missing = [*system.missing, *([] if facts.containerd or facts.other_runtime else ["containerd"])]
-    if missing and system.package_manager is None:
-        raise Refusal(f"It lacks {', '.join(missing)}, and has neither apt nor dnf. Install them, then run again.")
+    packages = missing_packages(host)
     source = package_source.for_new_host(host, renaming.peer, version, draft) if package else None
     if copies or source or bin_dir not in system.directories:
         draft.step(Phase.PREPARE, PrepareHost(copies, [bin_dir], source, str(version)))
     if copies:
         draft.note(f"copied from {renaming.peer.name}: {names(sorted(copies), 12)}")
         draft.leaves(Phase.PREPARE, f"containerd's files ({names(sorted(copies), 12)})")
-    if missing and system.package_manager:
-        packages = tuple(host.wanted.packages or [_PACKAGES[system.package_manager].get(one, one) for one in missing])
+    if packages:
         draft.add(packages=packages)
         draft.change(
             "packages",

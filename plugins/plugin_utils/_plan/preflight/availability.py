@@ -8,6 +8,7 @@ from ....module_utils._node.subjects.containerd_change import WriteMirrors
 from ....module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
 from ....module_utils._node.subjects.preflight import FindDownload, FindImage, FindPackages
 from ....module_utils._node.subjects.version import PullImages, StageRelease
+from ....module_utils._node.system.programs import StageProgram
 from ..._common import Version, names
 from ..._kube.objects.pods import own_container
 from .. import CONTAINERD, Check, Cluster, Download, Draft, Host, downloads, questions
@@ -25,6 +26,9 @@ _STAGING = "Staging will tell, before any node is disrupted."
 def check(host: Host, cluster: Cluster, draft: Draft) -> list[Need]:
     release, before = draft.proposal.find(StageRelease), len(draft.proposal.findings)
     needs = _downloads(host, draft.proposal.downloads, draft)
+    for program in (step.task.release for step in draft.proposal.steps if isinstance(step.task, StageProgram)):
+        if program.package:
+            _packages(host, program.package.format, [program.package.name], program.version, draft)
     if release is None:
         return needs
     target = Version.parse(release.version)
@@ -32,7 +36,7 @@ def check(host: Host, cluster: Cluster, draft: Draft) -> list[Need]:
     versions = [target, *on_the_way, *filter(None, [host.final])]
     for version in versions:
         if release.package:
-            _packages(host, release, version, draft)
+            _packages(host, release.package, release.binaries, str(version), draft)
         elif version != target:
             _downloads(host, downloads.of_release(host.wanted, release.binaries, version, host.seen.arch, ""), draft)
     if release.package:
@@ -70,9 +74,9 @@ def _public(url: str) -> str:
     return re.sub(r"(?<=://)[^/\s]+@|\?.*", "", url)
 
 
-def _packages(host: Host, release: StageRelease, version: Version, draft: Draft) -> None:
+def _packages(host: Host, package: str, wanted: list[str], version: str, draft: Draft) -> None:
     sources = [host.seen.arch, *(source.url for source in host.seen.sources)]
-    task = FindPackages(str(release.package), release.binaries, str(version), host.wanted.proxies, sources)
+    task = FindPackages(package, wanted, version, "kubelet" in wanted, host.wanted.proxies, sources)
     answer = questions.ask_once(host, draft, task) or {}
     if absent := answer.get("absent"):
         advice = "Check the version, and that the repository or your mirror has it."
@@ -106,7 +110,8 @@ def _images(host: Host, images: list[str], draft: Draft) -> list[Need]:
     unknown = {image: answer["unknown"] for image, answer in answers.items() if answer and "unknown" in answer}
     if absent:
         # This very run may be what sets up the mirror that has them.
-        say = draft.warn if draft.proposal.find(WriteMirrors) or CONTAINERD in draft.proposal.restarts else draft.refuse
+        mirrors_change = draft.proposal.find(WriteMirrors) or CONTAINERD in draft.proposal.restarts
+        say = draft.refuse if any("/kube-" in image for image in absent) and not mirrors_change else draft.warn
         advice = "Copy what is missing there, or correct imageRepository in kubeadm-config."
         say(Check.IMAGES, f"The registry does not have {names(absent, 4)}. {advice}")
     elif unknown:

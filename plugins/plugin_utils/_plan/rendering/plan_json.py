@@ -22,7 +22,7 @@ def document(plan: Plan, cluster: Cluster, layouts: Mapping[str, str | None]) ->
             ],
             "node": host.node,
             "layout": layouts.get(name),
-            "slot": host.needs_slot or host.whole_level >= Level.RESTART,
+            "slot": not plan.offline and (host.needs_slot or host.whole_level >= Level.RESTART),
             "drain": host.drain,
             "restarts": sorted(host.restarts),
             "terms": {term: value for term, value in host.terms.items() if value is not None},

@@ -11,6 +11,7 @@ from ..inventory import wanted
 _FILES = [
     "version",
     "kubelet",
+    "kubelet_certificate",
     "load_balancer",
     "node_labels",
     "containerd",

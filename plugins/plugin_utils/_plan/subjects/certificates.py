@@ -11,13 +11,15 @@ from ....module_utils._node import paths
 from ....module_utils._node.subjects.certificates import CERTIFICATES_DIR, RenewCertificates
 from ....module_utils._node.subjects.control_plane import READ_AT_START, ControlPlane
 from ....module_utils._node.system.files import Write
-from ..._common import duration, show, strings, variable, x509
+from ..._common import duration, show, span, strings, variable, x509
 from .. import Cause, Cluster, Draft, Host, Level, Phase, Refusal, Role, Subject, proposes
 from ..control_plane import kubeadm
 from ..owned_values import Key, OwnedValues, converge
 from . import version
 
+ROOTS_COPY = f"{paths.ROOTS_KUBECONFIG} is a copy of admin.conf, and follows it"
 _CA_WARNING = 365 * x509.DAY
+_WRONG_CLOCK, _CLOCKS_APART = 7200, 300  # Seconds from the controller's, and between hosts.
 
 
 def _names(value: object) -> tuple[str, ...]:
@@ -39,11 +41,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     control_plane, now, replaced = host.seen.control_plane, host.seen.now, version.behind(host, cluster)
     if control_plane is None:
         return
-    for name, pem in control_plane.authorities.items():
-        last = max(x509.load(pem), key=lambda authority: authority.expires, default=None)
-        if last and last.expires - now < _CA_WARNING:
-            draft.note(f"the certificate authority {name} {last.life(now)}; it has to be rotated by hand")
-
+    note_authorities(host, draft)
     validity = cluster.config.get("certificateValidityPeriod") or "8760h"
     renew, along, left = [], [], defaultdict(list)
     for name, pem in control_plane.certificates.items():
@@ -56,10 +54,11 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         due = certificate.expires - now < host.wanted.renewal_window
         if not due and READ_AT_START.get(name, "kube-apiserver") not in replaced:
             continue
-        obstacle = _obstacle(name, certificate, control_plane)
+        obstacle = renewal_obstacle(name, certificate, control_plane)
         if due and obstacle:
             draft.note(f"certificate {name} {certificate.life(now)}, and is not renewed: {obstacle}")
         elif due:
+            check_clocks(host)
             renew.append(name)
             draft.change(
                 "certificate", Level.RESTART, f"certificate {name} {certificate.life(now)}", outcome=f"a new {name}"
@@ -80,14 +79,45 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
 
     for component, changed in control_plane.newer.items():
         draft.change("certificate", Level.RESTART, f"{', '.join(changed)} changed after {component} started")
+    if "admin.conf" in (*renew, *along) and control_plane.root_has_admin_conf:
+        draft.note(ROOTS_COPY)
     reissue, records = _reissue(host, control_plane, cluster, draft)
     draft.restart(*(READ_AT_START[name] for name in renew if name in READ_AT_START), *control_plane.newer)
     if draft.proposal.changes:
         bin_dir, change = os.path.dirname(host.kubelet.binary), version.change(host, cluster)
         staged = paths.staged(bin_dir, "kubeadm", str(change.target)) if change and change.runs_kubeadm else None
         config, timeout = kubeadm.documents(cluster.config, host), host.wanted.timeout
-        task = RenewCertificates(staged or f"{bin_dir}/kubeadm", config, [*renew, *along], reissue, timeout, records)
+        task = RenewCertificates(
+            staged or f"{bin_dir}/kubeadm", config, [*renew, *along], reissue, timeout, records, bool(expired(host))
+        )
         draft.step(Phase.BEFORE_DRAIN, task)
+
+
+def note_authorities(host: Host, draft: Draft) -> None:
+    plane, now = host.seen.control_plane, host.seen.now
+    for name, pem in plane.authorities.items() if plane else ():
+        last = max(x509.load(pem), key=lambda authority: authority.expires, default=None)
+        if last and last.expires - now < _CA_WARNING:
+            draft.note(f"the certificate authority {name} {last.life(now)}; it has to be rotated by hand")
+
+
+def wrong_clock(host: Host) -> str | None:
+    if not host.facts or abs(host.clock) < _WRONG_CLOCK:
+        return None
+    by = f"{abs(host.clock) / x509.DAY:.0f} days" if abs(host.clock) > 2 * x509.DAY else span(abs(host.clock))
+    return f"The clock of {host.name} is {by} {'ahead of' if host.clock > 0 else 'behind'} the controller's"
+
+
+def check_clocks(*hosts: Host) -> None:
+    """Of those that sign or get a certificate. By a wrong clock one only seems expired, and a new one is not valid."""
+    problem = next(filter(None, map(wrong_clock, hosts)), None)
+    slowest, fastest = (pick(hosts, key=lambda host: host.clock) for pick in (min, max))
+    if not problem and (apart := fastest.clock - slowest.clock) > _CLOCKS_APART:
+        problem = f"The clock of {fastest.name} is {span(apart)} ahead of that of {slowest.name}"
+    if problem:
+        raise Refusal(
+            f"{problem}, so no certificate is renewed. Correct the wrong clock (`timedatectl`), and run again."
+        )
 
 
 def expired(host: Host) -> dict[str, str]:
@@ -98,17 +128,17 @@ def expired(host: Host) -> dict[str, str]:
     return {name: each.life(now) for name, each in last.items() if each and each.expires <= now}
 
 
-def _obstacle(name: str, certificate: x509.Certificate, control_plane: ControlPlane) -> str | None:
+def renewal_obstacle(name: str, certificate: x509.Certificate, control_plane: ControlPlane) -> str | None:
     """kubeadm would sign it with the cluster's CA, whoever signed it before."""
-    authorities = x509.load(control_plane.authorities.get(_authority(name)))
-    if _authority(name) not in control_plane.signs:
-        return "the CA's key is not here"
+    authorities = x509.load(control_plane.authorities.get(authority_of(name)))
+    if authority_of(name) not in control_plane.signs:
+        return "the CA's key is not here (an external CA)"
     if authorities and not certificate.signed_by(authorities):
         return "another CA is the signer"
     return "kubeadm renews only an embedded certificate" if name in control_plane.not_embedded else None
 
 
-def _authority(name: str) -> str:
+def authority_of(name: str) -> str:
     if name.startswith("etcd-") or name == "apiserver-etcd-client":
         return "etcd-ca"
     return "front-proxy-ca" if name == "front-proxy-client" else "ca"
@@ -127,7 +157,7 @@ def _reissue(host: Host, control_plane: ControlPlane, cluster: Cluster, draft: D
     names = converge(running, OwnedValues.on(host, "certificate"), wanted, stays=lambda key: key[0] in shared)
     missing = [name for name in dict.fromkeys([*wanted_names(host), *shared]) if name not in has]
     dropped = [name for name in has if (name,) in names.dropped]
-    obstacle = _obstacle("apiserver", chain[0], control_plane) if has and (missing or dropped) else None
+    obstacle = renewal_obstacle("apiserver", chain[0], control_plane) if has and (missing or dropped) else None
     if not has or not (missing or (dropped and not obstacle)):
         return "", []
     if obstacle:

@@ -137,6 +137,12 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     draft.step(Phase.STAGE, install)
 
 
+def linked_with(host: Host, certificate_path: str) -> list[str]:
+    """The consumers' directories that hold that certificate too."""
+    clients = host.fact(EtcdCertificates).clients.values()
+    return sorted({place for files in clients if files.certificate_path == certificate_path for place in files.linked})
+
+
 def _client_files(host: Host, cluster: Cluster) -> EtcdClientFiles:
     clients = host.fact(EtcdCertificates).clients
     if "apiserver" in clients:

@@ -83,6 +83,14 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
             "kube_proxy", Level.API, "kube-proxy", proxy.image, image, outcome=f"kube-proxy {cluster.final or target}"
         )
         draft.step(Phase.ADD_ONS, CheckApiServers(target))
+    elif (
+        proxy.version
+        and target
+        and target in cluster.wanted_versions.values()
+        and upgrade_path.goes_back(host, proxy.version, target)
+    ):
+        draft.differs("kube_proxy", Level.API, "kube-proxy", proxy.image, image := proxy.image_of(target))
+        draft.step(Phase.EARLY_ADD_ONS, UpdateKubeProxy(image))
     if proxy.interrupted:
         draft.change(
             "kube_proxy_setting",
@@ -92,7 +100,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         )
     if settings.changes or proxy.interrupted:
         draft.step(Phase.ADD_ONS, ReconfigureKubeProxy(settings, image))
-    elif image != proxy.image:
+    elif image != proxy.image and not draft.proposal.find(UpdateKubeProxy):
         draft.step(Phase.ADD_ONS, UpdateKubeProxy(image))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ....module_utils._node.subjects.version import PullImages, RemoveStagedFiles, StageRelease
-from ..._common import Version, choice, variable
+from ..._common import Version, choice, names, variable
 from .. import (
     KUBELET,
     Cause,
@@ -24,7 +24,7 @@ from .. import (
 )
 from ..control_plane import kubeadm
 from ..kubelet import layouts, package_source
-from ..upgrade_path import MAY_LAG
+from ..upgrade_path import MAY_LAG, goes_back
 from .kube_proxy import KubeProxy
 
 OLDEST_TARGET = Version(1, 32, 0)  # Before it, `kubeadm upgrade apply` has no phases to skip.
@@ -67,10 +67,13 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     running, on_disk, target = _versions(host, cluster)
     outcome = outcome_of(host.final or target)
     if running != target:
-        _check_step("its kubelet", running, target, MAY_LAG if host.wanted.path and not host.is_control_plane else 1)
+        _check_step(
+            host, "its kubelet", running, target, MAY_LAG if host.wanted.path and not host.is_control_plane else 1
+        )
         # A control plane's kubelet follows its own API server, also when a run was interrupted between the two.
         if not (host.is_control_plane and host.wanted.version):
             _check_against_api_servers(target, cluster.api_servers_after)
+        draft.add(goes_back=target < running)
         policy = host.wanted.of(Variables).version_change
         drains = {"auto": running.minor != target.minor, "drain": True, "restart": False}[policy]
         draft.differs("version", Level.DRAIN if drains else Level.RESTART, "kubelet", running, target, outcome=outcome)
@@ -78,9 +81,12 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         reason = f"{host.kubelet.binary} is {on_disk or 'broken'}, wanted {target}"
         draft.change("version", Level.RESTART, reason, binding=True, outcome=outcome)
     if outdated := behind(host, cluster):
-        _check_control_plane(outdated, target, cluster, cluster.api_servers_after)
+        _check_control_plane(host, outdated, target, cluster)
         for subject, version in outdated.items():
             draft.differs("control_plane", Level.RESTART, subject, version, target, binding=False, outcome=outcome)
+    if running == target and cluster.api_servers and running > (newest := max(cluster.api_servers_after.values())):
+        way = "upgrade the control plane" if host.is_control_plane else f"upgrade that, or {way_back(running, newest)}"
+        draft.note(f"its kubelet is newer than the API server ({newest}): {way}")
     if host.final:
         stops = [each for each in host.wanted.path if host.is_control_plane and target.minor < each.minor]
         way = ", then ".join(map(str, [*(each for each in stops if each.minor < host.final.minor), host.final]))
@@ -115,11 +121,24 @@ def behind(host: Host, cluster: Cluster) -> dict[str, Version]:
     return outdated or ({"kubeadm-config": cluster.version} if cluster.version != target else {})
 
 
-def _check_step(subject: str, running: Version, target: Version, most: int = 1) -> None:
-    if target < running:
+def way_back(running: Version, target: Version) -> str:
+    """For a worker."""
+    if running.minor == target.minor:
+        return f"run upgrade with kube_version={target} and slotwise_allow_patch_downgrade=true"
+    return "replace it, with remove_node and then scale, which joins it at the control plane's version"
+
+
+def _check_step(host: Host, subject: str, running: Version, target: Version, most: int = 1) -> None:
+    if target < running and not goes_back(host, running, target):
+        way = "If that is meant, set slotwise_allow_patch_downgrade=true"
+        if target.minor < running.minor:
+            way = (
+                "Kubernetes has none for a minor release. The way back is the playbook restore, with a backup from "
+                f"before the upgrade; for a worker that is then too new, {way_back(running, target)}"
+            )
         raise Refusal(
-            f"{subject.capitalize()} runs {running}, and {target} would be a downgrade, which slotwise.kube does "
-            f"not make. Set kube_version to {running} or later, or unset it to keep what runs."
+            f"{subject.capitalize()} runs {running}, and {target} would be a downgrade. {way}. To keep what runs, "
+            f"set kube_version to {running}, or unset it."
         )
     if target.minor > running.minor + most:
         raise Refusal(
@@ -147,13 +166,15 @@ def _check_against_api_servers(target: Version, servers: Mapping[str, Version]) 
         )
 
 
-def _check_control_plane(
-    outdated: Mapping[str, Version], target: Version, cluster: Cluster, servers: Mapping[str, Version]
-) -> None:
+def _check_control_plane(host: Host, outdated: Mapping[str, Version], target: Version, cluster: Cluster) -> None:
     for version in [*outdated.values(), *cluster.api_servers.values(), cluster.version]:
-        _check_step("the control plane", version, target)
-    if max(servers.values(), default=target) > target:
+        _check_step(host, "the control plane", version, target)
+    back = any(goes_back(host, version, target) for version in outdated.values())
+    wanted = [version for version in cluster.wanted_versions.values() if version]
+    if max(wanted if back else cluster.api_servers_after.values(), default=target) > target:
         raise Refusal("The control-plane hosts differ in kube_version. Give them all the same.")
+    if back and not host.staged:
+        _check_kubelets_go_first(target, cluster)
     lagging = [node for node in cluster.nodes.values() if node.version and node.version.minor < target.minor - MAY_LAG]
     if lagging:
         oldest = min(node.version for node in lagging if node.version)
@@ -169,6 +190,18 @@ def _check_control_plane(
         )
 
 
+def _check_kubelets_go_first(target: Version, cluster: Cluster) -> None:
+    planes = {node.name for node in cluster.control_planes}
+    ends_at = {name: cluster.wanted_kubelets.get(name) or node.version for name, node in cluster.nodes.items()}
+    if newer := sorted(
+        name for name, version in ends_at.items() if version and version > target and name not in planes
+    ):
+        raise Refusal(
+            f"The kubelet on {names(newer)} would be newer than a {target} API server. Take it back first, or in the "
+            f"same run: include it in --limit, at {target}."
+        )
+
+
 def _remove_staged(host: Host, running: Version, draft: Draft) -> None:
     """A newer release's files stay: another run may be about to use them."""
     stale = [path for path in host.kubelet.staged if (Version.find(path.rpartition("-")[2]) or running) <= running]
@@ -181,14 +214,14 @@ def _stage(host: Host, cluster: Cluster, target: Version, draft: Draft) -> None:
     if target < OLDEST_TARGET:
         raise Refusal(f"kube_version is {target}; the oldest release that slotwise.kube installs is {OLDEST_TARGET}.")
     kubelet, bin_dir, proxy = host.kubelet, os.path.dirname(host.kubelet.binary), cluster.of(KubeProxy)
-    names, config = downloads.binaries(kubelet), ""
+    binaries, config = downloads.binaries(kubelet), ""
     if host.is_control_plane:
         # For kubeadm to list that release's images. We never need CoreDNS's.
         add_ons: dict[str, Any] = {"dns": {"disabled": True}, "proxy": {"disabled": not proxy.image}}
         config = kubeadm.documents(cluster.config, host, kubernetesVersion=f"v{target}", **add_ons)
     if not kubelet.package:
-        draft.add(downloads=downloads.of_release(host.wanted, names, target, host.seen.arch, bin_dir))
-    draft.step(Phase.STAGE, StageRelease(str(target), bin_dir, kubelet.package, names, config))
+        draft.add(downloads=downloads.of_release(host.wanted, binaries, target, host.seen.arch, bin_dir))
+    draft.step(Phase.STAGE, StageRelease(str(target), bin_dir, kubelet.package, binaries, config))
     if proxy.version:
         draft.step(Phase.STAGE, PullImages([proxy.image_of(target)]))
     elif proxy.image and host.is_control_plane:

@@ -31,10 +31,10 @@ class Apt(PackageManager):
     FILES = ("/etc/apt/sources.list", f"{DIRECTORY}/*.list", f"{DIRECTORY}/*.sources")
     _ARCHIVES = "/var/cache/apt/archives"
     _INSTALL = (
-        *("apt-get", "install", "--yes", "--reinstall", "--allow-change-held-packages"),
+        *("apt-get", "install", "--yes", "--reinstall", "--allow-change-held-packages", "--allow-downgrades"),
         *("-o", "DPkg::Lock::Timeout=300", "-o", "Dpkg::Options::=--force-confold"),
     )
-    _OTHER = ("--allow-downgrades", "--no-remove", "--no-install-recommends")
+    _OTHER = ("--no-remove", "--no-install-recommends")
 
     def install(self, names: Sequence[str], version: str) -> None:
         self._install(*self._pinned(names, version))

@@ -99,7 +99,9 @@ class Dnf(PackageManager):
     ) -> tuple[list[str], str]:
         query = ("repoquery", "--quiet", f"--arch={os.uname().machine}", *(f"{name}-{version}" for name in names))
         found = run("dnf", *_private_dnf(scratch, source), *query, timeout=SLOW, check=False)
-        lacking = [name for name in names if f"{name}-0:{version}-" not in found.stdout]
+        lacking = [
+            name for name in names if not re.search(rf"{re.escape(name)}-\d+:{re.escape(version)}-", found.stdout)
+        ]
         return lacking, re.sub(r"(?<=://)[^/\s]+@", "", found.stderr)
 
     def _download(self, names: Sequence[str], version: str, unpack_to: str, key_advice: str) -> None:

@@ -112,10 +112,10 @@ class PackageManager:
         except OSError as error:
             raise NodeError(f"Cannot put {' and '.join(names)} {version} in {directory}: {error}.") from None
 
-    def lacking(self, names: Sequence[str], version: str) -> list[str]:
+    def lacking(self, names: Sequence[str], version: str, of_kubernetes: bool) -> list[str]:
         """Those that the repository is known not to have. Nothing on the host changes."""
         with private_directory() as scratch:
-            found = source_for(self.sources(), version)
+            found = source_for(self.sources(), version) if of_kubernetes else None
             source = self._prepared(found.for_version(version), scratch)[0] if found else None
             lacking, complaint = self._lacking(names, version, scratch, source)
         # A minor release that does not exist has no repository.

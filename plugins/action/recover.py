@@ -1,0 +1,82 @@
+# Copyright (c) The slotwise.kube authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from typing import Any
+
+from ..module_utils._node.recovery.lock import ReleaseLock
+from ..plugin_utils._ansible.cluster_action import ClusterAction
+from ..plugin_utils._ansible.console import Console
+from ..plugin_utils._ansible.internals import run_dir
+from ..plugin_utils._ansible.node_action import NodeAction
+from ..plugin_utils._common import HostUnreachable, SlotwiseError, names
+from ..plugin_utils._plan import Goal
+from ..plugin_utils._plan.recovery import offline
+from ..plugin_utils._run.phases import ask
+from ..plugin_utils._run.recovery import backup_file, host_lock, restoring, starting
+from ..plugin_utils._run.store import RunStore
+
+_STEPS = ["lock", "plan_again", "unlock", "fetch", "open", "inspect", "upload", "forget_old_runs"]
+
+
+class ActionModule(NodeAction, ClusterAction):
+    ARGUMENTS = {  # noqa: RUF012
+        "step": {"type": "str", "choices": _STEPS, "required": True},
+        "completed": {"type": "bool", "default": False},
+    }
+
+    def perform(self, args: dict[str, Any]) -> dict[str, Any]:
+        self._store, self._completed = RunStore(run_dir()), args["completed"]
+        try:
+            return {"changed": bool(getattr(self, f"_{args['step']}")())}
+        except HostUnreachable as error:
+            if not self.delegate:
+                raise
+            # Ansible would put it down to the host that the task was delegated from.
+            raise SlotwiseError(f"{self.delegate} no longer answers: {error} Run the same command again.") from None
+
+    def _lock(self) -> None:
+        # Ansible goes on with a loop after an item has failed, and the next host's lock must not be taken then.
+        if not self._store.lock_refused.find():
+            work = offline.RESTORE if self._store.outline.load().goal is Goal.RESTORE else offline.RENEWAL
+            self._store.lock_refused.save(True)
+            host_lock.take(self.on_node, work, Console().say)
+            self._store.lock_refused.save(False)
+
+    def _plan_again(self) -> None:
+        starting.plan_again(self._store, self.groups)
+        Console().say("Starting the control plane, and waiting for the API.")
+
+    def _unlock(self) -> None:
+        ask(self.on_node, ReleaseLock(host_lock.holder(), self._completed))
+
+    def _fetch(self) -> None:
+        typed, seen = self._typed(), self._store.observations.find(self.delegate)
+        if restoring.is_on_a_host(typed) and seen and seen.host.facts and not self._store.backup.find():
+            restoring.fetch(self._store, typed, self.on_node)
+
+    def _open(self) -> None:
+        restoring.open_backup(self._store, self._typed())
+
+    def _inspect(self) -> None:
+        def addresses_of(name: str) -> list[str]:
+            return [str(self.variable_of(name, "ip") or self.variable_of(name, "ansible_host") or name)]
+
+        if offline.has_lock(host := self._store.observations.load(self.host).host):
+            restoring.inspect(
+                self._store, host, restoring.left_out(self._store, self.groups), addresses_of, self.on_node
+            )
+
+    def _upload(self) -> bool:
+        return restoring.upload(self._store, self.host, self.on_node)
+
+    def _forget_old_runs(self) -> bool:
+        client, seen = self._store.connection.load().client(), [each.host for each in self._store.observations.values()]
+        nodes = restoring.forget_old_runs(client, self._store.options.load().namespace)
+        if gone := sorted(set(nodes) - {*(host.node_name for host in seen), *self.groups["all"]}):
+            self.warn(f"The backup has the Node {names(gone)}, and the inventory does not. If it is gone, delete it.")
+        return True
+
+    def _typed(self) -> str:
+        if typed := self._store.options.load().backup_file:
+            return typed
+        raise SlotwiseError(f"{backup_file.VARIABLE} is not set. Name the backup, or the snapshot, to restore.")

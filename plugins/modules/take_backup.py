@@ -1,0 +1,30 @@
+#!/usr/bin/python
+# Copyright (c) The slotwise.kube authors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: take_backup
+short_description: Do a part of taking a backup
+version_added: 0.2.0
+author: The slotwise.kube authors (@slotwise)
+description:
+  - Reads the files of the host that the task is delegated to, or writes the backup with a snapshot from it.
+  - It is a step of this collection's roles. Use those, or the playbooks; its options and results are internal.
+options:
+  step:
+    description: Which part. V(begin) checks the input, and V(end) that a backup was written.
+    type: str
+    choices: [begin, files, snapshot, end]
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Read the files
+  slotwise.kube.take_backup:
+    step: files
+  delegate_to: cp1
+"""
+
+RETURN = ""

@@ -1,0 +1,205 @@
+"""What a backup has of each control plane and etcd member. Pure; the file itself is `_run/backup_file.py`."""
+
+from __future__ import annotations
+
+import enum
+import os
+import re
+from base64 import b64decode
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Any
+
+import yaml
+
+from ....module_utils._node import paths
+from ....module_utils._node.recovery.host_files import Entry, ReadFiles
+from ....module_utils._node.subjects.control_plane import COMPONENTS
+from ....module_utils._node.subjects.etcd_client import EtcdCertificates
+from ....module_utils._node.system.commands import flag
+from ..._common import yaml_text
+from ..._kube.objects.pods import own_container
+from .. import Host, Refusal, downloads
+from ..control_plane import kubeadm
+from ..etcd import etcd_hosts
+from . import offline
+
+_OUTPUTS = ("log-path", "log-file", "-dir")
+_SHARED = re.compile(r"/|/etc|/etc/(ssl|pki|ca-certificates)(/.*)?|/(usr|run|var/(log|run))(/.*)?")
+_CREDENTIAL = re.compile(r".*\.(crt|key|pem|pub)|/etc/kubernetes/[^/]+\.conf")
+_SKIPPED = (f"{paths.KUBERNETES}/tmp", paths.BOOTSTRAP_KUBECONFIG)
+
+
+class FileKind(enum.StrEnum):
+    """Of a file. It says when a restore puts that file back."""
+
+    CREDENTIAL = "credential"  # If it is missing: the host's own may be newer.
+    CONTROL_PLANE = "control plane"  # Whenever it differs: the data was written with it.
+    KUBELET = "kubelet"  # When the kubelet's version goes back.
+    RUNTIME = "runtime"  # On a host that was installed anew.
+    SYSTEM = "system"  # The same, and only if it is missing.
+    PACKAGE_SOURCE = "package source"  # The same, before packages are fetched.
+
+
+@dataclass(frozen=True)
+class EtcdMember:
+    name: str
+    peer_urls: str
+    data_dir: str  # On the host.
+    image: str = ""  # If it is a static pod; or else
+    binary: str = ""
+    wal_dir: str = ""
+
+
+@dataclass(frozen=True)
+class SavedHost:
+    """Its fields are a part of the backup's format."""
+
+    node: str
+    addresses: list[str]  # That its API server and its etcd member are known by.
+    member: EtcdMember | None = None
+    api_server: str | None = None  # Its version; as is the next.
+    kubelet: str | None = None
+    bin_dir: str = ""
+    package: str | None = None
+    binaries: list[str] = field(default_factory=list)
+    swap: bool = False
+    files: Mapping[str, Entry] = field(default_factory=dict)  # Each with its `kind` too.
+
+    @classmethod
+    def parse(cls, stored: Mapping[str, Any]) -> SavedHost:
+        known = {name: value for name, value in stored.items() if name in cls.__dataclass_fields__}
+        known["member"] = stored["member"] and EtcdMember(**stored["member"])
+        return cls(**known)
+
+
+@dataclass(frozen=True)
+class BackupFile:
+    """A bare snapshot has only the first five."""
+
+    path: str
+    offset: int  # Of the snapshot in that file; as are the next two.
+    size: int
+    sha256: str
+    created: float
+    ca: list[str] = field(default_factory=list)  # The hashes of the CA's public keys.
+    etcd_ca: list[str] = field(default_factory=list)
+    etcd: str = ""  # Its version.
+    hosts: Mapping[str, SavedHost] = field(default_factory=dict)
+
+
+def member_of(host: Host) -> EtcdMember | None:
+    plane, own = host.seen.control_plane, etcd_hosts.service(host)
+    if plane and "etcd" in plane.manifests:
+        container, mounts = _container("etcd", plane.manifests["etcd"])
+        options = dict(_flags(container))
+        options["data-dir"] = _on_host(options.get("data-dir", ""), mounts)[1]
+        program = {"image": container["image"]}
+    elif own and not own.obstacle:
+        options, program = own.options, {"binary": own.program.path}
+    elif own or etcd_hosts.listens(host):
+        why = own.obstacle if own else "it is neither a static pod nor etcd.service"
+        raise Refusal(f"Its etcd is not understood: {why}. Use the tool that built it.")
+    else:
+        return None
+    needed = [options.get(name, "") for name in ("name", "initial-advertise-peer-urls", "data-dir")]
+    if not all(needed):
+        raise Refusal("Its etcd is not understood: a name, a peer URL and a data directory must be among its options.")
+    return EtcdMember(needed[0], needed[1], needed[2], wal_dir=options.get("wal-dir", ""), **program)
+
+
+def images_of(host: SavedHost) -> list[str]:
+    manifests = {name: host.files.get(f"{paths.MANIFESTS}/{name}.yaml", {}).get("content") for name in COMPONENTS}
+    return [_container(name, b64decode(text).decode())[0]["image"] for name, text in manifests.items() if text]
+
+
+def files_to_read(host: Host) -> ReadFiles:
+    return ReadFiles(sorted(_kinds(host)), recursive=True, skipped=_SKIPPED)
+
+
+def saved(host: Host, entries: Mapping[str, Entry]) -> SavedHost:
+    kinds, kubelet, plane, member = _kinds(host), host.seen.kubelet, host.seen.control_plane, member_of(host)
+
+    def kind(path: str) -> FileKind:
+        root = next((str(each) for each in (PurePath(path), *PurePath(path).parents) if str(each) in kinds), None)
+        named = kinds.get(root or "", FileKind.SYSTEM)
+        return FileKind.CREDENTIAL if named is FileKind.SYSTEM and _CREDENTIAL.fullmatch(path) else named
+
+    addresses = re.findall(r"//\[?([\d.]+|[\da-f:]+)\]?:\d+", member.peer_urls) if member else []
+    addresses += [kubeadm.api_endpoint(plane)["advertiseAddress"]] if plane else []
+    version = offline.version_of(plane)
+    return SavedHost(
+        node=host.node_name,
+        addresses=[address for address in dict.fromkeys(addresses) if address in host.seen.system.addresses],
+        member=member,
+        api_server=str(version) if version else None,
+        kubelet=(kubelet.version or kubelet.binary_version) if kubelet else None,
+        bin_dir=os.path.dirname(kubelet.binary) if kubelet else "",
+        package=kubelet.package if kubelet else None,
+        binaries=downloads.binaries(kubelet) if kubelet else [],
+        swap=host.seen.system.swap,
+        files={path: {**entry, "kind": kind(path).value} for path, entry in entries.items()},
+    )
+
+
+def _kinds(host: Host) -> dict[str, FileKind]:
+    """Files and directories. What is in a directory is of its kind, unless it is listed too."""
+    facts, own = host.seen, etcd_hosts.service(host)
+    found = dict.fromkeys((paths.KUBERNETES, "/etc/sysctl.d", "/etc/modules-load.d", paths.JOIN), FileKind.SYSTEM)
+    found |= dict.fromkeys(
+        (path for each in facts.sources for path in (each.path, *each.keys)), FileKind.PACKAGE_SOURCE
+    )
+    found |= dict.fromkeys((os.path.dirname(paths.CONTAINERD_CONFIG), paths.CONTAINERD_DROP_IN), FileKind.RUNTIME)
+    if own:
+        found |= dict.fromkeys(own.files, FileKind.SYSTEM)
+        named = (value for name, value in own.options.items() if name.endswith("-file"))
+        found |= {os.path.dirname(path): FileKind.CREDENTIAL for path in named if path.startswith("/")}
+    if (etcd := facts.find(EtcdCertificates)) and (client := etcd.clients.get("apiserver")):
+        found |= dict.fromkeys((client.certificate_path, client.key_path, client.ca_path), FileKind.CREDENTIAL)
+    if facts.kubelet and facts.kubelet_conf:
+        found |= dict.fromkeys((*facts.kubelet.files, paths.OWNED), FileKind.KUBELET)
+        found[os.path.dirname(facts.kubelet_conf.rotated_path)] = FileKind.CREDENTIAL
+    if facts.control_plane:
+        found[kubeadm.certificates_dir(facts.control_plane)] = FileKind.CREDENTIAL
+        found |= {record: FileKind.CONTROL_PLANE for name, record in paths.OWNED_OF.items() if name in kubeadm.PORTS}
+        for name, text in facts.control_plane.manifests.items():
+            found[f"{paths.MANIFESTS}/{name}.yaml"] = FileKind.CONTROL_PLANE
+            for mount, path in _inputs(name, text):
+                found[path] = FileKind.CREDENTIAL if _CREDENTIAL.fullmatch(path) else FileKind.CONTROL_PLANE
+                # One file may name others beside it, as an admission configuration does.
+                found |= {} if mount in found or _SHARED.fullmatch(mount) else {mount: FileKind.SYSTEM}
+    return found
+
+
+def _inputs(name: str, manifest: str) -> Iterator[tuple[str, str]]:
+    """The host's files that a component's flags name, such as the encryption configuration; each with its mount."""
+    container, mounts = _container(name, manifest)
+    for option, value in _flags(container):
+        if value.startswith("/") and not option.endswith(_OUTPUTS) and (found := _on_host(value, mounts))[0]:
+            yield found
+
+
+def _container(name: str, manifest: str) -> tuple[Mapping[str, Any], dict[str, str]]:
+    """And the host's path of each of its mounts."""
+    try:
+        container = own_container(name, pod := yaml_text.load(manifest))
+        volumes = {
+            one["name"]: one["hostPath"]["path"] for one in pod["spec"].get("volumes") or () if "hostPath" in one
+        }
+    except (yaml.YAMLError, LookupError, TypeError, AttributeError):
+        raise Refusal(f"The manifest of {name} is not as kubeadm writes it. Correct it, or move it away.") from None
+    mounted = [each for each in container.get("volumeMounts") or () if each["name"] in volumes]
+    return container, {os.path.normpath(each["mountPath"]): os.path.normpath(volumes[each["name"]]) for each in mounted}
+
+
+def _flags(container: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    argv = [str(word) for word in (*container.get("command", ()), *container.get("args", ()))]
+    for name in dict.fromkeys(word[2:].partition("=")[0] for word in argv if word.startswith("--")):
+        yield name, flag(argv, name) or ""
+
+
+def _on_host(path: str, mounts: Mapping[str, str]) -> tuple[str, str]:
+    """The mount's directory and that path, both on the host. They are empty if it is not mounted."""
+    inside = max((each for each in mounts if PurePath(path).is_relative_to(each)), key=len, default=None)
+    return (mounts[inside], os.path.normpath(mounts[inside] + path.removeprefix(inside))) if inside else ("", "")

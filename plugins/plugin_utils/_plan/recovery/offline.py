@@ -1,0 +1,58 @@
+"""What the plans that need no API have in common."""
+
+from collections.abc import Mapping, Sequence
+
+from ....module_utils._node import paths
+from ....module_utils._node.subjects.control_plane import ControlPlane
+from ..._common import Version
+from .. import Cluster, Goal, Host, HostPlan, Plan, Proposal, Round
+from ..control_plane import kubeadm
+from ..inventory import groups
+
+RENEWAL, RESTORE = "a renewal of expired certificates", "a restore"  # What a run holds the hosts' lock for.
+LOCKED = "locked"  # The round of the hosts that have that lock.
+
+
+def has_lock(host: Host) -> bool:
+    return host.facts is not None and bool(host.groups & {groups.CONTROL_PLANE, groups.ETCD})
+
+
+def locked_for(host: Host) -> str | None:
+    """A restore counts once it has stopped something, and from then on until one is complete."""
+    record = host.record(paths.RECOVERY_LOCK) or {}
+    return RESTORE if record.get("stopped") else RENEWAL if record.get("work") == RENEWAL else None
+
+
+def ca_of(host: Host) -> str:
+    plane, kubelet_conf = (host.facts.control_plane, host.facts.kubelet_conf) if host.facts else (None, None)
+    return (plane and plane.authorities.get("ca")) or (kubelet_conf and kubelet_conf.ca) or ""
+
+
+def version_of(plane: ControlPlane | None) -> Version | None:
+    server = kubeadm.components(plane).get("kube-apiserver") if plane else None
+    return server.version if server else None
+
+
+def cluster_of(hosts: Sequence[Host], goal: Goal) -> Cluster:
+    """As much as the hosts tell of it. A control plane's word comes first."""
+    ordered = sorted((host for host in hosts if host.facts), key=lambda host: host.seen.control_plane is None)
+    version = next(filter(None, (version_of(host.seen.control_plane) for host in ordered)), Version(0, 0, 0))
+    ca = next(filter(None, map(ca_of, ordered)), "")
+    return Cluster({}, {}, version, ca, observed=tuple(hosts), goal=goal)
+
+
+def plan_of(goal: Goal, hosts: Sequence[Host], proposals: Mapping[str, Proposal], whole: Proposal) -> Plan:
+    plans = {
+        host.name: HostPlan(
+            **vars(proposals[host.name].in_order()),
+            host=host.name,
+            node=host.node_name,
+            control_plane=groups.CONTROL_PLANE in host.groups,
+            unreachable=host.facts is None,
+        )
+        for host in hosts
+    }
+    # In one order for every run, so that of two runs one gets them all.
+    locked = Round(LOCKED, tuple(sorted(host.name for host in hosts if has_lock(host))))
+    rounds = () if goal is Goal.PLAN else (locked,)
+    return Plan(goal, plans, HostPlan(**vars(whole), host="", node=""), rounds, offline=True)

@@ -1,0 +1,59 @@
+"""A kubelet whose own certificate has expired, and that therefore cannot ask for another."""
+
+from collections.abc import Sequence
+
+from ....module_utils._node.recovery.startup import InstallKubeletCertificate, StartKubelet
+from ....module_utils._node.subjects.etcd_client import SignCertificate
+from ....module_utils._node.subjects.kubelet import RepairKubelet
+from ..._common import x509
+from .. import KUBELET, Cluster, Draft, Host, Level, Phase, Refusal, Subject, proposes
+from ..control_plane import kubeadm
+from ..kubelet import layouts, restart_checks
+from . import certificates
+
+_DAYS = 365  # As the controller manager signs them.
+
+
+@proposes
+def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    if renew(host, cluster.members, Phase.REPAIR, draft):
+        # At once: were the run to end before its restart, nothing would show that the kubelet has the old one still.
+        draft.step(Phase.REPAIR, *keep_name(host), StartKubelet())
+        draft.restart(KUBELET)
+
+
+def renew(host: Host, others: Sequence[Host], installs_in: Phase, draft: Draft) -> bool:
+    """The old one is signed again, so that a host gets no other identity than the cluster's CA has given it."""
+    pem, kubelet_conf = host.expired_kubelet_certificate, host.seen.kubelet_conf
+    if not (pem and kubelet_conf):
+        return False
+    old = x509.load(pem)[0]
+    reason = f"the kubelet's certificate {old.life(host.seen.now)}"
+    draft.change("kubelet_certificate", Level.RESTART, reason, outcome="a new certificate for the kubelet")
+    planes = [(one, plane) for one in others if (plane := one.facts and one.facts.control_plane)]
+    theirs = [(one, plane) for one, plane in planes if old.signed_by(x509.load(plane.authorities.get("ca")))]
+    signer, plane = next(((one, plane) for one, plane in theirs if "ca" in plane.signs), (None, None))
+    if not (signer and plane):
+        why = (
+            "the CA is external: no control plane has its key"
+            if theirs
+            else "no control plane that answered has its CA"
+        )
+        raise Refusal(
+            f"Its kubelet's certificate has expired, and {why}. Have that CA issue one for {old.common_name} in the "
+            f"group system:nodes, and put it with its key in {kubelet_conf.rotated_path}."
+        )
+    certificates.check_clocks(host, signer)
+    directory = kubeadm.certificates_dir(plane)
+    sign = SignCertificate(f"{directory}/ca.crt", f"{directory}/ca.key", _DAYS, expiring=pem)
+    draft.step(Phase.REPAIR, sign, on=signer.name)
+    draft.step(installs_in, InstallKubeletCertificate(kubelet_conf.rotated_path))
+    return True
+
+
+def keep_name(host: Host) -> list[RepairKubelet]:
+    pin = restart_checks.pinned_name(host, layouts.detect(host.seen), reboots=False)
+    return [RepairKubelet(pin)] if pin else []
+
+
+SUBJECT = Subject(propose)

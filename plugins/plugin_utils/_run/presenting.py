@@ -1,0 +1,29 @@
+"""Shows a plan, writes it out, and stops the run unless it may go ahead."""
+
+from collections.abc import Callable
+
+from .._common import SlotwiseError, bullets
+from .._plan import Goal, Plan
+from .._plan.inventory.groups import Groups
+from .._plan.planner import PlanInput
+from .._plan.rendering import plan_text
+from . import approved_plan, publishing
+from .store import RunStore
+
+
+def present(
+    store: RunStore, plan: Plan, given: PlanInput, inventory: Groups, check_mode: bool, show: Callable[[Plan], None]
+) -> None:
+    approved, options = approved_plan.read(store), store.options.load()
+    is_later_step = plan.goal is Goal.BALANCE or store.is_stepping.find()
+    show(plan)
+    publishing.write_files(store, plan, given, inventory)
+    if approved:
+        approved.check_identity(given.cluster)
+    if plan.refusals:
+        state = "no more was changed" if is_later_step else "nothing was changed"
+        raise SlotwiseError(bullets(f"Refused, and {state}:", plan_text.refusals(plan)))
+    if approved:
+        approved.check(plan, given.cluster, "No more was changed" if is_later_step else "Nothing was changed")
+    if options.fail_on_drift and (plan.goal is Goal.PLAN or check_mode) and not plan.empty:
+        raise SlotwiseError("The cluster differs from the inventory, and slotwise_fail_on_drift is set.")

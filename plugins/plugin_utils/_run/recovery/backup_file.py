@@ -1,0 +1,173 @@
+"""The backup's file: a plain tar archive, written and checked a piece at a time. docs/recovery.md has its format."""
+
+import fcntl
+import hashlib
+import io
+import json
+import os
+import re
+import tarfile
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO, Any
+
+from ..._common import SlotwiseError
+from ..._plan.recovery.backup import BackupFile, SavedHost
+
+VARIABLE = "slotwise_backup_file"
+VERSION = 1
+SNAPSHOT, CONTENTS, SUMS = "etcd.db", "backup.json", "SHA256SUMS"
+_STAMP = "%Y%m%dT%H%M%SZ"
+_PIECE = 1 << 20
+_MOST_CONTENTS = 256 << 20
+_BOLT_MAGIC = bytes.fromhex("edda0ced")  # At offset 16 of etcd's database.
+
+
+def destination(typed: str, ca: list[str], *, replaces: bool) -> Path:
+    """Only an earlier backup of the same cluster is ever replaced."""
+    path, stamp = Path(typed).expanduser(), time.strftime(_STAMP, time.gmtime())
+    if path.is_dir() or typed.endswith("/"):
+        return path / f"backup-{stamp}.tar"
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return path.resolve()
+    if not replaces:
+        return path.with_stem(f"{path.stem}-{stamp}")
+    with suppress(tarfile.TarError, LookupError, ValueError, TypeError, OSError):
+        if path.is_file():
+            with tarfile.open(path, "r:") as archive:
+                if set(json.loads(_small(archive, CONTENTS))["ca"]) & set(ca):
+                    return path.resolve()
+    raise SlotwiseError(f"{VARIABLE} ({typed}) exists, and is no backup of this cluster. Name another file.")
+
+
+@contextmanager
+def _partial(path: Path) -> Iterator[tuple[Path, IO[bytes]]]:
+    """What a killed run leaves of it is overwritten by the next."""
+    partial = path.with_name(f".{re.sub(r'-[0-9]{8}T[0-9]{6}Z', '', path.name)}.partial")
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600), "wb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SlotwiseError(f"Another run is writing {path}. Wait for it, or name another file.") from None
+        try:
+            os.fchmod(file.fileno(), 0o600)
+            file.truncate()
+            yield partial, file
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write(path: Path, size: int, pieces: Iterable[bytes], contents: Mapping[str, Any]) -> None:
+    """It gets its name only once it has been read back whole."""
+    snapshot, described = hashlib.sha256(), json.dumps({"version": VERSION, **contents}, default=asdict).encode()
+
+    def hashed() -> Iterator[bytes]:
+        for piece in pieces:
+            snapshot.update(piece)
+            yield piece
+
+    try:
+        with _partial(path) as (partial, file):
+            with tarfile.open(fileobj=file, mode="w") as archive:
+                _add(archive, SNAPSHOT, size, io.BufferedReader(_Pieces(hashed())))
+                _add(archive, CONTENTS, len(described), io.BytesIO(described))
+                sums = _sums(snapshot.hexdigest(), described)
+                _add(archive, SUMS, len(sums), io.BytesIO(sums))
+            file.flush()
+            os.fsync(file.fileno())
+            read(partial, str(path))
+            partial.replace(path)
+    except OSError as error:
+        raise SlotwiseError(f"The backup {path} cannot be written: {error}.") from None
+
+
+class _Pieces(io.RawIOBase):
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._current = pieces, io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not (count := self._current.readinto(buffer)) and (piece := next(self._pieces, None)) is not None:
+            self._current = io.BytesIO(piece)
+        return count
+
+
+def _add(archive: tarfile.TarFile, name: str, size: int, content: IO[bytes]) -> None:
+    member = tarfile.TarInfo(name)
+    member.size, member.mode, member.mtime = size, 0o600, int(time.time())
+    archive.addfile(member, content)
+
+
+def _sums(snapshot: str, contents: bytes) -> bytes:
+    return f"{snapshot}  {SNAPSHOT}\n{hashlib.sha256(contents).hexdigest()}  {CONTENTS}\n".encode()
+
+
+def read(path: Path, typed: str) -> BackupFile:
+    """A backup or a bare snapshot, with every checksum verified."""
+
+    def refusal(why: str, advice: str = "Use another copy.") -> SlotwiseError:
+        return SlotwiseError(f"{VARIABLE} ({typed}) {why}. Nothing was changed. {advice}")
+
+    try:
+        with path.open("rb") as file:
+            head = file.read(tarfile.BLOCKSIZE)
+        if head[16:20] == _BOLT_MAGIC:
+            found = BackupFile(str(path), 0, path.stat().st_size, "", _taken(typed, path))
+            return replace(found, sha256=_verified(found))
+        if not head.startswith(f"{SNAPSHOT}\0".encode()):
+            raise refusal("is neither a backup nor an etcd snapshot", "If it is encrypted or compressed, undo that.")
+        with tarfile.open(path, "r:") as archive:
+            member, described, sums = archive.getmember(SNAPSHOT), _small(archive, CONTENTS), _small(archive, SUMS)
+        found = BackupFile(str(path), member.offset_data, member.size, "", 0)
+        if sums != _sums(sha256 := _verified(found), described) or path.stat().st_size % tarfile.RECORDSIZE:
+            raise ValueError
+        if (contents := json.loads(described))["version"] > VERSION:
+            raise refusal("was written by a newer slotwise.kube", "Upgrade the collection on this controller.")
+        hosts = {name: SavedHost.parse(host) for name, host in contents["hosts"].items()}
+        known = {name: contents[name] for name in ("created", "ca", "etcd_ca", "etcd")}
+        return replace(found, sha256=sha256, hosts=hosts, **known)
+    except OSError as error:
+        raise refusal(f"cannot be read: {error.strerror}", "Correct the path.") from None
+    except (tarfile.TarError, LookupError, ValueError, TypeError):
+        raise refusal("is corrupt or truncated: it does not match its checksums") from None
+
+
+def pieces_of(backup: BackupFile, size: int = _PIECE) -> Iterator[bytes]:
+    with open(backup.path, "rb") as file:
+        file.seek(backup.offset)
+        for offset in range(0, backup.size, size):
+            yield file.read(min(size, backup.size - offset))
+
+
+def _verified(backup: BackupFile) -> str:
+    """Its SHA-256. A snapshot ends with that of all before its last 32 bytes."""
+    digest, tail = hashlib.sha256(), b""
+    for piece in pieces_of(backup):
+        tail += piece
+        digest.update(tail[:-32])
+        tail = tail[-32:]
+    if digest.digest() != tail:
+        raise ValueError
+    digest.update(tail)
+    return digest.hexdigest()
+
+
+def _small(archive: tarfile.TarFile, name: str) -> bytes:
+    member = archive.getmember(name)
+    if member.size > _MOST_CONTENTS or (content := archive.extractfile(member)) is None:
+        raise ValueError
+    return content.read()
+
+
+def _taken(name: str, path: Path) -> float:
+    """Ours have the time in their names, which a copy keeps."""
+    with suppress(ValueError):
+        return datetime.strptime(Path(name).name, f"etcd-{_STAMP}.db").replace(tzinfo=UTC).timestamp()
+    return path.stat().st_mtime

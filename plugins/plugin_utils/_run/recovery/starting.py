@@ -1,0 +1,33 @@
+"""Plans how a cluster that has no API is brought up, from the latest look at its hosts."""
+
+from ..._common import SlotwiseError, bullets
+from ..._plan import Goal, Plan
+from ..._plan.inventory.groups import Groups
+from ..._plan.planner import PlanInput
+from ..._plan.recovery import offline, startup
+from ..._plan.rendering import plan_text
+from ..._report.outside_slots import OK
+from ..store import RunStore, in_play
+from . import host_lock
+
+
+def plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, PlanInput]:
+    observations = store.observations.values()
+    chosen = {host.name: host for host in in_play(observations, goal)}
+    hosts = [chosen[name] for name in inventory["all"] if name in chosen]
+    others = [each.host for each in observations if each.host.name not in chosen]
+    given = PlanInput(goal, offline.cluster_of([*hosts, *others], goal), hosts, others)
+    return startup.make_plan(given, host_lock.holder()), given
+
+
+def plan_again(store: RunStore, inventory: Groups) -> None:
+    """Under the hosts' lock: another run may have done the work, or a restore has brought other files."""
+    goal = store.outline.load().goal
+    again, _given = plan(store, goal, inventory)
+    if again.refusals:
+        state = "The data is restored, and nothing was started:" if goal is Goal.RESTORE else "Refused:"
+        raise SlotwiseError(bullets(state, plan_text.refusals(again)))
+    for name, host in again.hosts.items():
+        store.plans.save(host, name)
+        if not host.steps:
+            store.events.write("ended", work=name, outcome=OK)

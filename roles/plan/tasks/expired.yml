@@ -1,0 +1,28 @@
+---
+- name: Decide from the hosts alone
+  slotwise.kube.decide:
+    goal: "{{ slotwise_goal }}"
+    offline: true
+  run_once: true  # noqa: run-once[task]
+
+- name: Renew what has expired
+  when: slotwise_goal == 'upgrade' and not ansible_check_mode
+  become: true
+  block:
+    - name: Keep other runs away
+      ansible.builtin.import_tasks: lock.yml
+
+    - name: Renew and start
+      ansible.builtin.import_tasks: start.yml
+
+    - name: Wait for the Nodes
+      ansible.builtin.import_tasks: phases.yml
+      vars: {slotwise_phases: [finish]}
+
+    - name: Read the cluster
+      slotwise.kube.connect:
+        goal: upgrade
+      run_once: true  # noqa: run-once[task]
+  always:
+    - name: Let other runs in
+      ansible.builtin.import_tasks: unlock.yml

@@ -1,0 +1,30 @@
+---
+# Under the hosts' lock. Each task has ended on all hosts before the next begins on any.
+- name: Look again
+  slotwise.kube.observe:
+    optional: true
+
+- name: Decide what to renew and to start
+  slotwise.kube.recover:
+    step: plan_again
+  run_once: true  # noqa: run-once[task]
+
+- name: Sign the certificates of etcd and the kubelets
+  ansible.builtin.import_tasks: phases.yml
+  vars: {slotwise_phases: [repair]}
+
+- name: Renew the others, and start the services
+  ansible.builtin.import_tasks: phases.yml
+  vars: {slotwise_phases: [restarted]}
+
+- name: Wait for the control plane
+  ansible.builtin.import_tasks: phases.yml
+  vars: {slotwise_phases: [verify]}
+
+- name: Look at the result
+  slotwise.kube.observe:
+    optional: true
+
+- name: Reach the API
+  slotwise.kube.connect:
+  run_once: true  # noqa: run-once[task]
