@@ -7,7 +7,10 @@
 - name: Back up
   hosts: "{{ lookup('slotwise.kube.run', 'play', 'backup') }}"
   gather_facts: false
+  strategy: ansible.builtin.linear
   any_errors_fatal: true
+  # A run that is resumed must not replace the backup from before the first.
+  vars: {slotwise_replaces_backup: false}
   tasks:
     - name: Back up
       ansible.builtin.import_role: {name: slotwise.kube.backup, rolespec_validate: false}

@@ -35,7 +35,7 @@ class ActionModule(ClusterAction):
         if goal:
             host_lock.refuse_during_restore(each.host for each in observations)
         # Those that this run can bring up by itself. It tries that once.
-        may_renew = goal in (Goal.PLAN, Goal.UPGRADE) and store.is_offline.find() is None
+        may_renew = goal in (Goal.PLAN, Goal.UPGRADE) and store.is_offline.find() is not False
         ours = {host.name: host for host in in_play(observations, goal)} if may_renew else {}
         try:
             is_offline = any(offline.locked_for(host) for host in ours.values())

@@ -43,7 +43,7 @@ class ActionModule(NodeAction, ClusterAction):
             self._store.lock_refused.save(False)
 
     def _plan_again(self) -> None:
-        starting.plan_again(self._store, self.groups)
+        self.warn(*starting.plan_again(self._store, self.groups))
         Console().say("Starting the control plane, and waiting for the API.")
 
     def _unlock(self) -> None:

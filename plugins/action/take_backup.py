@@ -19,16 +19,21 @@ reporting.watch_this_run()
 
 class ActionModule(NodeAction):
     ARGUMENTS = {  # noqa: RUF012
-        "step": {"type": "str", "choices": ["begin", "files", "snapshot", "end"], "required": True}
+        "step": {"type": "str", "choices": ["begin", "files", "snapshot", "end"], "required": True},
+        "replace": {"type": "bool", "default": True},
     }
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
-        self._store, problems = RunStore(run_dir()), Problems()
+        self._store, self._replaces, problems = RunStore(run_dir()), args["replace"], Problems()
         self._typed = problems.read(self.variable, backup_file.VARIABLE, text, "")
         problems.check()
         if not self._typed:
             raise SlotwiseError(f"{backup_file.VARIABLE} is not set. Name the file to write, or a directory.")
-        return {} if self.check_mode or args["step"] == "begin" else getattr(self, f"_{args['step']}")() or {}
+        return {} if self.check_mode else getattr(self, f"_{args['step']}")() or {}
+
+    def _begin(self) -> None:
+        for table in (self._store.saved_files, self._store.snapshot_failures, self._store.written_backup):
+            table.clear()
 
     def _files(self) -> None:
         name = self.delegate
@@ -45,8 +50,7 @@ class ActionModule(NodeAction):
         if store.written_backup.find() or not store.saved_files.find(self.delegate):
             return {}
         try:
-            # An upgrade that is resumed must not replace the backup from before it.
-            path, size = backing_up.write(store, self._typed, self.on_node, replaces=store.outline.find() is None)
+            path, size = backing_up.write(store, self._typed, self.on_node, replaces=self._replaces)
         except (HostUnreachable, NodeFailure) as error:
             store.snapshot_failures.save(f"{self.delegate}: {error}", self.delegate)
             return {}

@@ -18,6 +18,10 @@ options:
     type: str
     choices: [begin, files, snapshot, end]
     required: true
+  replace:
+    description: Whether an earlier backup of that name is replaced. If not, the new one gets the time in its name.
+    type: bool
+    default: true
 """
 
 EXAMPLES = r"""

@@ -68,6 +68,13 @@ def test_a_minor_upgrade_restarts_each_kubelet_once_and_installs_no_kube_proxy(l
 
 
 @pytest.mark.long
+def test_a_workers_packages_go_back_a_patch_release(lab):
+    back = {"kube_version": releases.NEW_FIRST, "slotwise_allow_patch_downgrade": True}
+    lab.playbook("upgrade", "--limit=w1", vars=back)
+    assert lab.ssh("w1", "dpkg-query -W -f '${Version} ${db:Status-Want}' kubelet") == f"{releases.NEW_FIRST}-1.1 hold"
+
+
+@pytest.mark.long
 def test_a_worker_is_removed(lab):
     remove(lab, "bare1")
     assert set(lab.nodes()) == {"cp1", "w1"}

@@ -1,6 +1,7 @@
 """Backups, what a restore refuses, and the ways back from a patch and from a minor release."""
 
 import hashlib
+import os
 import subprocess
 import tarfile
 
@@ -8,14 +9,22 @@ import pytest
 
 from tests.cluster import bad_day
 from tests.cluster.bad_day import assert_healed, heal, kill_at, restore
-from tests.cluster.outside import assert_converged, failed, notes, own_lab, refused, watching
+from tests.cluster.outside import assert_converged, failed, node_code, notes, own_lab, refused, watching
 from tools.lab import disasters, pki, releases, wait_for
 from tools.lab.inspection import leftovers
 from tools.lab.operations import PKI, remove
-from tools.lab.shell import write
+from tools.lab.playbook import environment
+from tools.lab.shell import CHECKOUT, run, write
 
 pytestmark = pytest.mark.long
 YES = {"skip_confirmation": True}
+FILL = """
+import base64, os
+from _node.system.etcd_gateway import Gateway
+for number in range({mebibytes}):
+    pair = {{"key": b"/ballast/%d" % number, "value": os.urandom(1 << 20)}}
+    Gateway.of_host().ask("/v3/kv/put", {{name: base64.b64encode(each).decode() for name, each in pair.items()}})
+"""
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +77,8 @@ def test_a_workers_expired_kubelet_gets_a_certificate_in_a_slot_with_no_drain(la
     before = bad_day.uids(lab)
     disasters.expire(lab, ["w1", "w2"])
     disasters.power_cycle(lab, ["w1"])
+    lab.open_window()
+    lab.by_hand("w1")
     with watching(lab) as effects:
         lab.playbook("upgrade")
     assert (effects.cordoned, {name for name, _taken in effects.slots} - {"controls"}) == ([], {"w1", "w2"})
@@ -138,3 +149,26 @@ def test_a_patch_release_is_taken_back_workers_first(lab):
     assert set(lab.versions().values()) == {releases.NEW_FIRST}
     assert lab.get("/version")["gitVersion"] == f"v{releases.NEW_FIRST}"
     assert_converged(lab, **back)
+
+
+def test_a_large_database_takes_the_controller_no_more_memory(lab, tmp_path):
+    """`SLOTWISE_ETCD_MIB=1900` makes it as large as etcd's quota allows."""
+    mebibytes = int(os.environ.get("SLOTWISE_ETCD_MIB", "150"))
+    measure = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True)\n"
+    measure += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10)"
+
+    def peak():
+        backup = (
+            "ansible-playbook",
+            "playbooks/backup.yml",
+            "-i",
+            lab.inventory,
+            f"-eslotwise_backup_file={tmp_path}/b",
+        )
+        return int(run(*lab.inside("python3", "-c", measure, *backup), cwd=CHECKOUT, env=environment()).split()[-1])
+
+    small = peak()
+    node_code(lab, "cp1", FILL.format(mebibytes=mebibytes))
+    large = peak()
+    print(f"The largest process took {small} MiB, and {large} with {mebibytes} MiB more in etcd.")
+    assert (tmp_path / "b").stat().st_size > mebibytes << 20 and large < small + 20

@@ -46,16 +46,19 @@ class Round:
         """Whether the fault came while the run was still going."""
         self._variables = VARIABLES | self.work.variables
         self._scratch = Path(tempfile.mkdtemp(dir=lab.directory))
+        self._plan = self._scratch / "plan.json"
 
     @property
     def run(self):
         return self.runs[0]
 
-    def start(self, env=(), playbook=None, **how):
+    def start(self, env=(), playbook=None, variables=(), **how):
         """Another controller, on the same work."""
         env = {"ANSIBLE_SHOW_PER_HOST_START": "true", "ANSIBLE_LOCAL_TEMP": str(self._scratch), **dict(env)}
         name, arguments = playbook or self.work.playbook, self.work.arguments
-        self.runs.append(self.lab.start_playbook(name, *arguments, vars=self._variables, env=env, **how))
+        self.runs.append(
+            self.lab.start_playbook(name, *arguments, vars=self._variables | dict(variables), env=env, **how)
+        )
         return self.runs[-1]
 
     def play(self):
@@ -76,7 +79,8 @@ class Round:
 
     def _strike(self):
         kind, step, fault = self._case
-        run, started = self.start(gid=faults.STRUCK_GID), re.compile(rf"\[started TASK: .*{re.escape(step)}")
+        run = self.start(gid=faults.STRUCK_GID, variables={"slotwise_plan_file": self._plan})
+        started = re.compile(rf"\[started TASK: .*{re.escape(step)}")
         wait_for(step, lambda: run.returncode is not None or started.search(run.output), 600, interval=0.02)
         time.sleep(self._chance.uniform(0, works.STEPS[kind].get(step, 0)))
         self.struck = run.returncode is None
@@ -90,7 +94,9 @@ class Round:
         succeeded = any(run.returncode == 0 for run in self.runs) and self._case.fault not in faults.MAKE_WORK
         members = wait_for("the API", self.lab.nodes, timeout=400)
         reruns = [self.start(playbook="scale").wait(check=False)] if set(works.WORKERS) - members.keys() else []
-        reruns.append(self.start().wait(check=False))
+        # A run that was only interrupted has to resume within its own plan.
+        bound = self._case.fault in faults.SIGNALS and self._plan.exists()
+        reruns.append(self.start(variables={"slotwise_approved_plan": self._plan} if bound else {}).wait(check=False))
         self.found += [f"the rerun failed:\n{run.output[-3000:]}" for run in reruns if run.returncode]
         if "Nothing to do." in reruns[-1].output:
             return

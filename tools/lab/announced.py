@@ -40,6 +40,7 @@ _FILES = {
     "control_plane": (*_BINARIES, *_PACKAGES, *_KUBEADM),
     "kubelet_setting": _KUBELET,
     "kubelet_flag": _KUBELET,
+    "kubelet_certificate": ("/var/lib/kubelet/pki/kubelet-client-*", "/etc/kubernetes/kubelet.conf"),
     "etcd_certificate": ("/etc/ssl/etcd/*", "/etc/calico/certs/*"),
     "balancer": ("/etc/nginx/nginx.conf", "/etc/haproxy/haproxy.cfg", "/etc/kubernetes/manifests/*proxy.yml"),
 }

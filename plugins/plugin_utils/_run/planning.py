@@ -75,7 +75,9 @@ def save(store: RunStore, plan: Plan, given: PlanInput, check_mode: bool) -> Non
         store.cluster_plan.save(plan.cluster)
     staged = [h.host for h in hosts if h.downloads or h.packages or any(s.phase <= Phase.STAGE for s in h.steps)]
     outline = _outline(given, {"stage": staged, **({} if check_mode else dict(plan.rounds))})
-    if plan.goal is Goal.UPGRADE and not (check_mode or plan.empty or plan.offline or store.written_backup.find()):
+    is_later_step = store.is_stepping.find() and store.backup_is_planned.find()
+    if plan.goal is Goal.UPGRADE and not (check_mode or plan.empty or plan.offline or is_later_step):
+        store.backup_is_planned.save(True)
         answering = [name for name, host in plan.hosts.items() if not host.unreachable]
         outline.plays["backup"] = answering[:1] if store.options.load().backs_up_first else []
     if not check_mode:

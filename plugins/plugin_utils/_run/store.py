@@ -4,6 +4,7 @@ It is kept in the run's private directory and not in facts: facts are printed, c
 """
 
 import hashlib
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -92,6 +93,9 @@ class Table(Generic[T]):
     def values(self) -> list[T]:
         return [codec.loads(path.read_bytes()) for path in sorted(self._directory.glob("*.json"))]
 
+    def clear(self) -> None:
+        shutil.rmtree(self._directory, ignore_errors=True)
+
     def _path(self, key: str) -> Path:
         return self._directory / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
 
@@ -108,6 +112,7 @@ class RunStore:
         self.lock_refused = Table[bool](directory, "lock")
         self.saved_files = Table[SavedFiles](directory, "saved file")
         self.snapshot_failures = Table[str](directory, "snapshot failure")
+        self.backup_is_planned = Table[bool](directory, "planned backup")
         self.written_backup = Table[str](directory, "written backup")
         self.backup = Table[BackupFile](directory, "backup")  # That is to be restored.
         self.inspections = Table[Inspection](directory, "inspection")

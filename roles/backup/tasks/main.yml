@@ -23,6 +23,7 @@
     - name: Write the backup, with a snapshot from the first that can give one
       slotwise.kube.take_backup:
         step: snapshot
+        replace: "{{ slotwise_replaces_backup | default(true) }}"
       loop: "{{ lookup('slotwise.kube.run', 'control_planes_and_etcd') }}"
       delegate_to: "{{ item }}"
 

@@ -3,6 +3,7 @@
 - name: Look again
   slotwise.kube.observe:
     optional: true
+  any_errors_fatal: true
 
 - name: Decide what to renew and to start
   slotwise.kube.recover:

@@ -134,7 +134,7 @@ def _values(key: str, toml: str) -> list[str]:
 
 def _program(name: str, unit: Unit, config: str, wanted: str) -> Program:
     if name == "containerd":
-        return programs.observe(unit.command[0], unit.process.exe if unit.process else None, wanted)
+        return programs.observe(unit.command[0], unit.process, wanted)
     named = [path for path in _values("(?i:BinaryName)", config) if path.endswith("/runc")]
     return programs.observe(named[0] if named else shutil.which("runc", path=SEARCH_PATH) or "runc", None, wanted)
 

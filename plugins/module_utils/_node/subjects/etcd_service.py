@@ -76,7 +76,7 @@ def _service(unit: Unit, has_events: bool, wanted: str | None) -> EtcdService:
         obstacle = f"etcd.service runs {binary}, which is not etcd itself"
     program = Program(binary, None, None)
     if not obstacle:
-        program = programs.observe(binary, unit.process.exe if unit.process else None, wanted)
+        program = programs.observe(binary, unit.process, wanted)
     holders = [path for path, text in texts.items() if "ETCD_NAME" in envfile.parse(text)]
     return EtcdService(
         program=program,

@@ -13,6 +13,7 @@ from ..protocol import NodeError, NodeTask
 from . import files
 from .commands import proxied, run
 from .packages.package_managers import MANAGERS, Package, package_of
+from .processes import Process
 
 _IN_ARCHIVE = re.compile(r"(?:.*/)?(containerd[\w-]*|ctr|etcd|etcdctl|etcdutl)")
 
@@ -25,11 +26,11 @@ class Program:
     package: Package | None = None  # Only looked for if it is not the wanted release.
 
 
-def observe(path: str, running: str | None, wanted: str | None) -> Program:
-    """`running` is the executable of its process."""
+def observe(path: str, running: Process | None, wanted: str | None) -> Program:
     on_disk = version_of(path)
-    is_same = running is None or (os.path.exists(path) and os.path.samefile(running, path))
-    version = on_disk if is_same else version_of(str(running))
+    # A process that has ended meanwhile starts again from the disk.
+    other = running.exe if running and not running.runs(path) and os.path.exists(running.exe) else None
+    version = version_of(other) if other else on_disk
     return Program(path, version, on_disk, package_of(path) if wanted and wanted != on_disk else None)
 
 

@@ -16,7 +16,7 @@ import yaml
 from ....module_utils._node import paths
 from ....module_utils._node.recovery.host_files import Entry, ReadFiles
 from ....module_utils._node.subjects.control_plane import COMPONENTS
-from ....module_utils._node.subjects.etcd_client import EtcdCertificates
+from ....module_utils._node.subjects.etcd_client import CONSUMERS, EtcdCertificates
 from ....module_utils._node.system.commands import flag
 from ..._common import yaml_text
 from ..._kube.objects.pods import own_container
@@ -118,8 +118,8 @@ def files_to_read(host: Host) -> ReadFiles:
     return ReadFiles(sorted(_kinds(host)), recursive=True, skipped=_SKIPPED)
 
 
-def saved(host: Host, entries: Mapping[str, Entry]) -> SavedHost:
-    kinds, kubelet, plane, member = _kinds(host), host.seen.kubelet, host.seen.control_plane, member_of(host)
+def saved(host: Host, member: EtcdMember | None, entries: Mapping[str, Entry]) -> SavedHost:
+    kinds, kubelet, plane = _kinds(host), host.seen.kubelet, host.seen.control_plane
 
     def kind(path: str) -> FileKind:
         root = next((str(each) for each in (PurePath(path), *PurePath(path).parents) if str(each) in kinds), None)
@@ -157,6 +157,7 @@ def _kinds(host: Host) -> dict[str, FileKind]:
         found |= {os.path.dirname(path): FileKind.CREDENTIAL for path in named if path.startswith("/")}
     if (etcd := facts.find(EtcdCertificates)) and (client := etcd.clients.get("apiserver")):
         found |= dict.fromkeys((client.certificate_path, client.key_path, client.ca_path), FileKind.CREDENTIAL)
+    found |= dict.fromkeys(CONSUMERS.values(), FileKind.CREDENTIAL)
     if facts.kubelet and facts.kubelet_conf:
         found |= dict.fromkeys((*facts.kubelet.files, paths.OWNED), FileKind.KUBELET)
         found[os.path.dirname(facts.kubelet_conf.rotated_path)] = FileKind.CREDENTIAL

@@ -199,7 +199,7 @@ def _restore_member(
     reason = f"its etcd member gets the snapshot; any data that it has is kept as {member.data_dir}/member.DATE"
     draft.change("restore", Level.RESTART, reason, outcome=source.sha256)
     draft.restart("etcd")
-    draft.step(Phase.CHECK, prepare)
+    draft.step(Phase.CHECK, prepare, HoldLock(given.holder))
     draft.step(Phase.APPLY, etcd_restore.SwapEtcdData(member.data_dir, f"member.{given.stamp}"))
 
 

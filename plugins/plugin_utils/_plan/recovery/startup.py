@@ -27,7 +27,9 @@ def make_plan(given: PlanInput, holder: str) -> Plan:
         with Draft() as draft:
             if host.facts:
                 _propose(host, observed, given, holder, draft)
-        proposals[host.name] = draft.proposal
+        # No worker is a reason to leave a restored control plane stopped.
+        is_left = given.goal is Goal.RESTORE and draft.proposal.refusals and not offline.has_lock(host)
+        proposals[host.name] = Proposal(notes=draft.proposal.refusals) if is_left else draft.proposal
     return offline.plan_of(given.goal, given.hosts, proposals, Proposal(notes=(_NOTE,)))
 
 
@@ -78,7 +80,9 @@ def _propose(host: Host, observed: Sequence[Host], given: PlanInput, holder: str
     elif restores and restarts_after_restore(host):
         draft.step(Phase.FINISH, StartKubelet())
     if urls:
-        draft.step(Phase.VERIFY, AwaitControlPlane(urls, host.wanted.timeout))
+        draft.step(
+            Phase.VERIFY, AwaitControlPlane(urls, host.wanted.timeout), *[HoldLock(holder)] * offline.has_lock(host)
+        )
     if draft.proposal.find(StartKubelet):
         draft.step(Phase.FINISH, WaitForNode(None, {}, was_broken=True))
 

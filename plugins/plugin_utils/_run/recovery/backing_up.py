@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ....module_utils._node.recovery import snapshots
 from ..._common import NodeFailure, SlotwiseError, names, x509
-from ..._plan import Host
+from ..._plan import Host, Refusal
 from ..._plan.etcd import etcd_hosts
 from ..._plan.recovery import backup, offline
 from .. import observing
@@ -27,12 +27,17 @@ def read_files(store: RunStore, host: Host, on_node: OnNode) -> list[str]:
     service = etcd_hosts.service(host)
     if not (host.seen.control_plane or service):
         return []
-    found = ask(on_node, backup.files_to_read(host))
+    found, member, warnings = ask(on_node, backup.files_to_read(host)), None, []
+    try:
+        member = backup.member_of(host)
+    except Refusal as refusal:
+        warnings.append(f"{host.name}: the playbook restore will refuse this host. {refusal}")
     store.guard()
     ca, etcd_ca = x509.key_hashes(offline.ca_of(host)), x509.key_hashes(service.ca if service else None)
-    store.saved_files.save(SavedFiles(host.name, backup.saved(host, found["entries"]), ca, etcd_ca), host.name)
-    large = found["too_large"]
-    return [f"{host.name}: left out of the backup, for being over 1 MiB: {names(large)}."] * bool(large)
+    store.saved_files.save(SavedFiles(host.name, backup.saved(host, member, found["entries"]), ca, etcd_ca), host.name)
+    if large := found["too_large"]:
+        warnings.append(f"{host.name}: left out of the backup, for being over 1 MiB: {names(large)}.")
+    return warnings
 
 
 def write(store: RunStore, typed: str, on_node: OnNode, *, replaces: bool) -> tuple[Path, int]:

@@ -20,8 +20,11 @@ def plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, PlanInpu
     return startup.make_plan(given, host_lock.holder()), given
 
 
-def plan_again(store: RunStore, inventory: Groups) -> None:
-    """Under the hosts' lock: another run may have done the work, or a restore has brought other files."""
+def plan_again(store: RunStore, inventory: Groups) -> list[str]:
+    """Under the hosts' lock: another run may have done the work, or a restore has brought other files.
+
+    Returns warnings.
+    """
     goal = store.outline.load().goal
     again, _given = plan(store, goal, inventory)
     if again.refusals:
@@ -31,3 +34,9 @@ def plan_again(store: RunStore, inventory: Groups) -> None:
         store.plans.save(host, name)
         if not host.steps:
             store.events.write("ended", work=name, outcome=OK)
+    return [
+        f"{name} is left as it is. {note}"
+        for name, host in again.hosts.items()
+        if not host.steps
+        for note in host.notes
+    ]

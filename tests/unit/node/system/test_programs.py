@@ -5,7 +5,8 @@ import tarfile
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import NodeError
-from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files, logs
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files, logs, programs
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system.processes import Process
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.programs import Release, StageProgram
 
 RELEASE = Release("containerd", "2.1.9", "/usr/local/bin")
@@ -40,3 +41,11 @@ def test_a_complaint_that_each_start_repeats_is_quoted_once(root):
         lines = f"2026 stderr F I1229 10:00:0{start} fine\n2026 stderr F E1229 10:00:0{start} bad flag\n"
         files.write(f"/var/log/pods/kube-system_kube-scheduler-cp1_abc/kube-scheduler/{start}.log", lines)
     assert logs.quoted("kube-scheduler", logs.of_component("kube-scheduler"))[1:] == ["  E1229 10:00:02 bad flag"]
+
+
+def test_a_process_that_ends_while_it_is_observed_is_no_error(tmp_path):
+    program = tmp_path / "etcd"
+    program.write_text("#!/bin/sh\necho etcd 3.5.16\n")
+    program.chmod(0o755)
+    ended = Process(2**22 + 1, [str(program)], 0)
+    assert programs.observe(str(program), ended, None).version == "3.5.16"
