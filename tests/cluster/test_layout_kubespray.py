@@ -133,6 +133,7 @@ def test_a_control_plane_comes_and_goes_with_a_member_of_its_own(lab):
 
 def test_a_worker_is_removed_and_the_last_control_plane_is_not(lab):
     remove(lab, "new1")
+    lab.inventory.remove("new1")
     assert set(lab.nodes()) == {"cp1", "w1"}
     assert "last working control plane" in refused(lab, "remove_node", node="cp1", skip_confirmation=True)
 
