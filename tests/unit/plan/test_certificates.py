@@ -111,6 +111,13 @@ def test_broken_links_are_fixed_without_a_new_certificate():
     assert tasks(decided) == ["InstallCertificate"]
 
 
+@pytest.mark.parametrize(("days", "steps"), [(365, []), (1, ["InstallCertificate"])])
+def test_the_network_plugin_may_have_another_certificate_than_the_api_server_while_that_is_sound(days, steps):
+    clients = client(leaf("own", ca="etcd", days=days), linked=["/etc/calico/certs"])
+    clients["apiserver"] = client(leaf("first", ca="etcd"))["node"]
+    assert tasks(plan(host("cp1", {"calico_datastore": "etcd"}, etcd_clients=clients))) == steps
+
+
 def test_an_unreadable_ca_is_an_error():
     signer = host("cp1")
     authorities = signer.fact(EtcdCertificates).authorities

@@ -100,7 +100,11 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     # Once the host is staged, it has been refreshed.
     if reason is None and wanted.refresh_etcd_client and not by_kubeadm and not host.staged:
         reason = "is to be refreshed (force_etcd_cert_refresh)"
-    directories = [CONSUMERS[name] for name in consumers(host, cluster)]
+    # Kubespray gives every API server the first control plane's certificate, and the network plugin the host's own.
+    others = (each for each in host.fact(EtcdCertificates).clients.values() if each.linked and each is not pair)
+    sound = (each for each in others if not _flaw(each, authorities, facts.now, host.wanted.renewal_window))
+    served = {place for each in sound if x509.same_authority(each.ca, ca.certificate) for place in each.linked}
+    directories = [CONSUMERS[name] for name in consumers(host, cluster) if CONSUMERS[name] not in served]
     unlinked = [directory for directory in directories if directory not in pair.linked]
     if reason:
         if not ca.has_key:
