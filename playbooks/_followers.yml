@@ -12,3 +12,6 @@
 - name: Cluster
   ansible.builtin.import_playbook: _round.yml
   vars: {slotwise_round: {title: Update kubeadm-config, hosts: add_ons, tasks: cluster, slots: false}}
+
+- name: Clean up
+  ansible.builtin.import_playbook: _clean_up.yml

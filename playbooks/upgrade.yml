@@ -39,7 +39,10 @@
   ansible.builtin.import_playbook: _round.yml
   vars: {slotwise_round: {title: "Workers, through the window", hosts: workers}}
 
-# On the way through several minor releases, this playbook is run again after its last play.
+# On the way through several minor releases, this playbook is run again after this play.
 - name: Add-ons
   ansible.builtin.import_playbook: _round.yml
   vars: {slotwise_round: {title: Add-ons, view: last_play, hosts: add_ons, tasks: cluster, slots: false}}
+
+- name: Clean up
+  ansible.builtin.import_playbook: _clean_up.yml

@@ -14,11 +14,11 @@ items:
       # What runs on a node, and whether it can move now.
       - apiGroups: [""]
         resources: [pods]
-        verbs: [list]
+        verbs: [list, watch]
       # The PodDisruptionBudgets that decide that.
       - apiGroups: [policy]
         resources: [poddisruptionbudgets]
-        verbs: [list]
+        verbs: [list, watch]
       # Eviction honours PodDisruptionBudgets. Plain deletion, for drain_fallback_enabled, is not granted.
       - apiGroups: [""]
         resources: [pods/eviction]

@@ -7,10 +7,10 @@ items:
     kind: ClusterRole
     metadata: {name: "slotwise:strategy"}
     rules:
-      # A node that is NotReady, or that we left cordoned, uses a slot.
+      # A node that is NotReady, or that we left cordoned, uses a slot. Without `watch`, they are listed more often.
       - apiGroups: [""]
         resources: [nodes]
-        verbs: [list]
+        verbs: [list, watch]
 
   - apiVersion: rbac.authorization.k8s.io/v1
     kind: ClusterRoleBinding

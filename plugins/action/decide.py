@@ -39,7 +39,11 @@ class ActionModule(Action):
         if goal not in (Goal.PLAN, Goal.BALANCE) and not (self.check_mode or plan.offline):
             client, nodes = store.connection.load().client(), {host.node for host in plan.hosts.values()}
             namespace = store.options.load().namespace
-            stale_leases.remove(client, namespace, nodes, given.cluster.nodes.values(), Console().say)
+            noted = stale_leases.note(client, namespace, nodes, given.cluster.nodes.values())
+            if noted.leases and not plan.empty:
+                store.suspects.save(noted)
+            else:
+                stale_leases.remove(client, namespace, noted, Console().say)
         planning.save(store, plan, given, self.check_mode)
         Console().report(store)
         return {}

@@ -1,4 +1,6 @@
-"""What a run that has nothing to do still removes."""
+"""What a run removes though it stood in nobody's way."""
+
+from dataclasses import replace
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import waiting_taint
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import parse_node
@@ -18,11 +20,20 @@ def test_a_dead_runs_lease_and_taints_go_and_a_live_runs_stay(client, world, pro
     foreign_lease(client, dead, seconds=2)
     waiting_taint.mark(client, [waited], "elsewhere")
     said = []
-    stale_leases.remove(
-        client, "kube-system", everyone, [parse_node(world.get(node)) for node in everyone], said.append
-    )
+    noted = stale_leases.note(client, "kube-system", everyone, [parse_node(world.get(node)) for node in everyone])
+    stale_leases.remove(client, "kube-system", noted, said.append)
     assert [name for name in leases(client) if "queue" not in name] == [f"slotwise-{working}"]
     assert [node for node in (waited, waiting) if waiting_taint.marked_by(world.get(node))] == [waiting]
     assert said[0].startswith("Watching for up to 8s")
     project.signal("go")
     run.ends()
+
+
+def test_the_time_that_the_work_took_counts_but_not_against_a_lease_that_was_renewed(client, world, project):
+    dead, alive = everyone = nodes(world, 2)
+    foreign_lease(client, dead, seconds=200), foreign_lease(client, alive, seconds=200)
+    noted, said = stale_leases.note(client, "kube-system", everyone, []), []
+    client.patch(f"{slots.LEASES}/slotwise-{alive}", {"spec": {"renewTime": "2030-01-01T00:00:00.000000Z"}})
+    stale_leases.remove(client, "kube-system", replace(noted, since=noted.since - 201), said.append)
+    assert list(leases(client)) == [f"slotwise-{alive}"]
+    assert len(said) == 1 and said[0].startswith(f"Reclaimed the slot of {dead}")

@@ -4,8 +4,9 @@ import base64
 import http.client
 import ssl
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,11 +14,16 @@ import yaml
 
 
 class FaultyProxy(ThreadingHTTPServer):
-    """Passes requests on to the real API server, unless `fault(method, path)` says "429" or "lose the reply"."""
+    """Passes requests on to the real API server, unless `fault(method, path)` says "429" or "lose the reply".
+
+    While `watches_flow` is not set, a watch stays open and tells nothing.
+    """
 
     def __init__(self, api, directory, fault=lambda method, path: None, kubeconfig=None):
         super().__init__(("127.0.0.1", 0), _Forwarder)
         self.fault, self.faults, self.requests = fault, [], []
+        self.bytes, self.watches_flow = 0, threading.Event()
+        self.watches_flow.set()
         config = yaml.safe_load(Path(kubeconfig or api.kubeconfig).read_text())
         user, identity = config["users"][0]["user"], directory / f"proxy{self.server_port}.pem"
         identity.touch(0o600)
@@ -32,6 +38,7 @@ class FaultyProxy(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def __exit__(self, *_):
+        self.watches_flow.set()
         self.shutdown()
         self.server_close()
 
@@ -42,18 +49,31 @@ class _Forwarder(BaseHTTPRequestHandler):
         fault = proxy.fault(self.command, self.path)
         proxy.requests.append(self.path)
         proxy.faults.append(fault)
-        status, answer = 429, b'{"kind": "Status", "reason": "TooManyRequests"}'
-        if fault != "429":
-            headers = {name: self.headers[name] for name in ("Accept", "Content-Type") if name in self.headers}
-            with closing(http.client.HTTPSConnection(proxy.upstream, context=proxy.tls, timeout=30)) as upstream:
-                upstream.request(self.command, self.path, body, headers)
-                response = upstream.getresponse()
-                status, answer = response.status, response.read()
-        if fault != "lose the reply":
-            self.send_response(status)
-            self.send_header("Content-Length", str(len(answer)))
-            self.end_headers()
-            self.wfile.write(answer)
+        if fault == "429":
+            return self._answer(429, b'{"kind": "Status", "reason": "TooManyRequests"}')
+        headers = {name: self.headers[name] for name in ("Accept", "Content-Type") if name in self.headers}
+        with closing(http.client.HTTPSConnection(proxy.upstream, context=proxy.tls, timeout=30)) as upstream:
+            upstream.request(self.command, self.path, body, headers)
+            response = upstream.getresponse()
+            if "watch=true" in self.path and response.status == 200:
+                return self._stream(response)
+            answer = response.read()
+        return None if fault == "lose the reply" else self._answer(response.status, answer)
+
+    def _answer(self, status, answer):
+        self.server.bytes += len(answer)
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(answer)))
+        self.end_headers()
+        self.wfile.write(answer)
+
+    def _stream(self, response):
+        with suppress(ConnectionError):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n")
+            for line in chain(response, [b""]):
+                self.server.watches_flow.wait()
+                self.server.bytes += len(line)
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(line), line))
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = forward
 

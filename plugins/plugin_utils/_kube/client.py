@@ -9,6 +9,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -44,6 +45,7 @@ class _Request:
     query: Mapping[str, object] = field(default_factory=dict)
     body: Mapping[str, Any] | None = None
     accept: str = JSON
+    on_line: Callable[[bytes], None] | None = None  # Given the lines of a successful answer, as they come.
 
 
 class ApiError(SlotwiseError):
@@ -89,6 +91,10 @@ class Unavailable(ApiError):
 def segment(name: str) -> str:
     """A name as one segment of a path."""
     return quote(name, safe="")
+
+
+def field_selector(key: str, value: str) -> str:
+    return key + "=" + value.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
 
 
 class Client:
@@ -138,13 +144,28 @@ class Client:
 
     def list(self, path: str, **query: Any) -> Iterator[Json]:
         """The items of one consistent list, fetched a page at a time. `limit=0` asks for a single page."""
+        for page in self.pages(path, **query):
+            yield from page.get("items") or ()
+
+    def pages(self, path: str, **query: Any) -> Iterator[Json]:
         query.setdefault("limit", PAGE)
         while True:
-            page = self.get(path, **query)
-            yield from page.get("items") or ()
+            yield (page := self.get(path, **query))
             query["continue"] = page["metadata"].get("continue")
             if not query["continue"]:
                 return
+
+    def watch(self, path: str, since: str, seconds: int, on_event: Callable[[str, Json], None]) -> None:
+        """Returns when the server ends the watch. ApiError with the status 410 means that `since` is too old."""
+
+        def on_line(line: bytes) -> None:
+            event = json.loads(line)
+            if event["type"] == "ERROR":
+                raise ApiError(event["object"]["code"], event["object"]["reason"], event["object"], f"watch {path}")
+            on_event(event["type"], event["object"])
+
+        query = {"watch": "true", "resourceVersion": since, "timeoutSeconds": seconds}
+        self._transport.call(_Request("GET", path, query, on_line=on_line), seconds + self._timeout)
 
     def post(self, path: str, body: Mapping[str, Any]) -> Json:
         return self._call(_Request("POST", path, body=body))
@@ -255,8 +276,14 @@ class _Transport:
             timeout=self._urllib3.Timeout(connect=min(CONNECT_TIMEOUT, timeout), read=timeout),
             retries=False,
             redirect=False,
+            preload_content=request.on_line is None,
         )
         self.date = response.headers.get("Date", self.date)
+        if request.on_line and response.status == 200:
+            with closing(response):
+                for line in response:
+                    request.on_line(line)
+            return response.status, b"{}"
         return response.status, response.data
 
     def _forget_connections(self) -> None:

@@ -198,9 +198,10 @@ def read_nodes(client: Client) -> Nodes:
     return Nodes({cells[0]: [cells[at] for at in columns if cells[at] != "<none>"] for cells in rows})
 
 
-def read_table(client: Client) -> dict[str, Any]:
+def read_table(client: Client, **query: Any) -> dict[str, Any]:
     """All Nodes in one request. A row of a Table is some fifty times smaller than its Node."""
-    return client.get("/api/v1/nodes", accept="application/json;as=Table;v=v1;g=meta.k8s.io", includeObject="None")
+    accept = "application/json;as=Table;v=v1;g=meta.k8s.io"
+    return client.get("/api/v1/nodes", accept=accept, includeObject="None", **query)
 
 
 def _through_gateway(lookup: Lookup) -> bool:

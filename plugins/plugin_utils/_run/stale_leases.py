@@ -1,10 +1,14 @@
 """Removes the Leases, steering taints and surges of runs that died.
 
 A rollout reclaims only what stands in its way, and a run that died after its last change leaves no rollout to do that.
+It takes a Lease's whole duration to tell that its holder is dead. So the Leases are noted when the plan is made, and
+judged when the work is done.
 """
 
+import math
 import time
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 
 from .._common import names, span
 from .._kube.client import Client, Forbidden
@@ -19,15 +23,29 @@ _LONGEST_WATCH = 300
 _POLL = 0.25
 
 
-def remove(
-    client: Client, namespace: str, nodes: Collection[str], seen: Collection[Node], say: Callable[[str], None]
-) -> None:
-    """Of those `nodes`. A Lease is watched until its holder writes to it, or for its whole duration."""
+@dataclass(frozen=True)
+class Suspects:
+    nodes: list[str]  # Of this run. What concerns others is left.
+    leases: dict[str, str]  # Each with its resourceVersion.
+    since: float
+    any_taint: bool
+
+
+def note(client: Client, namespace: str, nodes: Collection[str], seen: Collection[Node]) -> Suspects:
+    leases = {claim.name: claim.revision for claim in LeaseStore(client, namespace).claims() if _concerns(claim, nodes)}
+    taints = (taint.key for node in seen if node.name in nodes for taint in node.metadata.taints)
+    return Suspects(sorted(nodes), leases, now(), waiting_taint.TAINT in taints)
+
+
+def remove(client: Client, namespace: str, noted: Suspects, say: Callable[[str], None]) -> None:
+    """A Lease is watched until its holder writes to it, or for what is left of its duration."""
     claims = HeldClaims(LeaseStore(client.patient(0), namespace), "a cleanup", now, lambda event: say(event["text"]))
-    live = LeaseStore(client, namespace).claims()
-    if suspects := [claim for claim in live if _concerns(claim, nodes)]:
-        holders, longest = sorted({claim.holder for claim in suspects}), max(claim.seconds for claim in suspects)
-        say(f"Watching for up to {span(longest)} whether {names(holders)} is still at work.")
+    claims.observed(noted.leases, noted.since)
+    live, nodes = LeaseStore(client, namespace).claims(), set(noted.nodes)
+    suspects = [claim for claim in live if noted.leases.get(claim.name) == claim.revision]
+    if (longest := max((noted.since + claim.seconds - now() for claim in suspects), default=0)) > 0:
+        holders = sorted({claim.holder for claim in suspects})
+        say(f"Watching for up to {span(math.ceil(longest))} whether {names(holders)} is still at work.")
     deadline = now() + 2 * _LONGEST_WATCH
     while any(claim in live for claim in suspects) and now() < deadline:
         time.sleep(_POLL)
@@ -35,7 +53,7 @@ def remove(
             live = claims.look()
         except StoreUnavailable:
             claims.forget_observations()
-    if any(taint.key == waiting_taint.TAINT for node in seen if node.name in nodes for taint in node.metadata.taints):
+    if noted.any_taint:
         waiting_taint.clear_stale(client, [claim.holder for claim in live], lambda node: node in nodes)
     left = surge.abandoned(surge.surged(client), {claim.holder for claim in live}, {claim.node for claim in live})
     if pods := [pod for pod in left if pod.node in nodes]:

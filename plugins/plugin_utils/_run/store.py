@@ -25,6 +25,7 @@ from .._plan.recovery.restore import Inspection
 from .._report import EVENTS
 from .._slots.journal import Journal
 from . import cleanup_process
+from .stale_leases import Suspects
 
 T = TypeVar("T")
 API_PATIENCE = 120.0
@@ -131,6 +132,7 @@ class RunStore:
         self.plans = Table[HostPlan](directory, "plan")
         self.cluster_plan = Table[HostPlan](directory, "cluster plan")
         self.outline = Table[RunOutline](directory, "outline")
+        self.suspects = Table[Suspects](directory, "suspect")  # What dead runs may have left, until the work is done.
         self.is_stepping = Table[bool](directory, "step")  # Whether the next plan is a later step of the last one.
         self.values = Table[dict[str, Any]](directory, "result")
         """By host: what its steps have returned, for the steps after them."""

@@ -80,6 +80,10 @@ class Views:
         chosen = [*planes * outline.api_servers_follow, *(host for host in nodes if host not in planes)]
         return [host for host in chosen if host not in outline.removed]
 
+    def cleaners(self) -> list[str]:
+        """Any of them that has not failed will do."""
+        return [plan.host for plan in self._store.plans.values()] if self._store.suspects.find() else []
+
     def has_next_step(self) -> bool:
         return self._outline().stop is not None
 

@@ -42,7 +42,8 @@ class FailureDomains:
         """Each domain that it is in, with its strictest limit and who asks for that."""
         for key, limits in self._limits.items():
             value = self.value(key, node)
-            most, source = min((limit.of(self._size(key, value)), source) for limit, source in limits.items())
+            size = self._size(key, value) if any(limit.percent for limit in limits) else 0
+            most, source = min((limit.of(size), source) for limit, source in limits.items())
             yield describe(key, value), most, source
 
     def add_in_flight(self, node: str) -> None:

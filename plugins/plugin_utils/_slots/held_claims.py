@@ -4,7 +4,7 @@ Hosts are not fenced. A holder stops starting tasks well before anyone may take 
 running when its controller is disconnected runs on; `deadlines` stops its next step, and its writes to the API.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -98,6 +98,10 @@ class HeldClaims:
                 live.append(claim)
         self.strays = strays
         return live
+
+    def observed(self, revisions: Mapping[str, str], moment: float) -> None:
+        """These claims, by name, had been seen at that time."""
+        self._seen = dict.fromkeys(revisions.items(), moment)
 
     def forget_observations(self) -> None:
         """While we could not reach the store, others probably could not either: that time does not count."""

@@ -10,13 +10,13 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cache
+from functools import cached_property
 from typing import Any
 
 from ..._common.quantities import amount
 from ..objects import labels
 from ..objects.labels import Placement, TaintKey
-from ..objects.pod_needs import Needs, PodAffinity
+from ..objects.pod_needs import PodAffinity
 from ..objects.pods import Pod
 from ..objects.volumes import Volume
 from ..records import is_ready
@@ -30,17 +30,20 @@ class SchedulableNode:
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: Mapping[TaintKey, str] = field(default_factory=dict)
     allocatable: Mapping[str, Decimal] = field(default_factory=dict)
-    open: bool = True  # Ready, and not cordoned.
+    ready: bool = True
+    cordoned: bool = False
 
     @classmethod
     def parse(cls, node: Mapping[str, Any]) -> SchedulableNode:
-        taints = (taint for taint in node["spec"].get("taints") or () if taint["key"] not in _OF_A_CORDON)
+        binding = (taint for taint in node["spec"].get("taints") or () if taint["effect"] != "PreferNoSchedule")
+        taints = (taint for taint in binding if taint["key"] not in _OF_A_CORDON)
         return cls(
             node["metadata"]["name"],
             node["metadata"].get("labels") or {},
             labels.taints_of(taints),
             {resource: amount(size) for resource, size in (node["status"].get("allocatable") or {}).items()},
-            is_ready(node) and not node["spec"].get("unschedulable"),
+            is_ready(node),
+            bool(node["spec"].get("unschedulable")),
         )
 
 
@@ -54,11 +57,29 @@ class Capacity:
         self._pods_on, self._volumes_of = pods_on, volumes_of
         # The emptiest first, where a search ends soonest.
         self._nodes = {node.name: node for node in sorted(nodes, key=lambda node: len(pods_on(node.name)))}
-        self._by_label: dict[tuple[str, str], list[SchedulableNode]] = defaultdict(list)
+        self._free: dict[str, dict[str, Decimal]] = {}
+        self._suitable: dict[str, dict[str, None]] = {}  # By what a pod asks, the names of the nodes, in order.
+
+    def set_node(self, node: SchedulableNode, exists: bool) -> None:
+        before = self._nodes.get(node.name)
+        self._nodes[node.name] = node
+        if not exists:
+            del self._nodes[node.name]
+        if not (exists and before and (before.labels, before.taints) == (node.labels, node.taints)):
+            self._suitable.clear()
+            vars(self).pop("_by_label", None)
+        self.pods_changed(node.name)
+
+    def pods_changed(self, node: str) -> None:
+        self._free.pop(node, None)
+
+    @cached_property
+    def _by_label(self) -> dict[tuple[str, str], list[str]]:
+        found = defaultdict(list)
         for node in self._nodes.values():
             for label in node.labels.items():
-                self._by_label[label].append(node)
-        self._suitable, self._free = cache(self._find_suitable), cache(self._find_free)
+                found[label].append(node.name)
+        return found
 
     def homeless(
         self, pods: Iterable[Pod], out: Collection[str] = (), before: Iterable[Pod] = (), back: Collection[str] = ()
@@ -75,16 +96,16 @@ class Capacity:
 
     def _place(self, pod: Pod, placed: dict[str, list[Pod]], out: Collection[str], back: Collection[str]) -> str | None:
         volumes = [volume.placement for volume in self._volumes_of(pod) if volume.placement.terms]
-        suitable = self._suitable(pod.needs)
+        suitable = self._suiting(pod.needs.placement)
         why = (
             "no other node has its volume" if volumes else "no other node suits its selector, affinity and tolerations"
         )
-        for node in self._near(volumes[0]) if volumes else suitable.values():
+        for node in map(self._nodes.__getitem__, self._near(volumes[0]) if volumes else suitable):
             if node.name == pod.node or node.name not in suitable:
                 continue
             if not all(labels.fits(volume, node.name, node.labels) for volume in volumes):
                 continue
-            if node.name in out or not (node.open or node.name in back):
+            if node.name in out or not ((node.ready and not node.cordoned) or node.name in back):
                 why = why if why.startswith("no node that") else "every node that suits it is out of service"
             elif lacking := self._lacking(pod, node, placed[node.name]):
                 why = f"no node that suits it has enough {lacking} left"
@@ -95,38 +116,41 @@ class Capacity:
                 return None
         return why
 
-    def _find_suitable(self, needs: Needs) -> dict[str, SchedulableNode]:
-        placement = needs.placement
-        allowed = (node for node in self._near(placement) if labels.fits(placement, node.name, node.labels))
-        return {node.name: node for node in allowed if labels.tolerates(placement, node.taints)}
+    def _suiting(self, placement: Placement) -> dict[str, None]:
+        """Most workloads ask the same of a node, and share one pass over the nodes."""
+        if (key := repr(placement)) not in self._suitable:
+            near = (self._nodes[name] for name in self._near(placement))
+            allowed = (node for node in near if labels.fits(placement, node.name, node.labels))
+            self._suitable[key] = {node.name: None for node in allowed if labels.tolerates(placement, node.taints)}
+        return self._suitable[key]
 
-    def _near(self, placement: Placement) -> Iterator[SchedulableNode]:
+    def _near(self, placement: Placement) -> Iterator[str]:
         """Those that may fit, found without a pass over all where a label is named."""
         for label in placement.selector.items():
             return iter(self._by_label.get(label, ()))
         for rule in placement.terms[0].get("matchExpressions") or () if len(placement.terms) == 1 else ():
             if rule["operator"] == "In":
                 return (node for value in rule["values"] for node in self._by_label.get((rule["key"], value), ()))
-        return iter(self._nodes.values())
+        return iter(self._nodes)
 
-    def _find_free(self, name: str) -> dict[str, Decimal]:
-        free = dict(self._nodes[name].allocatable)
-        for pod in self._staying(name):
-            for resource, size in _asks(pod).items():
-                free[resource] = free.get(resource, Decimal(0)) - size
-        return free
+    def _left(self, name: str) -> dict[str, Decimal]:
+        if name not in self._free:
+            free = self._free[name] = dict(self._nodes[name].allocatable)
+            for pod in self._staying(name):
+                for resource, size in _asks(pod).items():
+                    free[resource] = free.get(resource, Decimal(0)) - size
+        return self._free[name]
 
     def _lacking(self, pod: Pod, node: SchedulableNode, added: list[Pod]) -> str | None:
         for resource, size in _asks(pod).items() if node.allocatable else ():
-            if size and size + sum(_asks(other).get(resource, 0) for other in added) > self._free(node.name).get(
-                resource, 0
-            ):
+            needed = size + sum(_asks(other).get(resource, 0) for other in added)
+            if size and needed > self._left(node.name).get(resource, 0):
                 return resource
         return None
 
     def _keeps(self, rule: PodAffinity, pod: Pod, node: SchedulableNode, placed: Mapping[str, list[Pod]]) -> bool:
         domain = self._by_label.get((rule.topology_key, node.labels.get(rule.topology_key, "")), ())
-        others = (other for each in domain for other in (*self._staying(each.name), *placed.get(each.name, ())))
+        others = (other for each in domain for other in (*self._staying(each), *placed.get(each, ())))
         near = any(
             o.uid != pod.uid and o.namespace == pod.namespace and rule.selector.matches(o.labels) for o in others
         )

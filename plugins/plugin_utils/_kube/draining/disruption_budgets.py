@@ -102,6 +102,19 @@ class Workloads:
         for node, pods in self._pods.items():
             self.set_pods(node, pods)
 
+    def set_budget(self, budget: DisruptionBudget, exists: bool) -> None:
+        known = self.budgets.get(budget.key)
+        if exists and known and known.selector == budget.selector:
+            self.budgets[budget.key] = budget
+        else:
+            self.set_budgets([*(each for each in self.budgets.values() if each is not known), *[budget] * exists])
+
+    def set_pod(self, pod: Pod, exists: bool) -> None:
+        # It may have been waiting for a node.
+        for node in {"", pod.node}:
+            others = [each for each in self.pods_on(node) if each.uid != pod.uid]
+            self.set_pods(node, [*others, pod] if exists and node == pod.node else others)
+
     def set_pods(self, node: str, pods: list[Pod]) -> None:
         for key in self._covered.get(node, ()):
             del self._members[key][node]

@@ -7,8 +7,9 @@ from ..._common import names
 from ..client import Client, Forbidden
 from ..objects.pods import Pod
 from ..objects.volumes import Volumes
+from ..records import NODES
 from . import workloads
-from .capacity import needs_a_place
+from .capacity import Capacity, SchedulableNode, needs_a_place
 from .drain_options import DrainOptions
 from .surge import Surges
 
@@ -16,7 +17,7 @@ from .surge import Surges
 class Forecast:
     def __init__(self, client: Client, nodes: Mapping[str, DrainOptions]) -> None:
         self._nodes, self._snapshot, volumes = nodes, workloads.load(client), Volumes(client)
-        self._capacity = workloads.read_capacity(client, self._snapshot.pods_on, volumes)
+        self._capacity = Capacity(map(SchedulableNode.parse, client.list(NODES)), self._snapshot.pods_on, volumes.of)
         self._surges, self._surged = Surges(client, volumes=volumes), set[str]()
         self._snapshot.surges = lambda pod, _options: pod.uid in self._surged
         self.notes = [(node, note) for node in nodes for note in self._notes(node)]  # Each with its node.

@@ -1,20 +1,17 @@
 """Keeps a snapshot of pods and budgets fresh enough to admit by, at a cost that does not grow with the cluster.
 
-Everything is listed once. After that, a "yes" re-reads the pods of that one node, a "no" re-reads the pods of the
-budget that said it, and the budgets are polled. No watch is used: it would need a thread in a process that forks.
+Everything is listed once, and then kept by watches; a "yes" also re-reads the pods of that node. While a watch lags,
+or if none is permitted, the budgets are polled, and a "no" re-reads the pods of the budget that said it.
 """
 
-import gc
 import math
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 
 from ..client import Client
+from ..informer import Informer
 from ..objects.pods import PODS, Pod, pods_on
-from ..objects.volumes import Volumes
-from ..records import NODES
-from .capacity import Capacity, SchedulableNode
-from .disruption_budgets import DisruptionBudget, Workloads
+from .disruption_budgets import Block, DisruptionBudget, Workloads
 from .drain_options import DEFAULTS, DrainOptions
 
 BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
@@ -24,27 +21,17 @@ SECOND_LOOK = 2.0
 # Polls slow down as they grow, to keep to about this many a second.
 _OBJECTS_PER_SECOND = 250
 _LISTS_PER_SECOND = 5
+_FEW_BUDGETS = 100  # So many cost little to read again before a "yes", whatever the watch says.
 
 
 def load(client: Client) -> Workloads:
     """Every pod and budget in the cluster, as of now."""
-    # Parsed JSON has no cycles, but would set off pass after pass of the collector over all the pods kept so far.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return Workloads(map(Pod.parse, client.list(PODS)), read_budgets(client))
-    finally:
-        if collecting:
-            gc.enable()
+    return Workloads(Informer(client, PODS, Pod.parse).objects(), read_budgets(client))
 
 
 def load_node(client: Client, node: str) -> Workloads:
     """Enough to say whether one node can ever drain."""
     return Workloads(pods_on(client, node), read_budgets(client))
-
-
-def read_capacity(client: Client, pods_on_node: Callable[[str], Sequence[Pod]], volumes: Volumes) -> Capacity:
-    return Capacity(map(SchedulableNode.parse, client.list(NODES)), pods_on_node, volumes.of)
 
 
 def read_budgets(client: Client) -> list[DisruptionBudget]:
@@ -61,7 +48,10 @@ class LiveWorkloads:
         surges: Callable[[Pod, DrainOptions], bool] = lambda _pod, _options: False,
     ) -> None:
         self._client, self._clock = client, clock
-        self._snapshot = load(client)
+        self.pods, self.budgets = Informer(client, PODS, Pod.parse), Informer(client, BUDGETS, DisruptionBudget.parse)
+        self._snapshot = Workloads(self.pods.objects(), self.budgets.objects())
+        self.pods.subscribe(self._snapshot.set_pod)
+        self.budgets.subscribe(self._snapshot.set_budget)
         self._snapshot.surges = surges
         self._loaded = self._budgets_read = clock()
         self._nodes_read: dict[str, float] = {}
@@ -69,25 +59,14 @@ class LiveWorkloads:
         self._admitted: set[str] = set()
 
     def blocker(self, node: str, admitted: Collection[str], options: DrainOptions = DEFAULTS) -> str | None:
-        snapshot = self._snapshot
-        self._poll_budgets()
-        if not snapshot.budgets:
-            return None
-        # Once is enough: an admitted node is about to be cordoned, and from then on it only loses pods.
-        self._admitted.intersection_update(admitted)
-        for other in set(admitted) - self._admitted:
-            self._read_node(other)
-            self._admitted.add(other)
-        block = snapshot.block(node, self._admitted, options)
-        if block and self._read_members(block.budget):
-            block = snapshot.block(node, self._admitted, options)
-            if not block:
-                # Pods first, then budgets: an eviction in between is counted twice rather than not at all.
-                self._poll_budgets(now=True)
-        if block:
+        snapshot, current = self._snapshot, self.pods.sync() & self.budgets.sync()
+        if block := (snapshot.block if current else self._polled_block)(node, admitted, options):
             return block.reason
-        self._read_node(node)
-        return snapshot.blocker(node, self._admitted, options)
+        if len(snapshot.budgets) <= _FEW_BUDGETS:
+            self._poll_budgets()
+        if snapshot.budgets:
+            self._read_node(node)
+        return snapshot.blocker(node, admitted, options)
 
     def never(self, node: str, options: DrainOptions = DEFAULTS) -> list[str]:
         if self._snapshot.never(node, options):
@@ -102,6 +81,24 @@ class LiveWorkloads:
     def pods_on(self, node: str) -> list[Pod]:
         """As last read."""
         return self._snapshot.pods_on(node)
+
+    def _polled_block(self, node: str, admitted: Collection[str], options: DrainOptions) -> Block | None:
+        snapshot = self._snapshot
+        self._poll_budgets()
+        if not snapshot.budgets:
+            return None
+        # Once is enough: an admitted node is about to be cordoned, and from then on it only loses pods.
+        self._admitted.intersection_update(admitted)
+        for other in set(admitted) - self._admitted:
+            self._read_node(other)
+            self._admitted.add(other)
+        block = snapshot.block(node, admitted, options)
+        if block and self._read_members(block.budget):
+            block = snapshot.block(node, admitted, options)
+            if not block:
+                # Pods first, then budgets: an eviction in between is counted twice rather than not at all.
+                self._poll_budgets(now=True)
+        return block
 
     def _poll_budgets(self, now: bool = False) -> None:
         interval = max(FRESH_SECONDS, len(self._snapshot.budgets) / _OBJECTS_PER_SECOND)

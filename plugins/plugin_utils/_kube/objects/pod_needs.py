@@ -33,7 +33,7 @@ _remembered: dict[object, Needs] = {}
 
 def needs(spec: Mapping[str, Any], template: object) -> Needs:
     """Pods of one `template` share the answer, which would cost more to work out than all the rest of a pod."""
-    if template not in _remembered:
+    if (found := _remembered.get(template)) is None:
         if len(_remembered) > _MOST_REMEMBERED:
             _remembered.clear()
         affinities = tuple(
@@ -42,8 +42,8 @@ def needs(spec: Mapping[str, Any], template: object) -> Needs:
             for term in ((spec.get("affinity") or {}).get(kind) or {}).get(_REQUIRED) or ()
             if "labelSelector" in term and not term.keys() & {"namespaces", "namespaceSelector"}
         )
-        _remembered[template] = Needs(placement("", spec), requests(spec), requests(spec, "limits"), affinities)
-    return _remembered[template]
+        found = _remembered[template] = Needs(placement("", spec), requests(spec), requests(spec, "limits"), affinities)
+    return found
 
 
 def placement(pod: str, spec: Mapping[str, Any]) -> Placement:

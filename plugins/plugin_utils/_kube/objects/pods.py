@@ -6,13 +6,11 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import records
+from ..client import Client, field_selector
 from .pod_needs import Needs, needs
-
-if TYPE_CHECKING:
-    from ..client import Client
 
 PODS = "/api/v1/pods"
 TEMPLATE_HASH = "pod-template-hash"
@@ -155,8 +153,7 @@ def pods_on(client: Client, node: str) -> list[Pod]:
 
 
 def list_on(client: Client, node: str) -> list[dict[str, Any]]:
-    name = node.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
-    return list(client.list(PODS, fieldSelector=f"spec.nodeName={name}", limit=0))
+    return list(client.list(PODS, fieldSelector=field_selector("spec.nodeName", node), limit=0))
 
 
 def _tolerates_cordon(toleration: Mapping[str, Any]) -> bool:

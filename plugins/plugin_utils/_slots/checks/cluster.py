@@ -6,13 +6,15 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ..._common import SlotwiseError, names
-from ..._kube import controls, events, identity, records, unfinished
+from ..._kube import controls, events, identity, records
 from ..._kube.client import Access, Client, Unavailable
 from ..._kube.draining import surge, waiting_taint
+from ..._kube.draining.capacity import SchedulableNode
 from ..._kube.draining.workloads import LiveWorkloads
+from ..._kube.informer import Informer
 from ..admission import CheckResults
 from ..held_claims import Emit
 from ..model import Candidate, Claim, Outcome, Wait, now
@@ -20,13 +22,14 @@ from ..play_spec import PlaySpec
 from ..stores.lease_store import LeaseStore, outages
 from ..stores.store import StoreUnavailable
 from . import kured, node_matching, rbac
+from .broken_nodes import FEW_NODES, NOT_READY, BrokenNodes
 from .local import LocalChecks
 from .node_labels import LabelCache
 from .relocation import Relocation
+from .steering import Steering
 
 T = TypeVar("T")
 
-_NOT_READY, _CORDONED, _UNFINISHED = "is NotReady", "was left cordoned", "is unfinished"
 _PATIENCE = 30.0  # At the start and the end of a play, for an API server that is restarting.
 _NO_KURED_FOR = 30.0
 _NODES_PER_SECOND = 200
@@ -42,19 +45,18 @@ class ClusterChecks(LocalChecks):
         self.store = LeaseStore(self._client, settings.namespace)
         self._emit = emit
         self._index_hosts()
-        self._unfinished: unfinished.Tracker | None = None
+        self._informers: list[Informer[Any]] = []
         self._workloads: LiveWorkloads | None = None
         self._relocation: Relocation | None = None
-        self._labels = LabelCache(self._client)
         self._found, self._stale_at, self._claimed_and_down = CheckResults(), -math.inf, set[str]()
-        self._any_paused = False
+        self._any_paused = self._told_of_lists = False
         self._no_kured_until = -math.inf
         self._named: set[tuple[str, str]] = set()
-        self._marked: set[str] = set()
         # Events and taints are written on the side, where they delay no renewal.
         self._background: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._background_thread = threading.Thread(target=self._run_background, daemon=True)
         self._background_thread.start()
+        self._steering = Steering(self._client, spec.config.holder, self._background.put)
 
     def prepare(self) -> Sequence[Candidate]:
         drains = any(candidate.drains for candidate in self.spec.candidates)
@@ -65,20 +67,29 @@ class ClusterChecks(LocalChecks):
             self.spec = node_matching.match(self.spec, self._retry(lambda: identity.read_nodes(self._client)))
             self._index_hosts()
             self._emit({"event": "matched", "spec": self.spec})
-        self._unfinished = self._retry(lambda: unfinished.Tracker(self._client))
         candidates = self.spec.candidates
         nodes = [candidate.node for candidate in candidates]
+        known = self._retry(lambda: self._follow_nodes(drains))
+        self._labels = LabelCache(self._client, known)
+        repairable = set(nodes) - self.spec.exempt
+        self._broken_nodes = self._retry(lambda: BrokenNodes(self._client, known, repairable))
         for text in self._retry(lambda: list(self._labels.notes(self.spec.config.limits, nodes))):
             self._emit({"event": "note", "text": text})
-        if drains:
+        if drains and known:
             holder, steers = self.spec.config.holder, self.spec.settings.steering
             relocation = Relocation(self._client, self._options, holder, steers, self._emit)
             workloads = self._retry(lambda: LiveWorkloads(self._client, surges=relocation.surges.applies))
-            self._retry(lambda: relocation.begin(workloads.pods_on))
+            self._retry(lambda: self._watch(workloads.pods, rbac.Permission("watch", "pods")))
+            self._retry(
+                lambda: self._watch(workloads.budgets, rbac.Permission("watch", "poddisruptionbudgets", "policy"))
+            )
+            relocation.begin(workloads, known)
             self._workloads, self._relocation = workloads, relocation
             candidates = [candidate for candidate in candidates if self._can_drain(candidate)]
             if self.spec.settings.steering:
-                self._retry(lambda: self._steer({candidate.node for candidate in candidates if candidate.drains}))
+                waiting = [candidate.node for candidate in candidates if candidate.drains]
+                live_runs = [claim.holder for claim in self._retry(self.store.claims)]
+                self._retry(lambda: self._steering.begin(waiting, live_runs))
         return candidates
 
     def chains(self, candidates: Sequence[Candidate]) -> Mapping[str, float]:
@@ -90,10 +101,11 @@ class ClusterChecks(LocalChecks):
         return self._retry(lambda: relocation.in_order(candidates, chains)) if relocation else candidates
 
     def check(self, claimed: set[str], exact: bool) -> CheckResults:
+        self._broken_nodes.claimed(claimed)
         with outages():
             # A node that was down while it was being worked on is probably up again once its slot is free.
             if exact or now() >= self._stale_at or not self._claimed_and_down <= claimed:
-                self._found = self._with_controls(self._broken(claimed), self._kured_locks())
+                self._found = self._with_controls(self._broken(claimed, exact), self._kured_locks())
             elif self._any_paused:
                 # A remembered pause would let the hosts behind a resumed one overtake it.
                 self._found = self._with_controls(self._found.down, self._found.locks)
@@ -119,8 +131,8 @@ class ClusterChecks(LocalChecks):
         node, config = self._hosts[host].node, self.spec.config
         if self._relocation:
             self._relocation.admitted(node)
-        if node in self._marked:
-            self._background.put(lambda: self._unmark({node}, self._client))
+        self._broken_nodes.claimed([node])
+        self._steering.admitted(node)
         self._event(node, "SlotTaken", f"{config.holder} took a slot for the play {config.play}")
 
     def released(self, host: str, outcome: str) -> None:
@@ -128,9 +140,12 @@ class ClusterChecks(LocalChecks):
         self._event(self._hosts[host].node, "SlotFreed", message, warning=outcome != Outcome.OK)
 
     def close(self) -> None:
+        for informer in self._informers:
+            informer.close()
+        self._steering.stop()
         self._background.put(None)
         self._background_thread.join(5)
-        if not self._unmark(set(self._marked), self._client.patient(_PATIENCE / 2)):
+        if not self._steering.unmark(self._client.patient(_PATIENCE / 2)):
             text = f"Some nodes keep the taint {waiting_taint.TAINT}, which only steers pods."
             advice = "The next play that drains with rolling_slots_steering removes it, as does slotwise_steer=release."
             self._emit({"event": "warning", "text": f"{text} {advice}"})
@@ -153,9 +168,28 @@ class ClusterChecks(LocalChecks):
         self._hosts = {candidate.host: candidate for candidate in (*spec.candidates, *(spec.running or ()))}
         self._options = {self._hosts[host].node: o for host, o in spec.drain_options.items() if host in self._hosts}
 
-    def _broken(self, claimed: set[str]) -> Mapping[str, str]:
-        down, size = self._down()
-        self._stale_at = now() + max(1.0, size / _NODES_PER_SECOND)
+    def _follow_nodes(self, drains: bool) -> Informer[SchedulableNode] | None:
+        """With no watch, whole Nodes are worth their bytes only to a drain."""
+        permission = rbac.Permission("watch", "nodes")
+        if not (drains or rbac.allows(self._client, permission)):
+            return None
+        nodes = Informer(self._client, records.NODES, SchedulableNode.parse)
+        self._watch(nodes, permission)
+        return nodes
+
+    def _watch(self, informer: Informer[Any], permission: rbac.Permission) -> None:
+        if rbac.allows(self._client, permission):
+            self._informers.append(informer)
+            informer.watch()
+
+    def _broken(self, claimed: set[str], exact: bool) -> Mapping[str, str]:
+        found, listed = self._broken_nodes.read(claimed, exact), self._broken_nodes.listed
+        if listed > FEW_NODES and not (self._informers or self._told_of_lists):
+            self._told_of_lists = True
+            text = "Without the permission to watch Nodes, all are listed for each admission. See docs/rbac.md."
+            self._emit({"event": "note", "text": text})
+        down = {node: why for node, why in found.items() if node not in self.spec.exempt}
+        self._stale_at = now() + max(1.0, listed / _NODES_PER_SECOND)
         self._claimed_and_down = claimed & down.keys()
         self._name([(node, why) for node, why in down.items() if node not in claimed])
         return down
@@ -175,31 +209,18 @@ class ClusterChecks(LocalChecks):
         given = controls.read(self._client, self.spec.settings.namespace)
         return given, controls.baseline(given, self.spec.run_dir)
 
-    def _down(self) -> tuple[dict[str, str], int]:
-        """The broken nodes, and the size of the cluster."""
-        rows = identity.read_table(self._client).get("rows") or []
-        states = {row["cells"][0]: row["cells"][1].split(",") for row in rows}
-        down = {node: _NOT_READY for node, state in states.items() if "Ready" not in state}
-        if any("SchedulingDisabled" in state for state in states.values()):
-            for node in self._client.list(records.NODES, fieldSelector="spec.unschedulable=true", limit=0):
-                if records.cordoned_by_us(node):
-                    down.setdefault(node["metadata"]["name"], _CORDONED)
-        for name in sorted(self._unfinished.current()) if self._unfinished else ():
-            down.setdefault(name, _UNFINISHED)
-        return {node: why for node, why in down.items() if node not in self.spec.exempt}, len(states)
-
     def _name(self, broken: list[tuple[str, str]]) -> None:
         news = [entry for entry in broken if entry not in self._named]
         self._named.update(broken)
         if not news:
             return
         text = f"Broken nodes keep their slots: {names([' '.join(entry) for entry in news], 20)}."
-        if any(why != _NOT_READY for _node, why in news):
+        if any(why != NOT_READY for _node, why in news):
             text += (
                 " To finish one, run the playbook that left it so, with that host included. To accept it as it is,"
                 " run slotwise.kube.steer with slotwise_steer=release and slotwise_steer_node."
             )
-        if any(why == _NOT_READY for _node, why in news):
+        if any(why == NOT_READY for _node, why in news):
             text += " If one is known to be dead, list it in rolling_slots_exempt_nodes and leave it out with --limit."
         self._emit({"event": "note", "text": text})
 
@@ -223,20 +244,6 @@ class ClusterChecks(LocalChecks):
             why = f"it can never drain: {'; '.join(reason.rstrip('.') for reason in reasons)}"
             self._emit({"event": "set_aside", "host": candidate.host, "why": why})
         return not reasons
-
-    def _steer(self, nodes: set[str]) -> None:
-        live_runs = [claim.holder for claim in self.store.claims()]
-        waiting_taint.clear_stale(self._client, live_runs, lambda node: node not in nodes)
-        self._marked |= nodes
-        waiting_taint.mark(self._client, nodes, self.spec.config.holder)
-
-    def _unmark(self, nodes: set[str], client: Client) -> bool:
-        try:
-            waiting_taint.clear(client, nodes)
-        except SlotwiseError:
-            return False
-        self._marked -= nodes
-        return True
 
     def _event(self, node: str, reason: str, message: str, warning: bool = False) -> None:
         self._background.put(lambda: events.emit(self._client, node, reason, message, warning))

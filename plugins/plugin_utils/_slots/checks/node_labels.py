@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 
 from ..._common import SlotwiseError, names, near_miss
 from ..._kube.client import Client
+from ..._kube.draining.capacity import SchedulableNode
+from ..._kube.informer import Informer
 from ..._kube.records import NODES
 from ..model import Limits, now
 
@@ -13,11 +15,16 @@ _NODES_PER_SECOND = 100
 
 
 class LabelCache:
-    def __init__(self, client: Client) -> None:
-        self._client, self._stale_at = client, -math.inf
+    def __init__(self, client: Client, nodes: Informer[SchedulableNode] | None) -> None:
+        self._client, self._nodes, self._stale_at = client, nodes, -math.inf
         self._labels: dict[str, Mapping[str, str]] = {}
+        self._watched = {node.name: node.labels for node in nodes.objects()} if nodes else {}
+        if nodes:
+            nodes.subscribe(self._note)
 
     def current(self) -> Mapping[str, Mapping[str, str]]:
+        if self._nodes and self._nodes.sync():
+            return self._watched
         if now() >= self._stale_at:
             listed = (node["metadata"] for node in self._client.list(NODES, accept=_METADATA))
             self._labels = {node["name"]: node.get("labels") or {} for node in listed}
@@ -35,3 +42,8 @@ class LabelCache:
                 raise SlotwiseError(f"no Node has the label {key}; {advice}")
             if without := [node for node in nodes if not labels.get(node, {}).get(key)]:
                 yield f"These lack the label {key}, and count as sharing one value of it: {names(without, 20)}."
+
+    def _note(self, node: SchedulableNode, exists: bool) -> None:
+        self._watched[node.name] = node.labels
+        if not exists:
+            del self._watched[node.name]

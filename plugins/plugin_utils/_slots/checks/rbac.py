@@ -37,10 +37,12 @@ def needed(settings: SlotSettings, drains: bool, surges: bool = False) -> list[P
     return permissions
 
 
+def allows(client: Client, permission: Permission) -> bool:
+    return bool(client.post(_REVIEWS, {"spec": {"resourceAttributes": permission._asdict()}})["status"]["allowed"])
+
+
 def require(client: Client, permissions: list[Permission]) -> None:
-    reviews = {each: client.post(_REVIEWS, {"spec": {"resourceAttributes": each._asdict()}}) for each in permissions}
-    missing = [permission for permission, review in reviews.items() if not review["status"]["allowed"]]
-    if missing:
+    if missing := [permission for permission in permissions if not allows(client, permission)]:
         raise SlotwiseError(
             f"the user of {client.access.kubeconfig} may not {', '.join(map(str, missing))}. "
             "Grant the role in docs/rbac.md"

@@ -5,22 +5,23 @@ costs time, and cannot stop a run.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from ..._common import names
 from ..._kube.client import Client
-from ..._kube.draining import surge, workloads
-from ..._kube.draining.capacity import needs_a_place
+from ..._kube.draining import surge
+from ..._kube.draining.capacity import Capacity, SchedulableNode, needs_a_place
 from ..._kube.draining.drain_options import DrainOptions
 from ..._kube.draining.surge import Surges
-from ..._kube.objects.pods import PODS, Pod, pods_on
+from ..._kube.draining.workloads import LiveWorkloads
+from ..._kube.informer import Informer
+from ..._kube.objects.pods import Pod, pods_on
 from ..._kube.objects.volumes import Volumes
 from ..held_claims import Emit
 from ..model import Candidate, Wait, now
 
 _FRESH_SECONDS = 0.5
-_SHARE = 0.1  # Of the slot daemon's time, for reading all pods and Nodes again, and for slow estimates.
+_SHARE = 0.1  # Of the slot daemon's time, for slow estimates, and with no watch for listing pods and Nodes.
 _QUICK_SECONDS, _MOST_SECONDS = 0.1, 1.0
 _MOST_PODS = 10_000  # With more, that would hold up renewals, and the estimate goes by what was read at the start.
 
@@ -39,10 +40,12 @@ class Relocation:
         self._rests_until = -math.inf
         self._last: Wait | None = None
 
-    def begin(self, pods_on_node: Callable[[str], Sequence[Pod]]) -> None:
-        self._use(pods_on_node)
-        large = sum(len(pods_on_node(node)) for node in self._options) > _MOST_PODS
-        self._stale_at = math.inf if large else now() + _FRESH_SECONDS
+    def begin(self, workloads: LiveWorkloads, nodes: Informer[SchedulableNode]) -> None:
+        self._informers, self._pods_on = (workloads.pods, nodes), workloads.pods_on
+        self._capacity = capacity = Capacity(nodes.objects(), workloads.pods_on, self._volumes.of)
+        nodes.subscribe(capacity.set_node)
+        workloads.pods.subscribe(lambda pod, _exists: capacity.pods_changed(pod.node))
+        self._stale_at = math.inf if len(workloads.pods.objects()) > _MOST_PODS else now() + _FRESH_SECONDS
 
     def in_order(self, candidates: Sequence[Candidate], chains: Mapping[str, float]) -> list[Candidate]:
         """Nodes with pods to surge follow the others, which can then take those.
@@ -142,13 +145,9 @@ class Relocation:
 
     def _refresh(self) -> None:
         if (began := now()) >= self._stale_at:
-            pods = defaultdict(list)
-            for pod in map(Pod.parse, self._client.list(PODS)):
-                pods[pod.node].append(pod)
-            self._use(lambda node: pods.get(node, ()))
-            large = sum(map(len, pods.values())) > _MOST_PODS
-            self._stale_at = math.inf if large else now() + max(_FRESH_SECONDS, (now() - began) / _SHARE)
-
-    def _use(self, pods_on_node: Callable[[str], Sequence[Pod]]) -> None:
-        self._pods_on = pods_on_node
-        self._capacity = workloads.read_capacity(self._client, pods_on_node, self._volumes)
+            for informer in self._informers:
+                if not informer.watching:
+                    informer.list_again()
+            self._stale_at = now() + max(_FRESH_SECONDS, (now() - began) / _SHARE)
+        for informer in self._informers:
+            informer.sync()

@@ -1,0 +1,115 @@
+"""A copy of all objects of one kind: listed once, and then kept by watches.
+
+A watch that has stalled looks like one with nothing to tell. So each is asked to end after a second, and its end is the
+proof that the copy was whole at that time. Whoever finds that the copy lags has to ask the API server.
+"""
+
+import gc
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from .._common import SlotwiseError
+from .client import ApiError, Client, Json
+
+T = TypeVar("T")
+Subscriber = Callable[[T, bool], None]
+"""Is given an object, and whether it still exists."""
+
+WATCH_SECONDS = 1
+MOST_LAG = 2.0
+_MOST_EVENTS = 500  # With more in one watch, the server may have had no time to send them all.
+_GONE = 410
+
+
+class Informer(Generic[T]):
+    """Its thread only collects. Subscribers are told by `sync`, on the caller's thread."""
+
+    def __init__(self, client: Client, path: str, parse: Callable[[Json], T]) -> None:
+        self._client, self._path, self._parse = client, path, parse
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._objects: dict[str, T] = {}  # By UID.
+        self._changes: dict[str, tuple[T, bool]] = {}
+        self._subscribers: list[Subscriber[T]] = []
+        self._version, self._events = "", 0
+        self._whole_at = -math.inf
+        self.watching = False
+        self.list_again()
+        self._changes.clear()
+
+    def subscribe(self, subscriber: Subscriber[T]) -> None:
+        self._subscribers.append(subscriber)
+
+    def objects(self) -> list[T]:
+        with self._lock:
+            return list(self._objects.values())
+
+    def watch(self) -> None:
+        """Only for a process that does not fork."""
+        self.watching = True
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def sync(self) -> bool:
+        """Whether the subscribers now know all that happened up to MOST_LAG ago."""
+        with self._lock:
+            changes, self._changes, whole_at = self._changes, {}, self._whole_at
+        for found, exists in changes.values():
+            for subscriber in self._subscribers:
+                subscriber(found, exists)
+        return self.watching and time.monotonic() - whole_at <= MOST_LAG
+
+    def list_again(self) -> None:
+        asked, objects, version = time.monotonic(), dict[str, T](), ""
+        # Parsed JSON has no cycles, but would set off pass after pass of the collector over all that is kept so far.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            for page in self._client.pages(self._path):
+                objects.update((item["metadata"]["uid"], self._parse(item)) for item in page.get("items") or ())
+                version = page["metadata"]["resourceVersion"]
+        finally:
+            if collecting:
+                gc.enable()
+        with self._lock:
+            # Those that are gone come first, as a new object may have the name of one.
+            self._changes |= {uid: (found, False) for uid, found in self._objects.items() if uid not in objects}
+            self._changes |= {uid: (found, True) for uid, found in objects.items() if found != self._objects.get(uid)}
+            self._objects, self._version, self._whole_at = objects, version, asked
+
+    def _follow(self) -> None:
+        while not self._closed.is_set():
+            try:
+                if not self._version:
+                    self.list_again()
+                self._watch_once()
+            except (SlotwiseError, ValueError, KeyError):
+                # Whoever needs the objects meanwhile asks the API server, and reports its error.
+                self._closed.wait(WATCH_SECONDS)
+
+    def _watch_once(self) -> None:
+        ends, self._events = time.monotonic() + WATCH_SECONDS, 0
+        try:
+            self._client.watch(self._path, self._version, WATCH_SECONDS, self._take)
+        except ApiError as error:
+            if error.status == _GONE:
+                self._version = ""
+            raise
+        if (early := ends - time.monotonic()) > 0:
+            self._closed.wait(early)
+        elif self._events <= _MOST_EVENTS:
+            with self._lock:
+                self._whole_at = ends
+
+    def _take(self, kind: str, item: Json) -> None:
+        uid, found, exists = item["metadata"]["uid"], self._parse(item), kind != "DELETED"
+        with self._lock:
+            self._objects[uid], self._changes[uid] = found, (found, exists)
+            if not exists:
+                del self._objects[uid]
+        self._version = item["metadata"]["resourceVersion"]
+        self._events += 1
