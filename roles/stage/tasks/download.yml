@@ -12,3 +12,5 @@
   loop_control: {label: "{{ item.cache | basename }}"}
   retries: 2
   delay: 1
+  # Or the module warns that it has made ~/.ansible/tmp.
+  vars: {ansible_remote_tmp: /var/tmp}
