@@ -6,8 +6,8 @@ from tools.chaos import faults, works
 from tools.chaos.rounds import Case, Round
 
 SAMPLE = [
-    Case(works.restart, "Run verify", faults.kill),
-    Case(works.restart, "Check again", faults.start_a_controller_whose_clock_is_an_hour_ahead),
+    Case(works.restart, "Run verify", (faults.kill,)),
+    Case(works.restart, "Check again", (faults.start_a_controller_whose_clock_is_an_hour_ahead,)),
 ]
 
 
@@ -21,7 +21,7 @@ def workload(shared_lab):
 
 
 @pytest.mark.parametrize(
-    "case", [SAMPLE[0], pytest.param(SAMPLE[1], marks=pytest.mark.long)], ids=lambda case: case.fault.__name__
+    "case", [SAMPLE[0], pytest.param(SAMPLE[1], marks=pytest.mark.long)], ids=lambda case: case.faults[0].__name__
 )
 def test_a_sample_of_the_campaign_breaks_no_promise(lab, workload, case):
     # However fast the run is, it is still there when the fault comes.

@@ -21,15 +21,18 @@ from tools.local.harness import Project, play
 from . import checker
 
 WINDOW, GROUP_LIMITS, NODES = 5, {"db": 1, "web": 2, "zone": 3}, 40
+BYSTANDERS = 100
+"""With so many more Nodes, admission goes by watches alone."""
 
 
-def campaign(api, directory, seed, controllers, plays, hosts_per_play):
+def campaign(api, directory, seed, controllers, plays, hosts_per_play, bystanders=0):
     """Returns the arguments of `checker.violations`, and the faults that were injected."""
     chance, began = random.Random(seed), audit.now()
     nodes = [f"chaos{seed}-{number}" for number in range(NODES)]
     groups = {group: chance.sample(nodes, NODES * most // 8) for group, most in GROUP_LIMITS.items()}
+    names = [*nodes, *(f"bystander{seed}-{number}" for number in range(bystanders))]
     ready = {"conditions": [{"type": "Ready", "status": "True"}]}
-    objects = [{"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}, "status": ready} for node in nodes]
+    objects = [{"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}, "status": ready} for node in names]
     listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
     expected, proxies = Counter(), []
 
@@ -67,9 +70,11 @@ def campaign(api, directory, seed, controllers, plays, hosts_per_play):
 def main():
     parser = argparse.ArgumentParser(prog="python -m tools.chaos.admissions", description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    seed, began = parser.parse_args().seed, time.monotonic()
+    parser.add_argument("--admissions", type=int, default=10_000, help="in steps of 200")
+    arguments, began = parser.parse_args(), time.monotonic()
+    plays = max(1, arguments.admissions // 200)
     with tempfile.TemporaryDirectory() as directory, Api(Path(directory)) as api:
-        (events, limits, expected), faults = campaign(api, Path(directory), seed, 8, plays=5, hosts_per_play=25)
+        (events, limits, expected), faults = campaign(api, Path(directory), arguments.seed, 8, plays, 25, BYSTANDERS)
     work, found = checker.cordons(events), checker.violations(events, limits, expected)
     claims = sum(lease.node != "the queue" for lease in checker.leases(events)[0])
     print(

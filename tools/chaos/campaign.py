@@ -1,7 +1,8 @@
 """Strikes playbooks with faults on the lab, and checks from outside that no promise was broken.
 
-The seed fixes the rounds and their order, not their timing. A lab is replaced after a violation, which may have left
-it unfit, and when it has no release left to upgrade to.
+The seed fixes the rounds, their order and how each lab has been lived in, not their timing. A lab is replaced after a
+violation, which may have left it unfit, and when it has no release left to upgrade to. Every outcome is added to
+.build/chaos/outcomes.log, so that playing a round again hides nothing.
 """
 
 import argparse
@@ -11,78 +12,100 @@ import subprocess
 import sys
 import time
 from collections import Counter, deque
+from typing import NamedTuple
 
-from tools.lab import Lab, LabError, Shape, releases
+from tools.lab import Lab, LabError
 from tools.lab.shell import CHECKOUT, in_parallel, write
 
-from . import faults, works
+from . import lived_in, works
+from .cases import CLUSTERS, cases
 from .rounds import Case, Round
 
 LOGS = CHECKOUT / ".build/chaos"
 
 
-def cases(seed):
-    chance = random.Random(seed)
-    found = [
-        Case(kind, step, fault) for kind, steps in works.STEPS.items() for step in steps for fault in faults.SIGNALS
-    ]
-    for fault, kinds in faults.OTHERS.items():
-        for kind in kinds:
-            step = "Decide" if fault in faults.AT_THE_START else chance.choice(list(works.STEPS[kind]))
-            found.append(Case(kind, step, fault))
-    chance.shuffle(found)
-    return found
+class Turn(NamedTuple):
+    cluster: str
+    number: int
+    case: Case
+
+    def __str__(self):
+        return f"{self.cluster}:{self.number}"
 
 
-def play(lab, workload, number, case, seed):
+def play(lab, workload, kept, turn, seed):
     """Returns the outcome. The output of a round with a violation is kept."""
-    began, round_ = time.monotonic(), Round(lab, workload, number, case, random.Random(f"{seed} {number}"))
+    began, found, runs, struck = time.monotonic(), [], [], False
     try:
+        round_ = Round(lab, workload, turn.number, turn.case, random.Random(f"{seed} {turn}"))
+        found, runs = round_.found, round_.runs
         round_.play()
+        found += [f"it is lost: {piece}" for piece, is_there in kept.items() if not is_there()]
+        struck = round_.struck
     except (LabError, OSError, subprocess.TimeoutExpired) as error:
-        round_.found.append(str(error))
-    outcome = "VIOLATION" if round_.found else "held" if round_.struck else "too late"
-    statuses = " ".join(str(run.returncode) for run in round_.runs)
-    print(f"{number:3} {case}: {outcome} (exits {statuses}; {time.monotonic() - began:.0f}s)", flush=True)
-    if round_.found:
+        found.append(str(error))
+    outcome = "VIOLATION" if found else "held" if struck else "too late"
+    statuses = " ".join(str(run.returncode) for run in runs)
+    lines = [f"{turn} {turn.case}: {outcome} (exits {statuses}; {time.monotonic() - began:.0f}s)"]
+    if found:
         state = lab.kubectl("get", "nodes,daemonsets,pods,events", "--all-namespaces", "--output=wide", check=False)
-        story = [*round_.found, *(run.output for run in round_.runs), state]
-        log = write(LOGS / f"{seed}-{number}.log", "\n\n".join(story))
-        print(*(f"    {found.splitlines()[0]}" for found in round_.found), f"    See {log}", sep="\n", flush=True)
+        story = [f"Lived in: {', '.join(kept)}", *found, *(run.output for run in runs), state]
+        log = write(LOGS / f"{seed}-{turn.cluster}-{turn.number}-{int(time.time())}.log", "\n\n".join(story))
+        lines += [*(f"    {each.splitlines()[0]}" for each in found), f"    See {log}"]
+    with (LOGS / "outcomes.log").open("a") as outcomes:
+        print(f"seed {seed}", "\n".join(lines), file=outcomes)
+    print("\n".join(lines), flush=True)
     return outcome
 
 
 def work_through(queue, lane, seed):
     outcomes = Counter()
     while queue:
-        with Lab.up(f"chaos-{os.getpid()}-{lane}", Shape(workers=len(works.WORKERS), spares=1)) as lab:
-            workload, outcome = lab.workload(replicas=2), ""
-            while queue and outcome != "VIOLATION":
-                spent = lab.versions()["cp1"] == releases.NEW
-                number, case = queue.popleft()
-                if spent and case.kind is works.upgrade:
-                    queue.appendleft((number, case))
+        turn = queue.popleft()
+        with Lab.up(f"chaos-{os.getpid()}-{lane}", CLUSTERS[cluster := turn.cluster].shape) as lab:
+            kept, workload = lived_in.age(lab, random.Random(f"{seed} {turn}")), lab.workload(replicas=2)
+            while True:
+                outcomes[turn.cluster, outcome := play(lab, workload, kept, turn, seed)] += 1
+                if outcome == "VIOLATION":
                     break
-                outcome = play(lab, workload, number, case, seed)
-                outcomes[outcome] += 1
+                upgrades = works.next_upgrade(lab) is not None
+                if not queue or queue[0].cluster != cluster or (queue[0].case.kind is works.upgrade and not upgrades):
+                    break
+                turn = queue.popleft()
     return outcomes
+
+
+def chosen(names, seed, most):
+    for name in names or CLUSTERS:
+        cluster, _colon, numbers = name.partition(":")
+        turns = [Turn(cluster, number, case) for number, case in enumerate(cases(cluster, seed), 1)]
+        spans = [[int(end) for end in span.split("-")] for span in numbers.split(",") if span]
+        turns = [turn for turn in turns if not spans or any(span[0] <= turn.number <= span[-1] for span in spans)]
+        # Upgrades last: they leave a cluster between two releases.
+        yield from sorted(turns[:most], key=lambda turn: turn.case.kind is works.upgrade)
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tools.chaos.campaign", description=__doc__)
-    parser.add_argument("rounds", type=int, nargs="*", help="the numbers of the rounds to play; by default all")
+    parser.add_argument("rounds", nargs="*", help=f"of {', '.join(CLUSTERS)}, as in three:5,8-12; by default all")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--most", type=int, help="how many rounds to play on each kind of cluster")
     parser.add_argument("--labs", type=int, default=2, help="how many play at once")
     arguments = parser.parse_args()
-    numbered = enumerate(cases(arguments.seed), 1)
-    queue = deque(entry for entry in numbered if entry[0] in arguments.rounds or not arguments.rounds)
+    try:
+        queue = deque(chosen(arguments.rounds, arguments.seed, arguments.most))
+    except (KeyError, ValueError):
+        parser.error(f"name rounds by one of {', '.join(CLUSTERS)} and perhaps their numbers, as in three:5,8-12")
+    LOGS.mkdir(parents=True, exist_ok=True)
     try:
         lanes = in_parallel(lambda lane: work_through(queue, lane, arguments.seed), range(arguments.labs))
     except LabError as error:
         return f"lab: {error}"
     outcomes = sum(lanes, Counter())
-    print(f"{outcomes['held']} faulted runs held, {outcomes['VIOLATION']} did not; {outcomes['too late']} ended first.")
-    return bool(outcomes["VIOLATION"])
+    for cluster in dict.fromkeys(cluster for cluster, _outcome in outcomes):
+        held, broke, late = (outcomes[cluster, outcome] for outcome in ("held", "VIOLATION", "too late"))
+        print(f"{cluster}: {held} faulted runs held, {broke} did not; {late} ended first.")
+    return any(outcome == "VIOLATION" for _cluster, outcome in outcomes)
 
 
 if __name__ == "__main__":

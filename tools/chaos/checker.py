@@ -1,12 +1,14 @@
-"""Judges a campaign from the API server's audit log alone. It imports nothing of the collection, on purpose."""
+"""Judges a campaign from the audit log and the lab's snapshots. It imports nothing of the collection, on purpose."""
 
 import json
 from collections import Counter
 from dataclasses import dataclass
+from operator import itemgetter
 
 from tools.lab import audit
 
 OPEN = "9999"
+_KIND = itemgetter("kind")
 
 
 @dataclass
@@ -100,7 +102,34 @@ def beyond_a_window_of_one(events):
                 found.append(f"{name} was {'cordoned' if cordon[1] else 'uncordoned'} without a slot")
             held = event["verb"] != "delete" and stored["spec"].get("unschedulable")
             (cordoned.add if held else cordoned.discard)(name)
-        elif kind == "pods/eviction" and not slots | excused:
+        # kube-proxy's pods are replaced as in a DaemonSet's own rollout, which takes no node out.
+        elif kind == "pods/eviction" and not slots | excused and not name.startswith("kube-proxy-"):
             found.append(f"{name} was evicted without a slot")
         found += [f"{sorted(held)} at once" for held in (cordoned, slots) if len(held) > 1]
     return list(dict.fromkeys(found))
+
+
+def ended_without_eviction(before, after, events, plans):
+    """The pods, by the snapshots' keys, that ended or lost a container with no eviction, and that no plan spoke of."""
+    evictions = (event["objectRef"] for event in events if audit.resource(event) == "pods/eviction")
+    evicted = {f"{target['namespace']}/{target['name']}" for target in evictions}
+    entries = [entry for plan in plans for entry in plan["hosts"].values()]
+    whole = [entry for entry in entries if entry["level"] == "reboot" or "remove" in map(_KIND, entry["actions"])]
+    told = " ".join(note for entry in entries for note in entry["notes"])
+    found = []
+    for key, was in before.items():
+        host, kind, name = [*key.split(" ", 2), ""][:3]
+        # What happens to the cluster's own pods is for the plan's verdict. One that has not started has no container.
+        if kind != "pod" or name.startswith("kube-system/") or len(was) < 2 or None in was:
+            continue
+        # A ReplicaSet ends a pod of its choice when a surged one is given back.
+        given_back = "replacements start first" in told and any(map(_gives_back, events))
+        if after.get(key) != was and not (name in evicted or name in told or given_back):
+            found += [key] * all(entry["node"] != host for entry in whole)
+    return found
+
+
+def _gives_back(event):
+    if audit.resource(event) != "pods" or event["verb"] != "patch":
+        return False
+    return bool((event["requestObject"].get("metadata", {}).get("labels") or {}).get("pod-template-hash"))

@@ -2,19 +2,24 @@
 
 import os
 import signal
+import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from tools.lab import releases
+from tools.lab import releases, wait_for
 from tools.lab.playbook import family
 from tools.lab.shell import write
 
+from . import works
 from .works import drain, join, renew, restart, surge, upgrade
 
 LEASE_SECONDS = 6
 STRUCK_GID = 4242
 """The struck run's group, by which the lab's network tells its packets from those of its rivals."""
+OUTAGE_SECONDS = 20
+CONTROL_PLANE = frozenset({"kube-apiserver", "kube-controller", "kube-scheduler"})
+"""What restarts by itself when an API server or an etcd member is lost."""
 LEASES = ("leases", "--namespace=kube-system", "--selector=slotwise.kube/lease=slot")
 
 
@@ -52,10 +57,12 @@ def kill_the_renewer(round_):
 
 
 def restart_the_api_server(round_):
+    round_.disturbed |= CONTROL_PLANE
     round_.lab.ssh("cp1", "kill -9 $(pidof kube-apiserver)", check=False)
 
 
 def stall_the_api_server(round_):
+    round_.disturbed |= CONTROL_PLANE
     round_.lab.ssh("cp1", "p=$(pidof kube-apiserver); kill -STOP $p; sleep 6; kill -CONT $p", check=False)
 
 
@@ -77,8 +84,55 @@ def lose_ssh(round_):
 
 
 def power_off(round_):
+    round_.struck_hosts.add(round_.host)
+    round_.disturbed |= CONTROL_PLANE if round_.host.startswith("cp") else frozenset()
     round_.lab.stop(round_.host)
     round_.lab.start(round_.host)
+
+
+def _other_plane(round_):
+    """One that no run is working on."""
+    listed = round_.lab.get("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases", timeout=5)["items"]
+    busy = {lease["metadata"]["name"].removeprefix("slotwise-") for lease in listed}
+    busy |= set(round_.work.hosts) if len(round_.work.hosts) == 1 else set()
+    host = round_.chance.choice([host for host in works.planes(round_.lab) if host not in busy])
+    round_.struck_hosts.add(host)
+    round_.disturbed |= CONTROL_PLANE
+    return host
+
+
+def _outage(round_):
+    with suppress(subprocess.TimeoutExpired):
+        round_.run.process.wait(OUTAGE_SECONDS)
+
+
+def lose_another_control_plane(round_):
+    round_.lab.stop(host := wait_for("the Leases", lambda: _other_plane(round_)))
+    _outage(round_)
+    round_.lab.start(host)
+
+
+def lose_another_etcd_member(round_):
+    """Its Node stays Ready, so that only asking etcd can tell."""
+    round_.lab.ssh(host := wait_for("the Leases", lambda: _other_plane(round_)), "kill -STOP $(pidof etcd)")
+    _outage(round_)
+    round_.lab.ssh(host, "kill -CONT $(pidof etcd)", check=False)
+
+
+def fail_a_gate(round_):
+    round_.gate_fails.touch()
+    run = round_.run.wait(check=False)
+    round_.gate_fails.unlink()
+    unfinished = [node for node in round_.lab.nodes().values() if "slotwise.kube/unfinished" in str(node["metadata"])]
+    if run.returncode == 0 or len(unfinished) != 1:
+        round_.found.append(f"with a failing gate it exited {run.returncode}, and left {len(unfinished)} unfinished")
+
+
+def start_work_of_another_kind(round_):
+    other = (restart if round_.work.playbook != "upgrade" else join)(round_.lab, round_.number)
+    run = round_.start(other, f"--limit={other.hosts[0]}").wait(check=False)
+    if run.returncode or not other.done():
+        round_.found.append(f"the work of another kind failed:\n{run.output[-3000:]}")
 
 
 def fill_the_disk(round_):
@@ -135,6 +189,7 @@ def lift_the_cordon(round_):
 
 
 def delete_the_node(round_):
+    round_.struck_hosts.add(round_.host)
     round_.lab.kubectl("delete", "node", round_.host, check=False)
 
 
@@ -162,7 +217,14 @@ OTHERS = {
     delete_the_node: (restart, drain, join),
 }
 """Each strikes these kinds, at one step."""
-AT_THE_START = (fill_the_disk, corrupt_a_download, truncate_a_download)
+LOSSES = (lose_another_control_plane, lose_another_etcd_member)
+"""With three control planes, these strike at every step of every kind."""
+PAIRS = (
+    *((lose_ssh, kill), (restart_the_api_server, kill), (kill_the_renewer, stall_the_api_server), (kill, power_off)),
+    *((terminate, lose_ssh), (freeze, restart_the_api_server)),
+)
+PAIRS_OF_THREE = ((kill, lose_another_etcd_member), (lose_ssh, lose_another_control_plane))
+AT_THE_START = (fill_the_disk, corrupt_a_download, truncate_a_download, fail_a_gate)
 """Later, these would find nothing left to spoil."""
-MAKE_WORK = (power_off, delete_the_node)
+MAKE_WORK = (power_off, delete_the_node, lose_another_control_plane)
 """These can undo what a run has done, so the rerun may have work though the run exited 0."""

@@ -44,6 +44,17 @@ class Inventory:
             group["hosts"].pop(host, None)
         self._save(content)
 
+    def rename(self, host: str, name: str) -> None:
+        """Its Node keeps the old name."""
+        content = self._load()
+        for group in content.values():
+            group["hosts"] = {name if each == host else each: own for each, own in group["hosts"].items()}
+        self._save(content)
+
+    def more_group_vars(self, group: str, **variables: object) -> None:
+        file = self._directory / "group_vars" / f"{group}.yml"
+        self.group_vars(group, **(yaml.safe_load(file.read_text()) if file.exists() else {}) | variables)
+
     def group_vars(self, group: str, **variables: object) -> None:
         """Replace the group's variables."""
         write(self._directory / "group_vars" / f"{group}.yml", yaml.safe_dump(variables, sort_keys=False))

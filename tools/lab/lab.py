@@ -160,12 +160,12 @@ class Lab(Hosts):
     def cordoned(self) -> set[str]:
         return {name for name, node in self.nodes().items() if node["spec"].get("unschedulable")}
 
-    def settle(self, timeout: float = 300) -> None:
-        """Wait until every Node is Ready, and every pod that the cluster should have is Ready or has finished."""
+    def settle(self, timeout: float = 300, but_for: str | None = None) -> None:
+        """Wait until every Node is Ready, and every pod outside the namespace `but_for` is Ready or has finished."""
         waiting = ["the API"]
 
         def settled() -> bool:
-            waiting[:] = unsettled(self)
+            waiting[:] = (name for name in unsettled(self) if not name.startswith(f"{but_for}/"))
             return not waiting
 
         try:
