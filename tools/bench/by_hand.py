@@ -3,9 +3,9 @@
 import os
 import time
 
-from tools.lab import Lab, Shape
+from tools.lab import Lab, Shape, releases, units
 from tools.lab.shape import MIRROR
-from tools.lab.shell import write
+from tools.lab.shell import in_parallel, write
 
 PING = "- hosts: all\n  gather_facts: false\n  become: true\n  tasks:\n    - ansible.builtin.ping:\n"
 
@@ -29,3 +29,18 @@ def download(version, *names):
     site = f"{MIRROR}/release/v{version}/bin/linux/amd64"
     one = 'curl -fsSO {0}/{1} && echo "$(curl -fsS {0}/{1}.sha256) {1}" | sha256sum -c && chmod +x {1}'
     return " && ".join(one.format(site, name) for name in names)
+
+
+def join(lab, hosts):
+    """All at once, with one token."""
+
+    def install(host):
+        lab.ssh(host, f"{download(releases.OLD, 'kubeadm', 'kubelet')} && mv kubeadm kubelet /usr/local/bin")
+        lab.put(host, "/etc/systemd/system/kubelet.service", units.kubelet_service("/usr/local/bin"))
+        lab.put(host, "/etc/systemd/system/kubelet.service.d/10-kubeadm.conf", units.kubeadm_drop_in("/usr/local/bin"))
+
+    in_parallel(install, hosts)
+    command = lab.ssh("cp1", "kubeadm token create --ttl 15m --print-join-command")
+    start = f"systemctl enable kubelet && sysctl -w net.ipv4.ip_forward=1 && {command}"
+    in_parallel(lambda host: lab.ssh(host, start), hosts)
+    lab.kubectl("wait", *(f"node/{host}" for host in hosts), "--for=condition=Ready", "--timeout=120s")

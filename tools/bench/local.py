@@ -15,10 +15,10 @@ def scratch():
         yield project
 
 
-def timed(project, book, *arguments):
+def timed(project, book, *arguments, **options):
     """The seconds from starting ansible-playbook until it exits, and the peak MB of the largest of its processes."""
     began = time.monotonic()
-    run = project.start(book, *arguments)
+    run = project.start(book, *arguments, **options)
     _pid, status, usage = os.wait4(run.process.pid, 0)
     seconds = time.monotonic() - began
     assert status == 0, run.output[-2000:]

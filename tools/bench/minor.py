@@ -69,8 +69,9 @@ def cordon_seconds(lab):
 
 def measure(repeat):
     script = Figure("kubeadm and kubectl by script", "s")
-    ours = Figure("upgrade", "s", baseline=script, target=1.15)
-    cordons = [Figure(f"a worker's cordon, {side}", "s") for side in ("by script", "in upgrade")]
+    ours = Figure("upgrade", "s", baseline=script, target=1.10)
+    cordons = [Figure("a worker's cordon, by script", "s")]
+    cordons.append(Figure("a worker's cordon, in upgrade", "s", baseline=cordons[0], target=2))
     for _round in range(repeat):
         for figure, cordon, work in zip((script, ours), cordons, (by_hand, by_playbook), strict=True):
             with up(workers=5) as lab:

@@ -1,0 +1,19 @@
+"""A connection for benchmarks. With RECORD set it is SSH, and keeps each answer; otherwise it gives those back."""
+
+import os
+import re
+from pathlib import Path
+
+from ansible.plugins.connection import ssh
+
+DOCUMENTATION = ssh.DOCUMENTATION
+
+
+class Connection(ssh.Connection):
+    def exec_command(self, cmd: str, in_data: bytes | None = None, sudoable: bool = True) -> tuple[int, bytes, bytes]:
+        """An answer is filed under the host and the first task of the request."""
+        task = re.search(rb"module_utils\._node\.[\w.]+:(\w+)", in_data or b"")
+        file = Path(os.environ["ANSWERS"], f"{self.get_option('host')}-{task[1].decode() if task else 'shell'}")
+        if os.environ.get("RECORD"):
+            file.write_bytes(super().exec_command(cmd, in_data, sudoable)[1])
+        return 0, file.read_bytes(), b""

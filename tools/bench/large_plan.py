@@ -1,0 +1,101 @@
+"""`plan` of 2,000 hosts that are all to be drained, with 150,000 pods, against a tenth of that.
+
+It is the real playbook on a real API server. The hosts' answers are those of a worker on the lab, recorded and given
+each host's own name and certificate, so there is no SSH and no module runs.
+"""
+
+import json
+import re
+import tempfile
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+
+from tools.lab import Lab, pki
+from tools.lab.apiserver import Api
+from tools.lab.operations import PKI
+from tools.lab.shell import CHECKOUT, write
+from tools.local.harness import Project
+
+from . import crowd
+from .by_hand import up
+from .figures import Figure
+from .local import timed
+
+HOSTS, PODS_PER_NODE = 2000, 75
+VARIABLES = {"ansible_connection": "recorded", "slotwise_force_level": "drain"}
+_PLUGINS = {"ANSIBLE_CONNECTION_PLUGINS": str(Path(__file__).with_name("connection_plugins"))}
+_PEM = r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----"
+
+
+class Recording:
+    def __init__(self, lab: Lab, directory: Path) -> None:
+        self.directory = directory
+        for host in ("cp1", "w1"):
+            env = _PLUGINS | {"RECORD": "1", "ANSWERS": str(directory)}
+            lab.playbook("plan", f"--limit={host}", vars=VARIABLES, env=env)
+        self.ca = pki.load(*(lab.ssh("cp1", f"cat {PKI}/ca.{part}").encode() for part in ("crt", "key")))
+        self.plane, self._worker = lab.address("cp1"), lab.address("w1")
+        self.objects = {"minions/cp1": json.dumps(_stored(lab.nodes()["cp1"], "v1", "Node"))}
+        for path, version, kind in (("configmaps", "v1", "ConfigMap"), ("pods", "v1", "Pod")):
+            for item in lab.get(f"/api/v1/{path}")["items"]:
+                if item.get("spec", {}).get("nodeName", "cp1") == "cp1":
+                    key = f"{path}/{item['metadata']['namespace']}/{item['metadata']['name']}"
+                    self.objects[key] = json.dumps(_stored(item, version, kind))
+
+    def copy_worker(self, name: str) -> None:
+        for file in self.directory.glob(f"{self._worker}-*"):
+            result = json.loads(file.read_text())
+            answer = re.sub(_PEM, lambda match: self._for(name, match[0]), result["answer"])
+            result["answer"] = re.sub(r"\bw1\b", name, answer)
+            write(file.with_name(file.name.replace(self._worker, name)), json.dumps(result))
+
+    def _for(self, name: str, escaped: str) -> str:
+        old = x509.load_pem_x509_certificate(escaped.replace("\\n", "\n").encode())
+        if "system:node:w1" not in (subject := old.subject.rfc4514_string()):
+            return escaped
+        new = x509.CertificateBuilder(
+            *(old.issuer, x509.Name.from_rfc4514_string(subject.replace("w1", name)), old.public_key()),
+            *(old.serial_number, old.not_valid_before_utc, old.not_valid_after_utc),
+        ).sign(self.ca.key, hashes.SHA256())
+        return new.public_bytes(serialization.Encoding.PEM).decode().strip().replace("\n", "\\n")
+
+
+def _stored(item: dict, version: str, kind: str) -> dict:
+    return {**item, "apiVersion": version, "kind": kind, "metadata": item["metadata"] | {"resourceVersion": ""}}
+
+
+def plans(recording: Recording, size: int, repeat: int) -> list[tuple[float, float]]:
+    workers = dict.fromkeys(f"h{number + 1}" for number in range(size))
+    for name in workers:
+        recording.copy_worker(name)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        Api(Path(scratch), ca=recording.ca) as api,
+        Project(Path(scratch)) as project,
+    ):
+        crowd.fill(api, size, PODS_PER_NODE, recording.objects)
+        project.inventory(
+            kube_control_plane={"hosts": {"cp1": {"ansible_host": recording.plane}}}, kube_node={"hosts": workers}
+        )
+        file = Path(scratch, "plan.json")
+        variables = VARIABLES | {"rolling_slots_kubeconfig": api.kubeconfig, "slotwise_plan_file": str(file)}
+        book = [{"ansible.builtin.import_playbook": str(CHECKOUT / "playbooks/plan.yml")}]
+        env = _PLUGINS | {"ANSWERS": str(recording.directory), "ANSIBLE_PIPELINING": "true"}
+        found = [timed(project, book, "--extra-vars", json.dumps(variables), env=env) for _ in range(repeat)]
+        assert sum(entry["drain"] for entry in json.loads(file.read_text())["hosts"].values()) == size + 1
+    return found
+
+
+def measure(repeat: int) -> list[Figure]:
+    with tempfile.TemporaryDirectory() as answers:
+        with up(workers=1) as lab:
+            recording = Recording(lab, Path(answers))
+        small, large = (plans(recording, size, repeat) for size in (HOSTS // 10, HOSTS))
+    tenth = Figure(f"{HOSTS // 10} hosts", "s", [seconds for seconds, _memory in small])
+    return [
+        tenth,
+        Figure(f"{HOSTS} hosts", "s", [seconds for seconds, _memory in large], tenth, 11),
+        Figure(f"{HOSTS} hosts, peak memory", "MB", [memory for _seconds, memory in large], target=1024),
+    ]
