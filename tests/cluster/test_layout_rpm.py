@@ -52,8 +52,7 @@ def test_the_plan_refuses_packages_that_do_not_exist_and_changes_nothing(lab):
         absent, present = (findings(lab, kube_version=each) for each in ("1.34.99", NEW["kube_version"]))
     assert "No package source offers kubeadm" in absent["release", "refusal"]
     assert present.keys() == {("runtime", "warning")}
-    with lab.only_through_proxy():
-        assert "Not checked: whether the packages" in findings(lab, **NEW)["release", "warning"]
+    assert "Not checked: whether the packages" in findings(lab, **NEW, http_proxy="")["release", "warning"]
     assert (effects.changes, effects.writes) == ([], [])
 
 

@@ -82,8 +82,10 @@ class ApprovedPlan:
                 raise refusal("is a plan that was refused, and so is not whole")
             approved = {name: Approved.parse(entry) for name, entry in hosts.items()}
             return cls(path, [str(each) for each in cluster["ca"]], approved, Approved.parse(cluster))
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise refusal("is not a plan's JSON, or is damaged", "Name a file that slotwise_plan_file wrote.") from None
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            where = f" ({error})" if isinstance(error, json.JSONDecodeError) else ""
+            why = f"is not a plan's JSON, or is damaged{where}"
+            raise refusal(why, "Name a file that slotwise_plan_file wrote.") from None
 
     def check_identity(self, cluster: Cluster) -> None:
         if not set(self.ca) & set(ours := identity(cluster)):

@@ -97,12 +97,15 @@ class Dnf(PackageManager):
     def _lacking(
         self, names: Sequence[str], version: str, scratch: str, source: Source | None
     ) -> tuple[list[str], str]:
-        query = ("repoquery", "--quiet", f"--arch={os.uname().machine}", *(f"{name}-{version}" for name in names))
-        found = run("dnf", *_private_dnf(scratch, source), *query, timeout=SLOW, check=False)
+        query = ("repoquery", f"--arch={os.uname().machine}", *(f"{name}-{version}" for name in names))
+        # Then its status tells a repository that did not answer from mere warnings.
+        strict = "--setopt=*.skip_if_unavailable=false"
+        found = run("dnf", *_private_dnf(scratch, source), strict, *query, timeout=SLOW, check=False)
         lacking = [
             name for name in names if not re.search(rf"{re.escape(name)}-\d+:{re.escape(version)}-", found.stdout)
         ]
-        return lacking, re.sub(r"(?<=://)[^/\s]+@", "", found.stderr)
+        complaint = re.sub(r"\A(?s:.*?)^(?=Error)", "", found.stderr, flags=re.MULTILINE) if found.returncode else ""
+        return lacking, re.sub(r"(?<=://)[^/\s]+@", "", complaint)
 
     def _download(self, names: Sequence[str], version: str, unpack_to: str, key_advice: str) -> None:
         dnf = self._dnf()
