@@ -157,7 +157,9 @@ def test_a_removed_api_is_found_on_a_server_outside_the_run(lab):
 
 
 def test_an_approved_upgrade_keeps_to_the_limits_on_its_output(lab, tmp_path):
-    lab.workload("web", replicas=2)
+    # The only worker's pods need somewhere to go.
+    anywhere = {"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}
+    lab.workload("web", replicas=2, pod={"tolerations": [anywhere]})
     bound = {**NEW, "slotwise_approved_plan": write(tmp_path / "plan.json", json.dumps(whole_plan(lab, **NEW)))}
     counted(lab, "upgrade", "--limit=cp1", **bound)
     counted(lab, "upgrade", "--limit=cp2", env=PROGRESS, **bound)

@@ -59,8 +59,9 @@ def label_and_taint_by_hand(lab: Lab) -> Kept:
 
 def full_node(lab: Lab) -> Kept:
     """Its pod fits nowhere else."""
-    cores = int(lab.nodes()["w2"]["status"]["allocatable"]["cpu"])
-    hungry = {"resources": {"requests": {"cpu": f"{cores * 1000 - 100}m"}}}
+    cpu = lab.nodes()["w2"]["status"]["allocatable"]["cpu"]
+    millicores = int(cpu.removesuffix("m")) * (1 if cpu.endswith("m") else 1000)
+    hungry = {"resources": {"requests": {"cpu": f"{millicores - 100}m"}}}
     lab.apply(_pods("Deployment", "default", "filler", hungry, nodeSelector={"kubernetes.io/hostname": "w2"}))
     return lambda: any(map(is_ready, lab.get("/api/v1/pods?labelSelector=app%3Dfiller")["items"]))
 
