@@ -44,7 +44,7 @@ test-long: setup ## The tests that are too slow for CI
 bench: setup ## Measure against baselines; BENCH="window --repeat 5" picks
 	python -m tools.bench $(BENCH)
 
-chaos: setup ## Strike runs with faults, and check the invariants; CHAOS="--seed 2 --labs 4" varies it
+chaos: setup ## Strike runs with faults, and check the invariants; CHAOS="--seed 2 --most 20 three" picks
 	python -m tools.chaos.admissions
 	python -m tools.chaos.campaign $(CHAOS)
 

@@ -60,9 +60,8 @@ def _downloads(host: Host, wanted: Iterable[Download], draft: Draft) -> list[Nee
         elif answer:
             needs.append(Need(each.dest, answer["size"], answer["size"] or _BINARY[1]))
     if absent:
-        more = f", nor do {len(absent) - 1} more files of the release" * (len(absent) > 1)
         advice = "Check the version, and that the download site or your mirror has it."
-        draft.refuse(Check.RELEASE, f"{_public(absent[0])} does not exist{more}. {advice}")
+        draft.refuse(Check.RELEASE, f"{_public(absent[0])} does not exist. {advice}")
     elif unknown:
         url, why = next(iter(unknown.items()))
         advice = "Check the mirror and the proxy variables" + ", or set download_localhost" * (not here)
