@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.cluster.checked import CheckedLab
-from tests.cluster.outside import refusals, user_in
+from tests.cluster.outside import refusals, user_in, watching
 from tools.lab import Shape, audit, releases, wait_for
 from tools.lab.shell import CHECKOUT
 
@@ -26,6 +26,17 @@ def test_runbooks_commands_work_as_printed_with_borrowed_credentials(lab):
     assert "Resumed: all, kube_node." in lab.playbook(*resume).output
     assert "w3: nothing of ours to release." in lab.playbook(*release).output
     assert lab.get("/apis/coordination.k8s.io/v1/leases?labelSelector=slotwise.kube/lease")["items"] == []
+
+
+@pytest.mark.long
+def test_a_dead_runs_lease_that_is_in_nobodys_way_is_removed_after_the_work(lab):
+    metadata = {"name": "slotwise-w2", "namespace": "kube-system", "labels": {"slotwise.kube/lease": "slot"}}
+    spec = {"holderIdentity": "dead", "leaseDurationSeconds": 40}
+    lab.apply({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec})
+    lab.inventory.host_vars("w1", slotwise_force_level="restart")
+    with watching(lab) as effects:
+        lab.playbook("upgrade", vars={"rolling_slots_window": 2})
+    assert (effects.slots[0], sorted(effects.slots[1:])) == (("w1", True), [("w1", False), ("w2", False)])
 
 
 def test_status_agrees_with_kubeadm_on_expiry_and_writes_nothing(lab, tmp_path):

@@ -146,3 +146,19 @@ def test_index_finds_exactly_the_budgets_whose_selectors_match(selectors, labels
     pod = replace(pods("db", "w1")[0], labels=labels)
     matching = [each.name for each in budgets if each.selector is not None and each.selector.matches(labels)]
     assert sorted(each.name for each in Workloads([pod], budgets).covering(pod)) == matching
+
+
+def test_a_snapshot_that_follows_events_answers_as_one_made_afresh():
+    first, second = pods("db", "w1 w2")
+    tight, other = budget("db", replicas=2, spare=1), budget("web", replicas=2, spare=1)
+    snapshot = Workloads([first], [other])
+    snapshot.set_pod(replace(second, node=""), True)
+    snapshot.set_budget(tight, True)
+    snapshot.set_pod(second, True)
+    assert snapshot.pods_on("") == [] and "needed by w1 first" in snapshot.blocker("w2", {"w1"})
+    snapshot.set_pod(first, False)
+    assert snapshot.blocker("w2", {"w1"}) is None
+    snapshot.set_budget(replace(tight, allowed=0), True)
+    assert "allows 0 disruptions" in snapshot.blocker("w2", ())
+    snapshot.set_budget(tight, False)
+    assert (snapshot.blocker("w2", ()), list(snapshot.budgets)) == (None, [other.key])

@@ -113,7 +113,10 @@ class Workloads:
         # It may have been waiting for a node.
         for node in {"", pod.node}:
             others = [each for each in self.pods_on(node) if each.uid != pod.uid]
-            self.set_pods(node, [*others, pod] if exists and node == pod.node else others)
+            if exists and node == pod.node:
+                self.set_pods(node, [*others, pod])
+            elif len(others) < len(self.pods_on(node)):
+                self.set_pods(node, others)
 
     def set_pods(self, node: str, pods: list[Pod]) -> None:
         for key in self._covered.get(node, ()):

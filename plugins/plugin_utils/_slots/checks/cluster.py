@@ -102,6 +102,9 @@ class ClusterChecks(LocalChecks):
 
     def check(self, claimed: set[str], exact: bool) -> CheckResults:
         self._broken_nodes.claimed(claimed)
+        # Also while the window is full: hours of changes at once would hold up a renewal.
+        for informer in self._informers:
+            informer.sync()
         with outages():
             # A node that was down while it was being worked on is probably up again once its slot is free.
             if exact or now() >= self._stale_at or not self._claimed_and_down <= claimed:
