@@ -133,6 +133,7 @@ def test_slow_chain_starts_first_and_the_other_nodes_flow_past_it(lab, deploy, r
     assert {"waiting", "draining", "verifying"} <= {span["step"] for span in play["hosts"][-1]["spans"]}
 
 
+@pytest.mark.long
 def test_pod_that_fits_only_where_it_was_causes_no_deadlock(lab, deploy, roll):
     pair = deploy("pair", ["w1", "w2"], 2, apart=True)
     start = audit.now()
@@ -143,6 +144,7 @@ def test_pod_that_fits_only_where_it_was_causes_no_deadlock(lab, deploy, roll):
     assert all(reason in described for reason in ("SlotTaken", "DrainStarted", "Drained", "Uncordoned", "SlotFreed"))
 
 
+@pytest.mark.long
 def test_crowded_node_gets_its_turn_and_its_pods_move_once(lab, deploy, roll):
     lab.kubectl("cordon", "w1", "w3")
     try:
@@ -167,6 +169,7 @@ def test_node_that_can_never_drain_is_named_before_any_cordon_and_the_rest_are_d
     assert Trail(lab, start).story == ["take w1", "cordon w1", "uncordon w1", "free w1"]
 
 
+@pytest.mark.long
 def test_drain_that_outlasts_the_ssh_timeout_and_the_lease_keeps_its_slot(lab, deploy, roll):
     deploy("lingering", ["w1"], 1, stop_seconds=9)
     start = audit.now()

@@ -50,6 +50,7 @@ def test_a_dual_stack_peers_flags_and_lists_are_made_right_and_logs_can_be_read(
         lab.ssh("new1", "ip address delete fd77::101/64 dev eth0")
 
 
+@pytest.mark.long
 def test_a_join_that_the_api_server_cannot_reach_says_what_stays_and_then_succeeds(lab):
     lab.inventory.add("new1")
     firewall = "table ip own { chain in { type filter hook input priority 0; tcp dport 10250 reject; }; }"

@@ -86,6 +86,7 @@ def test_the_slot_is_held_until_the_pods_that_were_ready_are_ready_again(lab):
         workload.delete()
 
 
+@pytest.mark.long
 def test_a_daemonset_that_was_crashing_before_is_noted_and_not_waited_for(lab):
     labels, container = {"app": "crash"}, {"name": "main", "image": images.BUSYBOX, "command": ["sh", "-c", "exit 1"]}
     pod = {"containers": [container], "nodeSelector": {"kubernetes.io/hostname": "w2"}}
@@ -101,6 +102,7 @@ def test_a_daemonset_that_was_crashing_before_is_noted_and_not_waited_for(lab):
         lab.kubectl("delete", "daemonset", "crash", "--cascade=foreground")
 
 
+@pytest.mark.long
 def test_a_host_whose_name_has_changed_keeps_its_node(lab):
     flags = lab.ssh("w3", "cat /var/lib/kubelet/kubeadm-flags.env")
     lab.ssh("w3", "hostname renamed")
@@ -122,6 +124,7 @@ def test_a_host_whose_name_has_changed_keeps_its_node(lab):
         lab.ssh("w3", "hostname w3; systemctl daemon-reload; systemctl restart kubelet")
 
 
+@pytest.mark.long
 def test_a_kubeconfig_with_an_expired_certificate_is_pointed_at_the_rotated_one_first(lab):
     ca = pki.load(*(lab.ssh("cp1", f"cat /etc/kubernetes/pki/ca.{part}").encode() for part in ("crt", "key")))
     old, config = pki.issue("system:node:w1", ca, groups=["system:nodes"], days=-1), lab.ssh("w1", f"cat {KUBECONFIG}")
@@ -131,18 +134,21 @@ def test_a_kubeconfig_with_an_expired_certificate_is_pointed_at_the_rotated_one_
     lab.put("w1", KUBECONFIG, yaml.safe_dump(expired), 0o600)
 
     rotated = "/var/lib/kubelet/pki/kubelet-client-current.pem"
-    lab.ssh("w1", f"mv {rotated} {rotated}.aside")
-    output = refused(lab, "upgrade", "--limit", "w1", **RESTART)
-    lab.ssh("w1", f"mv {rotated}.aside {rotated}")
-    assert "A restarted kubelet could not log in" in output
-
     with watching(lab) as effects:
         output = lab.playbook("upgrade", "--limit", "w1", vars=RESTART).output
     assert re.search(
-        f"has a certificate that expired . days ago, so it is pointed at the rotated one, {rotated}", output
+        f"has a certificate that expired . days? ago, so it is pointed at the rotated one, {rotated}", output
     )
     assert effects.restarted == ["w1 kubelet"]
     assert yaml.safe_load(lab.ssh("w1", f"cat {KUBECONFIG}")) == yaml.safe_load(config)
+    assert_converged(lab)
+
+    # With no rotated one to point at, it gets a new one.
+    lab.put("w1", KUBECONFIG, yaml.safe_dump(expired), 0o600)
+    lab.ssh("w1", f"rm {rotated}")
+    with watching(lab) as effects:
+        assert "the kubelet's certificate expired" in lab.playbook("upgrade", "--limit", "w1").output
+    assert (effects.restarted, effects.cordons) == (["w1 kubelet"], [])
     assert_converged(lab)
 
 

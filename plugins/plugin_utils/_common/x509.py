@@ -58,8 +58,9 @@ class Certificate:
         return False
 
     def life(self, now: float) -> str:
-        days = int(abs(self.expires - now) // DAY)
-        return f"expires in {days} days" if self.expires > now else f"expired {days} days ago"
+        count = int(abs(self.expires - now) // DAY)
+        days = f"{count} day{'s' * (count != 1)}"
+        return f"expires in {days}" if self.expires > now else f"expired {days} ago"
 
 
 def load(pem: str | None) -> list[Certificate]:
