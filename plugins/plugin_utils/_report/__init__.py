@@ -7,7 +7,6 @@ from typing import Any
 
 from .._common import SlotwiseError, write_output
 from . import timeline
-from .outside_slots import CLUSTER as CLUSTER
 
 EVENTS = "events.jsonl"
 

@@ -11,7 +11,7 @@ from .._plan.planner import PlanInput, make_plan, members
 from .._plan.proposal import Question
 from .._plan.subjects.node_labels import SetLabels
 from .._plan.verification.node_health import MarkFinished
-from .._report import CLUSTER
+from .._report.outside_slots import CLUSTER
 from . import cluster_reader
 from .store import RunOutline, RunStore, in_play
 

@@ -111,7 +111,7 @@ class Workloads:
 
     def set_pod(self, pod: Pod, exists: bool) -> None:
         # It may have been waiting for a node.
-        for node in {"", pod.node}:
+        for node in dict.fromkeys(("", pod.node)):
             others = [each for each in self.pods_on(node) if each.uid != pod.uid]
             if exists and node == pod.node:
                 self.set_pods(node, [*others, pod])
