@@ -116,14 +116,14 @@ def ended_without_eviction(before, after, events, plans):
     entries = [entry for plan in plans for entry in plan["hosts"].values()]
     whole = [entry for entry in entries if entry["level"] == "reboot" or "remove" in map(_KIND, entry["actions"])]
     told = " ".join(note for entry in entries for note in entry["notes"])
+    # A ReplicaSet ends a pod of its choice when a surged one is given back.
+    given_back = "replacements start first" in told and any(map(_gives_back, events))
     found = []
     for key, was in before.items():
         host, kind, name = [*key.split(" ", 2), ""][:3]
         # What happens to the cluster's own pods is for the plan's verdict. One that has not started has no container.
         if kind != "pod" or name.startswith("kube-system/") or len(was) < 2 or None in was:
             continue
-        # A ReplicaSet ends a pod of its choice when a surged one is given back.
-        given_back = "replacements start first" in told and any(map(_gives_back, events))
         if after.get(key) != was and not (name in evicted or name in told or given_back):
             found += [key] * all(entry["node"] != host for entry in whole)
     return found

@@ -22,7 +22,7 @@ class FaultyProxy(ThreadingHTTPServer):
     def __init__(self, api, directory, fault=lambda method, path: None, kubeconfig=None):
         super().__init__(("127.0.0.1", 0), _Forwarder)
         self.fault, self.faults, self.requests = fault, [], []
-        self.bytes, self.watches_flow = 0, threading.Event()
+        self.watches_flow = threading.Event()
         self.watches_flow.set()
         config = yaml.safe_load(Path(kubeconfig or api.kubeconfig).read_text())
         user, identity = config["users"][0]["user"], directory / f"proxy{self.server_port}.pem"
@@ -61,7 +61,6 @@ class _Forwarder(BaseHTTPRequestHandler):
         return None if fault == "lose the reply" else self._answer(response.status, answer)
 
     def _answer(self, status, answer):
-        self.server.bytes += len(answer)
         self.send_response(status)
         self.send_header("Content-Length", str(len(answer)))
         self.end_headers()
@@ -72,7 +71,6 @@ class _Forwarder(BaseHTTPRequestHandler):
             self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n")
             for line in chain(response, [b""]):
                 self.server.watches_flow.wait()
-                self.server.bytes += len(line)
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(line), line))
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = forward

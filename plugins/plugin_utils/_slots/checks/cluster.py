@@ -79,10 +79,10 @@ class ClusterChecks(LocalChecks):
             holder, steers = self.spec.config.holder, self.spec.settings.steering
             relocation = Relocation(self._client, self._options, holder, steers, self._emit)
             workloads = self._retry(lambda: LiveWorkloads(self._client, surges=relocation.surges.applies))
-            self._retry(lambda: self._watch(workloads.pods, rbac.Permission("watch", "pods")))
-            self._retry(
-                lambda: self._watch(workloads.budgets, rbac.Permission("watch", "poddisruptionbudgets", "policy"))
-            )
+            if self._may_watch("pods"):
+                self._watch(workloads.pods)
+            if self._may_watch("poddisruptionbudgets", "policy"):
+                self._watch(workloads.budgets)
             relocation.begin(workloads, known)
             self._workloads, self._relocation = workloads, relocation
             candidates = [candidate for candidate in candidates if self._can_drain(candidate)]
@@ -173,17 +173,18 @@ class ClusterChecks(LocalChecks):
 
     def _follow_nodes(self, drains: bool) -> Informer[SchedulableNode] | None:
         """With no watch, whole Nodes are worth their bytes only to a drain."""
-        permission = rbac.Permission("watch", "nodes")
-        if not (drains or rbac.allows(self._client, permission)):
-            return None
-        nodes = Informer(self._client, records.NODES, SchedulableNode.parse)
-        self._watch(nodes, permission)
+        may_watch = self._may_watch("nodes")
+        nodes = Informer(self._client, records.NODES, SchedulableNode.parse) if drains or may_watch else None
+        if nodes and may_watch:
+            self._watch(nodes)
         return nodes
 
-    def _watch(self, informer: Informer[Any], permission: rbac.Permission) -> None:
-        if rbac.allows(self._client, permission):
-            self._informers.append(informer)
-            informer.watch()
+    def _may_watch(self, resource: str, group: str = "") -> bool:
+        return self._retry(lambda: rbac.allows(self._client, rbac.Permission("watch", resource, group)))
+
+    def _watch(self, informer: Informer[Any]) -> None:
+        self._informers.append(informer)
+        informer.watch()
 
     def _broken(self, claimed: set[str], exact: bool) -> Mapping[str, str]:
         found, listed = self._broken_nodes.read(claimed, exact), self._broken_nodes.listed
