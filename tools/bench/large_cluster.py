@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from tools.lab.apiserver import Api
+from tools.lab.shell import wait_for
 from tools.local.harness import Project, eventually, hosts, mark, play
 
 from . import crowd
@@ -30,7 +31,7 @@ def admit(api: Api, size: int, directory: Path) -> dict[tuple[str, str], float]:
         began, run = time.monotonic(), project.start(play([mark(after="go")], **settings))
         eventually(project.started, lambda: run.output, timeout=900)
         first, daemon = time.monotonic() - began, run.helper()
-        _await_rest(daemon)
+        _await_taints(api, size)
         cpu, read, since = cpu_seconds([daemon]), _status(daemon, "io", "rchar"), time.monotonic()
         project.signal("go")
         while (count := len(project.started()) - WINDOW) < ADMISSIONS and run.process.poll() is None:
@@ -47,11 +48,11 @@ def admit(api: Api, size: int, directory: Path) -> dict[tuple[str, str], float]:
     return found
 
 
-def _await_rest(pid: int) -> None:
-    before = -1.0
-    while (used := cpu_seconds([pid])) - before > 0.1:
-        before = used
-        time.sleep(2)
+def _await_taints(api: Api, size: int) -> None:
+    """Nodes are tainted in order, and the last of the watch's events has come a second later."""
+    query = ("get", f"node/h{size}", "--output=jsonpath={.spec.taints}")
+    wait_for("the taints", lambda: "waiting" in api.kubectl(*query), 900, interval=1)
+    time.sleep(3)
 
 
 def rounds(size: int, repeat: int) -> list[dict[tuple[str, str], float]]:
