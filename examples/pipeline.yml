@@ -17,7 +17,7 @@ env:
   METRICS_FILE: /var/lib/prometheus/node-exporter/slotwise.prom
 
 jobs:
-  # The plan becomes a part of the pull request, so that to approve the one is to approve the other.
+  # The plan is committed to the pull request, so approving the pull request approves the plan.
   plan:
     if: github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name == github.repository
     runs-on: self-hosted

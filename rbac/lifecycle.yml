@@ -51,7 +51,7 @@ items:
       - apiGroups: [""]
         resources: [pods/log]
         verbs: [get]
-      # kube-proxy's image follows an upgrade.
+      # kube-proxy's new image after an upgrade, and the rollout of its settings.
       - apiGroups: [apps]
         resources: [daemonsets]
         resourceNames: [kube-proxy]

@@ -7,7 +7,7 @@ items:
     kind: ClusterRole
     metadata: {name: "slotwise:maintenance"}
     rules:
-      # The cordon, its record and the steering taint.
+      # The cordon, its record and the taint slotwise.kube/waiting.
       - apiGroups: [""]
         resources: [nodes]
         verbs: [get, patch]
@@ -23,7 +23,7 @@ items:
       - apiGroups: [""]
         resources: [pods/eviction]
         verbs: [create]
-      # A pod stays only if its DaemonSet still exists.
+      # A drain skips a DaemonSet's pod only if that DaemonSet still exists.
       - apiGroups: [apps]
         resources: [daemonsets]
         verbs: [get]

@@ -25,7 +25,7 @@ items:
     kind: Role
     metadata: {name: "slotwise:strategy", namespace: kube-system}
     rules:
-      # The slots, and the operator's orders.
+      # The slots, pauses and stops.
       - apiGroups: [coordination.k8s.io]
         resources: [leases]
         verbs: [get, list, create, update, delete]

@@ -1,5 +1,5 @@
 ---
-# Beside maintenance.yml, for slotwise_drain_surge. Whoever can patch a pod can also change its image.
+# With maintenance.yml, for slotwise_drain_surge. Whoever can patch a pod can also change its image.
 apiVersion: v1
 kind: List
 items:

@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Find a way to the cluster's API
+    short_description: Connect to the cluster's API
     description:
       - Uses the kubeconfig that is given, after checking that it is for the hosts' cluster. With none, it borrows the
         credentials of the first control plane that answers, for the length of the run.

@@ -9,7 +9,7 @@ argument_specs:
     short_description: Cordon and drain the host's node
     description:
       - Import it with C(import_role), in a play under the strategy C(slotwise.kube.rolling_slots), before the work.
-      - The variables without a prefix of ours are Kubespray's.
+      - The C(drain_*) and C(upgrade_node_*) variables have Kubespray's names.
     options:
       rolling_slots_kubeconfig:
         description: Path of the cluster's kubeconfig on the controller.
@@ -37,7 +37,7 @@ argument_specs:
         description:
           - Delete the pods that eviction could not move, in spite of PodDisruptionBudgets. False if not set.
           - C(drain_fallback_timeout), C(drain_fallback_retries) (0), C(drain_fallback_retry_delay_seconds) and
-            C(drain_fallback_grace_period) tune that as their namesakes tune eviction.
+            C(drain_fallback_grace_period) do for deletion what the C(drain_*) variables do for eviction.
         type: raw
       upgrade_node_fail_if_drain_fails:
         description: If false, a failed drain is a warning and the work goes ahead. True if not set.
@@ -62,7 +62,7 @@ argument_specs:
           - It needs the permissions in C(rbac/surge.yml). Off if not set.
         type: raw
       slotwise_drain_surge_ahead:
-        description: Up to this many extra pods, a surge begins before its node has a slot. 10 if not set.
+        description: The limit on extra pods for surges that start before their node has a slot. 10 if not set.
         type: raw
       slotwise_drain_detach_timeout:
         description: How long to wait for the moved pods' volumes to detach, before a warning. 2m if not set.
@@ -71,7 +71,7 @@ argument_specs:
   leave:
     short_description: Verify the host's node and lift our cordon
     description:
-      - Runs pending handlers, then waits for a Ready from the kubelet that runs now, and for the node's DaemonSet pods.
+      - Runs pending handlers, then waits for the running kubelet to report Ready, and for the node's DaemonSet pods.
       - A node that fails this stays cordoned, and keeps its slot.
     options:
       slotwise_maintenance_ready_timeout:

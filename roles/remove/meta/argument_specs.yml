@@ -10,7 +10,7 @@ argument_specs:
     short_description: Only what follows the drain
     options: {}
   confirm:
-    short_description: Ask the operator, under the linear strategy
+    short_description: Ask for confirmation, under the linear strategy
     options:
       skip_confirmation:
         description: Whether to go on without asking.

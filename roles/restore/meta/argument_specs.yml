@@ -1,8 +1,8 @@
 ---
 argument_specs:
   main:
-    short_description: Take etcd and the control plane back to a backup
-    description: It is the playbook restore's own role, and is internal.
+    short_description: Restore etcd and the control plane from a backup
+    description: Internal. Use the playbook C(slotwise.kube.restore).
     options:
       slotwise_backup_file:
         description: A backup or an etcd snapshot on the controller, or one of our snapshots on a host.

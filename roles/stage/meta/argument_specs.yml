@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Do all that disturbs nothing, on all hosts at once
+    short_description: Do the work that disrupts nothing, on all hosts at once
     description:
       - Downloads, packages, images, etcd client certificates, labels and taints. It takes no slot.
       - It takes no arguments, and does what the role plan has decided earlier in the run.

@@ -12,7 +12,7 @@ argument_specs:
         type: raw
       slotwise_steer_node:
         description: >-
-          The Node or inventory host to release from our Lease, cordon and steering taint.
+          The Node or inventory host to release from our Lease, cordon and C(slotwise.kube/waiting) taint.
           If it is unfinished, it is accepted as it is.
         type: raw
       slotwise_steer_reason:
