@@ -35,6 +35,15 @@ def test_kube_proxys_settings_are_compared_by_their_meaning(name, value, change)
     assert reasons(planned(proxy(), **{f"kube_proxy_{name}": value})) == [f"api: kube-proxy {change}"] * bool(change)
 
 
+@pytest.mark.parametrize(
+    ("typed", "written"),
+    [("1h30m", "1h30m"), ("1d12h", "129600s"), ("1h 30m", "5400s"), ("14d", "1209600s"), (1209600, "1209600s")],
+)
+def test_kube_proxy_gets_its_durations_as_go_reads_them(typed, written):
+    (step,) = planned(proxy(), kube_proxy_conntrack_tcp_established_timeout=typed).steps
+    assert step.task.settings.changes == {("conntrack", "tcpEstablishedTimeout"): written}
+
+
 def test_off_undoes_only_what_we_turned_on():
     owned = {"values": [{"key": ["ipvs", "strictARP"], "before": False, "value": True}]}
     (step,) = planned(proxy(owned=owned), kube_proxy_strict_arp=False).steps

@@ -5,15 +5,11 @@ from typing import Any, NamedTuple
 
 from ..._common import boolean, duration, integer, strings, text, yaml_text
 from ..control_plane.wanted_settings import feature_gates
+from ..kubelet.kubelet_settings import go_duration
 from ..owned_values import Key, Values
 
 _ZERO_COUNTS = ("maxPerCore", "min", "tcpCloseWaitTimeout", "tcpEstablishedTimeout", "masqueradeBit", "oomScoreAdj")
 """Elsewhere, kube-proxy takes a zero for its default."""
-
-
-def _span(value: object) -> str:
-    seconds = duration(value)
-    return text(value) if isinstance(value, str) and value.strip()[-1] in "smh" else f"{seconds:g}s"
 
 
 def _number(value: object) -> float:
@@ -40,23 +36,23 @@ _SETTINGS = {
     "client_content_type": ProxySetting("clientConnection.contentType", text, "application/vnd.kubernetes.protobuf"),
     "client_kubeconfig": ProxySetting("clientConnection.kubeconfig", text),
     "client_qps": ProxySetting("clientConnection.qps", _number, 5),
-    "config_sync_period": ProxySetting("configSyncPeriod", _span, "15m"),
+    "config_sync_period": ProxySetting("configSyncPeriod", go_duration, "15m"),
     "conntrack_max_per_core": ProxySetting("conntrack.maxPerCore", integer, 32768),
     "conntrack_min": ProxySetting("conntrack.min", integer, 131072),
-    "conntrack_tcp_close_wait_timeout": ProxySetting("conntrack.tcpCloseWaitTimeout", _span, "1h"),
-    "conntrack_tcp_established_timeout": ProxySetting("conntrack.tcpEstablishedTimeout", _span, "24h"),
+    "conntrack_tcp_close_wait_timeout": ProxySetting("conntrack.tcpCloseWaitTimeout", go_duration, "1h"),
+    "conntrack_tcp_established_timeout": ProxySetting("conntrack.tcpEstablishedTimeout", go_duration, "24h"),
     "enable_profiling": ProxySetting("enableProfiling", boolean),
     "healthz_bind_address": ProxySetting("healthzBindAddress", text, "0.0.0.0:10256"),
     "masquerade_all": ProxySetting("iptables.masqueradeAll", boolean),
     "masquerade_bit": ProxySetting("iptables.masqueradeBit", integer, 14),
-    "min_sync_period": ProxySetting("iptables.minSyncPeriod ipvs.minSyncPeriod", _span, "1s"),
-    "sync_period": ProxySetting("iptables.syncPeriod ipvs.syncPeriod", _span, "30s"),
+    "min_sync_period": ProxySetting("iptables.minSyncPeriod ipvs.minSyncPeriod", go_duration, "1s"),
+    "sync_period": ProxySetting("iptables.syncPeriod ipvs.syncPeriod", go_duration, "30s"),
     "exclude_cidrs": ProxySetting("ipvs.excludeCIDRs", _list),
     "scheduler": ProxySetting("ipvs.scheduler", text, "rr"),
     "strict_arp": ProxySetting("ipvs.strictARP", boolean),
-    "tcp_timeout": ProxySetting("ipvs.tcpTimeout", _span),
-    "tcp_fin_timeout": ProxySetting("ipvs.tcpFinTimeout", _span),
-    "udp_timeout": ProxySetting("ipvs.udpTimeout", _span),
+    "tcp_timeout": ProxySetting("ipvs.tcpTimeout", go_duration),
+    "tcp_fin_timeout": ProxySetting("ipvs.tcpFinTimeout", go_duration),
+    "udp_timeout": ProxySetting("ipvs.udpTimeout", go_duration),
     "metrics_bind_address": ProxySetting("metricsBindAddress", text, "127.0.0.1:10249"),
     "nodeport_addresses_cidr": ProxySetting("nodePortAddresses", _list),
     "nodeport_addresses": ProxySetting("nodePortAddresses", _list),
@@ -85,7 +81,7 @@ def same(key: Key, one: Any, other: Any) -> bool:
     setting = _BY_KEY.get(key)
 
     def meaning(value: Any) -> Any:
-        return duration(value) if setting and setting.parser is _span and value else value
+        return duration(value) if setting and setting.parser is go_duration and value else value
 
     def effective(value: Any) -> Any:
         is_default = value is None or (not meaning(value) and key[-1] not in _ZERO_COUNTS)

@@ -99,9 +99,7 @@ def coerce(path: Path, value: Any) -> Any:
             case Kind.TEXT:
                 return str(value).lower() if isinstance(value, bool) else typed_values.text(value)
             case Kind.DURATION:
-                go_syntax = re.fullmatch(r"(\d+(\.\d+)?(ns|us|ms|s|m|h))+", str(value))
-                seconds = typed_values.duration(value)
-                return value if go_syntax else f"{Decimal(str(seconds)).normalize():f}s"
+                return go_duration(value)
             case Kind.QUANTITY:
                 typed = "".join(str(value).split())
                 if len(typed) > typed_values.LONGEST_NUMBER:
@@ -116,6 +114,13 @@ def coerce(path: Path, value: Any) -> Any:
         raise ValueError("give a mapping")
     except ValueError as error:
         raise ValueError(f"{name(path)} cannot be {typed_values.show(value)}; {error}") from None
+
+
+def go_duration(value: object) -> str:
+    """As it was typed if Go reads that, or else in seconds. Go takes no days, spaces or exponents."""
+    go_syntax = re.fullmatch(r"(\d+(\.\d+)?(ns|us|ms|s|m|h))+", str(value))
+    seconds = typed_values.duration(value)
+    return str(value) if go_syntax else f"{Decimal(str(seconds)).normalize():f}s"
 
 
 def with_parallel_pulls(settings: Settings) -> Settings:
