@@ -18,7 +18,6 @@ class NextStart:
     edit: Edit
     texts: Mapping[str, str | None]
     flags: Flags
-    from_files: Settings
     settings: Settings
 
 
@@ -29,7 +28,7 @@ def next_start(host: Host, layout: Layout, rewritten: Mapping[str, str]) -> Next
     texts = {**kubelet.files, **edit.files}
     flags, from_files = layouts.next_flags(kubelet, texts), layouts.next_settings(kubelet, texts)
     check_overrides(host.wanted.settings, host.wanted.flags, from_files, flags)
-    return NextStart(edit, texts, flags, from_files, kubelet_settings.with_flags(from_files, flags))
+    return NextStart(edit, texts, flags, kubelet_settings.with_flags(from_files, flags))
 
 
 def needs_configz(host: Host) -> bool:

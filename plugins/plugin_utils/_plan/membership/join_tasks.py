@@ -86,9 +86,9 @@ class ReachKubelet(ApiTask):
     other: str | None  # A Node to compare with.
 
     def run(self, api: Api) -> Result:
-        def obstacle(node: str | None = api.node) -> str | None:
+        def obstacle(node: str = api.node) -> str | None:
             try:
-                api.client.patient(0).text(f"{records.node_path(node or api.node)}/proxy/healthz")
+                api.client.patient(0).text(f"{records.node_path(node)}/proxy/healthz")
             except ApiError as error:
                 return error.message.rstrip(".")
             return None

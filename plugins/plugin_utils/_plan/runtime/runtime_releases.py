@@ -52,9 +52,8 @@ def compare(
 def _check_step(setup: ContainerdSetup, running: Version, wanted: Version, draft: Draft) -> None:
     """The configuration is not migrated: newer releases read old ones, and a migration would bar the way back."""
     for path, text in setup.configs.items():
-        if (version := containerd_config.version(containerd_config.load(text, path))) > max(
-            2, containerd_config.newest_read_by(str(wanted))
-        ):
+        version = containerd_config.version(containerd_config.load(text, path))
+        if version > containerd_config.newest_read_by(str(wanted)):
             raise Refusal(f"containerd {wanted} cannot read {path}, which is of version {version}. Keep a newer one.")
     gone = [each for each in setup.deprecations if each.rpartition("/")[2].startswith(_GONE_IN_2)]
     if gone and running.major < 2 <= wanted.major:

@@ -129,7 +129,7 @@ def _mirrors(
         idle = {path: content for path, content in setup.hosts.items() if path.startswith(f"{directory}/")}
         moved = registry_mirrors.to_move(in_use, idle, wanted, draft)
         for path in moved:
-            draft.change("registry_mirror", min(level, Level.FILES), f"mirrors move from {file.path} to {path}")
+            draft.change("registry_mirror", Level.FILES, f"mirrors move from {file.path} to {path}")
     changes = registry_mirrors.compare(setup.hosts | moved, OwnedValues.on(host, "mirrors"), wanted, Level.FILES, draft)
     if writes := [*(Write(*each) for each in moved.items()), *changes]:
         draft.step(Phase.CHECK if host.in_slot and level is not Level.JOIN else Phase.PREPARE, WriteMirrors(writes))
