@@ -9,7 +9,7 @@ from typing import Any
 from ...module_utils._node import paths
 from ...module_utils._node.system import files
 from ...module_utils._node.system.files import Write
-from .model import Host, Refusal
+from .model import Cluster, Host, Refusal
 
 Key = tuple[str, ...]
 Values = Mapping[Key, Any]  # None is the same as absent.
@@ -29,6 +29,10 @@ class OwnedValues:
     @classmethod
     def on(cls, host: Host, name: str) -> OwnedValues:
         return cls.parse(host.record(paths.OWNED_OF[name]), paths.OWNED_OF[name])
+
+    @classmethod
+    def in_kubeadm_config(cls, cluster: Cluster) -> OwnedValues:
+        return cls.parse(cluster.config_record, "kubeadm-config's record")
 
     def record(self) -> dict[str, Any] | None:
         entries = [{"key": list(key), "before": old, "value": new} for key, (old, new) in sorted(self.entries.items())]

@@ -124,7 +124,7 @@ def _stop_first(host: Host, cluster: Cluster, replaces: bool) -> dict[str, str]:
     control_plane = host.seen.control_plane
     if not (control_plane and len(cluster.control_planes) > 1):
         return {}
-    urls = {name: url for name, url in kubeadm.health_urls(host.seen.control_plane).items() if name == "kube-apiserver"}
+    urls = {name: url for name, url in kubeadm.health_urls(control_plane).items() if name == "kube-apiserver"}
     if replaces and "etcd" in control_plane.manifests:
         # Left running, it would be killed just after the new API server has begun to serve from it.
         urls["etcd"] = "https://127.0.0.1:2379"

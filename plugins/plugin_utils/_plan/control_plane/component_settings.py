@@ -22,6 +22,7 @@ SECTIONS = {
 """In the order in which they are changed: a failure of another must not cost the API server two restarts."""
 LISTS = ("feature-gates", "runtime-config", "enable-admission-plugins", "disable-admission-plugins")
 ENCRYPTION = "encryption-provider-config"
+OUTPUT_FLAG_ENDINGS = ("log-path", "log-file", "-dir")  # The path in such a flag is written to, and not read.
 _KUBEADMS_OWN = {"enable-admission-plugins": ["NodeRestriction"]}  # An entry of extraArgs replaces these.
 _PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 

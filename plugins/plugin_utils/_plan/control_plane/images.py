@@ -53,6 +53,10 @@ def check_component(name: str, running: Image, rendered: list[Image], new: Image
         raise Refusal(f"A patch in kubeadm_patches_dir holds {name} at the image {new}. Change or remove that patch.")
 
 
+def etcd_downgrade_note(wanted: Version | str) -> str:
+    return f"once every member has {wanted}, only a snapshot's restore or etcd's downgrade steps undo that"
+
+
 def etcd_may_move(running: Image, new: Image, draft: Draft) -> bool:
     """Says in the plan what happens to etcd's version, either way."""
     old, wanted = (".".join(map(str, image.release)) or str(image) for image in (running, new))
@@ -71,7 +75,7 @@ def etcd_may_move(running: Image, new: Image, draft: Draft) -> bool:
         )
     draft.differs("etcd", Level.RESTART, "etcd", *((running.tag, new.tag) if old == wanted else (old, wanted)))
     if step:
-        draft.note(f"once every member has {wanted}, only a snapshot's restore or etcd's downgrade steps undo that")
+        draft.note(etcd_downgrade_note(wanted))
     if step and running.release < (floor := ETCD_FLOORS.get(new.release[1], ())):
         draft.note(
             f"etcd's maintainers want {'.'.join(map(str, floor))} or later on every member before {wanted}; to stay on "

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,10 @@ def components(control_plane: ControlPlane) -> dict[str, Component]:
     return {name: component(name, text) for name, text in control_plane.manifests.items() if name in PORTS}
 
 
+def api_server(control_plane: ControlPlane | None) -> Component | None:
+    return components(control_plane).get("kube-apiserver") if control_plane else None
+
+
 def component(name: str, manifest: str) -> Component:
     try:
         container = own_container(name, yaml_text.load(manifest))
@@ -54,7 +58,7 @@ def component(name: str, manifest: str) -> Component:
 
 
 def api_endpoint(control_plane: ControlPlane) -> dict[str, Any]:
-    server = components(control_plane).get("kube-apiserver")
+    server = api_server(control_plane)
     if server is None:
         raise Refusal("It has no manifest of kube-apiserver. If one was moved aside, put it back.")
     return {
@@ -64,7 +68,7 @@ def api_endpoint(control_plane: ControlPlane) -> dict[str, Any]:
 
 
 def certificates_dir(control_plane: ControlPlane) -> str:
-    server = components(control_plane).get("kube-apiserver")
+    server = api_server(control_plane)
     return os.path.dirname(flag(server.argv if server else [], "tls-cert-file") or f"{paths.KUBERNETES}/pki/")
 
 
@@ -84,6 +88,17 @@ def documents(config: Mapping[str, Any], host: Host, patches: str = "", **change
         **({"patches": {"directory": patches}} if patches else {}),
     }
     return f"{json.dumps(init)}\n---\n{json.dumps({**config, **changes})}\n"
+
+
+def patch_files(control_plane: ControlPlane) -> dict[str, str]:
+    """For a dry run's directory `patches`, which has to exist even with no patch in it."""
+    return {f"patches/{name}": text for name, text in {".keep": "", **control_plane.patch_files}.items()}
+
+
+def ignored_preflight_errors(host: Host, also: Iterable[str]) -> list[str]:
+    """kubeadm takes no other name beside `all`."""
+    ignored = {*host.wanted.ignore_preflight, *also}
+    return ["all"] if "all" in ignored else sorted(ignored)
 
 
 def extra_args(section: Mapping[str, Any] | None) -> list[tuple[str, str]]:

@@ -67,7 +67,7 @@ def _render(
     host: Host, control_plane: ControlPlane, cluster: Cluster, version: Version, target: Version, draft: Draft
 ) -> _Rendered | None:
     phases = [["control-plane", "all"], *([] if cluster.external_etcd else [["etcd", "local"]])]
-    files = {f"patches/{name}": text for name, text in {".keep": "", **control_plane.patch_files}.items()}
+    files = kubeadm.patch_files(control_plane)
     for name, config, patches in (
         ("configured", cluster.config, "patches"),
         ("default", _without_extras(cluster.config), ""),

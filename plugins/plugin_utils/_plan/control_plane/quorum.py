@@ -4,6 +4,8 @@ from ....module_utils._node.subjects.control_plane import CheckQuorum
 from .. import Cluster, Draft, Host
 from ..inventory import groups
 
+LEASE_NOTE = "a scheduler or controller manager that leads may lose its Lease meanwhile, and restart itself"
+
 
 def has_member(host: Host, cluster: Cluster) -> bool:
     """Whether a member of the cluster's etcd runs on it, stacked or as a service."""
@@ -33,5 +35,5 @@ def check(host: Host, cluster: Cluster, draft: Draft, *, stops_etcd: bool) -> Ch
     if serves and not any(node.ready and node.name != host.node_name for node in cluster.control_planes):
         draft.note("API outage: no other API server can serve while this one restarts; pods keep running")
     if serves:
-        draft.note("a scheduler or controller manager that leads may lose its Lease meanwhile, and restart itself")
+        draft.note(LEASE_NOTE)
     return CheckQuorum(addresses(host, cluster), host.wanted.timeout, stops_etcd=stops_etcd, other_servers=others)

@@ -50,8 +50,7 @@ def leads(host: Host) -> bool:
 
 
 def servers_of(host: Host) -> list[str]:
-    plane = host.facts and host.facts.control_plane
-    server = kubeadm.components(plane).get("kube-apiserver") if plane else None
+    server = kubeadm.api_server(host.facts.control_plane if host.facts else None)
     return list(filter(None, (flag(server.argv if server else [], "etcd-servers") or "").split(",")))
 
 

@@ -41,6 +41,10 @@ def runs_only_etcd(in_groups: frozenset[str]) -> bool:
     return ETCD in in_groups and not in_groups & OF_NODES
 
 
+def runs_control_plane_or_etcd(in_groups: frozenset[str]) -> bool:
+    return CONTROL_PLANE in in_groups or ETCD in in_groups
+
+
 def undeclared(groups: Groups, hosts: Iterable[str]) -> dict[str, list[str]]:
     """For each of these hosts, the groups that it is in only by implication. Their group_vars have not loaded."""
     chosen = dict.fromkeys(hosts)

@@ -20,6 +20,7 @@ from ..._common import (
     variable,
     variable_group,
     variable_names,
+    x509,
 )
 from ..._kube.objects.labels import Metadata, TaintKey, parse_labels, parse_taints
 from ..findings import WAIVERS, Check, parse_waivers
@@ -31,7 +32,6 @@ BINARIES = ("kubeadm", "kubectl", "kubelet")
 VERSION_MARK, ARCH_MARK = "@VERSION@", "@ARCH@"
 """Stand in a download URL until the version and the architecture are known."""
 GATES = "slotwise_gates"
-_DAY = 86400
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ class Wanted:
     https_proxy: str = variable("https_proxy", text, "")
     no_proxy: tuple[str, ...] = variable("no_proxy", strings, ())
 
-    renewal_window: float = variable("slotwise_certificate_renewal_window", _renewal_window, 30.0 * _DAY)
+    renewal_window: float = variable("slotwise_certificate_renewal_window", _renewal_window, 30.0 * x509.DAY)
 
     before: tuple[str, ...] = variable("slotwise_before_tasks", strings, ())
     after: tuple[str, ...] = variable("slotwise_after_tasks", strings, ())

@@ -18,6 +18,7 @@ from .kubelet_settings import Flags, Settings
 DROP_IN_DIR = "/etc/kubernetes/kubelet.conf.d"
 DROP_IN = "99-slotwise.conf"
 CONFIG_DIR = "config-dir"
+CONTAINERD_ENDPOINT = "unix:///run/containerd/containerd.sock"  # Also the kubelet's default.
 
 
 @dataclass(frozen=True)
@@ -197,4 +198,4 @@ def settings_on_disk(kubelet: Kubelet) -> Settings:
 
 
 def runtime_endpoint(kubelet: Kubelet) -> str:
-    return str(settings_on_disk(kubelet).get(("containerRuntimeEndpoint",)) or "unix:///run/containerd/containerd.sock")
+    return str(settings_on_disk(kubelet).get(("containerRuntimeEndpoint",)) or CONTAINERD_ENDPOINT)

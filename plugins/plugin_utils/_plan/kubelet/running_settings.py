@@ -22,7 +22,7 @@ _DEFAULTS: Settings = {
     ("resolvConf",): "/etc/resolv.conf",
     ("maxPods",): 110,
     ("cgroupDriver",): "cgroupfs",
-    ("containerRuntimeEndpoint",): "unix:///run/containerd/containerd.sock",
+    ("containerRuntimeEndpoint",): layouts.CONTAINERD_ENDPOINT,
 }
 # Pods keep what these were when they started.
 _FIXED_AT_POD_START = (

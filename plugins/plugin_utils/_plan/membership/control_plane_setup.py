@@ -16,11 +16,10 @@ from ....module_utils._node.system.files import LARGEST_COPY
 from ..._common import names
 from .. import Cluster, Host, Phase, Refusal, questions
 from ..control_plane import kubeadm, manifests
-from ..control_plane.component_settings import SECTIONS
+from ..control_plane.component_settings import ENCRYPTION, OUTPUT_FLAG_ENDINGS, SECTIONS
 from ..subjects import etcd_client
 from .renaming import Renaming
 
-_OUTPUTS = ("log-path", "log-file", "-dir")
 _MADE_BY_KUBEADM = re.compile(
     r"/etc/kubernetes/((super-)?admin|controller-manager|scheduler|kubelet)\.conf"
     r"|PKI/((front-proxy-)?ca|sa|apiserver(-(kubelet|etcd)-client)?|front-proxy-client|etcd/[\w-]+)\.(crt|key|pub)"
@@ -66,14 +65,13 @@ def propose(renaming: Renaming, also_mounted: list[str]) -> ControlPlaneSetup:
 
 def _check_encryption(peer: Host, theirs: ControlPlane, cluster: Cluster) -> None:
     """kubeadm writes a new API server's manifest from kubeadm-config and the patches alone."""
-    option = "encryption-provider-config"
-    configured = option in dict(kubeadm.extra_args(cluster.config.get("apiServer")))
-    if api_server := kubeadm.components(theirs).get("kube-apiserver"):
-        patched = any(option in text for text in theirs.patch_files.values())
-        if flag(api_server.argv, option) and not (configured or patched):
+    configured = ENCRYPTION in dict(kubeadm.extra_args(cluster.config.get("apiServer")))
+    if api_server := kubeadm.api_server(theirs):
+        patched = any(ENCRYPTION in text for text in theirs.patch_files.values())
+        if flag(api_server.argv, ENCRYPTION) and not (configured or patched):
             raise Refusal(
-                f"The API server on {peer.name} has --{option} by a hand edit, and a new one without it could read no "
-                "Secret. Add the flag and its volume to the ConfigMap kube-system/kubeadm-config first."
+                f"The API server on {peer.name} has --{ENCRYPTION} by a hand edit, and a new one without it could "
+                "read no Secret. Add the flag and its volume to the ConfigMap kube-system/kubeadm-config first."
             )
 
 
@@ -97,7 +95,7 @@ def _files(renaming: Renaming, also_mounted: list[str]) -> list[str]:
         mounts = {os.path.normpath(inside): os.path.normpath(outside) for inside, outside in mounts.items()}
         for option, value in kubeadm.extra_args(cluster.config.get(section)):
             _check_shared_flag(renaming, name, option, value)
-            if value.startswith("/") and not option.endswith(_OUTPUTS):
+            if value.startswith("/") and not option.endswith(OUTPUT_FLAG_ENDINGS):
                 mount = max((path for path in mounts if f"{value}/".startswith(f"{path}/")), key=len, default=value)
                 path = mounts.get(mount, mount) + value.removeprefix(mount)
                 # A kubeconfig of kubeadm's has a mount of its own.
@@ -136,7 +134,7 @@ def _check_shared_flag(renaming: Renaming, component: str, option: str, value: s
 
 def _name_hand_edits(renaming: Renaming, theirs: ControlPlane, bin_dir: str) -> None:
     peer, cluster = renaming.peer, renaming.cluster
-    files = {f"patches/{name}": text for name, text in {".keep": "", **theirs.patch_files}.items()}
+    files = kubeadm.patch_files(theirs)
     files["config"] = kubeadm.documents(cluster.config, peer, "patches")
     command = ["init", "phase", "control-plane", "all", "--dry-run", "--config=config"]
     render = RunDryRuns({"all": DryRun("kubeadm", str(cluster.version), [command], files)}, bin_dir, None, {}, {})

@@ -244,8 +244,8 @@ def _configuration(renaming: Renaming, kubelet: KubeletSetup, metadata: Metadata
         taints = (f"{key}{'=' if value else ''}{value}:{effect}" for (key, effect), value in metadata.taints.items())
         flags["register-with-taints"] = [",".join(taints)]
     has_static_pods = layouts.is_kubespray(renaming.peer.facts)
-    ignored = {*host.wanted.ignore_preflight, *["DirAvailable--etc-kubernetes-manifests"] * has_static_pods}
-    wait = kubelet_settings.coerce(("syncFrequency",), host.wanted.join_timeout)
+    ignored = kubeadm.ignored_preflight_errors(host, ["DirAvailable--etc-kubernetes-manifests"] * has_static_pods)
+    wait = kubelet_settings.go_duration(host.wanted.join_timeout)
     return {
         "apiVersion": kubeadm.API_VERSION,
         "kind": "JoinConfiguration",
@@ -254,7 +254,7 @@ def _configuration(renaming: Renaming, kubelet: KubeletSetup, metadata: Metadata
             "criSocket": socket,
             "taints": metadata.taint_objects(),
             "kubeletExtraArgs": [{"name": name, "value": value} for name, values in flags.items() for value in values],
-            "ignorePreflightErrors": ["all"] if "all" in ignored else sorted(ignored),
+            "ignorePreflightErrors": ignored,
         },
         "timeouts": dict.fromkeys(("discovery", "tlsBootstrap", "kubeletHealthCheck"), wait),
     }

@@ -62,7 +62,7 @@ def propose(renaming: Renaming, runtime: Runtime, driver: str) -> RuntimeSetup:
 
 
 def _settings(containerd: Containerd) -> Config:
-    return containerd_config.load(containerd.settings or "", "What `containerd config dump` prints")
+    return containerd_config.load_dump(containerd.settings or "")
 
 
 def _check(containerd: Containerd, driver: str) -> None:

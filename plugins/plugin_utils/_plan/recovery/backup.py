@@ -22,10 +22,10 @@ from ..._common import yaml_text
 from ..._kube.objects.pods import own_container
 from .. import Host, Refusal, downloads
 from ..control_plane import kubeadm
+from ..control_plane.component_settings import OUTPUT_FLAG_ENDINGS
 from ..etcd import etcd_hosts
 from . import offline
 
-_OUTPUTS = ("log-path", "log-file", "-dir")
 _SHARED = re.compile(r"/|/etc|/etc/(ssl|pki|ca-certificates)(/.*)?|/(usr|run|var/(log|run))(/.*)?")
 _CREDENTIAL = re.compile(r".*\.(crt|key|pem|pub)|/etc/kubernetes/[^/]+\.conf")
 _SKIPPED = (f"{paths.KUBERNETES}/tmp", paths.BOOTSTRAP_KUBECONFIG)
@@ -177,7 +177,7 @@ def _inputs(name: str, manifest: str) -> Iterator[tuple[str, str]]:
     """The host's files that a component's flags name, such as the encryption configuration; each with its mount."""
     container, mounts = _container(name, manifest)
     for option, value in _flags(container):
-        if value.startswith("/") and not option.endswith(_OUTPUTS) and (found := _on_host(value, mounts))[0]:
+        if value.startswith("/") and not option.endswith(OUTPUT_FLAG_ENDINGS) and (found := _on_host(value, mounts))[0]:
             yield found
 
 

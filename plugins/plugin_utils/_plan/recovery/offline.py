@@ -14,7 +14,7 @@ LOCKED = "locked"  # The round of the hosts that have that lock.
 
 
 def has_lock(host: Host) -> bool:
-    return host.facts is not None and bool(host.groups & {groups.CONTROL_PLANE, groups.ETCD})
+    return host.facts is not None and groups.runs_control_plane_or_etcd(host.groups)
 
 
 def locked_for(host: Host) -> str | None:
@@ -29,7 +29,7 @@ def ca_of(host: Host) -> str:
 
 
 def version_of(plane: ControlPlane | None) -> Version | None:
-    server = kubeadm.components(plane).get("kube-apiserver") if plane else None
+    server = kubeadm.api_server(plane)
     return server.version if server else None
 
 

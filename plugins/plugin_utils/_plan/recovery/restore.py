@@ -58,7 +58,7 @@ def saved_for(host: Host, source: BackupFile) -> SavedHost | None:
 
 def make_plan(given: RestoreInput) -> Plan:
     drafts, members = {host.name: Draft() for host in given.hosts}, dict[str, EtcdMember]()
-    restored = [host for host in given.hosts if host.groups & {groups.CONTROL_PLANE, groups.ETCD}]
+    restored = [host for host in given.hosts if groups.runs_control_plane_or_etcd(host.groups)]
     for host in given.hosts:
         with drafts[host.name]:
             _check_identity(host, given.backup)
@@ -116,7 +116,7 @@ def _check_identity(host: Host, source: BackupFile) -> None:
 
 
 def _is_control_plane(host: Host, source: BackupFile) -> bool:
-    saved = saved_for(host, source) if host.facts and host.groups & {groups.CONTROL_PLANE, groups.ETCD} else None
+    saved = saved_for(host, source) if host.facts and groups.runs_control_plane_or_etcd(host.groups) else None
     return bool((saved and saved.api_server) or (host.facts and host.facts.control_plane))
 
 

@@ -43,6 +43,10 @@ def load(text: str, name: str) -> Config:
         raise Refusal(f"{name} is not TOML{where}. Correct it.") from None
 
 
+def load_dump(text: str) -> Config:
+    return load(text, "What `containerd config dump` prints")
+
+
 def dump(config: Config) -> str:
     tables: dict[Path, list[str]] = {(): []}
     for (*table, key), value in config.items():

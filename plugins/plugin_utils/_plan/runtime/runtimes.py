@@ -5,7 +5,7 @@ from .. import Host
 from ..kubelet import layouts
 
 SOCKETS = {
-    "containerd": "unix:///run/containerd/containerd.sock",
+    "containerd": layouts.CONTAINERD_ENDPOINT,
     "crio": "unix:///run/crio/crio.sock",
     "cri-docker": "unix:///run/cri-dockerd.sock",
 }

@@ -151,7 +151,7 @@ def wanted_names(host: Host) -> list[str]:
 def _reissue(host: Host, control_plane: ControlPlane, cluster: Cluster, draft: Draft) -> tuple[str, list[Write]]:
     """Of the names that the certificate has, only those go that we added: someone may be using the others."""
     server, chain = cluster.config.get("apiServer") or {}, x509.load(control_plane.certificates.get("apiserver"))
-    has, ours = chain[0].names if chain else [], OwnedValues.parse(cluster.config_record, "kubeadm-config's record")
+    has, ours = chain[0].names if chain else [], OwnedValues.in_kubeadm_config(cluster)
     shared = [name for name in map(canonical, server.get("certSANs", ())) if ("name", name) not in ours.entries]
     running, wanted = (dict[Key, bool](((name,), True) for name in some) for some in (has, wanted_names(host)))
     names = converge(running, OwnedValues.on(host, "certificate"), wanted, stays=lambda key: key[0] in shared)

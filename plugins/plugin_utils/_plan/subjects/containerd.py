@@ -85,7 +85,7 @@ def _check_restart(containerd: Containerd) -> None:
         raise Refusal(f"Its containerd would not start again: {containerd.complaint}. Correct its configuration.")
     if containerd.pods_use_systemd is None or not containerd.settings:
         return
-    settings = containerd_config.load(containerd.settings, "What `containerd config dump` prints")
+    settings = containerd_config.load_dump(containerd.settings)
     if containerd_config.uses_systemd(settings) != containerd.pods_use_systemd:
         raise Refusal(
             "SystemdCgroup has changed in containerd's files, and that breaks the running pods. Set it back; to change "

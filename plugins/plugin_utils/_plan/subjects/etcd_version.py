@@ -9,7 +9,8 @@ from ....module_utils._node.subjects.etcd_service import CheckV2Store, EtcdServi
 from ....module_utils._node.system.programs import Release
 from ..._common import Version, lenient_variable, text
 from .. import Cluster, Draft, Host, Level, Phase, Probe, Refusal, Role, Subject, downloads, proposes, questions
-from ..control_plane.images import ETCD_FLOORS
+from ..control_plane.images import ETCD_FLOORS, etcd_downgrade_note
+from ..control_plane.quorum import LEASE_NOTE
 from ..etcd import etcd_hosts
 from ..inventory import groups
 
@@ -49,14 +50,14 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     check_step([running, *others], wanted)
     if running.minor != wanted.minor:
         _check_options(host, own, wanted, draft)
-        draft.note(f"once every member has {wanted}, only a snapshot's restore or etcd's downgrade steps undo that")
+        draft.note(etcd_downgrade_note(wanted))
     shown = running if running != wanted else f"{running} ({own.program.path} is {own.program.version_on_disk})"
     draft.differs("etcd_version", Level.RESTART, "etcd", shown, wanted, outcome=f"etcd {wanted}")
     if first := wanted not in [running, *others]:
         draft.note(f"the first etcd member to move takes a snapshot into {paths.SNAPSHOTS}")
     if (count := sum(not each.learner for each in etcd_hosts.members(host, cluster))) < 3:
         draft.note(f"API outage: etcd has {count} member{'s' * (count > 1)}, and so no quorum while this one restarts")
-        draft.note("a scheduler or controller manager that leads may lose its Lease meanwhile, and restart itself")
+        draft.note(LEASE_NOTE)
     release = Release("etcd", str(wanted), os.path.dirname(own.program.path), own.program.package, host.wanted.proxies)
     if installs := own.program.version_on_disk != str(wanted):
         downloads.stage(host, release, draft)
@@ -98,9 +99,7 @@ def _check_options(host: Host, own: EtcdService, wanted: Version, draft: Draft) 
 def probe(host: Host) -> Probe | None:
     version = host.wanted.of(Variables).version
     return (
-        FindEtcdOnHosts(str(version) if version else None)
-        if host.groups & {groups.ETCD, groups.CONTROL_PLANE}
-        else None
+        FindEtcdOnHosts(str(version) if version else None) if groups.runs_control_plane_or_etcd(host.groups) else None
     )
 
 

@@ -59,7 +59,7 @@ def _converge(planes: list[Host], cluster: Cluster, running: Values, draft: Draf
     def stays(key: Key) -> bool:
         return any(map(wanted_settings.unknown, planes)) or component_settings.holds_the_keys(server, key[1:])
 
-    return converge(running, OwnedValues.parse(cluster.config_record, "kubeadm-config's record"), agreed, same, stays)
+    return converge(running, OwnedValues.in_kubeadm_config(cluster), agreed, same, stays)
 
 
 def _wanted(host: Host, cluster: Cluster) -> dict[Key, Any]:

@@ -42,7 +42,6 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     draft.caused_by_release()
     if manifests.images:
         draft.step(Phase.STAGE, PullImages(manifests.images))
-    ignored = {*host.wanted.ignore_preflight, *coredns.CHECKS}
     upgrade = KubeadmUpgrade(
         kubeadm=paths.staged(os.path.dirname(host.kubelet.binary), "kubeadm", str(target)),
         version=str(target),
@@ -50,7 +49,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         patches=control_plane.patches if control_plane else None,
         kubelet_patch=rewrite.patch if rewrite else {},
         kubelet_flags=rewrite.files[paths.KUBEADM_FLAGS] if rewrite else None,
-        ignore_preflight=["all"] if "all" in ignored else sorted(ignored),
+        ignore_preflight=kubeadm.ignored_preflight_errors(host, coredns.CHECKS),
         timeout=host.wanted.timeout,
         quorum=check,
         writes=[write for each in reconfigured for write in each.writes()],
