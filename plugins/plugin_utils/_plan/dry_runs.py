@@ -51,7 +51,7 @@ def ask(
     return None
 
 
-def is_hopeless(host: Host, dry_run: DryRun) -> bool:
+def is_unavailable(host: Host, dry_run: DryRun) -> bool:
     return host.staged and "unavailable" in host.dry_runs.get(_key(host, dry_run), {})
 
 

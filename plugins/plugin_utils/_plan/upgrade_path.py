@@ -19,7 +19,7 @@ def for_this_step(hosts: Sequence[Host], cluster: Cluster) -> tuple[list[Host], 
     if final is None or (step := _next_stop(planes, cluster, final)) is None:
         return list(hosts), cluster
     _check_kubelets(nodes, cluster, final)
-    stepping = {host.name: _at(host, step, cluster) for host in nodes}
+    stepping = {host.name: _at_step(host, step, cluster) for host in nodes}
     return [stepping.get(host.name, host) for host in hosts], replace(cluster, final=final)
 
 
@@ -58,7 +58,7 @@ def _check_kubelets(nodes: Sequence[Host], cluster: Cluster, final: Version) -> 
         raise Refusal(f"The kubelet on {names(old)} would end up too old for {final}. Upgrade it in the same run.")
 
 
-def _at(host: Host, step: Version, cluster: Cluster) -> Host:
+def _at_step(host: Host, step: Version, cluster: Cluster) -> Host:
     node, final = cluster.node_of(host), host.wanted.version
     if host.seen.control_plane or (node.version and final and must_follow(node.version, step)):
         version: Version | None = min(step, final or step)

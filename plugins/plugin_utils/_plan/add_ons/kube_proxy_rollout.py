@@ -77,7 +77,7 @@ class ReconfigureKubeProxy(ApiTask):
         daemon_set, config = client.get(DAEMON_SET), client.get(CONFIG_MAP)["data"][CONFIG]
         before = records.read(daemon_set, records.ROLLOUT) or {
             "strategy": daemon_set["spec"]["updateStrategy"],
-            "mark": _mark(daemon_set["spec"]["template"]),
+            "mark": _revision(daemon_set["spec"]["template"]),
             "config": config,
             "owned": records.read(daemon_set, records.OWNED),
             "broken": [pod.node for pod in map(Pod.parse, _pods(client, daemon_set)) if not pod.ready],
@@ -99,8 +99,8 @@ class ReconfigureKubeProxy(ApiTask):
         return Result(warnings=["kube-proxy is set to OnDelete, so replace its pods yourself."] * by_hand)
 
 
-def _mark(pod: Json) -> list[str | None]:
-    """Of a pod or a template: what tells a new one from an old one."""
+def _revision(pod: Json) -> list[str | None]:
+    """The image and the settings' checksum of a pod or a template. The rollout's record stores it as `mark`."""
     return [own_container("kube-proxy", pod)["image"], (pod["metadata"].get("annotations") or {}).get(_CHECKSUM)]
 
 
@@ -109,12 +109,15 @@ def _set_records(client: Client, strategy: Json, rollout: Json | None, owned: Js
     client.patch(DAEMON_SET, {"metadata": {"annotations": annotations}, "spec": {"updateStrategy": strategy}})
 
 
-def _configure(client: Client, config: str, mark: list[str | None]) -> None:
-    """The ConfigMap first, so that a pod with the new mark has the new settings."""
+def _configure(client: Client, config: str, revision: list[str | None]) -> None:
+    """The ConfigMap first, so that a pod with the new revision has the new settings."""
     client.patch(CONFIG_MAP, {"data": {CONFIG: config}})
     template = client.get(DAEMON_SET)["spec"]["template"]
-    own_container("kube-proxy", template)["image"] = mark[0]
-    new = {"metadata": {"annotations": {_CHECKSUM: mark[1]}}, "spec": {"containers": template["spec"]["containers"]}}
+    own_container("kube-proxy", template)["image"] = revision[0]
+    new = {
+        "metadata": {"annotations": {_CHECKSUM: revision[1]}},
+        "spec": {"containers": template["spec"]["containers"]},
+    }
     client.patch(DAEMON_SET, {"spec": {"template": new}})
 
 
@@ -127,12 +130,12 @@ def _replace(api: Api, broken: Collection[str], judge: bool) -> None:
     """One first, then a tenth at a time. A Node that is down is left to the DaemonSet."""
     client, daemon_set = api.client, api.client.get(DAEMON_SET)
     up = {node["metadata"]["name"] for node in client.list(records.NODES) if records.is_ready(node)}
-    mark, pods = _mark(daemon_set["spec"]["template"]), _pods(client, daemon_set)
-    marks = {pod["spec"]["nodeName"]: _mark(pod) for pod in pods if pod["spec"]["nodeName"] in up}
+    revision, pods = _revision(daemon_set["spec"]["template"]), _pods(client, daemon_set)
+    revisions = {pod["spec"]["nodeName"]: _revision(pod) for pod in pods if pod["spec"]["nodeName"] in up}
     # Those that an interrupted run has replaced are judged before any other is.
-    done = [node for node in marks if marks[node] == mark and judge]
-    old = sorted((node for node in marks if marks[node] != mark), key=lambda node: (node in broken, node))
-    first, size = done or old[:1], math.ceil(len(marks) / 10) if judge else len(marks) or 1
+    done = [node for node in revisions if revisions[node] == revision and judge]
+    old = sorted((node for node in revisions if revisions[node] != revision), key=lambda node: (node in broken, node))
+    first, size = done or old[:1], math.ceil(len(revisions) / 10) if judge else len(revisions) or 1
     rest = [node for node in old if node not in first]
     for number, nodes in enumerate([first, *(rest[at : at + size] for at in range(0, len(rest), size))]):
         steady = (_LATER_SECONDS if number else _FIRST_SECONDS) * judge
@@ -140,13 +143,13 @@ def _replace(api: Api, broken: Collection[str], judge: bool) -> None:
 
 
 def _replace_on(api: Api, daemon_set: Json, nodes: list[str], awaited: set[str], steady: float) -> None:
-    mark, since = _mark(daemon_set["spec"]["template"]), dict[str, float]()
+    revision, since = _revision(daemon_set["spec"]["template"]), dict[str, float]()
 
     def obstacle() -> str | None:
         late = dict.fromkeys(awaited, "has no new pod")
         for item in (item for item in _pods(api.client, daemon_set) if item["spec"]["nodeName"] in nodes):
             pod = Pod.parse(item)
-            if _mark(item) != mark and not pod.terminating:
+            if _revision(item) != revision and not pod.terminating:
                 late[pod.node] = "still has its old pod"
                 with suppress(NotFound):
                     api.client.patient(0).post(f"{pod.path}/eviction", pod.eviction())

@@ -8,7 +8,7 @@ from ..control_plane.wanted_settings import feature_gates
 from ..kubelet.kubelet_settings import go_duration
 from ..owned_values import Key, Values
 
-_ZERO_COUNTS = ("maxPerCore", "min", "tcpCloseWaitTimeout", "tcpEstablishedTimeout", "masqueradeBit", "oomScoreAdj")
+_ZERO_IS_A_VALUE = ("maxPerCore", "min", "tcpCloseWaitTimeout", "tcpEstablishedTimeout", "masqueradeBit", "oomScoreAdj")
 """Elsewhere, kube-proxy takes a zero for its default."""
 
 
@@ -84,7 +84,7 @@ def same(key: Key, one: Any, other: Any) -> bool:
         return duration(value) if setting and setting.parser is go_duration and value else value
 
     def effective(value: Any) -> Any:
-        is_default = value is None or (not meaning(value) and key[-1] not in _ZERO_COUNTS)
+        is_default = value is None or (not meaning(value) and key[-1] not in _ZERO_IS_A_VALUE)
         return meaning(setting.default if setting and is_default else value)
 
     return bool(effective(one) == effective(other))

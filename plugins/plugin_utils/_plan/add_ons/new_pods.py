@@ -7,7 +7,7 @@ from ..._common import SlotwiseError
 from ..._kube.client import ApiError, Client, Json
 from ..._kube.objects.pods import Pod
 
-_HOPELESS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_FATAL_REASONS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _MOST_RESTARTS = 1  # The first start may fail because the old pod still has a port.
 
 
@@ -19,7 +19,7 @@ def failure(client: Client, item: Json) -> str | None:
     pod = Pod.parse(item)
     for status in item["status"].get("containerStatuses") or ():
         waiting = status["state"].get("waiting") or {}
-        if waiting.get("reason") in _HOPELESS:
+        if waiting.get("reason") in _FATAL_REASONS:
             return f"The pod {pod.key} on {pod.node} cannot start: {waiting.get('message') or waiting['reason']}."
         if status["restartCount"] > _MOST_RESTARTS:
             return "\n  ".join([f"The pod {pod.key} on {pod.node} keeps exiting.", *_log(client, pod, status["name"])])

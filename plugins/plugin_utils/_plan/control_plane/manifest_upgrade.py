@@ -79,7 +79,7 @@ def _render(
         for phase in phases
     ]
     dry_run = DryRun("kubeadm", str(version), commands, files)
-    if version != target and dry_runs.is_hopeless(host, dry_run):
+    if version != target and dry_runs.is_unavailable(host, dry_run):
         draft.note(f"kubeadm {version} cannot be had, so where {target} writes otherwise, that counts as a hand edit")
         dry_run = DryRun("kubeadm", str(target), commands, files)
     results = dry_runs.ask(host, draft, dry_run, f"the manifests that kubeadm {dry_run.version} writes")

@@ -98,7 +98,7 @@ def merge(
     kept = []
 
     def walk(path: Path, mine: Any, plain: Any, base: Any, theirs: Any) -> Any:
-        if _opens(path, mine, base, theirs):
+        if _is_compared_by_key(path, mine, base, theirs):
             plain = plain if isinstance(plain, dict) else {}
             merged = {
                 key: walk((*path, key), *(side.get(key) for side in (mine, plain, base, theirs)))
@@ -121,7 +121,7 @@ def differences(name: str, old: Tree, new: Tree) -> Iterator[Difference]:
     """A port that only gets a name is the same port."""
 
     def walk(path: Path, before: Any, after: Any) -> Iterator[Difference]:
-        if _opens(path, before, after):
+        if _is_compared_by_key(path, before, after):
             for key in {**before, **after}:
                 yield from walk((*path, key), before.get(key), after.get(key))
         elif before != after and not (path[-1] == "port" and _port(old, before) == _port(new, after)):
@@ -136,7 +136,7 @@ def _port(tree: Tree, port: Any) -> Any:
     return next((entry["containerPort"] for entry in ports if entry.get("name") == port), port)
 
 
-def _opens(path: Path, *sides: Any) -> bool:
+def _is_compared_by_key(path: Path, *sides: Any) -> bool:
     """One volume, variable or sidecar is taken or left as a whole."""
     return all(isinstance(side, dict) for side in sides) and not (len(path) > 2 and path[-2] in _KEYED)
 

@@ -16,7 +16,7 @@ from .component_settings import mount_of, volume
 
 POLICY_FILE = "/etc/kubernetes/audit-policy/apiserver-audit-policy.yaml"
 _LOG = "/var/log/audit/kube-apiserver-audit.log"
-_STRUCTURED = "kube_apiserver_use_authentication_config_file"
+_USE_AUTH_CONFIG = "kube_apiserver_use_authentication_config_file"
 _PREFIXES = {
     "kube-apiserver": ("apiserver", "apiserver"),
     "kube-controller-manager": ("controller", "controller_manager"),
@@ -86,7 +86,7 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
     "kube_feature_gates": feature_gates,
     **dict.fromkeys((f"kube_apiserver_{verb}_admission_plugins" for verb in ("enable", "disable")), strings),
     "kube_api_runtime_config": strings,
-    **dict.fromkeys(("kubernetes_audit", "kube_oidc_auth", _STRUCTURED), boolean),
+    **dict.fromkeys(("kubernetes_audit", "kube_oidc_auth", _USE_AUTH_CONFIG), boolean),
     **dict.fromkeys(("audit_policy_file", "audit_log_hostpath", "audit_log_mountpath"), directory),
     "audit_log_name": _volume_name,
     "audit_log_path": _log_path,
@@ -122,7 +122,7 @@ def of_component(host: Host, name: str, original: Values, draft: Draft) -> dict[
     )
     wanted |= {("item", "feature-gates", gate): str(on).lower() for gate, on in gates.items()}
     if name == "kube-apiserver":
-        draft.add(not_compared=(_STRUCTURED,) * bool(given.get(_STRUCTURED)))
+        draft.add(not_compared=(_USE_AUTH_CONFIG,) * bool(given.get(_USE_AUTH_CONFIG)))
         wanted |= _admission(given)
         wanted |= component_settings.of_flags({"runtime-config": list(given.get("kube_api_runtime_config", ()))})
         for switch, prefix, feature in (
@@ -170,7 +170,7 @@ def _audit(given: Mapping[str, Any], has: Values, _draft: Draft) -> dict[Key, An
 
 
 def _oidc(given: Mapping[str, Any], has: Values, draft: Draft) -> dict[Key, Any]:
-    is_structured = given.get(_STRUCTURED) or ("flag", "authentication-config") in has
+    is_structured = given.get(_USE_AUTH_CONFIG) or ("flag", "authentication-config") in has
     if is_structured or not {"kube_oidc_url", "kube_oidc_client_id"} <= given.keys():
         draft.note("kube_oidc_auth needs kube_oidc_url and kube_oidc_client_id, and no --authentication-config")
         draft.add(not_compared=("kube_oidc_auth",))

@@ -87,7 +87,7 @@ def parse(read: VariableReader) -> RunOptions:
 def check_names(read: VariableReader, names: Collection[str], others: tuple[str, ...]) -> list[str]:
     """Notes a near miss of one of our names as a problem: it would silently change nothing. Returns warnings."""
     for name in names:
-        if meant := _meant(name, others):
+        if meant := _intended_name(name, others):
             read.problems.add(f"{name} is not a variable of slotwise.kube; did you mean {meant}?")
     quiet = VariableReader(read.lookup, Problems())
     return [
@@ -98,17 +98,17 @@ def check_names(read: VariableReader, names: Collection[str], others: tuple[str,
 
 
 @cache
-def _meant(name: str, others: tuple[str, ...]) -> str | None:
+def _intended_name(name: str, others: tuple[str, ...]) -> str | None:
     known = (*subjects.VARIABLES, *VARIABLES, *others)
     if name in known or name.startswith(f"{GATES}_"):
         return None
     if name.lower().startswith(("slot", "solt")):
         return near_miss(name, [candidate for candidate in known if candidate.startswith("slotwise_")], 0.87)
     # Kubespray has hundreds of names, many of them alike. So only a slip of one letter counts.
-    return next((candidate for candidate in _OFTEN_TYPED if _one_slip(name.lower(), candidate)), None)
+    return next((candidate for candidate in _OFTEN_TYPED if _one_typo_apart(name.lower(), candidate)), None)
 
 
-def _one_slip(typed: str, meant: str) -> bool:
+def _one_typo_apart(typed: str, meant: str) -> bool:
     if abs(len(typed) - len(meant)) > 1 or typed[:2] != meant[:2]:
         return False
     matching = sum(block.size for block in difflib.SequenceMatcher(None, typed, meant).get_matching_blocks())

@@ -152,14 +152,14 @@ def meaning(path: Path, value: Any) -> Any:
             } or None
         if kind is not Kind.ANY and value is not None:
             value = coerce(path, value)
-    return _loosely(value)
+    return _untyped_meaning(value)
 
 
-def _loosely(value: Any) -> Any:
+def _untyped_meaning(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {key: item for key, inner in value.items() if (item := _loosely(inner)) is not None} or None
+        return {key: item for key, inner in value.items() if (item := _untyped_meaning(inner)) is not None} or None
     if isinstance(value, list):
-        return [_loosely(item) for item in value] or None
+        return [_untyped_meaning(item) for item in value] or None
     return quantity(value) if isinstance(value, str) and value[:1].isdigit() else value or None
 
 

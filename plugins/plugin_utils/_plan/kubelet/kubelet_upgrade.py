@@ -28,7 +28,7 @@ class Rewrite:
     patch: dict[str, Any]  # The merge patch that makes kubeadm write the node's own settings.
 
 
-def own_settings(host: Host) -> Settings:
+def _node_settings(host: Host) -> Settings:
     return kubelet_settings.load(host.kubelet.files.get(paths.KUBEADM_KUBELET_CONFIG))
 
 
@@ -36,14 +36,14 @@ def may_drop(host: Host, cluster: Cluster, gate: str) -> bool:
     """A feature gate that the operator has taken out of the ConfigMap, and that only this node's old copy has."""
     path = ("featureGates", gate)
     elsewhere = kubelet_settings.flatten(cluster.kubelet_config) | host.wanted.settings
-    return path in own_settings(host) and path not in elsewhere
+    return path in _node_settings(host) and path not in elsewhere
 
 
 def rewrite(
     host: Host, layout: Layout, cluster: Cluster, target: Version, flags_text: str, dropped: Collection[str]
 ) -> Rewrite:
     """`dropped` are the feature gates to leave out."""
-    own, shared = own_settings(host), kubelet_settings.flatten(cluster.kubelet_config)
+    own, shared = _node_settings(host), kubelet_settings.flatten(cluster.kubelet_config)
     if not own:
         raise Refusal(f"{paths.KUBEADM_KUBELET_CONFIG} is empty, or is not YAML. Restore it from another node.")
     own = {path: value for path, value in own.items() if path[0] != "featureGates" or path[-1] not in dropped}
@@ -58,7 +58,7 @@ def rewrite(
 
 
 def describe(host: Host, layout: Layout, cluster: Cluster, target: Version, result: Rewrite, draft: Draft) -> None:
-    own, shared = own_settings(host), kubelet_settings.flatten(cluster.kubelet_config)
+    own, shared = _node_settings(host), kubelet_settings.flatten(cluster.kubelet_config)
     after = kubelet_settings.load(result.files[paths.KUBEADM_KUBELET_CONFIG])
     changed = _differing(own, after)
     for path in changed:

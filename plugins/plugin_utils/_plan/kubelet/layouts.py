@@ -45,7 +45,9 @@ class Edit:
     owned: Owned
 
 
-def _own(current: Mapping[Any, Any], owned: Mapping[Any, Any], wanted: Mapping[Any, Any], same: Any) -> tuple[Any, Any]:
+def _converge(
+    current: Mapping[Any, Any], owned: Mapping[Any, Any], wanted: Mapping[Any, Any], same: Any
+) -> tuple[Any, Any]:
     """Put back what is no longer wanted, and set what differs. Returns the result, and what is ours in it."""
     result = dict(current) | {key: before for key, before in owned.items() if key not in wanted}
     ours = {key: before for key, before in owned.items() if key in wanted}
@@ -83,7 +85,7 @@ class Layout:
 
     def _edit_flags(self, kubelet: Kubelet, owned: Owned, flags: Flags) -> tuple[dict[str, str | None], Flags]:
         current = self.own_flags(kubelet)
-        result, ours = _own(current, owned.flags, flags, kubelet_settings.same_flag)
+        result, ours = _converge(current, owned.flags, flags, kubelet_settings.same_flag)
         text = kubelet.files.get(self.flags_path, "")
         return ({} if result == current else {self.flags_path: self.with_flags(text, result)}), ours
 
@@ -127,7 +129,7 @@ class Kubespray(Layout):
         current = kubelet_settings.load(kubelet.files.get(self.config_path))
         if not current:
             raise Refusal(f"{self.config_path} is empty, or is not YAML. Restore it from another node.")
-        result, ours = _own(current, owned.settings, settings, kubelet_settings.same)
+        result, ours = _converge(current, owned.settings, settings, kubelet_settings.same)
         if result != current:
             edits[self.config_path] = kubelet_settings.dump(result)
         return Edit(edits, Owned(ours, our_flags))
@@ -150,15 +152,15 @@ def detect(facts: Facts) -> Layout:
 
 
 def describe(facts: Facts | None) -> str | None:
-    layout, package = _known(facts), facts and facts.kubelet and facts.kubelet.package
+    layout, package = _detect_or_none(facts), facts and facts.kubelet and facts.kubelet.package
     return (f"{layout.name}-{package}" if package else layout.name) if layout else None
 
 
 def is_kubespray(facts: Facts | None) -> bool:
-    return isinstance(_known(facts), Kubespray)
+    return isinstance(_detect_or_none(facts), Kubespray)
 
 
-def _known(facts: Facts | None) -> Layout | None:
+def _detect_or_none(facts: Facts | None) -> Layout | None:
     try:
         return detect(facts) if facts else None
     except Refusal:

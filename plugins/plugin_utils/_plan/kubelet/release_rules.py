@@ -14,17 +14,17 @@ _CONTAINERD = {
     36: (Version(2, 2, 0),),
 }
 """What its maintainers list for each release: that patch or a later one, and anything after the last."""
-_CHECK = "SystemVerification"
+_PREFLIGHT_CHECK = "SystemVerification"
 
 
 def check_cgroups(host: Host, settings: Settings, version: Version, runs_preflight: bool, draft: Draft) -> None:
     if version.minor >= 35 and not host.seen.cgroup_v2:
-        ignored = {name.lower() for name in host.wanted.ignore_preflight} & {_CHECK.lower(), "all"}
+        ignored = {name.lower() for name in host.wanted.ignore_preflight} & {_PREFLIGHT_CHECK.lower(), "all"}
         if str(settings.get(("failCgroupV1",))).lower() != "false" or (runs_preflight and not ignored):
             draft.refuse(
                 Check.CGROUPS,
                 f"Kubernetes {version} refuses this host's cgroup v1. Move it to v2, or both set "
-                f"kubelet_fail_cgroup_v1: false and add {_CHECK} to kubeadm_ignore_preflight_errors.",
+                f"kubelet_fail_cgroup_v1: false and add {_PREFLIGHT_CHECK} to kubeadm_ignore_preflight_errors.",
             )
 
 

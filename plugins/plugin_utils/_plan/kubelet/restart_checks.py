@@ -24,7 +24,7 @@ _PER_HOST_FLAGS = (_OVERRIDE, "node-ip", "provider-id")
 _PER_HOST_SETTINGS = (("address",), ("healthzBindAddress",), ("providerID",))
 _NO_LOCK_FILE = "no lock file specified"
 _NO_KUBECONFIG = "no-kubeconfig"
-_HARMLESS = (
+_VALIDATE_ONLY = (
     *("--exit-on-lock-contention", "--lock-file="),
     *(f"--kubeconfig={_NO_KUBECONFIG}", "--bootstrap-kubeconfig="),
     *("--cert-dir=pki", "--root-dir=root"),
@@ -91,7 +91,7 @@ def rejection(host: Host, start: NextStart, version: Version, draft: Draft) -> s
     with contextlib.suppress(ValueError):
         flags = kubelet_settings.parse_flags(words)
         words = kubelet_settings.words_of({flag: flags[flag] for flag in flags if flag not in _PER_HOST_FLAGS})
-    words += ["--config=config", *([f"--{CONFIG_DIR}=conf.d"] if directory else []), *_HARMLESS]
+    words += ["--config=config", *([f"--{CONFIG_DIR}=conf.d"] if directory else []), *_VALIDATE_ONLY]
     dry_run = DryRun("kubelet", str(version), [words], files)
     results = dry_runs.ask(host, draft, dry_run, f"whether the {version} kubelet accepts its settings")
     if results is None or _NO_LOCK_FILE in results[0].stderr or _NO_KUBECONFIG in results[0].complaint:

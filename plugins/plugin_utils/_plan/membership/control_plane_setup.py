@@ -24,7 +24,7 @@ _MADE_BY_KUBEADM = re.compile(
     r"/etc/kubernetes/((super-)?admin|controller-manager|scheduler|kubelet)\.conf"
     r"|PKI/((front-proxy-)?ca|sa|apiserver(-(kubelet|etcd)-client)?|front-proxy-client|etcd/[\w-]+)\.(crt|key|pub)"
 )
-_NOT_ONLY_THEIRS = re.compile(
+_SHARED_DIRECTORIES = re.compile(
     r"/|/etc|/etc/kubernetes|PKI|/etc/(ssl|pki|ca-certificates)(/.*)?|/(usr|run|var/(log|run))(/.*)?"
 )
 """Directories that hold more than a component's configuration."""
@@ -104,7 +104,7 @@ def _files(renaming: Renaming, also_mounted: list[str]) -> list[str]:
                     # One file may name others beside it, as an admission configuration does.
                     whole.append(mounts.get(mount, path))
     needs = {path: user for path, user in needs.items() if not is_in(_MADE_BY_KUBEADM, path)}
-    asked = sorted({*needs, *(path for path in whole if not is_in(_NOT_ONLY_THEIRS, path))})
+    asked = sorted({*needs, *(path for path in whole if not is_in(_SHARED_DIRECTORIES, path))})
     found = questions.ask(renaming.host, renaming.draft, FindFiles(asked), of=renaming.peer) if asked else None
     if found is None:
         return []

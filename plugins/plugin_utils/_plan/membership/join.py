@@ -93,7 +93,7 @@ def _last_steps(host: Host, cluster: Cluster, draft: Draft) -> None:
 
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
-    model, facts, wanted = _model(host, cluster), host.seen, host.wanted
+    model, facts, wanted = _choose_peer(host, cluster), host.seen, host.wanted
     theirs, as_kubespray = model.kubelet, layouts.is_kubespray(model.facts)
     bin_dir = (not theirs.package and wanted.bin_dir) or os.path.dirname(theirs.binary)
     renaming = Renaming(host, model, cluster, addresses.of_node(host, model, cluster), draft)
@@ -148,7 +148,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     _last_steps(host, cluster, draft)
 
 
-def _model(host: Host, cluster: Cluster) -> Host:
+def _choose_peer(host: Host, cluster: Cluster) -> Host:
     model = peer.choose(host, cluster.members, host.is_control_plane)
     if model is None and host.wanted.join_like:
         raise Refusal(f"slotwise_join_like is {host.wanted.join_like}, which is no node that answered. Name another.")

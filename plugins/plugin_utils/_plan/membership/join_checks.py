@@ -49,7 +49,7 @@ def check_host(renaming: Renaming, settings: Settings) -> None:
     release_rules.check_cgroups(host, settings, cluster.version, True, draft)
     release_rules.check_support(cluster.version, "", draft)
     for plane in cluster.members:
-        if plane.seen.control_plane and not covers(_not_proxied(plane), renaming.addresses[0]):
+        if plane.seen.control_plane and not covers(_no_proxy_of(plane), renaming.addresses[0]):
             draft.note(
                 f"the API server on {plane.name} has a proxy, and would reach this kubelet only through that: add "
                 f"{renaming.addresses[0]} to its NO_PROXY; this run does not change it"
@@ -70,7 +70,7 @@ def check_host(renaming: Renaming, settings: Settings) -> None:
         )
 
 
-def _not_proxied(plane: Host) -> str:
+def _no_proxy_of(plane: Host) -> str:
     try:
         text = plane.seen.control_plane.manifests["kube-apiserver"] if plane.seen.control_plane else ""
         variables = manifests.parse("kube-apiserver", text)["main"]["env"]

@@ -16,7 +16,7 @@ from . import addresses, peer, peer_units
 from .renaming import Renaming
 
 _PERSONAL_SETTINGS = ("providerID", "registerWithTaints", "podCIDR")
-_BOUND = {("address",): "address", ("healthzBindAddress",): "healthz-bind-address"}
+_BIND_ADDRESS_FLAGS = {("address",): "address", ("healthzBindAddress",): "healthz-bind-address"}
 _RESOLV_CONF, _ENDPOINT = ("resolvConf",), ("containerRuntimeEndpoint",)
 _FLAGS_OF_FILES = ("cloud-config", "image-credential-provider-bin-dir", "image-credential-provider-config")
 _SETTINGS_OF_FILES = (
@@ -101,7 +101,7 @@ def _adapted(renaming: Renaming, layout: Layout, texts: dict[str, str], endpoint
     """Flags for the settings that cannot be right on this host. A flag also wins over the kubelet-config ConfigMap."""
     theirs, system, flags = renaming.peer.kubelet, renaming.host.seen.system, Flags()
     settings = kubelet_settings.with_flags(layouts.next_settings(theirs, texts), layouts.next_flags(theirs, texts))
-    for setting, flag in _BOUND.items():
+    for setting, flag in _BIND_ADDRESS_FLAGS.items():
         for bound in addresses.parse([str(settings.get(setting))]):
             if not (bound.is_unspecified or bound.is_loopback or str(bound) in system.addresses):
                 flags[flag] = [renaming.addresses[0]]

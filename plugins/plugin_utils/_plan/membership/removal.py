@@ -53,7 +53,8 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         others = quorum.other_servers(host, cluster) if staying else []
         check = CheckQuorum([], wanted.timeout, needs_etcd=False, other_servers=others) if others else None
         draft.step(
-            Phase.LEAVE, ResetNode(kubeadm, _remains(host, cluster), check, layouts.runtime_endpoint(facts.kubelet))
+            Phase.LEAVE,
+            ResetNode(kubeadm, _left_by_reset(host, cluster), check, layouts.runtime_endpoint(facts.kubelet)),
         )
     if node:
         draft.step(Phase.LEAVE, DeleteNode())
@@ -130,7 +131,7 @@ def _etcd_data(cluster: Cluster) -> list[str]:
     return [] if cluster.external_etcd else [local.get("dataDir") or "/var/lib/etcd"]
 
 
-def _remains(host: Host, cluster: Cluster) -> list[str]:
+def _left_by_reset(host: Host, cluster: Cluster) -> list[str]:
     """What `kubeadm reset` leaves: our drop-in, etcd's data, and the keys that would still open etcd."""
     pair = host.fact(EtcdCertificates).clients["node"]
     keys = [f"{path}{suffix}" for path in (pair.certificate_path, pair.key_path) for suffix in ("", ".previous")]

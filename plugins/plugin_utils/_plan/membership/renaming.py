@@ -10,7 +10,7 @@ from ..._common import bracketed, names
 from .. import Cluster, Draft, Host, Refusal
 from . import addresses
 
-_LISTS = re.compile(r"(?i)no_proxy|IPAddress(Allow|Deny)")
+_HOST_LIST_KEYS = re.compile(r"(?i)no_proxy|IPAddress(Allow|Deny)")
 _ITEM = re.compile(
     r"(?P<url>\w+://(?:[^/]*@)?)?(?P<host>\[[^]]+\]|[\da-fA-F:]*:[\da-fA-F]*:[\da-fA-F]*|[\w.-]+)(?P<rest>.*)"
 )
@@ -29,9 +29,9 @@ class Renaming:
         parts = re.split(r"([,\s]+)", text)
         items = {at: match for at in range(0, len(parts), 2) if (match := _ITEM.fullmatch(parts[at]))}
         owners = self._owners()
-        listed = {at: owner for at, item in items.items() if (owner := owners.get(_named(item)))}
+        listed = {at: owner for at, item in items.items() if (owner := owners.get(_host_of(item)))}
         nodes, place = set(listed.values()), f"{key} in {where}"
-        if _LISTS.fullmatch(key) or len(nodes) > 1:
+        if _HOST_LIST_KEYS.fullmatch(key) or len(nodes) > 1:
             if self._lists_the_cluster(nodes):
                 return self._extended(place, text, parts, [items[at] for at in listed])
             if self.cluster.node_of(self.peer) in self.cluster.control_planes:
@@ -41,7 +41,7 @@ class Renaming:
             if item["url"] or key.lower() in ("http_proxy", "https_proxy"):
                 self.draft.note(f"{place} leads to {self.peer.name}, and is copied as it is")
             else:
-                parts[at] = _like(item, self.counterpart(place, _named(item)))
+                parts[at] = _with_host(item, self.counterpart(place, _host_of(item)))
                 self.draft.note(f"{place} has {self.peer.name}'s {item['host']}, and gets {parts[at]}")
         return "".join(parts)
 
@@ -78,10 +78,12 @@ class Renaming:
         return len(nodes & alike) > 1 or (alike <= nodes and (len(nodes) > 1 or nodes <= planes))
 
     def _extended(self, place: str, text: str, parts: list[str], items: list[re.Match[str]]) -> str:
-        kinds = {_kind(_named(item)): item for item in items}
-        mine = {_kind(each): each for each in (self.host.node_name, *self.addresses)}
+        kinds = {_ip_version(_host_of(item)): item for item in items}
+        mine = {_ip_version(each): each for each in (self.host.node_name, *self.addresses)}
         added = [
-            _like(item, mine[kind]) for kind, item in kinds.items() if kind in mine and not covers(text, mine[kind])
+            _with_host(item, mine[kind])
+            for kind, item in kinds.items()
+            if kind in mine and not covers(text, mine[kind])
         ]
         if added:
             self.draft.note(
@@ -103,7 +105,7 @@ def covers(listing: str, name: str) -> bool:
     return False
 
 
-def _named(item: re.Match[str]) -> str:
+def _host_of(item: re.Match[str]) -> str:
     """Empty for a network, which is no host though it is written with one's address."""
     host = item["host"].strip("[]").lower()
     if not item["url"] and not re.fullmatch(r"|:\d+|/32|/128", item["rest"]):
@@ -111,9 +113,9 @@ def _named(item: re.Match[str]) -> str:
     return next(map(str, addresses.parse([host])), host)
 
 
-def _kind(name: str) -> int:
+def _ip_version(name: str) -> int:
     return next((address.version for address in addresses.parse([name])), 0)
 
 
-def _like(item: re.Match[str], name: str) -> str:
+def _with_host(item: re.Match[str], name: str) -> str:
     return f"{item['url'] or ''}{bracketed(name) if item['host'].startswith('[') else name}{item['rest']}"

@@ -91,7 +91,7 @@ def _like_the_peers(renaming: Renaming, theirs: ContainerdFiles, driver: str) ->
     tomls = {*theirs.configs, *(path for path in texts if os.path.basename(path) == "hosts.toml")}
     read = {path: containerd_config.load(texts.get(path, ""), f"{path} on {peer}") for path in sorted(tomls)}
     configs = {path: _renamed(renaming, path, config) for path, config in read.items()}
-    configs |= _readable(renaming, {path: configs[path] for path in theirs.configs})
+    configs |= _downgraded(renaming, {path: configs[path] for path in theirs.configs})
     configs[main] = configs[main] or {("version",): 2}
     whole = {key: value for path in theirs.configs for key, value in configs[path].items()} | {
         ("version",): containerd_config.version(configs[main])
@@ -128,7 +128,7 @@ def _renamed(renaming: Renaming, path: str, config: Config) -> Config:
     return {key: own(key, value) for key, value in config.items() if key not in runc}
 
 
-def _readable(renaming: Renaming, configs: dict[str, Config]) -> dict[str, Config]:
+def _downgraded(renaming: Renaming, configs: dict[str, Config]) -> dict[str, Config]:
     """The distribution's containerd may be older than the peer's."""
     host, draft, version = renaming.host, renaming.draft, max(map(containerd_config.version, configs.values()))
     package = FORMATS.get(host.seen.system.package_manager or "")

@@ -29,14 +29,14 @@ def holding_the_address(host: Host, cluster: Cluster) -> dict[str, Pod]:
         able = pod["spec"].get("hostNetwork") and re.search(r'NET_ADMIN|"privileged": true', containers)
         return "kube-vip" in containers or bool(able and address in re.findall(r"[\w.-]+|[\da-f:]+", containers))
 
-    return {path: pod for path, pod in _others(host).items() if holds(pod)}
+    return {path: pod for path, pod in _custom_pods(host).items() if holds(pod)}
 
 
 def propose(renaming: Renaming) -> tuple[dict[str, str], list[str]]:
     """The manifests to write, and the peer's files that they mount."""
     host, peer, draft = renaming.host, renaming.peer, renaming.draft
-    own = {pod["metadata"].get("name") for pod in _others(host).values()} if host.seen.kubelet else set()
-    theirs = {path: pod for path, pod in _others(peer).items() if pod["metadata"].get("name") not in own}
+    own = {pod["metadata"].get("name") for pod in _custom_pods(host).values()} if host.seen.kubelet else set()
+    theirs = {path: pod for path, pod in _custom_pods(peer).items() if pod["metadata"].get("name") not in own}
     copied = theirs.keys() & holding_the_address(peer, renaming.cluster) if host.is_control_plane else set()
     if host.is_control_plane == (peer.seen.control_plane is not None):
         for path in sorted(theirs.keys() - copied):
@@ -52,7 +52,7 @@ def propose(renaming: Renaming) -> tuple[dict[str, str], list[str]]:
     return manifests, [path for path in mounted if path.startswith("/etc/") and path != paths.ADMIN_KUBECONFIG]
 
 
-def _others(host: Host) -> dict[str, Pod]:
+def _custom_pods(host: Host) -> dict[str, Pod]:
     balancer = host.seen.find(LoadBalancer)
     return {
         path: pod

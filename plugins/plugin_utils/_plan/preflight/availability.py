@@ -61,15 +61,17 @@ def _downloads(host: Host, wanted: Iterable[Download], draft: Draft) -> list[Nee
             needs.append(Need(each.dest, answer["size"], answer["size"] or _BINARY[1]))
     if absent:
         advice = "Check the version, and that the download site or your mirror has it."
-        draft.refuse(Check.RELEASE, f"{_public(absent[0])} does not exist. {advice}")
+        draft.refuse(Check.RELEASE, f"{_without_credentials(absent[0])} does not exist. {advice}")
     elif unknown:
         url, why = next(iter(unknown.items()))
         advice = "Check the mirror and the proxy variables" + ", or set download_localhost" * (not here)
-        draft.warn(Check.RELEASE, f"Not checked: whether {_public(url)} can be had ({why}). {advice}. {_STAGING}")
+        draft.warn(
+            Check.RELEASE, f"Not checked: whether {_without_credentials(url)} can be had ({why}). {advice}. {_STAGING}"
+        )
     return needs
 
 
-def _public(url: str) -> str:
+def _without_credentials(url: str) -> str:
     return re.sub(r"(?<=://)[^/\s]+@|\?.*", "", url)
 
 

@@ -10,7 +10,7 @@ from .. import Check, Cluster, Draft, Host, questions
 from .disk_space import Need
 
 _NEARLY_FULL = 0.8
-_CURES = {
+_ALARM_ADVICE = {
     "NOSPACE": "Compact it, defragment one member at a time, and run `etcdctl alarm disarm`",
     "CORRUPT": "Replace the member that differs, or restore a snapshot, and run `etcdctl alarm disarm`",
 }
@@ -41,7 +41,9 @@ def _check_etcd(host: Host, plane: Host, draft: Draft) -> int:
         message = f"Not checked: etcd's alarms and room ({why}). See `etcdctl endpoint status`."
         draft.warn(Check.ETCD_ALARM, message, of_cluster=True)
     for alarm in answer.get("alarms", ()):
-        message = f"etcd has the alarm {alarm}, and takes no writes. {_CURES.get(alarm, 'See `etcdctl alarm list`')}."
+        message = (
+            f"etcd has the alarm {alarm}, and takes no writes. {_ALARM_ADVICE.get(alarm, 'See `etcdctl alarm list`')}."
+        )
         draft.refuse(Check.ETCD_ALARM, message, of_cluster=True)
     sizes = answer.get("sizes", {})
     if unknown := [member for member, (_size, _used, quota) in sizes.items() if not quota]:

@@ -26,7 +26,7 @@ from ..control_plane.component_settings import OUTPUT_FLAG_ENDINGS
 from ..etcd import etcd_hosts
 from . import offline
 
-_SHARED = re.compile(r"/|/etc|/etc/(ssl|pki|ca-certificates)(/.*)?|/(usr|run|var/(log|run))(/.*)?")
+_SHARED_DIRECTORIES = re.compile(r"/|/etc|/etc/(ssl|pki|ca-certificates)(/.*)?|/(usr|run|var/(log|run))(/.*)?")
 _CREDENTIAL = re.compile(r".*\.(crt|key|pem|pub)|/etc/kubernetes/[^/]+\.conf")
 _SKIPPED = (f"{paths.KUBERNETES}/tmp", paths.BOOTSTRAP_KUBECONFIG)
 
@@ -169,7 +169,7 @@ def _kinds(host: Host) -> dict[str, FileKind]:
             for mount, path in _inputs(name, text):
                 found[path] = FileKind.CREDENTIAL if _CREDENTIAL.fullmatch(path) else FileKind.CONTROL_PLANE
                 # One file may name others beside it, as an admission configuration does.
-                found |= {} if mount in found or _SHARED.fullmatch(mount) else {mount: FileKind.SYSTEM}
+                found |= {} if mount in found or _SHARED_DIRECTORIES.fullmatch(mount) else {mount: FileKind.SYSTEM}
     return found
 
 

@@ -23,7 +23,7 @@ from .backup import BackupFile, EtcdMember, FileKind, SavedHost
 
 SNAPSHOT = f"{snapshots.IN_TRANSIT}restore"
 _REVISIONS_A_SECOND = 10_000  # More than any cluster makes, so that each restore ends above all before it.
-_ANY_PORT = "https://127.0.0.1:{}"
+_LOCAL_URL = "https://127.0.0.1:{}"
 
 
 @dataclass(frozen=True)
@@ -157,10 +157,10 @@ def _restore(host: Host, given: RestoreInput, members: Mapping[str, EtcdMember],
         draft.step(phase, HoldLock(given.holder, stops=phase is Phase.DRAINED))
     static_pods = {}
     if _is_control_plane(host, given.backup):
-        static_pods = {name: _ANY_PORT.format(port) for name, port in kubeadm.PORTS.items()} | kubeadm.health_urls(
+        static_pods = {name: _LOCAL_URL.format(port) for name, port in kubeadm.PORTS.items()} | kubeadm.health_urls(
             plane
         )
-        static_pods |= {"etcd": _ANY_PORT.format(2379)} if member and member.image else {}
+        static_pods |= {"etcd": _LOCAL_URL.format(2379)} if member and member.image else {}
         draft.change("restore", Level.RESTART, "its control plane is stopped meanwhile")
         draft.restart(KUBELET, *static_pods)
     draft.step(Phase.DRAINED, etcd_restore.StopControlPlane(static_pods, bool(member and member.binary)))

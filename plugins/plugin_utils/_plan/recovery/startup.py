@@ -63,13 +63,13 @@ def _propose(host: Host, observed: Sequence[Host], given: PlanInput, holder: str
         reason = "a renewal is under way or was interrupted; what is down is started"
         draft.change("certificate", Level.RESTART, reason, cause=Cause.INTERRUPTION)
     certificates.note_authorities(host, draft)
-    renewed, member = _renew_etcds(host, observed, draft), etcd_hosts.service(host)
+    renewed, member = _renew_etcd_certificates(host, observed, draft), etcd_hosts.service(host)
     if member and not member.running and (restores or renewed):
         draft.step(Phase.RESTARTED, StartEtcd())
         draft.restart("etcd")
     if not (host.seen.kubelet and host.seen.kubelet_conf):
         return
-    stale = _renew_kubeadms(host, observed, draft)
+    stale = _renew_kubeadm_certificates(host, observed, draft)
     has_new = kubelet_certificate.renew(host, observed, Phase.RESTARTED, draft)
     urls = kubeadm.health_urls(host.seen.control_plane)
     renews = any(change.cause is not Cause.INTERRUPTION for change in draft.proposal.changes)
@@ -102,7 +102,7 @@ def _use_rotated(host: Host) -> list[RepairKubelet]:
     return [RepairKubelet(certificate=conf.rotated_path)] if conf and own and own[0].expires <= host.seen.now else []
 
 
-def _renew_kubeadms(host: Host, observed: Sequence[Host], draft: Draft) -> list[str]:
+def _renew_kubeadm_certificates(host: Host, observed: Sequence[Host], draft: Draft) -> list[str]:
     """Returns the components that have to restart."""
     plane, found = host.seen.control_plane, certificates.expired(host)
     if not (plane and found):
@@ -134,7 +134,7 @@ def _renew_kubeadms(host: Host, observed: Sequence[Host], draft: Draft) -> list[
     return sorted({READ_AT_START[name] for name in names if name in READ_AT_START} | plane.newer.keys())
 
 
-def _renew_etcds(host: Host, observed: Sequence[Host], draft: Draft) -> bool:
+def _renew_etcd_certificates(host: Host, observed: Sequence[Host], draft: Draft) -> bool:
     """etcd and its clients read them for each new connection."""
     found, pems = expired(host), _of_etcd(host)
     known = [

@@ -33,7 +33,7 @@ class Detail:
 
 
 WHOLE = Detail(warnings=_ALL)
-_STEPS = (
+_DETAIL_LEVELS = (
     Detail(groups=8, own_notes=8, workloads=12),
     Detail(groups=0, own_notes=4, workloads=6, spacious=False),
     Detail(groups=0, own_notes=2, notes=4, per_kind=3, workloads=6, spacious=False),
@@ -44,7 +44,7 @@ _STEPS = (
 
 def text(plan: Plan, groups: Groups, list_not_compared: bool = False, room: int | None = _ALL) -> str:
     """With as much detail as fits in `room` lines; whole if that is None."""
-    for detail in (WHOLE,) if room is None else _STEPS:
+    for detail in (WHOLE,) if room is None else _DETAIL_LEVELS:
         sections = [_overview(plan, groups, detail), *_entries(plan, detail), _cluster(plan, detail)]
         sections += [findings(plan, detail), cost(plan, detail), not_compared(plan, list_not_compared), verdict(plan)]
         found = ("\n\n" if detail.spacious else "\n").join("\n".join(section) for section in sections if section)

@@ -44,7 +44,7 @@ class Variables:
         return (*self.versions, *self.sandbox, *[_MIRRORS] * bool(self.mirrors), *[_LOGINS] * bool(self.logins))
 
 
-def coming(host: Host) -> str | None:
+def wanted_runtime(host: Host) -> str | None:
     """The release that the inventory has it move to, as a Node will report it."""
     wanted = host.wanted.of(Variables)
     release = wanted.versions.get("containerd_version")

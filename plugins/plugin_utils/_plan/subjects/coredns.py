@@ -12,7 +12,7 @@ from ..add_ons.coredns_rollout import DEPLOYMENT, UpdateCoreDns, image_of
 from ..control_plane.images import Image
 from . import kubeadm_config, version
 
-KUBEADMS = {32: Version(1, 11, 3), 33: Version(1, 12, 0), 34: Version(1, 12, 1)}
+_KUBEADM_DEFAULTS = {32: Version(1, 11, 3), 33: Version(1, 12, 0), 34: Version(1, 12, 1)}
 """By Kubernetes' minor release. It is only for the note that CoreDNS is behind, which must cost no dry run."""
 CHECKS = ("CoreDNSUnsupportedPlugins", "CoreDNSMigration")
 _AFTER_PREFLIGHT = "control-plane,upload-config,kubelet-config,bootstrap-token,addon,post-upgrade"
@@ -73,7 +73,7 @@ def _compare(host: Host, cluster: Cluster, draft: Draft) -> None:
     elif asked == "kubeadm" and wanted:
         wanted = max(wanted, running)
     release = min(cluster.api_servers_after.values(), default=cluster.version)
-    usual = max((each for minor, each in KUBEADMS.items() if minor <= release.minor), default=running)
+    usual = max((each for minor, each in _KUBEADM_DEFAULTS.items() if minor <= release.minor), default=running)
     if (wanted or running) < usual and asked != "kubeadm":
         how = "coredns_version moves it, to a release or to `kubeadm`"
         draft.note(f"CoreDNS {wanted or running} is behind the {usual} or later that kubeadm {release} installs; {how}")

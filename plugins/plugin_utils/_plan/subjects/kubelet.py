@@ -78,7 +78,7 @@ def _check_release(host: Host, cluster: Cluster, start: NextStart, release: Vers
     if release.minor >= 35 and (flag := kubelet_upgrade.POD_INFRA) in start.flags:
         message = f"The {release} kubelet refuses the flag --{flag}. Remove it from its unit or its flags."
         draft.refuse(Check.FLAGS, message)
-    release_rules.check_support(host.final or release, containerd.coming(host) or runtime, draft)
+    release_rules.check_support(host.final or release, containerd.wanted_runtime(host) or runtime, draft)
 
 
 def _compare(host: Host, start: NextStart, running: RunningSettings, draft: Draft) -> None:

@@ -141,12 +141,11 @@ def _check_step(host: Host, subject: str, running: Version, target: Version, mos
             f"set kube_version to {running}, or unset it."
         )
     if target.minor > running.minor + most:
-        raise Refusal(
-            f"{subject.capitalize()} runs {running}, and {target} would skip a minor release. {_way(running, target)}"
-        )
+        advice = _upgrade_advice(running, target)
+        raise Refusal(f"{subject.capitalize()} runs {running}, and {target} would skip a minor release. {advice}")
 
 
-def _way(running: Version, target: Version) -> str:
+def _upgrade_advice(running: Version, target: Version) -> str:
     if running.minor + 1 < OLDEST_TARGET.minor:
         return (
             f"slotwise.kube installs nothing before {OLDEST_TARGET}, so bring it to 1.{OLDEST_TARGET.minor - 1} with "
@@ -178,7 +177,7 @@ def _check_control_plane(host: Host, outdated: Mapping[str, Version], target: Ve
     lagging = [node for node in cluster.nodes.values() if node.version and node.version.minor < target.minor - MAY_LAG]
     if lagging:
         oldest = min(node.version for node in lagging if node.version)
-        way = _way(oldest, cluster.version)
+        way = _upgrade_advice(oldest, cluster.version)
         raise Refusal(
             f"The kubelet on {', '.join(node.name for node in lagging[:5])} ({oldest}) is too old for a {target} API "
             f"server, and has to move first. {way}"

@@ -37,7 +37,7 @@ class WaitForPods(ApiTask):
         def obstacle() -> str | None:
             nonlocal well_since
             awaited = [pod for pod in list_on(client, node) if _is_awaited(pod, task)]
-            late = list(_late(awaited, task, old_starts))
+            late = list(_not_ready(awaited, task, old_starts))
             if self.control_plane and not any(map(_is_component, awaited)):
                 late.append("the control plane's mirror pods")
             probed = [pod for pod in awaited if _probes(pod)] if self.reprobed else []
@@ -76,7 +76,7 @@ def _is_awaited(item: Json, task: WaitForPods) -> bool:
     return pod.key in task.ready and not pod.terminating and (rejected or not pod.finished)
 
 
-def _late(awaited: list[Json], task: WaitForPods, old_starts: Iterable[str]) -> Iterator[str]:
+def _not_ready(awaited: list[Json], task: WaitForPods, old_starts: Iterable[str]) -> Iterator[str]:
     pods = [Pod.parse(item) for item in awaited]
     for pod, item in zip(pods, awaited, strict=True):
         if not pod.ready or pod.finished or (pod.daemon and pod.started in old_starts):
