@@ -11,7 +11,7 @@ from . import Draft, Host, Refusal
 
 @dataclass(frozen=True)
 class CommandOutput:
-    """Of one command."""
+    """What one command of a dry run gave."""
 
     status: int
     stdout: str

@@ -65,7 +65,7 @@ class Cluster:
     observed: tuple[Host, ...] = ()
     members: tuple[Host, ...] = ()
     """The observed hosts that are sound nodes and stay, and so can serve as a model or a helper."""
-    goal: Goal = Goal.PLAN  # The planner sets it too.
+    goal: Goal = Goal.PLAN  # The planner sets it, with `observed` and `members`.
     config_record: Mapping[str, Any] | None = None  # Of what we have set in `config`.
     config_uid: str = ""  # Of the ConfigMap. Only those who may read the cluster know it, so it can key a hash.
     final: Version | None = None  # If the control planes stop at a release on the way to this one.
@@ -82,7 +82,7 @@ class Cluster:
         return replace(self, wanted_versions=wanted, final=None)
 
     def for_hosts(self, hosts: Sequence[Host]) -> Cluster:
-        """For a run that is about these."""
+        """With what the run's hosts want, and how many of them are each Node."""
         wanted = {host.node_name: host.wanted.version for host in hosts if host.facts and host.facts.control_plane}
         kubelets = {host.node_name: host.wanted.version for host in hosts if host.facts}
         counts = Counter(host.node_name for host in hosts)
@@ -92,7 +92,7 @@ class Cluster:
         return next((each for each in self.of_subjects if isinstance(each, kind)), None) or kind()
 
     def node_of(self, host: Host) -> Node:
-        """Also while it is deleted, to be registered again."""
+        """A Node that is absent, such as while it is registered again, counts as not Ready."""
         return self.nodes.get(host.node_name) or Node(host.node_name, ready=False)
 
     @property
@@ -123,12 +123,12 @@ class Host:
     pods: tuple[NodePod, ...] = ()
     ambiguity: str = ""  # Why it cannot be told which Node it is.
     dry_runs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """The outcomes of those that an earlier plan asked for."""
+    """The outcomes of the dry runs that an earlier plan asked for."""
     answers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # To an earlier plan's questions.
     staged: bool = False  # Whether its binaries are there. A dry run that cannot be made by then never can.
     in_slot: bool = False
     broken_pods: tuple[str, ...] = ()
-    """That the first plan said would not be waited for. They may happen to be Ready in the slot."""
+    """The pods that the first plan said would not be waited for. They may happen to be Ready in the slot."""
     failure: str = ""  # Why it did not answer.
     roles: frozenset[Role] = frozenset()  # The planner sets them.
     final: Version | None = None  # Its kube_version, if `wanted` has a release on the way to that.
@@ -140,7 +140,7 @@ class Host:
 
     @property
     def kubelet_runs(self) -> bool:
-        """And can be heard by the API."""
+        """A kubelet whose certificate has expired does not count, as the API rejects it."""
         runs = self.facts and self.facts.kubelet and self.facts.kubelet.version
         return bool(runs) and self.expired_kubelet_certificate is None
 

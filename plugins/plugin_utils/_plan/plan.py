@@ -21,7 +21,7 @@ class HostPlan(Proposal):
     node: str
     control_plane: bool = False
     unreachable: bool = False
-    holds_slot: bool = False  # Whether it has one already, for being unfinished or down.
+    holds_slot: bool = False  # Whether it has a slot already, for being unfinished or down.
     leads_etcd: bool = False
     unfinished: bool = False
     terms: Mapping[str, str | None] = field(default_factory=dict)
@@ -33,7 +33,7 @@ class HostPlan(Proposal):
 
     @property
     def last_step(self) -> int:
-        """The position of the last that runs when all goes well."""
+        """The position of the last step that runs when all goes well."""
         recovery = (Phase.ROLLBACK, Phase.CHECK_ROLLBACK)
         return max(position for position, step in enumerate(self.steps) if step.phase not in recovery)
 

@@ -151,12 +151,12 @@ class Proposal:
     packages: tuple[str, ...] = ()
     cluster_changes: tuple[Change, ...] = ()  # What the first host to get there changes for the whole cluster.
     dry_runs: Mapping[str, DryRun] = field(default_factory=dict)
-    """Those whose outcome it lacks. It is made again once they have been run."""
+    """The dry runs whose outcome it lacks. The proposal is made again once they have been run."""
     questions: Mapping[str, Question] = field(default_factory=dict)  # The same, for those whose answer it lacks.
     remains: tuple[tuple[Phase, str], ...] = ()  # What each phase leaves on a host whose join then fails.
     deferred: bool = False  # Whether a dry run has to wait until the host's binaries are staged.
     goes_back: bool = False  # To an older release, so that a worker has to be ahead of the control planes.
-    slot: bool = False  # Whether it needs one, whatever its level.
+    slot: bool = False  # Whether it needs a slot, whatever its level.
     later: tuple[Change, ...] = ()  # What a later step of a run over several minor releases will change.
     not_compared: tuple[str, ...] = ()  # Variables that are set, and that cannot be acted on here.
 
@@ -204,7 +204,7 @@ class Draft:
         return isinstance(error, Refusal)
 
     def add(self, **more: Any) -> None:
-        """To those fields of the proposal."""
+        """Appends to the proposal's fields of those names; sets, mappings and booleans are joined with `|`."""
         has = vars(self.proposal)
         joined = {name: has[name] + new if isinstance(new, tuple) else has[name] | new for name, new in more.items()}
         self.proposal = replace(self.proposal, **joined)
@@ -227,7 +227,7 @@ class Draft:
         self.add(findings=(Finding(check, message, False, of_cluster),))
 
     def caused_by_release(self) -> None:
-        """All its changes so far."""
+        """Marks all its changes so far as coming with a new version of Kubernetes."""
         for name in ("changes", "cluster_changes"):
             changes = tuple(replace(change, cause=Cause.RELEASE) for change in getattr(self.proposal, name))
             self.proposal = replace(self.proposal, **dict[str, Any]({name: changes}))

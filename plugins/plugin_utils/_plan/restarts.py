@@ -68,7 +68,7 @@ def _is_harmless(host: Host, node: Node, planned: PlannedStart) -> bool:
 
 
 def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft: Draft) -> None:
-    """Or only containerd."""
+    """Also where only containerd restarts: the same node step does both."""
     running, starts = Version.find(host.kubelet.version) or cluster.node_of(host).version, planned.version
     change, settings = version.change(host, cluster), running_settings.compare(host, planned.start)
     reboots, restarts_kubelet = draft.proposal.level is Level.REBOOT, KUBELET in draft.proposal.restarts

@@ -14,7 +14,6 @@ from .verification.node_health import WaitForNode
 
 
 def arranged(plan: Plan, cluster: Cluster) -> Plan:
-    """The plan with its rounds."""
     # An unfinished node holds a slot that the others may be waiting for.
     acting = sorted((host for host in plan.hosts.values() if host.changes), key=lambda host: not host.holds_slot)
     in_slots = [host for host in acting if host.needs_slot]
@@ -55,7 +54,7 @@ def arranged(plan: Plan, cluster: Cluster) -> Plan:
 
 
 def load_balancers_follow(plan: Plan, cluster: Cluster, observed: Iterable[Host]) -> bool:
-    """Also where the control plane has come or gone already: that run may have been interrupted before they did."""
+    """Also true if the control plane came or went in an earlier run, which may have ended before they followed."""
 
     def moved(host: HostPlan) -> bool:
         earlier = plan.goal is Goal.REMOVE or (host.node in cluster.nodes and cluster.nodes[host.node].joined)

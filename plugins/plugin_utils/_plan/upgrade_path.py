@@ -11,7 +11,7 @@ MAY_LAG = 3  # Minor releases by which a kubelet or kube-proxy may be behind an 
 
 
 def for_this_step(hosts: Sequence[Host], cluster: Cluster) -> tuple[list[Host], Cluster]:
-    """As they are planned for now. All comes from what runs, so a run resumes from any step."""
+    """The hosts and the cluster with this step's versions. It goes by what runs, so a run resumes from any step."""
     nodes = [host for host in hosts if host.facts and host.facts.kubelet and host.node_name in cluster.nodes]
     planes = [host for host in nodes if host.seen.control_plane]
     finals = {host.wanted.version for host in planes}
@@ -24,7 +24,7 @@ def for_this_step(hosts: Sequence[Host], cluster: Cluster) -> tuple[list[Host], 
 
 
 def goes_back(host: Host, running: Version, target: Version) -> bool:
-    """By a patch release, with the operator's word."""
+    """Whether it is a patch downgrade, and the operator has allowed that."""
     return target < running and target.minor == running.minor and host.wanted.allow_downgrade
 
 

@@ -43,7 +43,7 @@ def image_of(pod: Json) -> str:
 
 
 def keeps_one_ready(deployment: Json) -> bool:
-    """By its own strategy. Another might not work: the pods may be unable to share a node."""
+    """Whether its own strategy does. That one is preferred: a surge stalls if the pods cannot share a node."""
     spec, ready = deployment["spec"], deployment["status"].get("readyReplicas", 0)
     most = (spec["strategy"].get("rollingUpdate") or {"maxUnavailable": "100%"})["maxUnavailable"]
     may_go = math.floor(int(most[:-1]) * spec["replicas"] / 100) if isinstance(most, str) else most

@@ -127,7 +127,10 @@ def _pods(client: Client, daemon_set: Json) -> list[Json]:
 
 
 def _replace(api: Api, broken: Collection[str], judge: bool) -> None:
-    """One first, then a tenth at a time. A Node that is down is left to the DaemonSet."""
+    """One first, then a tenth at a time. A Node that is down is left to the DaemonSet.
+
+    Without `judge`, as in a rollback, the rest go at once, and no new pod is watched for crashes.
+    """
     client, daemon_set = api.client, api.client.get(DAEMON_SET)
     up = {node["metadata"]["name"] for node in client.list(records.NODES) if records.is_ready(node)}
     revision, pods = _revision(daemon_set["spec"]["template"]), _pods(client, daemon_set)

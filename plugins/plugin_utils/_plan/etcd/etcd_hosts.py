@@ -22,7 +22,7 @@ def service(host: Host) -> EtcdService | None:
 
 
 def members(host: Host, cluster: Cluster) -> list[Member]:
-    """An API server's word counts: a host's own etcd may be another cluster's. This host was observed last."""
+    """As a control plane lists them: a host's own etcd may be another cluster's. `host` has the newest facts."""
     planes = (each for each in (host, *cluster.observed) if each.facts and each.facts.control_plane)
     return next((seen.members for each in planes if (seen := view(each)) and seen.members), [])
 
@@ -55,7 +55,7 @@ def servers_of(host: Host) -> list[str]:
 
 
 def endpoints(host: Host, cluster: Cluster, listed: list[str]) -> list[str]:
-    """Such a list, as it should be by what this control plane sees."""
+    """The etcd endpoints `listed`, brought up to date with the members that this control plane sees."""
     seen = view(host) if host.facts and host.facts.control_plane else None
     if not (seen and seen.members and cluster.etcd_in_inventory):
         return listed
@@ -69,7 +69,7 @@ def endpoints(host: Host, cluster: Cluster, listed: list[str]) -> list[str]:
 
 
 def announce(host: Host, cluster: Cluster, count: int, draft: Draft) -> None:
-    """What follows when there come to be that many members."""
+    """Notes what follows from a join or a removal that leaves `count` members."""
     draft.note(FOLLOW)
     if count == 2:
         draft.note("etcd will have two members, and needs both for its quorum")

@@ -13,8 +13,6 @@ from .layouts import CONFIG_DIR, Edit, Layout, Owned
 
 @dataclass(frozen=True)
 class NextStart:
-    """What the kubelet will start with."""
-
     edit: Edit
     texts: Mapping[str, str | None]
     flags: Flags

@@ -76,7 +76,7 @@ def refuses_swap(settings: kubelet_settings.Settings) -> bool:
 
 
 def rejection(host: Host, start: NextStart, version: Version, draft: Draft) -> str | None:
-    """What that release's kubelet says against its settings and flags, if it has been asked and does."""
+    """Why that release's kubelet rejects its settings and flags. None if it accepts them, or has not been asked."""
     directory = start.flags.get(CONFIG_DIR, [""])[-1].rstrip("/")
     files = {
         f"conf.d{path.removeprefix(directory)}": text

@@ -69,7 +69,7 @@ def propose(renaming: Renaming, bin_dir: str, endpoint: str, metadata: Metadata)
 
 
 def _peers_files(renaming: Renaming, layout: Layout, bin_dir: str) -> dict[str, str]:
-    """Without what its inventory has set."""
+    """Without what the inventory has set on the peer."""
     theirs = renaming.peer.kubelet
     reverted = layout.edit(theirs, Owned.of(renaming.peer.record(paths.OWNED)), {}, {}).files
     units = peer_units.UnitRewriter(renaming, {theirs.binary: f"{bin_dir}/kubelet"})

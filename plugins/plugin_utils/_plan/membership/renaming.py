@@ -72,7 +72,7 @@ class Renaming:
         return {name: node for name, node in owners.items() if name not in shared}
 
     def _lists_the_cluster(self, nodes: set[str]) -> bool:
-        """As against the API servers, with or without the node itself."""
+        """Whether these Nodes are a list of the cluster's, and not just the API servers and perhaps the peer."""
         planes = {node.name for node in self.cluster.control_planes}
         alike = planes if self.host.is_control_plane else set(self.cluster.nodes) - planes or planes
         return len(nodes & alike) > 1 or (alike <= nodes and (len(nodes) > 1 or nodes <= planes))

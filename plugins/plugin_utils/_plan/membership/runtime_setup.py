@@ -27,7 +27,7 @@ class Runtime:
 @dataclass(frozen=True)
 class RuntimeSetup:
     cni_dir: str = "/opt/cni/bin"
-    copies: dict[str, str] = field(default_factory=dict)  # Packed.
+    copies: dict[str, str] = field(default_factory=dict)  # By path, each as "mode:content in base64".
 
 
 def choose(host: Host, peer: Host, draft: Draft) -> Runtime:

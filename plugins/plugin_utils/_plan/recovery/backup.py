@@ -32,7 +32,7 @@ _SKIPPED = (f"{paths.KUBERNETES}/tmp", paths.BOOTSTRAP_KUBECONFIG)
 
 
 class FileKind(enum.StrEnum):
-    """Of a file. It says when a restore puts that file back."""
+    """Decides when a restore puts a file back."""
 
     CREDENTIAL = "credential"  # If it is missing: the host's own may be newer.
     CONTROL_PLANE = "control plane"  # Whenever it differs: the data was written with it.
@@ -47,8 +47,8 @@ class EtcdMember:
     name: str
     peer_urls: str
     data_dir: str  # On the host.
-    image: str = ""  # If it is a static pod; or else
-    binary: str = ""
+    image: str = ""  # If it is a static pod.
+    binary: str = ""  # If it is a service.
     wal_dir: str = ""
 
 
@@ -182,7 +182,7 @@ def _inputs(name: str, manifest: str) -> Iterator[tuple[str, str]]:
 
 
 def _container(name: str, manifest: str) -> tuple[Mapping[str, Any], dict[str, str]]:
-    """And the host's path of each of its mounts."""
+    """The component's container, and the host's path of each of its mounts."""
     try:
         container = own_container(name, pod := yaml_text.load(manifest))
         volumes = {

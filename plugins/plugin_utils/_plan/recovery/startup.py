@@ -34,7 +34,7 @@ def make_plan(given: PlanInput, holder: str) -> Plan:
 
 
 def expired(host: Host) -> dict[str, str]:
-    """All of a host's that have, each with when."""
+    """All of a host's expired certificates, each with how long ago it expired."""
     pems = {**_of_etcd(host), "the kubelet's": host.expired_kubelet_certificate}
     return certificates.expired(host) | {
         name: chain[0].life(host.seen.now)

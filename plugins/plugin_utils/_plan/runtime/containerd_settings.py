@@ -76,7 +76,7 @@ def logins(given: Mapping[str, Mapping[str, str]]) -> dict[Key, Any]:
 def compare(
     file: ConfigFile, owned: OwnedValues, wanted: Mapping[Key, Any], more: Config, level: Level, draft: Draft
 ) -> list[Write]:
-    """`more` is changed too, and is not ours afterwards."""
+    """The settings in `more` are written too, but not recorded as ours, and so never undone."""
     running = {key: file.config.get(file.place(key)) for key in {*wanted, *owned.entries}}
     found = converge(running, owned, wanted)
     if SANDBOX in found.changes:

@@ -11,7 +11,7 @@ from .containerd_config import Config, Path
 
 
 def edited(text: str, changes: Config) -> str | None:
-    """A value of None goes. None if the file is written in a way that this cannot follow."""
+    """A key whose value is None is removed. Returns None if the file is written in a way that this cannot follow."""
     statements = list(_statements(text))
     for path, value in changes.items():
         new = [] if value is None else [(path, False, containerd_config.dump({path[-1:]: value}))]

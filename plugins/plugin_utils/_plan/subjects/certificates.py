@@ -121,7 +121,7 @@ def check_clocks(*hosts: Host) -> None:
 
 
 def expired(host: Host) -> dict[str, str]:
-    """A control plane's, each with when it did."""
+    """A control plane's expired certificates and CAs, each with how long ago it expired."""
     control_plane, now = host.seen.control_plane, host.seen.now
     pems = {**control_plane.authorities, **control_plane.certificates} if control_plane else {}
     last = {name: max(x509.load(pem), key=lambda each: each.expires, default=None) for name, pem in pems.items()}

@@ -22,7 +22,7 @@ class Variables:
 
 
 def is_bystander(host: Host) -> bool:
-    """Then it fails no run by not answering. Many inventories list etcd hosts that are someone else's."""
+    """A bystander may be unreachable without failing a run. Many inventories list someone else's etcd hosts."""
     return groups.runs_only_etcd(host.groups) and host.wanted.of(Variables).version is None
 
 

@@ -52,7 +52,7 @@ def change(host: Host, cluster: Cluster) -> VersionChange | None:
 
 
 def outcome_of(final: Version) -> str:
-    """Of every part's move, at each step on the way."""
+    """The `Change.outcome` that all components share, at each step on the way to `final`."""
     return f"Kubernetes {final}"
 
 
@@ -122,7 +122,7 @@ def behind(host: Host, cluster: Cluster) -> dict[str, Version]:
 
 
 def way_back(running: Version, target: Version) -> str:
-    """For a worker."""
+    """The advice for taking a worker back to an older release."""
     if running.minor == target.minor:
         return f"run upgrade with kube_version={target} and slotwise_allow_patch_downgrade=true"
     return "replace it, with remove_node and then scale, which joins it at the control plane's version"
