@@ -10,7 +10,7 @@ from .. import paths, restarts
 from ..protocol import UNCHANGED, NodeError, NodeTask, Result, empty, from_earlier_step
 from ..subjects import certificates
 from ..subjects.kubelet import RepairKubelet
-from ..system import files, kubeconfig, logs
+from ..system import files, kubeconfig, logs, pki
 from ..system.commands import answers, run, wait
 from ..system.processes import host_processes, stop_server
 from ..system.systemd import journal, units
@@ -35,7 +35,7 @@ class InstallKubeletCertificate(NodeTask):
     certificate: str | None = from_earlier_step()
 
     def run(self) -> None:
-        public = run("openssl", "x509", "-noout", "-pubkey", stdin=str(self.certificate)).stdout
+        public = pki.certified_key(str(self.certificate))
         named = kubeconfig.pem(files.read(paths.KUBELET_KUBECONFIG) or "", "client-key")
         for key in re.findall(_PRIVATE_KEY, f"{files.read(self.rotated_path)}\n{named}"):
             if run("openssl", "pkey", "-pubout", stdin=f"{key}\n").stdout == public:

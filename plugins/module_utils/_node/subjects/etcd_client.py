@@ -109,7 +109,7 @@ class InstallCertificate(NodeTask):
     def run(self) -> None:
         if self.certificate:
             new_key = _next_key(self.key_path)
-            if run("openssl", "x509", "-noout", "-pubkey", stdin=self.certificate).stdout != pki.public_key(new_key):
+            if pki.certified_key(self.certificate) != pki.public_key(new_key):
                 raise NodeError("The new etcd client certificate does not match its key. Is another run at work here?")
             _verify(self.certificate, self.ca, "-purpose", "sslclient")
             for path in (self.key_path, self.certificate_path):
@@ -136,7 +136,7 @@ class ReplaceCertificate(NodeTask):
 
     def run(self) -> None:
         new, old = str(self.certificate), str(files.read(self.path))
-        if len({run("openssl", "x509", "-noout", "-pubkey", stdin=each).stdout for each in (new, old)}) > 1:
+        if pki.certified_key(new) != pki.certified_key(old):
             raise NodeError(f"{self.path} has changed since the plan was made. Run again.")
         _verify(new, self.ca)
         # The file may go on with a chain, or with its key.

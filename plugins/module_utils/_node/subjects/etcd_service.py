@@ -130,8 +130,7 @@ class UpgradeEtcd(NodeTask):
                 self.release.install()
             control_plane.prepare_to_stop(self.quorum)
             stopped = True
-            start(self.quorum.timeout)
-            wait(lambda: _unwell(self.quorum.addresses), self.quorum.timeout, interval=0.5)
+            self._restart()
         except (NodeError, OSError) as error:
             raise self._roll_back(previous, stopped, f"{error}\n{message}".strip()) from None
         finally:
@@ -140,14 +139,17 @@ class UpgradeEtcd(NodeTask):
         etcd.await_health(self.quorum.timeout)
         return Result(message=message, values={"kept": f"its etcd stays at {self.release.version}"})
 
+    def _restart(self) -> None:
+        start(self.quorum.timeout)
+        wait(lambda: _unwell(self.quorum.addresses), self.quorum.timeout, interval=0.5)
+
     def _roll_back(self, previous: files.Backup, stopped: bool, failure: str) -> NodeError:
         """The old release opens the data until every member has come up with the new one."""
         try:
             restored = previous.restore()
             previous.close()
             if stopped:
-                start(self.quorum.timeout)
-                wait(lambda: _unwell(self.quorum.addresses), self.quorum.timeout, interval=0.5)
+                self._restart()
         except (NodeError, OSError) as error:
             return NodeError(f"{failure}\nA rollback to the files kept in {paths.PREVIOUS_ETCD} did not help. {error}")
         said = f"{failure}\nThis host's etcd member runs its previous release."

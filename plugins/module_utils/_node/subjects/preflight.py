@@ -8,7 +8,7 @@ from typing import Any, Mapping
 
 from .. import paths
 from ..protocol import NodeError, NodeTask, Result
-from ..system import etcd, files, images, kubeconfig
+from ..system import etcd, files, images, kubeconfig, logs
 from ..system.commands import proxied, run
 from ..system.etcd_gateway import Gateway
 from ..system.packages.package_managers import MANAGERS
@@ -31,7 +31,7 @@ class PreflightQuestion(NodeTask):
 
 
 def _line(error: Exception) -> str:
-    return re.sub(r"(?<=://)[^/\s]+@", "", " ".join(str(error).split())).rstrip(".")[:300]
+    return logs.without_credentials(" ".join(str(error).split())).rstrip(".")[:300]
 
 
 class FindDownload(PreflightQuestion):

@@ -19,6 +19,11 @@ def complaints(lines: list[str]) -> list[str]:
     return [line[:400] for line in (list(filter(_COMPLAINT.match, lines)) or lines)[-_MOST_LINES:]]
 
 
+def without_credentials(text: str) -> str:
+    """A mirror's or a proxy's URL may have a user and a password in it."""
+    return re.sub(r"(?<=://)[^/\s]+@", "", text)
+
+
 def of_component(name: str) -> set[str]:
     """The log files of a component of the control plane: one for each start."""
     return set(glob.glob(f"/var/log/pods/kube-system_{name}-*/{name}/*.log"))

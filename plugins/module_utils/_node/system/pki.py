@@ -35,6 +35,11 @@ def directory() -> str:
     return os.path.dirname(api_server_flag("tls-cert-file") or f"{paths.KUBERNETES}/pki/")
 
 
+def certified_key(certificate: str) -> str:
+    """The public key in a certificate, in the form that `public_key` gives."""
+    return run("openssl", "x509", "-noout", "-pubkey", stdin=certificate).stdout
+
+
 def public_key(key_path: str) -> str | None:
     try:
         return run("openssl", "pkey", "-in", key_path, "-passin", "pass:", "-pubout").stdout

@@ -156,8 +156,8 @@ class PackageManager:
         return replace(source, keys=read_all(source.keys))
 
     def _adopted(self, source: Source, scratch: str) -> Source:
-        """Without the peer's other keys."""
-        return source
+        """A peer's source, without what holds only on the peer: its other keys, or its locks."""
+        raise NotImplementedError
 
     def _prepared(self, source: Source, scratch: str) -> tuple[Source, str]:
         """As it is to be written, and what to say of its keys should the repository then be refused."""
