@@ -158,7 +158,7 @@ class Capacity:
         return (near or rule.selector.matches(pod.labels)) if rule.attracts else not near
 
     def _staying(self, node: str) -> Iterator[Pod]:
-        return (pod for pod in self._pods_on(node) if not (pod.finished or pod.terminating))
+        return (pod for pod in self._pods_on(node) if pod.active)
 
 
 def _asks(pod: Pod) -> dict[str, Decimal]:
@@ -167,4 +167,4 @@ def _asks(pod: Pod) -> dict[str, Decimal]:
 
 def needs_a_place(pod: Pod) -> bool:
     """Whether its eviction has another pod made. A surged one has had its replacement."""
-    return pod.owner is not None and not (pod.finished or pod.terminating or pod.surge)
+    return pod.owner is not None and pod.active and not pod.surge

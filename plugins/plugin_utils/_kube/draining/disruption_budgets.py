@@ -217,7 +217,7 @@ class Workloads:
 
     def _shortfall(self, budget: DisruptionBudget) -> str:
         pods = (pod for pods in self._members[budget.key].values() for pod in pods)
-        late = [pod for pod in pods if not (pod.ready or pod.finished or pod.terminating)]
+        late = [pod for pod in pods if pod.active and not pod.ready]
         if not late:
             return f"{budget.healthy} of {budget.expected} pods are healthy, and it needs {budget.desired}"
         pod = min(late, key=lambda pod: pod.name)
@@ -227,7 +227,7 @@ class Workloads:
 
 def refusal(pod: Pod, options: DrainOptions) -> str | None:
     """Why the operator's settings forbid removing the pod."""
-    if pod.finished or pod.terminating:
+    if not pod.active:
         return None
     if pod.owner is None and not options.force:
         return f"pod {pod.key} has no controller to replace it; move it, or set slotwise_drain_force"

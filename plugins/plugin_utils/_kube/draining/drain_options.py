@@ -70,7 +70,7 @@ class DrainOptions:
 
     def asks_surge(self, pod: Pod) -> bool:
         serves = pod.deployment and pod.ready and not pod.terminating and self.moves(pod)
-        return bool(serves) and any(fnmatchcase(f"{pod.namespace}/{pod.deployment}", each) for each in self.surge)
+        return bool(serves) and any(fnmatchcase(pod.application, each) for each in self.surge)
 
     def is_dynamic(self, budget: str) -> bool:
         return any(fnmatchcase(budget, pattern) for pattern in self.dynamic_budgets)

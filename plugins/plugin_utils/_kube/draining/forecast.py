@@ -26,12 +26,12 @@ class Forecast:
                 (min(nodes), "not compared: where volumes can be used, as PersistentVolumes may not be listed")
             ]
         self.ready: dict[str, list[Pod]] = defaultdict(list)  # The pods that serve, by namespace.
-        for pod in (pod for pod in self._snapshot.pods() if pod.ready and not (pod.terminating or pod.finished)):
+        for pod in (pod for pod in self._snapshot.pods() if pod.ready and pod.active):
             self.ready[pod.namespace].append(pod)
 
     def evicted(self, node: str) -> list[Pod]:
         pods, options = self._snapshot.pods_on(node), self._nodes[node]
-        return [pod for pod in pods if options.moves(pod) and not (pod.finished or pod.terminating)]
+        return [pod for pod in pods if options.moves(pod) and pod.active]
 
     def takes_all(self, pods: Sequence[Pod]) -> str | None:
         """The node whose drain would have all of these gone at once, with no replacement Ready."""
@@ -66,7 +66,7 @@ class Forecast:
             yield "slotwise_drain_surge needs the permissions in rbac/surge.yml"
         for pod in (pod for pod in moving if pod.key in homeless and pod.uid in surged):
             del surged[pod.uid]
-            surges.declined[f"{pod.namespace}/{pod.deployment}"] = "there is no room for one more pod"
+            surges.declined[pod.application] = "there is no room for one more pod"
         self._surged.update(surged)
         never = self._snapshot.never(node, options)
         yield from (f"it cannot be drained as things are: {why}" for why in never)

@@ -45,8 +45,8 @@ class Deployment:
         forbids = "the strategy Recreate" if strategy.get("type") == "Recreate" else "maxSurge 0" * no_surge
         failures = (c for c in deployment["status"].get("conditions") or () if c["type"] == "ReplicaFailure")
         failure = next((each.get("message", "") for each in failures if each["status"] == "True"), "")
-        live = [pod for pod in pods if not (pod.finished or pod.terminating)]
-        return cls(f"{metadata['namespace']}/{metadata['name']}", spec["replicas"], live, forbids, failure)
+        active = [pod for pod in pods if pod.active]
+        return cls(f"{metadata['namespace']}/{metadata['name']}", spec["replicas"], active, forbids, failure)
 
     @property
     def spare(self) -> int:
@@ -114,7 +114,7 @@ class Surges:
             return False
         # This is asked of many pods, so the answers age more the more there are.
         age = max(_FRESH_SECONDS, len(self._read) / _READS_PER_SECOND)
-        key, deployment = f"{pod.namespace}/{pod.deployment}", self._deployment(pod, age)
+        key, deployment = pod.application, self._deployment(pod, age)
         if deployment is None or pod.surge:
             return deployment is not None
         quotas, services = (self._beside(pod, kind, age) for kind in ("resourcequotas", "services"))
@@ -132,7 +132,7 @@ class Surges:
         self._read.pop(_path(pod), None)
         self._starts[pod.uid] += 1
         if self._starts[pod.uid] > _MOST_STARTS:
-            self._given_up[f"{pod.namespace}/{pod.deployment}"] = f"something keeps putting {TEMPLATE_HASH} back"
+            self._given_up[pod.application] = f"something keeps putting {TEMPLATE_HASH} back"
 
     def is_pending(self, pod: Pod, options: DrainOptions) -> bool:
         """Whether a surged pod's replacement is still to come. If it will not, the pod is given back."""

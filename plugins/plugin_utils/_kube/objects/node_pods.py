@@ -38,7 +38,7 @@ def read(client: Client, node: str, drain: DrainOptions) -> tuple[NodePod, ...]:
 def parse(item: Json, drain: DrainOptions, now: datetime) -> NodePod | None:
     """None for a pod that has ended, or is about to."""
     pod, spec = Pod.parse(item), item["spec"]
-    if pod.finished or pod.terminating:
+    if not pod.active:
         return None
     return NodePod(
         **vars(placement(pod.key, spec)),

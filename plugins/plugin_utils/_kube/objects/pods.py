@@ -85,6 +85,10 @@ class Pod:
         return self.phase in ("Succeeded", "Failed")
 
     @property
+    def active(self) -> bool:
+        return not (self.finished or self.terminating)
+
+    @property
     def stays(self) -> bool:
         """A drain leaves it: it would come straight back."""
         return self.mirror or (self.daemon and not self.finished)
@@ -92,7 +96,7 @@ class Pod:
     @property
     def guarded(self) -> bool:
         """The API server consults PodDisruptionBudgets before evicting it."""
-        return not (self.finished or self.terminating or self.phase == "Pending")
+        return self.active and self.phase != "Pending"
 
     def eviction(self) -> dict[str, Any]:
         return {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": self.name}}
