@@ -115,7 +115,7 @@ class SteerCommands:
 
     def release(self, node: str, force: bool) -> SteerResult:
         """Remove all that we hold on one node: its Lease, our cordon, the steering taint and the unfinished mark."""
-        path = f"{controls.leases_path(self.namespace)}/{slot_name(node)}"
+        path = self._lease_path(node)
         lease = self.client.find(path)
         done = [self._may_delete(node, lease, force)] if lease else []
         found = self.client.find(records.node_path(node))
@@ -154,10 +154,13 @@ class SteerCommands:
             message += f" It still uses a slot, since {why}. Fix it, or list it in rolling_slots_exempt_nodes."
         return SteerResult(bool(done), message)
 
+    def _lease_path(self, node: str) -> str:
+        return f"{controls.leases_path(self.namespace)}/{slot_name(node)}"
+
     def _node_called(self, name: str, inventory: identity.Inventory) -> str:
         """A name that `status` shows is taken as it is, whatever the inventory says."""
         nodes = identity.read_nodes(self.client)
-        if name in nodes or self.client.find(f"{controls.leases_path(self.namespace)}/{slot_name(name)}"):
+        if name in nodes or self.client.find(self._lease_path(name)):
             return name
         return inventory.node_called(name, nodes)
 

@@ -23,6 +23,10 @@ class Failure:
     message: str
     unreachable: bool
 
+    @property
+    def outcome(self) -> str:
+        return "unreachable" if self.unreachable else FAILED
+
 
 @dataclass
 class OutsideSlots:
@@ -55,5 +59,5 @@ def build(events: Iterable[Mapping[str, Any]]) -> OutsideSlots:
                 found.failures = [failure for failure in found.failures if failure.host not in hosts]
     for failure in found.failures:
         if (work := found.work.get(failure.host)) and work.outcome != OK:
-            work.outcome = "unreachable" if failure.unreachable else FAILED
+            work.outcome = failure.outcome
     return found

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .._common import names, span
-from .outside_slots import OK
+from .outside_slots import FAILED, OK
 from .timeline import WAITING, WORKING, Play, Report, Row
 
 _MOST = 3
@@ -31,7 +31,7 @@ def of_run(run: Report, failed: Sequence[str], seconds: float) -> str:
     for host, outcome in run.outcomes.items():
         hosts.setdefault(outcome, []).append(host)
     if others := [host for host in failed if run.outcomes.get(host, OK) == OK]:
-        hosts.setdefault("failed", []).extend(others)
+        hosts.setdefault(FAILED, []).extend(others)
     parts = [f"{len(some)} {outcome} ({names(some, 9)})" for outcome, some in hosts.items() if outcome != OK]
     parts = [*[f"{len(hosts.get(OK, ()))} changed"] * bool(run.outcomes), *parts]
     parts += [f"the cluster's own changes: {run.cluster_outcome}"] * bool(run.cluster_outcome)

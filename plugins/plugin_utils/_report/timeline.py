@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from . import outside_slots
-from .outside_slots import CLUSTER, NOT_REACHED, OK, OutsideSlots
+from .outside_slots import CLUSTER, INTERRUPTED, NOT_REACHED, OK, OutsideSlots
 
 VERSION = 1
 WAITING = "waiting"
@@ -107,7 +107,7 @@ class Report:
                 found[row.host] = row.outcome
         for failure in self.outside.failures:
             if found.get(failure.host) == NOT_REACHED:
-                found[failure.host] = "unreachable" if failure.unreachable else "failed"
+                found[failure.host] = failure.outcome
         return found
 
     @property
@@ -200,7 +200,7 @@ class _Reader:
                     self._wait(host, kind, why)
             case {"event": "admitted", "host": host}:
                 self._begin(host, Span(WORKING, moment, moment))
-                self._rows[host].admitted, self._rows[host].outcome = moment, "interrupted"
+                self._rows[host].admitted, self._rows[host].outcome = moment, INTERRUPTED
                 self._count(+1)
             case {"event": "step", "host": host, "step": step}:
                 self._begin(host, Span(step, moment, moment))
