@@ -19,7 +19,7 @@ from ..system.systemd import units
 
 _PREPARED = ".slotwise-restored"  # Inside the data directory, which may be a mount point.
 _TOOLS = ("etcdutl", "etcdctl")  # Up to 3.5, the second can do it too.
-_SLOW = 3600
+_TIMEOUT = 3600
 
 
 class FindEtcdTool(NodeTask):
@@ -62,14 +62,14 @@ class PrepareEtcdData(NodeTask):
         try:
             with self._tool() as tool:
                 status = json.loads(
-                    run(tool, "snapshot", "status", "--write-out=json", self.snapshot, timeout=_SLOW).stdout
+                    run(tool, "snapshot", "status", "--write-out=json", self.snapshot, timeout=_TIMEOUT).stdout
                 )
                 run(
                     *(tool, "snapshot", "restore", self.snapshot, f"--data-dir={prepared}", f"--name={self.name}"),
                     *(f"--initial-cluster={cluster}", f"--initial-advertise-peer-urls={self.peers[self.name]}"),
                     f"--initial-cluster-token={self.token}",
                     *(f"--bump-revision={max(self.revision - status['revision'], 10**9)}", "--mark-compacted"),
-                    timeout=_SLOW,
+                    timeout=_TIMEOUT,
                 )
         except (NodeError, ValueError, KeyError) as error:
             shutil.rmtree(prepared, ignore_errors=True)

@@ -30,7 +30,7 @@ class ReadFiles(NodeTask):
 
     def run(self) -> Result:
         entries, too_large = {}, []
-        for path in sorted({path for root in self.roots for path in self._at(root)}):
+        for path in sorted({path for root in self.roots for path in self._walk(root)}):
             status = os.lstat(path)
             entry: dict[str, Any] = {"mode": stat.S_IMODE(status.st_mode), "uid": status.st_uid, "gid": status.st_gid}
             if stat.S_ISLNK(status.st_mode):
@@ -44,13 +44,13 @@ class ReadFiles(NodeTask):
                     entries[path] = {**entry, "content": base64.b64encode(file.read()).decode()}
         return Result(changed=False, values={"entries": entries, "too_large": too_large})
 
-    def _at(self, path: str) -> Iterator[str]:
+    def _walk(self, path: str) -> Iterator[str]:
         if path in self.skipped or path.endswith(".log") or not os.path.lexists(path):
             return
         yield path
         if self.recursive and os.path.isdir(path) and not os.path.islink(path):
             for name in os.listdir(path):
-                yield from self._at(f"{path}/{name}")
+                yield from self._walk(f"{path}/{name}")
         elif self.recursive and os.path.isfile(path) and os.path.islink(path):
             yield os.path.realpath(path)
 

@@ -17,7 +17,7 @@ from ..system.processes import Process, end_server, host_processes, static_pod_u
 from . import control_plane
 from .control_plane import CheckQuorum
 
-_STEADY_SECONDS = 5
+_STABLE_SECONDS = 5
 _MOST_STARTS = 2  # The first may fail because the old process still has the port.
 _LONGEST_BACK_OFF = 300
 
@@ -112,25 +112,25 @@ def _change(component: ComponentChange, old: Process | None, timeout: float) -> 
         return "it does not let admin.conf in" if admitted and not _admits_administrator(component.url) else None
 
     try:
-        _await_steady(component, obstacle, timeout)
+        _await_stable(component, obstacle, timeout)
     except NodeError as error:
         raise NodeError(
             "\n".join([f"{name} did not come up with its new configuration. {error}", *logs.quoted(name, started)])
         ) from None
 
 
-def _await_steady(component: ComponentChange, obstacle: Callable[[Process | None], str | None], timeout: float) -> None:
-    well: dict[int, float] = {}
+def _await_stable(component: ComponentChange, obstacle: Callable[[Process | None], str | None], timeout: float) -> None:
+    healthy_since: dict[int, float] = {}
 
-    def unsteady() -> str | None:
+    def unstable() -> str | None:
         now = component.process()
         if (reason := obstacle(now)) or not now:
-            well.clear()
+            healthy_since.clear()
             return reason
-        since = well.setdefault(now.pid, time.monotonic())
-        return None if time.monotonic() - since >= _STEADY_SECONDS else "it keeps restarting"
+        since = healthy_since.setdefault(now.pid, time.monotonic())
+        return None if time.monotonic() - since >= _STABLE_SECONDS else "it keeps restarting"
 
-    wait(unsteady, timeout + _STEADY_SECONDS, interval=0.3)
+    wait(unstable, timeout + _STABLE_SECONDS, interval=0.3)
 
 
 def _admits_administrator(url: str) -> bool:
@@ -167,4 +167,4 @@ def _bring_back(component: ComponentChange, failed: Process | None, replaced: bo
         is_back = now and not (failed and now.pid == failed.pid) and answers(component.previous_url)
         return None if is_back else f"{component.name} does not answer"
 
-    _await_steady(component, obstacle, max(timeout, _LONGEST_BACK_OFF))
+    _await_stable(component, obstacle, max(timeout, _LONGEST_BACK_OFF))

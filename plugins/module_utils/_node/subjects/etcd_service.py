@@ -141,7 +141,7 @@ class UpgradeEtcd(NodeTask):
 
     def _restart(self) -> None:
         start(self.quorum.timeout)
-        wait(lambda: _unwell(self.quorum.addresses), self.quorum.timeout, interval=0.5)
+        wait(lambda: _own_member_problem(self.quorum.addresses), self.quorum.timeout, interval=0.5)
 
     def _roll_back(self, previous: files.Backup, stopped: bool, failure: str) -> NodeError:
         """The old release opens the data until every member has come up with the new one."""
@@ -166,7 +166,7 @@ def start(timeout: float) -> None:
         raise NodeError("\n  ".join(["etcd does not start. From its journal:", *journal("etcd", began)])) from None
 
 
-def _unwell(addresses: list[str]) -> str | None:
+def _own_member_problem(addresses: list[str]) -> str | None:
     try:
         member = etcd.own(etcd.members(), addresses)
     except NodeError as error:

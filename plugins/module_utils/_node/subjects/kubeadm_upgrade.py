@@ -16,7 +16,7 @@ from . import control_plane
 from .control_plane import CheckQuorum
 from .kubeadm_config import KUBEADM_CONFIG
 
-_SLOW = 1800
+_KUBEADM_TIMEOUT = 1800
 _PHASES_ON_THE_HOST = ("control-plane", "kubelet-config", "post-upgrade")
 
 
@@ -52,7 +52,7 @@ class KubeadmUpgrade(NodeTask):
             if self.first:
                 message = f"etcd snapshot: {etcd.snapshot()}"
             # By themselves, since they take a while, and the quorum is to be checked after them.
-            run(*command, f"--skip-phases={','.join([*skipped, *_PHASES_ON_THE_HOST])}", timeout=_SLOW)
+            run(*command, f"--skip-phases={','.join([*skipped, *_PHASES_ON_THE_HOST])}", timeout=_KUBEADM_TIMEOUT)
             skipped.append("preflight")
             # The certificates are renewed already. By itself, kubeadm restarts etcd with every API server.
             command += ["--certificate-renewal=false", f"--etcd-upgrade={str('etcd' in self.manifests).lower()}"]
@@ -84,7 +84,7 @@ def _replace_components(task: KubeadmUpgrade, command: list[str]) -> None:
         previous.keep(each.path for each in task.writes)
     try:
         files.apply(task.writes)
-        run(*command, timeout=_SLOW)
+        run(*command, timeout=_KUBEADM_TIMEOUT)
     except (NodeError, OSError) as error:
         if task.writes:
             previous.restore()

@@ -74,7 +74,7 @@ def observe(unit: Unit) -> Kubelet:
     texts.update(files.read_all(inputs))
     running, bin_dir = unit.process, os.path.dirname(binary)
     version = _version(running.exe) if running else None
-    newer = changed_since_start(running, binary, [*texts, *_emptied(running, config_dir, drop_ins)])
+    newer = changed_since_start(running, binary, [*texts, *_directory_to_check(running, config_dir, drop_ins)])
     return Kubelet(
         binary=binary,
         version=version,
@@ -109,7 +109,7 @@ def _version(binary: str) -> str | None:
         return None
 
 
-def _emptied(running: Process | None, directory: str | None, members: list[str]) -> list[str]:
+def _directory_to_check(running: Process | None, directory: str | None, members: list[str]) -> list[str]:
     """A deleted drop-in shows only on its directory."""
     if not running or not directory or any(map(running.predates, members)):
         return []

@@ -13,7 +13,7 @@ from ..system.commands import proxied, run
 from ..system.etcd_gateway import Gateway
 from ..system.packages.package_managers import MANAGERS
 
-_SECONDS = 15
+_TIMEOUT = 15
 
 
 class PreflightQuestion(NodeTask):
@@ -27,10 +27,10 @@ class PreflightQuestion(NodeTask):
         try:
             return Result(changed=False, values=self.answer())
         except (NodeError, OSError) as error:
-            return Result(changed=False, values={"unknown": _line(error)})
+            return Result(changed=False, values={"unknown": _one_line(error)})
 
 
-def _line(error: Exception) -> str:
+def _one_line(error: Exception) -> str:
     return logs.without_credentials(" ".join(str(error).split())).rstrip(".")[:300]
 
 
@@ -51,7 +51,7 @@ class FindDownload(PreflightQuestion):
         for url in (each for each in (self.url, self.checksum.partition(":")[2]) if "://" in each):
             try:
                 # Not HEAD, which many mirrors refuse. The body is not read.
-                with proxied(self.proxies), open_url(url, timeout=_SECONDS) as response:
+                with proxied(self.proxies), open_url(url, timeout=_TIMEOUT) as response:
                     sizes.append(int(response.headers.get("Content-Length") or 0))
             except Exception as error:  # pylint: disable=broad-except
                 gone = isinstance(getattr(error, "reason", None), FileNotFoundError)
@@ -87,7 +87,7 @@ class FindImage(PreflightQuestion):
         config = files.read(paths.CONTAINERD_CONFIG) or ""
         named = re.findall(r"""(?m)^\s*config_path\s*=\s*["']([^"':]+)""", config)
         hosts = f"--hosts-dir={(named or [paths.CONTAINERD_HOSTS])[0]}"
-        done = run("ctr", "content", "fetch-object", hosts, self.image, timeout=_SECONDS, check=False)
+        done = run("ctr", "content", "fetch-object", hosts, self.image, timeout=_TIMEOUT, check=False)
         if not done.returncode:
             return {}
         complaint = done.stderr.strip().rpartition("\n")[2]
@@ -109,7 +109,7 @@ class ReadDeprecatedRequests(PreflightQuestion):
                 lines = kubeconfig.metrics(f"https://{address}", "apiserver_requested_deprecated_apis")
                 found["requested"][name] = [dict(re.findall(r'(\w+)="([^"]*)"', line)) for line in lines]
             except NodeError as error:
-                found["silent"][name] = _line(error)
+                found["silent"][name] = _one_line(error)
         return found
 
 

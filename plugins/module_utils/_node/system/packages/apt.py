@@ -17,7 +17,7 @@ from ...protocol import NodeError
 from .. import files, logs
 from ..commands import run
 from . import apt_sources, openpgp
-from .package_manager import SLOW, PackageManager, Source, private_copy, private_directory, read_all
+from .package_manager import SLOW, PackageManager, Source, private_copy, private_directory, read_latin1
 
 _TRUSTED = ("/etc/apt/trusted.gpg", "/etc/apt/trusted.gpg.d/*.gpg", "/etc/apt/trusted.gpg.d/*.asc")
 ADOPTED_KEY = "/etc/apt/trusted.gpg.d/kubernetes.gpg"
@@ -77,21 +77,21 @@ class Apt(PackageManager):
 
     def _offers_kubelet(self, source: Source) -> bool | None:
         indexes = apt_sources.downloaded(source, "Packages")
-        small = read_all(path for path in indexes if os.path.getsize(path) < _SMALL_INDEX)
+        small = read_latin1(path for path in indexes if os.path.getsize(path) < _SMALL_INDEX)
         return any("Package: kubelet\n" in text for text in small.values()) if small else None
 
-    def _completed(self, source: Source) -> Source:
+    def _with_host_state(self, source: Source) -> Source:
         if source.names_keys:
-            return super()._completed(source)
-        trusted = read_all(path for pattern in _TRUSTED for path in sorted(glob.glob(pattern)))
-        signed = read_all(path for name in _SIGNATURES for path in apt_sources.downloaded(source, name))
+            return super()._with_host_state(source)
+        trusted = read_latin1(path for pattern in _TRUSTED for path in sorted(glob.glob(pattern)))
+        signed = read_latin1(path for name in _SIGNATURES for path in apt_sources.downloaded(source, name))
         if signature := next(iter(signed.values()), "").encode("latin-1"):
             signing = [path for path, key in trusted.items() if openpgp.signers(signature, key.encode("latin-1"))]
         else:
             signing = [path for path in trusted if not os.path.basename(path).startswith(("debian-", "ubuntu-"))]
         return replace(source, keys={path: trusted[path] for path in signing})
 
-    def _adopted(self, source: Source, scratch: str) -> Source:
+    def _from_peer(self, source: Source, scratch: str) -> Source:
         if source.names_keys:
             return source
         signers = []
@@ -117,7 +117,7 @@ class Apt(PackageManager):
         texts = {path: content.decode("latin-1") for path, content in latest.items()}
         return replace(source, text=texts.pop(source.path, source.text), keys=texts), _key_advice(latest, offered, url)
 
-    def _check(self, source: Source, version: str, scratch: str, key_advice: str) -> None:
+    def _require_version(self, source: Source, version: str, scratch: str, key_advice: str) -> None:
         self._update(["kubeadm"], version, key_advice, _private_apt(scratch, source))
 
     def _lacking(
@@ -196,9 +196,9 @@ def _download_file(url: str, scratch: str) -> bytes:
         return Path(directory, "file").read_bytes()
 
 
-def _key_advice(keyrings: Mapping[str, bytes], offered: bytes, url: str) -> str:
-    names, theirs = ", ".join(keyrings), [key.fingerprint for key in openpgp.keys(offered) if key.fingerprint]
-    ours = [key for content in keyrings.values() for key in openpgp.keys(content) if key.fingerprint]
+def _key_advice(by_path: Mapping[str, bytes], offered: bytes, url: str) -> str:
+    names, theirs = ", ".join(by_path), [key.fingerprint for key in openpgp.keys(offered) if key.fingerprint]
+    ours = [key for content in by_path.values() for key in openpgp.keys(content) if key.fingerprint]
     shared = [key for key in ours if key.fingerprint in theirs]
     if not theirs or not ours:
         return (

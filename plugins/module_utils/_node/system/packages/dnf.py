@@ -14,7 +14,7 @@ from typing import Iterator, Sequence
 from ...protocol import NodeError
 from .. import logs
 from ..commands import run
-from .package_manager import SLOW, PackageManager, Source, private_copy, private_directory, read_all
+from .package_manager import SLOW, PackageManager, Source, private_copy, private_directory, read_latin1
 
 HELD = ("kubelet", "kubeadm", "kubectl")
 _DEPENDENCIES = ("cri-tools", "kubernetes-cni")  # They come from the same repository.
@@ -71,13 +71,13 @@ class Dnf(PackageManager):
                 keys = dict.fromkeys(re.findall(r"file://([^\s,]+)", options.get("gpgkey", "")), "")
                 yield Source("rpm", path, section.start(), section[0], options["baseurl"].split()[0], section[1], keys)
 
-    def _completed(self, source: Source) -> Source:
-        texts = [source.text, *read_all(["/etc/dnf/dnf.conf"]).values()]
+    def _with_host_state(self, source: Source) -> Source:
+        texts = [source.text, *read_latin1(["/etc/dnf/dnf.conf"]).values()]
         held = all(any(_excludes(text, name) for text in texts) or _locked([name]) for name in HELD[:2])
         lock_file = next((path for path in _LOCK_FILES if _locked((*HELD, *_DEPENDENCIES), [path])), "")
-        return replace(super()._completed(source), held=held, lock_file=lock_file)
+        return replace(super()._with_host_state(source), held=held, lock_file=lock_file)
 
-    def _adopted(self, source: Source, scratch: str) -> Source:
+    def _from_peer(self, source: Source, scratch: str) -> Source:
         """The peer's locks, and its dnf.conf, stay there."""
         return replace(source, held=all(_excludes(source.text, name) for name in HELD[:2]))
 
@@ -90,7 +90,7 @@ class Dnf(PackageManager):
             text = re.sub(r"^[^\r\n]*", rf"\g<0>{newline}exclude={names}", text, count=1)
         return replace(source, text=text, held=True), ""
 
-    def _check(self, source: Source, version: str, scratch: str, key_advice: str) -> None:
+    def _require_version(self, source: Source, version: str, scratch: str, key_advice: str) -> None:
         lacking, complaint = self._lacking(["kubeadm"], version, scratch, source)
         if lacking:
             raise NodeError(f"{_not_offered('kubeadm', version)} The repository {source.name} was tried.\n{complaint}")
@@ -137,7 +137,7 @@ def _excludes(section: str, name: str) -> bool:
 
 
 def _locked(names: Sequence[str], lock_files: Sequence[str] = _LOCK_FILES) -> list[str]:
-    locks = "\n".join(read_all(lock_files).values())
+    locks = "\n".join(read_latin1(lock_files).values())
     return [name for name in names if re.search(rf"""(?m)^(?:\d+:)?{name}-\d|^name *= *["']{name}["']""", locks)]
 
 

@@ -61,7 +61,7 @@ class PackageManager:
 
     def sources(self) -> list[Source]:
         """The entries that Kubernetes comes from. Other vendors have repositories with a version in the URL too."""
-        found = read_all(path for pattern in self.FILES for path in sorted(glob.glob(pattern)))
+        found = read_latin1(path for pattern in self.FILES for path in sorted(glob.glob(pattern)))
         entries = [entry for path, text in found.items() for entry in self._entries(path, text)]
         offers = [self._offers_kubelet(entry) for entry in entries]
         known = [entry for entry, offer in zip(entries, offers) if offer]
@@ -71,7 +71,7 @@ class PackageManager:
             if offer is None and (entry.minor or 0) >= _FIRST_MINOR and "cri-o" not in f"{entry.url} {entry.name}"
         ]
         named = [entry for entry in unknown if re.search(r"(?i)core:?/stable|kube|k8s", f"{entry.url} {entry.name}")]
-        return [self._completed(entry) for entry in known + named or unknown]
+        return [self._with_host_state(entry) for entry in known + named or unknown]
 
     def new_path(self, source: Source) -> str:
         """For a host that gets it from a peer, whose file may hold other entries too."""
@@ -80,8 +80,8 @@ class PackageManager:
     def add(self, source: Source, version: str) -> None:
         """A peer's source. Nothing is written unless it works from here."""
         with private_directory() as scratch:
-            source, key_advice = self._prepared(self._adopted(source.for_version(version), scratch), scratch)
-            self._check(source, version, scratch, key_advice)
+            source, key_advice = self._prepared(self._from_peer(source.for_version(version), scratch), scratch)
+            self._require_version(source, version, scratch, key_advice)
         _write(source.keys)
         _write({self.new_path(source): source.text})
 
@@ -93,8 +93,8 @@ class PackageManager:
             if old:
                 new, key_advice = self._prepared(old.for_version(version), scratch)
                 if new != old:
-                    self._check(new, version, scratch, key_advice)
-                    text = read_all([old.path])[old.path]
+                    self._require_version(new, version, scratch, key_advice)
+                    text = read_latin1([old.path])[old.path]
                     _write({**new.keys, old.path: text[: old.start] + new.text + text[old.start + len(old.text) :]})
             self._download(names, version, scratch, key_advice)
             files.link(f"{scratch}/usr/bin/kubeadm", paths.staged(bin_dir, "kubeadm", version))
@@ -152,10 +152,11 @@ class PackageManager:
         """None if that cannot be told at once."""
         return None
 
-    def _completed(self, source: Source) -> Source:
-        return replace(source, keys=read_all(source.keys))
+    def _with_host_state(self, source: Source) -> Source:
+        """With what its entry does not say: the texts of its keys, and for dnf how the packages are held."""
+        return replace(source, keys=read_latin1(source.keys))
 
-    def _adopted(self, source: Source, scratch: str) -> Source:
+    def _from_peer(self, source: Source, scratch: str) -> Source:
         """A peer's source, without what holds only on the peer: its other keys, or its locks."""
         raise NotImplementedError
 
@@ -166,14 +167,14 @@ class PackageManager:
     def _hold(self, names: Sequence[str]) -> None:
         """Before the newer repository is named, so that an unattended upgrade does not take from it."""
 
-    def _check(self, source: Source, version: str, scratch: str, key_advice: str) -> None:
-        """That it offers that version. Only `scratch` is written to."""
+    def _require_version(self, source: Source, version: str, scratch: str, key_advice: str) -> None:
+        """Raises unless the source offers it. Only `scratch` is written to."""
         raise NotImplementedError
 
     def _lacking(
         self, names: Sequence[str], version: str, scratch: str, source: Source | None
     ) -> tuple[list[str], str]:
-        """And what went wrong in asking. Only `scratch` is written to."""
+        """Those not offered, and what went wrong in asking. Only `scratch` is written to."""
         raise NotImplementedError
 
     def _download(self, names: Sequence[str], version: str, unpack_to: str, key_advice: str) -> None:
@@ -194,7 +195,7 @@ def private_copy(source: Source, scratch: str) -> str:
     return f"{scratch}/sources"
 
 
-def read_all(names: Iterable[str]) -> dict[str, str]:
+def read_latin1(names: Iterable[str]) -> dict[str, str]:
     return {path: Path(path).read_bytes().decode("latin-1") for path in names if os.path.isfile(path)}
 
 
