@@ -87,9 +87,9 @@ class SteerCommands:
         order = _order(reason)
         before = self._update(lambda now: replace(now, pauses={group: order, **now.pauses}))
         if group in before.pauses:
-            return SteerResult(False, f"{_subject(group)} was already paused {before.pauses[group]}.")
+            return SteerResult(False, f"{_group_in_words(group)} was already paused {before.pauses[group]}.")
         return SteerResult(
-            True, f"{_subject(group)} is paused: running hosts finish, and none takes a slot until you resume."
+            True, f"{_group_in_words(group)} is paused: running hosts finish, and none takes a slot until you resume."
         )
 
     def resume(self, group: str) -> SteerResult:
@@ -102,7 +102,7 @@ class SteerCommands:
         before = self._update(change)
         after = change(before)
         lifted = [name for name in before.pauses if name not in after.pauses]
-        message = f"Resumed: {', '.join(lifted)}." if lifted else f"{_subject(group)} was not paused."
+        message = f"Resumed: {', '.join(lifted)}." if lifted else f"{_group_in_words(group)} was not paused."
         if after.pauses:
             message += f" Still paused: {', '.join(after.pauses)}."
         return SteerResult(after != before, message)
@@ -117,7 +117,7 @@ class SteerCommands:
         """Remove all that we hold on one node: its Lease, our cordon, the steering taint and the unfinished mark."""
         path = self._lease_path(node)
         lease = self.client.find(path)
-        done = [self._may_delete(node, lease, force)] if lease else []
+        done = [self._check_deletable(node, lease, force)] if lease else []
         found = self.client.find(records.node_path(node))
         if not (found or lease):
             raise SlotwiseError(
@@ -164,7 +164,7 @@ class SteerCommands:
             return name
         return inventory.node_called(name, nodes)
 
-    def _may_delete(self, node: str, lease: Json, force: bool) -> str:
+    def _check_deletable(self, node: str, lease: Json, force: bool) -> str:
         slot = slot_of(lease, self.client.server_time())
         if lease_store.parse(lease).newer:
             raise SlotwiseError(f"A newer slotwise.kube wrote the Lease {slot.lease}. Upgrade the collection here.")
@@ -197,5 +197,5 @@ def _order(reason: str) -> PauseOrStop:
     return PauseOrStop(events.operator(), records.timestamp(), " ".join(reason.split())[:200])
 
 
-def _subject(group: str) -> str:
+def _group_in_words(group: str) -> str:
     return "The rollout" if group == EVERYONE else f"Group {group}"

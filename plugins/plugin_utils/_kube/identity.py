@@ -84,7 +84,7 @@ class Nodes:
         if identity.stated:
             return identity.default if identity.default in self else None
         evidence = self._strong_evidence(identity)
-        similar, contenders = self._by_short(identity), list[str]()
+        similar, contenders = self._short_name_matches(identity), list[str]()
         if similar and not (evidence and similar & set.intersection(*evidence.values())):
             similar, contenders = self._contest(identity, similar, rivals)
         if similar:
@@ -112,7 +112,7 @@ class Nodes:
                 evidence[f"its address {address}"] = nodes
         return evidence
 
-    def _by_short(self, identity: Identity) -> set[str]:
+    def _short_name_matches(self, identity: Identity) -> set[str]:
         """Two qualified names with different domains are different machines."""
         name, short = _canonical(identity.default), short_name(identity.default)
         if name in self._by_name or _ip(name):
@@ -130,7 +130,7 @@ class Nodes:
             if rival.stated:
                 left.discard(rival.default)
                 continue
-            strong, short = self._strong_evidence(rival), self._by_short(rival)
+            strong, short = self._strong_evidence(rival), self._short_name_matches(rival)
             agreed = set.intersection(*strong.values()) if strong else set()
             settled = agreed & short or agreed
             if len(settled) == 1:

@@ -136,14 +136,15 @@ def oidc(source: Path, config: Mapping[str, Any], last: Login | None, directory:
     new = _refreshed(
         source, {**config, "refresh-token": (last and last.unsaved_refresh_token) or refresh_token}, directory
     )
+    unsaved = ""
     try:
         _save(source.resolve(), {str(config[name]): new[name] for name in new if config.get(name)})
     except OSError as error:
         _LOG.warning(
             "The new OIDC token cannot be saved in %s (%s). You may have to log in again.", source, error.strerror
         )
-        return Login(new["id-token"], "", "", _renew_at(_expiry(new["id-token"])), new["refresh-token"])
-    return Login(new["id-token"], renew_at=_renew_at(_expiry(new["id-token"])))
+        unsaved = new["refresh-token"]
+    return Login(new["id-token"], renew_at=_renew_at(_expiry(new["id-token"])), unsaved_refresh_token=unsaved)
 
 
 def _refreshed(source: Path, config: Mapping[str, Any], directory: str | None) -> dict[str, str]:

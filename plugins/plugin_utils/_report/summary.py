@@ -20,8 +20,8 @@ def render(play: Play) -> str:
         slowest = sorted(play.hosts, key=lambda row: -row.seconds)[:_MOST]
         if slowest[0].seconds >= 1:
             facts.append(("slowest", ", ".join(_took(row) for row in slowest if row.seconds >= 1)))
-    delays = [delay for delay in play.holdups[:_MOST] if delay.seconds >= 1]
-    facts += [("waited", f"{span(delay.seconds)}: {delay.cause} ({names(delay.hosts, 4)})") for delay in delays]
+    holdups = [each for each in play.holdups[:_MOST] if each.seconds >= 1]
+    facts += [("waited", f"{span(each.seconds)}: {each.cause} ({names(each.hosts, 4)})") for each in holdups]
     return "\n".join([*lines, *(f"  {label:<12} {fact}" for label, fact in facts)])
 
 

@@ -36,7 +36,7 @@ class Row:
 
 
 @dataclass
-class Delay:
+class Holdup:
     kind: str
     why: str
     seconds: float = 0.0  # For how long at least one host waited for this.
@@ -62,7 +62,7 @@ class Play:
     hosts: list[Row] = field(default_factory=list)
     slot_use: list[tuple[float, int]] = field(default_factory=list)
     """The number of hosts in progress, from each moment on."""
-    holdups: list[Delay] = field(default_factory=list)
+    holdups: list[Holdup] = field(default_factory=list)
 
     def by_outcome(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
@@ -149,7 +149,7 @@ def build(
 ) -> Report:
     """`entries` are the slots' journal, and `events` what happened outside the slots."""
     origin, moment = None, 0.0
-    readers: list[_Reader] = []
+    readers: list[_PlayReader] = []
     for entry in entries:
         origin = entry["t"] if origin is None else origin
         # The journal has wall-clock times, and that clock can be set back.
@@ -157,7 +157,7 @@ def build(
         if entry["event"] == "play" and not (readers and readers[-1].continues(entry)):
             check_mode = entry["store"] == "check"
             play = Play(entry["play"], moment, moment, entry["window"], entry["limits"], check_mode, entry["holder"])
-            readers.append(_Reader(play))
+            readers.append(_PlayReader(play))
         if readers:
             readers[-1].read(entry, moment)
     changes = {
@@ -174,7 +174,7 @@ def build(
     return Report(started, plays, changes, [host for host in plan if plan[host]["slot"]], outside, actions)
 
 
-class _Reader:
+class _PlayReader:
     """Follows one play, through all its `serial` batches."""
 
     def __init__(self, play: Play) -> None:
@@ -182,7 +182,7 @@ class _Reader:
         self._rows: dict[str, Row] = {}
         self._open: dict[str, Span] = {}
         self._running = 0
-        self._holdups: dict[tuple[str, str], Delay] = {}
+        self._holdups: dict[tuple[str, str], Holdup] = {}
         self._waiting_for: dict[str, tuple[str, str]] = {}
         self._waiters: Counter[tuple[str, str]] = Counter()
 
@@ -246,7 +246,7 @@ class _Reader:
             self._begin(host, Span(WAITING, moment, moment, kind, why))
             self._waiting_for[host] = cause
             self._waiters[cause] += 1
-            self._holdups.setdefault(cause, Delay(*cause)).hosts.append(host)
+            self._holdups.setdefault(cause, Holdup(*cause)).hosts.append(host)
 
     def _begin(self, host: str, span: Span) -> None:
         self._end(host)

@@ -21,7 +21,7 @@ from ..objects.pods import Pod
 from ..objects.volumes import Volume
 from ..records import is_ready
 
-_OF_A_CORDON = ("node.kubernetes.io/unschedulable", "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_TRANSIENT_TAINTS = ("node.kubernetes.io/unschedulable", "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class SchedulableNode:
     @classmethod
     def parse(cls, node: Mapping[str, Any]) -> SchedulableNode:
         binding = (taint for taint in node["spec"].get("taints") or () if taint["effect"] != "PreferNoSchedule")
-        taints = (taint for taint in binding if taint["key"] not in _OF_A_CORDON)
+        taints = (taint for taint in binding if taint["key"] not in _TRANSIENT_TAINTS)
         return cls(
             node["metadata"]["name"],
             node["metadata"].get("labels") or {},
@@ -96,11 +96,11 @@ class Capacity:
 
     def _place(self, pod: Pod, placed: dict[str, list[Pod]], out: Collection[str], back: Collection[str]) -> str | None:
         volumes = [volume.placement for volume in self._volumes_of(pod) if volume.placement.terms]
-        suitable = self._suiting(pod.needs.placement)
+        suitable = self._suitable_nodes(pod.needs.placement)
         why = (
             "no other node has its volume" if volumes else "no other node suits its selector, affinity and tolerations"
         )
-        for node in map(self._nodes.__getitem__, self._near(volumes[0]) if volumes else suitable):
+        for node in map(self._nodes.__getitem__, self._candidates(volumes[0]) if volumes else suitable):
             if node.name == pod.node or node.name not in suitable:
                 continue
             if not all(labels.fits(volume, node.name, node.labels) for volume in volumes):
@@ -109,22 +109,22 @@ class Capacity:
                 why = why if why.startswith("no node that") else "every node that suits it is out of service"
             elif lacking := self._lacking(pod, node, placed[node.name]):
                 why = f"no node that suits it has enough {lacking} left"
-            elif not all(self._keeps(rule, pod, node, placed) for rule in pod.needs.affinities):
+            elif not all(self._meets_affinity(rule, pod, node, placed) for rule in pod.needs.affinities):
                 why = "no node that suits it meets its affinity to other pods"
             else:
                 placed[node.name].append(pod)
                 return None
         return why
 
-    def _suiting(self, placement: Placement) -> dict[str, None]:
+    def _suitable_nodes(self, placement: Placement) -> dict[str, None]:
         """Most workloads ask the same of a node, and share one pass over the nodes."""
         if (key := repr(placement)) not in self._suitable:
-            near = (self._nodes[name] for name in self._near(placement))
-            allowed = (node for node in near if labels.fits(placement, node.name, node.labels))
+            candidates = (self._nodes[name] for name in self._candidates(placement))
+            allowed = (node for node in candidates if labels.fits(placement, node.name, node.labels))
             self._suitable[key] = {node.name: None for node in allowed if labels.tolerates(placement, node.taints)}
         return self._suitable[key]
 
-    def _near(self, placement: Placement) -> Iterator[str]:
+    def _candidates(self, placement: Placement) -> Iterator[str]:
         """Those that may fit, found without a pass over all where a label is named."""
         for label in placement.selector.items():
             return iter(self._by_label.get(label, ()))
@@ -133,35 +133,35 @@ class Capacity:
                 return (node for value in rule["values"] for node in self._by_label.get((rule["key"], value), ()))
         return iter(self._nodes)
 
-    def _left(self, name: str) -> dict[str, Decimal]:
+    def _free_on(self, name: str) -> dict[str, Decimal]:
         if name not in self._free:
             free = self._free[name] = dict(self._nodes[name].allocatable)
-            for pod in self._staying(name):
-                for resource, size in _asks(pod).items():
+            for pod in self._active_on(name):
+                for resource, size in _requests(pod).items():
                     free[resource] = free.get(resource, Decimal(0)) - size
         return self._free[name]
 
     def _lacking(self, pod: Pod, node: SchedulableNode, added: list[Pod]) -> str | None:
-        for resource, size in _asks(pod).items() if node.allocatable else ():
-            needed = size + sum(_asks(other).get(resource, 0) for other in added)
-            if size and needed > self._left(node.name).get(resource, 0):
+        for resource, size in _requests(pod).items() if node.allocatable else ():
+            needed = size + sum(_requests(other).get(resource, 0) for other in added)
+            if size and needed > self._free_on(node.name).get(resource, 0):
                 return resource
         return None
 
-    def _keeps(self, rule: PodAffinity, pod: Pod, node: SchedulableNode, placed: Mapping[str, list[Pod]]) -> bool:
+    def _meets_affinity(self, rule: PodAffinity, pod: Pod, node: SchedulableNode, placed: Mapping[str, list[Pod]]) -> bool:
         domain = self._by_label.get((rule.topology_key, node.labels.get(rule.topology_key, "")), ())
-        others = (other for each in domain for other in (*self._staying(each), *placed.get(each, ())))
+        others = (other for each in domain for other in (*self._active_on(each), *placed.get(each, ())))
         near = any(
             o.uid != pod.uid and o.namespace == pod.namespace and rule.selector.matches(o.labels) for o in others
         )
         # The scheduler lets the first of a group that keeps together go anywhere.
         return (near or rule.selector.matches(pod.labels)) if rule.attracts else not near
 
-    def _staying(self, node: str) -> Iterator[Pod]:
+    def _active_on(self, node: str) -> Iterator[Pod]:
         return (pod for pod in self._pods_on(node) if pod.active)
 
 
-def _asks(pod: Pod) -> dict[str, Decimal]:
+def _requests(pod: Pod) -> dict[str, Decimal]:
     return {**pod.needs.requests, "pods": Decimal(1)}
 
 

@@ -153,7 +153,7 @@ class Workloads:
         return block.reason if block else None
 
     def block(self, node: str, admitted: Collection[str], options: DrainOptions = DEFAULTS) -> Block | None:
-        for budget, pods in self._charged(node, options):
+        for budget, pods in self._charged_budgets(node, options):
             if budget.shut and options.insists:
                 continue
             if not budget.current:
@@ -162,7 +162,7 @@ class Workloads:
                 return Block(budget, f"{budget} allows 0 disruptions ({self._shortfall(budget)})")
             members = self._members[budget.key]
             rivals = [other for other in members if other != node and other in admitted]
-            claims = {other: count for other in rivals if (count := len(self._taking(budget, members[other], options)))}
+            claims = {other: count for other in rivals if (count := len(self._charged_pods(budget, members[other], options)))}
             # Alone, a node may start with less than it needs, or one with many pods would never have its turn.
             # Two such nodes could each take a part of the budget and wait for the other's capacity to come back.
             if claims and sum(claims.values()) + len(pods) > budget.allowed:
@@ -187,7 +187,7 @@ class Workloads:
                 )
         reasons += [
             f"{budget} never allows evicting {names([pod.name for pod in pods], 4)}: {_why_shut(budget)}"
-            for budget, pods in self._charged(node, options)
+            for budget, pods in self._charged_budgets(node, options)
             if budget.shut
         ]
         return reasons
@@ -196,7 +196,7 @@ class Workloads:
         """For each node, the least time in which its slowest budget lets the pods on all of `nodes` move."""
         under: dict[str, dict[str, list[Pod]]] = defaultdict(dict)
         for node in nodes:
-            for budget, pods in self._charged(node, options):
+            for budget, pods in self._charged_budgets(node, options):
                 under[budget.key][node] = pods
         chains = dict.fromkeys(nodes, 0.0)
         for key, by_node in under.items():
@@ -207,12 +207,12 @@ class Workloads:
                 chains[node] = max(chains[node], seconds)
         return chains
 
-    def _charged(self, node: str, options: DrainOptions) -> Iterator[tuple[DisruptionBudget, list[Pod]]]:
+    def _charged_budgets(self, node: str, options: DrainOptions) -> Iterator[tuple[DisruptionBudget, list[Pod]]]:
         for key, pods in self._covered.get(node, {}).items():
-            if not options.is_dynamic(key) and (charged := self._taking(self.budgets[key], pods, options)):
+            if not options.is_dynamic(key) and (charged := self._charged_pods(self.budgets[key], pods, options)):
                 yield self.budgets[key], charged
 
-    def _taking(self, budget: DisruptionBudget, pods: list[Pod], options: DrainOptions) -> list[Pod]:
+    def _charged_pods(self, budget: DisruptionBudget, pods: list[Pod], options: DrainOptions) -> list[Pod]:
         return [pod for pod in pods if budget.charges(pod) and options.moves(pod) and not self.surges(pod, options)]
 
     def _shortfall(self, budget: DisruptionBudget) -> str:

@@ -49,7 +49,7 @@ def drain(client: Client, node: str, options: DrainOptions, progress: Callable[[
         return preview(client, node, options)
     patient = client.patient(API_PATIENCE)
     surges = Surges(patient, events.operator())
-    boot, before = _boot(patient, node), _drainable(client, node, options, surges)
+    boot, before = _boot_id(patient, node), _drainable(client, node, options, surges)
     pods = before.pods_on(node)
     found = records.cordon(
         patient,
@@ -67,13 +67,13 @@ def drain(client: Client, node: str, options: DrainOptions, progress: Callable[[
             # By the budgets as they were: one that only a surge could open would hold every attempt to its end.
             if surges.declined and (reasons := before.never(node, options)):
                 raise DrainError(bullets(f"{node} did not drain:", [*reasons, *surges.declines()]))
-        _empty(patient, node, options, removal, outcome.warnings)
+        _remove_pods(patient, node, options, removal, outcome.warnings)
     except SlotwiseError as error:
         with suppress(SlotwiseError):
             surge.give_back(patient, pods_on(patient, node) if options.surge else ())
         events.emit(client, node, "DrainFailed", str(error), warning=True)
         if options.required:
-            raise DrainError(f"{error}\n{_back_out(patient, node, options)}") from None
+            raise DrainError(f"{error}\n{_uncordon_after_failure(patient, node, options)}") from None
         outcome.warnings.append(f"{error}\nGoing on, since upgrade_node_fail_if_drain_fails is false.")
     else:
         events.emit(client, node, "Drained", f"Pods moved off the node: {len(removal.removed)}")
@@ -108,7 +108,7 @@ def restore(
         health.await_ready(client, node, timeout=timeout, since=since, version=version)
         if daemonsets and records.cordon_of(found) is not Cordon.OPERATOR:
             left = max(round(deadline - time.monotonic()), 0)
-            old_starts = record.get("daemon_starts", ()) if record.get("boot") != _boot(patient, node) else ()
+            old_starts = record.get("daemon_starts", ()) if record.get("boot") != _boot_id(patient, node) else ()
             health.await_daemonsets(client, node, left, record.get("unready_daemonsets", ()), old_starts)
     except health.WaitTimeout as error:
         events.emit(client, node, "VerificationFailed", str(error), warning=True)
@@ -128,7 +128,7 @@ def warnings_after_restore(node: str, found: Cordon) -> list[str]:
     return [stays] if found is Cordon.OPERATOR else []
 
 
-def _boot(client: Client, node: str) -> str:
+def _boot_id(client: Client, node: str) -> str:
     return str(records.get_node(client, node).get("status", {}).get("nodeInfo", {}).get("bootID", ""))
 
 
@@ -174,7 +174,7 @@ def _with_orphans(client: Client, pods: list[Pod]) -> list[Pod]:
     return [replace(pod, daemon=False, owner=None) if orphaned(pod) else pod for pod in pods]
 
 
-def _empty(client: Client, node: str, options: DrainOptions, removal: PodRemover, warnings: list[str]) -> None:
+def _remove_pods(client: Client, node: str, options: DrainOptions, removal: PodRemover, warnings: list[str]) -> None:
     def remaining(pods: list[Pod]) -> list[Pod]:
         abandoned = {pod.uid for pod in removal.abandoned}
         return [pod for pod in pods if options.moves(pod) and pod.uid not in abandoned]
@@ -205,7 +205,7 @@ def _empty(client: Client, node: str, options: DrainOptions, removal: PodRemover
             warnings.append(str(error))
 
 
-def _back_out(client: Client, node: str, options: DrainOptions) -> str:
+def _uncordon_after_failure(client: Client, node: str, options: DrainOptions) -> str:
     if not options.uncordon_on_failure:
         return "It stays cordoned (upgrade_node_uncordon_after_drain_failure), and keeps its slot."
     try:

@@ -24,7 +24,7 @@ class PodRemover:
         self._first_seen: dict[str, Pod] = {}
         self._why: dict[str, str] = {}
         self._accepted: set[str] = set()
-        self._hopeless: set[str] = set()
+        self._refused_for_good: set[str] = set()
 
     def add(self, pods: Iterable[Pod]) -> None:
         for pod in pods:
@@ -34,8 +34,8 @@ class PodRemover:
         return [f"pod {pod.key} {self._why.get(uid, 'was not reached')}" for uid, pod in self.left.items()]
 
     def run(self, attempts: Attempts, delete: bool = False) -> None:
-        """Return when no pod is left, only hopeless ones are, or the attempts are used up."""
-        self._hopeless.clear()
+        """Return when no pod is left, only those refused for good are, or the attempts are used up."""
+        self._refused_for_good.clear()
         self._accepted.clear()
         for attempt in range(attempts.retries + 1):
             if self._settled():
@@ -44,15 +44,15 @@ class PodRemover:
             self._attempt(attempts, delete)
 
     def _settled(self) -> bool:
-        return self.left.keys() <= self._hopeless
+        return self.left.keys() <= self._refused_for_good
 
     def _attempt(self, attempts: Attempts, delete: bool) -> None:
         start = moved = told = time.monotonic()
         while True:
             state = len(self.left), len(self._accepted)
             try:
-                self._look()
-                self._ask(attempts.grace_period, delete)
+                self._refresh()
+                self._request_removals(attempts.grace_period, delete)
             except Unavailable as error:
                 self._why = dict.fromkeys(self.left, f"is out of reach: {error}")
             now = time.monotonic()
@@ -65,7 +65,7 @@ class PodRemover:
                 self._progress(f"{self._node} is draining: {self.obstacles()[0]}{more}")
             time.sleep(min(poll_interval(now - moved), start + attempts.timeout - now))
 
-    def _look(self) -> None:
+    def _refresh(self) -> None:
         present = {pod.uid: pod for pod in pods_on(self._client, self._node)}
         self.removed += [self._first_seen[uid] for uid in self.left if uid not in present]
         self.left = {uid: present[uid] for uid in self.left if uid in present}
@@ -75,12 +75,12 @@ class PodRemover:
         if terminating and not is_ready(get_node(self._client, self._node)):
             self.abandoned += [self.left.pop(pod.uid) for pod in terminating]
 
-    def _ask(self, grace_period: int | None, delete: bool) -> None:
+    def _request_removals(self, grace_period: int | None, delete: bool) -> None:
         # A refusal holds for the pod's siblings too, so they are spared the request until the next look.
         refused: dict[object, str] = {}
         for uid, pod in self.left.items():
             # Deleting a pod again can shorten its grace period. Evicting it again gains nothing.
-            if uid in self._accepted or uid in self._hopeless or (pod.terminating and not delete):
+            if uid in self._accepted or uid in self._refused_for_good or (pod.terminating and not delete):
                 continue
             kind = (pod.workload, pod.ready, pod.guarded, frozenset(pod.labels.items()))
             if kind in refused:
@@ -115,5 +115,5 @@ class PodRemover:
             isinstance(error, Forbidden) and (error.body.get("details") or {}).get("kind") == "poddisruptionbudget"
         )
         if not (overdrawn or isinstance(error, Unavailable)):
-            self._hopeless.add(pod.uid)
+            self._refused_for_good.add(pod.uid)
         return f"was refused: {error.message.rstrip('.')}"

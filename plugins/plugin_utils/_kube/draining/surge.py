@@ -102,7 +102,7 @@ class Surges:
 
     def __init__(self, client: Client, by: str = "", volumes: Volumes | None = None) -> None:
         self._client, self._by, self._volumes = client, by, volumes or Volumes(client)
-        self._read: dict[str, tuple[float, Any]] = {}
+        self._cache: dict[str, tuple[float, Any]] = {}
         self._since: dict[str, float] = {}
         self._starts: Counter[str] = Counter()
         self._given_up: dict[str, str] = {}
@@ -113,11 +113,11 @@ class Surges:
         if not options.asks_surge(pod):
             return False
         # This is asked of many pods, so the answers age more the more there are.
-        age = max(_FRESH_SECONDS, len(self._read) / _READS_PER_SECOND)
+        age = max(_FRESH_SECONDS, len(self._cache) / _READS_PER_SECOND)
         key, deployment = pod.application, self._deployment(pod, age)
         if deployment is None or pod.surge:
             return deployment is not None
-        quotas, services = (self._beside(pod, kind, age) for kind in ("resourcequotas", "services"))
+        quotas, services = (self._list_in_namespace(pod, kind, age) for kind in ("resourcequotas", "services"))
         if why := self._given_up.get(key) or obstacle(pod, deployment, self._volumes.of(pod), quotas, services):
             self.declined[key] = why
         return not why
@@ -129,7 +129,7 @@ class Surges:
         record = SurgeRecord(str(pod.owner), pod.labels[TEMPLATE_HASH], self._by, time.time())
         stored = json.dumps({**asdict(record), "version": records.VERSION}, sort_keys=True)
         _relabel(self._client, pod, {TEMPLATE_HASH: None, SURGE: "true"}, stored)
-        self._read.pop(_path(pod), None)
+        self._cache.pop(_deployment_path(pod), None)
         self._starts[pod.uid] += 1
         if self._starts[pod.uid] > _MOST_STARTS:
             self._given_up[pod.application] = f"something keeps putting {TEMPLATE_HASH} back"
@@ -147,22 +147,22 @@ class Surges:
 
     def _deployment(self, pod: Pod, age: float) -> Deployment | None:
         def read() -> Deployment | None:
-            if not (found := self._client.find(_path(pod))):
+            if not (found := self._client.find(_deployment_path(pod))):
                 return None
             selector, pods = Selector.from_spec(found["spec"]["selector"]), f"/api/v1/namespaces/{pod.namespace}/pods"
             listed = map(Pod.parse, self._client.list(pods, labelSelector=str(selector), limit=0))
             return Deployment.parse(found, (each for each in listed if each.deployment == pod.deployment))
 
-        return self._fresh(_path(pod), read, age)
+        return self._cached(_deployment_path(pod), read, age)
 
-    def _beside(self, pod: Pod, kind: str, age: float) -> list[Json]:
+    def _list_in_namespace(self, pod: Pod, kind: str, age: float) -> list[Json]:
         path = f"/api/v1/namespaces/{pod.namespace}/{kind}"
-        return self._fresh(path, lambda: list(self._client.list(path)), age)
+        return self._cached(path, lambda: list(self._client.list(path)), age)
 
-    def _fresh(self, key: str, read: Callable[[], T], age: float) -> T:
-        if key not in self._read or time.monotonic() - self._read[key][0] > age:
-            self._read[key] = (time.monotonic(), read())
-        value: T = self._read[key][1]
+    def _cached(self, key: str, read: Callable[[], T], age: float) -> T:
+        if key not in self._cache or time.monotonic() - self._cache[key][0] > age:
+            self._cache[key] = (time.monotonic(), read())
+        value: T = self._cache[key][1]
         return value
 
 
@@ -179,13 +179,13 @@ def give_back(client: Client, pods: Iterable[Pod]) -> None:
     """Its ReplicaSet adopts each again, and ends one pod, an unready one first."""
     for pod, record in ((pod, pod.surge) for pod in pods if pod.surge and not pod.terminating):
         _relabel(client, pod, {TEMPLATE_HASH: record.template_hash, SURGE: None}, None)
-        if not client.find(_path(pod)):
+        if not client.find(_deployment_path(pod)):
             # It would have gone with its Deployment.
             with suppress(NotFound):
                 client.post(f"{pod.path}/eviction", pod.eviction())
 
 
-def _path(pod: Pod) -> str:
+def _deployment_path(pod: Pod) -> str:
     return f"/apis/apps/v1/namespaces/{pod.namespace}/deployments/{segment(pod.deployment)}"
 
 

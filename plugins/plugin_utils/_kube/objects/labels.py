@@ -193,10 +193,10 @@ def fits(pod: Placement, node: str, labels: Mapping[str, str]) -> bool:
 
 
 def _meets(rule: Mapping[str, Any], value: str | None) -> bool:
-    operator, values = rule["operator"], rule.get("values") or []
+    operator, listed = rule["operator"], rule.get("values") or []
     if operator in ("Gt", "Lt"):
         if value is None or not re.fullmatch(r"-?\d+", value):
             return False
-        return int(value) > int(values[0]) if operator == "Gt" else int(value) < int(values[0])
-    positive = value in values if operator in ("In", "NotIn") else value is not None
+        return int(value) > int(listed[0]) if operator == "Gt" else int(value) < int(listed[0])
+    positive = value in listed if operator in ("In", "NotIn") else value is not None
     return positive == (operator in ("In", "Exists"))

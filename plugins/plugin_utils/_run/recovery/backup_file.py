@@ -39,7 +39,7 @@ def destination(typed: str, ca: list[str], *, replaces: bool) -> Path:
     with suppress(tarfile.TarError, LookupError, ValueError, TypeError, OSError):
         if path.is_file():
             with tarfile.open(path, "r:") as archive:
-                if set(json.loads(_small(archive, CONTENTS))["ca"]) & set(ca):
+                if set(json.loads(_read_member(archive, CONTENTS))["ca"]) & set(ca):
                     return path.resolve()
     raise SlotwiseError(f"{VARIABLE} ({typed}) exists, and is no backup of this cluster. Name another file.")
 
@@ -74,7 +74,7 @@ def write(path: Path, size: int, pieces: Iterable[bytes], contents: Mapping[str,
     try:
         with _partial(path) as (partial, file):
             with tarfile.open(fileobj=file, mode="w") as archive:
-                _add(archive, SNAPSHOT, size, io.BufferedReader(_Pieces(hashed())))
+                _add(archive, SNAPSHOT, size, io.BufferedReader(_PieceReader(hashed())))
                 _add(archive, CONTENTS, len(described), io.BytesIO(described))
                 sums = _sums(snapshot.hexdigest(), described)
                 _add(archive, SUMS, len(sums), io.BytesIO(sums))
@@ -86,7 +86,7 @@ def write(path: Path, size: int, pieces: Iterable[bytes], contents: Mapping[str,
         raise SlotwiseError(f"The backup {path} cannot be written: {error}.") from None
 
 
-class _Pieces(io.RawIOBase):
+class _PieceReader(io.RawIOBase):
     def __init__(self, pieces: Iterator[bytes]) -> None:
         self._pieces, self._current = pieces, io.BytesIO()
 
@@ -119,14 +119,14 @@ def read(path: Path, typed: str) -> BackupFile:
         with path.open("rb") as file:
             head = file.read(tarfile.BLOCKSIZE)
         if head[16:20] == _BOLT_MAGIC:
-            found = BackupFile(str(path), 0, path.stat().st_size, "", _taken(typed, path))
-            return replace(found, sha256=_verified(found))
+            found = BackupFile(str(path), 0, path.stat().st_size, "", _taken_at(typed, path))
+            return replace(found, sha256=_verified_sha256(found))
         if not head.startswith(f"{SNAPSHOT}\0".encode()):
             raise refusal("is neither a backup nor an etcd snapshot", "If it is encrypted or compressed, undo that.")
         with tarfile.open(path, "r:") as archive:
-            member, described, sums = archive.getmember(SNAPSHOT), _small(archive, CONTENTS), _small(archive, SUMS)
+            member, described, sums = archive.getmember(SNAPSHOT), _read_member(archive, CONTENTS), _read_member(archive, SUMS)
         found = BackupFile(str(path), member.offset_data, member.size, "", 0)
-        if sums != _sums(sha256 := _verified(found), described) or path.stat().st_size % tarfile.RECORDSIZE:
+        if sums != _sums(sha256 := _verified_sha256(found), described) or path.stat().st_size % tarfile.RECORDSIZE:
             raise ValueError
         if (contents := json.loads(described))["version"] > VERSION:
             raise refusal("was written by a newer slotwise.kube", "Upgrade the collection on this controller.")
@@ -146,7 +146,7 @@ def pieces_of(backup: BackupFile, size: int = _PIECE) -> Iterator[bytes]:
             yield file.read(min(size, backup.size - offset))
 
 
-def _verified(backup: BackupFile) -> str:
+def _verified_sha256(backup: BackupFile) -> str:
     """Its SHA-256. A snapshot ends with that of all before its last 32 bytes."""
     digest, tail = hashlib.sha256(), b""
     for piece in pieces_of(backup):
@@ -159,14 +159,14 @@ def _verified(backup: BackupFile) -> str:
     return digest.hexdigest()
 
 
-def _small(archive: tarfile.TarFile, name: str) -> bytes:
+def _read_member(archive: tarfile.TarFile, name: str) -> bytes:
     member = archive.getmember(name)
     if member.size > _MOST_CONTENTS or (content := archive.extractfile(member)) is None:
         raise ValueError
     return content.read()
 
 
-def _taken(name: str, path: Path) -> float:
+def _taken_at(name: str, path: Path) -> float:
     """Ours have the time in their names, which a copy keeps."""
     with suppress(ValueError):
         return datetime.strptime(Path(name).name, f"etcd-{_STAMP}.db").replace(tzinfo=UTC).timestamp()
