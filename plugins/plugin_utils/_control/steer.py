@@ -127,7 +127,7 @@ class SteerCommands:
         cordon = records.cordon_of(found) if found else records.Cordon.NONE
         pods = [pod for pod in surge.surged(self.client) if pod.node == node]
         if found:
-            records.read(found, records.CORDON)
+            records.read(found, records.CORDON)  # A damaged or newer record raises here, before anything is removed.
             done += ["lifted our cordon"] * (cordon is records.Cordon.OURS)
             done += ["removed the steering taint"] * (waiting_taint.marked_by(found) is not None)
             done += [f"gave the surged pod {pod.key} back" for pod in pods]

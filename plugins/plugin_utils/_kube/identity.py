@@ -1,4 +1,4 @@
-"""Which Node is this host? The one answer for when its kubelet cannot be asked. Only `read_nodes` does I/O."""
+"""Which Node is this host? The one answer for when its kubelet cannot be asked. Only `read_*` do I/O."""
 
 from __future__ import annotations
 

@@ -138,7 +138,7 @@ def cordon(client: Client, name: str, by: str, **notes: object) -> Cordon:
     found: list[Cordon] = []
 
     def change(node: Json) -> None:
-        read(node, CORDON)
+        read(node, CORDON)  # Raises for a record that is damaged or newer than ours.
         found.append(cordon_of(node))
         if found[-1] is Cordon.NONE:
             node.setdefault("spec", {})["unschedulable"] = True

@@ -18,12 +18,12 @@ from ..system.programs import Release
 from ..system.systemd import units
 
 _PREPARED = ".slotwise-restored"  # Inside the data directory, which may be a mount point.
-_TOOLS = ("etcdutl", "etcdctl")  # Up to 3.5, the second can do it too.
+_TOOLS = ("etcdutl", "etcdctl")  # Up to 3.5, etcdctl can restore too.
 _TIMEOUT = 3600
 
 
 class FindEtcdTool(NodeTask):
-    """Its value is the `directory` that has one, if any does."""
+    """Its value is the `directory` with a tool that can restore a snapshot, if the host has one."""
 
     beside: str
 
@@ -51,8 +51,8 @@ class PrepareEtcdData(NodeTask):
     token: str
     revision: int  # Above any that a client has seen, so that each of them drops its cache.
     data_dir: str
-    image: str  # That has the tool; or else
-    tool_dir: str
+    image: str  # etcd's, which may have etcdutl.
+    tool_dir: str  # Where the host has it, in case the image does not.
 
     def run(self) -> None:
         prepared = f"{self.data_dir}/{_PREPARED}"

@@ -85,7 +85,7 @@ class PutFiles(NodeTask):
 
 
 class PrepareSystem(NodeTask):
-    """Of a host that was installed anew, once it has its files."""
+    """Has a reinstalled host load the files that were put back."""
 
     restart_containerd: bool
 

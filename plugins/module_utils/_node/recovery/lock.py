@@ -35,10 +35,10 @@ class TakeLock(NodeTask):
 
 
 class HoldLock(NodeTask):
-    """It goes before other steps in one module run, so that a run which has lost the lock does no more."""
+    """Renews the lock. It leads the steps of a module run, so that a run which has lost the lock does no more."""
 
     holder: str
-    stops: bool = False  # Whether those stop the control plane for a restore, which then has to be completed.
+    stops: bool = False  # Whether those steps stop the control plane for a restore, which then has to be completed.
 
     def run(self) -> Result:
         record = _read()

@@ -16,7 +16,7 @@ from ..system.processes import host_processes, stop_server
 from ..system.systemd import journal, units
 
 _PRIVATE_KEY = r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]+-----END [A-Z ]*PRIVATE KEY-----"
-_BACK_OFF_SECONDS = 25  # For which a static pod may be absent, before the kubelet is made to forget its crashes.
+_BACK_OFF_SECONDS = 25  # A static pod absent for longer gets a kubelet restart, which ends its back-off.
 
 
 class RenewWithoutApi(NodeTask):

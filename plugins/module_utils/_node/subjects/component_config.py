@@ -26,11 +26,11 @@ _LONGEST_BACK_OFF = 300
 class AuditPolicies:
     looked_for: list[str]
     texts: dict[str, str]  # Of those that are there.
-    newer: list[str]  # Than the API server.
+    newer: list[str]  # Those that changed after the API server started.
 
 
 class FindAuditPolicies(Probe):
-    """The one that the API server names, and these."""
+    """Reads the policy file that the API server names, and those in `names`."""
 
     names: list[str]
 

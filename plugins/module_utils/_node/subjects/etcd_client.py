@@ -19,8 +19,6 @@ _CLIENT_EXTENSIONS = "basicConstraints=CA:FALSE\nkeyUsage=digitalSignature,keyEn
 
 @dataclass(frozen=True)
 class EtcdClientFiles:
-    """An etcd client's files."""
-
     certificate_path: str
     key_path: str
     ca_path: str
@@ -127,7 +125,7 @@ class InstallCertificate(NodeTask):
 
 
 class ReplaceCertificate(NodeTask):
-    """By one with the same key. etcd reads its certificates for each new connection, so nothing restarts."""
+    """The new one has the same key. etcd reads its certificates for each new connection, so nothing restarts."""
 
     path: str
     ca: str

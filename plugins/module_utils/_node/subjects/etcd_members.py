@@ -20,7 +20,7 @@ from . import etcd_service
 
 
 class ShareEtcdKey(NodeTask):
-    """Every member has the CA's key, as with Kubespray. Or it would be lost with the last of the first members."""
+    """Every member gets the CA's key, as with Kubespray. Otherwise it would be lost with the original members."""
 
     path: str
 

@@ -32,10 +32,10 @@ class KubeadmUpgrade(NodeTask):
     """The text of kubeadm-flags.env afterwards. kubeadm would drop from it what it cannot parse."""
     ignore_preflight: list[str]
     timeout: float
-    quorum: CheckQuorum | None  # On a control plane, as are the next.
+    quorum: CheckQuorum | None  # This and the fields below are for a control plane only.
     manifests: dict[str, dict[str, object]] = empty(dict)
     """What kubeadm is to write, by component. Without etcd's, etcd is left alone."""
-    images: list[str] = empty(list)  # That those name, and that kubeadm does not know of.
+    images: list[str] = empty(list)  # Those that the manifests name and kubeadm does not know of.
     create: dict[str, dict[str, object]] = empty(dict)
     """RBAC objects that are new in this release, by their paths in the API."""
     writes: list[Write] = empty(list)  # Other files that those manifests need.

@@ -15,7 +15,7 @@ _COMPLAINT = re.compile(
 
 
 def complaints(lines: list[str]) -> list[str]:
-    """Or else the last lines."""
+    """The last errors among the lines; if there are none, the last lines."""
     return [line[:400] for line in (list(filter(_COMPLAINT.match, lines)) or lines)[-_MOST_LINES:]]
 
 

@@ -82,7 +82,6 @@ class DrainOptions:
 
     @classmethod
     def parse(cls, lookup: Lookup, problems: Problems) -> DrainOptions:
-        """`lookup` gives a variable's value, or None if it is not set."""
         given = partial(problems.read_fields, lookup=lookup)
         eviction = Attempts(**given(Attempts, prefix="drain_"))
         deletion = replace(DEFAULTS.deletion, **given(Attempts, prefix="drain_fallback_"))

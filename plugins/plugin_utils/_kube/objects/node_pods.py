@@ -18,8 +18,6 @@ _MARGIN = timedelta(seconds=30)
 
 @dataclass(frozen=True)
 class NodePod(Placement):
-    """They come oldest first, which is the order in which a starting kubelet admits them."""
-
     workload: str = ""
     daemon: bool = False
     static: bool = False
@@ -31,6 +29,7 @@ class NodePod(Placement):
 
 
 def read(client: Client, node: str, drain: DrainOptions) -> tuple[NodePod, ...]:
+    """Oldest first, which is the order in which a starting kubelet admits them."""
     listed = sorted(list_on(client, node), key=lambda pod: pod["metadata"]["creationTimestamp"])
     return tuple(filter(None, (parse(pod, drain, client.server_time()) for pod in listed)))
 

@@ -62,7 +62,7 @@ def parse_node(node: Json) -> Node:
 
 
 def set_labels(client: Client, name: str, wanted: Metadata, claim: bool = False) -> None:
-    """And taints. With `claim`, those that the Node has already count as ours too."""
+    """Sets taints too. With `claim`, those that the Node has already count as ours too."""
 
     def change(node: Json) -> None:
         parsed = parse_node(node)

@@ -176,6 +176,6 @@ def _startup_seconds(spec: Mapping[str, Any], status: Mapping[str, Any], ready: 
 
 
 def own_container(name: str, pod: Mapping[str, Any]) -> dict[str, Any]:
-    """A sidecar may stand before it."""
+    """The container of that name, or else the first. A sidecar may stand before it."""
     containers: list[dict[str, Any]] = pod["spec"]["containers"]
     return next((container for container in containers if container.get("name") == name), containers[0])

@@ -147,7 +147,7 @@ def pieces_of(backup: BackupFile, size: int = _PIECE) -> Iterator[bytes]:
 
 
 def _verified_sha256(backup: BackupFile) -> str:
-    """Its SHA-256. A snapshot ends with that of all before its last 32 bytes."""
+    """A snapshot's last 32 bytes are the SHA-256 of the rest. Raises ValueError if they are not."""
     digest, tail = hashlib.sha256(), b""
     for piece in pieces_of(backup):
         tail += piece

@@ -16,7 +16,7 @@ from ..._plan.recovery import offline
 from ..phases import OnNode, ask
 
 SILENCE = 120.0
-"""After which a run is taken for dead. If it is not, it stops at its next step, which finds the lock taken."""
+"""A run silent for this long is taken for dead. If it is alive, its next step finds the lock taken, and stops it."""
 _LONGEST_WAIT, _POLL = 1800.0, 3.0
 
 

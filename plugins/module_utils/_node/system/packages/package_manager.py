@@ -16,7 +16,7 @@ from .. import files
 
 MINOR = re.compile(r"v1\.(\d+)(?=/(?:deb|rpm)\b)")
 SLOW = 900
-_FIRST_MINOR = 24  # That has a repository of its own.
+_FIRST_MINOR = 24  # The first minor release with a repository of its own.
 
 
 @dataclass(frozen=True)
