@@ -21,7 +21,11 @@ from ..objects.pods import Pod
 from ..objects.volumes import Volume
 from ..records import is_ready
 
-_TRANSIENT_TAINTS = ("node.kubernetes.io/unschedulable", "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_TRANSIENT_TAINTS = (
+    "node.kubernetes.io/unschedulable",
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+)
 
 
 @dataclass(frozen=True)
@@ -148,7 +152,9 @@ class Capacity:
                 return resource
         return None
 
-    def _meets_affinity(self, rule: PodAffinity, pod: Pod, node: SchedulableNode, placed: Mapping[str, list[Pod]]) -> bool:
+    def _meets_affinity(
+        self, rule: PodAffinity, pod: Pod, node: SchedulableNode, placed: Mapping[str, list[Pod]]
+    ) -> bool:
         domain = self._by_label.get((rule.topology_key, node.labels.get(rule.topology_key, "")), ())
         others = (other for each in domain for other in (*self._active_on(each), *placed.get(each, ())))
         near = any(

@@ -162,7 +162,9 @@ class Workloads:
                 return Block(budget, f"{budget} allows 0 disruptions ({self._shortfall(budget)})")
             members = self._members[budget.key]
             rivals = [other for other in members if other != node and other in admitted]
-            claims = {other: count for other in rivals if (count := len(self._charged_pods(budget, members[other], options)))}
+            claims = {
+                other: count for other in rivals if (count := len(self._charged_pods(budget, members[other], options)))
+            }
             # Alone, a node may start with less than it needs, or one with many pods would never have its turn.
             # Two such nodes could each take a part of the budget and wait for the other's capacity to come back.
             if claims and sum(claims.values()) + len(pods) > budget.allowed:

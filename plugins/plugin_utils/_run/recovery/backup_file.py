@@ -124,7 +124,11 @@ def read(path: Path, typed: str) -> BackupFile:
         if not head.startswith(f"{SNAPSHOT}\0".encode()):
             raise refusal("is neither a backup nor an etcd snapshot", "If it is encrypted or compressed, undo that.")
         with tarfile.open(path, "r:") as archive:
-            member, described, sums = archive.getmember(SNAPSHOT), _read_member(archive, CONTENTS), _read_member(archive, SUMS)
+            member, described, sums = (
+                archive.getmember(SNAPSHOT),
+                _read_member(archive, CONTENTS),
+                _read_member(archive, SUMS),
+            )
         found = BackupFile(str(path), member.offset_data, member.size, "", 0)
         if sums != _sums(sha256 := _verified_sha256(found), described) or path.stat().st_size % tarfile.RECORDSIZE:
             raise ValueError
