@@ -63,7 +63,7 @@ class Server(Process):
 
 
 class Api:
-    """An API with RBAC and an audit log. Nothing acts on its objects unless `controllers` is called."""
+    """An API with RBAC and an audit log. No controller acts on its objects."""
 
     def __init__(
         self, directory: Path, version: str = releases.NEW, ca: pki.Identity | None = None, flags: Sequence[str] = ()
@@ -111,7 +111,6 @@ class Api:
             *flags,
         ]
         self._server = Server(command, directory, self._tls)
-        self._controllers: list[Process] = []
         self.url = self._server.url
         self.kubeconfig = self.kubeconfig_for("admin", groups=["system:masters"])
 
@@ -125,7 +124,7 @@ class Api:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for process in (*self._controllers, self._server, self._etcd):
+        for process in (self._server, self._etcd):
             process.stop()
 
     def start(self) -> None:
@@ -135,20 +134,6 @@ class Api:
     def stop(self) -> None:
         """Kill the server. etcd keeps the objects."""
         self._server.stop()
-
-    def controllers(self, *names: str) -> Process:
-        """Run kube-controller-manager with only these controllers, such as `disruption`, until `.stop()`."""
-        command = [
-            str(self._binaries / "kube-controller-manager"),
-            f"--kubeconfig={self.kubeconfig_for('system:kube-controller-manager', groups=['system:masters'])}",
-            f"--controllers={','.join(names)}",
-            "--leader-elect=false",
-            "--secure-port=0",
-        ]
-        manager = Process(command, self._directory / "kube-controller-manager.log")
-        self._controllers.append(manager)
-        manager.start()
-        return manager
 
     def kubeconfig_for(self, user: str, groups: Sequence[str] = (), server: str | None = None) -> str:
         """The path of a new kubeconfig. The user may do only what the test grants."""
