@@ -35,10 +35,10 @@ def terminal(project):  # noqa: F811
 
 @pytest.fixture
 def operate(terminal, users):
-    def operate(playbook, *arguments, role="strategy", status=0, env=(), **variables):
+    def operate(playbook, *arguments, role="strategy", status=0, **variables):
         extra = json.dumps({"rolling_slots_kubeconfig": users[role], **variables}, default=str)
         plays = [{"ansible.builtin.import_playbook": str(ROOT / "playbooks" / f"{playbook}.yml")}]
-        return terminal.run(plays, "--extra-vars", extra, *arguments, status=status, env=env)
+        return terminal.run(plays, "--extra-vars", extra, *arguments, status=status)
 
     return operate
 

@@ -12,8 +12,8 @@ from tools.lab.operations import PKI, age
 ETCD = "/etc/ssl/etcd/ssl"
 
 
-def etcd_accepts(lab, host, directory=ETCD):
-    files = f"--cacert {directory}/ca.pem --cert {directory}/node-{host}.pem --key {directory}/node-{host}-key.pem"
+def etcd_accepts(lab, host):
+    files = f"--cacert {ETCD}/ca.pem --cert {ETCD}/node-{host}.pem --key {ETCD}/node-{host}-key.pem"
     return '"health":"true"' in lab.ssh(host, f"curl -s {files} https://{lab.address('cp1')}:2379/health", check=False)
 
 

@@ -36,8 +36,8 @@ def offered(lab):
     return archives.publish(lab)["etcd"]
 
 
-def etcdctl(lab, command, host="cp1"):
-    return json.loads(lab.ssh(host, f"set -a && . /etc/etcd.env && etcdctl --write-out=json {command}"))
+def etcdctl(lab, command):
+    return json.loads(lab.ssh("cp1", f"set -a && . /etc/etcd.env && etcdctl --write-out=json {command}"))
 
 
 def members(lab):

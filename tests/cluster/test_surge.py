@@ -15,10 +15,10 @@ SURGE = {"slotwise_drain_surge": True, "slotwise_force_level": "drain"}
 
 
 @contextmanager
-def lone_replica(lab, name="lone", **options):
+def lone_replica(lab, **options):
     """On w1, under a PodDisruptionBudget that allows nothing."""
     lab.kubectl("cordon", "w2", "w3")
-    workload = lab.workload(name, replicas=1, max_unavailable=0, **options)
+    workload = lab.workload("lone", replicas=1, max_unavailable=0, **options)
     lab.kubectl("uncordon", "w2", "w3")
     try:
         yield workload
@@ -26,8 +26,8 @@ def lone_replica(lab, name="lone", **options):
         workload.delete()
 
 
-def deployment(lab, name="lone"):
-    return lab.get(f"/apis/apps/v1/namespaces/default/deployments/{name}")
+def deployment(lab):
+    return lab.get("/apis/apps/v1/namespaces/default/deployments/lone")
 
 
 def placed(workload):

@@ -151,7 +151,6 @@ def test_moved_internals_are_a_clear_error_and_never_a_run_without_limits(projec
 
 JSON_CALLBACK = """
 import json
-import re
 from ansible.plugins.callback import CallbackBase
 
 class CallbackModule(CallbackBase):

@@ -65,11 +65,9 @@ class Server(Process):
 class Api:
     """An API with RBAC and an audit log. No controller acts on its objects."""
 
-    def __init__(
-        self, directory: Path, version: str = releases.NEW, ca: pki.Identity | None = None, flags: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, directory: Path, ca: pki.Identity | None = None, flags: Sequence[str] = ()) -> None:
         self._directory = directory
-        self._binaries = releases.binaries(version)
+        self._binaries = releases.binaries(releases.NEW)
         self._ca = ca or pki.issue("kubernetes")
         serving = pki.issue("kube-apiserver", self._ca, hosts=["127.0.0.1", "localhost", "kubernetes"])
         self.ca_file = write(directory / "ca.crt", self._ca.certificate_pem)
@@ -135,11 +133,11 @@ class Api:
         """Kill the server. etcd keeps the objects."""
         self._server.stop()
 
-    def kubeconfig_for(self, user: str, groups: Sequence[str] = (), server: str | None = None) -> str:
+    def kubeconfig_for(self, user: str, groups: Sequence[str] = ()) -> str:
         """The path of a new kubeconfig. The user may do only what the test grants."""
         identity = pki.issue(user, self._ca, groups=groups)
         path = self._directory / f"kubeconfig-{identity.certificate.serial_number:x}"
-        return str(write(path, pki.kubeconfig(server or self.url, self._ca, identity), 0o600))
+        return str(write(path, pki.kubeconfig(self.url, self._ca, identity), 0o600))
 
     def kubectl(self, *arguments: str, stdin: str = "") -> str:
         options = (f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self._directory / 'kubectl'}")

@@ -1,7 +1,6 @@
 """A client that keeps asking the API, to show whether it stayed available."""
 
 import threading
-import time
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -17,7 +16,6 @@ class Probe:
     timeout: float = 5
     answers: int = 0
     failures: list[str] = field(default_factory=list)
-    longest_gap: float = 0
 
     def __enter__(self) -> Self:
         self._done = threading.Event()
@@ -30,14 +28,10 @@ class Probe:
         self._thread.join()
 
     def _ask(self) -> None:
-        answered = time.monotonic()
         while not self._done.wait(0.2):
-            since = answered
             try:
                 self.lab.get("/api/v1/namespaces/default", self.timeout)
             except OSError as error:
                 self.failures.append(f"{audit.now()} {error}")
             else:
                 self.answers += 1
-                answered = time.monotonic()
-            self.longest_gap = max(self.longest_gap, time.monotonic() - since)
