@@ -97,14 +97,19 @@ def starts(lab, host):
     return int(lab.ssh(host, "journalctl -u kubelet -o cat | grep -c '^Started kubelet'"))
 
 
-def refused(lab, playbook, *arguments, **variables):
-    """The output of a run that must fail having changed nothing."""
+def failed(lab, playbook, *arguments, **variables):
+    """The output of a run that must fail, and its effects."""
     with watching(lab) as effects:
         run = lab.playbook(playbook, *arguments, vars=variables, check=False)
-    assert run.returncode != 0, run.output
-    assert "Traceback" not in run.output
+    assert run.returncode != 0 and "Traceback" not in run.output, run.output
+    return run.output, effects
+
+
+def refused(lab, playbook, *arguments, **variables):
+    """The output of a run that must fail having changed nothing."""
+    output, effects = failed(lab, playbook, *arguments, **variables)
     assert (effects.changes, effects.writes) == ([], [])
-    return run.output
+    return output
 
 
 def notes(plan, host):
@@ -200,14 +205,6 @@ def killed_and_run_again(lab, playbook, when, *arguments, **variables):
     run.kill()
     run.wait(check=False)
     return lab.playbook(playbook, *arguments, vars={**variables, "slotwise_approved_plan": plan}, timeout=1800)
-
-
-def failed(lab, playbook, *arguments, **variables):
-    """The output of a run that must fail, and its effects."""
-    with watching(lab) as effects:
-        run = lab.playbook(playbook, *arguments, vars=variables, check=False)
-    assert run.returncode != 0 and "Traceback" not in run.output, run.output
-    return run.output, effects
 
 
 def kubeadm_config(lab):

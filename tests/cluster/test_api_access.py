@@ -7,6 +7,7 @@ import pytest
 
 from tests.cluster.outside import levels, refused, watching
 from tools.lab import pki
+from tools.lab.operations import delete_pods_of
 from tools.lab.shell import run
 
 
@@ -48,7 +49,7 @@ def test_a_controller_that_has_only_ssh_through_a_bastion_reaches_the_api(lab):
     assert "new1" in lab.nodes()
     behind_the_bastion("remove_node", "new1", node="new1", skip_confirmation=True)
     assert "new1" not in lab.nodes()
-    lab.kubectl("delete", "pods", "--all-namespaces", "--force", "--field-selector=spec.nodeName=new1")
+    delete_pods_of(lab, "new1")
 
 
 @pytest.mark.long

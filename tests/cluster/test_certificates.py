@@ -7,7 +7,7 @@ from cryptography import x509
 from tests.cluster.outside import assert_converged, levels, reasons, refused, watching
 from tools.lab import pki, wait_for
 from tools.lab.inspection import certificate
-from tools.lab.operations import PKI, age
+from tools.lab.operations import PKI, age, authority
 
 ETCD = "/etc/ssl/etcd/ssl"
 
@@ -28,7 +28,7 @@ def test_an_etcd_client_certificate_is_issued_only_for_a_reason_and_says_which(l
     assert_converged(lab)
 
     stranger = pki.issue("w1", pki.issue("another CA"))
-    ours = pki.load(*(lab.ssh("cp1", f"cat {PKI}/etcd/ca.{part}").encode() for part in ("crt", "key")))
+    ours = authority(lab, "etcd/ca")
     for host, identity in (("w1", stranger), ("w2", pki.issue("w2", ours, days=10))):
         lab.put(host, f"{ETCD}/node-{host}.pem", identity.certificate_pem)
         lab.put(host, f"{ETCD}/node-{host}-key.pem", identity.key_pem, 0o600)

@@ -6,6 +6,7 @@ import pytest
 
 from tests.cluster.outside import assert_converged, watching
 from tools.lab.inspection import configz
+from tools.lab.operations import delete_pods_of
 
 PLAY = Path(__file__).parent / "plays/own_roles.yml"
 
@@ -21,7 +22,7 @@ def test_the_roles_work_in_plays_of_ones_own(lab):
     assert (configz(lab, "new1")["maxPods"], effects.cordons) == (50, [("new1", True), ("new1", False)])
     play("remove")
     assert "new1" not in lab.nodes()
-    lab.kubectl("delete", "pods", "--all-namespaces", "--force", "--field-selector=spec.nodeName=new1")
+    delete_pods_of(lab, "new1")
 
 
 @pytest.mark.long

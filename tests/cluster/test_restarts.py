@@ -9,6 +9,7 @@ import yaml
 from tests.cluster.outside import assert_converged, levels, reasons, refused, watching
 from tools.lab import audit, images, pki, wait_for
 from tools.lab.inspection import configz
+from tools.lab.operations import authority
 from tools.lab.snapshot import is_ready
 
 KUBECONFIG = "/etc/kubernetes/kubelet.conf"
@@ -126,7 +127,7 @@ def test_a_host_whose_name_has_changed_keeps_its_node(lab):
 
 @pytest.mark.long
 def test_a_kubeconfig_with_an_expired_certificate_is_pointed_at_the_rotated_one_first(lab):
-    ca = pki.load(*(lab.ssh("cp1", f"cat /etc/kubernetes/pki/ca.{part}").encode() for part in ("crt", "key")))
+    ca = authority(lab)
     old, config = pki.issue("system:node:w1", ca, groups=["system:nodes"], days=-1), lab.ssh("w1", f"cat {KUBECONFIG}")
     pems = {"client-certificate-data": old.certificate_pem, "client-key-data": old.key_pem}
     expired = yaml.safe_load(config)

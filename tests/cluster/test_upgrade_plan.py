@@ -4,7 +4,7 @@ import pytest
 
 from tests.cluster.outside import edit_configmap, notes, reasons, refused, replacing, watching
 from tools.lab import pki, releases, wait_for
-from tools.lab.operations import PKI
+from tools.lab.operations import PKI, authority
 from tools.lab.shell import write
 
 NEW = {"kube_version": releases.NEW}
@@ -82,7 +82,7 @@ def test_what_the_plan_cannot_fetch_it_names_and_the_run_compares_before_it_disr
 
 
 def test_expired_certificates_are_named_as_the_cause(lab):
-    ca = pki.load(*(lab.ssh("cp1", f"cat {PKI}/ca.{part}").encode() for part in ("crt", "key")))
+    ca = authority(lab)
     old = pki.issue("kube-apiserver", ca, days=-3, hosts=["kubernetes", lab.address("cp1")])
     lab.ssh("cp1", f"cp -p {PKI}/apiserver.crt {PKI}/apiserver.key /root/")
     lab.put("cp1", f"{PKI}/apiserver.crt", old.certificate_pem)
