@@ -13,10 +13,12 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._control import stat
 from ansible_collections.slotwise.kube.plugins.plugin_utils._control.status_text import render
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import controls, records
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import waiting_taint
-from tests.api.slots import LEASES, foreign_lease, leases, nodes, project  # noqa: F401
+from tests.api import slots
+from tests.api.slots import LEASES, foreign_lease, leases, nodes
 from tools.lab import audit
 from tools.local.harness import ROOT, eventually, mark, play
 
+project = slots.project
 RBAC = ROOT / "rbac"
 NAMESPACE = "kube-system"
 
@@ -29,22 +31,18 @@ def users(api):
 
 
 @pytest.fixture
-def terminal(project):  # noqa: F811
-    return project
-
-
-@pytest.fixture
-def operate(terminal, users):
+def operate(project, users):
     def operate(playbook, *arguments, role="strategy", status=0, **variables):
         extra = json.dumps({"rolling_slots_kubeconfig": users[role], **variables}, default=str)
         plays = [{"ansible.builtin.import_playbook": str(ROOT / "playbooks" / f"{playbook}.yml")}]
-        return terminal.run(plays, "--extra-vars", extra, *arguments, status=status)
+        return project.run(plays, "--extra-vars", extra, *arguments, status=status)
 
     return operate
 
 
 @pytest.fixture
-def helm(client, terminal):
+def commands(client, project):
+    """`project` deletes the Leases afterwards."""
     return steer.SteerCommands(client, NAMESPACE)
 
 
@@ -58,13 +56,13 @@ def refusals(api, since, user):
     return [event["requestURI"] for event in mine if event["responseStatus"]["code"] == 403]
 
 
-def test_second_terminal_sees_pauses_resumes_and_stops_a_run(api, world, terminal, users, operate, tmp_path):
+def test_second_terminal_sees_pauses_resumes_and_stops_a_run(api, world, project, users, operate, tmp_path):
     first, second, third, fourth = nodes(world, 4)
     scripts = {host: {"script": {"work": {"after": f"go {host}"}}} for host in (first, second, third, fourth)}
-    terminal.inventory(scripts, web={"hosts": {second: None}})
+    project.inventory(scripts, web={"hosts": {second: None}})
     start, work = audit.now(), mark() | {"vars": {"rolling_slots_step": "applying"}}
-    run = terminal.start(play([work], kubeconfig=users["strategy"], window=1))
-    terminal.sees(f"start {first} work")
+    run = project.start(play([work], kubeconfig=users["strategy"], window=1))
+    project.sees(f"start {first} work")
 
     operate("steer", slotwise_steer="pause", slotwise_steer_group="web", slotwise_steer_reason="sale at noon")
     shown = operate("status", slotwise_status_file=tmp_path / "status.json")
@@ -74,61 +72,61 @@ def test_second_terminal_sees_pauses_resumes_and_stops_a_run(api, world, termina
     assert f":{run.process.pid}:" in status["slots"][0]["holder"]
     assert status["pauses"]["web"]["reason"] == "sale at noon" and fourth in status["kubelets"]["1.34.3"]
 
-    terminal.signal(f"go {first}")
-    terminal.sees(f"start {third} work")
+    project.signal(f"go {first}")
+    project.sees(f"start {third} work")
     run.says("(sale at noon)")
     operate("steer", slotwise_steer="resume", slotwise_steer_group="web")
-    terminal.signal(f"go {third}")
-    terminal.sees(f"start {second} work")
+    project.signal(f"go {third}")
+    project.sees(f"start {second} work")
 
     operate("steer", slotwise_steer="stop", slotwise_steer_reason="errors are up")
     run.says("(errors are up)")
-    terminal.signal(f"go {second}")
+    project.signal(f"go {second}")
     assert f"Not reached: {fourth}" in run.ends(2).output
-    assert terminal.started() == [first, third, second] and f"end {second} work" in terminal.trace()
+    assert project.started() == [first, third, second] and f"end {second} work" in project.trace()
     assert refusals(api, start, "strategy") == []
 
 
-def test_pause_holds_a_run_that_starts_later_and_an_old_stop_does_not(client, world, terminal, users, helm):
+def test_pause_holds_a_run_that_starts_later_and_an_old_stop_does_not(client, world, project, users, commands):
     (node,) = nodes(world, 1)
-    terminal.inventory({node: None})
-    helm.stop("")
-    assert helm.pause("all", "").changed and not helm.pause("all", "again").changed
-    run = terminal.start(play(kubeconfig=users["strategy"]))
+    project.inventory({node: None})
+    commands.stop("")
+    assert commands.pause("all", "").changed and not commands.pause("all", "again").changed
+    run = project.start(play(kubeconfig=users["strategy"]))
     run.says("the rollout was paused by")
-    assert terminal.trace() == []
-    assert helm.resume("web").message == "Group web was not paused. Still paused: all."
-    assert helm.resume("all").message == "Resumed: all."
+    assert project.trace() == []
+    assert commands.resume("web").message == "Group web was not paused. Still paused: all."
+    assert commands.resume("all").message == "Resumed: all."
     run.ends()
     assert client.find(f"{LEASES}/{controls.NAME}") is None
 
 
-def test_host_resumed_just_before_a_slot_comes_free_keeps_its_place(world, terminal, users, helm):
+def test_host_resumed_just_before_a_slot_comes_free_keeps_its_place(world, project, users, commands):
     first, paused, last = nodes(world, 3)
     hosts = {first: {"script": {"work": {"after": "go"}}}, paused: None, last: None}
-    terminal.inventory(hosts, web={"hosts": {paused: None}})
-    helm.pause("web", "")
-    run = terminal.start(play(kubeconfig=users["strategy"], window=1))
-    terminal.sees(f"start {first} work")
-    helm.resume("web")
-    terminal.signal("go")
+    project.inventory(hosts, web={"hosts": {paused: None}})
+    commands.pause("web", "")
+    run = project.start(play(kubeconfig=users["strategy"], window=1))
+    project.sees(f"start {first} work")
+    commands.resume("web")
+    project.signal("go")
     run.ends()
-    assert terminal.started() == [first, paused, last]
+    assert project.started() == [first, paused, last]
 
 
 def test_maintenance_role_is_enough_to_drain_and_release_and_has_no_right_to_spare(
-    api, world, terminal, users, operate
+    api, world, project, users, operate
 ):
     (node,) = nodes(world, 1)
     world.daemonset("proxy")
     world.pod("proxy-a", node, owner="DaemonSet")
     world.pod("web-a", node, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
-    terminal.inventory({node: None})
+    project.inventory({node: None})
     start, tasks = (
         audit.now(),
         [{"slotwise.kube.drain": {}}, {"slotwise.kube.uncordon": {}}, {"slotwise.kube.drain": {}}],
     )
-    terminal.run(play(tasks, kubeconfig=users["maintenance"], drains=True))
+    project.run(play(tasks, kubeconfig=users["maintenance"], drains=True))
     assert world.names() == ["proxy-a"] and world.cordoned(node)
     operate("steer", role="maintenance", slotwise_steer="release", slotwise_steer_node=node)
     assert not world.cordoned(node)
@@ -140,13 +138,13 @@ def test_maintenance_role_is_enough_to_drain_and_release_and_has_no_right_to_spa
     assert granted and granted - used == set() and refusals(api, start, "maintenance") == []
 
 
-def test_runbook_gets_an_operator_out_of_a_stuck_drain(client, world, terminal, users, operate):
+def test_runbook_gets_an_operator_out_of_a_stuck_drain(client, world, project, users, operate):
     stuck, other = nodes(world, 2)
     world.pod("db-0", stuck, terminationGracePeriodSeconds=3600)
-    terminal.inventory({stuck: None, other: None})
+    project.inventory({stuck: None, other: None})
     tasks = [{"slotwise.kube.drain": {}}, mark(), {"slotwise.kube.uncordon": {}}]
     rollout = play(tasks, kubeconfig=users["maintenance"], window=1, drains=True)
-    run = terminal.start(rollout)
+    run = project.start(rollout)
     eventually(lambda: "deletionTimestamp" in client.get(f"{world.pods}/db-0")["metadata"], lambda: run.output)
     run.process.send_signal(signal.SIGINT)
     run.says("a second one stops at once")
@@ -158,20 +156,20 @@ def test_runbook_gets_an_operator_out_of_a_stuck_drain(client, world, terminal, 
     assert [each.node for each in status.gather(client, NAMESPACE).unfinished] == [stuck]
 
     operate("steer", role="maintenance", slotwise_steer="release", slotwise_steer_node=stuck)
-    terminal.run(rollout, "--limit", f"!{stuck}")
-    assert terminal.started() == [other]
+    project.run(rollout, "--limit", f"!{stuck}")
+    assert project.started() == [other]
     assert [world.get(node)["spec"] for node in (stuck, other)] == [{}, {}]
 
 
-def test_bad_order_is_refused_with_all_its_faults_and_no_inventory_is_needed(client, terminal, operate):
-    terminal.inventory()
+def test_bad_order_is_refused_with_all_its_faults_and_no_inventory_is_needed(client, project, operate):
+    project.inventory()
     bad = {"slotwise_steer": "stop", "slotwise_steer_group": "web", "slotwise_steer_nod": "w1"}
     output = operate("steer", status=2, **bad).output
     assert "slotwise_steer_group goes with pause and resume" in output and "did you mean slotwise_steer_node?" in output
     assert controls.read(client, NAMESPACE) == controls.Controls()
 
 
-def test_order_in_check_mode_changes_nothing(client, world, terminal):
+def test_order_in_check_mode_changes_nothing(client, world, project):
     node = world.node()
     records.cordon(client, node, "ana")
     rehearsal = steer.SteerCommands(client, NAMESPACE, check_mode=True)
@@ -179,7 +177,7 @@ def test_order_in_check_mode_changes_nothing(client, world, terminal):
     assert controls.read(client, NAMESPACE) == controls.Controls() and world.cordoned(node)
 
 
-def test_status_names_what_a_killed_run_left_and_release_clears_it(client, world, helm):
+def test_status_names_what_a_killed_run_left_and_release_clears_it(client, world, commands):
     left, down, held = world.node(), world.node(ready=False), world.node(unschedulable=True)
     records.cordon(client, left, "ana@ops")
     waiting_taint.mark(client, [left], "gone")
@@ -190,26 +188,26 @@ def test_status_names_what_a_killed_run_left_and_release_clears_it(client, world
     assert f"Marked as waiting: {left}" in text and f"Cordoned by others: {held}" in text
 
     done = "deleted the stale Lease of elsewhere, lifted our cordon, removed the steering taint"
-    assert helm.release(left, force=False).message == f"{left}: {done}."
+    assert commands.release(left, force=False).message == f"{left}: {done}."
     assert (world.get(left)["spec"], leases(client)) == ({}, {})
-    assert not helm.release(left, force=False).changed
-    assert "rolling_slots_exempt_nodes" in helm.release(down, force=False).message
-    assert "Someone else cordoned it" in helm.release(held, force=False).message and world.cordoned(held)
+    assert not commands.release(left, force=False).changed
+    assert "rolling_slots_exempt_nodes" in commands.release(down, force=False).message
+    assert "Someone else cordoned it" in commands.release(held, force=False).message and world.cordoned(held)
 
 
-def test_live_slot_is_released_only_by_force_whatever_its_holders_clock_says(client, world, helm):
+def test_live_slot_is_released_only_by_force_whatever_its_holders_clock_says(client, world, commands):
     node = world.node()
     records.cordon(client, node, "ana")
     foreign_lease(client, node, renewTime=(datetime.now(UTC) - timedelta(hours=1)).strftime("%Y-%m-%dT%H:%M:%S.%fZ"))
     assert status.gather(client, NAMESPACE).unfinished == []
     with pytest.raises(SlotwiseError, match=f"elsewhere is working on {node}.*slotwise_steer_force"):
-        helm.release(node, force=False)
+        commands.release(node, force=False)
     assert world.cordoned(node) and leases(client)
-    helm.release(node, force=True)
+    commands.release(node, force=True)
     assert not world.cordoned(node) and not leases(client)
 
 
-def test_lease_is_live_for_as_long_as_it_is_renewed(client, helm):
+def test_lease_is_live_for_as_long_as_it_is_renewed(client, commands):
     foreign_lease(client, "renewed", seconds=1)
     time.sleep(2)
     renewal = {"spec": {"renewTime": "2000-01-01T00:00:00.000000Z"}}
@@ -217,10 +215,10 @@ def test_lease_is_live_for_as_long_as_it_is_renewed(client, helm):
     assert slot.seconds > slot.silent_seconds
 
 
-def test_release_refuses_an_unknown_name_and_a_newer_format(client, helm):
+def test_release_refuses_an_unknown_name_and_a_newer_format(client, commands):
     with pytest.raises(SlotwiseError, match="no Node absent"):
-        helm.release("absent", force=True)
+        commands.release("absent", force=True)
     foreign_lease(client, "future", record={"version": 2})
     with pytest.raises(SlotwiseError, match="newer slotwise"):
-        helm.release("future", force=True)
+        commands.release("future", force=True)
     assert "newer slotwise.kube" in render(status.gather(client, NAMESPACE)) and leases(client)
