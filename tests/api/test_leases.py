@@ -122,7 +122,7 @@ def test_node_still_records_who_cordoned_it_when_its_lease_is_deleted(api, clien
     project.sees(f"start {node} work")
     client.delete(f"{LEASES}/slotwise-{node}")
     deleted_at = audit.now()
-    # The helper has told the controller by the time it looks for the second time.
+    # By its second list of the Leases, the slot daemon has told the controller.
     eventually(lambda: sum(e["verb"] == "list" and audit.resource(e) == "leases" for e in api.audit(deleted_at)) > 1)
     project.signal("go")
     assert f"{node} has lost its slot: its Lease slotwise-{node} was deleted" in run.ends(2).output

@@ -25,7 +25,7 @@ NAMESPACE = "kube-system"
 
 @pytest.fixture(scope="module")
 def users(api):
-    """A kubeconfig for each role, whose user has that role and no other right."""
+    """A kubeconfig for each role, whose user has that role and no other permission."""
     api.kubectl("apply", "--validate=strict", f"--filename={RBAC}")
     return {role: api.kubeconfig_for(role, groups=[f"slotwise:{role}"]) for role in ("strategy", "maintenance")}
 

@@ -1,4 +1,4 @@
-"""What a run removes though it stood in nobody's way."""
+"""A run removes a dead run's Leases and taints, even if they hold up no host."""
 
 from dataclasses import replace
 

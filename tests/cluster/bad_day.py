@@ -76,7 +76,7 @@ def turn_on_encryption(lab):
 
 
 def take_backup(lab, file):
-    """Of a cluster with the Secret `precious`, which it deletes afterwards."""
+    """The backup holds the Secret `precious`, and the cluster afterwards does not."""
     lab.kubectl("create", "secret", "generic", "precious", "--from-literal=word=swordfish")
     lab.playbook("backup", vars={"slotwise_backup_file": file})
     lab.kubectl("delete", "secret", "precious")

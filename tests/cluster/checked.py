@@ -28,12 +28,12 @@ def _is_refused(plan):
 
 @dataclass
 class MaintenanceWindow:
-    """From the start of a run until no run is left. A killed run leaves it open, as its step on a host goes on."""
+    """Open from a run's start until all runs have ended. A killed run leaves it open: its step on a host goes on."""
 
     before: Snapshot
     since: str
     runs: dict = field(default_factory=dict)
-    """Each with its plan's file; None in check mode, where nothing may change."""
+    """Each run's plan file; None in check mode, where nothing may change."""
     by_hand: set = field(default_factory=set)
 
 
@@ -92,7 +92,7 @@ class CheckedLab(Lab):
                 self._await_kube_proxy(entry["node"])
 
     def _await_kube_proxy(self, node):
-        """A join ends when the Node is Ready. kube-proxy's start may come later, and is no work of the next run's."""
+        """A join ends when the Node is Ready. kube-proxy may start later, and the next run would be blamed."""
 
         def runs():
             if not self.get(f"{_DAEMON_SETS}?fieldSelector=metadata.name%3Dkube-proxy")["items"]:

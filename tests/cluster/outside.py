@@ -140,7 +140,7 @@ def manifest(lab, host, component):
 
 @contextmanager
 def replacing(lab, *components):
-    """Ends once each of these (host, component) is Ready as another static pod than before."""
+    """On leaving, waits until each (host, component) has a new static pod that is Ready."""
 
     def mirrors():
         pods = (lab.get(f"/api/v1/namespaces/kube-system/pods/{name}-{host}", timeout=5) for host, name in components)
@@ -162,7 +162,7 @@ def edit_manifests(lab, edits):
 
 
 def node_code(lab, host, script):
-    """What a script prints that imports the node's code as `_node`, without a playbook."""
+    """Runs a Python script on the host, where it can import the node's code as `_node`. Returns what it prints."""
     if not lab.ssh(host, "ls /run/_node", check=False):
         for path in (CHECKOUT / "plugins/module_utils").glob("_node/**/*.py"):
             lab.put(host, f"/run/{path.relative_to(CHECKOUT / 'plugins/module_utils')}", path.read_text())
@@ -170,14 +170,14 @@ def node_code(lab, host, script):
 
 
 def user_in(lab, group, directory):
-    """A kubeconfig made as the manual says, for a user with no other right."""
+    """A kubeconfig made as the manual says, for a user with no other permission."""
     (command,) = re.findall(r"^kubeadm kubeconfig .*", (CHECKOUT / "docs/rbac.md").read_text(), re.MULTILINE)
     lab.kubectl("apply", f"--filename={CHECKOUT / 'rbac'}")
     return write(directory / "kubeconfig", lab.ssh("cp1", command.replace("slotwise:maintenance", group)), 0o600)
 
 
 def refusals(lab):
-    """The rights that were asked for and never given. An API server that is starting refuses even granted ones."""
+    """Permissions that `user_in`'s user was always denied. A starting API server denies even granted ones."""
     refused, given = set(), set()
     for event in lab.audit():
         if event["user"].get("username") == "patching" and (target := event.get("objectRef")):
@@ -227,7 +227,7 @@ def restarted_by_us(lab, effects):
 
 
 def findings(lab, *arguments, **variables):
-    """Of a plan that may be refused: the messages, by check and severity."""
+    """The messages of a plan's findings, by check and severity. The plan may be refused."""
     file = lab.directory / "findings.json"
     file.unlink(missing_ok=True)
     run = lab.playbook("plan", *arguments, vars={**variables, "slotwise_plan_file": file}, check=False)

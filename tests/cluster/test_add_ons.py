@@ -96,7 +96,7 @@ def test_a_setting_changes_its_keys_alone_also_after_a_kill_and_goes_when_it_is_
 
 @contextmanager
 def asking_dns(lab):
-    """Of each Ready pod in turn, as a Service would. See docs/lab.md on why not of the Service."""
+    """Keeps querying the Ready CoreDNS pods, one of which must answer. docs/lab.md says why not their Service."""
     rounds, done = [], threading.Event()
     name = b"".join(bytes([len(part)]) + part for part in b"kubernetes.default.svc.cluster.local.".split(b"."))
     packet = b"id\1\0\0\1" + bytes(6) + name + b"\0\1\0\1"
@@ -124,7 +124,7 @@ def test_a_lone_coredns_answers_through_a_release_that_is_not_there_a_kill_and_a
     def deployment():
         return lab.get(f"{APPS}/deployments/coredns")["spec"]
 
-    # With the lame duck of kubeadm's own, and an edit.
+    # With `lameduck`, as in kubeadm's Corefile, and with a hand edit.
     corefile = COREFILE.replace("health", "health {\n        lameduck 5s\n    }").replace("errors", "errors # ours")
     lab.kubectl("patch", "configmap/coredns", "-nkube-system", "--patch", json.dumps({"data": {"Corefile": corefile}}))
     for command in (("scale", "--replicas=1"), ("rollout", "restart"), ("rollout", "status")):

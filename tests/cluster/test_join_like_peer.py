@@ -13,7 +13,7 @@ UNIT = "/etc/systemd/system/kubelet.service.d/20-own.conf"
 
 @contextmanager
 def edited(lab, host, files):
-    """Without a restart. They are new files, so afterwards the kubelet runs with what is there again."""
+    """Adds files without a restart. Once they are deleted, the kubelet matches its files again."""
     for path, text in files.items():
         lab.put(host, path, text)
     try:

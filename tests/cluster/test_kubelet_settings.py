@@ -58,7 +58,7 @@ def test_a_setting_restarts_exactly_its_group_and_reverts_when_dropped(lab):
 
 
 def test_files_newer_than_their_processes_share_one_slot_and_one_restart(lab):
-    # What a run leaves that is killed between the write and the restart, or a package manager does.
+    # As a package manager leaves them, or a run that is killed between the write and the restart.
     lab.ssh("w3", "cd /usr/local/bin && cp -p kubelet new && mv new kubelet")
     lab.ssh("w3", "sed -i '$a containerLogMaxFiles: 7' /var/lib/kubelet/config.yaml")
     lab.ssh("w3", "echo '# edited' >>/etc/containerd/config.toml")

@@ -5,6 +5,7 @@ from tools.lab.snapshot import is_ready
 
 
 def metadata(lab, name):
+    """The Node's labels, less those under `kubernetes.io/` and `beta.kubernetes.io/`, and its taints."""
     node = lab.nodes()[name]
     taints = {f"{taint['key']}={taint.get('value', '')}:{taint['effect']}" for taint in node["spec"].get("taints", [])}
     return {key: value for key, value in node["metadata"]["labels"].items() if "kubernetes.io/" not in key[:19]}, taints
@@ -68,7 +69,7 @@ def test_a_noexecute_taint_is_still_set_if_its_pods_leave_before_the_slot(lab):
     workload = lab.workload("leaving", replicas=1, nodes=["w1"])
     lab.inventory.host_vars("w1", node_taints=["retired:NoExecute"])
     lab.playbook("steer", vars={"slotwise_steer": "pause"})
-    # By its file, it is not held to its plan: the drain that was announced turns out not to be needed.
+    # Started by its path, so that it is not held to its plan: the announced drain turns out not to be needed.
     run = lab.start_playbook("playbooks/upgrade.yml")
     try:
         run.wait_for_output("was paused by")

@@ -51,7 +51,7 @@ def add_a_flag(config):
 
 
 def kubeadm_objects(lab):
-    """All of kubeadm's in the API that its upgrade writes again."""
+    """The API objects that `kubeadm upgrade` would write again."""
     kinds = ("roles", "rolebindings", "clusterroles", "clusterrolebindings")
     items = [item for kind in kinds for item in lab.get(f"{RBAC}/{kind}")["items"]]
     items.append(lab.get("/api/v1/namespaces/kube-system/configmaps/kubelet-config"))

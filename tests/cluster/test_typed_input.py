@@ -1,4 +1,4 @@
-"""One wish, in the spellings that inventories come in. Each must give the same plan."""
+"""The same variables, in each form that an inventory can give them. Each must give the same plan."""
 
 import pytest
 import yaml

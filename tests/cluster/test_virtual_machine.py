@@ -48,7 +48,7 @@ def test_a_fresh_server_joins_a_cluster_that_has_none_of_the_labs_concessions(la
     assert kernel(lab) == {"swap": True, "forwarding": False, "modules": 0}
     assert lab.ssh("vm1", "stat -fc %T /sys/fs/cgroup; cat /sys/module/apparmor/parameters/enabled") == "cgroup2fs\nY\n"
     edit_configmap(lab, "kubelet-config", "kubelet", stock)
-    # The peer goes on running with the lab's.
+    # The join copies this file. The peer's containerd is not restarted, so it keeps the lab's configuration.
     lab.ssh("cp1", f"mv {CONFIG} /root/config.toml && cat >{CONFIG}", stdin=STOCK)
     lab.inventory.add("vm1")
     output = lab.playbook("scale", "--limit=vm1", timeout=1800).output

@@ -11,5 +11,5 @@ def project(tmp_path):
 
 @pytest.fixture(params=[False, True], ids=["strategy", "acquire"])
 def stock(request):
-    """Both ways in."""
+    """Each test runs under rolling_slots, and under stock host_pinned with `acquire`."""
     return request.param

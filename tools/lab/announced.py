@@ -218,7 +218,7 @@ class Verdict:
 
 
 def _certificate(path: str) -> str | None:
-    """By kubeadm's name for it."""
+    """kubeadm's name for the certificate at this path, if it is one."""
     match = _CERTIFICATE.fullmatch(path)
     return match and (match[2] or match[1].replace("/", "-"))
 
@@ -226,7 +226,7 @@ def _certificate(path: str) -> str | None:
 def _covers_manifest(promise: Promise, name: str) -> bool:
     component, _space, part = name.partition(" ")
     subjects = [reason.partition(": running")[0] for reason in promise.reasons("manifest", "control_plane", "etcd")]
-    # One that sets an item of a list names the flag and the item, and one that sets a volume names only that.
+    # A component_config reason names a flag (then perhaps an item of its list) or a volume, but not the volume's mount.
     ours = [reason.partition(": running")[0].split()[:2] for reason in promise.reasons("component_config")]
     own = [each[1] for each in ours if each[0] == component]
     if part in own or (part.startswith("volumeMounts.") and any(each.startswith("volumes.") for each in own)):
@@ -259,7 +259,7 @@ def _covers_node(promise: Promise, event: Json) -> bool:
     others = [key for key in keys if not key.startswith("slotwise.kube/") and not promise.names(key, "label")]
     if promise.reasons("version", "control_plane"):
         others = [key for key in others if not key.endswith("/cri-socket")]
-    # Taking a dead run's steering taint away needs no word, since it only ends that run.
+    # The plan need not announce the removal of a dead run's steering taint, which only cleans up after that run.
     sets_taints = any(taint["key"].startswith("slotwise.kube/") for taint in spec.get("taints") or ())
     cordons = spec.get("unschedulable") or sets_taints
     return not others and (promise.drain or not cordons) and (bool(promise.actions) or not keys)

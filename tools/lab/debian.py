@@ -109,7 +109,7 @@ def containerd_2() -> Path:
 
 
 def testing_packages() -> Path:
-    """With containerd, runc and etcd."""
+    """A repository with Debian testing's containerd, runc and etcd."""
     return _testing() / "apt"
 
 

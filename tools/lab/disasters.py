@@ -1,4 +1,4 @@
-"""The bad day: certificates that have expired, etcd's data gone, a host installed anew."""
+"""The bad day: certificates that have expired, etcd's data gone, a reinstalled host."""
 
 import base64
 import json
@@ -21,7 +21,7 @@ def _files(lab: Lab, host: str) -> dict[str, str]:
 
 
 def expire(lab: Lab, hosts: Iterable[str]) -> None:
-    """Every certificate on them that one of the cluster's CAs has signed."""
+    """Expire every certificate on the hosts that one of the cluster's CAs has signed."""
     first = _files(lab, "cp1")
     keys = [path for path in first if re.search(r"ca(\.key|-key\.pem)$", path)]
     pairs = ((key.replace(".key", ".crt").replace("-key", ""), key) for key in keys)
@@ -54,7 +54,7 @@ def lose_etcd_data(lab: Lab, hosts: Iterable[str]) -> None:
 
 
 def reimage(lab: Lab, host: str) -> None:
-    """It comes back at its address with containerd, and nothing of Kubernetes."""
+    """The host comes back at its address with containerd, and nothing of Kubernetes."""
     lab.stop(host)
     directory = lab.disk(host).parent
     for part in ("upper", "work", "containerd", "kubelet"):

@@ -100,7 +100,7 @@ def load(certificate_pem: bytes, key_pem: bytes) -> Identity:
 
 
 def expired(pem: str, authorities: Sequence[Identity]) -> str:
-    """The same certificate, signed again to have ended two days ago. A CA's stays, as does one of another signer."""
+    """The same certificate, signed again to have ended two days ago. CAs and foreign ones are left as they are."""
     old, now = x509.load_pem_x509_certificate(pem.encode()), datetime.now(UTC)
     ca = next((each for each in authorities if each.certificate.subject == old.issuer != old.subject), None)
     if ca is None:

@@ -13,7 +13,7 @@ from .shell import LabError, wait_for
 
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    """Ours, less what an outer Ansible (molecule's) or a proxy would impose, with this Python's programs first."""
+    """This process's, without KUBECONFIG, proxies or molecule's Ansible settings; this Python's programs first."""
     kept = {
         name: value
         for name, value in os.environ.items()
@@ -21,7 +21,7 @@ def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
         and not name.lower().endswith("_proxy")
         and name != "KUBECONFIG"
     }
-    # As for an installed collection, the helper process is compiled once and not for every play.
+    # As for an installed collection, the slot daemon is compiled once and not for every play.
     kept.pop("PYTHONDONTWRITEBYTECODE", None)
     return {**kept, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", **(extra or {})}
 

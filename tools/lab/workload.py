@@ -85,7 +85,7 @@ class Disruption:
 
 def replay(events: Iterable[Json], namespace: str, app: str) -> Iterable[Disruption]:
     def moment(event: Json) -> str:
-        # A write happened somewhere between its two stamps. The doubt goes to the playbook.
+        # A write happened somewhere between its two stamps. The playbook gets the benefit of the doubt.
         is_status = audit.resource(event) == "pods/status"
         return str(event["requestReceivedTimestamp" if is_status else "stageTimestamp"])
 

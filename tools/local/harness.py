@@ -110,7 +110,7 @@ class Run:
         return [int(pid) for children in tasks.glob("*/children") for pid in children.read_text().split()]
 
     def helper(self):
-        """The process that renews the slots."""
+        """The PID of the slot daemon."""
         commands = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in self.children() if alive(pid)}
         return next(pid for pid, command in commands.items() if "_slots.daemon.main" in command)
 
