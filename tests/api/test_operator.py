@@ -114,9 +114,7 @@ def test_host_resumed_just_before_a_slot_comes_free_keeps_its_place(world, proje
     assert project.started() == [first, paused, last]
 
 
-def test_maintenance_role_is_enough_to_drain_and_release_and_has_no_right_to_spare(
-    api, world, project, users, operate
-):
+def test_maintenance_role_is_enough_to_drain_and_release_and_has_no_right_to_spare(api, world, project, users, operate):
     (node,) = nodes(world, 1)
     world.daemonset("proxy")
     world.pod("proxy-a", node, owner="DaemonSet")
