@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from tools.lab import Lab, LabError, Shape, marks, releases
+from tools.lab.audit import Json
 from tools.lab.hosts import obstacle
 from tools.lab.playbook import environment
 from tools.lab.shell import CHECKOUT
@@ -16,24 +17,24 @@ HERE = Path(__file__).parent
 QUIET = {"ANSIBLE_STDOUT_CALLBACK": "slotwise.kube.progress", "PYTHONWARNINGS": "ignore:DSA is deprecated"}
 
 
-def say(text):
+def say(text: str) -> None:
     print(f"\n\033[1m== {text}\033[0m" if sys.stdout.isatty() else f"\n== {text}", flush=True)
 
 
-def claim(holds, statement, evidence):
+def claim(holds: object, statement: str, evidence: object) -> None:
     if not holds:
         raise LabError(f"The demo expected this, and saw otherwise: {statement}\n{evidence}")
     print(f"Seen from outside: {statement}")
 
 
-def watch(lab, playbook, *arguments):
+def watch(lab: Lab, playbook: str, *arguments: str) -> Json:
     """Run a playbook in full view, and return what the lab saw it do."""
     lab.settle()
     marks.mark(lab)
     command = ["ansible-playbook", f"playbooks/{playbook}.yml", *arguments]
     print(f"$ {' '.join(command)}", flush=True)
     started = time.monotonic()
-    command += ["-i", lab.inventory.path, "-e", f"slotwise_plan_file={marks.plan_file(lab)}"]
+    command += ["-i", str(lab.inventory.path), "-e", f"slotwise_plan_file={marks.plan_file(lab)}"]
     subprocess.run(lab.inside(*command), cwd=CHECKOUT, env=environment(QUIET), check=True)
     print(f"That took {time.monotonic() - started:.0f}s.")
     seen = marks.since_mark(lab)
@@ -43,7 +44,7 @@ def watch(lab, playbook, *arguments):
     return seen
 
 
-def on_a_cluster():
+def on_a_cluster() -> None:
     say(f"Building a Kubernetes {releases.OLD} cluster with kubeadm, in Linux namespaces")
     with Lab.up(f"demo-{os.getpid()}", Shape(workers=3, spares=1)) as lab:
         web = lab.workload("web", replicas=4, start_seconds=2)
@@ -75,7 +76,7 @@ def on_a_cluster():
         say("Removing the cluster. `make lab-up` gives you one to keep")
 
 
-def on_local_hosts(reason):
+def on_local_hosts(reason: str) -> None:
     say(f"No cluster can be built here. {reason}")
     say("Instead, the strategy alone: six local hosts share two slots, and the slow one holds up no other")
     hosts = ",".join(f"host{number}" for number in range(1, 7))

@@ -4,6 +4,7 @@ import base64
 import http.client
 import ssl
 import threading
+from collections.abc import Callable
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import chain
@@ -12,6 +13,8 @@ from urllib.parse import urlsplit
 
 import yaml
 
+from tools.lab.apiserver import Api
+
 
 class FaultyProxy(ThreadingHTTPServer):
     """Passes requests on to the real API server, unless `fault(method, path)` says "429" or "lose the reply".
@@ -19,9 +22,17 @@ class FaultyProxy(ThreadingHTTPServer):
     While `watches_flow` is not set, a watch stays open and tells nothing.
     """
 
-    def __init__(self, api, directory, fault=lambda method, path: None, kubeconfig=None):
+    def __init__(
+        self,
+        api: Api,
+        directory: Path,
+        fault: Callable[[str, str], str | None] = lambda method, path: None,
+        kubeconfig: str | None = None,
+    ) -> None:
         super().__init__(("127.0.0.1", 0), _Forwarder)
-        self.fault, self.faults, self.requests = fault, [], []
+        self.fault = fault
+        self.faults: list[str | None] = []
+        self.requests: list[str] = []
         self.watches_flow = threading.Event()
         self.watches_flow.set()
         config = yaml.safe_load(Path(kubeconfig or api.kubeconfig).read_text())
@@ -37,14 +48,16 @@ class FaultyProxy(ThreadingHTTPServer):
         self.kubeconfig = str(path)
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
-    def __exit__(self, *_):
+    def __exit__(self, *_: object) -> None:
         self.watches_flow.set()
         self.shutdown()
         self.server_close()
 
 
 class _Forwarder(BaseHTTPRequestHandler):
-    def forward(self):
+    server: FaultyProxy
+
+    def forward(self) -> None:
         proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
         fault = proxy.fault(self.command, self.path)
         proxy.requests.append(self.path)
@@ -60,13 +73,13 @@ class _Forwarder(BaseHTTPRequestHandler):
             answer = response.read()
         return None if fault == "lose the reply" else self._answer(response.status, answer)
 
-    def _answer(self, status, answer):
+    def _answer(self, status: int, answer: bytes) -> None:
         self.send_response(status)
         self.send_header("Content-Length", str(len(answer)))
         self.end_headers()
         self.wfile.write(answer)
 
-    def _stream(self, response):
+    def _stream(self, response: http.client.HTTPResponse) -> None:
         with suppress(ConnectionError):
             self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n")
             for line in chain(response, [b""]):
@@ -75,5 +88,5 @@ class _Forwarder(BaseHTTPRequestHandler):
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = forward
 
-    def log_message(self, *_):
+    def log_message(self, *_: object) -> None:
         pass

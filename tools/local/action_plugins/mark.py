@@ -3,6 +3,7 @@
 import os
 import time
 from pathlib import Path
+from typing import Any
 
 from ansible.plugins.action import ActionBase
 
@@ -10,12 +11,12 @@ from ansible.plugins.action import ActionBase
 class ActionModule(ActionBase):
     _requires_connection = False
 
-    def run(self, tmp=None, task_vars=None):
+    def run(self, tmp: None = None, task_vars: Any = None) -> dict[str, object]:
         host, label = task_vars["inventory_hostname"], self._task.args.get("label", "work")
         script = {**self._task.args, **task_vars.get("script", {}).get(label, {})}
         trace = Path(os.environ["TRACE"])
 
-        def write(edge):
+        def write(edge: str) -> None:
             with trace.open("a") as file:
                 file.write(f"{edge} {host} {label}\t{time.time()}\t{os.getpid()}\t{os.environ['RUN']}\n")
 
@@ -29,5 +30,5 @@ class ActionModule(ActionBase):
         write("end")
         if script.get("die"):
             os._exit(3)
-        result = {key: True for key in ("changed", "failed", "unreachable") if script.get(key)}
+        result: dict[str, object] = {key: True for key in ("changed", "failed", "unreachable") if script.get(key)}
         return result | {"msg": "x" * script.get("bytes", 1)}
