@@ -7,5 +7,7 @@ rolling_slots_canary: "{{ slotwise_slots.canary }}"
 rolling_slots_order: "{{ slotwise_slots.order }}"
 rolling_slots_window_of: "{{ slotwise_slots.window_of }}"
 rolling_slots_limits: "{{ slotwise_slots.limits }}"
+# Apart from those, which `-e rolling_slots_limits=...` would replace.
+slotwise_one_at_a_time: "{{ slotwise_slots.one_at_a_time }}"
 rolling_slots_node_name: "{{ lookup('slotwise.kube.run', 'work').node }}"
 rolling_slots_drains: "{{ lookup('slotwise.kube.run', 'work').drain }}"

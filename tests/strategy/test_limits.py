@@ -1,6 +1,6 @@
 import json
 
-from tools.local.harness import hosts, mark, play
+from tools.local.harness import ROOT, hosts, mark, play
 
 
 def test_third_host_starts_when_the_first_ends_while_the_second_still_runs(project, stock):
@@ -76,3 +76,13 @@ def test_durations_are_remembered_for_the_next_run(project):
     assert seconds["h2"] > seconds["h1"]
     project.run(play([mark("again")], window=1, order="longest_first"))
     assert project.started("again") == ["h2", "h1"]
+
+
+def test_no_extra_variable_lifts_our_playbooks_limit_on_control_planes(project):
+    project.inventory(kube_control_plane={"hosts": hosts(3, "cp")}, kube_node={"hosts": hosts(3, "w")})
+    book = play([mark(seconds=0.2)], keywords={"vars_files": [str(ROOT / "playbooks/vars/slots.yml")]})
+    extra = {"rolling_slots_window": 6, "rolling_slots_canary": 0, "rolling_slots_kubeconfig": None}
+    extra["rolling_slots_limits"] = {"kube_control_plane": 3, "kube_node": 2}
+    run = project.run(book, "--extra-vars", json.dumps(extra))
+    assert "group limits: kube_control_plane 1, kube_node 2;" in run.output
+    assert project.peak(hosts(3, "cp")) == 1

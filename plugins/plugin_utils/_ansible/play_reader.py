@@ -32,6 +32,7 @@ from .variables import check_untemplated, plain, templating
 
 Variables = Mapping[str, Any]
 _HOST_LISTS = ("ansible_play_hosts_all", "ansible_play_hosts", "ansible_play_batch")
+_ONE_AT_A_TIME = "slotwise_one_at_a_time"  # Private: the groups that our own playbooks limit, whatever else is set.
 _ALIAS = re.compile(r"\{\{ *(\w+) *\}\}")
 
 
@@ -75,6 +76,7 @@ class PlayReader:
         name, state_dir = plain(self._play.get_name()), self._state_dir()
         remembered = Durations(state_dir, name).recall() if chosen.longest_first else {}
         own_limits = self._own_limits(hosts, problems)
+        one_at_a_time = dict.fromkeys(self.template(first.get(_ONE_AT_A_TIME), first) or (), settings.limit(1))
 
         candidates, drain_options, identities = [], {}, {}
         for host in hosts:
@@ -89,7 +91,7 @@ class PlayReader:
                 identities[host_name] = Identity.read(host_name, lookup, problems)
             if drains:
                 drain_options[host_name] = DrainOptions.parse(lookup, problems)
-        limits = self._limits(chosen, own_limits, problems)
+        limits = self._limits(chosen, own_limits | one_at_a_time, problems)
         problems.check()
 
         holder = f"{operator()}:{os.getpid()}:{secrets.token_hex(3)}"

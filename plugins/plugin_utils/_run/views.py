@@ -20,6 +20,7 @@ from .phases import batches
 from .store import RunOutline, RunStore
 
 GATE_DELAY = 3
+_MODULE_START = 20  # A task's time-out also counts Ansible's packing the module, connecting and starting Python.
 
 
 class Views:
@@ -126,7 +127,8 @@ class Views:
             "canary": options.slots.get("canary", 1),
             "order": options.slots.get("order", "longest_first"),
             "window_of": list(options.slots.get("window_of") or workers or ["all"]),
-            "limits": options.slots.get("limits", {}) | dict.fromkeys(one_at_a_time, 1),
+            "limits": options.slots.get("limits", {}),
+            "one_at_a_time": one_at_a_time,
         }
 
     def work(self) -> dict[str, Any]:
@@ -156,7 +158,7 @@ class Views:
             "after": [*around.after, *around.hooks],
             "gates": [
                 dataclasses.asdict(gate)
-                | {"delegate_to": gate.delegate_to or host, "limit": math.ceil(gate.timeout)}
+                | {"delegate_to": gate.delegate_to or host, "limit": math.ceil(gate.timeout) + _MODULE_START}
                 | {"delay": GATE_DELAY, "retries": math.ceil(gate.timeout / GATE_DELAY)}
                 for gate in around.gates
             ],
