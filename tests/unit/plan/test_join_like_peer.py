@@ -224,6 +224,11 @@ def test_a_configuration_that_needs_no_change_is_copied_as_it_is():
     assert written(bare(config, "2.1.9+ds1-1")) == config
 
 
+def test_escaped_letters_survive_a_configuration_that_is_rewritten():
+    decided = bare('version = 2\nroot = "/data/caf\\u00e9\\u20ac"\n')
+    assert tomllib.loads(written(decided))["root"] == "/data/caf\xe9\u20ac"
+
+
 def test_containerd_2_gets_version_3_with_its_own_address_and_runc():
     proxy = '[Service]\nEnvironment="NO_PROXY=10.0.0.11,10.0.0.12"\n'
     decided = bare(VERSION_3, "2.0.4", files={PROXY: proxy})

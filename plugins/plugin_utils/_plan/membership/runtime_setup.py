@@ -84,7 +84,7 @@ def _check(containerd: Containerd, driver: str) -> None:
 
 def _like_the_peers(renaming: Renaming, theirs: ContainerdFiles, driver: str) -> RuntimeSetup:
     peer, main, units = renaming.peer.name, theirs.configs[0], peer_units.UnitRewriter(renaming, {})
-    texts = {path: base64.b64decode(entry.partition(":")[2]).decode("latin-1") for path, entry in theirs.packed.items()}
+    texts = {path: _unpacked(entry) for path, entry in theirs.packed.items()}
     new = {path: units.unit(path, texts[path]) for path in theirs.drop_ins if path in texts}
     programs = peer_units.needed_programs(new)
     new |= {path: units.environment_file(path, texts[path]) for path in theirs.environment_files if path in texts}
@@ -111,8 +111,12 @@ def _like_the_peers(renaming: Renaming, theirs: ContainerdFiles, driver: str) ->
     return RuntimeSetup(containerd_config.cni_dir(whole), copies)
 
 
+def _unpacked(entry: str) -> str:
+    return base64.b64decode(entry.partition(":")[2]).decode(errors="surrogateescape")
+
+
 def _packed(old: str, text: str) -> str:
-    return f"{old.partition(':')[0]}:{base64.b64encode(text.encode('latin-1')).decode()}"
+    return f"{old.partition(':')[0]}:{base64.b64encode(text.encode(errors='surrogateescape')).decode()}"
 
 
 def _renamed(renaming: Renaming, path: str, config: Config) -> Config:
