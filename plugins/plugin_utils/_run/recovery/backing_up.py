@@ -67,12 +67,16 @@ def write(store: RunStore, typed: str, on_node: OnNode, *, replaces: bool) -> tu
     return path, taken["size"]
 
 
+class NoSuchFile(NodeFailure):
+    pass
+
+
 def pieces_of(path: str, on_node: OnNode) -> Iterator[bytes]:
     """Of a file on a host."""
     for offset in count(0, _PIECE):
         packed = ask(on_node, snapshots.ReadPiece(path, offset, _PIECE))["piece"]
         if packed is None:
-            raise NodeFailure(f"It has no {path}.")
+            raise NoSuchFile(f"It has no {path}.")
         yield (piece := snapshots.unpack(packed))
         if len(piece) < _PIECE:
             return

@@ -39,8 +39,10 @@ def fetch(store: RunStore, typed: str, on_node: OnNode) -> None:
     try:
         with copy.open("wb") as file:
             file.writelines(backing_up.pieces_of(typed, on_node))
-    except NodeFailure:
+    except backing_up.NoSuchFile:
         return
+    except OSError as error:
+        raise SlotwiseError(f"{typed} cannot be copied to the controller: {error.strerror}.") from None
     store.backup.save(backup_file.read(copy, typed))
 
 
