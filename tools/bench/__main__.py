@@ -5,6 +5,7 @@ import importlib
 import os
 import pkgutil
 from importlib.metadata import version
+from types import ModuleType
 
 from tools.lab.shell import CHECKOUT, write
 
@@ -12,13 +13,13 @@ from . import plot
 from .figures import table
 
 
-def benchmarks():
+def benchmarks() -> dict[str, ModuleType]:
     found = (module.name for module in pkgutil.iter_modules([os.path.dirname(__file__)]) if module.name != "__main__")
     modules = {name: importlib.import_module(f"{__package__}.{name}") for name in found}
     return {name: module for name, module in modules.items() if hasattr(module, "measure")}
 
 
-def main():
+def main() -> None:
     known = benchmarks()
     parser = argparse.ArgumentParser(prog="python -m tools.bench", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(known)}; by default all")
@@ -28,7 +29,7 @@ def main():
         parser.error(f"there is no benchmark {', '.join(sorted(unknown))}; choose from {', '.join(known)}")
     print(f"ansible-core {version('ansible-core')}, {os.cpu_count()} cores, {arguments.repeat} repetitions")
     for name in arguments.names or known:
-        title = known[name].__doc__.splitlines()[0]
+        title = str(known[name].__doc__).splitlines()[0]
         print(f"\n## {name}: {title}\n", flush=True)
         before = os.getloadavg()[0]
         figures = known[name].measure(arguments.repeat)

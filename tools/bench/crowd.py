@@ -5,8 +5,11 @@ import json
 import sys
 import urllib.request
 import uuid
+from collections.abc import Mapping
 
 from tools.lab import releases
+from tools.lab.apiserver import Api
+from tools.lab.audit import Json
 from tools.lab.shell import CHECKOUT, wait_for
 
 sys.path.insert(0, str(CHECKOUT / "playbooks/collections"))
@@ -17,10 +20,10 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.pods i
 APP, NODE, POD = "the-app", "the-node", "the-pod"
 
 
-def originals(client):
+def originals(client: Client) -> tuple[str, str, str]:
     """One Node, pod and budget of a usual size, as the API server stores them."""
 
-    def make(path, name, body, status):
+    def make(path: str, name: str, body: Json, status: Json) -> str:
         client.post(path, {**body, "metadata": {"name": name, **body.get("metadata", {})}})
         stored = client.patch(f"{path}/{name}/status", {"status": status})
         client.delete(f"{path}/{name}", {"gracePeriodSeconds": 0})
@@ -59,7 +62,7 @@ def originals(client):
     )
 
 
-def fill(api, size, pods_per_node, others=()):
+def fill(api: Api, size: int, pods_per_node: int, others: Mapping[str, str] | None = None) -> None:
     """Nodes h1 and up; `others` are more objects, by their keys. All go straight into etcd, which is much faster."""
     client = Client(Access(api.kubeconfig))
     node, pod, budget = originals(client)
@@ -71,9 +74,9 @@ def fill(api, size, pods_per_node, others=()):
         copy = pod.replace(POD, f"pod{n}").replace(APP, f"app{n % apps}").replace(NODE, f"h{n // pods_per_node + 1}")
         objects[f"pods/default/pod{n}"] = copy
 
-    objects.update(others)
+    objects.update(others or {})
 
-    def encode(text):
+    def encode(text: str) -> str:
         return base64.b64encode(text.replace("the-uid", str(uuid.uuid4())).encode()).decode()
 
     opener, items = urllib.request.build_opener(urllib.request.ProxyHandler({})), list(objects.items())

@@ -2,20 +2,21 @@
 
 import yaml
 
+from tools.lab import Lab
 from tools.lab.operations import remove
 
 from .by_hand import join, ping, timed, up
 from .figures import Figure
 
 
-def pad(lab, size):
+def pad(lab: Lab, size: int) -> None:
     """With hosts that are never contacted."""
     content = yaml.safe_load(lab.inventory.path.read_text())
     content["kube_node"]["hosts"] |= {f"idle{n}": None for n in range(size - len(content["all"]["hosts"]))}
     lab.inventory.path.write_text(yaml.safe_dump(content))
 
 
-def measure(repeat):
+def measure(repeat: int) -> list[Figure]:
     six, one, script = Figure("ping, 6 nodes", "s"), Figure("ping, 1 node", "s"), Figure("join by hand, and ping", "s")
     plan, idle = Figure("idle plan", "s", baseline=six, target=2), Figure("idle upgrade", "s", baseline=six, target=1.6)
     setting = Figure("one kubelet setting", "s", baseline=one, target=4)

@@ -16,14 +16,15 @@ class Figure:
     """The most that the ratio may be, or with no baseline, the median."""
 
     @property
-    def median(self):
+    def median(self) -> float:
         return statistics.median(self.values)
 
     @property
-    def ratio(self):
+    def ratio(self) -> float:
+        assert self.baseline
         return statistics.median(ours / theirs for ours, theirs in zip(self.values, self.baseline.values, strict=True))
 
-    def cells(self):
+    def cells(self) -> list[str]:
         spread = ", ".join(f"{value:.4g}" for value in self.values) if len(self.values) > 1 else ""
         ratio = f"{self.ratio:.2f} x {self.baseline.label}" if self.baseline else ""
         verdict = ""
@@ -33,7 +34,7 @@ class Figure:
         return [self.label, f"{self.median:.4g} {self.unit}", spread, ratio, verdict]
 
 
-def table(figures):
+def table(figures: list[Figure]) -> str:
     rows = [["", "median", "each", "ratio", "target"], ["---"] * 5, *(figure.cells() for figure in figures)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)

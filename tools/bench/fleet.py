@@ -6,10 +6,11 @@ whole ansible-playbook process. Stock host_pinned rescans every host on every pa
 
 import os
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from tools.lab.apiserver import Api
-from tools.local.harness import hosts, mark, play
+from tools.local.harness import Yaml, hosts, mark, play
 
 from .figures import Figure
 from .local import scratch, timed
@@ -19,18 +20,18 @@ TASKS = [{"meta": "noop"}] * 3
 WATCH_SECONDS = 10
 
 
-def roll(count, book):
+def roll(count: int, book: Yaml) -> tuple[float, float]:
     with scratch() as project:
         project.inventory(hosts(count))
         return timed(project, book)
 
 
-def cpu_seconds(pids):
+def cpu_seconds(pids: Iterable[int]) -> float:
     stats = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids)
     return sum(int(fields[11]) + int(fields[12]) for fields in stats) / os.sysconf("SC_CLK_TCK")
 
 
-def waiting_cost(api):
+def waiting_cost(api: Api) -> float:
     """Percent of a core that the controller and its helper use while another run holds the only slot."""
     with scratch() as project:
         project.inventory(hosts(LARGE) | hosts(1, "holder"))
@@ -50,7 +51,7 @@ def waiting_cost(api):
     return 100 * used / WATCH_SECONDS
 
 
-def measure(repeat):
+def measure(repeat: int) -> list[Figure]:
     small = Figure("500 hosts", "s")
     large = Figure("5,000 hosts", "s", baseline=small, target=11)
     stock_small = Figure("host_pinned, 500 hosts", "s", baseline=small)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tools.lab.apiserver import Api
 from tools.lab.shell import wait_for
-from tools.local.harness import Project, eventually, hosts, mark, play
+from tools.local.harness import Project, Yaml, eventually, hosts, mark, play
 
 from . import crowd
 from .figures import Figure
@@ -25,7 +25,7 @@ def _status(pid: int, file: str, field: str) -> int:
 
 
 def admit(api: Api, size: int, directory: Path) -> dict[tuple[str, str], float]:
-    settings = {"kubeconfig": api.kubeconfig, "window": WINDOW, "drains": True, "order": "longest_first"}
+    settings: Yaml = {"kubeconfig": api.kubeconfig, "window": WINDOW, "drains": True, "order": "longest_first"}
     with Project(directory) as project:
         project.inventory(hosts(size))
         began, run = time.monotonic(), project.start(play([mark(after="go")], **settings))

@@ -12,9 +12,10 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
-from tools.lab import Lab, pki
+from tools.lab import Lab
 from tools.lab.apiserver import Api
-from tools.lab.operations import PKI
+from tools.lab.audit import Json
+from tools.lab.operations import authority
 from tools.lab.shell import CHECKOUT, write
 from tools.local.harness import Project
 
@@ -35,7 +36,7 @@ class Recording:
         for host in ("cp1", "w1"):
             env = _PLUGINS | {"RECORD": "1", "ANSWERS": str(directory)}
             lab.playbook("plan", f"--limit={host}", vars=VARIABLES, env=env)
-        self.ca = pki.load(*(lab.ssh("cp1", f"cat {PKI}/ca.{part}").encode() for part in ("crt", "key")))
+        self.ca = authority(lab)
         self.plane, self._worker = lab.address("cp1"), lab.address("w1")
         self.objects = {"minions/cp1": json.dumps(_stored(lab.nodes()["cp1"], "v1", "Node"))}
         for path, version, kind in (("configmaps", "v1", "ConfigMap"), ("pods", "v1", "Pod")):
@@ -62,7 +63,7 @@ class Recording:
         return new.public_bytes(serialization.Encoding.PEM).decode().strip().replace("\n", "\\n")
 
 
-def _stored(item: dict, version: str, kind: str) -> dict:
+def _stored(item: Json, version: str, kind: str) -> Json:
     return {**item, "apiVersion": version, "kind": kind, "metadata": item["metadata"] | {"resourceVersion": ""}}
 
 

@@ -5,11 +5,12 @@ The script is as sparing as the playbook: it leaves etcd and the certificates al
 
 import statistics
 from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from datetime import datetime
 
-from tools.lab import audit, releases, wait_for
+from tools.lab import Lab, audit, releases, wait_for
 from tools.lab.shell import in_parallel
 
 from .by_hand import download, timed, up
@@ -23,10 +24,10 @@ SPARING = (
 
 
 @contextmanager
-def control_plane_replaced(lab):
+def control_plane_replaced(lab: Lab) -> Iterator[None]:
     """The new kubelet replaces every static pod, and until they are back no kubectl command can be relied on."""
 
-    def pids():
+    def pids() -> set[str]:
         return set(
             lab.ssh("cp1", "pidof etcd kube-apiserver kube-scheduler kube-controller-manager", check=False).split()
         )
@@ -36,8 +37,8 @@ def control_plane_replaced(lab):
     wait_for("the new control plane", lambda: not pids() & old and len(pids()) == 4 and lab.nodes(), interval=1)
 
 
-def by_hand(lab):
-    def one(host):
+def by_hand(lab: Lab) -> None:
+    def one(host: str) -> None:
         verb = f"apply v{releases.NEW} --yes" if host == "cp1" else "node"
         lab.ssh(host, f"./kubeadm upgrade {verb} {SPARING}")
         lab.kubectl("drain", host, "--ignore-daemonsets", "--force")
@@ -55,11 +56,11 @@ def by_hand(lab):
     lab.kubectl("rollout", "status", "daemonset/kube-proxy", "--namespace=kube-system")
 
 
-def by_playbook(lab):
+def by_playbook(lab: Lab) -> None:
     lab.playbook("upgrade", vars={"kube_version": releases.NEW, "rolling_slots_window": WINDOW})
 
 
-def cordon_seconds(lab):
+def cordon_seconds(lab: Lab) -> float:
     """The median over the workers, by the audit log."""
     moments = defaultdict(list)
     for event in filter(audit.cordon_of, lab.audit()):
@@ -67,7 +68,7 @@ def cordon_seconds(lab):
     return statistics.median((end - start).total_seconds() for node, (start, end) in moments.items() if node != "cp1")
 
 
-def measure(repeat):
+def measure(repeat: int) -> list[Figure]:
     script = Figure("kubeadm and kubectl by script", "s")
     ours = Figure("upgrade", "s", baseline=script, target=1.10)
     cordons = [Figure("a worker's cordon, by script", "s")]

@@ -2,11 +2,13 @@
 
 from html import escape
 
+from .figures import Figure
+
 LEFT, WIDTH, ROW = 300, 380, 28
 COLOURS = {"ours": "#1f6feb", "other": "#9aa4b2"}
 
 
-def bars(title, figures):
+def bars(title: str, figures: list[Figure]) -> str:
     """A bar is the median, and a line across it the range. Those with a target are ours."""
     timed = [figure for figure in figures if figure.unit == "s"]
     scale = WIDTH / max(max(figure.values) for figure in timed)

@@ -6,9 +6,10 @@ Ansible's own cost of starting a task, which the first row shows.
 
 import statistics
 from itertools import pairwise
+from typing import Any
 
 from tools.lab.apiserver import Api
-from tools.local.harness import hosts, mark, play
+from tools.local.harness import Yaml, hosts, mark, play
 
 from .figures import Figure
 from .local import scratch
@@ -16,7 +17,7 @@ from .local import scratch
 HOSTS = 20
 
 
-def gap(inventory, *runs):
+def gap(inventory: Yaml, *runs: tuple[Any, ...]) -> float:
     """The median, in ms. With two runs, only over the slots that passed from one to the other."""
     with scratch() as project:
         project.inventory(inventory)
@@ -28,7 +29,7 @@ def gap(inventory, *runs):
     return 1000 * statistics.median(gaps)
 
 
-def measure(repeat):
+def measure(repeat: int) -> list[Figure]:
     stock = Figure("host_pinned, 1 fork", "ms")
     within, across = Figure("within a run", "ms", target=100), Figure("across runs", "ms", target=1000)
     tasks = [mark(seconds=0.2)]

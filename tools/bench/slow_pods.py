@@ -10,6 +10,7 @@ import yaml
 
 from tools.lab import audit
 from tools.lab.shell import write
+from tools.local.harness import Yaml
 
 from .by_hand import timed, up
 from .figures import Figure
@@ -21,14 +22,14 @@ TASKS = [
     {"slotwise.kube.uncordon": None},
 ]
 STRATEGY = {"strategy": "slotwise.kube.rolling_slots"}
-WAYS = {
+WAYS: dict[str, Yaml] = {
     "serial": {"serial": WINDOW},
     "a window that ignores budgets": STRATEGY,
     "rolling_slots": STRATEGY | {"vars": {"rolling_slots_drains": True, "rolling_slots_order": "longest_first"}},
 }
 
 
-def measure(repeat):
+def measure(repeat: int) -> list[Figure]:
     serial, plain, ours = figures = [Figure(label, "s") for label in WAYS]
     ours.baseline, ours.target, plain.baseline = serial, 0.5, serial
     evictions = {label: Figure(f"{label}: evictions", "") for label in WAYS}

@@ -10,6 +10,7 @@ import yaml
 
 from tools.lab import audit
 from tools.lab.shell import write
+from tools.local.harness import Yaml
 
 from .by_hand import timed, up
 from .figures import Figure
@@ -21,10 +22,13 @@ TASKS = [
     {"slotwise.kube.uncordon": None},
 ]
 SURGE = {"rolling_slots_drains": True, "slotwise_drain_surge": True}
-WAYS = {"serial": {"serial": WINDOW}, "surge": {"strategy": "slotwise.kube.rolling_slots", "vars": SURGE}}
+WAYS: dict[str, Yaml] = {
+    "serial": {"serial": WINDOW},
+    "surge": {"strategy": "slotwise.kube.rolling_slots", "vars": SURGE},
+}
 
 
-def measure(repeat):
+def measure(repeat: int) -> list[Figure]:
     serial, ours = figures = [Figure(label, "s") for label in WAYS]
     ours.baseline, ours.target = serial, 0.4
     fewest = {label: Figure(f"{label}: fewest Ready, of 6", "") for label in WAYS}

@@ -6,8 +6,9 @@ start of the first task to the end of the last, except the one that says otherwi
 
 import heapq
 import random
+from collections.abc import Iterable
 
-from tools.local.harness import mark, play
+from tools.local.harness import Yaml, mark, play
 
 from .figures import Figure
 from .local import scratch, timed
@@ -15,20 +16,20 @@ from .local import scratch, timed
 HOSTS, WINDOW, TASKS = 40, 5, ("one", "two", "three")
 
 
-def ideal(durations):
+def ideal(durations: Iterable[float]) -> float:
     lanes = [0.0] * WINDOW
     for seconds in durations:
         heapq.heapreplace(lanes, lanes[0] + seconds)
     return max(lanes)
 
 
-def measure(repeat):
+def measure(repeat: int) -> list[Figure]:
     tasks = [mark(label) for label in TASKS]
     best, bound = Figure("ideal window", "s"), Figure("lower bound", "s")
     ours = Figure("rolling_slots", "s", baseline=best, target=1.05)
     whole = Figure("rolling_slots, with Ansible's start and exit", "s", baseline=best)
 
-    def stock(strategy, **keywords):
+    def stock(strategy: str, **keywords: object) -> Yaml:
         return play(tasks, keywords={"strategy": strategy, **keywords})
 
     contenders = [

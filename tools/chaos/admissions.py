@@ -15,8 +15,9 @@ from pathlib import Path
 
 from tools.lab import audit
 from tools.lab.apiserver import Api
+from tools.lab.audit import Json
 from tools.local.faulty_proxy import FaultyProxy
-from tools.local.harness import Project, play
+from tools.local.harness import Project, Yaml, play
 
 from . import checker
 
@@ -25,7 +26,9 @@ BYSTANDERS = 100
 """With so many more Nodes, admission goes by watches alone."""
 
 
-def campaign(api, directory, seed, controllers, plays, hosts_per_play, bystanders=0):
+def campaign(
+    api: Api, directory: Path, seed: int, controllers: int, plays: int, hosts_per_play: int, bystanders: int = 0
+) -> tuple[tuple[list[Json], checker.Limits, checker.Turns], Counter[str]]:
     """Returns the arguments of `checker.violations`, and the faults that were injected."""
     chance, began = random.Random(seed), audit.now()
     nodes = [f"chaos{seed}-{number}" for number in range(NODES)]
@@ -34,9 +37,9 @@ def campaign(api, directory, seed, controllers, plays, hosts_per_play, bystander
     ready = {"conditions": [{"type": "Ready", "status": "True"}]}
     objects = [{"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}, "status": ready} for node in names]
     listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
-    expected, proxies = Counter(), []
+    expected, proxies = checker.Turns(), []
 
-    def fault(_method, path):
+    def fault(_method: str, path: str) -> str | None:
         return random.choices(["429", "lose the reply", None], [1, 1, 98])[0] if "/leases" in path else None
 
     with ExitStack() as stack:
@@ -58,16 +61,17 @@ def campaign(api, directory, seed, controllers, plays, hosts_per_play, bystander
                 slots = proxies[-1].kubeconfig
             turns = [chance.sample(nodes, hosts_per_play) for _ in range(plays)]
             expected.update((node, user) for turn in turns for node in turn)
-            settings = {"stock": number % 4 == 3, "window": WINDOW, "kubeconfig": slots}
+            settings: Yaml = {"stock": number % 4 == 3, "window": WINDOW, "kubeconfig": slots}
             books = [play([{"occupy": {"kubeconfig": direct}}], keywords={"hosts": turn}, **settings) for turn in turns]
             project.start(books, env={"ANSIBLE_ACTION_PLUGINS": str(Path(__file__).with_name("action_plugins"))})
         for run in project.runs:
-            run.ends(timeout=3600)
-    limits = {"the window": (nodes, WINDOW)} | {group: (groups[group], most) for group, most in GROUP_LIMITS.items()}
+            run.ends(timeout=600 + 300 * plays)
+    limits: checker.Limits = {group: (groups[group], most) for group, most in GROUP_LIMITS.items()}
+    limits["the window"] = nodes, WINDOW
     return (api.audit(began), limits, expected), Counter(f for proxy in proxies for f in proxy.faults if f)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.chaos.admissions", description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--admissions", type=int, default=10_000, help="in steps of 200")

@@ -12,10 +12,12 @@ import subprocess
 import sys
 import time
 from collections import Counter, deque
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tools.lab import Lab, LabError
 from tools.lab.shell import CHECKOUT, in_parallel, write
+from tools.lab.workload import Workload
 
 from . import lived_in, works
 from .cases import CLUSTERS, cases
@@ -29,11 +31,11 @@ class Turn(NamedTuple):
     number: int
     case: Case
 
-    def __str__(self):
+    def __str__(self) -> str:
         return f"{self.cluster}:{self.number}"
 
 
-def play(lab, workload, kept, turn, seed):
+def play(lab: Lab, workload: Workload, kept: Mapping[str, lived_in.Kept], turn: Turn, seed: int) -> str:
     """Returns the outcome. The output of a round with a violation is kept."""
     began, found, runs, struck = time.monotonic(), [], [], False
     try:
@@ -58,8 +60,8 @@ def play(lab, workload, kept, turn, seed):
     return outcome
 
 
-def work_through(queue, lane, seed):
-    outcomes = Counter()
+def work_through(queue: deque[Turn], lane: int, seed: int) -> Counter[tuple[str, str]]:
+    outcomes = Counter[tuple[str, str]]()
     while queue:
         turn = queue.popleft()
         with Lab.up(f"chaos-{os.getpid()}-{lane}", CLUSTERS[cluster := turn.cluster].shape) as lab:
@@ -75,7 +77,7 @@ def work_through(queue, lane, seed):
     return outcomes
 
 
-def chosen(names, seed, most):
+def chosen(names: Sequence[str], seed: int, most: int | None) -> Iterator[Turn]:
     for name in names or CLUSTERS:
         cluster, _colon, numbers = name.partition(":")
         turns = [Turn(cluster, number, case) for number, case in enumerate(cases(cluster, seed), 1)]
@@ -85,7 +87,7 @@ def chosen(names, seed, most):
         yield from sorted(turns[:most], key=lambda turn: turn.case.kind is works.upgrade)
 
 
-def main():
+def main() -> str | bool:
     parser = argparse.ArgumentParser(prog="python -m tools.chaos.campaign", description=__doc__)
     parser.add_argument("rounds", nargs="*", help=f"of {', '.join(CLUSTERS)}, as in three:5,8-12; by default all")
     parser.add_argument("--seed", type=int, default=1)

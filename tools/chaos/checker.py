@@ -2,11 +2,17 @@
 
 import json
 from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 
 from tools.lab import audit
+from tools.lab.audit import Json
 
+Limits = dict[str, tuple[Collection[str], int]]
+"""By name, some nodes and how many of them may be worked on at once."""
+Turns = Counter[tuple[str, str]]
+"""By node and user."""
 OPEN = "9999"
 _KIND = itemgetter("kind")
 
@@ -19,19 +25,19 @@ class Span:
     end: str = OPEN
 
 
-def _writes(events, resource):
+def _writes(events: Sequence[Json], resource: str) -> Iterator[Json]:
     for event in events:
         done = event["responseStatus"]["code"] < 300 and event["verb"] in ("create", "update", "patch", "delete")
         if done and event.get("objectRef", {}).get("resource") == resource and "subresource" not in event["objectRef"]:
             yield event
 
 
-def cordons(events):
+def cordons(events: Sequence[Json]) -> list[Span]:
     """From the answer to each cordon until the request to lift it: the time for which it certainly held."""
     spans, current = [], {}
-    for event in filter(audit.cordon_of, events):
+    for event, cordon in ((event, cordon) for event in events if (cordon := audit.cordon_of(event))):
         key = (event["objectRef"]["name"], event["user"]["username"])
-        if audit.cordon_of(event)[1]:
+        if cordon[1]:
             current[key] = Span(*key, event["stageTimestamp"])
             spans.append(current[key])
         elif key in current:
@@ -39,9 +45,9 @@ def cordons(events):
     return spans
 
 
-def leases(events):
+def leases(events: Sequence[Json]) -> tuple[list[Span], list[Span]]:
     """Each Lease from creation to deletion, and the part of that in which its holder had confirmed a slot."""
-    whole, confirmed = {}, {}
+    whole, confirmed = dict[str, Span](), dict[str, Span]()
     writes = [event for event in _writes(events, "leases") if event["objectRef"].get("name", "").startswith("slotwise")]
     for event in (event for event in writes if event["verb"] != "delete"):
         metadata, user = event["responseObject"]["metadata"], event["user"]["username"]
@@ -57,7 +63,7 @@ def leases(events):
     return list(whole.values()), list(confirmed.values())
 
 
-def peak(spans, nodes):
+def peak(spans: Iterable[Span], nodes: Collection[str]) -> int:
     edges = sorted(edge for span in spans if span.node in nodes for edge in ((span.start, 1), (span.end, -1)))
     level = most = 0
     for _moment, change in edges:
@@ -66,8 +72,7 @@ def peak(spans, nodes):
     return most
 
 
-def violations(events, limits, expected):
-    """`limits` maps a name to (nodes, most at once). `expected` counts the turns due to each (node, user)."""
+def violations(events: Sequence[Json], limits: Limits, expected: Turns) -> list[str]:
     work, (held, slots) = cordons(events), leases(events)
     found = [f"{span.user} left {span.node} cordoned" for span in work if span.end == OPEN]
     found += [f"{span.user} left a Lease for {span.node}" for span in held if span.end == OPEN]
@@ -85,9 +90,9 @@ def violations(events, limits, expected):
     return found + [f"{user} worked on {node} too often" for node, user in done - expected]
 
 
-def beyond_a_window_of_one(events):
+def beyond_a_window_of_one(events: Sequence[Json]) -> list[str]:
     """Two cordons at once, two confirmed slots at once, or a cordon or an eviction for which no run has a slot."""
-    cordoned, slots, excused, found = set(), set(), set(), []
+    cordoned, slots, excused, found = set[str](), set[str](), set[str](), []
     for event in filter(audit.is_write, events):
         kind, name = audit.resource(event), event.get("objectRef", {}).get("name", "")
         stored, by_a_run = event.get("responseObject", {}), audit.is_foreign(event)
@@ -109,7 +114,7 @@ def beyond_a_window_of_one(events):
     return list(dict.fromkeys(found))
 
 
-def ended_without_eviction(before, after, events, plans):
+def ended_without_eviction(before: Json, after: Json, events: Sequence[Json], plans: Iterable[Json]) -> list[str]:
     """The pods, by the snapshots' keys, that ended or lost a container with no eviction, and that no plan spoke of."""
     evictions = (event["objectRef"] for event in events if audit.resource(event) == "pods/eviction")
     evicted = {f"{target['namespace']}/{target['name']}" for target in evictions}
@@ -129,7 +134,7 @@ def ended_without_eviction(before, after, events, plans):
     return found
 
 
-def _gives_back(event):
+def _gives_back(event: Json) -> bool:
     if audit.resource(event) != "pods" or event["verb"] != "patch":
         return False
     return bool((event["requestObject"].get("metadata", {}).get("labels") or {}).get("pod-template-hash"))

@@ -1,18 +1,23 @@
 """One round: start one kind of work, strike at one of its steps, let the runs end, and run once more with no fault."""
 
 import json
+import random
 import re
 import shutil
 import tempfile
 import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tools.lab import LabError, audit, wait_for
+from tools.lab import Lab, LabError, audit, wait_for
 from tools.lab.announced import Verdict
 from tools.lab.inspection import leftovers
 from tools.lab.operations import remove
+from tools.lab.playbook import Run
+from tools.lab.snapshot import Snapshot
+from tools.lab.workload import Workload
 
 from . import checker, faults, quorum, works
 from .lived_in import BROKEN
@@ -31,45 +36,52 @@ _TEMPORARY = (
 
 
 class Case(NamedTuple):
-    kind: object
+    kind: Callable[[Lab, int], works.Work]
     step: str
-    faults: tuple
+    faults: tuple[Callable[["Round"], None], ...]
 
-    def __str__(self):
+    def __str__(self) -> str:
         names = ", then ".join(fault.__name__.replace("_", " ") for fault in self.faults)
         return f'{self.kind.__name__}: {names} at "{self.step}"'
 
 
 class Round:
-    def __init__(self, lab, workload, number, case, chance):
+    def __init__(self, lab: Lab, workload: Workload, number: int, case: Case, chance: random.Random) -> None:
         self.lab, self._workload, self.number, self._case, self.chance = lab, workload, number, case, chance
         self.work = case.kind(lab, number)
         self.host = chance.choice(self.work.hosts)
-        self.runs, self.found = [], []
+        self.runs, self.found = list[Run](), list[str]()
         self.struck = False
         """Whether the fault came while the run was still going."""
-        self.struck_hosts, self.disturbed = set(), frozenset()
+        self.struck_hosts, self.disturbed = set[str](), frozenset[str]()
         """The hosts that a fault has changed, and the programs that it may have made restart."""
         self._scratch = Path(tempfile.mkdtemp(dir=lab.directory))
         self.gate_fails = self._scratch / "gate-fails"
-        self._variables = dict(VARIABLES)
+        self._variables = dict[str, object](VARIABLES)
         if faults.fail_a_gate in case.faults:
             gate = {"name": "chaos", "command": f"test ! -e {self.gate_fails}", "delegate_to": "localhost"}
             self._variables["slotwise_gates_chaos"] = [gate | {"timeout": 3}]
 
     @property
-    def run(self):
+    def run(self) -> Run:
         return self.runs[0]
 
-    def start(self, work=None, *arguments, env=(), variables=(), **how):
+    def start(
+        self,
+        work: works.Work | None = None,
+        *arguments: str,
+        env: Mapping[str, str] | None = None,
+        variables: Mapping[str, object] | None = None,
+        gid: int | None = None,
+    ) -> Run:
         """Another controller, by default on the same work."""
-        env = {"ANSIBLE_SHOW_PER_HOST_START": "true", "ANSIBLE_LOCAL_TEMP": str(self._scratch), **dict(env)}
-        work, own = work or self.work, {"slotwise_plan_file": self._plan_of(len(self.runs)), **dict(variables)}
+        env = {"ANSIBLE_SHOW_PER_HOST_START": "true", "ANSIBLE_LOCAL_TEMP": str(self._scratch), **(env or {})}
+        work, own = work or self.work, {"slotwise_plan_file": self._plan_of(len(self.runs)), **(variables or {})}
         variables, arguments = self._variables | work.variables | own, (*work.arguments, *arguments)
-        self.runs.append(self.lab.start_playbook(work.playbook, *arguments, vars=variables, env=env, **how))
+        self.runs.append(self.lab.start_playbook(work.playbook, *arguments, vars=variables, env=env, gid=gid))
         return self.runs[-1]
 
-    def play(self):
+    def play(self) -> list[str]:
         """Returns the violations."""
         lab, since, before = self.lab, audit.now(), self.lab.snapshot()
         with quorum.Members(lab) as members:
@@ -93,10 +105,10 @@ class Round:
             shutil.rmtree(self._scratch, ignore_errors=True)
         return self.found
 
-    def _plan_of(self, run):
+    def _plan_of(self, run: int) -> Path:
         return self._scratch / f"plan-{run}.json"
 
-    def _strike(self):
+    def _strike(self) -> None:
         kind, step, struck_by = self._case
         run = self.start(gid=faults.STRUCK_GID)
         started = re.compile(rf"\[started TASK: .*{re.escape(step)}")
@@ -110,7 +122,7 @@ class Round:
         for each in self.runs:
             each.wait(check=False)
 
-    def _run_again(self):
+    def _run_again(self) -> None:
         struck_by, rivals = set(self._case.faults), faults.start_work_of_another_kind not in self._case.faults
         succeeded = any(run.returncode == 0 for run in (self.runs if rivals else self.runs[:1]))
         members = wait_for("the API", self.lab.nodes, timeout=400)
@@ -132,8 +144,8 @@ class Round:
         plan = self.lab.plan(*self.work.arguments, vars=self._variables | self.work.variables)
         self.found += [f"{host} still needs {entry['actions']}" for host, entry in plan.items() if entry["actions"]]
 
-    def _against_the_plans(self, before, since):
-        def stirred(key):
+    def _against_the_plans(self, before: Snapshot, since: str) -> list[str]:
+        def stirred(key: str) -> bool:
             """By a fault, or by itself."""
             host, _kind, name = [*key.split(" ", 2), "", ""][:3]
             restarted = name.removeprefix("kube-system/").startswith(tuple(self.disturbed))
@@ -152,7 +164,7 @@ class Round:
             *(f"ended with no eviction: {key}" for key in ended if not stirred(key)),
         ]
 
-    def _leftovers(self):
+    def _leftovers(self) -> list[str]:
         found = [*leftovers(self.lab), *(f"{node} cordon" for node in self.lab.cordoned())]
         for host in self.work.hosts:
             found += self.lab.ssh(host, f"{_TEMPORARY} -o -name bootstrap-kubelet.conf", check=False).split()

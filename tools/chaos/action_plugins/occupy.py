@@ -2,6 +2,7 @@
 
 import json
 import time
+from typing import Any
 
 from ansible.plugins.action import ActionBase
 
@@ -11,7 +12,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import 
 class ActionModule(ActionBase):
     _requires_connection = False
 
-    def run(self, tmp=None, task_vars=None):
+    def run(self, task_vars: dict[str, Any]) -> dict[str, bool]:
         client, path = Client(Access(self._task.args["kubeconfig"])), f"/api/v1/nodes/{task_vars['inventory_hostname']}"
         for cordoned in (True, None):
             record = cordoned and json.dumps({"version": 1, "by": "chaos"})
