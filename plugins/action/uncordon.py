@@ -29,6 +29,6 @@ class ActionModule(ClusterAction):
             found = records.cordon_of(records.get_node(client.patient(drain.API_PATIENCE), node))
         else:
             wanted = {key: args[key] for key in ("since", "version", "daemonsets")}
-            found = drain.restore(client, node, timeout=timeout, **wanted)
-        self.warn(*drain.warnings_after_restore(node, found))
+            found = drain.uncordon(client, node, timeout=timeout, **wanted)
+        self.warn(*drain.warnings_after_uncordon(node, found))
         return {"changed": found is Cordon.OURS, "node": node, "cordon": found.value}

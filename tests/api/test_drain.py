@@ -57,8 +57,10 @@ def short(keys):
     return [key.partition("/")[2] for key in keys]
 
 
-def restore(client, node, **options):
-    return drain.restore(client, node, **{"timeout": 0.2, "since": None, "version": None, "daemonsets": True} | options)
+def uncordon(client, node, **options):
+    return drain.uncordon(
+        client, node, **{"timeout": 0.2, "since": None, "version": None, "daemonsets": True} | options
+    )
 
 
 def test_drain_moves_what_can_move_and_leaves_daemons_static_pods_and_other_nodes(api, world, node, run):
@@ -277,10 +279,10 @@ def test_drain_rides_over_a_restart_of_the_api_server(api, world, node, backgrou
     assert short(future.result().evicted) == ["web-a"]
 
 
-def test_operators_cordon_outlives_drain_and_restore(api, client, world, node, run):
+def test_operators_cordon_outlives_drain_and_uncordon(api, client, world, node, run):
     api.kubectl("cordon", node)
     assert run().cordon is Cordon.OPERATOR
-    assert restore(client, node) is Cordon.OPERATOR
+    assert uncordon(client, node) is Cordon.OPERATOR
     assert world.cordoned(node)
 
 
@@ -288,7 +290,7 @@ def test_cordon_set_by_hand_after_ours_was_lifted_by_hand_is_the_operators(api, 
     run()
     api.kubectl("uncordon", node)
     api.kubectl("cordon", node)
-    assert restore(client, node) is Cordon.OPERATOR
+    assert uncordon(client, node) is Cordon.OPERATOR
     assert world.cordoned(node) and records.read(world.get(node), "cordon") is None
 
 
@@ -305,10 +307,10 @@ def test_node_stays_cordoned_until_the_new_kubelet_is_ready(client, world, node,
     wanted = {"since": 1_700_000_000, "version": "1.34.3"}
     world.report(node, **report)
     with pytest.raises(WaitTimeout, match=f"{reason}.*stays cordoned"):
-        restore(client, node, **wanted)
+        uncordon(client, node, **wanted)
     assert world.cordoned(node)
     world.report(node)
-    assert restore(client, node, **wanted) is Cordon.OURS
+    assert uncordon(client, node, **wanted) is Cordon.OURS
     assert not world.cordoned(node) and "annotations" not in world.get(node)["metadata"]
 
 
@@ -320,9 +322,9 @@ def test_only_daemons_that_were_ready_before_are_waited_for(client, world, node,
     world.set_pod("network-a", ready=False)
     run()
     with pytest.raises(WaitTimeout, match=rf"waiting for {world.namespace}/network-a\. "):
-        restore(client, node)
+        uncordon(client, node)
     world.set_pod("network-a")
-    assert restore(client, node) is Cordon.OURS
+    assert uncordon(client, node) is Cordon.OURS
 
 
 def test_daemon_whose_status_is_from_before_the_reboot_is_waited_for(client, world, node, run):
@@ -334,20 +336,20 @@ def test_daemon_whose_status_is_from_before_the_reboot_is_waited_for(client, wor
     world.pod("network-a", node, owner="DaemonSet")
     started("2020-01-01T00:00:00Z")
     run()
-    assert restore(client, node) is Cordon.OURS
+    assert uncordon(client, node) is Cordon.OURS
     run()
     client.patch(f"{records.node_path(node)}/status", {"status": {"nodeInfo": {"bootID": "second"}}})
     with pytest.raises(WaitTimeout, match="network-a"):
-        restore(client, node)
+        uncordon(client, node)
     started("2020-01-02T00:00:00Z")
-    assert restore(client, node) is Cordon.OURS
+    assert uncordon(client, node) is Cordon.OURS
 
 
 @pytest.mark.parametrize(("stored", "message"), [('{"version":2}', "newer slotwise.kube"), ("{", "damaged")])
 def test_record_that_we_cannot_read_is_refused_and_kept(client, world, node, run, stored, message):
     patch = {"metadata": {"annotations": {"slotwise.kube/cordon": stored}}, "spec": {"unschedulable": True}}
     before = client.patch(records.node_path(node), patch)
-    for step in (run, lambda: restore(client, node)):
+    for step in (run, lambda: uncordon(client, node)):
         with pytest.raises(records.RecordError, match=message):
             step()
     assert world.get(node) == before and records.cordoned_by_us(before)

@@ -45,10 +45,10 @@ def test_a_restore_after_the_loss_of_quorum_and_of_every_member(lab, backup):
         assert_restored(lab, before)
 
 
-def test_a_restore_onto_a_control_plane_that_was_installed_anew(lab, backup):
+def test_a_restore_onto_a_control_plane_that_was_reinstalled(lab, backup):
     before = bad_day.uids(lab)
     archives.publish(lab)
     disasters.reimage(lab, "cp1")
     output = restore(lab, backup, "-vvv", github_url=archives.GITHUB).output
-    assert "PRIVATE KEY" not in output and "it was installed anew" in output
+    assert "PRIVATE KEY" not in output and "it was reinstalled" in output
     assert_restored(lab, before)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+_DAY = 86400
+
 
 def names(items: Sequence[str], most: int = 6) -> str:
     if len(items) <= most:
@@ -17,6 +19,14 @@ def span(seconds: float) -> str:
         return f"{whole // 60}m{whole % 60:02}s"
     minutes = round(whole / 60)
     return f"{minutes}m" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def days(count: int) -> str:
+    return f"{count} day{'s' * (count != 1)}"
+
+
+def long_span(seconds: float) -> str:
+    return days(round(seconds / _DAY)) if seconds > 2 * _DAY else span(seconds)
 
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")

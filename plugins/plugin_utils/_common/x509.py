@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
 
+from .wording import days
+
 # It comes with ansible-core. Only ansible-test's import check runs without it.
 with suppress(ImportError):
     from cryptography import x509
@@ -59,8 +61,7 @@ class Certificate:
 
     def life(self, now: float) -> str:
         count = int(abs(self.expires - now) // DAY)
-        days = f"{count} day{'s' * (count != 1)}"
-        return f"expires in {days}" if self.expires > now else f"expired {days} ago"
+        return f"expires in {days(count)}" if self.expires > now else f"expired {days(count)} ago"
 
 
 def load(pem: str | None) -> list[Certificate]:

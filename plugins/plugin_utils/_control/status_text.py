@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .._common import names, span
+from .._common import days, names, span
 from .status import ClusterStatus, Expiry, SlotStatus
 
 
@@ -49,7 +49,7 @@ def _first_to_expire(certificates: list[Expiry]) -> list[tuple[str, ...]]:
     for each in certificates:
         first.setdefault(each.host, each)
     return [
-        (each.host, each.name, each.expires[:10], "EXPIRED" if each.days < 0 else f"in {each.days} days")
+        (each.host, each.name, each.expires[:10], "EXPIRED" if each.days < 0 else f"in {days(each.days)}")
         for each in first.values()
     ]
 

@@ -92,13 +92,13 @@ def get_node(client: Client, name: str) -> Json:
         raise NotFound(404, "NotFound", {"message": f"The cluster has no Node {name}. {advice}"}) from None
 
 
-def update_node(client: Client, name: str, change: Callable[[Json], None], known: Json | None = None) -> Json:
+def update_node(client: Client, name: str, change: Callable[[Json], None]) -> Json:
     """Read the Node, let `change` alter it in place, and write the difference unless someone else wrote first.
 
-    `change` may be called several times. `known`, a copy just read, saves the first read. Returns the Node as stored.
+    `change` may be called several times. Returns the Node as stored.
     """
     for attempt in range(_ATTEMPTS):
-        before = known if known and not attempt else get_node(client, name)
+        before = get_node(client, name)
         after = copy.deepcopy(before)
         change(after)
         patch = _difference(before, after)

@@ -25,26 +25,26 @@ def on_hosts(*names):
     return ({"matchExpressions": [{"key": "host", "operator": "In", "values": list(names)}]},)
 
 
-def homeless(nodes, pods, **how):
+def unplaced(nodes, pods, **how):
     volumes = lambda each: [Volume(host, Placement("", terms=on_hosts(host)), False) for host in each.volumes]  # noqa: E731
     capacity = Capacity(nodes, lambda name: [each for each in pods if each.node == name], volumes)
-    return list(capacity.homeless([each for each in pods if each.node == "w1"], **how).values())
+    return list(capacity.unplaced([each for each in pods if each.node == "w1"], **how).values())
 
 
 def test_requests_add_up_with_what_runs_there_and_what_comes_first():
     nodes, pods = [node("w1"), node("w2")], [pod("a", "w1", "1"), pod("b", "w1", "500m"), pod("c", "w2", "500m")]
-    assert homeless(nodes, pods) == []
-    assert homeless(nodes, pods, out=["w1"], before=[pod("d", "w3", "100m")]) == [
+    assert unplaced(nodes, pods) == []
+    assert unplaced(nodes, pods, out=["w1"], before=[pod("d", "w3", "100m")]) == [
         "no node that suits it has enough cpu left"
     ]
-    assert homeless(nodes, [*pods, pod("e", "w1")]) == ["no node that suits it has enough pods left"]
+    assert unplaced(nodes, [*pods, pod("e", "w1")]) == ["no node that suits it has enough pods left"]
 
 
 def test_nodes_that_are_out_take_no_pod_until_they_are_back():
     pods, out = [pod("a", "w1")], ["every node that suits it is out of service"]
-    assert homeless([node("w1"), node("w2")], pods, out=["w2"]) == out
+    assert unplaced([node("w1"), node("w2")], pods, out=["w2"]) == out
     closed = [node("w1"), node("w2", is_open=False)]
-    assert (homeless(closed, pods), homeless(closed, pods, back=["w2"])) == (out, [])
+    assert (unplaced(closed, pods), unplaced(closed, pods, back=["w2"])) == (out, [])
 
 
 @pytest.mark.parametrize(
@@ -67,12 +67,12 @@ def test_nodes_that_are_out_take_no_pod_until_they_are_back():
 )
 def test_taints_selectors_affinity_and_volumes_narrow_the_choice(spec, suits):
     taints = [TaintKey("own", "NoSchedule"), TaintKey("soft", "PreferNoSchedule")]
-    assert (homeless([node("w1"), node("w2", taints, disk="ssd")], [pod("a", "w1", **spec)]) == []) == suits
+    assert (unplaced([node("w1"), node("w2", taints, disk="ssd")], [pod("a", "w1", **spec)]) == []) == suits
 
 
 def test_a_pod_keeps_away_from_its_like_but_not_from_itself():
     apart = {"podAntiAffinity": {REQUIRED: [{"labelSelector": {"matchLabels": {"app": "db"}}, "topologyKey": "zone"}]}}
     pods = [pod("db1", "w1", affinity=apart), pod("db2", "w2", affinity=apart)]
     nodes = [node("w1", zone="a"), node("w2", zone="b"), node("w3", zone="b")]
-    assert homeless(nodes, pods) == ["no node that suits it meets its affinity to other pods"]
-    assert homeless([*nodes, node("w4", zone="a")], pods) == []
+    assert unplaced(nodes, pods) == ["no node that suits it meets its affinity to other pods"]
+    assert unplaced([*nodes, node("w4", zone="a")], pods) == []

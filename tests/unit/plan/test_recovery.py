@@ -124,8 +124,8 @@ def test_which_files_go_back():
     assert put_back(restoring(member(), has=["/kubelet"])) == {"/manifest", "/certificate"}
     newer = member(kubelet=kubelet("1.34.3"), control_plane=control_plane("1.34.3"))
     assert put_back(restoring(newer)) == {"/manifest", "/kubelet"}
-    anew = host("cp1", also_in=["etcd"], kubelet=None, kubelet_conf=None, control_plane=None)
-    assert put_back(found := restoring(anew, has=())) == FILES.keys()
+    reinstalled = host("cp1", also_in=["etcd"], kubelet=None, kubelet_conf=None, control_plane=None)
+    assert put_back(found := restoring(reinstalled, has=())) == FILES.keys()
     assert [each.cache.rpartition("/")[2] for each in found.hosts["cp1"].downloads] == [
         "kubelet-1.33.4-amd64",
         "etcd-3.5.16-amd64",

@@ -18,6 +18,7 @@ from ..protocol import NodeError
 
 # sudo's secure_path lacks /usr/local/bin on some distributions, and kubeadm looks the kubelet up by name.
 SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/bin"
+_LONGEST_STEP = 900
 _LOCK = "/run/lock"
 
 
@@ -76,7 +77,7 @@ def answers(url: str) -> bool:
 
 
 @contextlib.contextmanager
-def exclusive(timeout: float = 900) -> Iterator[None]:
+def exclusive() -> Iterator[None]:
     """Run a step to its end even if SSH goes away, and after any step that an earlier, killed run left going."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # Locking a directory that exists anyway leaves no file behind.
@@ -90,7 +91,7 @@ def exclusive(timeout: float = 900) -> Iterator[None]:
         return None
 
     try:
-        wait(obstacle, timeout)
+        wait(obstacle, _LONGEST_STEP)
         yield
     finally:
         os.close(handle)

@@ -85,7 +85,7 @@ class Capacity:
                 found[label].append(node.name)
         return found
 
-    def homeless(
+    def unplaced(
         self, pods: Iterable[Pod], out: Collection[str] = (), before: Iterable[Pod] = (), back: Collection[str] = ()
     ) -> dict[str, str]:
         """By pod, why those of `pods` that fit on no other node do not.

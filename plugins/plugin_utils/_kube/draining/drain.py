@@ -92,7 +92,7 @@ def drain(client: Client, node: str, options: DrainOptions, progress: Callable[[
     return outcome
 
 
-def restore(
+def uncordon(
     client: Client,
     node: str,
     timeout: float,
@@ -123,7 +123,7 @@ def restore(
     return cordon
 
 
-def warnings_after_restore(node: str, found: Cordon) -> list[str]:
+def warnings_after_uncordon(node: str, found: Cordon) -> list[str]:
     stays = f"{node} stays cordoned: someone else cordoned it. `kubectl uncordon {node}` lifts that."
     return [stays] if found is Cordon.OPERATOR else []
 

@@ -58,13 +58,13 @@ class Forecast:
         options, surges, pods = self._nodes[node], self._surges, self._snapshot.pods_on(node)
         surges.declined.clear()
         moving = [pod for pod in pods if needs_a_place(pod) and options.moves(pod)]
-        homeless = self._capacity.homeless(moving, back=self._nodes)
+        unplaced = self._capacity.unplaced(moving, back=self._nodes)
         try:
             surged = {pod.uid: pod for pod in pods if surges.applies(pod, options)}
         except Forbidden:
             surged = {}
             yield "slotwise_drain_surge needs the permissions in rbac/surge.yml"
-        for pod in (pod for pod in moving if pod.key in homeless and pod.uid in surged):
+        for pod in (pod for pod in moving if pod.key in unplaced and pod.uid in surged):
             del surged[pod.uid]
             surges.declined[pod.application] = "there is no room for one more pod"
         self._surged.update(surged)
@@ -73,5 +73,5 @@ class Forecast:
         if surged:
             yield f"replacements start first for {names(sorted(pod.key for pod in surged.values()), 20)}"
         yield from surges.declines()
-        for why in () if never else dict.fromkeys(homeless.values()):
-            yield f"{names([key for key in homeless if homeless[key] == why])} may stay Pending until it is back: {why}"
+        for why in () if never else dict.fromkeys(unplaced.values()):
+            yield f"{names([key for key in unplaced if unplaced[key] == why])} may stay Pending until it is back: {why}"

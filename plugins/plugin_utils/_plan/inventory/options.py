@@ -12,7 +12,7 @@ from .wanted import GATES, VariableReader
 
 STRATEGIES = {"rolling_slots": "slotwise.kube.rolling_slots", "host_pinned": "ansible.builtin.host_pinned"}
 
-_NO_PAUSE = "a slot cannot prompt or pause; use slotwise_gates, or the steer playbook"
+_NO_PAUSE = "use slotwise_gates, a pause task in slotwise_before_tasks, or the steer playbook"
 NOT_HONOURED = {
     "serial": "set rolling_slots_window",
     "upgrade_node_confirm": _NO_PAUSE,

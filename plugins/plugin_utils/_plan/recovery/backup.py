@@ -37,7 +37,7 @@ class FileKind(enum.StrEnum):
     CREDENTIAL = "credential"  # If it is missing: the host's own may be newer.
     CONTROL_PLANE = "control plane"  # Whenever it differs: the data was written with it.
     KUBELET = "kubelet"  # When the kubelet's version goes back.
-    RUNTIME = "runtime"  # On a host that was installed anew.
+    RUNTIME = "runtime"  # On a host that was reinstalled.
     SYSTEM = "system"  # The same, and only if it is missing.
     PACKAGE_SOURCE = "package source"  # The same, before packages are fetched.
 

@@ -11,7 +11,7 @@ from ....module_utils._node.recovery.host_files import Entry, PrepareSystem, Put
 from ....module_utils._node.recovery.lock import HoldLock
 from ....module_utils._node.subjects.version import PullImages, StageRelease
 from ....module_utils._node.system.programs import Release
-from ..._common import Version, names, span, x509
+from ..._common import Version, long_span, names, x509
 from .. import KUBELET, Draft, Goal, Host, Level, Phase, Plan, Refusal, downloads
 from ..control_plane import kubeadm
 from ..etcd import etcd_hosts
@@ -83,7 +83,7 @@ def make_plan(given: RestoreInput) -> Plan:
 
 def _describe(given: RestoreInput, version: Version | None, draft: Draft) -> None:
     source, age = given.backup, max(0.0, given.now - given.backup.created)
-    old = f"{age / x509.DAY:.0f} days" if age > 2 * x509.DAY else span(age)
+    old = long_span(age)
     taken = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(source.created))
     reason = f"API outage: all objects go back to {taken}; the backup is {old} old, and what changed since is lost"
     draft.change("restore", Level.API, reason, outcome=source.sha256)
@@ -99,7 +99,7 @@ def _describe(given: RestoreInput, version: Version | None, draft: Draft) -> Non
         )
     if given.left_out:
         draft.note(
-            f"{names(given.left_out)} is left out of etcd; before it is switched on again, install it anew. Then "
+            f"{names(given.left_out)} is left out of etcd; before it is switched on again, reinstall it. Then "
             "remove_node and scale bring it back"
         )
 
@@ -221,7 +221,7 @@ def _put_back(host: Host, saved: SavedHost, given: RestoreInput, draft: Draft) -
     }
     aside = f"{paths.SET_ASIDE}/{given.stamp}"
     if is_new:
-        draft.change("restore", Level.RESTART, "it was installed anew, and gets its files from the backup")
+        draft.change("restore", Level.RESTART, "it was reinstalled, and gets its files from the backup")
         draft.step(Phase.PREPARE, PutFiles(early, aside))
     elif files := [path for path, entry in chosen.items() if entry.keys() & {"content", "link"}]:
         reason = f"these go back to the backup's, and are kept in {paths.SET_ASIDE}: {names(files, 12)}"

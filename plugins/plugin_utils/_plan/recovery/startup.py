@@ -111,7 +111,7 @@ def _renew_kubeadm_certificates(host: Host, observed: Sequence[Host], draft: Dra
     for name in names:
         draft.change("certificate", Level.RESTART, f"certificate {name} {found[name]}", outcome=f"a new {name}")
     certificates.check_clocks(host, *(one for one in observed if one.seen.control_plane))
-    for name in found.keys() & plane.authorities.keys():
+    for name in sorted(found.keys() & plane.authorities.keys()):
         raise _expired_authority(name, found[name])
     if "etcd" not in plane.manifests and _of_etcd(host):
         names = [name for name in names if name != "apiserver-etcd-client"]

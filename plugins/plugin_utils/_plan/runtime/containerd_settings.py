@@ -100,7 +100,7 @@ def compare(
         changes["version",] = file.config["version",]
     content = toml_edit.edited(file.text, changes)
     if content is None:
-        draft.note(f"{file.path} is written anew, without its comments; the old one is kept in {paths.PREVIOUS}")
+        draft.note(f"{file.path} is rewritten, without its comments; the old one is kept in {paths.PREVIOUS}")
         content = containerd_config.dump({key: one for key, one in (file.config | changes).items() if one is not None})
     secret = any(key != SANDBOX for key in found.after.entries)
     return found.recorded("containerd", [Write(file.path, content, 0o600 if secret else 0o644, private=secret)])

@@ -11,7 +11,7 @@ from ....module_utils._node import paths
 from ....module_utils._node.subjects.certificates import CERTIFICATES_DIR, RenewCertificates
 from ....module_utils._node.subjects.control_plane import READ_AT_START, ControlPlane
 from ....module_utils._node.system.files import Write
-from ..._common import duration, show, span, strings, variable, x509
+from ..._common import duration, long_span, show, span, strings, variable, x509
 from .. import Cause, Cluster, Draft, Host, Level, Phase, Refusal, Role, Subject, proposes
 from ..control_plane import kubeadm
 from ..owned_values import Key, OwnedValues, converge
@@ -104,7 +104,7 @@ def note_authorities(host: Host, draft: Draft) -> None:
 def wrong_clock(host: Host) -> str | None:
     if not host.facts or abs(host.clock) < _WRONG_CLOCK:
         return None
-    by = f"{abs(host.clock) / x509.DAY:.0f} days" if abs(host.clock) > 2 * x509.DAY else span(abs(host.clock))
+    by = long_span(abs(host.clock))
     return f"The clock of {host.name} is {by} {'ahead of' if host.clock > 0 else 'behind'} the controller's"
 
 

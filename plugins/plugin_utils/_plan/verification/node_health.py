@@ -28,8 +28,8 @@ class MarkFinished(ApiTask):
 
 class Uncordon(ApiTask):
     def run(self, api: Api) -> Result:
-        found = drain.restore(api.client.patient(0), api.node, timeout=api.timeout)
-        return Result(changed=found is Cordon.OURS, warnings=drain.warnings_after_restore(api.node, found))
+        found = drain.uncordon(api.client.patient(0), api.node, timeout=api.timeout)
+        return Result(changed=found is Cordon.OURS, warnings=drain.warnings_after_uncordon(api.node, found))
 
 
 class WaitForNode(ApiTask):
@@ -88,7 +88,7 @@ class CheckRollback(ApiTask):
             ) from None
         remains = self.kept or "an earlier run had left it unfinished" * self.was_unfinished
         if not self.was_unfinished:
-            drain.restore(api.client, node, timeout=api.timeout)
+            drain.uncordon(api.client, node, timeout=api.timeout)
         if not remains:
             unfinished.clear(api.client, node)
         rest = f" But {remains}, so the host stays unfinished." if remains else ""

@@ -58,7 +58,7 @@ class Relocation:
             if node not in self._options:
                 return False, False
             asks = any(map(self._options[node].asks_surge, self._pods_on(node)))
-            return not chains.get(node) and bool(self._capacity.homeless(self._moving(node))), asks
+            return not chains.get(node) and bool(self._capacity.unplaced(self._moving(node))), asks
 
         ordered = sorted(candidates, key=rank)
         if self._volumes.forbidden:
@@ -92,7 +92,7 @@ class Relocation:
         options = self._options[node]
         room = options.surge_ahead - len(self._surged) - len(started)
         pods = self._to_surge(node) if room > 0 else []
-        if not pods or self._capacity.homeless(pods, {*self._waiting, *draining}, [*self._pods_on(""), *started]):
+        if not pods or self._capacity.unplaced(pods, {*self._waiting, *draining}, [*self._pods_on(""), *started]):
             return []
         pods = [pod for pod in pods_on(self._client, node) if not pod.surge and self.surges.applies(pod, options)]
         for pod in pods[:room]:
@@ -117,17 +117,17 @@ class Relocation:
     def _for_room(self, node: str, out: set[str]) -> Wait | None:
         moving = self._moving(node)
         before = [*self._pods_on(""), *(pod for other in out for pod in self._moving(other))] if moving else []
-        homeless = self._capacity.homeless(moving, {node, *out}, before)
-        hopeless = self._capacity.homeless(moving, back=out) if homeless else {}
-        if len(homeless) <= len(hopeless):
+        unplaced = self._capacity.unplaced(moving, {node, *out}, before)
+        hopeless = self._capacity.unplaced(moving, back=out) if unplaced else {}
+        if len(unplaced) <= len(hopeless):
             return None
-        pod = min(homeless.keys() - hopeless.keys())
-        return Wait("room", f"its pods would not fit while {names(sorted(out))} is out", f"{pod}: {homeless[pod]}")
+        pod = min(unplaced.keys() - hopeless.keys())
+        return Wait("room", f"its pods would not fit while {names(sorted(out))} is out", f"{pod}: {unplaced[pod]}")
 
     def _for_a_destination(self, node: str, out: set[str]) -> Wait | None:
         ahead = self._steers and len(self._surged) < self._options[node].surge_ahead
         pods = self._to_surge(node) if ahead else []
-        if pods and not self._capacity.homeless(pods, self._waiting - out, back=out):
+        if pods and not self._capacity.unplaced(pods, self._waiting - out, back=out):
             return Wait("surge", "replacements of pods are to start on a node that has had its turn")
         return None
 
