@@ -43,6 +43,8 @@ class RestartKubelet(NodeTask):
     quorum: CheckQuorum | None  # If an API server or an etcd member goes down with the kubelet or the host.
     timeout: float
     proxies: dict[str, str] = empty(dict)
+    reports_new_version: bool = False
+    """Then the version tells the new kubelet's heartbeats from the old one's, and it need not wait for a new second."""
 
     def run(self) -> Result:
         control_plane.prepare_to_stop(self.quorum)
@@ -78,7 +80,7 @@ class RestartKubelet(NodeTask):
                 return Result()
             if self.containerd:
                 self.containerd.start()
-            since = _start(stopped)
+            since = _start(stopped - 1 if self.reports_new_version else stopped)
         except (NodeError, OSError) as error:
             raise _roll_back(self, [str(error)]) from None
         return _confirm(self, since)

@@ -101,6 +101,7 @@ def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft:
         quorum=check,
         timeout=host.wanted.timeout,
         proxies=host.wanted.proxies,
+        reports_new_version=bool(change and change.target not in (running, cluster.node_of(host).version)),
     )
     draft.step(Phase.APPLY, restart, rolls_back=undoes)
     if reboots:

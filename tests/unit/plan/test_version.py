@@ -10,6 +10,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions imp
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects.kube_proxy import KubeProxy
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.verification.node_health import WaitForNode
 from tests.unit.plan.builders import cluster, control_plane, host, kubelet, plan, reasons, refusal, tasks, whole_plan
 
 PROXY = "registry.example:5000/kube-proxy:v1.33.4"
@@ -213,3 +214,18 @@ def test_a_kube_proxy_that_cannot_be_moved_is_named(image):
     )
     assert (decided.cluster.steps, decided.hosts["cp1"].find(PullImages)) == ((), None)
     assert any(note.startswith(f"kube-proxy stays at {image},") for note in decided.hosts["cp1"].notes)
+
+
+@pytest.mark.parametrize(
+    ("running", "reported", "tells"),
+    [("1.33.4", "1.33.4", True), ("1.33.4", "1.34.3", False), ("1.34.3", "1.33.4", False)],
+)
+def test_a_kubelet_starts_at_once_only_if_no_earlier_heartbeat_can_have_its_version(running, reported, tells):
+    state = cluster("1.34.3")
+    state = dataclasses.replace(
+        state, nodes=state.nodes | {"w1": dataclasses.replace(state.nodes["w1"], version=Version.parse(reported))}
+    )
+    worker = host("w1", {"kube_version": "1.34.3", "slotwise_force_level": "restart"}, kubelet=kubelet(running))
+    decided = plan(worker, state)
+    assert decided.find(RestartKubelet).reports_new_version is tells
+    assert str(decided.find(WaitForNode).version) == "1.34.3"
