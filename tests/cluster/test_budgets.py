@@ -195,6 +195,7 @@ def test_check_mode_lists_the_pods_and_writes_nothing(lab, deploy, roll):
     assert {event["verb"] for event in Trail(lab, start).requests} == {"get", "list"}
 
 
+@pytest.mark.long
 def test_patching_example_uncordons_only_after_the_rebooted_kubelet_has_reported(lab, roll):
     old_boot, start = lab.boot_id("w3"), audit.now()
     roll("", "--limit=w3", play="examples/patch_os.yml").wait()

@@ -31,6 +31,7 @@ def control_groups(lab):
     return [Path(line) for line in (lab.directory / "cgroups").read_text().splitlines()]
 
 
+@pytest.mark.long
 def test_a_lab_vanishes_when_its_owner_is_killed():
     lab = Lab(f"owned-{os.getpid()}")
     command = [sys.executable, "-c", OWNER.format(ONE_HOST), lab.name]
@@ -44,6 +45,7 @@ def test_a_lab_vanishes_when_its_owner_is_killed():
     assert not [group for group in groups if group.exists()]
 
 
+@pytest.mark.long
 def test_when_the_supervisor_is_killed_the_hosts_die_and_the_next_command_erases_the_rest():
     with Lab.up(f"kept-{os.getpid()}", ONE_HOST) as lab:
         pids, groups = lab.processes("new1"), control_groups(lab)
@@ -68,6 +70,7 @@ def test_a_name_in_use_is_refused_and_its_lab_left_running(hosts):
 
 
 @pytest.mark.parametrize("how", ["reboot", "power cut"])
+@pytest.mark.long
 def test_a_host_comes_back_with_its_disk_and_a_new_boot_id(hosts, how):
     boot_id = "cat /proc/sys/kernel/random/boot_id"
     before = hosts.ssh("new1", f"echo {how} >/etc/kept; touch /run/lost; {boot_id}")
@@ -89,6 +92,7 @@ def test_kernel_wide_settings_are_read_only_in_a_host(hosts):
     )
 
 
+@pytest.mark.long
 def test_a_bare_host_can_install_containerd_and_pull_an_image(hosts):
     assert hosts.ssh("bare1", "which containerd runc kubelet iptables", check=False) == ""
     hosts.ssh("bare1", "apt-get update && apt-get install -y containerd && systemctl start containerd")

@@ -53,6 +53,7 @@ def test_status_agrees_with_kubeadm_on_expiry_and_writes_nothing(lab, tmp_path):
     assert ours["apiserver"]["days"] == (datetime.fromisoformat(ours["apiserver"]["expires"]) - datetime.now(UTC)).days
 
 
+@pytest.mark.long
 def test_lifecycle_role_is_enough_to_add_change_and_remove_a_worker(lab, tmp_path):
     limited = {"rolling_slots_kubeconfig": user_in(lab, "slotwise:lifecycle", tmp_path)}
     lab.inventory.add("new1")

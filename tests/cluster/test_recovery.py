@@ -39,6 +39,7 @@ def test_a_gate_holds_its_group_while_others_go_on_and_hooks_run_around_the_work
     assert effects.restarted == ["w1 kubelet", "w2 kubelet", "w3 kubelet"]
 
 
+@pytest.mark.long
 def test_a_pod_that_can_never_be_evicted_is_named_before_any_cordon(lab):
     workload = lab.workload("lonely", replicas=1, max_unavailable=0, nodes=["w1"])
     try:

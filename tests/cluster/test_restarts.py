@@ -16,6 +16,7 @@ KUBECONFIG = "/etc/kubernetes/kubelet.conf"
 RESTART = {"slotwise_force_level": "restart"}
 
 
+@pytest.mark.long
 def test_pods_that_would_not_fit_are_named_and_drained_and_the_run_stops_when_one_finds_no_room(lab):
     cores = int(lab.nodes()["w1"]["status"]["capacity"]["cpu"])
     requests = {"resources": {"requests": {"cpu": f"{cores * 1000 - 500}m"}}}

@@ -41,6 +41,7 @@ def test_a_failing_gate_holds_a_change_at_one_node_however_often_the_command_is_
     assert_converged(lab)
 
 
+@pytest.mark.long
 def test_release_accepts_a_host_as_it_is_and_no_bad_variable_is_in_the_way(lab):
     variables = {"slotwise_force_level": "restart", "slotwise_gates": [{"command": "false", "timeout": 1}]}
     assert lab.playbook("upgrade", "--limit", "w2", vars=variables, check=False).returncode != 0
