@@ -51,6 +51,19 @@ class SchedulableNode:
         )
 
 
+@dataclass
+class _Placed:
+    """What an estimate has put on one node so far."""
+
+    pods: list[Pod] = field(default_factory=list)
+    requests: dict[str, Decimal] = field(default_factory=dict)
+
+    def add(self, pod: Pod) -> None:
+        self.pods.append(pod)
+        for resource, size in _requests(pod).items():
+            self.requests[resource] = self.requests.get(resource, 0) + size
+
+
 class Capacity:
     def __init__(
         self,
@@ -92,13 +105,13 @@ class Capacity:
 
         Nodes that are `out` take none, the pods `before` are placed first, and nodes that are `back` count as open.
         """
-        placed: dict[str, list[Pod]] = defaultdict(list)
+        placed: dict[str, _Placed] = defaultdict(_Placed)
         for pod in before:
             self._place(pod, placed, out, back)
         largest_first = sorted(pods, key=lambda pod: [-pod.needs.requests.get(name, 0) for name in ("cpu", "memory")])
         return {pod.key: why for pod in largest_first if (why := self._place(pod, placed, out, back))}
 
-    def _place(self, pod: Pod, placed: dict[str, list[Pod]], out: Collection[str], back: Collection[str]) -> str | None:
+    def _place(self, pod: Pod, placed: dict[str, _Placed], out: Collection[str], back: Collection[str]) -> str | None:
         volumes = [volume.placement for volume in self._volumes_of(pod) if volume.placement.terms]
         suitable = self._suitable_nodes(pod.needs.placement)
         why = (
@@ -116,7 +129,7 @@ class Capacity:
             elif not all(self._meets_affinity(rule, pod, node, placed) for rule in pod.needs.affinities):
                 why = "no node that suits it meets its affinity to other pods"
             else:
-                placed[node.name].append(pod)
+                placed[node.name].add(pod)
                 return None
         return why
 
@@ -145,18 +158,15 @@ class Capacity:
                     free[resource] = free.get(resource, Decimal(0)) - size
         return self._free[name]
 
-    def _lacking(self, pod: Pod, node: SchedulableNode, added: list[Pod]) -> str | None:
+    def _lacking(self, pod: Pod, node: SchedulableNode, added: _Placed) -> str | None:
         for resource, size in _requests(pod).items() if node.allocatable else ():
-            needed = size + sum(_requests(other).get(resource, 0) for other in added)
-            if size and needed > self._free_on(node.name).get(resource, 0):
+            if size and size + added.requests.get(resource, 0) > self._free_on(node.name).get(resource, 0):
                 return resource
         return None
 
-    def _meets_affinity(
-        self, rule: PodAffinity, pod: Pod, node: SchedulableNode, placed: Mapping[str, list[Pod]]
-    ) -> bool:
+    def _meets_affinity(self, rule: PodAffinity, pod: Pod, node: SchedulableNode, placed: dict[str, _Placed]) -> bool:
         domain = self._by_label.get((rule.topology_key, node.labels.get(rule.topology_key, "")), ())
-        others = (other for each in domain for other in (*self._active_on(each), *placed.get(each, ())))
+        others = (other for each in domain for other in (*self._active_on(each), *placed[each].pods))
         near = any(
             o.uid != pod.uid and o.namespace == pod.namespace and rule.selector.matches(o.labels) for o in others
         )
