@@ -53,7 +53,7 @@ class Server(Process):
 
     def start(self) -> None:
         super().start()
-        wait_for(f"the API server at {self.url}", self._is_ready)
+        wait_for(f"the API server at {self.url}", self._is_ready, 600)
 
     def _is_ready(self) -> bool:
         self.require_alive()

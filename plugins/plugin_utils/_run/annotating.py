@@ -15,7 +15,8 @@ from .store import Observation, RunStore
 
 
 def annotated(store: RunStore, plan: Plan, given: PlanInput, inventory: groups.Groups) -> Plan:
-    seen = {name: store.observations.load(name) for name in plan.hosts}
+    # Or each host's facts and pods would be in memory twice.
+    seen = {host.name: replace(store.observations.load(host.name), host=host) for host in given.hosts}
     hosts = {name: approved_plan.with_terms(host, seen[name], given.cluster) for name, host in plan.hosts.items()}
     draining, budget_seconds = {host.node: host.host for host in hosts.values() if host.drain}, 0.0
     if draining:
