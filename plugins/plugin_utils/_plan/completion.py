@@ -50,8 +50,7 @@ def _pods(host: Host, node: Node, restart: PlannedStart | None, reboots: bool) -
     if node.is_unfinished:
         broken = [*(node.unfinished or {}).get("broken", ()), *node.broken_before_cordon]
     else:
-        # With the Node NotReady, every pod is shown as not Ready.
-        failing = [pod for pod in host.pods if pod.crashing or (node.ready and not pod.ready)]
+        failing = [pod for pod in host.pods if pod.crashing or not (pod.ready if node.ready else pod.containers_ready)]
         broken = [pod.workload if pod.daemon else pod.pod for pod in failing]
     return WaitForPods(
         control_plane=host.is_control_plane,

@@ -45,7 +45,7 @@ def _drain(host: Host, node: Node, draft: Draft) -> None:
     if not host.wanted.drain:
         draft.note("it is not drained, as drain_nodes is false")
     elif not (node.ready and host.kubelet_runs):
-        draft.note("it is not drained: with its kubelet down, no evicted pod would ever end")
+        draft.note("it is not drained: with its kubelet down or NotReady, no evicted pod would ever end")
     else:
         draft.add(drain=True)
 

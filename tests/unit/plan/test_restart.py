@@ -170,6 +170,22 @@ def test_what_was_broken_before_is_not_waited_for_but_what_an_unfinished_run_bro
     assert (again.needs_slot, again.restarts, "RestartKubelet" in tasks(again)) == (True, set(), False)
 
 
+def test_on_a_node_that_is_notready_only_pods_that_the_kubelet_found_unready_count_as_broken():
+    def daemon(name, containers_ready):
+        owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": name, "controller": True}
+        conditions = [{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": containers_ready}]
+        item = {
+            "metadata": {"namespace": "ns", "name": f"{name}-x", "uid": name, "ownerReferences": [owner]},
+            "spec": {"containers": [{}]},
+            "status": {"phase": "Running", "conditions": conditions},
+        }
+        return node_pods.parse(item, DEFAULTS, datetime.now(UTC))
+
+    pods = daemon("well", "True"), daemon("ill", "False")
+    decided = with_pods(RESTART, *pods, node=dataclasses.replace(NODE, ready=False))
+    assert decided.find(WaitForPods).broken == ("ns/ill",)
+
+
 def test_readiness_is_doubted_after_a_restart_only_before_135():
     def reprobed(version):
         return plan(host("w1", RESTART, kubelet=kubelet(version)), cluster(version)).find(WaitForPods).reprobed

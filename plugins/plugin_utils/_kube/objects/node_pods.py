@@ -23,6 +23,7 @@ class NodePod(Placement):
     static: bool = False
     drainable: bool = True
     ready: bool = True
+    containers_ready: bool = True  # The kubelet's last word. `ready` is also taken away when the Node turns NotReady.
     crashing: bool = False  # It may show Ready all the same, for a moment after each start.
     requests: Mapping[str, Decimal] = field(default_factory=dict)
     sysctls: tuple[str, ...] = ()
@@ -39,6 +40,7 @@ def parse(item: Json, drain: DrainOptions, now: datetime) -> NodePod | None:
     pod, spec = Pod.parse(item), item["spec"]
     if not pod.active:
         return None
+    conditions = item["status"].get("conditions") or ()
     return NodePod(
         **vars(placement(pod.key, spec)),
         workload=pod.workload,
@@ -46,6 +48,7 @@ def parse(item: Json, drain: DrainOptions, now: datetime) -> NodePod | None:
         static=pod.mirror,
         drainable=drain.moves(pod),
         ready=pod.ready,
+        containers_ready=any(each["type"] == "ContainersReady" and each["status"] == "True" for each in conditions),
         crashing=any(_is_crashing(status, now) for status in item["status"].get("containerStatuses") or ()),
         requests=requests(spec),
         sysctls=tuple(entry["name"] for entry in (spec.get("securityContext") or {}).get("sysctls") or ()),
