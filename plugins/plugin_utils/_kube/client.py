@@ -26,6 +26,7 @@ CONNECT_TIMEOUT = 5.0
 READ_TIMEOUT = 30.0
 PAGE = 500
 JSON = "application/json"
+METADATA = "application/json;as=PartialObjectMetadataList;v=v1;g=meta.k8s.io"
 TEXT = "text/plain, */*"
 USER_AGENT = "slotwise.kube"
 

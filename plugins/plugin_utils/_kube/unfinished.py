@@ -5,11 +5,10 @@ and the record counts without it.
 """
 
 from . import events, records
-from .client import Client, Json, NotFound
+from .client import METADATA, Client, Json, NotFound
 
 RECORD = "unfinished"
 LABEL = records.PREFIX + RECORD
-_METADATA = "application/json;as=PartialObjectMetadataList;v=v1;g=meta.k8s.io"
 
 
 def read(node: Json) -> Json | None:
@@ -64,5 +63,5 @@ class Tracker:
         return self._known
 
     def _marked(self, **query: object) -> set[str]:
-        nodes = self._client.list(records.NODES, accept=_METADATA, **query)
+        nodes = self._client.list(records.NODES, accept=METADATA, **query)
         return {node["metadata"]["name"] for node in nodes if is_marked(node)}

@@ -4,13 +4,12 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 
 from ..._common import SlotwiseError, names, near_miss
-from ..._kube.client import Client
+from ..._kube.client import METADATA, Client
 from ..._kube.draining.capacity import SchedulableNode
 from ..._kube.informer import Informer
 from ..._kube.records import NODES
 from ..model import Limits, now
 
-_METADATA = "application/json;as=PartialObjectMetadataList;v=v1;g=meta.k8s.io"
 _NODES_PER_SECOND = 100
 
 
@@ -26,7 +25,7 @@ class LabelCache:
         if self._nodes and self._nodes.sync():
             return self._watched
         if now() >= self._stale_at:
-            listed = (node["metadata"] for node in self._client.list(NODES, accept=_METADATA))
+            listed = (node["metadata"] for node in self._client.list(NODES, accept=METADATA))
             self._labels = {node["name"]: node.get("labels") or {} for node in listed}
             self._stale_at = now() + max(1.0, len(self._labels) / _NODES_PER_SECOND)
         return self._labels
