@@ -20,6 +20,7 @@ from .stores.store import Store, StoreUnavailable
 POLL = 0.25  # How often to look while another run may free a slot.
 SLOW_POLL = 1.0
 _HOSTS_PER_SECOND = 1000
+_RECHECKS = 3
 _DELIBERATE = ("paused", "hours")
 
 
@@ -201,17 +202,12 @@ class Admission:
         try:
             for candidate in chosen:
                 self._claims.take(replace(self._blank, name=candidate.slot, subject=candidate, step=CLAIMING))
-            others = self._claims.look()
-            self._found = self._checks.check(self._claimed(others), exact=True)
-            # Leases are read on both sides of all reads of Nodes. A run that breaks a node, or marks it unfinished,
-            # does so before it lets go of the Lease, and one that fixes or finishes a node has taken the Lease first:
-            # either way, one of the reads shows it.
-            others = [*others, *self._claims.look()]
-            if not self._halted(others):
-                claimed = [candidate for candidate in chosen if candidate.slot in self._claims.held]
-                usage = self._usage(others)
-                kept = choose(claimed, usage, len(claimed), self._blocker)
-                self._begin_zone([candidate for candidate in kept if candidate.slot not in usage.down], usage)
+            kept, rivals = self._confirm(chosen)
+            for _again in range(_RECHECKS):
+                if kept or not self._goes_first(chosen, rivals):
+                    break
+                self._claims.renew()
+                kept, rivals = self._confirm(chosen)
         finally:
             for candidate in chosen:
                 if candidate not in kept:
@@ -224,6 +220,26 @@ class Admission:
             until = self._claims.held[candidate.slot].valid_until
             self._emit({"event": "admitted", "host": candidate.host, "until": until})
         return len(kept) == len(chosen)
+
+    def _confirm(self, chosen: list[Candidate]) -> tuple[list[Candidate], list[Claim]]:
+        """Those whose claims may stand; and the claims of other runs that have yet to be confirmed."""
+        others = self._claims.look()
+        self._found = self._checks.check(self._claimed(others), exact=True)
+        # Leases are read on both sides of all reads of Nodes. A run that breaks a node, or marks it unfinished,
+        # does so before it lets go of the Lease, and one that fixes or finishes a node has taken the Lease first:
+        # either way, one of the reads shows it.
+        others = [*others, *self._claims.look()]
+        if self._halted(others):
+            return [], []
+        claimed, usage = [candidate for candidate in chosen if candidate.slot in self._claims.held], self._usage(others)
+        kept = choose(claimed, usage, len(claimed), self._blocker)
+        self._begin_zone([candidate for candidate in kept if candidate.slot not in usage.down], usage)
+        return kept, [claim for claim in others if claim.step == CLAIMING]
+
+    def _goes_first(self, chosen: list[Candidate], rivals: list[Claim]) -> bool:
+        """Contenders that see each other would all withdraw, and meet again. The lowest UID waits for the rest to."""
+        ours = [self._claims.held[each.slot].claim.uid for each in chosen if each.slot in self._claims.held]
+        return bool(ours and rivals) and min(ours) < min(rival.uid for rival in rivals)
 
     def _begin_zone(self, admitted: list[Candidate], usage: SlotUsage) -> None:
         if admitted and (key := self._config.limits.zone_label):

@@ -37,8 +37,8 @@ class Work:
 
 
 class World:
-    def __init__(self, seed, faults=True):
-        self.chance, self.faults = random.Random(seed), faults
+    def __init__(self, seed, faults=True, latency=0.02):
+        self.chance, self.faults, self.latency = random.Random(seed), faults, latency
         self.now, self.store = 0.0, MemoryStore()
         self.work, self.violations, self.errors, self.admissions = [], [], [], []
         self.repairs = set()
@@ -217,7 +217,7 @@ class Controller(Checks):
 
     def _travel(self):
         luck = self.chance.random() if self.world.faults else 1
-        self._sleep(1.5 * LEASE if luck < 0.002 else 0.7 if luck < 0.03 else self.chance.uniform(0, 0.02))
+        self._sleep(1.5 * LEASE if luck < 0.002 else 0.7 if luck < 0.03 else self.chance.uniform(0, self.world.latency))
 
     def _request(self, effect):
         def late():

@@ -1,11 +1,13 @@
 """The invariants, through random groups, zones, limits, durations, interleavings, pauses, crashes and lost replies."""
 
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._slots import admission, held_claims, queueing
 from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.failure_domains import FailureDomains
+from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.model import Limits
 from tests.unit.slots.memory_store import MemoryStore
 from tests.unit.slots.simulation import Controller, World
 
@@ -93,3 +95,41 @@ def test_the_simulation_notices_a_run_that_does_not_tell_others_of_its_zone(monk
 def test_the_simulation_notices_a_missing_safeguard(monkeypatch, sabotage):
     sabotage(monkeypatch)
     assert any(World(seed).run().violations for seed in SEEDS)
+
+
+class SlowReader(Controller):
+    def check(self, claimed, exact):
+        for _request in range(4 * exact):
+            self._request(lambda: None)
+        return super().check(claimed, exact)
+
+    def _advance(self, work, seconds):
+        work.left = min(work.left, 0.5)
+        super()._advance(work, seconds)
+
+
+def crowded(seed):
+    """Eight runs want the same hosts, under overlapping limits, and a request takes a fifth of a second."""
+    world, limits = World(seed, faults=False, latency=0.2), {"a": 1, "b": 2, "c": 3}
+    hosts = [f"h{number}" for number in range(40)]
+    members = {group: world.chance.sample(hosts, 5 * most) for group, most in limits.items()}
+    world.groups = {host: frozenset(group for group in limits if host in members[group]) for host in hosts}
+    world.labels = {host: {} for host in hosts}
+    world.controllers = [SlowReader(world, f"run{number}") for number in range(8)]
+    for run in world.controllers:
+        run.limits, run.hosts, run.forks = Limits(5, limits), world.chance.sample(hosts, 15), 20
+    return world.run()
+
+
+def test_on_a_slow_api_server_contenders_do_not_keep_withdrawing_together(monkeypatch):
+    def withdrawn():
+        with mock.patch.object(Controller, "create", autospec=True, side_effect=Controller.create) as create:
+            worlds = [crowded(seed) for seed in range(3)]
+        for world in worlds:
+            check(world)
+        claims = sum(call.args[1].turn is None for call in create.call_args_list)
+        return claims - sum(len(world.admissions) for world in worlds)
+
+    with_a_tie_break = withdrawn()
+    monkeypatch.setattr(admission, "_RECHECKS", 0)
+    assert with_a_tie_break < withdrawn() / 2

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from ..._common import SlotwiseError, names
@@ -33,6 +34,7 @@ T = TypeVar("T")
 _PATIENCE = 30.0  # At the start and the end of a play, for an API server that is restarting.
 _NO_KURED_FOR = 30.0
 _NODES_PER_SECOND = 200
+_LONGEST_STALE = 10.0
 
 
 class ClusterChecks(LocalChecks):
@@ -106,12 +108,15 @@ class ClusterChecks(LocalChecks):
         for informer in self._informers:
             informer.sync()
         with outages():
-            # A node that was down while it was being worked on is probably up again once its slot is free.
-            if exact or now() >= self._stale_at or not self._claimed_and_down <= claimed:
+            if exact or now() >= self._stale_at:
                 self._found = self._with_controls(self._broken(claimed, exact), self._kured_locks())
             elif self._any_paused:
                 # A remembered pause would let the hosts behind a resumed one overtake it.
                 self._found = self._with_controls(self._found.down, self._found.locks)
+        # A node that was down while it was being worked on is probably up again once its slot is free.
+        if freed := self._claimed_and_down - claimed:
+            self._claimed_and_down -= freed
+            self._found = replace(self._found, down={n: why for n, why in self._found.down.items() if n not in freed})
         return self._found
 
     def node_labels(self) -> Mapping[str, Mapping[str, str]]:
@@ -187,13 +192,15 @@ class ClusterChecks(LocalChecks):
         informer.watch()
 
     def _broken(self, claimed: set[str], exact: bool) -> Mapping[str, str]:
+        began = now()
         found, listed = self._broken_nodes.read(claimed, exact), self._broken_nodes.listed
         if listed > FEW_NODES and not (self._informers or self._told_of_lists):
             self._told_of_lists = True
             text = "Without the permission to watch Nodes, all are listed for each admission. See docs/rbac.md."
             self._emit({"event": "note", "text": text})
         down = {node: why for node, why in found.items() if node not in self.spec.exempt}
-        self._stale_at = now() + max(1.0, listed / _NODES_PER_SECOND)
+        # Runs that wait must not make a slow API server slower.
+        self._stale_at = now() + max(1.0, listed / _NODES_PER_SECOND, min(10 * (now() - began), _LONGEST_STALE))
         self._claimed_and_down = claimed & down.keys()
         self._name([(node, why) for node, why in down.items() if node not in claimed])
         return down
