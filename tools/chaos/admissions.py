@@ -66,8 +66,8 @@ def campaign(
             project.start(books, env={"ANSIBLE_ACTION_PLUGINS": str(Path(__file__).with_name("action_plugins"))})
         for run in project.runs:
             run.ends(timeout=600 + 300 * plays)
-    limits: checker.Limits = {group: (groups[group], most) for group, most in GROUP_LIMITS.items()}
-    limits["the window"] = nodes, WINDOW
+    limits: checker.Limits = {"the window": (nodes, WINDOW)}
+    limits |= {group: (groups[group], most) for group, most in GROUP_LIMITS.items()}
     return (api.audit(began), limits, expected), Counter(f for proxy in proxies for f in proxy.faults if f)
 
 
