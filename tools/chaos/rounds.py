@@ -117,6 +117,8 @@ class Round:
         self.struck = run.returncode is None
         if run.returncode:
             self.found.append(f"it failed before the fault:\n{run.output[-3000:]}")
+        elif not started.search(run.output):
+            self.found.append(f'it has no task "{step}", so the round tests nothing')
         for fault in struck_by:
             fault(self)
         for each in self.runs:

@@ -178,6 +178,6 @@ STEPS: dict[Callable[[Lab, int], Work], Mapping[str, float]] = {
     etcd_release: _CHECK | {_BEFORE_DRAIN: 3} | _VERIFY,
     join: _JOIN,
     join_control_plane: _CHECK | {"Run join ": 15, "Run joined": 2},
-    remove: _CHECK | {"Cordon and drain": 0.3, "Run leave": 2},
+    remove: _CHECK | {"Cordon, drain": 0.3, "Run leave": 2},
     upgrade: {"Run stage": 2, _BEFORE_DRAIN: 30} | _DRAIN | _APPLY | {"Run verify": 10} | _FINISH,
 }
