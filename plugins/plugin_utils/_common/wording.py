@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-_DAY = 86400
+DAY = 86400
 
 
 def names(items: Sequence[str], most: int = 6) -> str:
@@ -26,7 +26,7 @@ def days(count: int) -> str:
 
 
 def long_span(seconds: float) -> str:
-    return days(round(seconds / _DAY)) if seconds > 2 * _DAY else span(seconds)
+    return days(round(seconds / DAY)) if seconds > 2 * DAY else span(seconds)
 
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")

@@ -7,15 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
 
-from .wording import days
+from .wording import DAY, days
 
 # It comes with ansible-core. Only ansible-test's import check runs without it.
 with suppress(ImportError):
     from cryptography import x509
     from cryptography.exceptions import InvalidSignature
     from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
-
-DAY = 86400
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 from ...module_utils._node.facts import Facts
 from ...module_utils._node.subjects.etcd_client import EtcdCertificates
 from ...module_utils._node.subjects.etcd_service import EtcdOnHosts
-from .._common import x509
+from .._common import DAY, x509
 from .._kube import controls, health, records, unfinished
 from .._kube.client import Client, Json
 from .._kube.draining import waiting_taint
@@ -161,7 +161,7 @@ def expiries(hosts: Iterable[Host]) -> list[Expiry]:
         for name, pem in _certificates(facts).items():
             if chain := x509.load(pem):
                 moment = records.timestamp(datetime.fromtimestamp(chain[0].expires, UTC))
-                found.append(Expiry(host, name, moment, int((chain[0].expires - facts.now) // x509.DAY)))
+                found.append(Expiry(host, name, moment, int((chain[0].expires - facts.now) // DAY)))
     return sorted(found, key=lambda each: (each.expires, each.host, each.name))
 
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ..._common import (
+    DAY,
     Problems,
     Version,
     boolean,
@@ -20,7 +21,6 @@ from ..._common import (
     variable,
     variable_group,
     variable_names,
-    x509,
 )
 from ..._kube.objects.labels import Metadata, TaintKey, parse_labels, parse_taints
 from ..findings import WAIVERS, Check, parse_waivers
@@ -151,7 +151,7 @@ class Wanted:
     https_proxy: str = variable("https_proxy", text, "")
     no_proxy: tuple[str, ...] = variable("no_proxy", strings, ())
 
-    renewal_window: float = variable("slotwise_certificate_renewal_window", _renewal_window, 30.0 * x509.DAY)
+    renewal_window: float = variable("slotwise_certificate_renewal_window", _renewal_window, 30.0 * DAY)
 
     before: tuple[str, ...] = variable("slotwise_before_tasks", strings, ())
     after: tuple[str, ...] = variable("slotwise_after_tasks", strings, ())

@@ -11,14 +11,14 @@ from ....module_utils._node import paths
 from ....module_utils._node.subjects.certificates import CERTIFICATES_DIR, RenewCertificates
 from ....module_utils._node.subjects.control_plane import READ_AT_START, ControlPlane
 from ....module_utils._node.system.files import Write
-from ..._common import duration, long_span, show, span, strings, variable, x509
+from ..._common import DAY, duration, long_span, show, span, strings, variable, x509
 from .. import Cause, Cluster, Draft, Host, Level, Phase, Refusal, Role, Subject, proposes
 from ..control_plane import kubeadm
 from ..owned_values import Key, OwnedValues, converge
 from . import version
 
 ROOTS_COPY = f"{paths.ROOTS_KUBECONFIG} is a copy of admin.conf, and follows it"
-_CA_WARNING = 365 * x509.DAY
+_CA_WARNING = 365 * DAY
 _WRONG_CLOCK, _CLOCKS_APART = 7200, 300  # Seconds from the controller's, and between hosts.
 
 
@@ -63,7 +63,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
             draft.change(
                 "certificate", Level.RESTART, f"certificate {name} {certificate.life(now)}", outcome=f"a new {name}"
             )
-        elif obstacle or certificate.expires > now + duration(validity) + x509.DAY:
+        elif obstacle or certificate.expires > now + duration(validity) + DAY:
             left[obstacle or "a new one would expire sooner"].append(name)
         else:
             along.append(name)
