@@ -39,6 +39,7 @@ test-long: setup ## The tests that are too slow for CI
 	@.ci/packages $(LONG_TEST_PACKAGES)
 	pytest -m long $(addprefix --ignore=,$(LAYOUTS))
 	pytest -m '' $(LAYOUTS)
+	python -m tests.molecule test --scenario-name scale
 	python -m tests.molecule test --scenario-name upgrade
 
 bench: setup ## Measure against baselines; BENCH="window --repeat 5" picks
@@ -80,7 +81,7 @@ test-layouts: setup
 	pytest -q $(LAYOUTS)
 
 test-molecule: setup
-	python -m tests.molecule test --all --exclude upgrade
+	python -m tests.molecule test --all --exclude scale --exclude upgrade
 
 setup: .venv/.ready ## Install what the lab and the tests need
 

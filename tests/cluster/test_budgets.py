@@ -112,6 +112,7 @@ def open_gates(workload):
         workload.lab.kubectl("patch", "pod", pod["metadata"]["name"], "--subresource=status", f"--patch={patch}")
 
 
+@pytest.mark.long
 def test_slow_chain_starts_first_and_the_other_nodes_flow_past_it(lab, deploy, roll, tmp_path):
     slow = deploy("slow", ["w2", "w3"], 2, apart=True, gated=True)
     start, report = audit.now(), tmp_path / "report.json"

@@ -45,6 +45,7 @@ def test_labels_and_taints_follow_with_no_restart_and_other_owners_keep_theirs(l
     assert "slotwise.kube/managed" not in lab.nodes()["w1"]["metadata"]["annotations"]
 
 
+@pytest.mark.long
 def test_a_noexecute_taint_is_set_after_a_drain_so_the_budget_holds(lab):
     apart = {"labelSelector": {"matchLabels": {"app": "tainted"}}, "topologyKey": "kubernetes.io/hostname"}
     one_each = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}

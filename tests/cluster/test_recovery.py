@@ -81,6 +81,7 @@ def test_neither_a_failed_drain_nor_a_killed_run_leaves_a_cordon(lab):
     assert_converged(lab)
 
 
+@pytest.mark.long
 def test_stock_host_pinned_rolls_through_the_same_slots(lab):
     variables = {"slotwise_force_level": "drain", "slotwise_strategy": "host_pinned", "rolling_slots_window": 1}
     with watching(lab) as effects:

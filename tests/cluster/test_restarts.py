@@ -167,6 +167,7 @@ def test_a_kubelet_that_could_make_no_new_connection_is_left_running(lab):
     assert effects.changes == []
 
 
+@pytest.mark.long
 def test_settings_that_the_kubelet_rejects_are_refused_in_its_own_words(lab):
     output = refused(lab, "upgrade", "-v", kubelet_image_gc_low_threshold=200)
     assert "cp1, w1, w2, w3: The 1.33.4 kubelet would not start" in output

@@ -81,6 +81,7 @@ def test_what_the_plan_cannot_fetch_it_names_and_the_run_compares_before_it_disr
     assert "/var/tmp/slotwise" not in lab.ssh("cp1", "cat /proc/mounts; find /var/tmp; ctr -n k8s.io snapshots ls")
 
 
+@pytest.mark.long
 def test_expired_certificates_are_named_as_the_cause(lab):
     ca = authority(lab)
     old = pki.issue("kube-apiserver", ca, days=-3, hosts=["kubernetes", lab.address("cp1")])
