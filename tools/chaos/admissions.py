@@ -24,6 +24,9 @@ from . import checker
 WINDOW, GROUP_LIMITS, NODES = 5, {"db": 1, "web": 2, "zone": 3}, 40
 BYSTANDERS = 100
 """With so many more Nodes, admission goes by watches alone."""
+_ENVIRONMENT = {"ANSIBLE_ACTION_PLUGINS": str(Path(__file__).with_name("action_plugins"))}
+# At the default of a millisecond, a host_pinned controller whose hosts only wait takes a quarter of a core.
+_CONFIG = "[defaults]\nforks = 20\ninternal_poll_interval = 0.02\n"
 
 
 def campaign(
@@ -46,6 +49,7 @@ def campaign(
         api.kubectl("create", "-f", "-", stdin=listed)
         stack.callback(api.kubectl, "delete", "--wait=false", "-f", "-", stdin=listed)
         project = stack.enter_context(Project(directory))
+        project.write("ansible.cfg", _CONFIG)
         project.inventory(
             {node: {"seconds": min(0.05 * chance.paretovariate(1.2), 2)} for node in nodes},
             **{
@@ -63,7 +67,7 @@ def campaign(
             expected.update((node, user) for turn in turns for node in turn)
             settings: Yaml = {"stock": number % 4 == 3, "window": WINDOW, "kubeconfig": slots}
             books = [play([{"occupy": {"kubeconfig": direct}}], keywords={"hosts": turn}, **settings) for turn in turns]
-            project.start(books, env={"ANSIBLE_ACTION_PLUGINS": str(Path(__file__).with_name("action_plugins"))})
+            project.start(books, env=_ENVIRONMENT)
         for run in project.runs:
             run.ends(timeout=600 + 300 * plays)
     limits: checker.Limits = {"the window": (nodes, WINDOW)}

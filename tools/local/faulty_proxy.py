@@ -1,7 +1,6 @@
 """A proxy before a real API server, which spoils some requests."""
 
 import base64
-import http.client
 import ssl
 import threading
 from collections.abc import Callable
@@ -9,8 +8,8 @@ from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import chain
 from pathlib import Path
-from urllib.parse import urlsplit
 
+import urllib3
 import yaml
 
 from tools.lab.apiserver import Api
@@ -39,8 +38,9 @@ class FaultyProxy(ThreadingHTTPServer):
         user, identity = config["users"][0]["user"], directory / f"proxy{self.server_port}.pem"
         identity.touch(0o600)
         identity.write_bytes(b"".join(base64.b64decode(user[f"client-{part}-data"]) for part in ("certificate", "key")))
-        self.upstream, self.tls = urlsplit(api.url).netloc, ssl.create_default_context(cafile=api.ca_file)
-        self.tls.load_cert_chain(identity)
+        tls = ssl.create_default_context(cafile=api.ca_file)
+        tls.load_cert_chain(identity)
+        self.upstream = urllib3.connection_from_url(api.url, ssl_context=tls, timeout=30, retries=False, maxsize=16)
         config["clusters"][0]["cluster"]["server"] = f"http://127.0.0.1:{self.server_port}"
         path = directory / f"proxy{self.server_port}.kubeconfig"
         path.touch(0o600)
@@ -52,6 +52,7 @@ class FaultyProxy(ThreadingHTTPServer):
         self.watches_flow.set()
         self.shutdown()
         self.server_close()
+        self.upstream.close()
 
 
 class _Forwarder(BaseHTTPRequestHandler):
@@ -65,12 +66,10 @@ class _Forwarder(BaseHTTPRequestHandler):
         if fault == "429":
             return self._answer(429, b'{"kind": "Status", "reason": "TooManyRequests"}')
         headers = {name: self.headers[name] for name in ("Accept", "Content-Type") if name in self.headers}
-        with closing(http.client.HTTPSConnection(proxy.upstream, context=proxy.tls, timeout=30)) as upstream:
-            upstream.request(self.command, self.path, body, headers)
-            response = upstream.getresponse()
-            if "watch=true" in self.path and response.status == 200:
-                return self._stream(response)
-            answer = response.read()
+        response = proxy.upstream.urlopen(self.command, self.path, body, headers, preload_content=False)
+        if "watch=true" in self.path and response.status == 200:
+            return self._stream(response)
+        answer = response.read()
         return None if fault == "lose the reply" else self._answer(response.status, answer)
 
     def _answer(self, status: int, answer: bytes) -> None:
@@ -79,8 +78,8 @@ class _Forwarder(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(answer)
 
-    def _stream(self, response: http.client.HTTPResponse) -> None:
-        with suppress(ConnectionError):
+    def _stream(self, response: urllib3.BaseHTTPResponse) -> None:
+        with closing(response), suppress(ConnectionError):
             self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n")
             for line in chain(response, [b""]):
                 self.server.watches_flow.wait()
