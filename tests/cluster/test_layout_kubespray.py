@@ -125,9 +125,11 @@ def test_a_control_plane_comes_and_goes_with_a_member_of_its_own(lab):
     lab.inventory.group_vars("kube_control_plane")
     assert levels(lab.plan()) == {"cp1": "restart", "new2": "restart"}
     lab.inventory.group_vars("kube_control_plane", kube_kubeadm_scheduler_extra_args={"v": 3})
+    for copy in ("snapshots/etcd-20260101T000000Z.db", "set-aside/20260101/ca.key"):
+        lab.put("new2", f"/var/lib/slotwise/{copy}", "secret")
     remove(lab, "new2")
     lab.inventory.remove("new2")
-    assert (members(), lab.ssh("new2", "pidof etcd", check=False)) == (1, "")
+    assert (members(), lab.ssh("new2", "pidof etcd; find /var/lib/slotwise || true")) == (1, "")
     assert_converged(lab)
 
 

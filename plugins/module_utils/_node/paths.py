@@ -33,6 +33,7 @@ OWNED_OF = {
     for name in ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "certificate", "containerd", "mirrors")
 }
 SET_ASIDE = "/var/lib/slotwise/set-aside"
+COPIES_OF_SECRETS = (SNAPSHOTS, SET_ASIDE)
 RECOVERY_LOCK = "/run/slotwise-recovery.json"
 RECORDS = (OWNED, *OWNED_OF.values(), JOIN, SAVED_NODE, RECOVERY_LOCK, *(f"{backup}/index.json" for backup in BACKUPS))
 FORMAT = 1  # Of each of the RECORDS.

@@ -14,6 +14,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol impor
     from_earlier_step,
 )
 from ansible_collections.slotwise.kube.plugins.module_utils._node.runner import run_tasks
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_members import ResetEtcd
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import RepairKubelet
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.removal import ResetNode
@@ -110,6 +111,15 @@ def test_a_reset_leaves_no_record_and_no_data_but_keeps_a_mount_point(programs):
         files.write(path, "x")
     assert run_tasks([ResetNode("kubeadm", ["/var/lib/etcd", DROP_IN], None, "unix:///s")]) == [Result()]
     assert (os.listdir("/var/lib/etcd"), os.path.exists(paths.HOME), files.read(DROP_IN)) == ([], False, None)
+
+
+@pytest.mark.parametrize("reset", [True, False])
+def test_an_etcd_member_that_is_reset_keeps_no_copy_of_the_data(programs, reset):
+    copies = ["/data/member/db", "/data/member.20260101/db", *(f"{each}/copy" for each in paths.COPIES_OF_SECRETS)]
+    for path in (*copies, "/data/unrelated"):
+        files.write(path, "x")
+    assert run_tasks([ResetEtcd("/data", "/keys", clear_copies=True) if reset else ResetEtcd()]) == [Result()]
+    assert list(files.read_all([*copies, "/data/unrelated"])) == [*([] if reset else copies), "/data/unrelated"]
 
 
 def test_swap_is_turned_off_for_good_and_the_rest_of_fstab_stays(programs):

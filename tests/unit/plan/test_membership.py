@@ -12,6 +12,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.conta
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.join import JoinNode
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import KubeletConf
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.load_balancer import LoadBalancer
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.removal import ResetNode
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import etcd
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, Phase
@@ -114,6 +115,16 @@ def test_a_node_that_is_not_ready_is_removed_only_on_an_explicit_word():
     state = cluster(nodes=[Node("w1", ready=False)])
     assert "allow_ungraceful_removal" in refusal(plan(host("w1"), state, Goal.REMOVE))
     assert not plan(host("w1", {"allow_ungraceful_removal": True}), state, Goal.REMOVE).drain
+
+
+@pytest.mark.parametrize(
+    ("name", "reset", "deleted"), [("cp2", True, True), ("cp2", False, False), ("w1", True, False)]
+)
+def test_snapshots_are_deleted_with_a_control_plane_and_only_if_the_plan_says_so(name, reset, deleted):
+    state = cluster(names=("cp1", "cp2", "w1"))
+    decided = plan(host(name, {"reset_nodes": reset}), state, Goal.REMOVE, [host("cp1")])
+    removed = decided.find(ResetNode).remove if reset else []
+    assert (paths.SNAPSHOTS in removed, paths.SNAPSHOTS in " ".join(decided.notes)) == (deleted, deleted)
 
 
 def test_the_control_plane_that_is_the_endpoint_stays():

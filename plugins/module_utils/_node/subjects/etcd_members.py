@@ -8,6 +8,7 @@ import shutil
 import time
 from urllib.parse import urlsplit
 
+from .. import paths
 from ..protocol import UNCHANGED, NodeError, NodeTask, Result, from_earlier_step
 from ..system import envfile, etcd, files
 from ..system.commands import run, wait_out_errors
@@ -138,10 +139,14 @@ class ResetEtcd(NodeTask):
     data_dir: str | None = None
     key_dir: str | None = None  # Kubespray gives every member the keys of all.
     kept_key: str | None = None
+    clear_copies: bool = False
 
     def run(self) -> None:
         run("systemctl", "disable", "--now", "etcd")
         keys = glob.glob(f"{glob.escape(self.key_dir)}/*-key.pem*") if self.key_dir else []
         files.remove(*(path for path in keys if path != self.kept_key))
-        if self.data_dir:
-            shutil.rmtree(f"{self.data_dir}/member", ignore_errors=True)
+        for directory in paths.COPIES_OF_SECRETS if self.clear_copies else ():
+            files.clear(directory)
+        # A restore keeps the old data as member.DATE.
+        for data in glob.glob(f"{glob.escape(self.data_dir)}/member*") if self.data_dir else ():
+            shutil.rmtree(data, ignore_errors=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 
 from .. import paths
 from ..protocol import UNCHANGED, NodeError, NodeTask, Result
@@ -49,19 +48,7 @@ class ResetNode(NodeTask):
         run(self.kubeadm, *reset, timeout=600)
         run("systemctl", "disable", "--now", "kubelet")
         for path in [*self.remove, *paths.BACKUPS, *paths.RECORDS]:
-            if os.path.isdir(path):
-                _empty(path)
-            else:
-                files.remove(path)
-        for directory in (*paths.BACKUPS, paths.HOME):
+            files.clear(path)
+        for directory in (*paths.BACKUPS, *paths.COPIES_OF_SECRETS, paths.HOME):
             with contextlib.suppress(OSError):
                 os.rmdir(directory)
-
-
-def _empty(directory: str) -> None:
-    """It may be a mount point."""
-    for entry in os.scandir(directory):
-        if entry.is_dir(follow_symlinks=False):
-            shutil.rmtree(entry.path)
-        else:
-            os.unlink(entry.path)

@@ -105,6 +105,18 @@ def remove(*names: str) -> None:
             os.unlink(path)
 
 
+def clear(path: str) -> None:
+    """Removes a file, or all that is in a directory. The directory stays, since it may be a mount point."""
+    if not os.path.isdir(path):
+        remove(path)
+        return
+    for entry in os.scandir(path):
+        if entry.is_dir(follow_symlinks=False):
+            shutil.rmtree(entry.path)
+        else:
+            os.unlink(entry.path)
+
+
 def record(**fields: object) -> str:
     return json.dumps({"version": paths.FORMAT, **fields}, indent=1, sort_keys=True) + "\n"
 

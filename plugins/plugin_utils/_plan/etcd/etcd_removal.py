@@ -9,6 +9,7 @@ from ....module_utils._node.subjects.removal import RemoveEtcdMember
 from ....module_utils._node.system.etcd import Member
 from ..._common import names, x509
 from .. import Cluster, Draft, Host, HostPlan, Level, Phase, Refusal, Role, proposes
+from ..membership.removal import COPIES_ARE_DELETED
 from . import etcd_hosts
 
 
@@ -74,4 +75,6 @@ def _reset(host: Host, own: EtcdService, cluster: Cluster, draft: Draft) -> Rese
     only_copy = ca.has_key and not any(each.fact(EtcdCertificates).authorities["hosts"].has_key for each in staying)
     if only_copy:
         draft.note(f"{ca.key_path} stays on it, as no other host that answered has it; copy it to the other members")
-    return ResetEtcd(own.options.get("data-dir"), ca.key_path.rpartition("/")[0], ca.key_path if only_copy else None)
+    draft.note(COPIES_ARE_DELETED)
+    kept_key = ca.key_path if only_copy else None
+    return ResetEtcd(own.options.get("data-dir"), ca.key_path.rpartition("/")[0], kept_key, clear_copies=True)

@@ -18,6 +18,8 @@ from ..kubelet import layouts
 from ..subjects import load_balancer
 from . import static_pods
 
+COPIES_ARE_DELETED = f"the reset deletes what is in {' and '.join(paths.COPIES_OF_SECRETS)}; copy what you need first"
+
 
 def has_work(host: Host, cluster: Cluster) -> bool:
     return host.node_name in cluster.nodes or (_has_joined(host) and host.wanted.reset)
@@ -49,6 +51,8 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         draft.step(Phase.CHECK, replace(leave, only_check=True), on=staying.name)
         draft.step(Phase.LEAVE, leave, on=staying.name)
     if facts and facts.kubelet and joined and wanted.reset:
+        if host.is_control_plane:
+            draft.note(COPIES_ARE_DELETED)
         kubeadm = f"{os.path.dirname(facts.kubelet.binary)}/kubeadm"
         others = quorum.other_servers(host, cluster) if staying else []
         check = CheckQuorum([], wanted.timeout, needs_etcd=False, other_servers=others) if others else None
@@ -132,8 +136,9 @@ def _etcd_data(cluster: Cluster) -> list[str]:
 
 
 def _left_by_reset(host: Host, cluster: Cluster) -> list[str]:
-    """What `kubeadm reset` leaves: our drop-in, etcd's data, and the keys that would still open etcd."""
+    """What `kubeadm reset` leaves: our drop-in, etcd's data and its copies, and the keys that still open etcd."""
     pair = host.fact(EtcdCertificates).clients["node"]
     keys = [f"{path}{suffix}" for path in (pair.certificate_path, pair.key_path) for suffix in ("", ".previous")]
     drop_ins = [path for path in host.kubelet.files if os.path.basename(path) == layouts.DROP_IN]
-    return [*drop_ins, *keys, *CONSUMERS.values(), *(_etcd_data(cluster) if host.is_control_plane else [])]
+    data = [*_etcd_data(cluster), *paths.COPIES_OF_SECRETS] if host.is_control_plane else []
+    return [*drop_ins, *keys, *CONSUMERS.values(), *data]
