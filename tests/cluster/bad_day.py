@@ -37,7 +37,7 @@ def assert_healed(lab, before, **variables):
     assert (uids(lab), lab.cordoned()) == (before, set())
     assert all(map(is_ready, lab.nodes().values()))
     assert_converged(lab, **variables)
-    assert [host for host in members(lab) if lab.ssh(host, "ls /run/slotwise*", check=False)] == []
+    assert [host for host in members(lab) if lab.ssh(host, "ls /run/slotwise* || true")] == []
 
 
 def heal(lab, *arguments, **how):

@@ -49,6 +49,7 @@ def test_an_audit_log_gets_a_policy_and_its_volumes(lab):
     assert_converged(lab)
 
 
+@pytest.mark.long
 def test_a_mirror_restarts_containerd_only_to_set_config_path_and_its_password_is_not_shown(lab):
     def mirror(prefix):
         host = {"host": "https://registry.lab", "header": {"Authorization": "Basic swordfish"}}
@@ -75,5 +76,5 @@ def test_a_mirror_restarts_containerd_only_to_set_config_path_and_its_password_i
 
     lab.inventory.host_vars("w3")
     lab.playbook("upgrade")
-    assert lab.ssh("w3", "grep -rl swordfish /etc/containerd", check=False) == ""
+    assert lab.ssh("w3", "grep -rl swordfish /etc/containerd || true") == ""
     assert_converged(lab)

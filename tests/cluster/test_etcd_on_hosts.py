@@ -135,7 +135,7 @@ def test_only_remove_node_removes_a_member(lab):
             skip_confirmation=True,
         )
     assert probe.failures == []
-    assert lab.ssh("new1", f"pidof etcd; ls /var/lib/etcd; ls {CERTIFICATES}/*key*", check=False) == ""
+    assert lab.ssh("new1", f"pidof etcd; ls /var/lib/etcd; ls {CERTIFICATES}/*key* || true") == ""
     assert_followed(lab, *PLANES)
     lab.inventory.remove("new1")
     assert_converged(lab)

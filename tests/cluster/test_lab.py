@@ -94,7 +94,7 @@ def test_kernel_wide_settings_are_read_only_in_a_host(hosts):
 
 @pytest.mark.long
 def test_a_bare_host_can_install_containerd_and_pull_an_image(hosts):
-    assert hosts.ssh("bare1", "which containerd runc kubelet iptables", check=False) == ""
+    assert hosts.ssh("bare1", "which containerd runc kubelet iptables || true") == ""
     hosts.ssh("bare1", "apt-get update && apt-get install -y containerd && systemctl start containerd")
     hosts.ssh("bare1", "ctr images pull registry.k8s.io/pause:3.10")
     assert "/v2/pause/blobs/" in (hosts.directory / "registry.log").read_text()

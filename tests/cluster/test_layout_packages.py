@@ -63,7 +63,7 @@ def test_a_minor_upgrade_restarts_each_kubelet_once_and_installs_no_kube_proxy(l
     assert set(lab.versions().values()) == {releases.NEW}
     assert starts(lab, "w1") == before + 1
     assert lab.ssh("w1", "dpkg-query -W -f '${Version} ${db:Status-Want}' kubelet") == f"{releases.NEW}-1.1 hold"
-    assert lab.ssh("w1", "ls /usr/sbin/policy-rc.d*", check=False) == ""
+    assert lab.ssh("w1", "ls /usr/sbin/policy-rc.d* || true") == ""
     assert configz(lab, "w1")["maxPods"] == 150
     assert lab.json("get", "daemonsets,deployments", "--namespace=kube-system")["items"] == []
     assert_converged(lab, **NEW)

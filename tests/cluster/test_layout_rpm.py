@@ -65,7 +65,7 @@ def test_a_minor_upgrade_gets_past_an_exclude_and_a_lock(lab):
     lab.playbook("upgrade", vars=NEW)
     assert (set(lab.versions().values()), starts(lab, "new1")) == ({releases.NEW_FIRST}, before + 1)
     assert lab.ssh("new1", "cat /etc/dnf/plugins/versionlock.list").count(releases.NEW_FIRST) == 3
-    assert "proxy" not in lab.ssh("cp1", "grep -hi _proxy /etc/kubernetes/manifests/*", check=False).lower()
+    assert "proxy" not in lab.ssh("cp1", "grep -hi _proxy /etc/kubernetes/manifests/* || true").lower()
     assert_converged(lab, **NEW)
 
 

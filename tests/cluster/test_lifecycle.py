@@ -41,7 +41,7 @@ def test_a_worker_joins_with_all_that_the_inventory_says_and_leaves_again(lab, t
     assert "PRIVATE KEY" not in output
     assert not re.search(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b", output)
     assert not re.search(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b", lab.ssh("new1", "journalctl -o cat"))
-    assert lab.ssh("new1", "ls -d /run/slotwise* /etc/kubernetes/bootstrap*", check=False) == ""
+    assert lab.ssh("new1", "ls -d /run/slotwise* /etc/kubernetes/bootstrap* || true") == ""
     assert list(tmp_path.iterdir()) == []
     assert_converged(lab)
 
@@ -50,9 +50,7 @@ def test_a_worker_joins_with_all_that_the_inventory_says_and_leaves_again(lab, t
         remove(lab, "new1")
     assert (effects.hosts, effects.cordoned) == ({"new1"}, ["new1"])
     assert "new1" not in lab.nodes()
-    assert (
-        lab.ssh("new1", "ls /etc/kubernetes/kubelet.conf /var/lib/slotwise /etc/ssl/etcd/ssl/*key*", check=False) == ""
-    )
+    assert lab.ssh("new1", "ls /etc/kubernetes/kubelet.conf /var/lib/slotwise /etc/ssl/etcd/ssl/*key* || true") == ""
     assert leftovers(lab) == []
 
 

@@ -90,4 +90,4 @@ def test_after_a_reboot_in_maintenance_it_is_still_fit_to_be_a_node(lab):
 def test_it_is_removed(lab):
     remove(lab, "vm1")
     assert set(lab.nodes()) == {"cp1"}
-    assert lab.ssh("vm1", "pgrep -x 'kubelet|kube-proxy'", check=False) == ""
+    assert lab.ssh("vm1", "pgrep -x 'kubelet|kube-proxy' || true") == ""

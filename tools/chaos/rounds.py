@@ -169,7 +169,7 @@ class Round:
     def _leftovers(self) -> list[str]:
         found = [*leftovers(self.lab), *(f"{node} cordon" for node in self.lab.cordoned())]
         for host in self.work.hosts:
-            found += self.lab.ssh(host, f"{_TEMPORARY} -o -name bootstrap-kubelet.conf", check=False).split()
+            found += self.lab.ssh(host, f"{_TEMPORARY} -o -name bootstrap-kubelet.conf || true").split()
         with suppress(LabError):
             wait_for("the controllers' files to go", lambda: not any(self._scratch.glob("*/slotwise/*conf*")), 15)
         return found + [str(path) for path in self._scratch.glob("*/slotwise/*conf*")]
