@@ -1,6 +1,7 @@
 # Copyright (c) The slotwise.kube authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 
+import gc
 import sys
 from typing import Any
 
@@ -22,6 +23,8 @@ class ActionModule(Action):
     }
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
+        # This worker keeps most of what it reads. Python's default would search all that for cycles again and again.
+        gc.set_threshold(50_000)
         store, goal, inventory, again = RunStore(run_dir()), Goal(args["goal"]), self.groups, args["after_dry_runs"]
         if goal is Goal.RESTORE:
             plan, given = restoring.plan(store, inventory)

@@ -75,7 +75,7 @@ class Cluster:
         """The release on the way."""
         return next(iter(self.wanted_versions.values())) if self.final else None
 
-    @property
+    @cached_property
     def at_the_end(self) -> Cluster:
         """For what waits until the control planes have made their last step."""
         wanted = dict.fromkeys(self.wanted_versions, self.final) if self.final else self.wanted_versions
@@ -105,9 +105,22 @@ class Cluster:
     def external_etcd(self) -> list[str]:
         return list(((self.config.get("etcd") or {}).get("external") or {}).get("endpoints") or ())
 
+    # Every host's plan asks for these, and must not pass over all the other hosts for it.
+    @cached_property
+    def control_planes(self) -> tuple[Node, ...]:
+        return tuple(node for node in self.nodes.values() if node.control_plane or node.name in self.api_servers)
+
+    @cached_property
+    def observed_planes(self) -> tuple[Host, ...]:
+        return tuple(host for host in self.observed if host.facts and host.facts.control_plane)
+
+    @cached_property
+    def member_names(self) -> frozenset[str]:
+        return frozenset(host.name for host in self.members)
+
     @property
-    def control_planes(self) -> list[Node]:
-        return [node for node in self.nodes.values() if node.control_plane or node.name in self.api_servers]
+    def member_planes(self) -> list[Host]:
+        return [host for host in self.observed_planes if host.name in self.member_names]
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ def make_plan(given: PlanInput) -> Plan:
     goal, observed = given.goal, (*given.others, *given.hosts)
     staying = members(given.others if goal is Goal.REMOVE else observed, given.cluster)
     cluster = replace(given.cluster, observed=observed, members=tuple(staying), goal=goal)
-    names = {host.name for host in staying}
+    names = cluster.member_names
     hosts = [replace(host, roles=_roles(host, cluster, goal, host.name in names)) for host in given.hosts]
     plans = {host.name: _plan_host(host, cluster, goal, host.name in names) for host in hosts}
     stand_in = next((host for host in hosts if host.is_control_plane and host.name in names), None)

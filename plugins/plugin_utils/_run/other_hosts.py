@@ -35,12 +35,13 @@ def to_observe(
     needs: dict[str, list[str]] = {}
     known, members = {host.name for host in seen}, planner.members(seen, cluster)
     nodes_to_be = [host for host in hosts if not groups.runs_only_etcd(host.groups) and goal in (Goal.PLAN, Goal.SCALE)]
-    new = [host for host in nodes_to_be if host.facts and host not in members]
+    sound, chosen = {host.name for host in members}, {host.name for host in hosts}
+    new = [host for host in nodes_to_be if host.facts and host.name not in sound]
     etcd = groups.members(inventory, groups.ETCD)
     served = new if goal is Goal.SCALE else hosts if goal in (Goal.PLAN, Goal.UPGRADE) else []
     changes_etcd = goal is not Goal.BALANCE and any(groups.ETCD in host.groups for host in hosts)
     needed = cluster.external_etcd and (changes_etcd or any(etcd_client.needed(host, cluster) for host in served))
-    staying = [host for host in seen if not (goal is Goal.REMOVE and host in hosts)]
+    staying = [host for host in seen if not (goal is Goal.REMOVE and host.name in chosen)]
     if needed and not any(groups.ETCD in host.groups and meets(host, SIGNER) for host in staying):
         needs |= {host: [SIGNER] for host in etcd if host not in known}
     for model in {host.wanted.join_like or "" for host in new} & set(inventory["all"]) - known:

@@ -23,7 +23,7 @@ def service(host: Host) -> EtcdService | None:
 
 def members(host: Host, cluster: Cluster) -> list[Member]:
     """As a control plane lists them: a host's own etcd may be another cluster's. `host` has the newest facts."""
-    planes = (each for each in (host, *cluster.observed) if each.facts and each.facts.control_plane)
+    planes = (each for each in (host, *cluster.observed_planes) if each.facts and each.facts.control_plane)
     return next((seen.members for each in planes if (seen := view(each)) and seen.members), [])
 
 

@@ -1,9 +1,11 @@
 """The kubelet's settings and flags by their meaning. Settings are flat: a path such as ("kubeReserved", "cpu") each."""
 
 import contextlib
+import copy
 import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 import yaml
@@ -60,8 +62,14 @@ def nest(settings: Mapping[Path, Any]) -> dict[str, Any]:
 
 def load(text: str | None) -> Settings:
     """Of a configuration file. One that does not parse has none; the kubelet will say what is wrong with it."""
+    return copy.deepcopy(_parsed(text or ""))
+
+
+@lru_cache(maxsize=32)
+def _parsed(text: str) -> Settings:
+    """A host's plan reads its files several times, and most hosts have the same."""
     try:
-        config = yaml_text.load(text or "")
+        config = yaml_text.load(text)
     except yaml.YAMLError:
         return {}
     return flatten(config) if isinstance(config, Mapping) else {}

@@ -104,7 +104,7 @@ def _staying_control_plane(node: Node | None, cluster: Cluster, draft: Draft) ->
     leaving = cluster.node_counts.keys()
     if not any(other.ready and other.name not in leaving for other in cluster.control_planes):
         raise TransientRefusal("It is the last working control plane. Fix another, or add one with scale, first.")
-    staying = next((host for host in cluster.members if host.facts and host.facts.control_plane), None)
+    staying = next(iter(cluster.member_planes), None)
     if staying is None:
         raise Refusal("No other control plane answered. Check SSH to them.")
     balanced_locally = layouts.is_kubespray(staying.facts)

@@ -18,8 +18,7 @@ _ALARM_ADVICE = {
 
 def check(host: Host, cluster: Cluster, draft: Draft) -> list[Need]:
     """Returns the room that etcd's snapshot needs, if this host may take it."""
-    planes = [member for member in cluster.members if member.seen.control_plane]
-    plane = min(planes, key=lambda member: member.name, default=None)
+    plane = min(cluster.member_planes, key=lambda member: member.name, default=None)
     if plane is None:
         why = "Not checked: etcd, as no control plane answered. Check SSH to them."
         draft.warn(Check.ETCD_ALARM, why, of_cluster=True)

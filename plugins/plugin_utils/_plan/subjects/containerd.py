@@ -57,7 +57,7 @@ def may_hold_passwords(host: Host) -> bool:
 
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
-    containerd, joins = host.seen.containerd, not any(member.name == host.name for member in cluster.members)
+    containerd, joins = host.seen.containerd, host.name not in cluster.member_names
     wanted, has_other = (
         host.wanted.of(Variables),
         host.seen.other_runtime if joins else not runtimes.uses_containerd(host),

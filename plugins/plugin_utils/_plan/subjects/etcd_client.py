@@ -151,7 +151,7 @@ def _client_files(host: Host, cluster: Cluster) -> EtcdClientFiles:
     clients = host.fact(EtcdCertificates).clients
     if "apiserver" in clients:
         return clients["apiserver"]
-    joined = any(member.name == host.name for member in cluster.members)
+    joined = host.name in cluster.member_names
     like = host if joined else peer.choose(host, cluster.members, host.is_control_plane) or host
     # With kubeadm's etcd, Kubespray gives every client the API server's file names.
     return clients["shared" if layouts.is_kubespray(like.facts) and not cluster.external_etcd else "node"]
