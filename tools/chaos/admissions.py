@@ -6,6 +6,7 @@ requests for Leases with 429 and loses the replies to others. The seed fixes hos
 
 import argparse
 import json
+import math
 import random
 import tempfile
 import time
@@ -22,6 +23,7 @@ from tools.local.harness import Project, Yaml, play
 from . import checker
 
 WINDOW, GROUP_LIMITS, NODES = 5, {"db": 1, "web": 2, "zone": 3}, 40
+HOSTS_PER_PLAY = 25
 BYSTANDERS = 100
 """With so many more Nodes, admission goes by watches alone."""
 _ENVIRONMENT = {"ANSIBLE_ACTION_PLUGINS": str(Path(__file__).with_name("action_plugins"))}
@@ -78,11 +80,14 @@ def campaign(
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.chaos.admissions", description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--admissions", type=int, default=10_000, help="in steps of 200")
+    parser.add_argument("--controllers", type=int, default=8)
+    parser.add_argument("--admissions", type=int, default=10_000, help=f"rounded up to {HOSTS_PER_PLAY} a controller")
     arguments, began = parser.parse_args(), time.monotonic()
-    plays = max(1, arguments.admissions // 200)
+    plays = math.ceil(arguments.admissions / (arguments.controllers * HOSTS_PER_PLAY))
     with tempfile.TemporaryDirectory() as directory, Api(Path(directory)) as api:
-        (events, limits, expected), faults = campaign(api, Path(directory), arguments.seed, 8, plays, 25, BYSTANDERS)
+        (events, limits, expected), faults = campaign(
+            api, Path(directory), arguments.seed, arguments.controllers, plays, HOSTS_PER_PLAY, BYSTANDERS
+        )
     work, found = checker.cordons(events), checker.violations(events, limits, expected)
     claims = sum(lease.node != "the queue" for lease in checker.leases(events)[0])
     print(
