@@ -1,6 +1,6 @@
 """A minor upgrade of 6 nodes with a window of 2, each side on a new lab.
 
-The script is as sparing as the playbook: it leaves etcd and the certificates alone, and waits for kube-proxy.
+Like the playbook, the script leaves etcd alone and waits for kube-proxy. Unlike it, it renews no certificates.
 """
 
 import statistics
