@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 
 import pytest
 
@@ -14,12 +15,14 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol impor
     from_earlier_step,
 )
 from ansible_collections.slotwise.kube.plugins.module_utils._node.runner import run_tasks
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects import kubeadm_upgrade
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_members import ResetEtcd
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import RepairKubelet
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.removal import ResetNode
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.version import PullImages, StageRelease
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files, kubeconfig, swap
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system.processes import Process
 
 KUBELET, DROP_IN = "/usr/local/bin/kubelet", "/etc/kubernetes/kubelet.conf.d/99-slotwise.conf"
 STAGED = paths.staged("/usr/local/bin", "kubelet", "1.34.3")
@@ -95,6 +98,28 @@ def test_the_kubelets_flags_outlive_a_kubeadm_that_rewrites_them_and_fails(progr
     (result,) = run_tasks([KubeadmUpgrade("kubeadm", "1.34.3", False, None, {"maxPods": 42}, "ours", [], 1, None)])
     assert result.error.startswith("`kubeadm upgrade node --skip-phases=addon` failed")
     assert (files.read(paths.KUBEADM_FLAGS), list(patches.values())) == ("ours", [{"maxPods": 42}])
+
+
+@pytest.mark.parametrize(("component", "is_ended"), [("kube-apiserver", True), ("etcd", False)])
+def test_the_old_api_server_is_ended_while_kubeadm_waits_and_only_for_a_new_manifest(
+    programs, monkeypatch, component, is_ended
+):
+    old, url, calls, ended = Process(7, ["kube-apiserver"], 0), "https://10.77.0.11:6443/readyz", [], threading.Event()
+
+    def end_server(*arguments, **how):
+        calls.append((*arguments, how))
+        ended.set()
+
+    def kubeadm(_command):
+        files.write(f"{paths.MANIFESTS}/{component}.yaml", "new")
+        return 0 if ended.wait(30 if is_ended else 0.5) is is_ended else 1
+
+    monkeypatch.setattr(kubeadm_upgrade, "host_processes", lambda name: {name: old})
+    monkeypatch.setattr(kubeadm_upgrade, "process", lambda _pid: old)
+    monkeypatch.setattr(kubeadm_upgrade, "end_server", end_server)
+    programs.answer("upgrade node", kubeadm)
+    (result,) = run_tasks([KubeadmUpgrade("kubeadm", "1.34.3", False, None, {}, None, [], 1, None, api_server_url=url)])
+    assert (result.error, calls) == ("", [(old, url, {"by_kubelet": True})] * is_ended)
 
 
 def test_a_kubeadm_of_another_release_is_refused_and_an_image_that_is_missing_is_a_warning(programs):

@@ -300,6 +300,13 @@ def test_every_minor_release_ends_etcd_first_behind_a_check_of_the_quorum(runnin
     assert any(note.startswith("API outage: etcd has two members") for note in decided.notes)
 
 
+def test_kubeadms_step_knows_where_the_api_server_that_it_replaces_listens():
+    one = host("cp1", {"kube_version": "1.34.3"})
+    assert (
+        plan(one).find(KubeadmUpgrade).api_server_url == kubeadm.health_urls(one.seen.control_plane)["kube-apiserver"]
+    )
+
+
 def test_a_worker_with_a_member_of_etcd_reboots_only_with_a_quorum():
     state = cluster(config={"etcd": {"external": {"endpoints": ["https://a", "https://b", "https://c"]}}})
     reboot = {"slotwise_force_level": "reboot"}

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import re
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from .. import paths
@@ -12,6 +14,7 @@ from ..protocol import NodeError, NodeTask, Result, empty
 from ..system import etcd, files, images, kubeconfig, logs
 from ..system.commands import run, wait_out_errors
 from ..system.files import Write
+from ..system.processes import end_server, host_processes, process
 from . import control_plane
 from .control_plane import CheckQuorum
 from .kubeadm_config import KUBEADM_CONFIG
@@ -39,6 +42,7 @@ class KubeadmUpgrade(NodeTask):
     create: dict[str, dict[str, object]] = empty(dict)
     """RBAC objects that are new in this release, by their paths in the API."""
     writes: list[Write] = empty(list)  # Other files that those manifests need.
+    api_server_url: str | None = None  # At which the one that is replaced listens.
 
     def run(self) -> Result:
         message = ""
@@ -84,7 +88,7 @@ def _replace_components(task: KubeadmUpgrade, command: list[str]) -> None:
         previous.keep(each.path for each in task.writes)
     try:
         files.apply(task.writes)
-        run(*command, timeout=_KUBEADM_TIMEOUT)
+        _run_kubeadm(command, task.api_server_url)
     except (NodeError, OSError) as error:
         if task.writes:
             previous.restore()
@@ -94,6 +98,20 @@ def _replace_components(task: KubeadmUpgrade, command: list[str]) -> None:
         raise NodeError("\n".join([str(error), *quoted])) from None
     finally:
         previous.close()
+
+
+def _run_kubeadm(command: list[str], api_server_url: str | None) -> None:
+    """Left to the kubelet, the old API server would keep its successor out for 30 s after it has stopped listening."""
+    path = f"{paths.MANIFESTS}/kube-apiserver.yaml"
+    old, manifest = host_processes("kube-apiserver").get("kube-apiserver"), files.read(path)
+    with ThreadPoolExecutor(1) as pool:
+        kubeadm = pool.submit(run, *command, timeout=_KUBEADM_TIMEOUT)
+        while old and api_server_url and process(old.pid) and not kubeadm.done():
+            if files.read(path) != manifest:
+                end_server(old, api_server_url, by_kubelet=True)
+                break
+            time.sleep(0.2)
+        kubeadm.result()
 
 
 def _require_images(needed: list[str]) -> None:

@@ -53,6 +53,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         timeout=host.wanted.timeout,
         quorum=check,
         writes=[write for each in reconfigured for write in each.writes()],
+        api_server_url=kubeadm.health_urls(control_plane).get("kube-apiserver"),
         **vars(manifests),
     )
     draft.step(Phase.KUBEADM, upgrade, restarts=draft.proposal.restarts)
