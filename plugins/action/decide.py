@@ -34,7 +34,7 @@ class ActionModule(Action):
             # This run changes nothing, so the API stays down, and that plan is all that there is.
             return {}
         else:
-            plan, given = planning.with_answers(store) if again else planning.first_plan(store, goal, inventory)
+            plan, given = (planning.with_answers if again else planning.first_plan)(store, goal, inventory)
             if not again and planning.ask_hosts(store, plan, given):
                 return {}
             plan = plan if goal is Goal.BALANCE else annotating.annotated(store, plan, given, inventory)

@@ -1,6 +1,6 @@
 """Puts the observations before the planner, and stores the plan for the later plays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from .._plan import Goal, Phase, Plan, preview, rounds
@@ -13,26 +13,32 @@ from .._plan.subjects.node_labels import SetLabels
 from .._plan.verification.node_health import MarkFinished
 from .._report.outside_slots import CLUSTER
 from . import cluster_reader
-from .store import RunOutline, RunStore, in_play
+from .store import Observation, RunOutline, RunStore, in_play
 
 
 def first_plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, PlanInput]:
-    """Only the hosts that it would touch have their pods read."""
-    client, cluster = store.connection.load().client(), store.cluster.load()
-    seen = {observation.host.name: observation for observation in store.observations.values()}
-    hosts = in_play((seen[name] for name in inventory["all"] if name in seen), goal)
+    """Only the hosts that it would touch have their pods read. What is read is stored with each host's observation."""
+    client, seen = store.connection.load().client(), _observations(store)
+    given = _input(store, seen, goal, inventory)
     if goal in (Goal.PLAN, Goal.UPGRADE):
-        hosts = cluster_reader.with_configz(client, hosts, cluster)
-    chosen = {host.name for host in hosts}
-    given = PlanInput(goal, cluster, hosts, [each.host for name, each in seen.items() if name not in chosen])
+        given = replace(given, hosts=cluster_reader.with_configz(client, given.hosts, given.cluster))
     plan = make_plan(given)
     touched = {h.host: seen[h.host].drain for h in plan.hosts.values() if h.find(MarkFinished) or h.find(SetLabels)}
-    if not touched:
-        return plan, given
-    given = replace(given, hosts=cluster_reader.with_pods(client, hosts, touched))
-    for host in (host for host in given.hosts if host.name in touched):
+    given = replace(given, hosts=cluster_reader.with_pods(client, given.hosts, touched))
+    for host in (host for host in given.hosts if host is not seen[host.name].host):
         store.observations.save(replace(seen[host.name], host=host), host.name)
-    return make_plan(given), given
+    return make_plan(given) if touched else plan, given
+
+
+def _observations(store: RunStore) -> dict[str, Observation]:
+    return {observation.host.name: observation for observation in store.observations.values()}
+
+
+def _input(store: RunStore, seen: Mapping[str, Observation], goal: Goal, inventory: Groups) -> PlanInput:
+    hosts = in_play((seen[name] for name in inventory["all"] if name in seen), goal)
+    chosen = {host.name for host in hosts}
+    others = [each.host for name, each in seen.items() if name not in chosen]
+    return PlanInput(goal, store.cluster.load(), hosts, others)
 
 
 def ask_hosts(store: RunStore, plan: Plan, given: PlanInput) -> bool:
@@ -52,15 +58,15 @@ def ask_hosts(store: RunStore, plan: Plan, given: PlanInput) -> bool:
     # A peer comes first: what it answers may raise another question for the host that asked.
     peers = {question.host: None for key, question in questions.items() if question.host != first_to_ask[key]}
     if askers:
-        store.plan_input.save(given)
         store.questions.save(questions)
         outline = _outline(given, {"dry_run": [*peers, *askers], "askers": askers})
         store.outline.save(outline)
     return bool(askers)
 
 
-def with_answers(store: RunStore) -> tuple[Plan, PlanInput]:
-    given, outcomes, answers = store.plan_input.load(), dict(store.dry_runs.values()), dict(store.answers.values())
+def with_answers(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, PlanInput]:
+    given = _input(store, _observations(store), goal, inventory)
+    outcomes, answers = dict(store.dry_runs.values()), dict(store.answers.values())
     given = replace(given, hosts=[replace(host, dry_runs=outcomes, answers=answers) for host in given.hosts])
     return make_plan(given), given
 

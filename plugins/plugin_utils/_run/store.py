@@ -18,7 +18,6 @@ from .._kube.kubeconfig import Context
 from .._plan import Cluster, Goal, Host, HostPlan
 from .._plan.approval import ApprovedPlan
 from .._plan.inventory.options import RunOptions
-from .._plan.planner import PlanInput
 from .._plan.proposal import Question
 from .._plan.recovery.backup import BackupFile, SavedHost
 from .._plan.recovery.restore import Inspection
@@ -123,8 +122,6 @@ class RunStore:
         self.other_hosts = Table[dict[str, list[str]]](directory, "other host")
         """Outside the play, that may have to be observed; each with the needs that it could meet."""
         self.needs_met = Table[str](directory, "need")
-        self.plan_input = Table[PlanInput](directory, "plan input")
-        """What the first plan went by, if it asked for dry runs."""
         self.dry_runs = Table[tuple[str, dict[str, Any]]](directory, "dry run")  # Each outcome, with its key.
         self.questions = Table[dict[str, Question]](directory, "question")  # Those of the first plan.
         self.answers = Table[tuple[str, Mapping[str, Any]]](directory, "answer")
