@@ -65,6 +65,10 @@ def test_a_host_of_etcd_alone_an_empty_group_and_nodes_outside_the_inventory(lab
     assert "new1: none\n  note     it runs only etcd, and is left alone" in lab.playbook(own_play).output
 
 
+def test_a_run_that_skips_the_tag_always_still_makes_its_plan(lab):
+    assert "UP TO DATE" in lab.playbook("plan", "--limit=cp1", "--skip-tags=always").output
+
+
 def test_a_node_outside_the_inventory_counts_for_version_skew(lab):
     node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "forgotten"}}
     lab.apply(node)

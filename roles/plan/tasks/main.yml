@@ -11,8 +11,7 @@
   ansible.builtin.import_role: {name: slotwise.kube.connect, rolespec_validate: false}
 
 - name: Deal with expired certificates that keep the API down
-  ansible.builtin.include_tasks: expired.yml
-  when: lookup('slotwise.kube.run', 'is_offline')
+  ansible.builtin.import_role: {name: slotwise.kube.plan, tasks_from: if_expired, rolespec_validate: false}
 
 - name: Ask a peer, or the holder of etcd's CA
   ansible.builtin.include_tasks: others.yml
