@@ -55,7 +55,7 @@ def test_a_control_plane_waits_for_a_lagging_kubelet_and_for_its_peers():
     assert "cp2 is not Ready" in refusal(plan(mover, state))
 
 
-def test_only_the_first_control_plane_applies_and_a_cut_off_apply_is_repeated():
+def test_only_the_first_control_plane_applies_and_an_interrupted_apply_is_repeated():
     variables = {"kube_version": "1.34.3"}
     assert plan(host("cp1", variables)).find(KubeadmUpgrade).first
     assert not plan(host("cp1", variables), cluster("1.34.3")).find(KubeadmUpgrade).first

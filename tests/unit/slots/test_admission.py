@@ -17,7 +17,9 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.stores.store 
 from tests.unit.slots.memory_store import MemoryStore
 
 
-class Scene(MemoryStore, Checks):
+class SharedStore(MemoryStore, Checks):
+    """With the runs that use it, on a clock that the test moves."""
+
     def __init__(self):
         super().__init__()
         self.now, self.down, self.away, self.engines, self.events = 0.0, {}, False, [], []
@@ -50,76 +52,76 @@ class Scene(MemoryStore, Checks):
 
 
 @pytest.fixture
-def scene():
-    return Scene()
+def shared():
+    return SharedStore()
 
 
-def test_runs_take_turns(scene):
-    runs = {name: scene.start(name, [f"{name}{number}" for number in range(4)]) for name in "abc"}
+def test_runs_take_turns(shared):
+    runs = {name: shared.start(name, [f"{name}{number}" for number in range(4)]) for name in "abc"}
     for _ in range(8):
-        host = scene.said("admitted")[-1]
+        host = shared.said("admitted")[-1]
         runs[host[0]].release(host)
-        scene.wait(1)
-    assert "".join(host[0] for host in scene.said("admitted")) in ("abcabcabc", "abacbacba")
+        shared.wait(1)
+    assert "".join(host[0] for host in shared.said("admitted")) in ("abcabcabc", "abacbacba")
 
 
-def test_slot_is_not_kept_long_for_a_run_that_has_died_in_the_queue(scene):
-    first = scene.start("a", ["a1", "a2"])
-    scene.engines.remove(scene.start("b", ["b1"]))
-    scene.wait(1)
+def test_slot_is_not_kept_long_for_a_run_that_has_died_in_the_queue(shared):
+    first = shared.start("a", ["a1", "a2"])
+    shared.engines.remove(shared.start("b", ["b1"]))
+    shared.wait(1)
     first.release("a1")
-    scene.wait(GRACE + 1)
-    assert scene.said("admitted") == ["a1", "a2"]
+    shared.wait(GRACE + 1)
+    assert shared.said("admitted") == ["a1", "a2"]
 
 
-def test_lease_expires_a_full_duration_after_it_was_first_seen_not_counting_an_outage(scene):
-    scene.engines.remove(scene.start("dead", ["h1"]))
-    scene.start("b", ["h2"])
-    scene.wait(50)
-    scene.away = True
-    scene.wait(100)
-    scene.away = False
-    scene.wait(59)
-    assert scene.said("admitted") == ["h1"]
-    scene.wait(3)
-    assert scene.said("admitted") == ["h1", "h2"]
+def test_lease_expires_a_full_duration_after_it_was_first_seen_not_counting_an_outage(shared):
+    shared.engines.remove(shared.start("dead", ["h1"]))
+    shared.start("b", ["h2"])
+    shared.wait(50)
+    shared.away = True
+    shared.wait(100)
+    shared.away = False
+    shared.wait(59)
+    assert shared.said("admitted") == ["h1"]
+    shared.wait(3)
+    assert shared.said("admitted") == ["h1", "h2"]
 
 
-def test_lease_that_was_handed_to_another_holder_is_lost_and_not_deleted(scene):
-    engine = scene.start("a", ["h1"])
-    scene.update(replace(scene.claims()[0], holder="someone"))
-    scene.wait(16)
+def test_lease_that_was_handed_to_another_holder_is_lost_and_not_deleted(shared):
+    engine = shared.start("a", ["h1"])
+    shared.update(replace(shared.claims()[0], holder="someone"))
+    shared.wait(16)
     engine.close()
-    scene.wait(1)
-    assert scene.said("lost", "why") == ["its Lease slotwise-h1 was taken over by someone"]
-    assert [claim.holder for claim in scene.claims()] == ["someone"]
+    shared.wait(1)
+    assert shared.said("lost", "why") == ["its Lease slotwise-h1 was taken over by someone"]
+    assert [claim.holder for claim in shared.claims()] == ["someone"]
 
 
-def test_lease_with_a_damaged_record_still_takes_a_slot(scene):
-    scene.create(Claim("slotwise-h9", "other", 600).described_by({"version": 1, "window": "many"}))
-    scene.start("a", ["h1", "h2"], window=2)
-    assert scene.said("admitted") == ["h1"]
+def test_lease_with_a_damaged_record_still_takes_a_slot(shared):
+    shared.create(Claim("slotwise-h9", "other", 600).described_by({"version": 1, "window": "many"}))
+    shared.start("a", ["h1", "h2"], window=2)
+    assert shared.said("admitted") == ["h1"]
 
 
-def test_node_that_another_run_takes_and_mends_between_our_two_reads_is_still_counted(scene):
+def test_node_that_another_run_takes_and_fixes_between_our_two_reads_is_still_counted(shared):
     def check(claimed, exact):
-        if exact and not scene.said("mending", "event"):
-            scene.events.append({"event": "mending"})
-            scene.create(Claim("slotwise-broken", "other", 60))
+        if exact and not shared.said("fixing", "event"):
+            shared.events.append({"event": "fixing"})
+            shared.create(Claim("slotwise-broken", "other", 60))
         return CheckResults()
 
-    scene.check = check
-    scene.start("a", ["h1"])
-    assert scene.said("admitted") == []
+    shared.check = check
+    shared.start("a", ["h1"])
+    assert shared.said("admitted") == []
 
 
-def test_run_does_not_give_up_while_its_own_hosts_run_or_others_make_progress(scene):
-    busy = scene.start("a", ["a1", "a2"], wait_timeout=10)
-    scene.wait(30)
-    scene.start("b", ["a1"], wait_timeout=10)
+def test_run_does_not_give_up_while_its_own_hosts_run_or_others_make_progress(shared):
+    busy = shared.start("a", ["a1", "a2"], wait_timeout=10)
+    shared.wait(30)
+    shared.start("b", ["a1"], wait_timeout=10)
     for step in range(4):
         busy.step("a1", f"step {step}")
-        scene.wait(8)
-    assert scene.said("stopped", "why") == []
-    scene.wait(4)
-    assert scene.said("stopped", "why") == ["nothing has moved for 10s (rolling_slots_wait_timeout): it is held by a"]
+        shared.wait(8)
+    assert shared.said("stopped", "why") == []
+    shared.wait(4)
+    assert shared.said("stopped", "why") == ["nothing has moved for 10s (rolling_slots_wait_timeout): it is held by a"]
