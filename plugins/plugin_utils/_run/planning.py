@@ -1,6 +1,6 @@
 """Puts the observations before the planner, and stores the plan for the later plays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from .._plan import Goal, Phase, Plan, preview, rounds
@@ -13,13 +13,13 @@ from .._plan.subjects.node_labels import SetLabels
 from .._plan.verification.node_health import MarkFinished
 from .._report.outside_slots import CLUSTER
 from . import cluster_reader
-from .store import Observation, RunOutline, RunStore, in_play
+from .store import RunOutline, RunStore, hosts_and_others
 
 
 def first_plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, PlanInput]:
     """Only the hosts that it would touch have their pods read. What is read is stored with each host's observation."""
-    client, seen = store.connection.load().client(), _observations(store)
-    given = _input(store, seen, goal, inventory)
+    client, seen = store.connection.load().client(), store.observations_by_host()
+    given = PlanInput(goal, store.cluster.load(), *hosts_and_others(seen, goal, inventory))
     if goal in (Goal.PLAN, Goal.UPGRADE):
         given = replace(given, hosts=cluster_reader.with_configz(client, given.hosts, given.cluster))
     plan = make_plan(given)
@@ -28,17 +28,6 @@ def first_plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, Pl
     for host in (host for host in given.hosts if host is not seen[host.name].host):
         store.observations.save(replace(seen[host.name], host=host), host.name)
     return make_plan(given) if touched else plan, given
-
-
-def _observations(store: RunStore) -> dict[str, Observation]:
-    return {observation.host.name: observation for observation in store.observations.values()}
-
-
-def _input(store: RunStore, seen: Mapping[str, Observation], goal: Goal, inventory: Groups) -> PlanInput:
-    hosts = in_play((seen[name] for name in inventory["all"] if name in seen), goal)
-    chosen = {host.name for host in hosts}
-    others = [each.host for name, each in seen.items() if name not in chosen]
-    return PlanInput(goal, store.cluster.load(), hosts, others)
 
 
 def ask_hosts(store: RunStore, plan: Plan, given: PlanInput) -> bool:
@@ -65,7 +54,7 @@ def ask_hosts(store: RunStore, plan: Plan, given: PlanInput) -> bool:
 
 
 def with_answers(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, PlanInput]:
-    given = _input(store, _observations(store), goal, inventory)
+    given = PlanInput(goal, store.cluster.load(), *hosts_and_others(store.observations_by_host(), goal, inventory))
     outcomes, answers = dict(store.dry_runs.values()), dict(store.answers.values())
     given = replace(given, hosts=[replace(host, dry_runs=outcomes, answers=answers) for host in given.hosts])
     return make_plan(given), given

@@ -17,6 +17,7 @@ from .._kube.draining.drain_options import DrainOptions
 from .._kube.kubeconfig import Context
 from .._plan import Cluster, Goal, Host, HostPlan
 from .._plan.approval import ApprovedPlan
+from .._plan.inventory.groups import Groups
 from .._plan.inventory.options import RunOptions
 from .._plan.proposal import Question
 from .._plan.recovery.backup import BackupFile, SavedHost
@@ -134,6 +135,9 @@ class RunStore:
         self.values = Table[dict[str, Any]](directory, "result")
         """By host: what its steps have returned, for the steps after them."""
 
+    def observations_by_host(self) -> dict[str, Observation]:
+        return {observation.host.name: observation for observation in self.observations.values()}
+
     def access(self) -> Access | None:
         return found.access if (found := self.connection.find()) else None
 
@@ -151,3 +155,10 @@ class RunStore:
 def in_play(seen: Iterable[Observation], goal: Goal) -> list[Host]:
     """The hosts that the run is about. Not `ansible_play_hosts_all`: add_host adds to that every host it names."""
     return [observation.host for observation in seen if observation.goal == goal.value]
+
+
+def hosts_and_others(seen: Mapping[str, Observation], goal: Goal, inventory: Groups) -> tuple[list[Host], list[Host]]:
+    """The hosts to plan for, in the inventory's order, and the others that were observed."""
+    hosts = in_play((seen[name] for name in inventory["all"] if name in seen), goal)
+    chosen = {host.name for host in hosts}
+    return hosts, [each.host for name, each in seen.items() if name not in chosen]

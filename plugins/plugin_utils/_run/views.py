@@ -104,7 +104,7 @@ class Views:
 
     def control_planes(self) -> list[str]:
         """Those to ask for the cluster's credentials and layout: none, if a host of the play has given them."""
-        seen = {observation.host.name: observation for observation in self._store.observations.values()}
+        seen = self._store.observations_by_host()
         if self._store.needs_met.find(other_hosts.CONTROL_PLANE) or any(each.problems for each in seen.values()):
             return []
         return [host for host in groups.members(self._inventory, groups.CONTROL_PLANE) if host not in seen]

@@ -7,15 +7,12 @@ from ..._plan.planner import PlanInput
 from ..._plan.recovery import offline, startup
 from ..._plan.rendering import plan_text
 from ..._report.outside_slots import OK
-from ..store import RunStore, in_play
+from ..store import RunStore, hosts_and_others
 from . import host_lock
 
 
 def plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, PlanInput]:
-    observations = store.observations.values()
-    chosen = {host.name: host for host in in_play(observations, goal)}
-    hosts = [chosen[name] for name in inventory["all"] if name in chosen]
-    others = [each.host for each in observations if each.host.name not in chosen]
+    hosts, others = hosts_and_others(store.observations_by_host(), goal, inventory)
     given = PlanInput(goal, offline.cluster_of([*hosts, *others], goal), hosts, others)
     return startup.make_plan(given, host_lock.holder()), given
 
