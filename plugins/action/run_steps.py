@@ -33,7 +33,7 @@ class ActionModule(NodeAction, ClusterAction):
         @cache
         def api() -> Api:
             client = self.slot_guarded_client(store.connection.load().access).patient(API_PATIENCE)
-            return Api(client, plan.node, store.observations.load(self.host).host.wanted.timeout)
+            return Api(client, plan.node, store.observations.load(self.host).host.wanted.timeout, self.on_node)
 
         work = CLUSTER if args["of_cluster"] else self.host
         store.events.write("began", work=work)

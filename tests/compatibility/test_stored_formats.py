@@ -6,6 +6,7 @@ import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files
+from ansible_collections.slotwise.kube.plugins.module_utils._node.undo_log import UndoLog
 from ansible_collections.slotwise.kube.plugins.plugin_utils._control import status
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import controls, records
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.labels import Metadata, TaintKey
@@ -58,7 +59,9 @@ def test_the_files_kept_for_a_rollback_are_found(fs):
     files.write(f"{paths.PREVIOUS}/%2Fvar%2Flib%2Fkubelet%2Fkubeadm-flags.env", "before")
     for path in sample("previous-index")["existed"]:
         files.write(path, "after")
-    assert [files.read(path) for path in files.Backup().restore()] == [None, "before", None]
+    log = UndoLog(paths.PREVIOUS)
+    log.restore()
+    assert [files.read(path) for path in log.paths] == [None, "before", None]
 
 
 def test_the_local_stores_slot_and_the_durations_are_read(tmp_path):

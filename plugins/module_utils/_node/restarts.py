@@ -15,6 +15,7 @@ from .system import etcd, files
 from .system.commands import answers, run, wait
 from .system.processes import host_processes, stop_server
 from .system.systemd import journal, units
+from .undo_log import UndoLog
 
 _LAST_MANAGER = "/var/lib/kubelet/device-plugins/kubelet.sock"
 """healthz answers before the managers start, and it is they that reject a bad reservation or policy. The device manager
@@ -48,7 +49,7 @@ class RestartKubelet(NodeTask):
 
     def run(self) -> Result:
         control_plane.prepare_to_stop(self.quorum)
-        previous = files.Backup()
+        previous = UndoLog(paths.PREVIOUS)
         binaries = [f"{self.bin_dir}/{name}" for name in self.binaries]
         of_containerd = self.containerd.replaced_files() if self.containerd else []
         previous.keep([*binaries, *(str(path) for path, _content in self.files), *of_containerd])
@@ -156,7 +157,7 @@ def _confirm(task: RestartKubelet, since: int) -> Result:
         _await_health(task.health_url, task.timeout, 3 if task.reboot else 1)
     except NodeError as error:
         raise _roll_back(task, [str(error), *_complaints(since)]) from None
-    files.Backup().close()
+    UndoLog(paths.PREVIOUS).close()
     files.remove(paths.SAVED_NODE)
     if task.version:
         unstage(task.bin_dir, task.version)
@@ -192,7 +193,7 @@ def _complaints(since: float) -> list[str]:
 
 def _roll_back(task: RestartKubelet, lines: list[str]) -> NodeError:
     """Whether the node is well again can be told only from the API, so the controller asks there."""
-    previous = files.Backup()
+    previous = UndoLog(paths.PREVIOUS)
     try:
         # The previous release replaces the static pods once more.
         control_plane.prepare_to_stop(task.quorum if task.version and units("kubelet")["kubelet"].process else None)
@@ -204,7 +205,8 @@ def _roll_back(task: RestartKubelet, lines: list[str]) -> NodeError:
             run("systemctl", "stop", "kubelet")
         stopped = time.time()
         files.remove(*(task.state_files if task.restart_kubelet else ()))
-        restored = previous.restore()
+        previous.restore()
+        restored = previous.paths
         run("systemctl", "daemon-reload")
         if containerd and (containerd.writes or containerd.releases):
             containerd.restart()

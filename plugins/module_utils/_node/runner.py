@@ -27,7 +27,7 @@ def run_tasks(tasks: Sequence[NodeTask]) -> list[Result]:
 def _files_to_send() -> None:
     """Never called. Ansible sends a node the files that a module imports, and the codec loads those that it needs."""
     # pylint: disable=unused-import
-    from . import dry_run, observe, restarts
+    from . import dry_run, observe, restarts, smoke
     from .recovery import etcd_restore, host_files, lock, snapshots, startup
     from .subjects import certificates, etcd_client, join, kubeadm_upgrade, load_balancer, node_labels, reboot
     from .subjects import component_config, etcd_members, etcd_service, kubeadm_config, preflight, removal, version

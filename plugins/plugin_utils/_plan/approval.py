@@ -45,6 +45,7 @@ class Approved:
     terms: Mapping[str, str] = field(default_factory=dict)
     incomplete: bool = False
     changes_members: bool = False  # Whether it joins or leaves.
+    losses: frozenset[str] = frozenset()  # The ids of what its drain may destroy.
 
     @classmethod
     def parse(cls, entry: Mapping[str, Any]) -> "Approved":
@@ -56,6 +57,7 @@ class Approved:
             dict(entry.get("terms", {})),
             entry["incomplete"] is True,
             any(action["kind"] in ("join", "remove", "etcd_member") for action in entry["actions"]),
+            frozenset(str(loss["id"]) for loss in entry.get("losses", ())),
         )
 
 
@@ -78,7 +80,7 @@ class ApprovedPlan:
                 raise refusal("was written by a newer slotwise.kube", "Upgrade the collection on this controller.")
             if "ca" not in cluster:
                 raise refusal("is from slotwise.kube 0.1.0, whose plans do not say which cluster they are for")
-            if any(entry["refusals"] for entry in (*hosts.values(), cluster)):
+            if any(map(_is_refused, (*hosts.values(), cluster))):
                 raise refusal("is a plan that was refused, and so is not whole")
             approved = {name: Approved.parse(entry) for name, entry in hosts.items()}
             return cls(path, [str(each) for each in cluster["ca"]], approved, Approved.parse(cluster))
@@ -118,6 +120,11 @@ class ApprovedPlan:
         for difference in _unapproved(plan.cluster_changes, self.cluster, cluster, resumed=False):
             found.setdefault(difference, []).append("cluster")
         return found
+
+
+def _is_refused(entry: Mapping[str, Any]) -> bool:
+    """A plan that lacks only consent is whole, and approving it gives that consent."""
+    return bool(set(entry["refusals"]) - {loss.get("refusal") for loss in entry.get("losses", ())})
 
 
 def _of_host(host: HostPlan, approved: Approved, cluster: Cluster) -> Iterator[str]:

@@ -3,9 +3,8 @@
 import enum
 from dataclasses import dataclass
 
+from ...module_utils._node.smoke import WAIVERS, Smoke
 from .._common import choice, strings
-
-WAIVERS = "slotwise_waive_checks"
 
 
 class Check(enum.Enum):
@@ -39,6 +38,7 @@ class Finding:
         return f"{self.message} (To go on regardless: -e {WAIVERS}={self.check.value})"
 
 
-def parse_waivers(value: object) -> frozenset[Check]:
-    one_of = choice(*(check.value for check in Check))
-    return frozenset(Check(one_of(name.replace("_", "-"))) for name in strings(value))
+def parse_waivers(value: object) -> frozenset[Check | Smoke]:
+    by_name: dict[str, Check | Smoke] = {check.value: check for check in (*Check, *Smoke)}
+    one_of = choice(*by_name)
+    return frozenset(by_name[one_of(name.replace("_", "-"))] for name in strings(value))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from ...module_utils._node.protocol import Result
 from .cost import Cost
 from .findings import Finding
 from .model import Goal
-from .proposal import Api, ApiTask, Change, Level, Phase, Proposal, Step
+from .proposal import Api, ApiTask, Cause, Change, Level, Phase, Proposal, Step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,12 @@ class HostPlan(Proposal):
     @property
     def needs_slot(self) -> bool:
         return self.needs_slot_on(self.control_plane)
+
+    @property
+    def trials(self) -> list[str]:
+        """A mark for each change, the same on all hosts that get it. One of them has to come through it first."""
+        promises = (repr([change.kind, *change.promise]) for change in self.changes if change.cause is Cause.DIFFERENCE)
+        return sorted({hashlib.sha256(promise.encode()).hexdigest()[:12] for promise in promises})
 
     @property
     def last_step(self) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -118,6 +118,8 @@ class Api(NamedTuple):
     client: Client
     node: str
     timeout: float
+    on_node: Callable[[Sequence[NodeTask]], list[Result]]
+    """Runs tasks on the Node's host. For the cluster as a whole, that is the control plane that stands in for it."""
 
 
 class ApiTask(Task):

@@ -137,13 +137,18 @@ class Views:
         if plan is None or observation is None:
             # The strategy asks for the Node of every host in a limited group, also of those outside --limit.
             # This play's own value of the variable hides the inventory's.
-            return {"node": self._plain(self._variables["hostvars"][host].get(STATED, "")), "drain": False}
+            return {
+                "node": self._plain(self._variables["hostvars"][host].get(STATED, "")),
+                "drain": False,
+                "trials": [],
+            }
         wanted, facts = observation.host.wanted, observation.host.facts
         # Hooks and gates go with a change in a slot.
         around = wanted if plan.find(Uncordon) else Wanted()
         return {
             "node": plan.node,
             "drain": plan.drain,
+            "trials": plan.trials,
             "reboot": any(step.phase is Phase.REBOOTED for step in plan.steps),
             "downloads": [download._asdict() for download in plan.downloads],
             "download_here": wanted.download_here,

@@ -14,6 +14,7 @@ from ..system import files, kubeconfig, logs, pki
 from ..system.commands import answers, wait
 from ..system.files import Write
 from ..system.processes import Process, end_server, host_processes, static_pod_uid
+from ..undo_log import UndoLog
 from . import control_plane
 from .control_plane import CheckQuorum
 
@@ -78,7 +79,7 @@ class ReconfigureComponents(NodeTask):
     timeout: float
 
     def run(self) -> Result:
-        previous = files.Backup(paths.PREVIOUS_COMPONENTS)
+        previous = UndoLog(paths.PREVIOUS_COMPONENTS)
         previous.keep(each.path for component in self.components for each in component.writes)
         begun: list[tuple[ComponentChange, Process | None]] = []
         try:
@@ -143,11 +144,12 @@ def _admits_administrator(url: str) -> bool:
 
 
 def _roll_back(
-    previous: files.Backup, begun: list[tuple[ComponentChange, Process | None]], failure: str, timeout: float
+    previous: UndoLog, begun: list[tuple[ComponentChange, Process | None]], failure: str, timeout: float
 ) -> NodeError:
     failed = [(component.manifest(), component.process()) for component, _original in begun]
     try:
-        restored = previous.restore()
+        previous.restore()
+        restored = previous.paths
         previous.close()
         for (component, original), (manifest, process) in zip(begun, failed):
             # One that was never replaced still has the previous configuration.

@@ -14,6 +14,7 @@ from ..system.commands import run
 from ..system.files import Write
 from ..system.programs import Release
 from ..system.systemd import journal, units
+from ..undo_log import UndoLog
 from .containerd import dump_command
 
 
@@ -86,7 +87,7 @@ class ConfigureContainerd(NodeTask):
     change: ContainerdChange
 
     def run(self) -> None:
-        previous = files.Backup()
+        previous = UndoLog(paths.PREVIOUS)
         previous.keep(self.change.replaced_files())
         try:
             self.change.install()

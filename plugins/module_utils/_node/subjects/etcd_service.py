@@ -15,6 +15,7 @@ from ..system.etcd_gateway import Gateway
 from ..system.processes import listeners
 from ..system.programs import Program, Release
 from ..system.systemd import Unit, journal, units
+from ..undo_log import UndoLog
 from . import control_plane
 from .control_plane import CheckQuorum
 
@@ -123,7 +124,7 @@ class UpgradeEtcd(NodeTask):
     def run(self) -> Result:
         self.quorum.run()
         message = f"etcd snapshot: {etcd.snapshot()}" if self.snapshot else ""
-        previous, stopped = files.Backup(paths.PREVIOUS_ETCD), False
+        previous, stopped = UndoLog(paths.PREVIOUS_ETCD), False
         previous.keep(self.release.replaced_files() if self.installs else [])
         try:
             if self.installs:
@@ -143,10 +144,11 @@ class UpgradeEtcd(NodeTask):
         start(self.quorum.timeout)
         wait(lambda: _own_member_problem(self.quorum.addresses), self.quorum.timeout, interval=0.5)
 
-    def _roll_back(self, previous: files.Backup, stopped: bool, failure: str) -> NodeError:
+    def _roll_back(self, previous: UndoLog, stopped: bool, failure: str) -> NodeError:
         """The old release opens the data until every member has come up with the new one."""
         try:
-            restored = previous.restore()
+            previous.restore()
+            restored = previous.paths
             previous.close()
             if stopped:
                 self._restart()

@@ -15,6 +15,7 @@ from ..system import etcd, files, images, kubeconfig, logs
 from ..system.commands import run, wait_out_errors
 from ..system.files import Write
 from ..system.processes import end_server, host_processes, process
+from ..undo_log import UndoLog
 from . import control_plane
 from .control_plane import CheckQuorum
 from .kubeadm_config import KUBEADM_CONFIG
@@ -62,7 +63,7 @@ class KubeadmUpgrade(NodeTask):
             command += ["--certificate-renewal=false", f"--etcd-upgrade={str('etcd' in self.manifests).lower()}"]
         for path, item in self.create.items():
             wait_out_errors(partial(_create, path, item), self.timeout)
-        files.Backup().keep([paths.KUBEADM_KUBELET_CONFIG, paths.KUBEADM_FLAGS])
+        UndoLog(paths.PREVIOUS).keep([paths.KUBEADM_KUBELET_CONFIG, paths.KUBEADM_FLAGS])
         with files.scratch(**_patches(self)) as directory:
             if self.patches:
                 shutil.copytree(self.patches, directory, dirs_exist_ok=True)
@@ -82,7 +83,7 @@ class KubeadmUpgrade(NodeTask):
 
 def _replace_components(task: KubeadmUpgrade, command: list[str]) -> None:
     """kubeadm puts the manifests back if a component does not come up. It knows nothing of the other files."""
-    previous = files.Backup(paths.PREVIOUS_COMPONENTS)
+    previous = UndoLog(paths.PREVIOUS_COMPONENTS)
     earlier = {name: logs.of_component(name) for name in task.manifests}
     if task.writes:
         previous.keep(each.path for each in task.writes)

@@ -12,7 +12,6 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Iterable, Iterator, Mapping
-from urllib.parse import quote
 
 from .. import paths
 
@@ -92,6 +91,14 @@ def symlink(target: str, path: str) -> None:
         os.symlink(target, partial)
 
 
+def copy(source: str, path: str) -> None:
+    """With its owner, mode and modification time."""
+    with _replacing(path) as partial:
+        _copy(source, partial)
+        with open(partial, "rb") as file:
+            os.fsync(file.fileno())
+
+
 def _copy(source: str, path: str) -> None:
     status = os.stat(source)
     os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
@@ -139,54 +146,6 @@ def unpack(packed: Mapping[str, str]) -> None:
 
 def tree(directory: str) -> list[str]:
     return sorted(str(path) for path in Path(directory).rglob("*") if path.is_file())
-
-
-class Backup:
-    """The files as they were when a service last ran well; by default, the kubelet and containerd.
-
-    A change stays open until the service has come up with it. So a run that resumes an interrupted one does not
-    take the half-applied files for the previous ones.
-    """
-
-    def __init__(self, directory: str = paths.PREVIOUS) -> None:
-        self._directory, self._index = directory, f"{directory}/index.json"
-        stored = json.loads(read(self._index) or "{}")
-        self._open: bool = stored.get("open", False)
-        self._existed: dict[str, bool] = stored.get("existed", {})
-
-    def keep(self, names: Iterable[str]) -> None:
-        if not self._open:
-            self._open, self._existed = True, {}
-            self._store()
-            remove(*(path for path in tree(self._directory) if path != self._index))
-        for path in map(os.path.realpath, names):
-            if path not in self._existed:
-                self._existed[path] = os.path.exists(path)
-                if self._existed[path]:
-                    # Nothing writes into a binary, but kubeadm and editors do write into the other files.
-                    (link if os.access(path, os.X_OK) else _copy)(path, self._copy_of(path))
-        self._store()
-
-    def close(self) -> None:
-        if self._open:
-            self._open = False
-            self._store()
-
-    def restore(self) -> list[str]:
-        for path, existed in self._existed.items():
-            if existed:
-                with _replacing(path) as partial:
-                    _copy(self._copy_of(path), partial)
-            else:
-                remove(path)
-        return sorted(self._existed)
-
-    def _copy_of(self, path: str) -> str:
-        return f"{self._directory}/{quote(path, safe='')}"
-
-    def _store(self) -> None:
-        os.makedirs(self._directory, mode=0o700, exist_ok=True)
-        write(self._index, record(open=self._open, existed=self._existed))
 
 
 @contextlib.contextmanager

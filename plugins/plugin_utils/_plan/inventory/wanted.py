@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
+from ....module_utils._node.smoke import WAIVERS, Smoke, SmokeCheck
 from ..._common import (
     DAY,
     Problems,
@@ -23,7 +24,7 @@ from ..._common import (
     variable_names,
 )
 from ..._kube.objects.labels import Metadata, TaintKey, parse_labels, parse_taints
-from ..findings import WAIVERS, Check, parse_waivers
+from ..findings import Check, parse_waivers
 from ..kubelet import kubelet_schema, kubelet_settings
 from ..kubelet.kubelet_settings import Flags, Settings
 
@@ -125,7 +126,7 @@ class Wanted:
     drain: bool = variable("drain_nodes", boolean, True)
     timeout: float = variable("slotwise_ready_timeout", duration, 300.0)
     ignored_daemonsets: tuple[str, ...] = variable("slotwise_ignore_daemonsets", strings, ())
-    waived: frozenset[Check] = variable(WAIVERS, parse_waivers, frozenset())
+    waived: frozenset[Check | Smoke] = variable(WAIVERS, parse_waivers, frozenset())
     flags: Flags = variable("kubelet_custom_flags", _flags, {})
     labels: Mapping[str, str] = variable("node_labels", parse_labels, {})
     taints: Mapping[TaintKey, str] = variable("node_taints", parse_taints, {})
@@ -169,6 +170,9 @@ class Wanted:
 
     def of(self, kind: type[T]) -> T:
         return next((each for each in self.of_subjects if isinstance(each, kind)), None) or kind()
+
+    def unless_waived(self, *checks: SmokeCheck) -> list[SmokeCheck]:
+        return [check for check in checks if check.name not in self.waived]
 
     @property
     def metadata(self) -> Metadata:

@@ -36,27 +36,6 @@ def test_a_full_disk_leaves_the_old_file_and_no_other(root, monkeypatch):
     assert (files.read(CONFIG), sorted(os.listdir(paths.KUBELET_ROOT))) == (before, names)
 
 
-def test_a_rollback_after_an_interrupted_change_goes_to_the_files_before_the_first_attempt(root):
-    before = files.read(CONFIG)
-    for attempt in ("first", "second"):
-        files.Backup().keep([CONFIG, DROP_IN])
-        files.write(CONFIG, attempt)
-        files.write(DROP_IN, attempt)
-    assert files.Backup().restore() == [DROP_IN, CONFIG]
-    assert (files.read(CONFIG), files.read(DROP_IN)) == (before, None)
-
-
-def test_a_change_that_has_worked_is_what_the_next_one_rolls_back_to(root):
-    for content in ("good", "bad"):
-        backup = files.Backup()
-        backup.keep([CONFIG])
-        files.write(CONFIG, content)
-        if content == "good":
-            backup.close()
-    backup.restore()
-    assert files.read(CONFIG) == "good"
-
-
 def test_a_dead_steps_secrets_go_with_the_next_scratch_directory(root):
     root.create_file("/run/slotwise-scratch-dead/config", contents="token")
     with files.scratch(config="ours") as directory:

@@ -1,0 +1,134 @@
+"""Smoke checks: what worked before a change must work after it. Only a change for the worse counts."""
+
+from __future__ import annotations
+
+import enum
+from concurrent.futures import ThreadPoolExecutor
+from typing import ClassVar, Iterable, Mapping, Sequence
+
+from .protocol import NodeError, NodeTask, Result, Task
+from .system.commands import wait
+
+WAIVERS = "slotwise_waive_checks"
+PATIENCE = 15.0
+"""Seconds for which a check is tried again. A service that has just started may still lack a certificate or a cache."""
+
+
+class Smoke(enum.Enum):
+    """The names by which an operator waives a check."""
+
+    ADMIN_LOGIN = "admin-login"
+    KUBELET_LOGIN = "kubelet-login"
+    SERVICE_ACCOUNT_TOKEN = "service-account-token"
+    ANONYMOUS_ACCESS = "anonymous-access"
+    POD_ACCESS = "pod-access"
+    SECRET_READ = "secret-read"
+    API_WRITE = "api-write"
+    PROBES = "probes"
+    KUBELET_LOGS = "kubelet-logs"
+    IMAGE_PULL = "image-pull"
+    ETCD_LOGIN = "etcd-login"
+    SERVICE = "service"
+    DNS = "dns"
+    PODS_RECREATED = "pods-recreated"
+
+
+class SmokeCheck(Task):
+    """One use of a service, made on a node. It needs no image and no pod of ours."""
+
+    name: ClassVar[Smoke]
+    advice: ClassVar[str] = ""
+
+    @property
+    def claim(self) -> str:
+        """What holds if it passes, such as "admin.conf is let in". It tells this check from all others."""
+        raise NotImplementedError
+
+    def problem(self) -> str | None:
+        """Why the claim does not hold. It may raise NodeError to say so."""
+        raise NotImplementedError
+
+    def expanded(self) -> Sequence[SmokeCheck]:
+        """The checks to make, if it takes a look at the host before the change to know them."""
+        return [self]
+
+
+def problems(checks: Sequence[SmokeCheck]) -> list[str | None]:
+    def problem(check: SmokeCheck) -> str | None:
+        try:
+            return check.problem()
+        except NodeError as error:
+            return str(error)
+
+    # Side by side, since each may run into a time-out.
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(problem, checks))
+
+
+def expand(checks: Iterable[SmokeCheck]) -> list[SmokeCheck]:
+    return [each for check in checks for each in check.expanded()]
+
+
+def passing(checks: Sequence[SmokeCheck]) -> list[str]:
+    """The claims that hold now."""
+    return [check.claim for check, problem in zip(checks, problems(checks)) if problem is None]
+
+
+def require(checks: Sequence[SmokeCheck], worked: Sequence[str], patience: float = PATIENCE) -> None:
+    """Raises NodeError unless each check whose claim is among those that `worked` passes again."""
+    failing = {check.claim: (check, "") for check in checks if check.claim in worked}
+
+    def obstacle() -> str | None:
+        again = [check for check, _problem in failing.values()]
+        for check, problem in zip(again, problems(again)):
+            if problem is None:
+                del failing[check.claim]
+            else:
+                failing[check.claim] = (check, problem)
+        return "a smoke check fails" if failing else None
+
+    try:
+        wait(obstacle, patience, interval=0.5)
+    except NodeError:
+        raise NodeError(_report(failing)) from None
+
+
+def failure(name: Smoke, claim: str, problem: str) -> str:
+    return f"The smoke check {name.value} failed: before the change, {claim}; now, {problem.rstrip('.')}."
+
+
+def waiver(names: Iterable[Smoke]) -> str:
+    return f"If that is meant, run again with -e {WAIVERS}={','.join(sorted({name.value for name in names}))}"
+
+
+def _report(failing: Mapping[str, tuple[SmokeCheck, str]]) -> str:
+    first_of_each: dict[Smoke, str] = {}
+    for check, problem in failing.values():
+        first_of_each.setdefault(check.name, f"{failure(check.name, check.claim, problem)} {check.advice}".strip())
+    return "\n".join([*first_of_each.values(), waiver(first_of_each)])
+
+
+class FindWhatWorks(NodeTask):
+    """For a change that is made against the API. Its value is `worked`, the claims that hold on this host."""
+
+    checks: list[SmokeCheck]
+
+    def needs_lock(self) -> bool:
+        return False
+
+    def run(self) -> Result:
+        return Result(changed=False, values={"worked": passing(expand(self.checks))})
+
+
+class RequireWhatWorked(NodeTask):
+    """The other half of `FindWhatWorks`."""
+
+    checks: list[SmokeCheck]
+    worked: list[str]
+
+    def needs_lock(self) -> bool:
+        return False
+
+    def run(self) -> Result:
+        require(expand(self.checks), self.worked)
+        return Result(changed=False)

@@ -1,0 +1,67 @@
+"""What a transaction keeps on its host: the files as they were, and which smoke checks passed with them."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from typing import Iterable
+from urllib.parse import quote
+
+from .system import files
+
+
+class UndoLog:
+    """It is open from before the first write until the commit or the rollback. The files stay until the next opens."""
+
+    def __init__(self, directory: str) -> None:
+        self.directory = directory
+        self._index = f"{directory}/index.json"
+        stored = json.loads(files.read(self._index) or "{}")
+        self.is_open: bool = stored.get("open", False)
+        self.began: float = stored.get("began", 0.0)
+        self.worked: list[str] = stored.get("worked", [])
+        self._existed: dict[str, bool] = stored.get("existed", {})
+
+    @property
+    def paths(self) -> list[str]:
+        return sorted(self._existed)
+
+    def keep(self, names: Iterable[str], worked: Iterable[str] = ()) -> None:
+        """Opens it, or adds to it. A file that is kept already is not kept again: it may be half changed by now."""
+        if not self.is_open:
+            self.is_open = True
+            self.began = time.time()
+            self.worked = []
+            self._existed = {}
+            self._store()
+            files.remove(*(path for path in files.tree(self.directory) if path != self._index))
+        self.worked = sorted({*self.worked, *worked})
+        for path in map(os.path.realpath, names):
+            if path not in self._existed:
+                self._existed[path] = os.path.exists(path)
+                if self._existed[path]:
+                    # Nothing writes into a binary, but kubeadm and editors do write into the other files.
+                    keep = files.link if os.access(path, os.X_OK) else files.copy
+                    keep(path, self._copy_of(path))
+        self._store()
+
+    def restore(self) -> None:
+        for path, existed in self._existed.items():
+            if existed:
+                files.copy(self._copy_of(path), path)
+            else:
+                files.remove(path)
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            self._store()
+
+    def _copy_of(self, path: str) -> str:
+        return f"{self.directory}/{quote(path, safe='')}"
+
+    def _store(self) -> None:
+        os.makedirs(self.directory, mode=0o700, exist_ok=True)
+        index = files.record(open=self.is_open, began=self.began, worked=self.worked, existed=self._existed)
+        files.write(self._index, index)
