@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...module_utils._node.protocol import Result
 from .cost import Cost
@@ -27,6 +27,8 @@ class HostPlan(Proposal):
     unfinished: bool = False
     terms: Mapping[str, str | None] = field(default_factory=dict)
     """The variables that say how its changes are made, or add work to them. None where one has its default."""
+    bound: Mapping[str, Any] = field(default_factory=dict)
+    """What an approval binds besides its changes, as the plan's JSON has it. People are not shown this."""
 
     @property
     def needs_slot(self) -> bool:

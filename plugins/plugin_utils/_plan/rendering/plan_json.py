@@ -26,6 +26,7 @@ def document(plan: Plan, cluster: Cluster, layouts: Mapping[str, str | None]) ->
             "drain": host.drain,
             "restarts": sorted(host.restarts),
             "terms": {term: value for term, value in host.terms.items() if value is not None},
+            "bound": dict(host.bound),
             "incomplete": host.is_incomplete,
             "reachable": not host.unreachable,
             "notes": list(host.notes),
