@@ -1,4 +1,4 @@
-"""Only what we set is undone: the values that we have set, each with the one that it had before. Pure."""
+"""The records of the values that we have set, on hosts and on API objects. `_common/ownership.py` merges them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import Any
 from ...module_utils._node import paths
 from ...module_utils._node.system import files
 from ...module_utils._node.system.files import Write
+from .._common import ownership
+from .._common.ownership import Comparison, Entry
 from .model import Cluster, Host, Refusal
 
 Key = tuple[str, ...]
@@ -17,12 +19,15 @@ Values = Mapping[Key, Any]  # None is the same as absent.
 
 @dataclass(frozen=True)
 class OwnedValues:
-    entries: Mapping[Key, tuple[Any, Any]] = field(default_factory=dict)  # Before, and as we set it.
+    entries: Mapping[Key, Entry] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, record: Mapping[str, Any] | None, where: str) -> OwnedValues:
         try:
-            return cls({tuple(each["key"]): (each["before"], each["value"]) for each in (record or _EMPTY)["values"]})
+            stored = {tuple(each["key"]): each for each in (record or _EMPTY)["values"]}
+            return cls(
+                {key: Entry(each["before"], each["value"], each.get("previous")) for key, each in stored.items()}
+            )
         except (LookupError, TypeError):
             raise Refusal(f"{where} is damaged. Fix or remove it.") from None
 
@@ -35,13 +40,17 @@ class OwnedValues:
         return cls.parse(cluster.config_record, "kubeadm-config's record")
 
     def record(self) -> dict[str, Any] | None:
-        entries = [{"key": list(key), "before": old, "value": new} for key, (old, new) in sorted(self.entries.items())]
+        entries = []
+        for key, entry in sorted(self.entries.items()):
+            stored = {"key": list(key), "before": entry.before, "value": entry.value}
+            if entry.previous is not None:
+                stored["previous"] = entry.previous
+            entries.append(stored)
         return {"values": entries} if entries else None
 
     def original(self, running: Values) -> dict[Key, Any]:
         """As they would be without us."""
-        undone = {key: old for key, (old, new) in self.entries.items() if running.get(key) == new}
-        return {key: value for key, value in {**running, **undone}.items() if value is not None}
+        return ownership.merge(running, self.entries, {}).applied(running)
 
 
 _EMPTY: Mapping[str, Any] = {"values": ()}
@@ -62,23 +71,16 @@ class Convergence:
         return [first, *writes, last]
 
     def show(self, key: Key, shown: object) -> str:
-        return f"{shown}{' (dropped from the inventory)' * (key in self.dropped)}"
+        return f"{shown} (dropped from the inventory)" if key in self.dropped else str(shown)
 
 
 def converge(
     running: Values,
     owned: OwnedValues,
     wanted: Values,
-    same: Callable[[Key, Any, Any], bool] = lambda _key, wanted, running: bool(wanted == running),
+    same: Comparison[Key] = ownership.equal,
     stays: Callable[[Key], bool] = lambda _key: False,
 ) -> Convergence:
-    """A value that someone has changed since is no longer ours. One that `stays` is kept although it is not wanted."""
-    ours = {key: entry for key, entry in owned.entries.items() if running.get(key) == entry[1]}
-    changes = {key: value for key, value in wanted.items() if not same(key, value, running.get(key))}
-    # `same` may let pass what runs beside the wanted value. If we set that, it goes.
-    changes |= {key: wanted[key] for key in ours if key in wanted and not same(key, ours[key][1], wanted[key])}
-    ours |= {key: (ours[key][0] if key in ours else running.get(key), value) for key, value in changes.items()}
-    dropped = {key for key in ours if key not in wanted and not stays(key)}
-    changes |= {key: ours[key][0] for key in sorted(dropped) if ours[key][0] != running.get(key)}
-    after = {key: entry for key, entry in ours.items() if key not in dropped}
-    return Convergence(changes, frozenset(dropped), OwnedValues(ours), OwnedValues(after))
+    """Returns the outcome of `ownership.merge`, with its records in the form in which they are stored."""
+    merged = ownership.merge(running, owned.entries, wanted, same=same, stays=stays)
+    return Convergence(merged.changes, merged.dropped, OwnedValues(merged.meanwhile), OwnedValues(merged.after))

@@ -9,7 +9,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
 from ansible_collections.slotwise.kube.plugins.module_utils._node.restarts import RestartKubelet
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import envfile
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet import kubelet_settings, layouts
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet.layouts import Owned
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet.owned_settings import Owned
 from tests.unit.plan.builders import host, kubelet, plan, reasons, refusal
 
 RUNNING = {

@@ -293,7 +293,7 @@ def test_what_a_new_kubeadm_patch_does_to_the_kubelet_is_in_the_plan(patch):
 def test_the_flag_that_135_removed_is_never_written_back(target):
     old = kubelet(f"1.{int(target[2:4]) - 1}.0", flags="--pod-infra-container-image=p --v 2")
     decided = plan(host("w1", {"kube_version": target, "kubelet_max_pods": 200}, kubelet=old), cluster(target))
-    assert decided.find(KubeadmUpgrade).kubelet_flags == 'KUBELET_KUBEADM_ARGS="--v=2"\n'
+    assert decided.find(KubeadmUpgrade).kubelet_flags == 'KUBELET_KUBEADM_ARGS="--v 2"\n'
     assert "pod-infra" not in dict(decided.find(RestartKubelet).files)[paths.KUBEADM_FLAGS]
 
 

@@ -6,24 +6,55 @@ import re
 import shlex
 from typing import Iterable, Mapping
 
-_ASSIGNMENT = re.compile(r"""^[ \t]*(\w+)=(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|((?:[^\n\\]|\\.)*))""", re.M | re.S)
+from . import files
+
+_ASSIGNMENT = re.compile(
+    r"""^[ \t]*(?P<name>\w+)=(?P<value>"(?P<double>(?:[^"\\]|\\.)*)"|'(?P<single>[^']*)'|(?:[^\r\n\\]|\\\r\n|\\.)*)""",
+    re.M | re.S,
+)
 
 
 def parse(text: str) -> dict[str, str]:
     values = {}
-    for match in _ASSIGNMENT.finditer(text):
-        name, double, single, bare = match.groups()
-        values[name] = single or re.sub(r'\\(?:\n|(["\\$`]))', r"\1", double or bare or "").strip()
+    for match in _ASSIGNMENT.finditer(files.readable(text)):
+        if match["single"] is not None:
+            values[match["name"]] = match["single"]
+        elif match["double"] is not None:
+            values[match["name"]] = unescaped(match["double"]).strip()
+        else:
+            values[match["name"]] = unescaped(match["value"]).strip()
     return values
+
+
+def escaped(value: str) -> str:
+    """Returns the value as it is written between double quotes."""
+    return re.sub(r'(["\\])', r"\\\1", value)
+
+
+def unescaped(typed: str) -> str:
+    return re.sub(r'\\(?:\r?\n|(["\\$`]))', r"\1", typed)
 
 
 def assign(text: str, name: str, value: str) -> str:
     """The file with that variable set, and all else as it was."""
-    line = '{}="{}"'.format(name, re.sub(r'(["\\])', r"\\\1", value))
-    matches = [match for match in _ASSIGNMENT.finditer(text) if match.group(1) == name]
-    if not matches:
-        return text + ("\n" if text and not text.endswith("\n") else "") + line + "\n"
-    return text[: matches[-1].start()] + line + text[matches[-1].end() :]
+    quoted = f'"{escaped(value)}"'
+    match = _last_assignment(text, name)
+    if match is None:
+        return files.edit_lines(text, lambda lines: f"{lines}{name}={quoted}{files.line_end(lines)}")
+    return text[: match.start("value")] + quoted + text[match.end("value") :]
+
+
+def quoted_span(text: str, name: str) -> tuple[int, int] | None:
+    """Returns where the variable's value stands in the text, if it stands between quotes."""
+    match = _last_assignment(text, name)
+    if match is None or (match["double"] is None and match["single"] is None):
+        return None
+    return match.start("value") + 1, match.end("value") - 1
+
+
+def _last_assignment(text: str, name: str) -> re.Match[str] | None:
+    matches = [match for match in _ASSIGNMENT.finditer(text) if match["name"] == name]
+    return matches[-1] if matches else None
 
 
 def words(value: str) -> list[str]:
@@ -34,17 +65,17 @@ def words(value: str) -> list[str]:
         return value.split()
 
 
-def variables(environment: str, files: Iterable[str]) -> dict[str, str]:
+def variables(environment: str, texts: Iterable[str]) -> dict[str, str]:
     """Of a unit, given its Environment= and the texts of its environment files."""
     found = dict(word.partition("=")[::2] for word in words(environment))
-    for text in files:
+    for text in texts:
         found.update(parse(text))
     return found
 
 
-def expand(command: Iterable[str], environment: str, files: Iterable[str]) -> list[str]:
+def expand(command: Iterable[str], environment: str, texts: Iterable[str]) -> list[str]:
     """The arguments that a unit starts with."""
-    known = variables(environment, files)
+    known = variables(environment, texts)
     return [word for part in command for word in _expand(part, known)]
 
 
@@ -59,7 +90,8 @@ def service(texts: Iterable[str]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for text in texts:
         section = ""
-        lines = [line.strip() for line in text.splitlines() if not line.lstrip().startswith(("#", ";"))]
+        typed = files.readable(text).lstrip(files.BYTE_ORDER_MARK).splitlines()
+        lines = [line.strip() for line in typed if not line.lstrip().startswith(("#", ";"))]
         for line in "\n".join(lines).replace("\\\n", " ").splitlines():
             key, _equals, value = (part.strip() for part in line.partition("="))
             if line.startswith("["):

@@ -6,16 +6,18 @@ import base64
 import contextlib
 import json
 import os
+import re
 import shutil
 import stat
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Iterable, Iterator, Mapping
+from typing import Callable, Iterable, Iterator, Mapping
 
 from .. import paths
 
 LARGEST_COPY = 1 << 20
+BYTE_ORDER_MARK = "\ufeff"
 
 
 def read(path: str) -> str | None:
@@ -27,6 +29,24 @@ def read(path: str) -> str | None:
 
 def read_all(names: Iterable[str]) -> dict[str, str]:
     return {path: text for path in names if (text := read(path)) is not None}
+
+
+def readable(text: str) -> str:
+    """Returns a file's text for a parser or a person, with U+FFFD in the place of each byte that is not UTF-8."""
+    return re.sub("[\udc80-\udcff]", "\ufffd", text)
+
+
+def line_end(text: str) -> str:
+    return "\r\n" if text.partition("\n")[0].endswith("\r") else "\n"
+
+
+def edit_lines(text: str, edit: Callable[[str], str]) -> str:
+    """Calls `edit` with whole lines and no byte order mark. The result begins and ends as the text did."""
+    mark = BYTE_ORDER_MARK if text.startswith(BYTE_ORDER_MARK) else ""
+    lines = text[len(mark) :]
+    if not lines or lines.endswith("\n"):
+        return mark + edit(lines)
+    return mark + re.sub(r"\r?\n\Z", "", edit(lines + line_end(lines)))
 
 
 @contextlib.contextmanager
@@ -44,7 +64,8 @@ def _replacing(path: str) -> Iterator[str]:
 
 def write(path: str, content: str | bytes, mode: int = 0o600) -> None:
     """A file that exists keeps its owner and mode, and is left alone if it has this content."""
-    path, data = os.path.realpath(path), content.encode() if isinstance(content, str) else content
+    path = os.path.realpath(path)
+    data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
     old = os.stat(path) if os.path.exists(path) else None
     if old and Path(path).read_bytes() == data:
         return

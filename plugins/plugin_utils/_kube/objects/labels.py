@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..._common import LimitError, values
+from ..._common import LimitError, ownership, values
 
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _NAME = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"
@@ -29,6 +29,8 @@ class TaintKey(NamedTuple):
 class Metadata:
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: Mapping[TaintKey, str] = field(default_factory=dict)
+    originals: "Metadata | None" = None
+    """Only in our record of a Node: the values that ours took the place of."""
 
     def taint_objects(self) -> list[dict[str, str]]:
         return [
@@ -83,6 +85,21 @@ def taints_of(objects: Iterable[Mapping[str, str]] | None) -> dict[TaintKey, str
     return {TaintKey(taint["key"], taint["effect"]): taint.get("value", "") for taint in objects or ()}
 
 
+def of_record(record: Mapping[str, Any]) -> Metadata:
+    """Reads our record on a Node."""
+    originals = of_record(record["originals"]) if "originals" in record else None
+    return Metadata(record.get("labels") or {}, taints_of(record.get("taints")), originals)
+
+
+def as_record(ours: Metadata) -> dict[str, Any] | None:
+    if not ours.labels and not ours.taints:
+        return None
+    record: dict[str, Any] = {"labels": dict(ours.labels), "taints": ours.taint_objects()}
+    if ours.originals and (originals := as_record(ours.originals)):
+        record["originals"] = originals
+    return record
+
+
 def _check_count(count: int, most: int, what: str) -> None:
     if count > most:
         raise LimitError(f"it has {count:,} {what}, and the limit is {most:,}")
@@ -117,14 +134,24 @@ def _value(key: str, typed: object) -> str:
 
 def converge(running: Metadata, ours: Metadata, wanted: Metadata) -> tuple[Metadata, Metadata]:
     """The Node's metadata afterwards, and our part of it. What was already right, and is not ours, stays not ours."""
+    originals = ours.originals or Metadata()
+    labels = ownership.merge(running.labels, _entries(originals.labels, ours.labels), wanted.labels)
+    taints = ownership.merge(running.taints, _entries(originals.taints, ours.taints), wanted.taints)
+    after = Metadata(labels.applied(running.labels), taints.applied(running.taints))
+    originals = Metadata(_originals(labels.after), _originals(taints.after))
+    return after, Metadata(_values(labels.after), _values(taints.after), originals)
 
-    def merge(has: Mapping[Any, str], own: Mapping[Any, str], want: Mapping[Any, str]) -> tuple[Any, Any]:
-        kept = {key: value for key, value in has.items() if key in want or own.get(key) != value}
-        return kept | dict(want), {key: value for key, value in want.items() if key in own or has.get(key) != value}
 
-    labels, our_labels = merge(running.labels, ours.labels, wanted.labels)
-    taints, our_taints = merge(running.taints, ours.taints, wanted.taints)
-    return Metadata(labels, taints), Metadata(our_labels, our_taints)
+def _entries(originals: Mapping[Any, str], ours: Mapping[Any, str]) -> dict[Any, ownership.Entry]:
+    return {key: ownership.Entry(originals.get(key), value) for key, value in ours.items()}
+
+
+def _originals(entries: Mapping[Any, ownership.Entry]) -> dict[Any, str]:
+    return {key: entry.before for key, entry in entries.items() if entry.before is not None}
+
+
+def _values(entries: Mapping[Any, ownership.Entry]) -> dict[Any, str]:
+    return {key: entry.value for key, entry in entries.items()}
 
 
 def differences(before: Metadata, after: Metadata) -> Iterator[tuple[str, str, str, str]]:

@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from ....module_utils._node import paths
+from ....module_utils._node.system.files import readable
 from ..._common import Version
 from .. import Cluster, Draft, Host, Level, Refusal
 from . import kubelet_settings
@@ -93,7 +94,7 @@ def _patched(host: Host, settings: Settings) -> Settings:
     for file, text in sorted(control_plane.patch_files.items()) if control_plane else ():
         if match := _PATCH_NAME.fullmatch(file):
             try:
-                for patch in filter(None, yaml.safe_load_all(text)):
+                for patch in filter(None, yaml.safe_load_all(readable(text))):
                     for step in map(_as_merge_patch, patch) if match[1] == "json" else [patch]:
                         settings = _merged(settings, step)
             except (yaml.YAMLError, LookupError, TypeError, ValueError, AttributeError):

@@ -4,58 +4,43 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ....module_utils._node import paths
 from ....module_utils._node.facts import Facts
 from ....module_utils._node.subjects.kubelet import Kubelet
-from ....module_utils._node.system import envfile, files
-from .. import Refusal
-from . import kubelet_settings
-from .kubelet_settings import Flags, Settings
+from ....module_utils._node.system import envfile
+from ....module_utils._node.system.files import Write
+from ..._common.ownership import Merge
+from .. import Refusal, yaml_edit
+from . import flag_edit, kubelet_settings
+from .kubelet_settings import Flags, Path, Settings
+from .owned_settings import Owned as Owned
 
 DROP_IN_DIR = "/etc/kubernetes/kubelet.conf.d"
 DROP_IN = "99-slotwise.conf"
 CONFIG_DIR = "config-dir"
 CONTAINERD_ENDPOINT = "unix:///run/containerd/containerd.sock"  # Also the kubelet's default.
-
-
-@dataclass(frozen=True)
-class Owned:
-    """The settings and flags that we set on a host, each with what was there before. Only these are ever reverted."""
-
-    settings: Settings = field(default_factory=dict)
-    flags: Flags = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, record: Mapping[str, Any] | None) -> Owned:
-        stored = record or {}
-        return cls({tuple(path): before for path, before in stored.get("settings", ())}, stored.get("flags", {}))
-
-    def record(self) -> str | None:
-        if not self.settings and not self.flags:
-            return None
-        return files.record(settings=sorted(self.settings.items(), key=lambda entry: entry[0]), flags=self.flags)
+_DROP_IN_HEADER = "# Written by slotwise.kube. A setting that the inventory names is set again by the next run.\n"
 
 
 @dataclass(frozen=True)
 class Edit:
     files: dict[str, str | None]  # Those that differ. None removes one.
-    owned: Owned
+    settings: Merge[Path]
+    flags: Merge[str]
 
+    @property
+    def owned(self) -> Owned:
+        """Our record once the files are written."""
+        return Owned(self.settings.after, self.flags.after)
 
-def _converge(
-    current: Mapping[Any, Any], owned: Mapping[Any, Any], wanted: Mapping[Any, Any], same: Any
-) -> tuple[Any, Any]:
-    """Put back what is no longer wanted, and set what differs. Returns the result, and what is ours in it."""
-    result = dict(current) | {key: before for key, before in owned.items() if key not in wanted}
-    ours = {key: before for key, before in owned.items() if key in wanted}
-    for key, value in wanted.items():
-        if key not in current or not same(key, value, current[key]):
-            ours.setdefault(key, current.get(key))
-            result[key] = value
-    return {key: value for key, value in result.items() if value is not None}, ours
+    def writes(self) -> list[Write]:
+        """Returns the files between two states of our record. The first names all that may be ours meanwhile."""
+        meanwhile = Owned(self.settings.meanwhile, self.flags.meanwhile)
+        edits = [Write(path, text) for path, text in self.files.items()]
+        return [Write(paths.OWNED, meanwhile.record()), *edits, Write(paths.OWNED, self.owned.record())]
 
 
 class Layout:
@@ -73,21 +58,20 @@ class Layout:
         return self.flags_in(kubelet.files.get(self.flags_path, ""))
 
     def flags_in(self, text: str) -> Flags:
-        value = envfile.parse(text).get(self.flags_variable, "")
         try:
-            return kubelet_settings.parse_flags(envfile.words(value))
+            return flag_edit.read(text, self.flags_variable)
         except ValueError as error:
             raise Refusal(f"In {self.flags_path}, {error}.") from None
 
     def with_flags(self, text: str, flags: Flags) -> str:
-        words = (f"'{word}'" if " " in word else word for word in kubelet_settings.words_of(flags))
-        return envfile.assign(text, self.flags_variable, " ".join(words))
+        return flag_edit.edited(text, self.flags_variable, flags)
 
-    def _edit_flags(self, kubelet: Kubelet, owned: Owned, flags: Flags) -> tuple[dict[str, str | None], Flags]:
-        current = self.own_flags(kubelet)
-        result, ours = _converge(current, owned.flags, flags, kubelet_settings.same_flag)
+    def _flags_file(self, kubelet: Kubelet, flags: Merge[str]) -> dict[str, str | None]:
+        """Returns the file with the flags, if it changes."""
+        if not flags.changes:
+            return {}
         text = kubelet.files.get(self.flags_path, "")
-        return ({} if result == current else {self.flags_path: self.with_flags(text, result)}), ours
+        return {self.flags_path: self.with_flags(text, flags.applied(self.flags_in(text)))}
 
 
 class Kubeadm(Layout):
@@ -100,19 +84,40 @@ class Kubeadm(Layout):
     kubeadm_writes_config = True
 
     def edit(self, kubelet: Kubelet, owned: Owned, settings: Settings, flags: Flags) -> Edit:
-        theirs = (
-            flags[CONFIG_DIR][-1] if CONFIG_DIR in flags else None if CONFIG_DIR in owned.flags else kubelet.config_dir
-        )
-        if settings and not theirs:
-            flags = flags | {CONFIG_DIR: [DROP_IN_DIR]}
-        edits, our_flags = self._edit_flags(kubelet, owned, flags)
-        old = {path: None for path in kubelet.files if os.path.basename(path) == DROP_IN}
-        header = "# Written by slotwise.kube from the inventory. Changes made here are lost.\n"
-        new = {f"{theirs or DROP_IN_DIR}/{DROP_IN}": header + kubelet_settings.dump(settings)} if settings else {}
-        # The directory must exist before the flag that names it does.
-        drop_ins: dict[str, str | None] = {**old, **new}
-        changed = {path: text for path, text in drop_ins.items() if kubelet.files.get(path) != text}
-        return Edit(changed | edits, Owned(dict.fromkeys(settings), our_flags))
+        old_path = next((path for path in kubelet.files if os.path.basename(path) == DROP_IN), "")
+        old_text = kubelet.files.get(old_path, "")
+        running = kubelet_settings.load(old_text)
+        merged = owned.merge_settings(running, settings)
+        text = self._drop_in(old_path, old_text, running, merged)
+
+        merged_flags = owned.merge_flags(self.own_flags(kubelet), flags)
+        directory = _config_dir(kubelet, {**kubelet.files, **self._flags_file(kubelet, merged_flags)})
+        # Someone may have put a drop-in of their own beside ours. The kubelet goes on reading that one.
+        others = [path for path in kubelet.files if path.startswith(f"{DROP_IN_DIR}/") and path != old_path]
+        if not directory and (text or others):
+            directory = DROP_IN_DIR
+            merged_flags = owned.merge_flags(self.own_flags(kubelet), flags | {CONFIG_DIR: [directory]})
+
+        # The directory must exist before the flag that names it does, and the flag goes before the drop-in does.
+        path = f"{directory}/{DROP_IN}"
+        edits: dict[str, str | None] = {}
+        if text and text != kubelet.files.get(path):
+            edits[path] = text
+        edits |= self._flags_file(kubelet, merged_flags)
+        if old_path and (not text or old_path != path):
+            edits[old_path] = None
+        return Edit(edits, merged, merged_flags)
+
+    def _drop_in(self, path: str, text: str, running: Settings, merged: Merge[Path]) -> str:
+        """Returns the new text of our drop-in, which is empty if the file is not needed."""
+        if not merged.changes:
+            return text
+        settings = merged.applied(running)
+        if not settings:
+            return ""
+        if not text:
+            return _DROP_IN_HEADER + kubelet_settings.dump(settings)
+        return _with_settings(path, text, merged.changes)
 
 
 class Kubespray(Layout):
@@ -125,14 +130,30 @@ class Kubespray(Layout):
     kubeadm_writes_config = False
 
     def edit(self, kubelet: Kubelet, owned: Owned, settings: Settings, flags: Flags) -> Edit:
-        edits, our_flags = self._edit_flags(kubelet, owned, flags)
-        current = kubelet_settings.load(kubelet.files.get(self.config_path))
-        if not current:
+        merged_flags = owned.merge_flags(self.own_flags(kubelet), flags)
+        edits = self._flags_file(kubelet, merged_flags)
+        text = kubelet.files.get(self.config_path, "")
+        running = kubelet_settings.load(text)
+        if not running:
             raise Refusal(f"{self.config_path} is empty, or is not YAML. Restore it from another node.")
-        result, ours = _converge(current, owned.settings, settings, kubelet_settings.same)
-        if result != current:
-            edits[self.config_path] = kubelet_settings.dump(result)
-        return Edit(edits, Owned(ours, our_flags))
+        merged = owned.merge_settings(running, settings)
+        if merged.changes:
+            edits[self.config_path] = _with_settings(self.config_path, text, merged.changes)
+        return Edit(edits, merged, merged_flags)
+
+
+def _with_settings(path: str, text: str, changes: Settings) -> str:
+    """Returns the text of a configuration file with these changes. None removes a setting."""
+    return yaml_edit.edited(path, text, lambda config: _changed(config, kubelet_settings.nest(changes)))
+
+
+def _changed(config: Any, changes: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(config) if isinstance(config, dict) else {}
+    for key, change in changes.items():
+        result[key] = _changed(result.get(key), change) if isinstance(change, dict) else change
+        if result[key] in (None, {}):
+            del result[key]
+    return result
 
 
 def detect(facts: Facts) -> Layout:
@@ -184,9 +205,13 @@ def lenient_flags(words: list[str]) -> Flags:
         return kubelet_settings.parse_flags(word for word in words if word.startswith("--"))
 
 
+def _config_dir(kubelet: Kubelet, texts: Mapping[str, str | None]) -> str:
+    return next_flags(kubelet, texts).get(CONFIG_DIR, [""])[-1].rstrip("/")
+
+
 def next_settings(kubelet: Kubelet, texts: Mapping[str, str | None]) -> Settings:
     """From the files alone: the base one, then the drop-ins in the order of their names."""
-    directory = next_flags(kubelet, texts).get(CONFIG_DIR, [""])[-1].rstrip("/")
+    directory = _config_dir(kubelet, texts)
     settings = kubelet_settings.load(texts.get(kubelet.config_path or ""))
     for path in sorted(texts):
         if directory and path.startswith(f"{directory}/") and path.endswith(".conf"):

@@ -8,7 +8,8 @@ from ....module_utils._node import paths
 from .. import Host, Refusal
 from . import kubelet_settings, layouts
 from .kubelet_settings import Flags, Settings, name, same
-from .layouts import CONFIG_DIR, Edit, Layout, Owned
+from .layouts import CONFIG_DIR, Edit, Layout
+from .owned_settings import Owned
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ from .. import KUBELET, Check, Cluster, Draft, Host, Level, Refusal, Subject, pr
 from ..kubelet import kubelet_settings, kubelet_upgrade, layouts, release_rules, restart_checks, running_settings
 from ..kubelet.kubelet_settings import Path, Settings, name, same, show
 from ..kubelet.kubelet_upgrade import Rewrite
-from ..kubelet.layouts import Owned
+from ..kubelet.layouts import Edit
 from ..kubelet.next_start import NextStart, next_start
+from ..kubelet.owned_settings import Owned
 from ..kubelet.running_settings import RunningSettings
 from . import containerd, reboot, version
 
@@ -83,37 +84,59 @@ def _check_release(host: Host, cluster: Cluster, start: NextStart, release: Vers
 
 def _compare(host: Host, start: NextStart, running: RunningSettings, draft: Draft) -> None:
     """With what the inventory says now, and with what it no longer says."""
-    wanted, owned = host.wanted, Owned.of(host.record(paths.OWNED))
+    wanted = host.wanted
+    dropped_settings = start.edit.settings.changes.keys() & start.edit.settings.dropped
+    dropped_flags = (start.edit.flags.changes.keys() & start.edit.flags.dropped) - {layouts.CONFIG_DIR}
     now, future = running.in_effect, start.settings
 
     def level(*prefix: str) -> Level:
         return Level.DRAIN if any(path[: len(prefix)] == prefix for path in running.disturbing) else Level.RESTART
 
-    _check_cgroup_driver(wanted.settings | kubelet_settings.with_flags({}, wanted.flags), owned, now, future)
+    named = {*wanted.settings, *kubelet_settings.with_flags({}, wanted.flags), *dropped_settings}
+    _check_cgroup_driver(named, now, future)
     differing = running_settings.unmet(wanted.settings, now)
     differing += [path for path, value in wanted.settings.items() if _unwritten_zero(path, value, now, running.on_disk)]
     for path in dict.fromkeys(differing):
         values = show(path, now.get(path)), show(path, wanted.settings[path])
         draft.differs("kubelet_setting", level(*path), f"kubelet {name(path)}", *values, exact=wanted.settings[path])
-    for path in sorted(owned.settings.keys() - wanted.settings.keys()):
+    for path in sorted(dropped_settings):
         back = f"{show(path, future[path]) if path in future else 'its default'} (dropped from the inventory)"
         draft.differs("kubelet_setting", level(*path), f"kubelet {name(path)}", show(path, now.get(path)), back)
-    for flag in sorted(wanted.flags.keys() | owned.flags.keys() - {layouts.CONFIG_DIR}):
+    for flag in sorted(wanted.flags.keys() | dropped_flags):
         has = running.flags.get(flag, [])
         if flag not in wanted.flags or not kubelet_settings.same_flag(flag, wanted.flags[flag], has):
             was, will = (" ".join(side.get(flag, ["unset"])) for side in (running.flags, start.flags))
             setting = kubelet_settings.path_of_flag(flag) or ("",)
             draft.differs("kubelet_flag", level(*setting), f"kubelet --{flag}", was, will)
+    _note_possible_hand_edits(host, start.edit, dropped_settings, dropped_flags, draft)
+
+
+def _note_possible_hand_edits(host: Host, edit: Edit, settings: set[Path], flags: set[str], draft: Draft) -> None:
+    """Names each of these dropped values that is reverted although our record does not say what we had set."""
+    owned = Owned.of(host.record(paths.OWNED))
+    unproven = []
+    for path in sorted(settings):
+        if owned.settings[path].value is None:
+            unproven.append(f"{name(path)}: {show(path, edit.settings.meanwhile[path].value)}")
+    for flag in sorted(flags):
+        if owned.flags[flag].value is None:
+            unproven += kubelet_settings.words_of({flag: edit.flags.meanwhile[flag].value})
+    if unproven:
+        draft.note(
+            f"an earlier slotwise.kube did not record which value it set, so these are taken to be ours and are "
+            f"reverted: {', '.join(unproven)}; if one is a hand edit that should stay, put it in the inventory"
+        )
 
 
 def _unwritten_zero(path: Path, value: Any, running: Settings, on_disk: Settings) -> bool:
     return not same(path, value, running.get(path)) and not (path in on_disk and same(path, value, on_disk[path]))
 
 
-def _check_cgroup_driver(wanted: Settings, owned: Owned, running: Settings, future: Settings) -> None:
+def _check_cgroup_driver(named: set[Path], running: Settings, future: Settings) -> None:
+    """`named` are the settings that the inventory gives or has dropped."""
     path = ("cgroupDriver",)
     now, then = running.get(path, "cgroupfs"), future.get(path, "cgroupfs")
-    if now != then and (path in wanted or path in owned.settings):
+    if now != then and path in named:
         raise Refusal(
             f"kubelet cgroupDriver: running {now}, wanted {then}. Changing it in place breaks the running pods and "
             "needs the container runtime changed too. Remove the node, change its runtime, and add it again."
