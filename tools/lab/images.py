@@ -28,6 +28,8 @@ busybox mkdir -p /run
 printf '%s\\n' "vrrp_instance $vip_nodename {" "interface $vip_interface" "virtual_router_id 77" "nopreempt" \\
   "virtual_ipaddress {" "$address" "}" "}" >/keepalived.conf
 exec keepalived --dont-fork --log-console --vrrp --use-file /keepalived.conf"""
+# It passes its probes, and knows no name.
+_BROKEN_COREDNS = "exec coredns -conf stdin <<END\n.:53 {\n  health\n  ready\n}\nEND\n"
 _KEEPALIVED_BUILD = "etc/keepalived/keepalived.config-opts"
 _HAPROXY_CONFIG = "/usr/local/etc/haproxy/haproxy.cfg"
 _STREAM_MODULE = "usr/lib/nginx/modules/ngx_stream_module.so"
@@ -40,9 +42,7 @@ def storage(with_coredns: bool = False, version: str = releases.OLD) -> Path:
     def extend(target: Path) -> None:
         run("cp", "-al", f"{base}/.", target)
         if with_coredns:
-            files = _program("usr/bin/true") | {"usr/local/bin/coredns": releases.coredns()}
-            tags = [f"v{releases.COREDNS}", f"v{releases.COREDNS_AGAIN}"]
-            _add(target / "docker/registry/v2", "coredns/coredns", tags, files, ["coredns"])
+            _add_coredns(target / "docker/registry/v2")
         if is_oldest:
             _add_release(target / "docker/registry/v2", version)
 
@@ -69,10 +69,21 @@ def _build(target: Path) -> None:
         _add_release(store, version)
 
 
+def _add_coredns(store: Path) -> None:
+    files = _program("usr/bin/true") | {"usr/local/bin/coredns": releases.coredns()}
+    _add(store, "coredns/coredns", [f"v{releases.COREDNS}", f"v{releases.COREDNS_AGAIN}"], files, ["coredns"])
+    shell = {"bin/sh": debian.tools_root() / "usr/bin/busybox"}
+    _add(store, "coredns/coredns", [f"v{releases.COREDNS_BROKEN}"], files | shell, ["sh", "-c", _BROKEN_COREDNS])
+
+
 def _add_release(store: Path, version: str) -> None:
     for name in releases.IMAGE_PROGRAMS:
         # conda-forge's builds need the C library, which comes along with any program.
         files = _program("usr/sbin/nft" if name == "kube-proxy" else "usr/bin/true")
+        if name == "kube-proxy":
+            # Without this file nft lists `tcp` as `6`. A restarted kube-proxy takes each such entry of its maps for
+            # a leftover, and deletes it in the transaction in which it adds the same entry under its name.
+            files["etc/protocols"] = debian.tools_root() / "etc/protocols"
         files[f"usr/local/bin/{name}"] = releases.binaries(version) / name
         _add(store, name, [f"v{version}"], files, [name])
 

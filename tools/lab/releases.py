@@ -16,6 +16,7 @@ IMAGE_PROGRAMS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler",
 PROGRAMS = NODE_PROGRAMS + IMAGE_PROGRAMS
 COREDNS = "1.8.4"
 COREDNS_AGAIN = "1.8.5"  # A second tag of the same program, as conda-forge has no other release.
+COREDNS_BROKEN = "1.8.6"  # A third, whose pods become Ready and resolve nothing.
 OFFICIAL_SITE = "https://dl.k8s.io"
 
 # Two micromamba processes contend for one package cache.
