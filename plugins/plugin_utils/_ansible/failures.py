@@ -1,8 +1,9 @@
 """A failed task as plain text: its cause, and then the way out."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
+
+from .._common import redact
 
 _AGAIN = "Fix the cause, and run the same command again."
 _MOST_LINES = 15  # Of a command's output.
@@ -12,7 +13,7 @@ def message(result: Any, unreachable: bool = False) -> str:
     task, data = result._task, result._result
     items = [each for each in data.get("results") or () if isinstance(each, Mapping)]
     failed = [each for each in items if each.get("failed") or each.get("unreachable")] or [data]
-    cause = "\n".join(dict.fromkeys(map(_cause, failed)))
+    cause = redact("\n".join(dict.fromkeys(map(_cause, failed))))
     if unreachable:
         return f"{cause}\nCheck that it is up and answers SSH, and run the same command again."
     if task.action.startswith("slotwise.kube.") or task.action.rpartition(".")[2] in ("fail", "assert"):
@@ -23,7 +24,7 @@ def message(result: Any, unreachable: bool = False) -> str:
 def _cause(data: Mapping[str, Any]) -> str:
     said = str(data.get("censored") or data.get("msg") or "").removeprefix("Task failed: ").strip()
     if data.get("url"):
-        said += f" ({data.get('response') or 'no answer'}; {re.sub(r'(?<=://)[^/]+@', '', str(data['url']))})"
+        said += f" ({data.get('response') or 'no answer'}; {data['url']})"
     if data.get("rc"):
         said += f" (status {data['rc']})"
     printed = [line for key in ("stdout", "stderr") for line in str(data.get(key) or "").splitlines()]

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from ...module_utils._node.redaction import redact
+
 MOST_PROBLEMS_SHOWN = 20
 LONGEST_PROBLEM = 600
 
@@ -46,6 +48,7 @@ class LimitError(SlotwiseError, ValueError):
 
 def shorten(problem: str) -> str:
     """The middle goes, since a message starts with the variable and ends with the fix."""
+    problem = redact(problem)
     half = LONGEST_PROBLEM // 2 - 3
     return problem if len(problem) <= LONGEST_PROBLEM else f"{problem[:half]} ... {problem[-half:]}"
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import yaml
 
+from ...module_utils._node.redaction import HIDDEN, redact
 from .errors import InputError, LimitError, TemplateError, shorten
 from .yaml_text import FastLoader, LenientLoader
 
@@ -190,15 +191,25 @@ def near_miss(name: str, known: Collection[str], cutoff: float = 0.8) -> str | N
     return by_lower[matches[0]] if matches else None
 
 
-def show(value: object, most: int = 120) -> str:
+def show(value: object, most: int = 120, name: str = "") -> str:
+    """Quotes a value in JSON. Its secrets are hidden before it is shortened, as half of one is not recognised."""
+    encoder = json.JSONEncoder(default=str, ensure_ascii=False, skipkeys=True, check_circular=False)
+    if isinstance(value, str):
+        value = redact(value, name)
+    if value == HIDDEN:
+        return HIDDEN
     shown = ""
-    for piece in json.JSONEncoder(default=str, ensure_ascii=False, skipkeys=True, check_circular=False).iterencode(
-        value
-    ):
-        shown += piece
+    is_whole = True
+    for piece in encoder.iterencode(value):
         if len(shown) > most:
-            return shown[: most - 3] + "..."
-    return shown
+            is_whole = False
+            break
+        shown += piece
+    if not isinstance(value, str):
+        shown = redact(shown, name)
+    if shown == HIDDEN or (is_whole and len(shown) <= most):
+        return shown
+    return shown[: most - 3] + "..."
 
 
 def variable(name: str, parser: Callable[[object], Any], default: Any = None, **how: bool) -> Any:
@@ -207,9 +218,9 @@ def variable(name: str, parser: Callable[[object], Any], default: Any = None, **
     return field(default_factory=lambda: default, metadata=metadata)  # pylint: disable=invalid-field-call
 
 
-def lenient_variable(name: str, parser: Callable[[object], Any], default: Any = None, *, secret: bool = False) -> Any:
+def lenient_variable(name: str, parser: Callable[[object], Any], default: Any = None) -> Any:
     """One that inventories written for Kubespray set in terms of its roles. It may fail to be templated."""
-    return variable(name, parser, default, lenient=True, secret=secret)
+    return variable(name, parser, default, lenient=True)
 
 
 def variable_group(parsers: Mapping[str, Callable[[object], Any]]) -> Any:
@@ -220,6 +231,13 @@ def variable_group(parsers: Mapping[str, Callable[[object], Any]]) -> Any:
 def variable_names(kind: Any, prefix: str = "") -> list[str]:
     specs = [spec.metadata for spec in fields(kind) if spec.metadata]
     return [prefix + name for spec in specs for name in spec.get("group") or [spec["variable"]]]
+
+
+def _has_mapping(value: object) -> bool:
+    """A bad mapping is never quoted: the key that would mark a value as a secret may be what is misspelt."""
+    if isinstance(value, list | tuple):
+        return any(map(_has_mapping, value))
+    return isinstance(value, Mapping) or (isinstance(value, str) and ": " in value)
 
 
 @dataclass
@@ -239,7 +257,7 @@ class Problems:
             self._seen.add(problem)
             self.found.append(problem)
 
-    def parse(self, name: str, value: object, parser: Callable[[object], T], default: T, secret: bool = False) -> T:
+    def parse(self, name: str, value: object, parser: Callable[[object], T], default: T) -> T:
         """The parsed value; `default` if it is not set, or is bad (which is noted)."""
         if value is None:
             return default
@@ -249,7 +267,8 @@ class Problems:
         except LimitError as error:
             self.add(error.naming(name))
         except ValueError as error:
-            self.add(f"{name} is {'not as it should be' if secret else show(value)}: {error}.")
+            quoted = "not as it should be" if _has_mapping(value) else show(value, name=name)
+            self.add(f"{name} is {quoted}: {error}.")
         return default
 
     def look_up(self, lookup: Lookup, name: str, lenient: bool = False) -> object:
@@ -267,7 +286,7 @@ class Problems:
     def read(self, lookup: Lookup, name: str, parser: Callable[[object], T], default: T, **how: bool) -> T:
         value = self.look_up(lookup, name, how.get("lenient", False))
         # `-e name=` unsets a variable for one run. And before ansible-core 2.19, a template that yields nothing is "".
-        return self.parse(name, None if value == "" else value, parser, default, how.get("secret", False))
+        return self.parse(name, None if value == "" else value, parser, default)
 
     def read_fields(self, kind: Any, lookup: Lookup, prefix: str = "") -> dict[str, Any]:
         """Those of the dataclass's `variable` fields that are set."""

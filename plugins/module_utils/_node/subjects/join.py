@@ -12,6 +12,7 @@ from typing import Any
 
 from .. import paths, restarts
 from ..protocol import NodeError, NodeTask, Result, from_earlier_step
+from ..redaction import redact, remember
 from ..system import files, kubeconfig, swap
 from ..system.commands import proxied, run
 from ..system.packages.package_manager import Source
@@ -222,7 +223,5 @@ def _run_kubeadm(task: JoinNode, began: int) -> None:
         try:
             run(f"{task.bin_dir}/kubeadm", "join", f"--config={directory}/config", timeout=4 * task.timeout + 600)
         except NodeError as error:
-            message = "\n".join([str(error), *journal("kubelet", began)])
-            for secret in filter(None, (task.token, task.certificate_key)):
-                message = message.replace(secret, "********")
-            raise NodeError(message) from None
+            remember(filter(None, (task.token, task.certificate_key)))
+            raise NodeError(redact("\n".join([str(error), *journal("kubelet", began)]))) from None

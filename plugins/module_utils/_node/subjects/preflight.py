@@ -8,7 +8,8 @@ from typing import Any, Mapping
 
 from .. import paths
 from ..protocol import NodeError, NodeTask, Result
-from ..system import etcd, files, images, kubeconfig, logs
+from ..redaction import redact
+from ..system import etcd, files, images, kubeconfig
 from ..system.commands import proxied, run
 from ..system.etcd_gateway import Gateway
 from ..system.packages.package_managers import MANAGERS
@@ -31,7 +32,7 @@ class PreflightQuestion(NodeTask):
 
 
 def _one_line(error: Exception) -> str:
-    return logs.without_credentials(" ".join(str(error).split())).rstrip(".")[:300]
+    return redact(" ".join(str(error).split())).rstrip(".")[:300]
 
 
 class FindDownload(PreflightQuestion):

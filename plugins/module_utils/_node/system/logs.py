@@ -6,6 +6,7 @@ import glob
 import re
 from typing import Iterable
 
+from ..redaction import redact
 from . import files
 
 _MOST_LINES = 12
@@ -16,12 +17,7 @@ _COMPLAINT = re.compile(
 
 def complaints(lines: list[str]) -> list[str]:
     """The last errors among the lines; if there are none, the last lines."""
-    return [line[:400] for line in (list(filter(_COMPLAINT.match, lines)) or lines)[-_MOST_LINES:]]
-
-
-def without_credentials(text: str) -> str:
-    """A mirror's or a proxy's URL may have a user and a password in it."""
-    return re.sub(r"(?<=://)[^/\s]+@", "", text)
+    return [redact(line)[:400] for line in (list(filter(_COMPLAINT.match, lines)) or lines)[-_MOST_LINES:]]
 
 
 def of_component(name: str) -> set[str]:

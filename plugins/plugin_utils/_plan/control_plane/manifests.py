@@ -1,14 +1,13 @@
 """Static pod manifests by their meaning, and the three-way merge that carries hand edits through an upgrade."""
 
 import json
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
-from ..._common import values, yaml_text
+from ..._common import HIDDEN, redact, values, yaml_text
 from ..._kube.objects.pods import own_container
 from .. import Refusal
 from ..kubelet import kubelet_settings
@@ -22,7 +21,6 @@ _KEYED = {
     "volumeMounts": "mountPath",
     "ports": "containerPort",
 }
-_SECRET = re.compile(r"(?i)secret|password|token|credential")
 _ONLY_AT_FIRST_START = (("main", "flags", "initial-cluster"), ("main", "flags", "initial-cluster-state"))
 """etcd ignores them once it has data. A member that joined has other values than kubeadm renders afterwards."""
 
@@ -49,14 +47,14 @@ class Difference:
         if value is None:
             return "unset"
         if {"env", "containers", "initContainers", "httpHeaders"} & set(self.path):
-            return "(hidden)"
-        shown = " and ".join(value) or '""' if self.is_flag else value
-        if not isinstance(shown, str):
-            shown = values.show({k: v for k, v in value.items() if k != "name"} if isinstance(value, dict) else value)
-        harmless = re.fullmatch(r"/\S*|true|false|[\d.hms]{1,9}", shown)
-        if _SECRET.search(self.path[-1]) and not harmless and not isinstance(value, dict):
-            return "(hidden)"
-        return re.sub(r"(?<=://)[^/@\s]+@", "(hidden)@", shown)
+            return HIDDEN
+        if self.is_flag:
+            return " and ".join(redact(each, self.path[-1]) for each in value) or '""'
+        if isinstance(value, str):
+            return redact(value, self.path[-1])
+        if isinstance(value, dict):
+            return values.show({key: item for key, item in value.items() if key != "name"})
+        return values.show(value, name=self.path[-1])
 
 
 def parse(name: str, text: str) -> Tree:

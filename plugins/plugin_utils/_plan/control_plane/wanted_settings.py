@@ -99,9 +99,9 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
 @dataclass(frozen=True)
 class Variables:
     given: Mapping[str, Any] = variable_group(_PARSERS)
-    apiserver: Flags = lenient_variable("kube_kubeadm_apiserver_extra_args", _arguments, {}, secret=True)
-    controller: Flags = lenient_variable("kube_kubeadm_controller_extra_args", _arguments, {}, secret=True)
-    scheduler: Flags = lenient_variable("kube_kubeadm_scheduler_extra_args", _arguments, {}, secret=True)
+    apiserver: Flags = lenient_variable("kube_kubeadm_apiserver_extra_args", _arguments, {})
+    controller: Flags = lenient_variable("kube_kubeadm_controller_extra_args", _arguments, {})
+    scheduler: Flags = lenient_variable("kube_kubeadm_scheduler_extra_args", _arguments, {})
 
 
 def unknown(host: Host) -> list[str]:

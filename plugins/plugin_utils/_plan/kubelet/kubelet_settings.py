@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from ..._common import LimitError, yaml_text
+from ..._common import LimitError, redact, yaml_text
 from ..._common import values as typed_values
 from ..._common.quantities import QUANTITY, quantity
 from .kubelet_schema import EVERY_KEY, FLAGS, SCHEMA, Kind
@@ -121,7 +121,7 @@ def coerce(path: Path, value: Any) -> Any:
                 return value
         raise ValueError("give a mapping")
     except ValueError as error:
-        raise ValueError(f"{name(path)} cannot be {typed_values.show(value)}; {error}") from None
+        raise ValueError(f"{name(path)} cannot be {typed_values.show(value, name=name(path))}; {error}") from None
 
 
 def go_duration(value: object) -> str:
@@ -178,9 +178,9 @@ def same(path: Path, one: Any, other: Any) -> bool:
 def show(path: Path, value: Any) -> str:
     if value is None:
         return "unset"
-    if path[0] == "staticPodURLHeader":
-        return "(hidden)"
-    return value if isinstance(value, str) and value else typed_values.show(value)
+    if isinstance(value, str) and value:
+        return redact(value, name(path))
+    return typed_values.show(value, name=name(path))
 
 
 def parse_flags(words: Iterable[str]) -> Flags:

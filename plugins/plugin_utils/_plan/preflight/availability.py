@@ -1,6 +1,5 @@
 """Whether a release's binaries, packages and images can be had."""
 
-import re
 from collections.abc import Iterable, Iterator
 
 from ....module_utils._node import paths
@@ -9,7 +8,7 @@ from ....module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
 from ....module_utils._node.subjects.preflight import FindDownload, FindImage, FindPackages
 from ....module_utils._node.subjects.version import PullImages, StageRelease
 from ....module_utils._node.system.programs import StageProgram
-from ..._common import Version, names
+from ..._common import Version, names, redact
 from ..._kube.objects.pods import own_container
 from .. import CONTAINERD, Check, Cluster, Download, Draft, Host, downloads, questions
 from ..control_plane import kubeadm
@@ -61,18 +60,12 @@ def _downloads(host: Host, wanted: Iterable[Download], draft: Draft) -> list[Nee
             needs.append(Need(each.dest, answer["size"], answer["size"] or _BINARY[1]))
     if absent:
         advice = "Check the version, and that the download site or your mirror has it."
-        draft.refuse(Check.RELEASE, f"{_without_credentials(absent[0])} does not exist. {advice}")
+        draft.refuse(Check.RELEASE, f"{redact(absent[0])} does not exist. {advice}")
     elif unknown:
         url, why = next(iter(unknown.items()))
         advice = "Check the mirror and the proxy variables" + ", or set download_localhost" * (not here)
-        draft.warn(
-            Check.RELEASE, f"Not checked: whether {_without_credentials(url)} can be had ({why}). {advice}. {_STAGING}"
-        )
+        draft.warn(Check.RELEASE, f"Not checked: whether {redact(url)} can be had ({why}). {advice}. {_STAGING}")
     return needs
-
-
-def _without_credentials(url: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]+@|\?.*", "", url)
 
 
 def _packages(host: Host, package: str, wanted: list[str], version: str, draft: Draft) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ....module_utils._node.system.files import Write
-from ..._common import boolean, mapping, sequence, strings, text
+from ..._common import boolean, mapping, redact, sequence, strings, text
 from .. import Draft, Level, Refusal
 from ..inventory.wanted import directory
 from ..owned_values import Key, OwnedValues, converge
@@ -124,4 +124,6 @@ def _hosts(content: str) -> list[str]:
 
 
 def _show(content: str | None) -> str:
-    return "none" if content is None else re.sub(r"[^/ ]*@", "(hidden)@", " ".join(_hosts(content))) or "none"
+    # A login is recognised only after a scheme.
+    hosts = [_full(host) if "@" in host else host for host in _hosts(content or "")]
+    return redact(" ".join(hosts)) or "none"

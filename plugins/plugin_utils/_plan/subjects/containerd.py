@@ -36,8 +36,8 @@ class Variables:
     sandbox: Mapping[str, str] = variable_group(
         {"pod_infra_image_repo": text, "pod_infra_image_tag": _tag, "pod_infra_version": _tag}
     )
-    mirrors: Mapping[str, str] = lenient_variable(_MIRRORS, registry_mirrors.parse, {}, secret=True)
-    logins: Mapping[str, Any] = lenient_variable(_LOGINS, containerd_settings.parse_logins, {}, secret=True)
+    mirrors: Mapping[str, str] = lenient_variable(_MIRRORS, registry_mirrors.parse, {})
+    logins: Mapping[str, Any] = lenient_variable(_LOGINS, containerd_settings.parse_logins, {})
 
     @property
     def given(self) -> tuple[str, ...]:

@@ -137,7 +137,9 @@ def test_a_key_that_cannot_be_fetched_stays_and_the_advice_shows_no_password(cop
     source = entry(LINE.replace(b"//", b"//me:secret@"), key=copies.old)
     prepared, advice = apt.Apt()._prepared(source, "")
     assert prepared == source
-    assert f"{URL}/Release.key cannot be fetched: 404" in apt._complaint("E: not signed", advice)
+    assert f"{URL.replace('//', '//(hidden)@')}/Release.key cannot be fetched: 404" in apt._complaint(
+        "E: not signed", advice
+    )
     assert apt._complaint("", advice) == ""
 
 

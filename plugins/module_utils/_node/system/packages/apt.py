@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Iterator, Mapping, Sequence
 
 from ...protocol import NodeError
-from .. import files, logs
+from ...redaction import redact
+from .. import files
 from ..commands import run
 from . import apt_sources, openpgp
 from .package_manager import SLOW, PackageManager, Source, private_copy, private_directory, read_latin1
@@ -222,7 +223,7 @@ def _key_advice(by_path: Mapping[str, bytes], offered: bytes, url: str) -> str:
 def _complaint(stderr: str, key_advice: str) -> str:
     """Many a mirror has no Release.key, which is worth a word only if apt has trouble too."""
     lines = [line for line in stderr.splitlines() if line.strip() and "unsandboxed" not in line]
-    return logs.without_credentials("\n".join(["", *lines, key_advice]).rstrip()) if lines else ""
+    return redact("\n".join(["", *lines, key_advice]).rstrip()) if lines else ""
 
 
 def _private_apt(scratch: str, source: Source | None) -> list[str]:

@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from typing import Iterator, Sequence
 
 from ...protocol import NodeError
-from .. import logs
+from ...redaction import redact
 from ..commands import run
 from .package_manager import SLOW, PackageManager, Source, private_copy, private_directory, read_latin1
 
@@ -106,7 +106,7 @@ class Dnf(PackageManager):
             name for name in names if not re.search(rf"{re.escape(name)}-\d+:{re.escape(version)}-", found.stdout)
         ]
         complaint = re.sub(r"\A(?s:.*?)^(?=Error)", "", found.stderr, flags=re.MULTILINE) if found.returncode else ""
-        return lacking, logs.without_credentials(complaint)
+        return lacking, redact(complaint)
 
     def _download(self, names: Sequence[str], version: str, unpack_to: str, key_advice: str) -> None:
         dnf = self._dnf()
