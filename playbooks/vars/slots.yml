@@ -9,5 +9,6 @@ rolling_slots_window_of: "{{ slotwise_slots.window_of }}"
 rolling_slots_limits: "{{ slotwise_slots.limits }}"
 # Apart from those, which `-e rolling_slots_limits=...` would replace.
 slotwise_one_at_a_time: "{{ slotwise_slots.one_at_a_time }}"
+slotwise_trials: "{{ lookup('slotwise.kube.run', 'work').trials }}"
 rolling_slots_node_name: "{{ lookup('slotwise.kube.run', 'work').node }}"
 rolling_slots_drains: "{{ lookup('slotwise.kube.run', 'work').drain }}"

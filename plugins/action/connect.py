@@ -6,11 +6,11 @@ from typing import Any
 
 from ..plugin_utils._ansible.cluster_action import ClusterAction
 from ..plugin_utils._ansible.internals import run_dir
-from ..plugin_utils._common import Problems
+from ..plugin_utils._common import Problems, SlotwiseError
 from ..plugin_utils._plan import Goal
 from ..plugin_utils._plan.inventory import groups, options
 from ..plugin_utils._plan.inventory.wanted import VariableReader
-from ..plugin_utils._plan.recovery import offline
+from ..plugin_utils._plan.recovery import offline, startup
 from ..plugin_utils._run import api_access, connecting
 from ..plugin_utils._run.recovery import expired_certificates, host_lock
 from ..plugin_utils._run.store import ApiConnection, Observation, RunStore, in_play
@@ -43,6 +43,9 @@ class ActionModule(ClusterAction):
                 self._connect(store, goal, observations)
         except expired_certificates.CertificatesExpired as error:
             if not (is_offline := any(name in ours for name in error.hosts)):
+                raise
+        except SlotwiseError:
+            if not (is_offline := any(map(startup.has_open_change, ours.values()))):
                 raise
         if is_offline or store.is_offline.find():
             store.is_offline.save(is_offline)

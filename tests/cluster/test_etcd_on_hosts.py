@@ -90,7 +90,7 @@ def test_a_release_that_does_not_start_stops_at_the_first_member_and_is_taken_ba
     archives.publish_broken(lab, "etcd", "3.5.99")
     with Probe(lab) as probe:
         output, effects = failed(lab, "upgrade", etcd_version="3.5.99")
-    assert "error: broken" in output and "runs its previous release" in output
+    assert "error: broken" in output and "The change was rolled back on this host" in output
     assert (len(effects.restarted), probe.failures) == (1, [])
     assert {status["version"] for status in members(lab).values()} == {offered[0]}
     assert_converged(lab)

@@ -44,7 +44,7 @@ def test_a_balancer_that_does_not_come_up_gets_its_previous_files_back(lab):
     before = lab.ssh("w1", f"cat {CONFIG} {MANIFEST}")
     run = lab.playbook("upgrade", vars={"slotwise_ready_timeout": 30}, check=False)
     assert run.returncode != 0
-    assert "The previous files are back, and it works again." in run.output
+    assert "The local load balancer on w1 was rolled back" in run.output
     assert lab.ssh("w1", f"cat {CONFIG} {MANIFEST}") == before
     assert listening(lab, "127.0.0.1:6443")
     assert set(levels(lab.plan())) == {"w1"}

@@ -60,8 +60,9 @@ def test_the_files_kept_for_a_rollback_are_found(fs):
     for path in sample("previous-index")["existed"]:
         files.write(path, "after")
     log = UndoLog(paths.PREVIOUS)
+    kept = log.paths
     log.restore()
-    assert [files.read(path) for path in log.paths] == [None, "before", None]
+    assert [files.read(path) for path in kept] == [None, "before", None]
 
 
 def test_the_local_stores_slot_and_the_durations_are_read(tmp_path):

@@ -162,14 +162,14 @@ class Verdict:
 
     def _covers_write(self, event: Json) -> bool:
         resource, name = audit.resource(event), event["objectRef"].get("name", "")
-        if resource in ("leases", "events", "selfsubjectaccessreviews"):
+        if resource in ("leases", "events", "selfsubjectaccessreviews", "serviceaccounts/token"):
             return resource != "leases" or name.startswith("slotwise")
         if resource == "nodes":
             return _covers_node(self._hosts.get(name, Promise()), event)
         if resource == "pods" and event["verb"] == "patch":
             return any(promise.names("replacements start first") for promise in self._hosts.values())
         if resource == "pods/eviction" and name.startswith("kube-proxy-"):
-            return bool(self._cluster.reasons("kube_proxy_setting"))
+            return bool(self._cluster.reasons(*_ADD_ONS["kube-proxy"]))
         if resource in ("pods", "pods/eviction"):
             return any(promise.drain for promise in self._hosts.values())
         if resource in _OF_A_JOIN and self._any("join"):

@@ -27,7 +27,19 @@ PREVIOUS = "/var/lib/slotwise/previous"
 SNAPSHOTS = "/var/lib/slotwise/snapshots"
 PREVIOUS_COMPONENTS = "/var/lib/slotwise/previous-components"
 PREVIOUS_ETCD = "/var/lib/slotwise/previous-etcd"
-BACKUPS = (PREVIOUS, PREVIOUS_COMPONENTS, PREVIOUS_ETCD)
+PREVIOUS_ETCD_CERTIFICATES = "/var/lib/slotwise/previous-etcd-certificates"
+PREVIOUS_ETCD_CLIENT = "/var/lib/slotwise/previous-etcd-client"
+PREVIOUS_MIRRORS = "/var/lib/slotwise/previous-mirrors"
+PREVIOUS_BALANCER = "/var/lib/slotwise/previous-balancer"
+UNDO_LOGS = (
+    PREVIOUS,
+    PREVIOUS_COMPONENTS,
+    PREVIOUS_ETCD,
+    PREVIOUS_ETCD_CERTIFICATES,
+    PREVIOUS_ETCD_CLIENT,
+    PREVIOUS_MIRRORS,
+    PREVIOUS_BALANCER,
+)
 OWNED_OF = {
     name: f"{HOME}/owned-{name}.json"
     for name in ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "certificate", "containerd", "mirrors")
@@ -35,7 +47,7 @@ OWNED_OF = {
 SET_ASIDE = "/var/lib/slotwise/set-aside"
 COPIES_OF_SECRETS = (SNAPSHOTS, SET_ASIDE)
 RECOVERY_LOCK = "/run/slotwise-recovery.json"
-RECORDS = (OWNED, *OWNED_OF.values(), JOIN, SAVED_NODE, RECOVERY_LOCK, *(f"{backup}/index.json" for backup in BACKUPS))
+RECORDS = (OWNED, *OWNED_OF.values(), JOIN, SAVED_NODE, RECOVERY_LOCK, *(f"{log}/index.json" for log in UNDO_LOGS))
 FORMAT = 1  # Of each of the RECORDS.
 
 STAGED = ".slotwise-"

@@ -41,7 +41,7 @@ class SmokeCheck(Task):
 
     @property
     def claim(self) -> str:
-        """What holds if it passes, such as "admin.conf is let in". It tells this check from all others."""
+        """What it found if it passed, such as "admin.conf was let in". Undo logs tell checks apart by this."""
         raise NotImplementedError
 
     def problem(self) -> str | None:
@@ -74,7 +74,7 @@ def passing(checks: Sequence[SmokeCheck]) -> list[str]:
     return [check.claim for check, problem in zip(checks, problems(checks)) if problem is None]
 
 
-def require(checks: Sequence[SmokeCheck], worked: Sequence[str], patience: float = PATIENCE) -> None:
+def require(checks: Sequence[SmokeCheck], worked: Sequence[str]) -> None:
     """Raises NodeError unless each check whose claim is among those that `worked` passes again."""
     failing = {check.claim: (check, "") for check in checks if check.claim in worked}
 
@@ -88,7 +88,7 @@ def require(checks: Sequence[SmokeCheck], worked: Sequence[str], patience: float
         return "a smoke check fails" if failing else None
 
     try:
-        wait(obstacle, patience, interval=0.5)
+        wait(obstacle, PATIENCE, interval=0.5)
     except NodeError:
         raise NodeError(_report(failing)) from None
 

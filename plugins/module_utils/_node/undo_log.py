@@ -46,12 +46,21 @@ class UndoLog:
                     keep(path, self._copy_of(path))
         self._store()
 
+    def keep_instead(self, path: str, content: str) -> None:
+        """Has a rollback give an existing file this content, which it never had."""
+        self.keep([path])
+        files.write(self._copy_of(os.path.realpath(path)), content)
+
     def restore(self) -> None:
+        """The files are forgotten then, so that no later rollback overwrites a repair made by hand."""
         for path, existed in self._existed.items():
             if existed:
                 files.copy(self._copy_of(path), path)
             else:
                 files.remove(path)
+        self.is_open = True
+        self._existed = {}
+        self._store()
 
     def close(self) -> None:
         if self.is_open:

@@ -25,13 +25,14 @@ from .._slots.admission import AdmissionConfig
 from .._slots.journal import Durations
 from .._slots.model import Candidate, Limit, Limits
 from .._slots.play_spec import InventoryHost, PlaySpec
-from .._slots.scheduler import PlayResults
+from .._slots.scheduler import PlayResults, with_shared_trials
 from .._slots.settings import GROUP_LIMIT, MOST_GROUPS, MOST_HOSTS, SlotSettings
 from .internals import run_dir
 from .variables import check_untemplated, plain, templating
 
 Variables = Mapping[str, Any]
 _HOST_LISTS = ("ansible_play_hosts_all", "ansible_play_hosts", "ansible_play_batch")
+_TRIALS = "slotwise_trials"  # Private: a mark for each change that our own playbooks make on a host.
 _ONE_AT_A_TIME = "slotwise_one_at_a_time"  # Private: the groups that our own playbooks limit, whatever else is set.
 _ALIAS = re.compile(r"\{\{ *(\w+) *\}\}")
 
@@ -86,7 +87,8 @@ class PlayReader:
             own = settings.read_host(host_name, lookup, problems)
             seconds = remembered.get(host_name) if own.seconds is None else own.seconds
             drains = own.drains and chosen.kubeconfig is not None
-            candidates.append(Candidate(host_name, own.node, _groups(host), drains, seconds))
+            trials = frozenset(self.template(variables.get(_TRIALS), variables) or () if chosen.canary else ())
+            candidates.append(Candidate(host_name, own.node, _groups(host), drains, seconds, trials))
             if chosen.kubeconfig:
                 identities[host_name] = Identity.read(host_name, lookup, problems)
             if drains:
@@ -98,7 +100,7 @@ class PlayReader:
         return PlaySpec(
             AdmissionConfig(holder, name[:200], limits, chosen.lease_seconds, chosen.wait_timeout),
             chosen,
-            candidates,
+            with_shared_trials(candidates),
             state_dir,
             run_dir(),
             check_mode=bool(context.CLIARGS.get("check")),

@@ -1,11 +1,13 @@
 """The last checks in a slot, and the record that keeps a host unfinished until they have passed."""
 
+from ...module_utils._node.smoke import Smoke
 from ...module_utils._node.subjects.control_plane import WaitForControlPlane
 from .._common import Version, names
 from .._kube.objects.nodes import Node
 from . import Cluster, Draft, Goal, Host, Level, Phase, restarts
 from .subjects import version
 from .subjects.kubelet import PlannedStart
+from .verification.kubelet_logs import CheckKubeletLogs
 from .verification.node_health import CheckRollback, MarkFinished, MarkUnfinished, Uncordon, WaitForNode
 from .verification.pod_readiness import WaitForPods
 
@@ -37,11 +39,13 @@ def add_steps(host: Host, cluster: Cluster, goal: Goal, restart: PlannedStart | 
     draft.step(Phase.CHECK if early else Phase.MARK, MarkUnfinished(record))
     was_broken = not node.ready and host.kubelet.version is not None and node.unfinished is None
     starts, settings = (version.of_next_start(host, cluster), host.wanted.settings) if upgrades else (None, {})
-    draft.step(Phase.VERIFY, WaitForNode(starts, settings, was_broken), pods)
+    draft.step(Phase.VERIFY, WaitForNode(starts, settings, was_broken))
+    if Smoke.KUBELET_LOGS not in host.wanted.waived:
+        draft.step(Phase.VERIFY, CheckKubeletLogs())
+    draft.step(Phase.VERIFY, pods)
     draft.step(Phase.FINISH, Uncordon(), MarkFinished())
-    if restart or any(step.rolls_back for step in draft.proposal.steps):
-        on_disk = None if node.is_unfinished or not restart else Version.find(host.kubelet.binary_version)
-        draft.step(Phase.CHECK_ROLLBACK, CheckRollback(on_disk, pods, node.is_unfinished))
+    on_disk = None if node.is_unfinished or not restart else Version.find(host.kubelet.binary_version)
+    draft.step(Phase.CHECK_ROLLBACK, CheckRollback(on_disk, pods, node.is_unfinished))
 
 
 def _pods(host: Host, node: Node, restart: PlannedStart | None, reboots: bool) -> WaitForPods:

@@ -135,7 +135,6 @@ class Step:
     task: NodeTask | ApiTask
     on: str | None = None  # Another host, such as the holder of a CA.
     restarts: frozenset[str] = frozenset()  # The services that it restarts by itself, so that the merge need not.
-    rolls_back: bool = False  # If it fails, it puts its files back itself.
     always: bool = False  # It cleans up, also when a step before it has failed.
 
 

@@ -3,18 +3,25 @@
 import os
 
 from ...module_utils._node import paths
-from ...module_utils._node.restarts import RestartComponents, RestartKubelet, RollBackKubelet, WaitForKubelet
+from ...module_utils._node.smoke import SmokeCheck
+from ...module_utils._node.subjects.certificates import RenewCertificates
+from ...module_utils._node.subjects.component_config import ReconfigureComponents
+from ...module_utils._node.subjects.containerd_change import ContainerdChange, ImagesResolve
 from ...module_utils._node.subjects.control_plane import WaitForControlPlane
-from .._common import Version
+from ...module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
+from ...module_utils._node.subjects.kubelet_change import KubeletServes, RestartKubelet
+from ...module_utils._node.transaction import Confirm, RollBack, Settle
+from .._common import Version, bracketed
 from .._kube.objects.nodes import Node
-from . import CONTAINERD, KUBELET, Check, Cluster, Draft, Host, Level, Phase, Refusal, downloads
-from .control_plane import kubeadm, quorum
+from . import CONTAINERD, KUBELET, Check, Cluster, Draft, Host, Level, Phase, Refusal, downloads, open_transactions
+from .control_plane import kubeadm, quorum, transaction
 from .kubelet import eviction_thresholds, pod_admission, restart_checks, running_settings
-from .kubelet.layouts import Edit, Owned
+from .runtime import runtimes
 from .subjects import containerd, kubelet, version
 from .subjects.kubelet import PlannedStart
 
 _STABLE_FOR = 8
+_KUBELET_PORT = 10250
 
 
 def add_steps(host: Host, cluster: Cluster, draft: Draft) -> PlannedStart | None:
@@ -22,22 +29,73 @@ def add_steps(host: Host, cluster: Cluster, draft: Draft) -> PlannedStart | None
     asked = draft.proposal.restarts.difference(*(step.restarts for step in draft.proposal.steps))
     if unknown := asked - {KUBELET, CONTAINERD, *kubeadm.PORTS}:
         raise Refusal(f"The plan has no step that restarts {', '.join(sorted(unknown))}. This is a bug.")
-    if not asked:
+    is_left_open = open_transactions.is_open(host, paths.PREVIOUS)
+    if not (asked or is_left_open):
+        _settle_components(host, draft)
         return None
     planned = kubelet.planned_start(host, cluster, Draft())
     if KUBELET in asked:
         _check_kubelet(host, cluster.node_of(host), planned, draft)
-    if components := {name: url for name, url in kubeadm.health_urls(host.seen.control_plane).items() if name in asked}:
+    if components := transaction.as_they_are(host, asked):
         may_restart_kubelet = KUBELET not in asked and _is_harmless(host, cluster.node_of(host), planned)
         if may_restart_kubelet:
             draft.note(
                 "if the kubelet holds a restarted component back as if it kept crashing, the kubelet is restarted"
             )
-        check = quorum.check(host, cluster, draft, stops_etcd=False) if "kube-apiserver" in components else None
-        draft.step(Phase.BEFORE_DRAIN, RestartComponents(components, may_restart_kubelet, check, host.wanted.timeout))
+        check = quorum.check(host, cluster, draft, stops_etcd=False) if "kube-apiserver" in asked else None
+        draft.step(Phase.BEFORE_DRAIN, transaction.of(host, components, check, may_restart_kubelet))
     if asked & {KUBELET, CONTAINERD}:
         _restart_kubelet(host, cluster, planned, draft)
+    elif is_left_open:
+        _settle_kubelet(host, cluster, planned, draft)
+    _settle_components(host, draft)
     return planned if KUBELET in asked else None
+
+
+def _settle_components(host: Host, draft: Draft) -> None:
+    if not (host.is_control_plane and open_transactions.is_open(host, paths.PREVIOUS_COMPONENTS)):
+        return
+    if not any(map(draft.proposal.find, (ReconfigureComponents, RenewCertificates, KubeadmUpgrade))):
+        unchanged = transaction.of(host, transaction.as_they_are(host), None)
+        open_transactions.settle(draft, Level.RESTART, Phase.RESTARTED, unchanged)
+
+
+def _settle_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft: Draft) -> None:
+    runtime = ContainerdChange(runtimes.socket(host)) if runtimes.uses_containerd(host) else None
+    url = running_settings.health_url(planned.start.settings)
+    unchanged = RestartKubelet(
+        checks=_smoke_checks(host, cluster, planned, runtime),
+        version=None,
+        bin_dir=os.path.dirname(host.kubelet.binary),
+        package=None,
+        binaries=[],
+        writes=[],
+        state_files=[],
+        restart_kubelet=True,
+        containerd=runtime,
+        reboot=False,
+        health_url=url,
+        # It is not known where the kubelet answered before that change.
+        previous_health_url=None,
+        stop_first={},
+        quorum=None,
+        timeout=host.wanted.timeout,
+    )
+    open_transactions.settle(draft, Level.RESTART, Phase.RESTARTED, unchanged)
+    draft.step(Phase.ROLLBACK, RollBack(unchanged))
+
+
+def _smoke_checks(
+    host: Host, cluster: Cluster, planned: PlannedStart, runtime: ContainerdChange | None
+) -> list[SmokeCheck]:
+    before = running_settings.compare(host, planned.start).in_effect
+    ports = {settings.get(("port",)) or _KUBELET_PORT for settings in (before, planned.start.settings)}
+    addresses = cluster.node_of(host).addresses[:1] or host.seen.system.addresses
+    urls = sorted(f"https://{bracketed(address)}:{port}" for address in addresses for port in ports)
+    checks: list[SmokeCheck] = [KubeletServes(urls, logs_in=False), KubeletServes(urls, logs_in=True)]
+    if runtime:
+        checks.append(ImagesResolve(runtime.socket))
+    return host.wanted.unless_waived(*checks)
 
 
 def wait_for_control_plane(host: Host, cluster: Cluster) -> WaitForControlPlane:
@@ -86,11 +144,12 @@ def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft:
     runtime = containerd.change(host, Draft()) if CONTAINERD in draft.proposal.restarts else None
     undoes = bool(runtime and (runtime.writes or runtime.releases))
     restart = RestartKubelet(
+        checks=_smoke_checks(host, cluster, planned, runtime),
         version=str(change.target) if change else None,
         bin_dir=os.path.dirname(host.kubelet.binary),
         package=host.kubelet.package,
         binaries=downloads.binaries(host.kubelet) if change else [],
-        files=_writes(host, planned.start.edit) if restarts_kubelet else [],
+        writes=planned.start.edit.writes() if restarts_kubelet else [],
         state_files=sorted(set(filter(None, settings.disturbing.values()))),
         restart_kubelet=restarts_kubelet,
         containerd=runtime,
@@ -103,18 +162,14 @@ def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft:
         proxies=host.wanted.proxies,
         reports_new_version=bool(change and change.target not in (running, cluster.node_of(host).version)),
     )
-    draft.step(Phase.APPLY, restart, rolls_back=undoes)
+    is_left_open = open_transactions.is_open(host, paths.PREVIOUS)
+    if is_left_open and change and change.runs_kubeadm:
+        draft.step(Phase.CHECK, Settle(restart))
+    draft.step(Phase.APPLY, restart)
     if reboots:
-        draft.step(Phase.REBOOTED, WaitForKubelet(restart))
-    if undoes or (restarts_kubelet and (change or planned.start.edit.files)):
-        draft.step(Phase.ROLLBACK, RollBackKubelet(restart))
-
-
-def _writes(host: Host, edit: Edit) -> list[list[str | None]]:
-    # If the writes are interrupted, the record must still name every key that may be ours.
-    owned = Owned.of(host.record(paths.OWNED))
-    both = Owned(edit.owned.settings | owned.settings, edit.owned.flags | owned.flags)
-    return [[paths.OWNED, both.record()], *map(list, edit.files.items()), [paths.OWNED, edit.owned.record()]]
+        draft.step(Phase.REBOOTED, Confirm(restart))
+    if undoes or is_left_open or (restarts_kubelet and (change or planned.start.edit.files)):
+        draft.step(Phase.ROLLBACK, RollBack(restart))
 
 
 def _stop_first(host: Host, cluster: Cluster, replaces: bool) -> dict[str, str]:

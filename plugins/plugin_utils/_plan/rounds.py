@@ -1,12 +1,14 @@
 """The rounds of a run: which hosts roll together, and in what order."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ...module_utils._node.subjects.etcd_members import JoinEtcd
 from ...module_utils._node.subjects.etcd_service import UpgradeEtcd
 from ...module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
-from . import Cluster, Goal, Host, HostPlan, Phase, Plan, Round
+from ...module_utils._node.transaction import Confirm
+from . import Cause, Cluster, Goal, Host, HostPlan, Level, Phase, Plan, Round
 from .etcd import etcd_hosts, etcd_removal
 from .inventory import groups
 from .kubelet import layouts
@@ -53,6 +55,21 @@ def arranged(plan: Plan, cluster: Cluster) -> Plan:
     )
 
 
+def first_to_stage(hosts: Sequence[HostPlan]) -> list[str]:
+    """The hosts that get a change with no slot before all others, one by one.
+
+    That is the first with each kind of change, and the first with each value that several get.
+    """
+    by_kind: dict[str, list[str]] = defaultdict(list)
+    by_value: dict[str, list[str]] = defaultdict(list)
+    for host in hosts:
+        for change in host.changes:
+            if change.level in (Level.API, Level.FILES) and change.cause is Cause.DIFFERENCE:
+                by_kind[change.kind].append(host.host)
+                by_value[change.exact or change.kind].append(host.host)
+    return list(dict.fromkeys(some[0] for some in (*by_kind.values(), *by_value.values()) if len(set(some)) > 1))
+
+
 def load_balancers_follow(plan: Plan, cluster: Cluster, observed: Iterable[Host]) -> bool:
     """Also true if the control plane came or went in an earlier run, which may have ended before they followed."""
 
@@ -75,6 +92,8 @@ def api_servers_follow(plan: Plan, cluster: Cluster, observed: Sequence[Host]) -
 
 
 def _goes_with_etcd(host: HostPlan, cluster: Cluster) -> bool:
+    if host.node not in cluster.nodes and host.find(Confirm):
+        return True
     return bool(host.find(JoinEtcd) or (host.find(UpgradeEtcd) and _needs_no_new_control_plane(host, cluster)))
 
 

@@ -68,8 +68,10 @@ def save(store: RunStore, plan: Plan, given: PlanInput, check_mode: bool) -> Non
         store.values.save({}, host.host)
     if plan.cluster and not check_mode:
         store.cluster_plan.save(plan.cluster)
-    staged = [h.host for h in hosts if h.downloads or h.packages or any(s.phase <= Phase.STAGE for s in h.steps)]
-    outline = _outline(given, {"stage": staged, **({} if check_mode else dict(plan.rounds))})
+    staged = [h for h in hosts if h.downloads or h.packages or any(s.phase <= Phase.STAGE for s in h.steps)]
+    first = [] if check_mode else rounds.first_to_stage(staged)
+    in_order = list(dict.fromkeys([*first, *(host.host for host in staged)]))
+    outline = _outline(given, {"stage": in_order, "first_to_stage": first, **({} if check_mode else dict(plan.rounds))})
     is_later_step = store.is_stepping.find() and store.backup_is_planned.find()
     if plan.goal is Goal.UPGRADE and not (check_mode or plan.empty or plan.offline or is_later_step):
         store.backup_is_planned.save(True)

@@ -78,6 +78,7 @@ class Admission:
         self._sample: list[Candidate] | None = None
         self._running: dict[str, Candidate] = {}
         self._room, self._no_room = 0, Wait("forks", "")
+        self._proven: frozenset[str] = frozenset()
         self._stopped = False
         self._found = CheckResults()
         self._look_at, self._retry_at, self._explain_at = math.inf, -math.inf, -math.inf
@@ -114,6 +115,9 @@ class Admission:
         self._room, self._no_room = room, no_room
         if self._waiting:
             self._look_soon()
+
+    def prove(self, trials: Iterable[str]) -> None:
+        self._proven |= frozenset(trials)
 
     def step(self, host: str, step: str) -> None:
         if candidate := self._running.get(host):
@@ -265,6 +269,8 @@ class Admission:
     def _blocker(self, candidate: Candidate, usage: SlotUsage) -> Wait | None:
         if wait := self._found.hold(candidate.groups):
             return wait
+        if (candidate.trials & usage.trials) - self._proven:
+            return Wait("canary", "another host must come through the same change first")
         return self._checks.drain_blocker(candidate.node, usage.draining) if candidate.drains else None
 
     def _wants(self, usage: SlotUsage) -> list[Candidate]:

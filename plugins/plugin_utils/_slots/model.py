@@ -79,6 +79,8 @@ class Candidate:
     groups: frozenset[str] = frozenset()
     drains: bool = False
     seconds: float | None = None  # How long it is expected to take.
+    trials: frozenset[str] = frozenset()
+    """Its changes that other hosts get too. Until one host has come through such a change, no second starts on it."""
 
     @cached_property
     def slot(self) -> str:

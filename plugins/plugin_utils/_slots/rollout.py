@@ -155,13 +155,16 @@ class Rollout:
         """As soon as it is known, though the host may still have `always` tasks to run."""
         if not self.active[host].failed:
             self.active[host].failed = True
-            if why := self.results.fail(host):
+            if why := self.results.fail(host, self.candidates[host].trials):
                 self.stop(why)
 
     def release(self, host: str, outcome: Outcome) -> None:
         if outcome is Outcome.OK:
             self.results.succeeded += 1
             self._took[host] = now() - self.active[host].since
+            if new := self.candidates[host].trials - self.results.proven:
+                self.results.proven |= new
+                self._daemon.send("prove", new)
         else:
             self.fail(host)
         del self.active[host]
@@ -220,6 +223,7 @@ class Rollout:
             running=[self.candidates[host] for host in self.active] if self._restarts else None,
         )
         self._daemon = DaemonClient(spec, self._hear, self._lifeline, self._results_pipe, self._inherit)
+        self._daemon.send("prove", self.results.proven)
         self._daemon.send("allow", *self.results.room(self._forks))
 
     def _hear(self, event: dict[str, Any]) -> None:

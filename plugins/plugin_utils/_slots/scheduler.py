@@ -1,8 +1,8 @@
 """Who may start now, in what order, and when a run must stop. Pure: no clock, no I/O, no Ansible, no Kubernetes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from statistics import median
 
@@ -37,6 +37,7 @@ class SlotUsage:
                 self._obey(claim.limits, f", as {claim.holder} asks")
 
         self.draining: set[str] = set()
+        self.trials: set[str] = set()
         self.down = {slot_name(node): (node, why) for node, why in (down or {}).items()}
         self._holders: dict[str, tuple[str, str]] = {}
         self._in_use: dict[_Scope, set[str]] = defaultdict(set)
@@ -59,6 +60,7 @@ class SlotUsage:
         for scope in self._scopes(candidate.node, candidate.groups):
             self._in_use[scope].add(slot)
             self._in_work[scope].add(slot)
+        self.trials |= candidate.trials
         if candidate.drains:
             self.draining.add(candidate.node)
 
@@ -140,6 +142,13 @@ def place(ticket: Claim) -> tuple[int, str]:
     return (ticket.turn or 0, ticket.name)
 
 
+def with_shared_trials(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """A change that only one host gets is a trial for nobody."""
+    counts = Counter(trial for candidate in candidates for trial in candidate.trials)
+    shared = {trial for trial, count in counts.items() if count > 1}
+    return [replace(candidate, trials=candidate.trials & shared) for candidate in candidates]
+
+
 def longest_first(candidates: Sequence[Candidate], limits: Limits, chains: Mapping[str, float]) -> list[Candidate]:
     """Longest chain first, then longest host. `chains` is, by node, the work that a budget forces into single file."""
     known = [candidate.seconds for candidate in candidates if candidate.seconds is not None]
@@ -169,6 +178,7 @@ class PlayResults:
     rule: str = "rolling_slots_max_failures is 0"  # Where `max_failures` comes from.
     succeeded: int = 0
     failed: list[str] = field(default_factory=list)
+    proven: set[str] = field(default_factory=set)  # The trials that a host has come through.
 
     def room(self, forks: int) -> tuple[int, Wait]:
         """How many hosts this run may have in progress, and what to tell the rest."""
@@ -176,11 +186,13 @@ class PlayResults:
             return self.canary - self.succeeded, Wait("canary", "the canary must succeed first")
         return forks, Wait("forks", f"all {forks} forks are busy")
 
-    def fail(self, host: str) -> str:
+    def fail(self, host: str, trials: frozenset[str] = frozenset()) -> str:
         """Count a failure. Returns the reason to stop, if there is one."""
         self.failed.append(host)
         if self.succeeded < self.canary:
             return f"the canary {host} failed"
+        if trials - self.proven:
+            return f"{host} failed, and was the first host to get its change"
         if len(self.failed) > self.max_failures:
             return f"{names(self.failed)} failed, and {self.rule}"
         return ""

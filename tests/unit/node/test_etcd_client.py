@@ -18,6 +18,7 @@ def scratch_needs_no_root(tmp_path, monkeypatch):
             write(tmp_path / "scratch" / name, content)
         yield tmp_path / "scratch"
 
+    monkeypatch.setattr(etcd_client.InstallCertificate, "directory", str(tmp_path / "undo"))
     monkeypatch.setattr(etcd_client.files, "scratch", scratch)
 
 
@@ -26,7 +27,7 @@ def install(directory, signer, trusted):
     certificate, key = str(directory / "node.pem"), str(directory / "node-key.pem")
     request = etcd_client.CreateSigningRequest(key, "etcd-node-w1", 2048).run().values
     signed = etcd_client.SignCertificate(str(ca), str(ca_key), 30).with_values(request).run().values
-    task = etcd_client.InstallCertificate(certificate, key, str(directory / "ca.pem"), trusted.certificate_pem, [])
+    task = etcd_client.InstallCertificate([], certificate, key, str(directory / "ca.pem"), trusted.certificate_pem, [])
     task.with_values(signed).run()
     return signed["certificate"]
 

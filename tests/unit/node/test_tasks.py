@@ -3,10 +3,11 @@
 import json
 import os
 import threading
+from dataclasses import replace
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node import paths, restarts
+from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
 from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import (
     NodeError,
     NodeTask,
@@ -15,23 +16,27 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol impor
     from_earlier_step,
 )
 from ansible_collections.slotwise.kube.plugins.module_utils._node.runner import run_tasks
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects import kubeadm_upgrade
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects import kubeadm_upgrade, kubelet_change
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.component_config import ReconfigureComponents
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_members import ResetEtcd
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import RepairKubelet
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.removal import ResetNode
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.static_pods import RestartStaleStaticPods
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.version import PullImages, StageRelease
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files, kubeconfig, swap
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system.files import Write
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.processes import Process
 
 KUBELET, DROP_IN = "/usr/local/bin/kubelet", "/etc/kubernetes/kubelet.conf.d/99-slotwise.conf"
 STAGED = paths.staged("/usr/local/bin", "kubelet", "1.34.3")
-RESTART = restarts.RestartKubelet(
+RESTART = kubelet_change.RestartKubelet(
+    checks=[],
     version="1.34.3",
     bin_dir="/usr/local/bin",
     package=None,
     binaries=["kubelet"],
-    files=[[DROP_IN, "maxPods: 5"], [paths.KUBEADM_FLAGS, "new"]],
+    writes=[Write(DROP_IN, "maxPods: 5"), Write(paths.KUBEADM_FLAGS, "new")],
     state_files=[],
     restart_kubelet=True,
     containerd=None,
@@ -48,12 +53,12 @@ RESTART = restarts.RestartKubelet(
 def node(programs, monkeypatch):
     files.write(KUBELET, "1.33.4", 0o755)
     files.write(STAGED, "1.34.3", 0o755)
-    monkeypatch.setattr(restarts, "_start", lambda _stopped: 7)
+    monkeypatch.setattr(kubelet_change, "_start", lambda _stopped: 7)
     return programs
 
 
 def test_a_restart_installs_the_binary_and_the_files_and_removes_what_was_staged(node, monkeypatch):
-    monkeypatch.setattr(restarts, "_await_health", lambda *_: None)
+    monkeypatch.setattr(kubelet_change, "_await_health", lambda *_: None)
     assert run_tasks([RESTART]) == [Result(values={"since": 7})]
     assert [files.read(path) for path in (KUBELET, DROP_IN, STAGED)] == ["1.34.3", "maxPods: 5", None]
 
@@ -63,16 +68,15 @@ def test_a_kubelet_that_does_not_come_up_gets_its_files_back_and_ends_the_module
         if url == "new":
             raise NodeError("The kubelet exits as soon as it starts.")
 
-    monkeypatch.setattr(restarts, "_await_health", only_the_old_one_works)
+    monkeypatch.setattr(kubelet_change, "_await_health", only_the_old_one_works)
     node.answer("journalctl", "I1229 fine\nE1229 bad flag\n")
     flags = files.read(paths.KUBEADM_FLAGS)
     (result,) = run_tasks([RESTART, RepairKubelet({"/etc/later": ""})])
-    assert (result.recovery, result.error.splitlines()[-1]) == (Recovery.CHECK_ROLLBACK, "  E1229 bad flag")
-    assert result.values == {
-        "service": "The kubelet",
-        "since": 7,
-        "previous_files": [DROP_IN, KUBELET, paths.KUBEADM_FLAGS],
-    }
+    assert result.error.splitlines()[-2:] == [
+        "  E1229 bad flag",
+        f"The change was rolled back on this host: {DROP_IN}, {KUBELET}, {paths.KUBEADM_FLAGS}.",
+    ]
+    assert (result.recovery, result.values) == (Recovery.CHECK_ROLLBACK, {"service": "The kubelet", "since": 7})
     assert [files.read(path) for path in (KUBELET, DROP_IN, paths.KUBEADM_FLAGS)] == ["1.33.4", None, flags]
     assert not os.path.exists("/etc/later")
 
@@ -118,7 +122,9 @@ def test_the_old_api_server_is_ended_while_kubeadm_waits_and_only_for_a_new_mani
     monkeypatch.setattr(kubeadm_upgrade, "process", lambda _pid: old)
     monkeypatch.setattr(kubeadm_upgrade, "end_server", end_server)
     programs.answer("upgrade node", kubeadm)
-    (result,) = run_tasks([KubeadmUpgrade("kubeadm", "1.34.3", False, None, {}, None, [], 1, None, api_server_url=url)])
+    transaction = ReconfigureComponents([], [], None, 1, RestartStaleStaticPods("", {}, 1))
+    upgrade = KubeadmUpgrade("kubeadm", "1.34.3", False, None, {}, None, [], 1, None)
+    (result,) = run_tasks([replace(upgrade, transaction=transaction, api_server_url=url)])
     assert (result.error, calls) == ("", [(old, url, {"by_kubelet": True})] * is_ended)
 
 

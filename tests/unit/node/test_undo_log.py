@@ -12,8 +12,8 @@ def test_a_rollback_after_an_interrupted_change_goes_to_the_files_before_the_fir
         files.write(CONFIG, attempt)
         files.write(DROP_IN, attempt)
     log = UndoLog(paths.PREVIOUS)
-    log.restore()
     assert log.paths == [DROP_IN, CONFIG]
+    log.restore()
     assert (files.read(CONFIG), files.read(DROP_IN)) == (before, None)
 
 

@@ -2,8 +2,8 @@ import dataclasses
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node.restarts import RestartComponents
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.certificates import RenewCertificates
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.component_config import ReconfigureComponents
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_client import (
     EtcdCertificates,
     EtcdClientFiles,
@@ -25,7 +25,7 @@ from tests.unit.plan.builders import (
 
 
 def restarted(decided):
-    return list(task.components) if (task := decided.find(RestartComponents)) else []
+    return [each.name for each in task.components] if (task := decided.find(ReconfigureComponents)) else []
 
 
 @pytest.mark.parametrize(

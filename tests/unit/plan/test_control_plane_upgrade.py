@@ -7,13 +7,14 @@ import json
 import pytest
 import yaml
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node.restarts import RestartComponents, RestartKubelet
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.certificates import RenewCertificates
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.component_config import ReconfigureComponents
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import (
     KubeletConf,
     RepairKubelet,
 )
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet_change import RestartKubelet
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions import Version
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.control_plane import kubeadm
@@ -274,7 +275,7 @@ def test_a_version_change_renews_the_certificates_but_not_those_that_it_would_ma
         control_plane(**certificates), authorities={"ca": authority("kubernetes").certificate_pem}
     )
     decided = plan(host("cp1", {"kube_version": "1.33.5"}, control_plane=plane))
-    assert (decided.find(RenewCertificates).certificates, decided.find(RestartComponents)) == (["apiserver"], None)
+    assert (decided.find(RenewCertificates).certificates, decided.find(ReconfigureComponents)) == (["apiserver"], None)
     assert [note for note in decided.notes if note.startswith("not renewed")] == [
         "not renewed with the version: admin.conf (a new one would expire sooner)",
         "not renewed with the version: scheduler.conf (another CA is the signer)",

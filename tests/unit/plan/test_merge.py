@@ -31,7 +31,7 @@ def test_several_subjects_share_one_drain_and_one_restart_of_each_service():
     decided = plan(host("w1", variables, containerd=stopped), cluster("1.34.3"))
     assert tasks(decided) == [
         *("SetLabels", "StageRelease", "KubeadmUpgrade", "MarkUnfinished", "RestartKubelet", "WaitForNode"),
-        *("WaitForPods", "Uncordon", "MarkFinished", "RollBackKubelet", "CheckRollback"),
+        *("CheckKubeletLogs", "WaitForPods", "Uncordon", "MarkFinished", "RollBack", "CheckRollback"),
     ]
     assert (decided.drain, decided.restarts) == (True, {"kubelet", "containerd"})
 

@@ -8,12 +8,12 @@ from decimal import Decimal
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
-from ansible_collections.slotwise.kube.plugins.module_utils._node.restarts import RestartKubelet
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import (
     KubeletConf,
     RepairKubelet,
 )
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet_change import RestartKubelet
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain_options import DEFAULTS
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects import node_pods
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.labels import Metadata
@@ -200,7 +200,7 @@ def test_a_changed_hostname_is_pinned_once_a_restart_is_due(kubespray):
     decided = plan(host("w1", {"kubelet_custom_flags": ["--v=3"]}, **facts))
     ((path, pinned),) = decided.find(RepairKubelet).files.items()
     assert "--v=2 --hostname-override=w1" in pinned
-    assert "--v=3 --hostname-override=w1" in dict(decided.find(RestartKubelet).files)[path]
+    assert "--v=3 --hostname-override=w1" in written(decided)[path]
 
 
 def test_the_name_that_a_host_gets_at_boot_counts_only_for_a_reboot():
@@ -294,11 +294,15 @@ def test_the_flag_that_135_removed_is_never_written_back(target):
     old = kubelet(f"1.{int(target[2:4]) - 1}.0", flags="--pod-infra-container-image=p --v 2")
     decided = plan(host("w1", {"kube_version": target, "kubelet_max_pods": 200}, kubelet=old), cluster(target))
     assert decided.find(KubeadmUpgrade).kubelet_flags == 'KUBELET_KUBEADM_ARGS="--v 2"\n'
-    assert "pod-infra" not in dict(decided.find(RestartKubelet).files)[paths.KUBEADM_FLAGS]
+    assert "pod-infra" not in written(decided)[paths.KUBEADM_FLAGS]
 
 
 def test_a_rollback_is_offered_only_with_something_to_put_back_and_says_what_it_leaves():
-    assert "RollBackKubelet" not in tasks(plan(host("w1", RESTART)))
+    assert "RollBack" not in tasks(plan(host("w1", RESTART)))
     check = plan(host("w1", {"kubelet_max_pods": 200})).find(CheckRollback)
     assert (check.was_unfinished, check.kept) == (False, None)
     assert check.with_values({"kept": "its control plane stays at 1.34.0"}).kept.endswith("stays at 1.34.0")
+
+
+def written(decided):
+    return {each.path: each.content for each in decided.find(RestartKubelet).writes}

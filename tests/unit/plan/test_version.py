@@ -2,8 +2,8 @@ import dataclasses
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node.restarts import RestartKubelet
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet_change import RestartKubelet
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.version import PullImages, StageRelease
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.packages import package_manager
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions import Version

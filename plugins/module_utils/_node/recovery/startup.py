@@ -6,10 +6,11 @@ import os
 import re
 import time
 
-from .. import paths, restarts
+from .. import paths
 from ..protocol import UNCHANGED, NodeError, NodeTask, Result, empty, from_earlier_step
 from ..subjects import certificates
 from ..subjects.kubelet import RepairKubelet
+from ..subjects.kubelet_change import restart_kubelet
 from ..system import files, kubeconfig, logs, pki
 from ..system.commands import answers, run, wait
 from ..system.processes import host_processes, stop_server
@@ -65,7 +66,7 @@ class StartKubelet(NodeTask):
         run("systemctl", "stop", "kubelet")
         for name, url in self.stop_first.items():
             stop_server(name, url)
-        return Result(values={"since": restarts.restart_kubelet()})
+        return Result(values={"since": restart_kubelet()})
 
 
 class AwaitControlPlane(NodeTask):
@@ -86,7 +87,7 @@ class AwaitControlPlane(NodeTask):
             if len(host_processes(*self.components)) == len(self.components):
                 all_ran = time.monotonic()
             elif time.monotonic() - all_ran > _BACK_OFF_SECONDS:
-                restarts.restart_kubelet()
+                restart_kubelet()
                 all_ran = time.monotonic()
             return f"{', '.join(missing)} does not answer" if (missing := down()) else None
 

@@ -2,34 +2,94 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import ssl
+from typing import Iterator
+from urllib.parse import urlsplit
 
 from .. import paths
-from ..protocol import NodeTask, empty
+from ..protocol import NodeError, empty
 from ..system import etcd, files, kubeconfig, pki
-from ..system.commands import run
+from ..system.commands import run, wait
 from ..system.files import Write
+from ..transaction import Transaction, Values
+from ..undo_log import UndoLog
+from . import control_plane, control_plane_checks
+from .component_config import components_are_in_effect
+from .static_pods import RestartStaleStaticPods
 
 CERTIFICATES_DIR = "/CERTIFICATES_DIR"  # Stands for the scratch directory in `RenewCertificates.reissue_config`.
+_RELOAD_SECONDS = 75  # An API server watches its certificate, and also looks at it once a minute.
 
 
-class RenewCertificates(NodeTask):
+class RenewCertificates(Transaction):
+    directory = paths.PREVIOUS_COMPONENTS
+    service = "The control plane"
+
     kubeadm: str
     kubeadm_config: str
     certificates: list[str]
     reissue_config: str  # If not empty, the API server's certificate is issued again from it.
     timeout: float
+    other_pods: RestartStaleStaticPods
+    restart_follows: bool  # Of a component that reads one of them only as it starts. That step ends the transaction.
     records: list[Write] = empty(list)  # Of the names that we have added.
     some_expired: bool = False  # Then etcd may not answer until they are renewed.
 
-    def run(self) -> None:
+    @property
+    def is_confirmed_later(self) -> bool:
+        return self.restart_follows
+
+    def replaced_files(self) -> list[str]:
+        places = control_plane.certificate_paths(pki.directory())
+        names = {*self.certificates, "apiserver"} if self.reissue_config else set(self.certificates)
+        certificates = [places[name] for name in sorted(names)]
+        keys = [f"{path[:-4]}.key" for path in certificates if path.endswith(".crt")]
+        copies = [paths.ROOTS_KUBECONFIG] if "admin.conf" in names and kubeconfig.root_has_copy() else []
+        return [*certificates, *keys, *copies, *(each.path for each in self.records)]
+
+    def prepare(self) -> None:
         if not self.some_expired:
             etcd.await_health(self.timeout)
-        renew(self.kubeadm, self.kubeadm_config, self.certificates)
-        if self.reissue_config:
-            _reissue(self)
-            files.apply(self.records)
+
+    def apply(self) -> Values:
+        with self._taking_effect():
+            renew(self.kubeadm, self.kubeadm_config, self.certificates)
+            if self.reissue_config:
+                _reissue(self)
+                files.apply(self.records)
+        return {}
+
+    def is_in_effect(self) -> bool:
+        return components_are_in_effect()
+
+    @contextlib.contextmanager
+    def reverting(self, log: UndoLog) -> Iterator[Values]:
+        with self._taking_effect():
+            yield {}
+
+    def after_commit(self) -> None:
         etcd.await_health(self.timeout)
+
+    @contextlib.contextmanager
+    def _taking_effect(self) -> Iterator[None]:
+        """On leaving, the new files are in use, except by the components that have yet to restart."""
+        follows_its_file = _serves_its_file()
+        yield
+        if follows_its_file:
+            stale = "the API server has not read its new certificate"
+            wait(lambda: None if _serves_its_file() else stale, _RELOAD_SECONDS, interval=0.3)
+        self.other_pods.restart_and_wait()
+
+
+def _serves_its_file() -> bool:
+    try:
+        server = urlsplit(control_plane_checks.own_server())
+        served = ssl.get_server_certificate((str(server.hostname), server.port or 443))
+    except (NodeError, OSError):
+        return False
+    return served.strip() in (files.read(f"{pki.directory()}/apiserver.crt") or "")
 
 
 def renew(kubeadm: str, config: str, names: list[str]) -> None:

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from dataclasses import dataclass
-from typing import Callable
-from urllib.parse import urlsplit
+from typing import Callable, Iterator
 
 from .. import paths
-from ..protocol import NodeError, NodeTask, Probe, Recovery, Result
-from ..system import files, kubeconfig, logs, pki
+from ..protocol import NodeError, NodeTask, Probe, Result
+from ..system import files, logs, pki
 from ..system.commands import answers, wait
 from ..system.files import Write
 from ..system.processes import Process, end_server, host_processes, static_pod_uid
+from ..transaction import Transaction, Values
 from ..undo_log import UndoLog
-from . import control_plane
+from . import control_plane, control_plane_checks
 from .control_plane import CheckQuorum
+from .kubelet_change import restart_kubelet
+from .static_pods import RestartStaleStaticPods
 
 _STABLE_SECONDS = 5
 _MOST_STARTS = 2  # The first may fail because the old process still has the port.
+_START_SECONDS = 25
 _LONGEST_BACK_OFF = 300
 
 
@@ -71,53 +75,134 @@ class ComponentChange:
         return host_processes(self.name).get(self.name)
 
 
-class ReconfigureComponents(NodeTask):
-    """All of them, or none."""
+class ReconfigureComponents(Transaction):
+    """All of them, or none. A component with nothing to write is only restarted."""
+
+    directory = paths.PREVIOUS_COMPONENTS
+    service = "The control plane"
 
     components: list[ComponentChange]
     quorum: CheckQuorum | None
     timeout: float
+    other_pods: RestartStaleStaticPods
+    """They share the control plane's certificates, which a rollback may put back too."""
+    may_restart_kubelet: bool = False
 
-    def run(self) -> Result:
-        previous = UndoLog(paths.PREVIOUS_COMPONENTS)
-        previous.keep(each.path for component in self.components for each in component.writes)
-        begun: list[tuple[ComponentChange, Process | None]] = []
+    def replaced_files(self) -> list[str]:
+        return [each.path for component in self.components for each in component.writes]
+
+    def prepare(self) -> None:
+        if self.quorum:
+            self.quorum.run()
+
+    def apply(self) -> Values:
+        for component in self.components:
+            if component.name == "kube-apiserver":
+                control_plane.prepare_to_stop(self.quorum)
+            self._restart(component)
+        return {"kept": "its control plane keeps the new configuration"} if self.replaced_files() else {}
+
+    def await_service(self) -> Values:
+        self.other_pods.restart_and_wait()
+        for component in self.components:
+            _await_start(component, lambda _process: True, logs.of_component(component.name), self.timeout)
+        return {}
+
+    def is_in_effect(self) -> bool:
+        return components_are_in_effect()
+
+    @contextlib.contextmanager
+    def reverting(self, log: UndoLog) -> Iterator[Values]:
+        failed = [(component, component.manifest(), component.process()) for component in self.components]
+        yield {}
+        for component, manifest, process in failed:
+            # One that was never replaced still has the previous configuration.
+            is_untouched = process is not None and process.started < log.began
+            _bring_back(component, None if is_untouched else process, component.manifest() != manifest, self.timeout)
+        self.other_pods.restart_and_wait()
+
+    def _restart(self, component: ComponentChange) -> None:
+        """The kubelet restarts a container that exits. Moving the manifest away would lose it if we were killed."""
+        old = component.process()
+        old_pod = old and static_pod_uid(old.pid)
+        earlier_logs = logs.of_component(component.name)
+        manifest = component.manifest()
+        files.apply(component.writes)
+        replaced = component.manifest() != manifest
+
+        def is_new(process: Process) -> bool:
+            if old and process.pid == old.pid:
+                return False
+            return not (replaced and static_pod_uid(process.pid) == old_pod)
+
+        if old:
+            end_server(old, component.previous_url, by_kubelet=replaced)
+        if not replaced:
+            self._await_back_off(component, is_new)
+        _await_start(component, is_new, earlier_logs, self.timeout)
+
+    def _await_back_off(self, component: ComponentChange, is_new: Callable[[Process], bool]) -> None:
+        """The kubelet takes the exit for a crash, and may wait five minutes. A new kubelet forgets earlier crashes."""
+        earlier_logs = logs.of_component(component.name)
+
+        def obstacle() -> str | None:
+            process = component.process()
+            has_started = (process and is_new(process)) or logs.of_component(component.name) - earlier_logs
+            return None if has_started else f"{component.name} has not started again"
+
         try:
-            for component in self.components:
-                control_plane.prepare_to_stop(self.quorum if component.name == "kube-apiserver" else None)
-                begun.append((component, component.process()))
-                _change(*begun[-1], self.timeout)
-        except (NodeError, OSError) as error:
-            raise _roll_back(previous, begun, str(error), self.timeout) from None
-        previous.close()
-        return Result(values={"kept": "its control plane keeps the new configuration"})
+            wait(obstacle, _START_SECONDS if self.may_restart_kubelet else _LONGEST_BACK_OFF)
+        except NodeError:
+            if self.may_restart_kubelet:
+                restart_kubelet()
 
 
-def _change(component: ComponentChange, old: Process | None, timeout: float) -> None:
-    name, manifest, earlier = component.name, component.manifest(), logs.of_component(component.name)
-    old_pod, started = old and static_pod_uid(old.pid), set()
-    admitted = name == "kube-apiserver" and _admits_administrator(component.previous_url)
-    files.apply(component.writes)
-    replaced = component.manifest() != manifest
-    if old:
-        end_server(old, component.previous_url, by_kubelet=replaced)
+def components_are_in_effect() -> bool:
+    """Whether each runs, with the manifest, the certificates and the audit policy that are on the disk now."""
+    seen = control_plane.observe("")
+    policies = FindAuditPolicies([]).observe()
+    if seen is None or seen.newer or (policies and policies.newer):
+        return False
+    return all(_runs_its_manifest(name) for name in seen.manifests if name != "etcd")
 
-    def obstacle(new: Process | None) -> str | None:
-        started.update(logs.of_component(name) - earlier)
-        if len(started) > _MOST_STARTS and not new:
+
+def is_up(name: str, url: str) -> bool:
+    """Whether it has finished starting, as far as it tells. Whom it lets in is for the smoke checks to find."""
+    if not answers(url):
+        return False
+    if name != "kube-apiserver":
+        return True
+    try:
+        # Where anonymous requests are refused, only an administrator learns that it is not ready.
+        return control_plane_checks.as_admin("GET", "/readyz")[0] < 500
+    except NodeError:
+        return True
+
+
+def _runs_its_manifest(name: str) -> bool:
+    process = host_processes(name).get(name)
+    return process is not None and not process.predates(f"{paths.MANIFESTS}/{name}.yaml")
+
+
+def _await_start(
+    component: ComponentChange, is_new: Callable[[Process], bool], earlier_logs: set[str], timeout: float
+) -> None:
+    name = component.name
+    started: set[str] = set()
+
+    def obstacle(process: Process | None) -> str | None:
+        started.update(logs.of_component(name) - earlier_logs)
+        if len(started) > _MOST_STARTS and not process:
             raise NodeError("It exits as soon as it starts.")
-        if not new or (old and new.pid == old.pid) or (replaced and static_pod_uid(new.pid) == old_pod):
+        if not (process and is_new(process)):
             return "the kubelet has not started it"
-        if not answers(component.url):
-            return f"it does not answer at {component.url}"
-        return "it does not let admin.conf in" if admitted and not _admits_administrator(component.url) else None
+        return None if is_up(name, component.url) else f"it does not answer at {component.url}"
 
     try:
         _await_stable(component, obstacle, timeout)
     except NodeError as error:
-        raise NodeError(
-            "\n".join([f"{name} did not come up with its new configuration. {error}", *logs.quoted(name, started)])
-        ) from None
+        failure = f"{name} did not come up with its new configuration. {error}"
+        raise NodeError("\n".join([failure, *logs.quoted(name, started)])) from None
 
 
 def _await_stable(component: ComponentChange, obstacle: Callable[[Process | None], str | None], timeout: float) -> None:
@@ -134,39 +219,12 @@ def _await_stable(component: ComponentChange, obstacle: Callable[[Process | None
     wait(unstable, timeout + _STABLE_SECONDS, interval=0.3)
 
 
-def _admits_administrator(url: str) -> bool:
-    """A server can be healthy, and refuse everyone."""
-    try:
-        server = f"https://{urlsplit(url).netloc}"
-        return kubeconfig.call(paths.ADMIN_KUBECONFIG, "GET", "/api/v1/namespaces/kube-system", at=server)[0] == 200
-    except NodeError:
-        return False
-
-
-def _roll_back(
-    previous: UndoLog, begun: list[tuple[ComponentChange, Process | None]], failure: str, timeout: float
-) -> NodeError:
-    failed = [(component.manifest(), component.process()) for component, _original in begun]
-    try:
-        previous.restore()
-        restored = previous.paths
-        previous.close()
-        for (component, original), (manifest, process) in zip(begun, failed):
-            # One that was never replaced still has the previous configuration.
-            untouched = process and original and process.pid == original.pid
-            _bring_back(component, None if untouched else process, component.manifest() != manifest, timeout)
-    except (NodeError, OSError) as error:
-        place = paths.PREVIOUS_COMPONENTS
-        return NodeError(f"{failure}\nA rollback to the files kept in {place} did not help. {error}")
-    return NodeError(failure, Recovery.CHECK_ROLLBACK, service="The control plane", previous_files=restored)
-
-
 def _bring_back(component: ComponentChange, failed: Process | None, replaced: bool, timeout: float) -> None:
     if failed:
         end_server(failed, component.url, by_kubelet=replaced)
 
     def obstacle(now: Process | None) -> str | None:
-        is_back = now and not (failed and now.pid == failed.pid) and answers(component.previous_url)
+        is_back = now and not (failed and now.pid == failed.pid) and is_up(component.name, component.previous_url)
         return None if is_back else f"{component.name} does not answer"
 
     _await_stable(component, obstacle, max(timeout, _LONGEST_BACK_OFF))

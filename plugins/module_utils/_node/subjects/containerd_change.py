@@ -6,16 +6,23 @@ import contextlib
 import os
 import time
 from dataclasses import dataclass, field
+from typing import Iterator
 
-from .. import paths
-from ..protocol import NodeError, NodeTask
-from ..system import files, images
-from ..system.commands import run
+from .. import paths, smoke
+from ..protocol import NodeError
+from ..smoke import Smoke, SmokeCheck
+from ..system import cri, files, images
+from ..system.commands import run, wait_out_errors
 from ..system.files import Write
 from ..system.programs import Release
 from ..system.systemd import journal, units
+from ..transaction import Transaction, Values
 from ..undo_log import UndoLog
+from . import containerd
 from .containerd import dump_command
+
+_IMAGES_TRIED = 3  # Of one registry. Some may need the login of a pod.
+_RESOLVE_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -26,7 +33,6 @@ class ContainerdChange:
     writes: list[Write] = field(default_factory=list)
     releases: list[Release] = field(default_factory=list)
     sandbox_image: str = ""  # If that changes.
-    hosts_dir: str = paths.CONTAINERD_HOSTS
 
     def replaced_files(self) -> list[str]:
         return [*(each.path for each in self.writes), *(path for one in self.releases for path in one.replaced_files())]
@@ -39,15 +45,22 @@ class ContainerdChange:
             for release in self.releases:
                 release.unstage()
         files.apply(self.writes)
+        remove_empty_registries([each.path for each in self.writes])
 
     def start(self) -> None:
         self.restart()
-        image = self.sandbox_image
-        if image and image not in images.present() and not images.pull(image, self.hosts_dir):
-            raise NodeError(
-                f"The sandbox image {image} cannot be pulled, and no pod starts without it. Check its name. If its "
-                "registry needs a password, install crictl, or pull it by hand first."
-            )
+        if self.sandbox_image and self.sandbox_image not in images.present():
+            try:
+                # CRI refuses calls for a moment after containerd has started.
+                wait_out_errors(self._pull_sandbox_image, smoke.PATIENCE)
+            except NodeError as error:
+                raise NodeError(
+                    f"The sandbox image {self.sandbox_image} cannot be pulled, and no pod starts without it. {error} "
+                    "Check its name, and the login for its registry."
+                ) from None
+
+    def _pull_sandbox_image(self) -> None:
+        _pull(self.socket, self.sandbox_image, timeout=300)
 
     def restart(self) -> None:
         began = time.time()
@@ -68,33 +81,114 @@ class ContainerdChange:
         return any(row[-1] == "error" and (row[1] == "cri" or row[0] == "io.containerd.cri.v1") for row in rows if row)
 
 
-class WriteMirrors(NodeTask):
-    """containerd reads these files for each pull."""
+class ImagesResolve(SmokeCheck):
+    """Stands for a pull of a few of the host's images from each registry."""
+
+    name = Smoke.IMAGE_PULL
+
+    socket: str
+    registries: list[str] | None = None  # By default, all that the host has images from.
+
+    def expanded(self) -> list[SmokeCheck]:
+        try:
+            present = cri.digests(self.socket)
+        except NodeError:
+            return []
+        by_registry: dict[str, list[str]] = {}
+        for image in present:
+            by_registry.setdefault(image.partition("/")[0], []).append(image)
+        chosen = [name for name in by_registry if self.registries is None or name in self.registries]
+        return [ImageResolves(self.socket, image) for name in chosen for image in by_registry[name][:_IMAGES_TRIED]]
+
+
+class ImageResolves(SmokeCheck):
+    """By its digest, so that no tag moves and no layer is downloaded."""
+
+    name = Smoke.IMAGE_PULL
+    advice = "Check the registry's server, mirrors and login."
+
+    socket: str
+    image: str
+
+    @property
+    def claim(self) -> str:
+        return f"{self.image} could be pulled"
+
+    def problem(self) -> str | None:
+        _pull(self.socket, self.image, timeout=_RESOLVE_SECONDS)
+        return None
+
+
+def _pull(socket: str, image: str, timeout: float) -> None:
+    began = time.time()
+    try:
+        cri.pull(socket, image, timeout)
+    except cri.Refused:
+        logged = run("journalctl", "-u", "containerd", f"--since=@{int(began)}", "-o", "cat", "-q", check=False).stdout
+        failures = [line for line in logged.splitlines() if image in line and "level=error" in line]
+        cause = failures[-1].rpartition(f'{image}\\": ')[2].rstrip('"') if failures else "see its journal"
+        raise NodeError(f"containerd cannot pull it: {cause[:400]}") from None
+
+
+def needs_restart() -> bool:
+    """Whether containerd is down, or runs with other files than are on the disk."""
+    unit = units("containerd").get("containerd")
+    if unit is None:
+        return False
+    return unit.process is None or bool(containerd.observe(unit, with_settings=False).newer)
+
+
+class WriteMirrors(Transaction):
+    """containerd reads these files for each pull, so nothing restarts."""
+
+    directory = paths.PREVIOUS_MIRRORS
+    service = "containerd"
 
     writes: list[Write]
 
-    def run(self) -> None:
+    def replaced_files(self) -> list[str]:
+        return [each.path for each in self.writes]
+
+    def apply(self) -> Values:
         files.apply(self.writes)
-        for removed in (each for each in self.writes if each.content is None and each.path.endswith("/hosts.toml")):
-            # Even empty, a registry's directory would hide the one for all registries.
+        remove_empty_registries(self.replaced_files())
+        return {}
+
+    @contextlib.contextmanager
+    def reverting(self, log: UndoLog) -> Iterator[Values]:
+        restored = log.paths
+        yield {}
+        remove_empty_registries(restored)
+
+
+def remove_empty_registries(written: list[str]) -> None:
+    """Even empty, a registry's directory would hide the one for all registries."""
+    for path in written:
+        if path.endswith("/hosts.toml"):
             with contextlib.suppress(OSError):
-                os.rmdir(os.path.dirname(removed.path))
+                os.rmdir(os.path.dirname(path))
 
 
-class ConfigureContainerd(NodeTask):
+class ConfigureContainerd(Transaction):
     """On a host that is no node yet."""
+
+    directory = paths.PREVIOUS
+    service = "containerd"
 
     change: ContainerdChange
 
-    def run(self) -> None:
-        previous = UndoLog(paths.PREVIOUS)
-        previous.keep(self.change.replaced_files())
-        try:
-            self.change.install()
-            self.change.start()
-        except (NodeError, OSError) as error:
-            previous.restore()
-            self.change.restart()
-            raise NodeError(f"{error}\ncontainerd runs with its previous files again.") from None
-        finally:
-            previous.close()
+    def replaced_files(self) -> list[str]:
+        return self.change.replaced_files()
+
+    def apply(self) -> Values:
+        self.change.install()
+        self.change.start()
+        return {}
+
+    def is_in_effect(self) -> bool:
+        return not needs_restart()
+
+    @contextlib.contextmanager
+    def reverting(self, log: UndoLog) -> Iterator[Values]:
+        yield {}
+        self.change.restart()

@@ -41,14 +41,21 @@ class ControlPlane:
     root_has_admin_conf: bool = False
 
 
+def certificate_paths(directory: str) -> dict[str, str]:
+    """By kubeadm's names for them. `directory` is its certificatesDir."""
+    return {
+        **{name: f"{directory}/{name}.crt" for name in _LEAVES},
+        **{f"etcd-{name}": f"{directory}/etcd/{name}.crt" for name in _ETCD_LEAVES},
+        **{name: f"{paths.KUBERNETES}/{name}" for name in _KUBECONFIGS},
+    }
+
+
 def observe(patches_dir: str) -> ControlPlane | None:
     manifests = {name: text for name in COMPONENTS if (text := files.read(f"{paths.MANIFESTS}/{name}.yaml"))}
     if not manifests.keys() - {"etcd"}:
         return None
     root = pki.directory()
-    places = {name: f"{root}/{name}.crt" for name in _LEAVES}
-    places.update({f"etcd-{name}": f"{root}/etcd/{name}.crt" for name in _ETCD_LEAVES})
-    places.update({name: f"{paths.KUBERNETES}/{name}" for name in _KUBECONFIGS})
+    places = certificate_paths(root)
     certificates, not_embedded = {}, []
     for name, path in places.items():
         text = files.read(path) or ""
@@ -66,7 +73,7 @@ def observe(patches_dir: str) -> ControlPlane | None:
         ):
             newer.setdefault(component, []).append(places[name])
     authorities = {name: pki.certificates_in(files.read(f"{root}/{stem}.crt")) for name, stem in _AUTHORITIES.items()}
-    patches = files.read_all(sorted(glob.glob(f"{glob.escape(patches_dir)}/*")))
+    patches = files.read_all(sorted(glob.glob(f"{glob.escape(patches_dir)}/*"))) if patches_dir else {}
     return ControlPlane(
         manifests=manifests,
         certificates=certificates,

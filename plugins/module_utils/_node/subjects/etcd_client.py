@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import secrets
-import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .. import paths
 from ..protocol import NodeError, NodeTask, Probe, Result, empty, from_earlier_step
+from ..smoke import Smoke, SmokeCheck
 from ..system import files, pki
 from ..system.commands import run
+from ..system.etcd_gateway import Gateway
+from ..transaction import Transaction, Values
 
 CONSUMERS = {"calico": "/etc/calico/certs", "cilium": "/etc/cilium/certs"}
 CONSUMER_FILES = ("cert.crt", "key.pem", "ca_cert.crt")
@@ -94,8 +96,35 @@ class SignCertificate(NodeTask):
         return Result(changed=False, values={"certificate": signed.stdout})
 
 
-class InstallCertificate(NodeTask):
-    """etcd's clients keep their connections, so a bad pair would show only much later. Hence the checks."""
+class EtcdLetsIn(SmokeCheck):
+    """By a new connection to each member. etcd's clients keep theirs, so a bad certificate would show much later."""
+
+    name = Smoke.ETCD_LOGIN
+
+    client: Gateway | None = None  # By default, this host's API server and its member.
+
+    def expanded(self) -> list[SmokeCheck]:
+        clients = [self.client] if self.client else [Gateway.of_host(), Gateway.of_service()]
+        return [EtcdMemberLetsIn(replace(each, endpoints=[url])) for each in clients for url in each.endpoints]
+
+
+class EtcdMemberLetsIn(SmokeCheck):
+    name = Smoke.ETCD_LOGIN
+
+    client: Gateway
+
+    @property
+    def claim(self) -> str:
+        return f"etcd at {self.client.endpoints[0]} answered a read with {self.client.certificate}"
+
+    def problem(self) -> str | None:
+        self.client.ask("/v3/kv/range", {"key": "AA==", "count_only": True})
+        return None
+
+
+class InstallCertificate(Transaction):
+    directory = paths.PREVIOUS_ETCD_CLIENT
+    service = "etcd's client"
 
     certificate_path: str
     key_path: str
@@ -104,15 +133,19 @@ class InstallCertificate(NodeTask):
     consumers: list[str]
     certificate: str | None = from_earlier_step()
 
-    def run(self) -> None:
+    def replaced_files(self) -> list[str]:
+        linked = [f"{consumer}/{name}" for consumer in self.consumers for name in CONSUMER_FILES]
+        return [self.certificate_path, self.key_path, self.ca_path, *linked]
+
+    def prepare(self) -> None:
         if self.certificate:
-            new_key = _next_key(self.key_path)
-            if pki.certified_key(self.certificate) != pki.public_key(new_key):
+            if pki.certified_key(self.certificate) != pki.public_key(_next_key(self.key_path)):
                 raise NodeError("The new etcd client certificate does not match its key. Is another run at work here?")
             _verify(self.certificate, self.ca, "-purpose", "sslclient")
-            for path in (self.key_path, self.certificate_path):
-                if os.path.exists(path):
-                    shutil.copy2(path, f"{path}.previous")
+
+    def apply(self) -> Values:
+        if self.certificate:
+            new_key = _next_key(self.key_path)
             files.write(self.key_path, str(files.read(new_key)))
             files.write(self.certificate_path, self.certificate, 0o644)
             files.remove(new_key)
@@ -122,27 +155,36 @@ class InstallCertificate(NodeTask):
             os.makedirs(consumer, mode=0o750, exist_ok=True)
             for source, name in zip((self.certificate_path, self.key_path, self.ca_path), CONSUMER_FILES):
                 files.link(source, f"{consumer}/{name}")
+        return {}
 
 
-class ReplaceCertificate(NodeTask):
+class ReplaceCertificate(Transaction):
     """The new one has the same key. etcd reads its certificates for each new connection, so nothing restarts."""
+
+    directory = paths.PREVIOUS_ETCD_CERTIFICATES
+    service = "etcd"
 
     path: str
     ca: str
     consumers: list[str] = empty(list)
     certificate: str | None = from_earlier_step()
 
-    def run(self) -> None:
-        new, old = str(self.certificate), str(files.read(self.path))
-        if pki.certified_key(new) != pki.certified_key(old):
+    def replaced_files(self) -> list[str]:
+        return [self.path, *(f"{consumer}/{CONSUMER_FILES[0]}" for consumer in self.consumers)]
+
+    def prepare(self) -> None:
+        if pki.certified_key(str(self.certificate)) != pki.certified_key(str(files.read(self.path))):
             raise NodeError(f"{self.path} has changed since the plan was made. Run again.")
-        _verify(new, self.ca)
+        _verify(str(self.certificate), self.ca)
+
+    def apply(self) -> Values:
+        old = str(files.read(self.path))
         # The file may go on with a chain, or with its key.
         first = str(pki.certificates_in(old)).partition("-----END CERTIFICATE-----")[:2]
-        files.write(f"{self.path}.previous", old)
-        files.write(self.path, old.replace("".join(first), new.strip(), 1))
+        files.write(self.path, old.replace("".join(first), str(self.certificate).strip(), 1))
         for consumer in self.consumers:
             files.link(self.path, f"{consumer}/{CONSUMER_FILES[0]}")
+        return {}
 
 
 def _verify(certificate: str, ca: str, *purpose: str) -> None:

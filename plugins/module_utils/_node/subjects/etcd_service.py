@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Iterator
 
 from .. import paths
-from ..protocol import NodeError, NodeTask, Probe, Recovery, Result
+from ..protocol import NodeError, NodeTask, Probe, Result
 from ..system import envfile, etcd, etcd_gateway, files, pki, programs
-from ..system.commands import run, wait
+from ..system.commands import run
 from ..system.etcd import Member
 from ..system.etcd_gateway import Gateway
 from ..system.processes import listeners
 from ..system.programs import Program, Release
 from ..system.systemd import Unit, journal, units
+from ..transaction import Transaction, Values
 from ..undo_log import UndoLog
 from . import control_plane
 from .control_plane import CheckQuorum
@@ -115,7 +118,12 @@ class CheckV2Store(NodeTask):
         return Result(changed=False, values={"found": found})
 
 
-class UpgradeEtcd(NodeTask):
+class UpgradeEtcd(Transaction):
+    """The old release opens the data until every member has come up with the new one."""
+
+    directory = paths.PREVIOUS_ETCD
+    service = "etcd"
+
     release: Release
     installs: bool  # Or its program is on the disk already.
     snapshot: bool
@@ -124,38 +132,43 @@ class UpgradeEtcd(NodeTask):
     def run(self) -> Result:
         self.quorum.run()
         message = f"etcd snapshot: {etcd.snapshot()}" if self.snapshot else ""
-        previous, stopped = UndoLog(paths.PREVIOUS_ETCD), False
-        previous.keep(self.release.replaced_files() if self.installs else [])
         try:
-            if self.installs:
-                self.release.install()
-            control_plane.prepare_to_stop(self.quorum)
-            stopped = True
-            self._restart()
-        except (NodeError, OSError) as error:
-            raise self._roll_back(previous, stopped, f"{error}\n{message}".strip()) from None
+            return replace(super().run(), message=message)
+        except NodeError as error:
+            failure = error.result
+            raise NodeError(f"{failure.error}\n{message}".strip(), failure.recovery, **failure.values) from None
         finally:
             self.release.unstage()
-        previous.close()
-        etcd.await_health(self.quorum.timeout)
-        return Result(message=message, values={"kept": f"its etcd stays at {self.release.version}"})
 
-    def _restart(self) -> None:
+    def replaced_files(self) -> list[str]:
+        return self.release.replaced_files() if self.installs else []
+
+    def apply(self) -> Values:
+        if self.installs:
+            self.release.install()
+        control_plane.prepare_to_stop(self.quorum)
         start(self.quorum.timeout)
-        wait(lambda: _own_member_problem(self.quorum.addresses), self.quorum.timeout, interval=0.5)
+        return {"kept": f"its etcd stays at {self.release.version}"}
 
-    def _roll_back(self, previous: UndoLog, stopped: bool, failure: str) -> NodeError:
-        """The old release opens the data until every member has come up with the new one."""
-        try:
-            previous.restore()
-            restored = previous.paths
-            previous.close()
-            if stopped:
-                self._restart()
-        except (NodeError, OSError) as error:
-            return NodeError(f"{failure}\nA rollback to the files kept in {paths.PREVIOUS_ETCD} did not help. {error}")
-        said = f"{failure}\nThis host's etcd member runs its previous release."
-        return NodeError(said, Recovery.CHECK_ROLLBACK, service="etcd", previous_files=restored)
+    def await_service(self) -> Values:
+        if not self.is_in_effect():
+            control_plane.prepare_to_stop(self.quorum if units("etcd")["etcd"].process else None)
+            start(self.quorum.timeout)
+        return {}
+
+    def is_in_effect(self) -> bool:
+        unit = units("etcd")["etcd"]
+        return unit.process is not None and unit.process.runs(unit.command[0])
+
+    @contextlib.contextmanager
+    def reverting(self, log: UndoLog) -> Iterator[Values]:
+        yield {}
+        running = units("etcd")["etcd"].process
+        if running is None or running.started > log.began:
+            start(self.quorum.timeout)
+
+    def after_commit(self) -> None:
+        etcd.await_health(self.quorum.timeout)
 
 
 def start(timeout: float) -> None:
@@ -166,11 +179,3 @@ def start(timeout: float) -> None:
         run("systemctl", "restart", "etcd", timeout=timeout)
     except NodeError:
         raise NodeError("\n  ".join(["etcd does not start. From its journal:", *journal("etcd", began)])) from None
-
-
-def _own_member_problem(addresses: list[str]) -> str | None:
-    try:
-        member = etcd.own(etcd.members(), addresses)
-    except NodeError as error:
-        return str(error).rstrip(".")
-    return None if member and member.healthy else "this host's etcd member is not healthy"

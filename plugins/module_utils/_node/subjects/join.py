@@ -10,7 +10,7 @@ import shutil
 import time
 from typing import Any
 
-from .. import paths, restarts
+from .. import paths
 from ..protocol import NodeError, NodeTask, Result, from_earlier_step
 from ..redaction import redact, remember
 from ..system import files, kubeconfig, swap
@@ -18,6 +18,7 @@ from ..system.commands import proxied, run
 from ..system.packages.package_manager import Source
 from ..system.packages.package_managers import MANAGERS
 from ..system.systemd import journal, units
+from .kubelet_change import restart_kubelet
 from .version import install_release, unstage
 
 _KUBECONFIGS = ("kubelet", "bootstrap-kubelet")
@@ -141,7 +142,7 @@ class JoinNode(NodeTask):
         text = str(files.read(paths.KUBELET_KUBECONFIG))
         moved = kubeconfig.repointed(text, self.server, None)
         files.write(paths.KUBELET_KUBECONFIG, moved)
-        since = restarts.restart_kubelet() if self.registered or moved != text else began
+        since = restart_kubelet() if self.registered or moved != text else began
         unstage(self.bin_dir, self.version)
         files.write(paths.JOIN, files.record(done=True, at=time.time()))
         return Result(warnings=warnings, values={"since": since})

@@ -12,11 +12,12 @@ from functools import partial
 from .. import paths
 from ..protocol import NodeError, NodeTask, Result, empty
 from ..system import etcd, files, images, kubeconfig, logs
-from ..system.commands import run, wait_out_errors
-from ..system.files import Write
+from ..system.commands import run, wait, wait_out_errors
 from ..system.processes import end_server, host_processes, process
+from ..transaction import Values
 from ..undo_log import UndoLog
 from . import control_plane
+from .component_config import ReconfigureComponents, is_up
 from .control_plane import CheckQuorum
 from .kubeadm_config import KUBEADM_CONFIG
 
@@ -42,7 +43,10 @@ class KubeadmUpgrade(NodeTask):
     images: list[str] = empty(list)  # Those that the manifests name and kubeadm does not know of.
     create: dict[str, dict[str, object]] = empty(dict)
     """RBAC objects that are new in this release, by their paths in the API."""
-    writes: list[Write] = empty(list)  # Other files that those manifests need.
+    transaction: ReconfigureComponents | None = None
+    """It has the smoke checks, and the other files that those manifests need."""
+    without_new_settings: dict[str, str] = empty(dict)
+    """By component whose settings change too, its manifest of the new version without them. That is the way back."""
     api_server_url: str | None = None  # At which the one that is replaced listens.
 
     def run(self) -> Result:
@@ -67,9 +71,12 @@ class KubeadmUpgrade(NodeTask):
         with files.scratch(**_patches(self)) as directory:
             if self.patches:
                 shutil.copytree(self.patches, directory, dirs_exist_ok=True)
-            control_plane.prepare_to_stop(self.quorum)
+            command += [f"--skip-phases={','.join(skipped)}", f"--patches={directory}"]
             try:
-                _replace_components(self, [*command, f"--skip-phases={','.join(skipped)}", f"--patches={directory}"])
+                if self.transaction:
+                    self._replace_components(self.transaction, command)
+                else:
+                    run(*command, timeout=_KUBEADM_TIMEOUT)
             finally:
                 if self.kubelet_flags is not None:
                     files.write(paths.KUBEADM_FLAGS, self.kubelet_flags)
@@ -77,28 +84,50 @@ class KubeadmUpgrade(NodeTask):
             wait_out_errors(partial(_store_version, self.version), self.timeout)
         if self.quorum:
             etcd.await_health(self.timeout)
-        kept = {"kept": f"its control plane stays at {self.version}"} if self.quorum else {}
-        return Result(message=message, values=kept)
+        return Result(message=message, values={"kept": self._kept} if self.quorum else {})
+
+    @property
+    def _kept(self) -> str:
+        return f"its control plane stays at {self.version}"
+
+    def _replace_components(self, transaction: ReconfigureComponents, command: list[str]) -> None:
+        """kubeadm puts the manifests back if a component does not come up, and never once it has succeeded."""
+        upgraded = False
+
+        def apply() -> Values:
+            nonlocal upgraded
+            control_plane.prepare_to_stop(self.quorum)
+            files.apply(each for component in transaction.components for each in component.writes)
+            self._run_and_quote_crashes(command)
+            upgraded = True
+            for name, manifest in self.without_new_settings.items():
+                UndoLog(transaction.directory).keep_instead(f"{paths.MANIFESTS}/{name}.yaml", manifest)
+            wait(partial(_absent, transaction), self.timeout, interval=0.3)
+            return {}
+
+        try:
+            transaction.carry_out(apply)
+        except NodeError as error:
+            if not upgraded:
+                # kubeadm may have got through some components, so the host stays unfinished.
+                raise NodeError(str(error)) from None
+            final = f"kubeadm cannot undo an upgrade, so {self._kept}, and the run stops at this host."
+            raise NodeError(f"{error}\n{final}") from None
+
+    def _run_and_quote_crashes(self, command: list[str]) -> None:
+        earlier = {name: logs.of_component(name) for name in self.manifests}
+        try:
+            _run_kubeadm(command, self.api_server_url)
+        except NodeError as error:
+            # Its own rollback has started each again, so only those with more starts than these two have crashed.
+            new = {name: logs.of_component(name) - had for name, had in earlier.items()}
+            quoted = [line for name, some in new.items() if len(some) > 2 for line in logs.quoted(name, some)]
+            raise NodeError("\n".join([str(error), *quoted])) from None
 
 
-def _replace_components(task: KubeadmUpgrade, command: list[str]) -> None:
-    """kubeadm puts the manifests back if a component does not come up. It knows nothing of the other files."""
-    previous = UndoLog(paths.PREVIOUS_COMPONENTS)
-    earlier = {name: logs.of_component(name) for name in task.manifests}
-    if task.writes:
-        previous.keep(each.path for each in task.writes)
-    try:
-        files.apply(task.writes)
-        _run_kubeadm(command, task.api_server_url)
-    except (NodeError, OSError) as error:
-        if task.writes:
-            previous.restore()
-        # Its own rollback has started each again, so only those with more starts than these two have crashed.
-        new = {name: logs.of_component(name) - had for name, had in earlier.items()}
-        quoted = [line for name, some in new.items() if len(some) > 2 for line in logs.quoted(name, some)]
-        raise NodeError("\n".join([str(error), *quoted])) from None
-    finally:
-        previous.close()
+def _absent(transaction: ReconfigureComponents) -> str | None:
+    down = [each.name for each in transaction.components if not is_up(each.name, each.url)]
+    return f"{', '.join(down)} does not answer" if down else None
 
 
 def _run_kubeadm(command: list[str], api_server_url: str | None) -> None:

@@ -8,13 +8,16 @@ import re
 import signal
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Mapping
+from typing import Iterator
 
 from .. import paths
-from ..protocol import NodeError, NodeTask, Probe
+from ..protocol import Probe
 from ..system import files
 from ..system.commands import answers, wait
+from ..system.files import Write
 from ..system.processes import Process, is_static_pod, listeners
+from ..transaction import Transaction, Values
+from ..undo_log import UndoLog
 
 _LISTEN = re.compile(r"(?m)^[^#\n]*\b(?:listen|bind)\s+127\.0\.0\.1:(\d+)")
 _PROGRAMS = {
@@ -56,63 +59,66 @@ def running(program: str, on_port: int) -> Process | None:
     return next((found for found in listeners(on_port) if is_static_pod(found.pid, program)), None)
 
 
-class RestartLoadBalancer(NodeTask):
+class RestartLoadBalancer(Transaction):
+    directory = paths.PREVIOUS_BALANCER
+    service = "The local load balancer"
+
     program: str
-    files: dict[str, str]
+    writes: list[Write]
     port: int
     timeout: float
 
-    def run(self) -> None:
-        wanted = {path: text.encode() for path, text in self.files.items()}
-        previous = {path: Path(path).read_bytes() for path in wanted}
-        old = running(self.program, self.port)
-        try:
-            _restart(self, wanted, old)
-        except (NodeError, OSError) as error:
-            outcome = (
-                "No file was changed, so none was put back." if previous == wanted else _roll_back(self, previous, old)
-            )
-            advice = (
-                f"Check {' and '.join(wanted)}, the pod's log in /var/log/pods, and that this host reaches the servers."
-            )
-            raise NodeError(f"The local load balancer did not come up. {error} {outcome} {advice}") from None
+    def replaced_files(self) -> list[str]:
+        return [each.path for each in self.writes]
 
+    def apply(self) -> Values:
+        with self._restarting(running(self.program, self.port)):
+            files.apply(self.writes)
+        return {}
 
-def _roll_back(task: RestartLoadBalancer, previous: Mapping[str, bytes], old: Process | None) -> str:
-    current = running(task.program, task.port)
-    # One that was never replaced still has the previous configuration.
-    untouched = current and old and current.pid == old.pid
-    try:
-        _restart(task, previous, None if untouched else current)
-    except OSError as error:
-        return f"The previous files could not be put back: {error}."
-    except NodeError as error:
-        return f"The previous files are back, but it does NOT work with them either. {error}"
-    return "The previous files are back, and it works again."
+    def await_service(self) -> Values:
+        self._await_start(stale=set())
+        return {}
 
+    def is_in_effect(self) -> bool:
+        found = FindLoadBalancer().observe()
+        return bool(found and not found.newer and running(self.program, self.port))
 
-def _restart(task: RestartLoadBalancer, contents: Mapping[str, bytes], old: Process | None) -> None:
-    # The manifest holds a checksum of the configuration, and the kubelet replaces a pod whose manifest changes.
-    replaced = any("/manifests/" in path and _differs(path, data) for path, data in contents.items())
-    # Its workers may outlive it for a moment, and hold the same socket.
-    stale = {found.pid for found in listeners(task.port)} if old else set()
-    for path, data in contents.items():
-        files.write(path, data)
-    if old and not replaced:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(old.pid, signal.SIGTERM)
+    @contextlib.contextmanager
+    def reverting(self, log: UndoLog) -> Iterator[Values]:
+        current = running(self.program, self.port)
+        # One that was never replaced still has the previous configuration.
+        is_untouched = current is not None and current.started < log.began
+        with self._restarting(None if is_untouched else current):
+            yield {}
 
-    def obstacle() -> str | None:
-        new = running(task.program, task.port)
-        if new is None or new.pid in stale:
-            return f"{task.program} has not started again on port {task.port}"
-        reached = answers(f"https://127.0.0.1:{task.port}/livez")
-        return None if reached else f"no API server answers through {task.program}"
+    def after_commit(self) -> None:
+        silence = f"no API server answers through {self.program}. Check that this host reaches the control planes"
+        wait(lambda: None if answers(f"https://127.0.0.1:{self.port}/livez") else silence, self.timeout)
 
-    wait(obstacle, task.timeout)
+    @contextlib.contextmanager
+    def _restarting(self, old: Process | None) -> Iterator[None]:
+        """Its files are written inside this context."""
+        pod = self._pod()
+        # Its workers may outlive it for a moment, and hold the same socket.
+        stale = {found.pid for found in listeners(self.port)} if old else set()
+        yield
+        # The manifest holds a checksum of the configuration, and the kubelet replaces a pod whose manifest changes.
+        if old and self._pod() == pod:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(old.pid, signal.SIGTERM)
+        self._await_start(stale)
 
+    def _pod(self) -> bytes:
+        """Other line ends, or quotes around the same checksum, make no other pod."""
+        _config_path, manifest_path = _PROGRAMS[self.program]
+        return Path(manifest_path).read_bytes().translate(None, b"\r\"'")
 
-def _differs(path: str, data: bytes) -> bool:
-    """Other line ends, or quotes around the same checksum, make no other pod."""
-    old, new = (text.translate(None, b"\r\"'") for text in (Path(path).read_bytes(), data))
-    return old != new
+    def _await_start(self, stale: set[int]) -> None:
+        def obstacle() -> str | None:
+            new = running(self.program, self.port)
+            if new and new.pid not in stale:
+                return None
+            return f"{self.program} has not started again on port {self.port}. See its pod's log in /var/log/pods"
+
+        wait(obstacle, self.timeout)

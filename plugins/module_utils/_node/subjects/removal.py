@@ -47,8 +47,8 @@ class ResetNode(NodeTask):
         reset = ("reset", "--force", "--skip-phases=remove-etcd-member", f"--cri-socket={self.socket}")
         run(self.kubeadm, *reset, timeout=600)
         run("systemctl", "disable", "--now", "kubelet")
-        for path in [*self.remove, *paths.BACKUPS, *paths.RECORDS]:
+        for path in [*self.remove, *paths.UNDO_LOGS, *paths.RECORDS]:
             files.clear(path)
-        for directory in (*paths.BACKUPS, *paths.COPIES_OF_SECRETS, paths.HOME):
+        for directory in (*paths.UNDO_LOGS, *paths.COPIES_OF_SECRETS, paths.HOME):
             with contextlib.suppress(OSError):
                 os.rmdir(directory)

@@ -64,16 +64,27 @@ def wait(obstacle: Callable[[], str | None], timeout: float, interval: float = 0
 
 def answers(url: str) -> bool:
     """Whether a server on this host says that it is well, or will not say so to a stranger."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context))
     try:
-        opener.open(url, timeout=3).close()
-    except urllib.error.HTTPError as error:
-        return error.code in (401, 403)
-    except (OSError, http.client.HTTPException):
+        status = status_of(url)
+    except NodeError:
         return False
-    return True
+    return status < 400 or status in (401, 403)
+
+
+def status_of(url: str, token: str = "", context: ssl.SSLContext | None = None) -> int:
+    """Of a GET from a server on this host, whose certificate is not verified. `context` may have a client's."""
+    context = context or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context))
+    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"} if token else {})
+    try:
+        with opener.open(request, timeout=3) as response:
+            return int(response.status)
+    except urllib.error.HTTPError as error:
+        return error.code
+    except (OSError, http.client.HTTPException) as error:
+        raise NodeError(f"{url} does not answer ({getattr(error, 'reason', error)})") from None
 
 
 @contextlib.contextmanager

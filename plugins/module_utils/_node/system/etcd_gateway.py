@@ -31,6 +31,11 @@ class Gateway:
         if os.path.exists(f"{paths.MANIFESTS}/kube-apiserver.yaml"):
             servers, *rest = (api_server_flag(f"etcd-{name}") for name in ("servers", "cafile", "certfile", "keyfile"))
             return cls(_urls(servers), *rest)
+        return cls.of_service()
+
+    @classmethod
+    def of_service(cls) -> Gateway:
+        """To the member that is etcd.service here, with its own certificate. With no such member it has no endpoint."""
         unit = units("etcd").get("etcd")
         return cls.of_member(options(unit) if unit else {})
 

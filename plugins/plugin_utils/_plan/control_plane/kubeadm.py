@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from ....module_utils._node import paths
+from ....module_utils._node.subjects import control_plane_checks
 from ....module_utils._node.subjects.control_plane import ControlPlane
 from ....module_utils._node.system.commands import flag
 from ..._common import Version, bracketed, yaml_text
@@ -17,7 +18,7 @@ from .. import Host, Refusal
 from ..kubelet import layouts
 
 API_VERSION = "kubeadm.k8s.io/v1beta4"
-PORTS = {"kube-apiserver": 6443, "kube-controller-manager": 10257, "kube-scheduler": 10259}
+PORTS = control_plane_checks.PORTS
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Component:
     image: str
     argv: list[str]
     health_url: str
+    probe_paths: list[str]  # Of the probes that go by HTTP.
 
     @property
     def version(self) -> Version | None:
@@ -42,17 +44,18 @@ def api_server(control_plane: ControlPlane | None) -> Component | None:
 def component(name: str, manifest: str) -> Component:
     try:
         container = own_container(name, yaml_text.load(manifest))
-        probes = (container.get(kind) or {} for kind in ("readinessProbe", "livenessProbe", "startupProbe"))
+        given = (container.get(kind) or {} for kind in ("readinessProbe", "livenessProbe", "startupProbe"))
+        probes = [probe["httpGet"] for probe in given if "httpGet" in probe]
         argv = [str(word) for word in [*container.get("command", ()), *container.get("args", ())]]
         # Where anonymous requests are refused, the probes are often made plain TCP ones by hand.
         usual = {"port": flag(argv, "secure-port") or PORTS[name], "path": "/livez"}
         bound = flag(argv, "bind-address")
         usual |= {"host": bound} if bound and bound not in ("0.0.0.0", "::") else {}
-        probe = next((probe["httpGet"] for probe in probes if "httpGet" in probe), usual)
+        probe = next(iter(probes), usual)
         ports = {port.get("name"): port["containerPort"] for port in container.get("ports") or ()}
         address, port = bracketed(str(probe.get("host", "127.0.0.1"))), ports.get(probe["port"], probe["port"])
         url = f"https://{address}:{port}{probe['path']}"
-        return Component(container["image"], argv, url)
+        return Component(container["image"], argv, url, sorted({probe["path"] for probe in probes}))
     except (yaml.YAMLError, LookupError, TypeError, AttributeError):
         raise Refusal(f"The manifest of {name} is not as kubeadm writes it. Restore it, then run again.") from None
 

@@ -29,6 +29,7 @@ class ManifestUpgrade:
     manifests: dict[str, dict[str, object]] = field(default_factory=dict)
     images: list[str] = field(default_factory=list)
     create: dict[str, dict[str, object]] = field(default_factory=dict)
+    without_new_settings: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,10 @@ def _component(
     image = images.moved(name, has, rendered, gets, draft)
     result, kept = merged(wanted)
     # The inventory's changes are in the plan already.
-    ours, result = {each.path for each in manifests.differences(name, running, edited(running))}, edited(result)
+    ours = {each.path for each in manifests.differences(name, running, edited(running))}
+    if ours:
+        outcome.without_new_settings[name] = text_of(_with_image(result, image))
+    result = edited(result)
     changes = list(manifests.differences(name, edited(running), result))
     kept = [edit for edit in kept if edit.path not in ours]
     for change in changes:
@@ -161,7 +165,16 @@ def _component(
         release = ".".join(map(str, image.release)) if name == "etcd" else str(target)
         try_flags(host, name, result, str(image), release, draft)
     outcome.images += [str(image)] if image != gets else []
-    outcome.manifests[name] = manifests.manifest({**result, "main": {**result["main"], "image": str(image)}})
+    outcome.manifests[name] = manifests.manifest(_with_image(result, image))
+
+
+def _with_image(tree: Tree, image: Image) -> Tree:
+    return {**tree, "main": {**tree["main"], "image": str(image)}}
+
+
+def text_of(tree: Tree) -> str:
+    """The manifest's file."""
+    return yaml_text.dump({"apiVersion": "v1", "kind": "Pod", **manifests.manifest(tree)})
 
 
 def try_flags(host: Host, name: str, tree: Tree, image: str, version: str, draft: Draft) -> None:

@@ -155,4 +155,4 @@ def _issue(host: Host, model: Host, theirs: EtcdService, values: dict[str, str],
         draft.step(Phase.STAGE, certificates.CreateSigningRequest(key_path, subject, wanted.key_bits))
         draft.step(Phase.STAGE, sign, on=model.name)
         trusted = values.get("ETCD_TRUSTED_CA_FILE", ca.certificate_path)
-        draft.step(Phase.STAGE, certificates.InstallCertificate(path, key_path, trusted, str(theirs.ca), []))
+        draft.step(Phase.STAGE, certificates.InstallCertificate([], path, key_path, trusted, str(theirs.ca), []))

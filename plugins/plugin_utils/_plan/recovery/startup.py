@@ -3,21 +3,22 @@
 import os
 from collections.abc import Sequence
 
+from ....module_utils._node import paths
 from ....module_utils._node.recovery.lock import HoldLock
 from ....module_utils._node.recovery.startup import AwaitControlPlane, RenewWithoutApi, StartEtcd, StartKubelet
 from ....module_utils._node.subjects.control_plane import READ_AT_START
 from ....module_utils._node.subjects.etcd_client import EtcdCertificates, ReplaceCertificate, SignCertificate
 from ....module_utils._node.subjects.kubelet import RepairKubelet
 from ..._common import x509
-from .. import KUBELET, Cause, Draft, Goal, Host, Level, Phase, Plan, Proposal, Refusal
-from ..control_plane import kubeadm
+from .. import KUBELET, Cause, Draft, Goal, Host, Level, Phase, Plan, Proposal, Refusal, open_transactions
+from ..control_plane import kubeadm, transaction
 from ..etcd import etcd_hosts
 from ..planner import PlanInput
 from ..subjects import certificates, etcd_client, kubelet_certificate
 from ..verification.node_health import WaitForNode
 from . import offline
 
-_NOTE = "the API cannot be used, so only certificates are compared; upgrade renews them, and then plans the rest"
+_NOTE = "the API cannot be used, so only what keeps it down is compared; upgrade repairs that, and then plans the rest"
 
 
 def make_plan(given: PlanInput, holder: str) -> Plan:
@@ -75,16 +76,34 @@ def _propose(host: Host, observed: Sequence[Host], given: PlanInput, holder: str
     renews = any(change.cause is not Cause.INTERRUPTION for change in draft.proposal.changes)
     if has_new or (urls and (renews or restores)):
         repairs = [*kubelet_certificate.keep_name(host), *([] if has_new else _use_rotated(host))]
+        if urls:
+            _restart_other_pods(host, draft)
         draft.step(Phase.RESTARTED, *repairs, StartKubelet({name: urls[name] for name in stale if name in urls}))
         draft.restart(KUBELET, *stale)
     elif restores and restarts_after_restore(host):
         draft.step(Phase.FINISH, StartKubelet())
+    if has_open_change(host) and not (restores or renews):
+        unchanged = transaction.of(host, transaction.as_they_are(host), None)
+        open_transactions.settle(draft, Level.RESTART, Phase.RESTARTED, unchanged)
     if urls:
         draft.step(
             Phase.VERIFY, AwaitControlPlane(urls, host.wanted.timeout), *[HoldLock(holder)] * offline.has_lock(host)
         )
     if draft.proposal.find(StartKubelet):
         draft.step(Phase.FINISH, WaitForNode(None, {}, was_broken=True))
+
+
+def has_open_change(host: Host) -> bool:
+    """Whether a run died while it changed this control plane, which may be why the API is down."""
+    return bool(host.facts and host.facts.control_plane) and open_transactions.is_open(host, paths.PREVIOUS_COMPONENTS)
+
+
+def _restart_other_pods(host: Host, draft: Draft) -> None:
+    """kube-vip would go on with its expired admin.conf, and the API's address would stay down."""
+    restart = transaction.other_pods(host)
+    if restart.mounted:
+        certificates.note_other_pods(restart, draft)
+        draft.step(Phase.RESTARTED, restart)
 
 
 def restarts_after_restore(host: Host) -> bool:
@@ -157,7 +176,7 @@ def _renew_etcd_certificates(host: Host, observed: Sequence[Host], draft: Draft)
         days = host.wanted.of(etcd_client.Variables).certificate_days
         sign = SignCertificate(ca.certificate_path, ca.key_path, days, expiring=str(pems[path]))
         draft.step(Phase.REPAIR, sign, on=signer.name)
-        draft.step(Phase.REPAIR, ReplaceCertificate(path, str(ca.certificate), etcd_client.linked_with(host, path)))
+        draft.step(Phase.REPAIR, ReplaceCertificate([], path, str(ca.certificate), etcd_client.linked_with(host, path)))
     return bool(pems.keys() & found.keys())
 
 

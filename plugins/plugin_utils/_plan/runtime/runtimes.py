@@ -23,3 +23,8 @@ def installed(facts: Facts) -> list[str]:
 
 def uses_containerd(host: Host) -> bool:
     return of_endpoint(layouts.runtime_endpoint(host.kubelet)) == "containerd"
+
+
+def socket(host: Host) -> str:
+    """The path at which its kubelet reaches the runtime."""
+    return layouts.runtime_endpoint(host.kubelet).removeprefix("unix://")

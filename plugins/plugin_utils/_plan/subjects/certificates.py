@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from ....module_utils._node import paths
 from ....module_utils._node.subjects.certificates import CERTIFICATES_DIR, RenewCertificates
 from ....module_utils._node.subjects.control_plane import READ_AT_START, ControlPlane
+from ....module_utils._node.subjects.static_pods import RestartStaleStaticPods
 from ....module_utils._node.system.files import Write
 from ..._common import DAY, duration, long_span, show, span, strings, variable, x509
 from .. import Cause, Cluster, Draft, Host, Level, Phase, Refusal, Role, Subject, proposes
-from ..control_plane import kubeadm
+from ..control_plane import kubeadm, transaction
 from ..owned_values import Key, OwnedValues, converge
 from . import version
 
@@ -83,14 +84,31 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         draft.note(ROOTS_COPY)
     reissue, records = _reissue(host, control_plane, cluster, draft)
     draft.restart(*(READ_AT_START[name] for name in renew if name in READ_AT_START), *control_plane.newer)
-    if draft.proposal.changes:
-        bin_dir, change = os.path.dirname(host.kubelet.binary), version.change(host, cluster)
-        staged = paths.staged(bin_dir, "kubeadm", str(change.target)) if change and change.runs_kubeadm else None
-        config, timeout = kubeadm.documents(cluster.config, host), host.wanted.timeout
-        task = RenewCertificates(
-            staged or f"{bin_dir}/kubeadm", config, [*renew, *along], reissue, timeout, records, bool(expired(host))
-        )
-        draft.step(Phase.BEFORE_DRAIN, task)
+    if not draft.proposal.changes:
+        return
+    change = version.change(host, cluster)
+    bin_dir = os.path.dirname(host.kubelet.binary)
+    staged = paths.staged(bin_dir, "kubeadm", str(change.target)) if change and change.runs_kubeadm else None
+    other_pods = transaction.other_pods(host, [*renew, *along, *(["apiserver"] if reissue else [])])
+    note_other_pods(other_pods, draft)
+    task = RenewCertificates(
+        checks=transaction.smoke_checks(host),
+        kubeadm=staged or f"{bin_dir}/kubeadm",
+        kubeadm_config=kubeadm.documents(cluster.config, host),
+        certificates=[*renew, *along],
+        reissue_config=reissue,
+        timeout=host.wanted.timeout,
+        other_pods=other_pods,
+        restart_follows=bool(draft.proposal.restarts),
+        records=records,
+        some_expired=bool(expired(host)),
+    )
+    draft.step(Phase.BEFORE_DRAIN, task)
+
+
+def note_other_pods(restart: RestartStaleStaticPods, draft: Draft) -> None:
+    for pod in restart.mounted:
+        draft.note(f"the static pod {pod} mounts a certificate that is renewed, and is restarted")
 
 
 def note_authorities(host: Host, draft: Draft) -> None:

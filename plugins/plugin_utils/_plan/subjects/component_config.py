@@ -5,7 +5,7 @@ from typing import Any
 
 from ....module_utils._node import paths
 from ....module_utils._node.subjects import component_config as on_node
-from ....module_utils._node.subjects.component_config import AuditPolicies, ComponentChange, ReconfigureComponents
+from ....module_utils._node.subjects.component_config import AuditPolicies, ComponentChange
 from ....module_utils._node.system.files import Write
 from ..._common import Version, names, yaml_text
 from .. import Cluster, Draft, Goal, Host, Level, Phase, Probe, Refusal, Role, Subject, proposes, questions
@@ -16,6 +16,7 @@ from ..control_plane import (
     manifest_upgrade,
     manifests,
     quorum,
+    transaction,
     wanted_settings,
 )
 from ..control_plane.component_settings import ENCRYPTION, SECTIONS
@@ -122,8 +123,8 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     components = [_change(host, each, control_plane.manifests[each.name], draft) for each in changing]
     restarted = frozenset(each.name for each in changing)
     check = quorum.check(host, cluster, draft, stops_etcd=False) if "kube-apiserver" in restarted else None
-    task = ReconfigureComponents(components, check, host.wanted.timeout)
-    draft.step(Phase.KUBEADM if host.kubelet_runs else Phase.RESTARTED, task, restarts=restarted, rolls_back=True)
+    task = transaction.of(host, components, check)
+    draft.step(Phase.KUBEADM if host.kubelet_runs else Phase.RESTARTED, task, restarts=restarted)
 
 
 def _describe(host: Host, cluster: Cluster, planned: Reconfiguration, draft: Draft) -> bool:
@@ -175,7 +176,7 @@ def _change(host: Host, planned: Reconfiguration, text: str, draft: Draft) -> Co
         draft.note(f"the comments in {path} go; the old file is kept in {paths.PREVIOUS_COMPONENTS}")
     if (release := Version.of_image(before.image)) and new["main"]["flags"] != tree["main"]["flags"]:
         manifest_upgrade.try_flags(host, name, new, before.image, str(release), draft)
-    content = yaml_text.dump({"apiVersion": "v1", "kind": "Pod", **manifests.manifest(new)})
+    content = manifest_upgrade.text_of(new)
     url = kubeadm.component(name, content).health_url
     return ComponentChange(name, planned.writes(Write(path, content)), url, before.health_url)
 

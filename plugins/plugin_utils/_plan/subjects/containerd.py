@@ -1,16 +1,35 @@
 """containerd and runc: their releases, registry mirrors, logins and the sandbox image; and files that changed."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ....module_utils._node import paths
 from ....module_utils._node.subjects.containerd import Containerd, ContainerdSetup, FindContainerdSetup
-from ....module_utils._node.subjects.containerd_change import ConfigureContainerd, ContainerdChange, WriteMirrors
+from ....module_utils._node.subjects.containerd_change import (
+    ConfigureContainerd,
+    ContainerdChange,
+    ImagesResolve,
+    WriteMirrors,
+)
 from ....module_utils._node.system.files import Write
 from ....module_utils._node.system.programs import Release
 from ..._common import Version, boolean, lenient_variable, text, variable_group
-from .. import CONTAINERD, Cluster, Draft, Goal, Host, Level, Phase, Probe, Refusal, Subject, proposes
+from .. import (
+    CONTAINERD,
+    Cluster,
+    Draft,
+    Goal,
+    Host,
+    Level,
+    Phase,
+    Probe,
+    Refusal,
+    Subject,
+    open_transactions,
+    proposes,
+)
 from ..control_plane.images import Image
 from ..inventory import groups
 from ..kubelet import layouts
@@ -68,8 +87,14 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         return
     planned = change(host, draft, joins)
     if joins:
-        draft.step(Phase.STAGE, *[ConfigureContainerd(planned)] * bool(planned.writes))
+        if planned.writes:
+            draft.step(
+                Phase.STAGE, ConfigureContainerd(host.wanted.unless_waived(ImagesResolve(planned.socket)), planned)
+            )
         return
+    if open_transactions.is_open(host, paths.PREVIOUS_MIRRORS) and not draft.proposal.find(WriteMirrors):
+        unchanged = WriteMirrors(host.wanted.unless_waived(ImagesResolve(planned.socket)), [])
+        open_transactions.settle(draft, Level.FILES, _phase_of_mirrors(host, Level.RESTART), unchanged)
     _check_restart(containerd)
     for path in containerd.newer:
         draft.change("containerd", Level.RESTART, f"{path} changed after containerd started")
@@ -96,28 +121,45 @@ def _check_restart(containerd: Containerd) -> None:
 def change(host: Host, draft: Draft, joins: bool = False) -> ContainerdChange:
     """What goes with containerd's restart."""
     setup, wanted = host.seen.find(ContainerdSetup), host.wanted.of(Variables)
-    socket = (runtimes.SOCKETS[CONTAINERD] if joins else layouts.runtime_endpoint(host.kubelet)).removeprefix("unix://")
+    socket = runtimes.SOCKETS[CONTAINERD].removeprefix("unix://") if joins else runtimes.socket(host)
     if setup is None or not wanted.managed:
         return ContainerdChange(socket)
     file, level, releases = ConfigFile.of(setup), Level.JOIN if joins else Level.RESTART, list[Release]()
-    more = _mirrors(host, setup, file, level, draft)
+    more, mirrors = _mirrors(host, setup, file, level, draft)
     owned = OwnedValues.on(host, CONTAINERD)
     settings = _settings(host, setup, file, owned, draft)
     writes = containerd_settings.compare(file, owned, settings, more, level, draft)
+    if more:
+        # They count only once containerd has restarted with its config_path, so they are proven along with that.
+        writes = [*mirrors, *writes]
+    elif mirrors:
+        checks = host.wanted.unless_waived(ImagesResolve(socket, _registries(mirrors)))
+        draft.step(_phase_of_mirrors(host, level), WriteMirrors(checks, mirrors))
     for variable, version in {} if joins else wanted.versions.items():
         staged, drop_in = runtime_releases.compare(host, setup, variable.removesuffix("_version"), version, draft)
         releases, writes = [*releases, *staged], [*writes, *drop_in]
     image = settings.get(SANDBOX, "") if settings.get(SANDBOX) != file.config.get(file.place(SANDBOX)) else ""
-    return ContainerdChange(socket, writes, releases, image or "", file.hosts_dir or paths.CONTAINERD_HOSTS)
+    return ContainerdChange(socket, writes, releases, image or "")
+
+
+def _phase_of_mirrors(host: Host, level: Level) -> Phase:
+    """They come before the staging, which may pull through them. A host that is in its slot has passed that."""
+    return Phase.CHECK if host.in_slot and level is not Level.JOIN else Phase.PREPARE
+
+
+def _registries(writes: list[Write]) -> list[str] | None:
+    """Those whose pulls the files bear on. None stands for all."""
+    names = [os.path.basename(os.path.dirname(each.path)) for each in writes if each.path.endswith("/hosts.toml")]
+    return None if "_default" in names else names
 
 
 def _mirrors(
     host: Host, setup: ContainerdSetup, file: ConfigFile, level: Level, draft: Draft
-) -> containerd_config.Config:
-    """Returns what they need in containerd's configuration."""
+) -> tuple[containerd_config.Config, list[Write]]:
+    """Returns what they need in containerd's configuration, and their own files."""
     given, more, moved = host.wanted.of(Variables).mirrors, {}, {}
     if _MIRRORS in host.wanted.untemplated:
-        return {}
+        return {}, []
     if setup.missing:
         raise Refusal(f"{_MIRRORS} names {', '.join(setup.missing)}, and pulls would fail without it. Put it there.")
     directory = file.hosts_dir or paths.CONTAINERD_HOSTS
@@ -131,9 +173,7 @@ def _mirrors(
         for path in moved:
             draft.change("registry_mirror", Level.FILES, f"mirrors move from {file.path} to {path}")
     changes = registry_mirrors.compare(setup.hosts | moved, OwnedValues.on(host, "mirrors"), wanted, Level.FILES, draft)
-    if writes := [*(Write(*each) for each in moved.items()), *changes]:
-        draft.step(Phase.CHECK if host.in_slot and level is not Level.JOIN else Phase.PREPARE, WriteMirrors(writes))
-    return more
+    return more, [*(Write(*each) for each in moved.items()), *changes]
 
 
 def _settings(host: Host, setup: ContainerdSetup, file: ConfigFile, owned: OwnedValues, draft: Draft) -> dict[Key, Any]:

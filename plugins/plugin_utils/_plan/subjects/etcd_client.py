@@ -5,12 +5,14 @@ etcd checks a client's chain and nothing else. So any subject and any names will
 
 from dataclasses import dataclass
 
+from ....module_utils._node import paths
 from ....module_utils._node.subjects import etcd_client as on_node
 from ....module_utils._node.subjects.etcd_client import CONSUMERS, EtcdCA, EtcdCertificates, EtcdClientFiles
-from ..._common import boolean, integer, text, variable, x509
+from ....module_utils._node.system.etcd_gateway import Gateway
+from ..._common import boolean, bracketed, integer, text, variable, x509
 from ..._kube.client import Client
 from ..._kube.system_objects import DAEMON_SETS, config_map
-from .. import Cluster, Draft, Goal, Host, Level, Phase, Refusal, Subject, proposes
+from .. import Cluster, Draft, Goal, Host, Level, Phase, Refusal, Subject, open_transactions, proposes
 from ..inventory import groups
 from ..inventory.wanted import directory
 from ..kubelet import layouts
@@ -132,13 +134,24 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
             f"{', '.join(unlinked)} does not hold the etcd client certificate",
             outcome=_OUTCOME,
         )
-    else:
-        return
-    linked = sorted({*directories, *pair.linked})
+    client = Gateway(_endpoints(cluster), pair.ca_path, pair.certificate_path, pair.key_path)
     install = on_node.InstallCertificate(
-        pair.certificate_path, pair.key_path, pair.ca_path, str(ca.certificate), linked
+        checks=host.wanted.unless_waived(on_node.EtcdLetsIn(client)),
+        certificate_path=pair.certificate_path,
+        key_path=pair.key_path,
+        ca_path=pair.ca_path,
+        ca=str(ca.certificate),
+        consumers=sorted({*directories, *pair.linked}),
     )
-    draft.step(Phase.STAGE, install)
+    if draft.proposal.changes:
+        draft.step(Phase.STAGE, install)
+    elif open_transactions.is_open(host, paths.PREVIOUS_ETCD_CLIENT) and not host.in_slot:
+        open_transactions.settle(draft, Level.FILES, Phase.PREPARE, install)
+
+
+def _endpoints(cluster: Cluster) -> list[str]:
+    stacked = [f"https://{bracketed(node.addresses[0])}:2379" for node in cluster.control_planes if node.addresses]
+    return cluster.external_etcd or stacked
 
 
 def linked_with(host: Host, certificate_path: str) -> list[str]:

@@ -4,11 +4,28 @@ import os
 from dataclasses import dataclass
 
 from ....module_utils._node import paths
+from ....module_utils._node.smoke import SmokeCheck
 from ....module_utils._node.subjects.control_plane import CheckQuorum
+from ....module_utils._node.subjects.etcd_client import EtcdLetsIn
 from ....module_utils._node.subjects.etcd_service import CheckV2Store, EtcdService, FindEtcdOnHosts, UpgradeEtcd
+from ....module_utils._node.system.etcd import Member
 from ....module_utils._node.system.programs import Release
 from ..._common import Version, lenient_variable, text
-from .. import Cluster, Draft, Host, Level, Phase, Probe, Refusal, Role, Subject, downloads, proposes, questions
+from .. import (
+    Cluster,
+    Draft,
+    Host,
+    Level,
+    Phase,
+    Probe,
+    Refusal,
+    Role,
+    Subject,
+    downloads,
+    open_transactions,
+    proposes,
+    questions,
+)
 from ..control_plane.images import ETCD_FLOORS, etcd_downgrade_note
 from ..control_plane.quorum import LEASE_NOTE
 from ..etcd import etcd_hosts
@@ -28,6 +45,25 @@ def is_bystander(host: Host) -> bool:
 
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    _compare(host, cluster, draft)
+    own = etcd_hosts.service(host)
+    if own and not draft.proposal.changes and open_transactions.is_open(host, paths.PREVIOUS_ETCD):
+        release = Release("etcd", own.program.version_on_disk or "", os.path.dirname(own.program.path))
+        unchanged = UpgradeEtcd(
+            _smoke_checks(host), release, False, False, _quorum(host, etcd_hosts.member(host, cluster))
+        )
+        open_transactions.settle(draft, Level.RESTART, Phase.BEFORE_DRAIN, unchanged)
+
+
+def _smoke_checks(host: Host) -> list[SmokeCheck]:
+    return host.wanted.unless_waived(EtcdLetsIn())
+
+
+def _quorum(host: Host, member: Member | None) -> CheckQuorum:
+    return CheckQuorum(member.peer_hosts if member else [], host.wanted.timeout, stops_etcd=True)
+
+
+def _compare(host: Host, cluster: Cluster, draft: Draft) -> None:
     wanted, seen, own = host.wanted.of(Variables).version, etcd_hosts.view(host), etcd_hosts.service(host)
     member = etcd_hosts.member(host, cluster)
     if own and member and not own.running:
@@ -61,9 +97,8 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     release = Release("etcd", str(wanted), os.path.dirname(own.program.path), own.program.package, host.wanted.proxies)
     if installs := own.program.version_on_disk != str(wanted):
         downloads.stage(host, release, draft)
-    quorum = CheckQuorum(member.peer_hosts, host.wanted.timeout, stops_etcd=True)
-    task = UpgradeEtcd(release, installs, first, quorum)
-    draft.step(Phase.BEFORE_DRAIN, task, restarts=frozenset({"etcd"}), rolls_back=True)
+    task = UpgradeEtcd(_smoke_checks(host), release, installs, first, _quorum(host, member))
+    draft.step(Phase.BEFORE_DRAIN, task, restarts=frozenset({"etcd"}))
 
 
 def check_step(running: list[Version], wanted: Version) -> None:

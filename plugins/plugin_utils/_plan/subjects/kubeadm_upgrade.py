@@ -1,15 +1,19 @@
 """`kubeadm upgrade` on one host: the control plane's manifests, and the kubelet's files."""
 
 import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ....module_utils._node import paths
+from ....module_utils._node.subjects.component_config import ComponentChange
 from ....module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
 from ....module_utils._node.subjects.kubelet import RepairKubelet
 from ....module_utils._node.subjects.version import PullImages
-from ..._common import Version, bracketed
+from ..._common import Version, bracketed, yaml_text
 from .. import Change, Cluster, Draft, Host, Level, Phase, Subject, proposes
-from ..control_plane import kubeadm, manifest_upgrade, quorum
+from ..control_plane import kubeadm, manifest_upgrade, quorum, transaction
 from . import component_config, coredns, kubelet, version
+from .component_config import Reconfiguration
 
 
 @proposes
@@ -52,11 +56,24 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         ignore_preflight=kubeadm.ignored_preflight_errors(host, coredns.CHECKS),
         timeout=host.wanted.timeout,
         quorum=check,
-        writes=[write for each in reconfigured for write in each.writes()],
+        transaction=transaction.of(host, list(_components(host, reconfigured, manifests)), None)
+        if control_plane
+        else None,
         api_server_url=kubeadm.health_urls(control_plane).get("kube-apiserver"),
         **vars(manifests),
     )
     draft.step(Phase.KUBEADM, upgrade, restarts=draft.proposal.restarts)
+
+
+def _components(
+    host: Host, reconfigured: Sequence[Reconfiguration], upgrade: manifest_upgrade.ManifestUpgrade
+) -> Iterator[ComponentChange]:
+    """kubeadm writes their manifests, and we the other files."""
+    writes = {each.name: each.writes() for each in reconfigured}
+    for component in transaction.as_they_are(host):
+        manifest = upgrade.manifests.get(component.name)
+        url = kubeadm.component(component.name, yaml_text.dump(manifest)).health_url if manifest else component.url
+        yield replace(component, writes=writes.get(component.name, []), url=url)
 
 
 def _kubelet_server(host: Host, cluster: Cluster, target: Version, draft: Draft) -> None:

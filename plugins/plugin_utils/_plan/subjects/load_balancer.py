@@ -3,9 +3,12 @@
 import hashlib
 import re
 
+from ....module_utils._node import paths
+from ....module_utils._node.subjects.control_plane_checks import KubeletIsLetIn
 from ....module_utils._node.subjects.load_balancer import FindLoadBalancer, LoadBalancer, RestartLoadBalancer, port
+from ....module_utils._node.system.files import Write
 from ..._common import bracketed
-from .. import Cluster, Draft, Goal, Host, Level, Phase, Subject, proposes
+from .. import Cluster, Draft, Goal, Host, Level, Phase, Subject, open_transactions, proposes
 
 _SERVER = re.compile(
     r"(?m)^[ \t]*server[ \t]+(?P<name>\S+[ \t]+)?\[?(?P<address>[\w.:-]+?)\]?:(?P<port>\d+)(?=[;\s]).*\n"
@@ -39,7 +42,7 @@ def files(balancer: LoadBalancer, cluster: Cluster) -> dict[str, str]:
         ]
         block = "".join([*(line.group() for line in kept), *added])
         config = config[: lines[0].start()] + block + _SERVER.sub("", config[lines[0].start() :])
-    checksum = hashlib.sha1(config.encode(), usedforsecurity=False).hexdigest()
+    checksum = hashlib.sha1(config.encode(errors="surrogateescape"), usedforsecurity=False).hexdigest()
     return {balancer.config_path: config, balancer.manifest_path: _CHECKSUM.sub(rf'\1"{checksum}"', balancer.manifest)}
 
 
@@ -54,10 +57,13 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         draft.differs("balancer", Level.RESTART, f"local {program}", before, after, binding=False)
     elif balancer.newer:
         draft.change("balancer", Level.RESTART, f"{balancer.config_path} changed after {program} started")
-    else:
-        return
-    restart = RestartLoadBalancer(program, wanted, port(balancer.config), host.wanted.timeout)
-    draft.step(Phase.RESTARTED, restart, restarts=frozenset({program}))
+    checks = host.wanted.unless_waived(KubeletIsLetIn(host.node_name, f"https://127.0.0.1:{port(balancer.config)}"))
+    writes = [Write(path, content) for path, content in wanted.items()]
+    restart = RestartLoadBalancer(checks, program, writes, port(balancer.config), host.wanted.timeout)
+    if draft.proposal.changes:
+        draft.step(Phase.RESTARTED, restart, restarts=frozenset({program}))
+    elif open_transactions.is_open(host, paths.PREVIOUS_BALANCER):
+        open_transactions.settle(draft, Level.RESTART, Phase.RESTARTED, restart)
 
 
 SUBJECT = Subject(propose, goals=(Goal.UPGRADE, Goal.BALANCE), probe=lambda _host: FindLoadBalancer())

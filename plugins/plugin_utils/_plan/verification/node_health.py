@@ -11,6 +11,7 @@ from ..._kube.objects.nodes import configz
 from ..._kube.records import Cordon
 from .. import UNCHANGED, Api, ApiTask, Recovery, Result, from_earlier_step
 from ..kubelet import kubelet_settings, running_settings
+from . import kubelet_logs
 from .pod_readiness import WaitForPods
 
 
@@ -18,7 +19,8 @@ class MarkUnfinished(ApiTask):
     record: Mapping[str, object]
 
     def run(self, api: Api) -> None:
-        unfinished.mark(api.client, api.node, **self.record)
+        logs = {kubelet_logs.WORKED: kubelet_logs.problem(api.client, api.node) is None}
+        unfinished.mark(api.client, api.node, **self.record, **logs)
 
 
 class MarkFinished(ApiTask):
@@ -73,17 +75,16 @@ class CheckRollback(ApiTask):
     service: str | None = from_earlier_step()
     kept: str | None = from_earlier_step()  # What an earlier step has changed for good. The host then stays unfinished.
     since: int | None = from_earlier_step()
-    previous_files: list[str] | None = from_earlier_step()
 
     def run(self, api: Api) -> Result:
-        node, files = api.node, ", ".join(self.previous_files or ()) or "files"
+        node = api.node
         try:
             version = self.version and str(self.version)
             health.await_ready(api.client, node, timeout=api.timeout, since=self.since, version=version)
             self.pods.run(api)
         except health.WaitTimeout as error:
             raise SlotwiseError(
-                f"{self.service} on {node} has the previous {files} again, but that did not help, and the node stays "
+                f"{self.service} on {node} has the previous files again, but that did not help, and the node stays "
                 f"unfinished. {error}"
             ) from None
         remains = self.kept or "an earlier run had left it unfinished" * self.was_unfinished
@@ -93,7 +94,7 @@ class CheckRollback(ApiTask):
             unfinished.clear(api.client, node)
         rest = f" But {remains}, so the host stays unfinished." if remains else ""
         done = f"{self.service} on {node} was rolled back."
-        raise SlotwiseError(f"{done} It runs again, with the previous {files}.{rest}")
+        raise SlotwiseError(f"{done} It runs again, with the previous files.{rest}")
 
 
 def _api_answers(client: Client) -> bool:

@@ -54,6 +54,7 @@ class SlotDaemon:
         commands: dict[str, Callable[..., None]] = {
             "offer": self._offer,
             "allow": self._admission.allow,
+            "prove": self._admission.prove,
             "step": self._admission.step,
             "release": self._release,
             "stop": self._admission.stop,

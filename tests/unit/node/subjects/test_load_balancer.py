@@ -2,6 +2,7 @@ import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import NodeError
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects import load_balancer
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files
 
 
 @pytest.mark.parametrize(
@@ -16,11 +17,11 @@ def test_the_port_is_the_one_in_force_on_loopback(config, port):
     assert load_balancer.port(config) == port
 
 
-@pytest.mark.parametrize(("wanted", "outcome"), [("new", "does NOT work with them"), ("old", "No file was changed")])
-def test_a_balancer_that_stays_down_is_not_said_to_work(tmp_path, monkeypatch, wanted, outcome):
+def test_a_balancer_that_stays_down_is_not_said_to_work(root, monkeypatch):
     monkeypatch.setattr(load_balancer, "running", lambda program, port: None)
-    config = tmp_path / "nginx.conf"
-    config.write_text("old")
-    with pytest.raises(NodeError, match=outcome):
-        load_balancer.RestartLoadBalancer("nginx", {str(config): wanted}, 6443, 0).run()
-    assert config.read_text() == "old"
+    config = "/etc/nginx/nginx.conf"
+    files.write(config, "old")
+    files.write("/etc/kubernetes/manifests/nginx-proxy.yml", "")
+    with pytest.raises(NodeError, match="did not help"):
+        load_balancer.RestartLoadBalancer([], "nginx", [files.Write(config, "new")], 6443, 0).run()
+    assert files.read(config) == "old"

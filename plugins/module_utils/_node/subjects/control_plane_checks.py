@@ -1,0 +1,239 @@
+"""The smoke checks of a control plane's components. Each asks this host's own process, and not a load balancer."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import json
+import os
+import time
+
+from .. import paths
+from ..protocol import NodeError
+from ..smoke import Smoke, SmokeCheck
+from ..system import files, kubeconfig
+from ..system.commands import flag, status_of
+from ..system.processes import host_processes
+
+PORTS = {"kube-apiserver": 6443, "kube-controller-manager": 10257, "kube-scheduler": 10259}
+LOGS_OF_NO_POD = "proxy/containerLogs/kube-system/slotwise-smoke-check/none"
+"""Under a Node's path. It goes the way of `kubectl logs`, and a kubelet that gets it says that there is no such pod."""
+_SYSTEM = "/api/v1/namespaces/kube-system"
+_SECRETS = "/api/v1/secrets?limit=50"
+_TOKENS_OF_PODS = f"{paths.KUBELET_ROOT}/pods/*/volumes/kubernetes.io~projected/kube-api-access-*/token"
+_REFUSED = (401, 403)
+
+
+def own_server(component: str = "kube-apiserver") -> str:
+    """Where the process that runs now listens."""
+    process = host_processes(component).get(component)
+    if process is None:
+        raise NodeError(f"{component} is not running")
+    bound = flag(process.argv, "bind-address") or "0.0.0.0"
+    address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bound, bound)
+    port = flag(process.argv, "secure-port") or PORTS[component]
+    return f"https://[{address}]:{port}" if ":" in address else f"https://{address}:{port}"
+
+
+def as_admin(method: str, path: str, body: object = None) -> tuple[int, str]:
+    return kubeconfig.ask(paths.ADMIN_KUBECONFIG, method, path, body, through=own_server())
+
+
+def _problem(status: int, text: str) -> str | None:
+    return None if status < 300 else _answer(status, text)
+
+
+def _answer(status: int, text: str) -> str:
+    try:
+        message = json.loads(text)["message"]
+    except (ValueError, LookupError, TypeError):
+        message = text
+    return f"the answer is {status} ({' '.join(message.split())[:300]})"
+
+
+class AdminIsLetIn(SmokeCheck):
+    name = Smoke.ADMIN_LOGIN
+    claim = "this API server let admin.conf in"
+
+    def problem(self) -> str | None:
+        return _problem(*as_admin("GET", _SYSTEM))
+
+
+class AdminReachesTheApi(SmokeCheck):
+    """At the address in admin.conf, which a static pod such as kube-vip may hold."""
+
+    name = Smoke.ADMIN_LOGIN
+    claim = "admin.conf reached the API at its usual address"
+
+    def problem(self) -> str | None:
+        return _problem(*kubeconfig.ask(paths.ADMIN_KUBECONFIG, "GET", _SYSTEM))
+
+
+class KubeletIsLetIn(SmokeCheck):
+    name = Smoke.KUBELET_LOGIN
+    claim = "this host's kubelet could read its Node"
+
+    node: str
+    through: str = ""  # A local load balancer. By default it is this host's API server.
+
+    def problem(self) -> str | None:
+        server = self.through or own_server()
+        return _problem(*kubeconfig.ask(paths.KUBELET_KUBECONFIG, "GET", f"/api/v1/nodes/{self.node}", through=server))
+
+
+class TokensAreAccepted(SmokeCheck):
+    """Stands for the checks of a token from before the change, and of a new one."""
+
+    name = Smoke.SERVICE_ACCOUNT_TOKEN
+
+    def expanded(self) -> list[SmokeCheck]:
+        checks: list[SmokeCheck] = [NewTokenIsAccepted()]
+        # A pod's token may be of an earlier issuer or key than the one that signs now.
+        of_pods = files.read_all(sorted(glob.glob(_TOKENS_OF_PODS), key=_written_at))
+        for token in list(of_pods.values())[:1]:
+            checks.append(OldTokenIsAccepted("the oldest token of this host's pods", token))
+        with contextlib.suppress(NodeError):
+            checks.append(OldTokenIsAccepted("a token from just before it", _new_token()))
+        return checks
+
+
+class OldTokenIsAccepted(SmokeCheck):
+    name = Smoke.SERVICE_ACCOUNT_TOKEN
+    advice = "Every pod would be locked out. For a new issuer, audience or key, list both: the new first, then the old."
+
+    which: str
+    token: str
+
+    @property
+    def claim(self) -> str:
+        return f"this API server accepted {self.which}"
+
+    def problem(self) -> str | None:
+        return _token_problem(self.token)
+
+
+class NewTokenIsAccepted(SmokeCheck):
+    name = Smoke.SERVICE_ACCOUNT_TOKEN
+    claim = "this API server accepted the service-account tokens that it signs"
+
+    def problem(self) -> str | None:
+        return _token_problem(_new_token())
+
+
+class PodsAreKeptOut(SmokeCheck):
+    name = Smoke.POD_ACCESS
+    claim = "a service account with no permissions could not read Secrets"
+
+    def problem(self) -> str | None:
+        status = status_of(own_server() + _SECRETS, _new_token())
+        return None if status in _REFUSED else f"the answer is {status}"
+
+
+class StrangersAreKeptOut(SmokeCheck):
+    name = Smoke.ANONYMOUS_ACCESS
+
+    path: str = ""
+
+    @property
+    def claim(self) -> str:
+        return f"an anonymous request for {self.path} was refused"
+
+    def expanded(self) -> list[SmokeCheck]:
+        return [StrangersAreKeptOut(path) for path in (_SECRETS, "/api/v1/pods?limit=1", "/api", "/version")]
+
+    def problem(self) -> str | None:
+        status = status_of(own_server() + self.path)
+        return None if status in _REFUSED else f"the answer is {status}"
+
+
+class SecretsRead(SmokeCheck):
+    name = Smoke.SECRET_READ
+    claim = "this API server could read Secrets"
+
+    def problem(self) -> str | None:
+        return _problem(*as_admin("GET", _SECRETS))
+
+
+class WriteIsStored(SmokeCheck):
+    """What it writes is an Event, which says what happened and expires by itself."""
+
+    name = Smoke.API_WRITE
+    claim = "this API server stored a write"
+
+    node: str
+
+    def problem(self) -> str | None:
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        event = {
+            "metadata": {"generateName": "slotwise-smoke-check-"},
+            "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": self.node},
+            "source": {"component": "slotwise.kube"},
+            "type": "Normal",
+            "reason": "SmokeCheck",
+            "message": "The API server on this node accepts writes",
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+        }
+        return _problem(*as_admin("POST", "/api/v1/namespaces/default/events", event))
+
+
+class PodIsAdmitted(SmokeCheck):
+    """A dry run passes every admission plugin and webhook, and creates nothing."""
+
+    name = Smoke.API_WRITE
+    claim = "this API server admitted a pod to kube-system"
+
+    def problem(self) -> str | None:
+        container = {"name": "none", "image": "registry.k8s.io/pause:3.10"}
+        pod = {"metadata": {"generateName": "slotwise-smoke-check-"}, "spec": {"containers": [container]}}
+        return _problem(*as_admin("POST", f"{_SYSTEM}/pods?dryRun=All", pod))
+
+
+class KubeletIsReached(SmokeCheck):
+    name = Smoke.KUBELET_LOGS
+    claim = "this API server reached a kubelet, as `kubectl logs` does"
+
+    node: str
+
+    def problem(self) -> str | None:
+        status, text = as_admin("GET", f"/api/v1/nodes/{self.node}/{LOGS_OF_NO_POD}")
+        return None if status == 404 and "does not exist" in text else _answer(status, text)
+
+
+class ProbePasses(SmokeCheck):
+    """The kubelet probes with no credentials, and takes a 401 for a failure."""
+
+    name = Smoke.PROBES
+    advice = "The kubelet would keep restarting it. Probes are anonymous, and AlwaysAllow turns such requests off too."
+
+    component: str
+    path: str
+
+    @property
+    def claim(self) -> str:
+        return f"the probe {self.path} of {self.component} passed"
+
+    def problem(self) -> str | None:
+        status = status_of(own_server(self.component) + self.path)
+        return None if status < 400 else f"the answer is {status}"
+
+
+def _new_token() -> str:
+    """It has no permissions, and lasts the shortest time that may be asked for."""
+    request = {"spec": {"expirationSeconds": 600}}
+    status, text = as_admin("POST", "/api/v1/namespaces/kube-public/serviceaccounts/default/token", request)
+    if problem := _problem(status, text):
+        raise NodeError(f"no token can be had: {problem}")
+    return str(json.loads(text)["status"]["token"])
+
+
+def _token_problem(token: str) -> str | None:
+    status = status_of(f"{own_server()}/api", token)
+    return None if status == 200 else f"the answer is {status}"
+
+
+def _written_at(path: str) -> float:
+    try:
+        return os.stat(path).st_mtime
+    except FileNotFoundError:
+        return time.time()

@@ -1,0 +1,150 @@
+"""The one way in which anything on a node is changed: keep what is there, write, restart, smoke-check, and then commit
+or roll back.
+
+A transaction runs to its end without the controller, and asks no API for anything that a rollback needs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Callable, ClassVar, ContextManager, Dict, Sequence
+
+from . import smoke
+from .protocol import UNCHANGED, NodeError, NodeTask, Recovery, Result
+from .smoke import SmokeCheck
+from .undo_log import UndoLog
+
+Values = Dict[str, Any]  # For later steps.
+
+
+class Transaction(NodeTask):
+    """A subject says what is particular to its change, by overriding the methods up to `run`."""
+
+    directory: ClassVar[str]  # Of its undo log.
+    checks: list[SmokeCheck]
+
+    @property
+    def service(self) -> str:
+        """How a message names what is changed, at the start of a sentence."""
+        raise NotImplementedError
+
+    @property
+    def is_confirmed_later(self) -> bool:
+        """Whether the change takes effect only with a later step, such as a reboot. It stays open until then."""
+        return False
+
+    def replaced_files(self) -> list[str]:
+        raise NotImplementedError
+
+    def prepare(self) -> None:
+        """Raises NodeError if the change must not begin."""
+
+    def apply(self) -> Values:
+        """Writes the files, restarts the service, and waits until it is up."""
+        raise NotImplementedError
+
+    def await_service(self) -> Values:
+        """Waits until the service is up, where an earlier step or an earlier run has applied the change."""
+        return {}
+
+    def is_in_effect(self) -> bool:
+        """Whether the service runs, and has read the files that are on the disk now."""
+        return True
+
+    def reverting(self, log: UndoLog) -> ContextManager[Values]:
+        """The previous files are put back inside this context. On leaving it, the service is up with them."""
+        return contextlib.nullcontext({})
+
+    def complaints(self, since: float) -> list[str]:
+        """What the service has logged since then."""
+        return []
+
+    def after_commit(self) -> None:
+        """A failure here rolls nothing back."""
+
+    def run(self) -> Result:
+        return self.carry_out(self.apply)
+
+    def carry_out(self, apply: Callable[[], Values]) -> Result:
+        self.prepare()
+        checks = smoke.expand(self.checks)
+        worked = smoke.passing(checks)
+        self.settle(checks, worked)
+        UndoLog(self.directory).keep(self.replaced_files(), worked)
+        if not self.is_confirmed_later:
+            return self.confirm(apply, checks)
+        try:
+            return Result(values=apply())
+        except (NodeError, OSError) as error:
+            raise self.roll_back(str(error), checks) from None
+
+    def settle(self, checks: Sequence[SmokeCheck], working: Sequence[str]) -> None:
+        """Commits a change that was left open, if it works. Otherwise the next change takes it over.
+
+        So a rollback goes back to the last files that worked, and no further.
+        """
+        log = UndoLog(self.directory)
+        failing = {check.claim for check in checks} - set(working)
+        if log.is_open and failing.isdisjoint(log.worked) and self.is_in_effect():
+            log.close()
+
+    def confirm(self, bring_up: Callable[[], Values], checks: Sequence[SmokeCheck]) -> Result:
+        try:
+            values = bring_up()
+            smoke.require(checks, UndoLog(self.directory).worked)
+        except (NodeError, OSError) as error:
+            raise self.roll_back(str(error), checks) from None
+        UndoLog(self.directory).close()
+        self.after_commit()
+        return Result(values=values)
+
+    def roll_back(self, failure: str, checks: Sequence[SmokeCheck]) -> NodeError:
+        """The log is closed only if all works again. Until then, later runs hold the host to what worked before."""
+        log = UndoLog(self.directory)
+        lines = [failure, *self.complaints(log.began)]
+        restored = ", ".join(log.paths)
+        if not restored:
+            return NodeError("\n".join(lines))
+        try:
+            with self.reverting(log) as values:
+                log.restore()
+            smoke.require(checks, log.worked)
+        except (NodeError, OSError) as error:
+            lines.append(f"A rollback to the files kept in {self.directory} did not help. {error}")
+            return NodeError("\n".join(lines))
+        log.close()
+        lines.append(f"The change was rolled back on this host: {restored}.")
+        return NodeError("\n".join(lines), Recovery.CHECK_ROLLBACK, service=self.service, **values)
+
+
+class Confirm(NodeTask):
+    """The second half of a transaction that is still open, after a reboot or after a run that died."""
+
+    transaction: Transaction
+
+    def run(self) -> Result:
+        transaction = self.transaction
+        if not UndoLog(transaction.directory).is_open:
+            return UNCHANGED
+        return transaction.confirm(transaction.await_service, smoke.expand(transaction.checks))
+
+
+class Settle(NodeTask):
+    """Comes first where a step before the transaction already writes some of its files, as kubeadm does."""
+
+    transaction: Transaction
+
+    def run(self) -> Result:
+        checks = smoke.expand(self.transaction.checks)
+        self.transaction.settle(checks, smoke.passing(checks))
+        return UNCHANGED
+
+
+class RollBack(NodeTask):
+    """Takes back a change that looks well from the host, but not from the API."""
+
+    transaction: Transaction
+
+    def run(self) -> Result:
+        transaction = self.transaction
+        raise transaction.roll_back(f"{transaction.service} failed its verification.", smoke.expand(transaction.checks))

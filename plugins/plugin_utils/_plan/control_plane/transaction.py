@@ -1,0 +1,80 @@
+"""The transaction in which a control plane's components are changed, with their smoke checks."""
+
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import PurePosixPath
+
+from ....module_utils._node import paths
+from ....module_utils._node.smoke import SmokeCheck
+from ....module_utils._node.subjects import control_plane_checks as checks
+from ....module_utils._node.subjects.component_config import ComponentChange, ReconfigureComponents
+from ....module_utils._node.subjects.control_plane import COMPONENTS, CheckQuorum, certificate_paths
+from ....module_utils._node.subjects.static_pods import RestartStaleStaticPods
+from .. import Host
+from ..kubelet.restart_checks import static_pod
+from ..runtime import runtimes
+from . import kubeadm
+
+
+def of(
+    host: Host, changes: Sequence[ComponentChange], quorum: CheckQuorum | None, may_restart_kubelet: bool = False
+) -> ReconfigureComponents:
+    return ReconfigureComponents(
+        checks=smoke_checks(host),
+        components=list(changes),
+        quorum=quorum,
+        timeout=host.wanted.timeout,
+        other_pods=other_pods(host),
+        may_restart_kubelet=may_restart_kubelet,
+    )
+
+
+def as_they_are(host: Host, names: Collection[str] = COMPONENTS) -> list[ComponentChange]:
+    """For components whose files stay."""
+    urls = kubeadm.health_urls(host.seen.control_plane)
+    return [ComponentChange(name, [], url, url) for name, url in urls.items() if name in names]
+
+
+def smoke_checks(host: Host) -> list[SmokeCheck]:
+    """All of them, whichever component changes: the transaction may have begun with the certificates of all."""
+    components = kubeadm.components(host.seen.control_plane) if host.seen.control_plane else {}
+    return host.wanted.unless_waived(
+        checks.AdminIsLetIn(),
+        checks.AdminReachesTheApi(),
+        checks.KubeletIsLetIn(host.node_name),
+        checks.TokensAreAccepted(),
+        checks.StrangersAreKeptOut(),
+        checks.PodsAreKeptOut(),
+        checks.SecretsRead(),
+        checks.WriteIsStored(host.node_name),
+        checks.PodIsAdmitted(),
+        checks.KubeletIsReached(host.node_name),
+        *(checks.ProbePasses(name, path) for name, part in components.items() for path in part.probe_paths),
+    )
+
+
+def other_pods(host: Host, certificates: Collection[str] | None = None) -> RestartStaleStaticPods:
+    """The static pods that are not kubeadm's and mount one of these certificates; by default, any of kubeadm's."""
+    plane = host.seen.control_plane
+    directories = {f"{paths.KUBERNETES}/pki", *([kubeadm.certificates_dir(plane)] if plane else [])}
+    files = {
+        path
+        for directory in directories
+        for name, path in certificate_paths(directory).items()
+        if certificates is None or name in certificates
+    }
+    mounted = {}
+    for pod, host_paths in _custom_pods(host):
+        if seen := sorted(path for path in files if any(map(PurePosixPath(path).is_relative_to, host_paths))):
+            mounted[pod] = seen
+    return RestartStaleStaticPods(runtimes.socket(host), mounted, host.wanted.timeout)
+
+
+def _custom_pods(host: Host) -> Iterator[tuple[str, list[str]]]:
+    """Each by the name of its mirror pod, with the host's paths that it mounts."""
+    kubeadms = {f"{paths.MANIFESTS}/{name}.yaml" for name in COMPONENTS}
+    for path, text in host.kubelet.static_pods.items():
+        if path in kubeadms or not (pod := static_pod(text)):
+            continue
+        name = f"{pod['metadata'].get('namespace') or 'default'}/{pod['metadata'].get('name')}-{host.node_name}"
+        volumes = pod["spec"].get("volumes") or ()
+        yield name, [str(volume["hostPath"].get("path")) for volume in volumes if volume.get("hostPath")]

@@ -1,0 +1,19 @@
+"""A transaction that a dead run left open on a host is settled: smoke-checked, and then committed or rolled back.
+
+Where the plan changes the same service again, that change's own transaction does so as it begins.
+"""
+
+from ...module_utils._node.transaction import Confirm, Transaction
+from . import Cause, Draft, Host, Level, Phase
+
+
+def is_open(host: Host, directory: str) -> bool:
+    """`directory` is that of an undo log."""
+    return bool((host.record(f"{directory}/index.json") or {}).get("open"))
+
+
+def settle(draft: Draft, level: Level, phase: Phase, transaction: Transaction) -> None:
+    """`transaction` has nothing to write. It only says how the service is checked and restarted."""
+    reason = f"a change that was kept in {transaction.directory} is not proven yet; it is checked, or else rolled back"
+    draft.change("open_transaction", level, reason, cause=Cause.INTERRUPTION)
+    draft.step(phase, Confirm(transaction))
