@@ -5,6 +5,8 @@ from typing import Any
 
 import yaml
 
+from ...module_utils._node.system import files
+
 
 class FastLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
     pass
@@ -20,7 +22,7 @@ for _loader in (FastLoader, LenientLoader):
 
 
 def load(text: str | bytes) -> Any:
-    return yaml.load(text, FastLoader)
+    return yaml.load(files.readable(text) if isinstance(text, str) else text, FastLoader)
 
 
 def dump(document: Any) -> str:

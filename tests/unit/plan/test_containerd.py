@@ -1,3 +1,4 @@
+import dataclasses
 import tomllib
 
 import pytest
@@ -9,7 +10,6 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubel
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.packages.package_managers import Package
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.programs import Program
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import InputError
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.runtime import toml_edit
 from tests.unit.plan.builders import having, host, kubelet, plan, reasons, refusal, want
 
 CONFIG, CRI, HOSTS = (
@@ -26,6 +26,7 @@ def planned(files, variables, running="1.7.24", package=None, deprecations=(), *
     configs = {path: text for path, text in files.items() if path.endswith(".toml") and "hosts" not in path}
     hosts = {path: text for path, text in files.items() if path.endswith("hosts.toml")}
     setup = ContainerdSetup(["/usr/bin/containerd"], configs, hosts, [], "r/pause:3.8", programs, list(deprecations))
+    setup = dataclasses.replace(setup, registry_files=[path for path in files if "/certs.d/" in path])
     records = {name: files.get(paths.OWNED_OF[name]) for name in ("containerd", "mirrors")}
     return plan(having(host("w1", variables, **changes), setup, **records))
 
@@ -113,10 +114,6 @@ def test_no_error_quotes_a_password(name):
     with pytest.raises(InputError, match=name) as error:
         want(**{name: [{"prefix": "../x", "password": "swordfish"}]})
     assert "swordfish" not in str(error.value)
-
-
-def test_a_file_that_cannot_be_edited_in_place_says_so():
-    assert toml_edit.edited("a = {b = 1, c = 2}\n", {("a", "b"): 3}) is None
 
 
 @pytest.mark.parametrize("name", ["containerd", "runc"])

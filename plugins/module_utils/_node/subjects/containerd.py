@@ -39,7 +39,7 @@ class Containerd:
 def observe(unit: Unit, with_settings: bool) -> Containerd:
     path, *imported = _config_files(unit)
     # The keys before the first table are containerd's own.
-    root = re.search(r"""(?m)^\s*root\s*=\s*["'](.+?)["']""", re.split(r"(?m)^\s*\[", files.read(path) or "")[0])
+    root = re.search(r"""(?m)^\s*root\s*=\s*["'](.+?)["']""", re.split(r"(?m)^\s*\[", _readable(path))[0])
     inputs = [path, *imported, *unit.files, *unit.environment_files]
     settings, complaint, newer = None, "", changed_since_start(unit.process, unit.command[0], inputs)
     if with_settings or newer:
@@ -96,6 +96,7 @@ class ContainerdSetup:
     sandbox_image: str = ""  # This and the next are only found if they were asked for.
     programs: dict[str, Program] = field(default_factory=dict)
     deprecations: list[str] = field(default_factory=list)
+    registry_files: list[str] = field(default_factory=list)  # Every hosts.toml, and the certificates that need none.
 
 
 class FindContainerdSetup(Probe):
@@ -111,9 +112,10 @@ class FindContainerdSetup(Probe):
         if unit is None:
             return None
         configs = {path: files.read(path) or "" for path in _config_files(unit)}
-        text = "\n".join(configs.values())
+        text = "\n".join(map(files.readable, configs.values()))
         places = [paths.CONTAINERD_HOSTS, *(":".join(_values("config_path", text)).split(":"))]
-        hosts = [path for place in places if place for path in glob.glob(f"{glob.escape(place)}/*/hosts.toml")]
+        registry_files = sorted({path for place in places if place for path in glob.glob(f"{glob.escape(place)}/*/*")})
+        hosts = [path for path in registry_files if path.endswith("/hosts.toml")]
         dump = run(*dump_command(unit), check=False).stdout if self.with_sandbox_image else ""
         found = {name: _program(name, unit, text, version) for name, version in self.versions.items()}
         moves = "containerd" in found and found["containerd"].version != self.versions["containerd"]
@@ -125,7 +127,12 @@ class FindContainerdSetup(Probe):
             sandbox_image=next(iter(_values("sandbox(?:_image)?", dump)), ""),
             programs=found,
             deprecations=_deprecations() if moves else [],
+            registry_files=registry_files,
         )
+
+
+def _readable(path: str) -> str:
+    return files.readable(files.read(path) or "")
 
 
 def _values(key: str, toml: str) -> list[str]:
@@ -153,7 +160,7 @@ def dump_command(unit: Unit) -> list[str]:
 def _config_files(unit: Unit) -> list[str]:
     """The main one, and those that it imports."""
     path = flag(unit.command, "config") or paths.CONTAINERD_CONFIG
-    imports = re.search(r"^\s*imports\s*=\s*\[(.*?)\]", files.read(path) or "", re.M | re.S)
+    imports = re.search(r"^\s*imports\s*=\s*\[(.*?)\]", _readable(path), re.M | re.S)
     patterns = re.findall(r"[\"']([^\"']+)[\"']", imports.group(1)) if imports else []
     found = [match for pattern in patterns for match in glob.glob(os.path.join(os.path.dirname(path), pattern))]
     return list(dict.fromkeys([path, *sorted(found)]))

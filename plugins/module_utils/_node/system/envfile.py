@@ -9,21 +9,23 @@ from typing import Iterable, Mapping
 from . import files
 
 _ASSIGNMENT = re.compile(
-    r"""^[ \t]*(?P<name>\w+)=(?P<value>"(?P<double>(?:[^"\\]|\\.)*)"|'(?P<single>[^']*)'|(?:[^\r\n\\]|\\\r\n|\\.)*)""",
-    re.M | re.S,
+    r"(?<![^\r\n])[ \t]*(?P<name>\w+)="
+    r"""(?P<value>"(?P<double>(?:[^"\\]|\\.)*)"|'(?P<single>[^']*)'|(?:[^\r\n\\]|\\\r\n|\\.)*)""",
+    re.S,
 )
 
 
 def parse(text: str) -> dict[str, str]:
+    """As in systemd, an assignment right after a byte order mark does not count."""
     values = {}
-    for match in _ASSIGNMENT.finditer(files.readable(text)):
+    for match in _ASSIGNMENT.finditer(text):
         if match["single"] is not None:
             values[match["name"]] = match["single"]
         elif match["double"] is not None:
             values[match["name"]] = unescaped(match["double"]).strip()
         else:
             values[match["name"]] = unescaped(match["value"]).strip()
-    return values
+    return {name: files.readable(value) for name, value in values.items()}
 
 
 def escaped(value: str) -> str:
@@ -32,7 +34,7 @@ def escaped(value: str) -> str:
 
 
 def unescaped(typed: str) -> str:
-    return re.sub(r'\\(?:\r?\n|(["\\$`]))', r"\1", typed)
+    return re.sub(r'\\(?:\r\n?|\n|(["\\$`]))', r"\1", typed)
 
 
 def assign(text: str, name: str, value: str) -> str:
@@ -90,7 +92,7 @@ def service(texts: Iterable[str]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for text in texts:
         section = ""
-        typed = files.readable(text).lstrip(files.BYTE_ORDER_MARK).splitlines()
+        typed = files.readable(text).splitlines()
         lines = [line.strip() for line in typed if not line.lstrip().startswith(("#", ";"))]
         for line in "\n".join(lines).replace("\\\n", " ").splitlines():
             key, _equals, value = (part.strip() for part in line.partition("="))

@@ -17,12 +17,14 @@ from typing import Callable, Iterable, Iterator, Mapping
 from .. import paths
 
 LARGEST_COPY = 1 << 20
-BYTE_ORDER_MARK = "\ufeff"
+_BYTE_ORDER_MARK = "\ufeff"
 
 
 def read(path: str) -> str | None:
+    """Returns a text that `write` turns into the same bytes, with its line ends and with what is not UTF-8."""
     try:
-        return Path(path).read_text(encoding="utf-8", errors="replace")
+        with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
+            return file.read()
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
 
@@ -32,8 +34,8 @@ def read_all(names: Iterable[str]) -> dict[str, str]:
 
 
 def readable(text: str) -> str:
-    """Returns a file's text for a parser or a person, with U+FFFD in the place of each byte that is not UTF-8."""
-    return re.sub("[\udc80-\udcff]", "\ufffd", text)
+    """Returns a file's text for a parser or a person: no byte order mark, and U+FFFD for a byte that is not UTF-8."""
+    return re.sub("[\udc80-\udcff]", "\ufffd", text).lstrip(_BYTE_ORDER_MARK)
 
 
 def line_end(text: str) -> str:
@@ -42,7 +44,7 @@ def line_end(text: str) -> str:
 
 def edit_lines(text: str, edit: Callable[[str], str]) -> str:
     """Calls `edit` with whole lines and no byte order mark. The result begins and ends as the text did."""
-    mark = BYTE_ORDER_MARK if text.startswith(BYTE_ORDER_MARK) else ""
+    mark = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
     lines = text[len(mark) :]
     if not lines or lines.endswith("\n"):
         return mark + edit(lines)

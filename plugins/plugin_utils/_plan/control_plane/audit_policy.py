@@ -5,6 +5,7 @@ from typing import Any
 import yaml
 
 from ..._common import mapping, sequence, values, yaml_text
+from .. import yaml_edit
 
 _LEVELS = ("None", "Metadata", "Request", "RequestResponse")
 _STAGES = ("RequestReceived", "ResponseStarted", "ResponseComplete", "Panic")
@@ -50,8 +51,8 @@ def flaw(text: str) -> str | None:
 
 
 def with_rules(text: str | None, rules: list[dict[str, Any]]) -> str:
-    """The policy's other settings stay."""
-    policy = load(text)
-    if text and policy.get("rules") == rules and not flaw(text):
-        return text
-    return yaml_text.dump(policy | {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules})
+    """Returns the policy with these rules. Its other settings and their comments stay."""
+    ours = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules}
+    if not text or not load(text):
+        return yaml_text.dump(ours)
+    return yaml_edit.edited("The audit policy", text, lambda policy: {**policy, **ours})

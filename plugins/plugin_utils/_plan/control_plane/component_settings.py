@@ -23,6 +23,7 @@ SECTIONS = {
 LISTS = ("feature-gates", "runtime-config", "enable-admission-plugins", "disable-admission-plugins")
 ENCRYPTION = "encryption-provider-config"
 OUTPUT_FLAG_ENDINGS = ("log-path", "log-file", "-dir")  # The path in such a flag is written to, and not read.
+NOT_OF_THE_HOST = "(not of the host)"  # In the place of the hostPath of a volume of another kind.
 _KUBEADMS_OWN = {"enable-admission-plugins": ["NodeRestriction"]}  # An entry of extraArgs replaces these.
 _PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 
@@ -43,7 +44,7 @@ def volume(host_path: str, mount_path: str, read_only: bool, kind: str | None = 
 def of_manifest(tree: Tree) -> dict[Key, Any]:
     found, volumes, mounts = of_flags(tree["main"]["flags"]), tree["spec"]["volumes"], tree["main"]["volumeMounts"]
     for mount in mounts.values() if isinstance(mounts, dict) and isinstance(volumes, dict) else ():
-        source = volumes.get(mount["name"], {}).get("hostPath") or {"path": "(not of the host)"}
+        source = volumes.get(mount["name"], {}).get("hostPath") or {"path": NOT_OF_THE_HOST}
         place = os.path.join(source["path"], mount.get("subPath", ""))
         found["volume", mount["name"]] = volume(
             place, mount["mountPath"], bool(mount.get("readOnly")), source.get("type")
@@ -140,8 +141,15 @@ def mount_of(values: Values, path: str) -> Key | None:
 def on_host(values: Values, flag: str) -> str | None:
     """The host's file that a flag names."""
     path = (values.get(("flag", flag)) or [""])[-1]
-    key = mount_of(values, path) if path else None
-    return values[key]["hostPath"] + path.removeprefix(values[key]["mountPath"]) if key else None
+    return host_path(values, path) if path else None
+
+
+def host_path(values: Values, path: str) -> str | None:
+    """Returns the host's name for a path in the container, or None if the path is in no volume."""
+    key = mount_of(values, path)
+    if key is None:
+        return None
+    return os.path.normpath(os.path.join(values[key]["hostPath"], os.path.relpath(path, values[key]["mountPath"])))
 
 
 def holds_the_keys(values: Values, key: Key) -> bool:

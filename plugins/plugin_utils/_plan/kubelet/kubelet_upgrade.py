@@ -65,7 +65,7 @@ def describe(host: Host, layout: Layout, cluster: Cluster, target: Version, resu
     for path in changed:
         why = "a kubeadm patch" if path in after or path[0] != "featureGates" else f"{target} has no such gate"
         values = show(path, own.get(path)), f"{show(path, after.get(path))} ({why})"
-        draft.differs("kubelet_setting", Level.RESTART, f"kubelet {name(path)}", *values)
+        draft.differs("kubelet_setting", Level.RESTART, f"kubelet {name(path)}", *values, exact=after.get(path))
     for path in _differing(own, shared):
         if path not in changed and path != _ENDPOINT and path not in host.wanted.settings:
             draft.note(

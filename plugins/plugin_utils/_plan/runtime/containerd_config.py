@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Mapping
 from typing import Any
 
+from ....module_utils._node.system import files
 from .. import Refusal
 
 Path = tuple[str, ...]
@@ -37,7 +38,7 @@ def load(text: str, name: str) -> Config:
         return flat
 
     try:
-        return flatten(tomllib.loads(text), ())
+        return flatten(tomllib.loads(files.readable(text)), ())
     except tomllib.TOMLDecodeError as error:
         where = "".join(re.findall(r" \(at line \d+, column \d+\)", str(error)))
         raise Refusal(f"{name} is not TOML{where}. Correct it.") from None
@@ -50,19 +51,20 @@ def load_dump(text: str) -> Config:
 def dump(config: Config) -> str:
     tables: dict[Path, list[str]] = {(): []}
     for (*table, key), value in config.items():
-        tables.setdefault(tuple(table), []).append(f"{dotted((key,))} = {_value(value)}\n")
+        tables.setdefault(tuple(table), []).append(f"{dotted((key,))} = {typed(value)}\n")
     return "".join((f"\n[{dotted(table)}]\n" if table else "") + "".join(lines) for table, lines in tables.items())
 
 
 def dotted(path: Path) -> str:
-    return ".".join(key if re.fullmatch(r"[\w-]+", key, re.ASCII) else _value(key) for key in path)
+    return ".".join(key if re.fullmatch(r"[\w-]+", key, re.ASCII) else typed(key) for key in path)
 
 
-def _value(value: Any) -> str:
+def typed(value: Any) -> str:
+    """Returns the value as it is written in TOML."""
     if isinstance(value, list):
-        return f"[{', '.join(map(_value, value))}]"
+        return f"[{', '.join(map(typed, value))}]"
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{dotted((key,))} = {_value(item)}' for key, item in value.items())}}}"
+        return f"{{{', '.join(f'{dotted((key,))} = {typed(item)}' for key, item in value.items())}}}"
     return json.dumps(value, ensure_ascii=False, default=str)
 
 

@@ -1,5 +1,6 @@
 """The settings in containerd's configuration that the inventory has a say in."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from ....module_utils._node import paths
 from ....module_utils._node.subjects.containerd import ContainerdSetup
 from ....module_utils._node.system.files import Write
-from ..._common import mapping, sequence, text
+from ..._common import mapping, names, sequence, text
 from .. import Draft, Level, Refusal
 from ..owned_values import Key, OwnedValues, converge
 from . import containerd_config, toml_edit
@@ -35,6 +36,7 @@ class ConfigFile:
     text: str
     config: Config  # With the version that it is read as.
     ambiguous: bool  # containerd 1 ignores its plugins' tables for want of a version, and containerd 2 does not.
+    registry_dirs: frozenset[str]  # Each registry's directory that has a file, in any place that config_path names.
 
     @classmethod
     def of(cls, setup: ContainerdSetup) -> "ConfigFile":
@@ -47,15 +49,29 @@ class ConfigFile:
         version: Config = {("version",): loaded[main].get(("version",), 1 if is_old else 2)}
         table = containerd_config.images(version)
         path = next((name for name in reversed(loaded) if any(key[:2] == table for key in loaded[name])), main)
-        return cls(path, setup.configs[path], version | loaded[path], ambiguous)
+        registry_dirs = frozenset(map(os.path.dirname, [*setup.hosts, *setup.registry_files]))
+        return cls(path, setup.configs[path], version | loaded[path], ambiguous, registry_dirs)
 
     @property
     def registry(self) -> Key:
         return (*containerd_config.images(self.config), "registry")
 
     @property
+    def config_path(self) -> str:
+        return str(self.config.get((*self.registry, "config_path"), ""))
+
+    @property
+    def hosts_dirs(self) -> list[str]:
+        return [os.path.normpath(directory) for directory in self.config_path.split(":") if directory]
+
+    @property
     def hosts_dir(self) -> str | None:
-        return str(self.config.get((*self.registry, "config_path"), "")).partition(":")[0].rstrip("/") or None
+        """The directory for our files. Of several, it is the first that has files, so that those stay in use."""
+        in_use = [directory for directory in self.hosts_dirs if self.registries_in(directory)]
+        return next(iter(in_use or self.hosts_dirs), None)
+
+    def registries_in(self, directory: str) -> set[str]:
+        return {os.path.basename(path) for path in self.registry_dirs if os.path.dirname(path) == directory}
 
     def place(self, key: Key) -> Key:
         """Our record goes by meaning, so that it outlasts a migration to another version."""
@@ -67,6 +83,28 @@ class ConfigFile:
         """This is never undone: by then, others may keep their files there."""
         legacy = [path for path in self.config if path[: len(self.registry) + 1] == (*self.registry, "mirrors")]
         return {**dict.fromkeys(legacy), (*self.registry, "config_path"): paths.CONTAINERD_HOSTS}
+
+
+def with_one_hosts_dir(file: ConfigFile, level: Level, draft: Draft) -> Config:
+    """Returns the change that reduces a config_path with colons to one directory. It is never undone.
+
+    From 2.1 on, containerd takes the whole list for the name of one directory, and so finds no mirror.
+    """
+    directory = file.hosts_dir
+    if directory is None or ":" not in file.config_path:
+        return {}
+    kept = file.registries_in(directory)
+    # A registry that the chosen directory has too is hidden by it already.
+    stranded = [f"{other}/{name}" for other in file.hosts_dirs for name in sorted(file.registries_in(other) - kept)]
+    if stranded:
+        raise Refusal(
+            f"Mirrors need one directory as config_path in {file.path}, since containerd 2.1 and later ignores a list. "
+            f"With only {directory}, it would not read {names(stranded)}. Copy or link each into {directory}."
+        )
+    draft.differs("containerd_setting", level, "containerd's config_path for mirrors", file.config_path, directory)
+    if kept:
+        draft.note(f"containerd 2.1 and later has ignored the files in {directory}; they count from its restart on")
+    return {(*file.registry, "config_path"): directory}
 
 
 def logins(given: Mapping[str, Mapping[str, str]]) -> dict[Key, Any]:
@@ -98,9 +136,6 @@ def compare(
         )
     if file.config["version",] > 1 and ("version",) not in containerd_config.load(file.text, file.path):
         changes["version",] = file.config["version",]
-    content = toml_edit.edited(file.text, changes)
-    if content is None:
-        draft.note(f"{file.path} is rewritten, without its comments; the old one is kept in {paths.PREVIOUS}")
-        content = containerd_config.dump({key: one for key, one in (file.config | changes).items() if one is not None})
+    content = toml_edit.edited(file.path, file.text, changes)
     secret = any(key != SANDBOX for key in found.after.entries)
     return found.recorded("containerd", [Write(file.path, content, 0o600 if secret else 0o644, private=secret)])

@@ -66,7 +66,9 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         draft.restart(KUBELET)
         for path in running.disturbing if draft.proposal.level < Level.DRAIN else ():
             values = show(path, running.baseline.get(path)), show(path, start.settings.get(path))
-            draft.differs("kubelet_setting", Level.DRAIN, f"kubelet {name(path)}", *values)
+            draft.differs(
+                "kubelet_setting", Level.DRAIN, f"kubelet {name(path)}", *values, exact=start.settings.get(path)
+            )
     if planned.version and planned.version != Version.find(host.kubelet.version):
         _check_release(host, cluster, start, planned.version, draft)
 
@@ -101,7 +103,8 @@ def _compare(host: Host, start: NextStart, running: RunningSettings, draft: Draf
         draft.differs("kubelet_setting", level(*path), f"kubelet {name(path)}", *values, exact=wanted.settings[path])
     for path in sorted(dropped_settings):
         back = f"{show(path, future[path]) if path in future else 'its default'} (dropped from the inventory)"
-        draft.differs("kubelet_setting", level(*path), f"kubelet {name(path)}", show(path, now.get(path)), back)
+        values = show(path, now.get(path)), back
+        draft.differs("kubelet_setting", level(*path), f"kubelet {name(path)}", *values, exact=future.get(path))
     for flag in sorted(wanted.flags.keys() | dropped_flags):
         has = running.flags.get(flag, [])
         if flag not in wanted.flags or not kubelet_settings.same_flag(flag, wanted.flags[flag], has):

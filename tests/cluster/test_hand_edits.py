@@ -1,0 +1,37 @@
+"""What people have put in a host's files by hand, or have left out of them."""
+
+import base64
+
+from tests.cluster.outside import assert_converged, reasons
+from tools.lab.inspection import configz
+
+FLAGS = "/var/lib/kubelet/kubeadm-flags.env"
+DROP_IN = "/etc/kubernetes/kubelet.conf.d/99-slotwise.conf"
+
+
+def content(lab, path):
+    return base64.b64decode(lab.ssh("w1", f"base64 {path}"))
+
+
+def test_hand_edits_and_odd_bytes_in_the_kubelets_files_outlast_our_settings(lab):
+    lab.ssh("w1", f"cp -p {FLAGS} /run/flags; sed -i -e '1i # Jos\\xe9' -e 's/$/\\r/' {FLAGS}")
+    before = content(lab, FLAGS)
+    try:
+        settings = {"eventBurst": 120, "kubeAPIBurst": 120}
+        lab.inventory.host_vars("w1", kubelet_config_extra_args=settings, kubelet_custom_flags=["--v=2"])
+        lab.playbook("upgrade", "--limit", "w1")
+        ours = b" --v=2 --config-dir=/etc/kubernetes/kubelet.conf.d"
+        assert b"Jos\xe9" in before
+        assert content(lab, FLAGS) == before.replace(b'"\r\n', ours + b'"\r\n')
+
+        lab.ssh("w1", f"sed -i 's/eventBurst: 120/eventBurst: 130/' {DROP_IN}; sed -i 's/--v=2/--v=3/' {FLAGS}")
+        lab.inventory.host_vars("w1")
+        dropped = [reason for reason in reasons(lab.plan(), "w1") if "changed after" not in reason]
+        assert dropped == ["kubelet kubeAPIBurst: running 120, wanted its default (dropped from the inventory)"]
+        lab.playbook("upgrade", "--limit", "w1")
+        running = configz(lab, "w1")
+        assert (running["eventBurst"], running["kubeAPIBurst"], running["logging"]["verbosity"]) == (130, 100, 3)
+        assert_converged(lab)
+    finally:
+        lab.ssh("w1", f"mv /run/flags {FLAGS}; rm -f {DROP_IN} /var/lib/slotwise/owned.json; systemctl restart kubelet")
+        lab.settle()
