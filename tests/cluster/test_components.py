@@ -13,7 +13,9 @@ def test_a_schedulers_flag_restarts_it_alone_and_one_that_it_rejects_is_refused_
 
     config = kubeadm_config(lab)
     assert "unknown flag: --nonesuch" in refused(lab, "upgrade", **flags(nonesuch=1))
-    output, effects = failed(lab, "upgrade", **flags(config="/nonesuch.yaml"))
+    missing = flags(config="/nonesuch.yaml")
+    assert "/nonesuch.yaml, which is in none of its volumes" in refused(lab, "upgrade", **missing)
+    output, effects = failed(lab, "upgrade", **missing, slotwise_waive_checks="flags")
     assert "/nonesuch.yaml: no such file" in output and "The control plane on cp1 was rolled back" in output
     assert effects.restarted == ["cp1 kube-scheduler"]
     with watching(lab) as effects:
@@ -75,6 +77,7 @@ def test_a_mirror_restarts_containerd_only_to_set_config_path_and_its_password_i
     lab.kubectl("delete", "pod/mirrored")
 
     lab.inventory.host_vars("w3")
-    lab.playbook("upgrade")
+    # The mirror is the only way to two.invalid, whose image the host now has.
+    lab.playbook("upgrade", vars={"slotwise_waive_checks": "image-pull"})
     assert lab.ssh("w3", "grep -rl swordfish /etc/containerd || true") == ""
     assert_converged(lab)

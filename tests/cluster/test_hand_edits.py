@@ -2,7 +2,7 @@
 
 import base64
 
-from tests.cluster.outside import assert_converged, reasons
+from tests.cluster.outside import assert_converged, reasons, refused
 from tools.lab.inspection import configz
 
 FLAGS = "/var/lib/kubelet/kubeadm-flags.env"
@@ -35,3 +35,22 @@ def test_hand_edits_and_odd_bytes_in_the_kubelets_files_outlast_our_settings(lab
     finally:
         lab.ssh("w1", f"mv /run/flags {FLAGS}; rm -f {DROP_IN} /var/lib/slotwise/owned.json; systemctl restart kubelet")
         lab.settle()
+
+
+def test_an_api_server_is_not_restarted_into_files_that_nobody_has_put_there(lab):
+    output = refused(
+        lab,
+        "upgrade",
+        kube_apiserver_enable_admission_plugins=["EventRateLimit"],
+        kube_kubeadm_apiserver_extra_args={
+            "token-auth-file": "/etc/kubernetes/pki/tokens.csv",
+            "authorization-config": "/etc/hostname",
+            "kubelet-certificate-authority": "/etc/kubernetes/pki/ca.crt",
+        },
+        scheduler_extra_volumes=[{"name": "x", "hostPath": "/srv/x", "mountPath": "/x", "pathType": "Directory"}],
+    )
+    assert "the admission plugin EventRateLimit needs a configuration" in output
+    assert "needs /etc/kubernetes/pki/tokens.csv, which is not on this host" in output
+    assert "names /etc/hostname, which is in none of its volumes" in output
+    assert "kube-scheduler would not start: the volume x needs /srv/x" in output
+    assert "ca.crt, which" not in output

@@ -81,9 +81,9 @@ def test_a_flag_goes_back_to_what_it_was_and_one_that_was_there_or_has_been_chan
 
 
 def test_a_repeated_flag_of_ours_loses_the_value_that_the_inventory_drops():
-    both = applied(disk(), **{ARGS: {"tls-sni-cert-key": ["a,b", "c,d"]}})
-    one = applied(both, **{ARGS: {"tls-sni-cert-key": "a,b"}})
-    assert flags(both) - flags(one) == {"--tls-sni-cert-key=c,d"}
+    both = applied(disk(), **{ARGS: {"oidc-required-claim": ["a=b", "c=d"]}})
+    one = applied(both, **{ARGS: {"oidc-required-claim": "a=b"}})
+    assert flags(both) - flags(one) == {"--oidc-required-claim=c=d"}
     assert flags(applied(one)) == flags(disk())
 
 

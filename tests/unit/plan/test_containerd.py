@@ -116,6 +116,39 @@ def test_no_error_quotes_a_password(name):
     assert "swordfish" not in str(error.value)
 
 
+DOCKERS = "/etc/docker/certs.d"
+LISTED = READY.replace(paths.CONTAINERD_HOSTS, f"{paths.CONTAINERD_HOSTS}:{DOCKERS}")
+
+
+@pytest.mark.parametrize(
+    ("there", "directory"),
+    [
+        ([], paths.CONTAINERD_HOSTS),
+        ([f"{DOCKERS}/r:5000/ca.crt"], DOCKERS),
+        ([f"{DOCKERS}/r:5000/ca.crt", f"{paths.CONTAINERD_HOSTS}/r:5000/ca.crt"], paths.CONTAINERD_HOSTS),
+    ],
+)
+def test_a_list_as_config_path_becomes_the_one_directory_that_loses_no_file(there, directory):
+    after = applied({CONFIG: LISTED} | dict.fromkeys(there, "a certificate"), MIRRORS, "restart")
+    assert after[CONFIG] == READY.replace(paths.CONTAINERD_HOSTS, directory)
+    assert f"{directory}/docker.io/hosts.toml" in after
+    assert applied(after, {"containerd_registries_mirrors": []}, "files")[CONFIG] == after[CONFIG]
+
+
+def test_mirrors_that_were_written_under_a_list_are_brought_into_use():
+    written = applied({CONFIG: READY}, MIRRORS, "files")
+    assert applied(written | {CONFIG: LISTED}, MIRRORS, "restart") == written
+
+
+def test_a_list_as_config_path_stays_where_no_mirror_is_wanted():
+    assert reasons(planned({CONFIG: LISTED}, {"containerd_version": "1.7.24"})) == []
+
+
+def test_a_list_as_config_path_is_not_reduced_while_that_would_lose_a_registrys_files():
+    files = {CONFIG: LISTED, HOSTS: "\n", f"{DOCKERS}/r:5000/ca.crt": "a certificate"}
+    assert f"would not read {DOCKERS}/r:5000. Copy or link" in refusal(planned(files, MIRRORS))
+
+
 @pytest.mark.parametrize("name", ["containerd", "runc"])
 @pytest.mark.parametrize(("wanted", "level"), [("1.7.24", "none"), ("v1.7.28", "restart"), ("2.0.5", "drain")])
 def test_a_patch_release_restarts_and_a_minor_one_drains(name, wanted, level):

@@ -8,13 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import codec, paths
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.load_balancer import LoadBalancer
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import envfile, files, kubeconfig
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Refusal, yaml_edit
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.control_plane import audit_policy
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet import flag_edit, layouts
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet.owned_settings import Owned
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.runtime import toml_edit
-from tests.unit.plan.builders import host, kubelet, plan, reasons
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects import load_balancer
+from tests.unit.plan.builders import cluster, host, kubelet, plan, reasons
 from tests.unit.plan.test_containerd import CONFIG, HOSTS, MIRRORS, READY, applied
 
 WAYS_TO_SAVE = {
@@ -150,6 +152,13 @@ def test_a_kubeconfig_changes_in_its_server_alone(saved):
     before = "clusters:\n- cluster:\n    server: https://old:6443\n"
     assert kubeconfig.value(saved(before), "server") == "https://old:6443"
     assert kubeconfig.repointed(saved(before), "https://new:6443", None) == saved(before.replace("old", "new"))
+
+
+def test_a_load_balancers_configuration_changes_in_its_servers_alone(saved):
+    before = "upstream kube_apiserver {\n  server 10.0.0.1:6443;\n  server 10.0.0.9:6443;\n}\n"
+    balancer = LoadBalancer("nginx", "/nginx.conf", saved(before), "/manifest", "")
+    after = load_balancer.files(balancer, cluster(names=("cp1", "cp2")))
+    assert after["/nginx.conf"] == saved(before.replace("0.9", "0.2"))
 
 
 def test_a_units_lines_are_read_however_it_was_saved(saved):

@@ -15,6 +15,7 @@ from ..control_plane import (
     kubeadm,
     manifest_upgrade,
     manifests,
+    named_files,
     quorum,
     transaction,
     wanted_settings,
@@ -131,6 +132,7 @@ def _describe(host: Host, cluster: Cluster, planned: Reconfiguration, draft: Dra
     """Whether anything changes."""
     name, running, after = planned.name, planned.running, {**planned.running, **planned.changes}
     component_settings.check(name, running, after)
+    named_files.check(host, name, running, after, draft)
     if after.get(("flag", ENCRYPTION)) and not running.get(("flag", ENCRYPTION)):
         _check_new_encryption(host, cluster, after, draft)
     for key, new in planned.changes.items():

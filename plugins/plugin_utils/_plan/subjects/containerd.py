@@ -172,6 +172,8 @@ def _mirrors(
         moved = registry_mirrors.to_move(in_use, idle, wanted, draft)
         for path in moved:
             draft.change("registry_mirror", Level.FILES, f"mirrors move from {file.path} to {path}")
+    elif given:
+        more = containerd_settings.with_one_hosts_dir(file, level, draft)
     changes = registry_mirrors.compare(setup.hosts | moved, OwnedValues.on(host, "mirrors"), wanted, Level.FILES, draft)
     return more, [*(Write(*each) for each in moved.items()), *changes]
 
