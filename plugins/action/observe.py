@@ -8,6 +8,7 @@ from ..plugin_utils._ansible import reporting
 from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._ansible.node_action import NodeAction
+from ..plugin_utils._ansible.task_file_context import TaskFileContext
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._common import HostUnreachable, NodeFailure, SlotwiseError
 from ..plugin_utils._plan import Goal, Host
@@ -41,6 +42,8 @@ class ActionModule(NodeAction):
 
     def _plan(self, optional: bool) -> dict[str, Any]:
         observation = replace(self._read(), goal=self.variable("slotwise_goal") or Goal.PLAN.value)
+        earlier = self._store.observations.find(self.host)
+        observation = observing.with_hooks(observation, earlier, TaskFileContext(self))
         self._store.observations.save(observation, self.host)
         if observation.goal != Goal.PLAN.value:
             observing.save_report_paths(self._store, self.variable)
@@ -97,7 +100,7 @@ class ActionModule(NodeAction):
     def _recheck(self) -> dict[str, Any]:
         if self.check_mode:
             return {}
-        plan = replanning.recheck(self._store, self.host, self.on_node)
+        plan = replanning.recheck(self._store, self.host, self.on_node, TaskFileContext(self))
         reasons = [change.reason for change in plan.changes]
         return {"level": str(plan.level), "msg": reasons or "Nothing is left to do."}
 

@@ -36,6 +36,7 @@ class Facts:
     system: System
     hostname: str = ""
     hostname_at_boot: str = ""
+    machine_id: str = ""  # systemd's, then the firmware's UUID, which differs between the clones of a virtual machine.
     foreign: str | None = None  # A distribution of Kubernetes that kubeadm did not set up.
     kubelet: Kubelet | None = None
     kubelet_conf: KubeletConf | None = None

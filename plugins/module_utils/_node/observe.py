@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import time
+from contextlib import suppress
 
 from . import paths
 from .facts import Facts, System
@@ -17,6 +18,7 @@ from .system.packages.package_managers import FORMATS, MANAGERS
 from .system.systemd import as_on_disk, units
 
 _PROGRAMS = ("conntrack", "iptables", "ip", "modprobe", "openssl")
+_MACHINE_ID_FILES = ("/etc/machine-id", "/sys/class/dmi/id/product_uuid")
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm"}
 _FOREIGN = {
     "/var/lib/rancher/k3s/agent": "k3s",
@@ -56,6 +58,7 @@ class Observe(NodeTask):
             cgroup_v2=os.path.exists("/sys/fs/cgroup/cgroup.controllers"),
             hostname=os.uname().nodename,
             hostname_at_boot=next(iter(re.findall(r"(?m)^\s*([^#\s]+)", files.read("/etc/hostname") or "")), ""),
+            machine_id=_machine_id(),
             foreign=next((product for path, product in _FOREIGN.items() if os.path.exists(path)), None),
             kubelet=agent,
             kubelet_conf=kubelet_conf,
@@ -72,6 +75,14 @@ class Observe(NodeTask):
             of_subjects=[found for probe in self.probes if (found := probe.observe()) is not None],
             now=time.time(),
         )
+
+
+def _machine_id() -> str:
+    parts = []
+    for path in _MACHINE_ID_FILES:
+        with suppress(OSError):
+            parts += (files.read(path) or "").lower().split()
+    return " ".join(parts)
 
 
 def _system() -> System:

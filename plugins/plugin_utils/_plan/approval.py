@@ -4,14 +4,14 @@ Work that is done no longer shows in a plan, so what is left must be a part of w
 """
 
 import hashlib
-import hmac
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._common import SlotwiseError, bullets, names, x509
-from . import CONTAINERD, KUBELET, Cause, Change, Cluster, Goal, HostPlan, Level, Plan
+from . import CONTAINERD, KUBELET, Cause, Change, Cluster, Goal, HostPlan, Level, Plan, binding
+from .binding import Binding
 
 VARIABLE = "slotwise_approved_plan"
 JSON_VERSION = 1
@@ -25,8 +25,7 @@ def identity(cluster: Cluster) -> list[str]:
 
 
 def digest(value: str, cluster: Cluster) -> str:
-    """Keyed, so that a plan's reader cannot try passwords against it."""
-    return hmac.new(cluster.config_uid.encode(), value.encode(), hashlib.sha256).hexdigest()[:16]
+    return binding.digest(value, cluster.config_uid)
 
 
 def id_of(change: Change, cluster: Cluster) -> str:
@@ -46,6 +45,8 @@ class Approved:
     incomplete: bool = False
     changes_members: bool = False  # Whether it joins or leaves.
     losses: frozenset[str] = frozenset()  # The ids of what its drain may destroy.
+    bound: Binding | None = None  # None in a plan of 0.2.0.
+    registers: bool = False  # Whether its work creates its Node.
 
     @classmethod
     def parse(cls, entry: Mapping[str, Any]) -> "Approved":
@@ -58,6 +59,8 @@ class Approved:
             entry["incomplete"] is True,
             any(action["kind"] in ("join", "remove", "etcd_member") for action in entry["actions"]),
             frozenset(str(loss["id"]) for loss in entry.get("losses", ())),
+            Binding.parse(entry["bound"]) if "bound" in entry else None,
+            any(action["kind"] in ("join", "reregister") for action in entry["actions"]),
         )
 
 
@@ -89,6 +92,9 @@ class ApprovedPlan:
             why = f"is not a plan's JSON, or is damaged{where}"
             raise refusal(why, "Name a file that slotwise_plan_file wrote.") from None
 
+    def binding_of(self, host: str) -> Binding | None:
+        return self.hosts[host].bound if host in self.hosts else None
+
     def check_identity(self, cluster: Cluster) -> None:
         if not set(self.ca) & set(ours := identity(cluster)):
             raise SlotwiseError(
@@ -99,6 +105,11 @@ class ApprovedPlan:
 
     def check(self, plan: Plan, cluster: Cluster, state: str) -> None:
         """`state` says what has been touched by now."""
+        if not plan.empty and any(entry.bound is None for entry in self.hosts.values()):
+            raise SlotwiseError(
+                f"{VARIABLE} ({self.path}) is from slotwise.kube 0.2.0, whose plans do not say which machines, "
+                f"variables and files were approved. {state}. {AGAIN}"
+            )
         if found := self.differences(plan, cluster):
             lines = [f"{names(hosts, 9)}: {difference}" for difference, hosts in found.items()]
             more = len(lines) - _MOST_DIFFERENCES
@@ -110,16 +121,24 @@ class ApprovedPlan:
 
     def differences(self, plan: Plan, cluster: Cluster) -> dict[str, list[str]]:
         """Each with the hosts that have it."""
-        if plan.goal is Goal.BALANCE and any(entry.changes_members for entry in self.hosts.values()):
-            # The lists of API servers and etcd members follow from that, and cannot be known before it.
-            return {}
+        cause = next((entry for entry in self.hosts.values() if entry.changes_members), None)
+        if plan.goal is not Goal.BALANCE:
+            cause = None
         found: dict[str, list[str]] = {}
         for name, host in plan.hosts.items():
-            for difference in _of_host(host, self.hosts.get(name, Approved()), cluster):
+            approved = self.hosts.get(name, Approved())
+            own = _of_follower(host, approved, cause, plan) if cause else _of_host(host, approved, plan, cluster)
+            for difference in own:
                 found.setdefault(difference, []).append(name)
-        for difference in _unapproved(plan.cluster_changes, self.cluster, cluster, resumed=False):
-            found.setdefault(difference, []).append("cluster")
+        if not cause:
+            for difference in _unapproved(plan.cluster_changes, self.cluster, cluster, resumed=False):
+                found.setdefault(difference, []).append("cluster")
         return found
+
+
+def runs_hooks(host: HostPlan, plan: Plan) -> bool:
+    """Whether the host's work includes the operator's gates and task files."""
+    return host.whole_level >= Level.RESTART and plan.goal is not Goal.REMOVE and not plan.offline
 
 
 def _is_refused(entry: Mapping[str, Any]) -> bool:
@@ -127,7 +146,56 @@ def _is_refused(entry: Mapping[str, Any]) -> bool:
     return bool(set(entry["refusals"]) - {loss.get("refusal") for loss in entry.get("losses", ())})
 
 
-def _of_host(host: HostPlan, approved: Approved, cluster: Cluster) -> Iterator[str]:
+def _of_host(host: HostPlan, approved: Approved, plan: Plan, cluster: Cluster) -> list[str]:
+    if not _has_work(host, plan):
+        return []
+    changes = list(_of_changes(host, approved, cluster))
+    if approved.bound is None:
+        return changes or ["the cluster would be changed by its variables, and the approved plan does not have it"]
+    # Another machine differs in most other things too, which would only hide the cause.
+    return _of_identity(host, approved) or [*changes, *_of_inputs(host, approved, plan)]
+
+
+def _of_follower(host: HostPlan, approved: Approved, cause: Approved, plan: Plan) -> list[str]:
+    """Its lists of API servers and etcd members follow from the `cause`, and cannot be known before that is done."""
+    if not _has_work(host, plan):
+        return []
+    if approved.bound:
+        return _of_identity(host, approved) or list(_of_inputs(host, approved, plan))
+    # The plan of a removal has only the hosts that leave, so only their gates and task files were approved.
+    now = Binding.parse(host.bound)
+    if runs_hooks(host, plan) and (now.hook_variables or now.unbindable):
+        return list(binding.hook_differences(now, cause.bound or Binding()))
+    return []
+
+
+def _has_work(host: HostPlan, plan: Plan) -> bool:
+    """The control plane that stands in for the cluster lends it its variables, and may run its steps."""
+    whole = plan.cluster
+    stands_in = whole is not None and whole.host == host.host and bool(whole.changes or whole.later)
+    return stands_in or bool(host.changes or host.later)
+
+
+def _of_identity(host: HostPlan, approved: Approved) -> list[str]:
+    return list(
+        binding.identity_differences(Binding.parse(host.bound), approved.bound or Binding(), approved.registers)
+    )
+
+
+def _of_inputs(host: HostPlan, approved: Approved, plan: Plan) -> Iterator[str]:
+    now = Binding.parse(host.bound)
+    earlier = approved.bound or Binding()
+    shown = {
+        name: f"{name} is {value or 'not set'}; approved was {approved.terms.get(name, 'not set')}"
+        for name, value in host.terms.items()
+        if value != approved.terms.get(name)
+    }
+    yield from binding.input_differences(now, earlier, shown)
+    if runs_hooks(host, plan):
+        yield from binding.hook_differences(now, earlier)
+
+
+def _of_changes(host: HostPlan, approved: Approved, cluster: Cluster) -> Iterator[str]:
     changes = (*host.changes, *host.later)
     resumed = host.unfinished and approved.level >= Level.RESTART
     yield from (unapproved := list(_unapproved(changes, approved, cluster, resumed)))
@@ -141,9 +209,6 @@ def _of_host(host: HostPlan, approved: Approved, cluster: Cluster) -> Iterator[s
     allowed = approved.restarts | ({KUBELET} if resumed and CONTAINERD in approved.restarts else set())
     if (more := host.restarts - allowed) and not approved.incomplete:
         yield f"{', '.join(sorted(more))} would be restarted"
-    for name, value in host.terms.items():
-        if value != approved.terms.get(name):
-            yield f"{name} is {value or 'not set'}; approved was {approved.terms.get(name, 'not set')}"
 
 
 def _unapproved(changes: Sequence[Change], approved: Approved, cluster: Cluster, resumed: bool) -> Iterator[str]:

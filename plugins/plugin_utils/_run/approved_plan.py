@@ -1,16 +1,19 @@
-"""Reads the approved plan, and the variables that a plan's approval covers besides its changes."""
+"""Reads the approved plan, and adds to a plan what its approval binds besides its changes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from .._common import SlotwiseError, show
 from .._kube.draining.drain_options import DEFAULTS
-from .._plan import Cluster, Goal, HostPlan, Level, Plan, approval
+from .._plan import Cluster, Goal, Host, HostPlan, Level, Plan, approval, binding
 from .._plan.approval import VARIABLE, ApprovedPlan
-from .._plan.inventory.wanted import GATES, Gate, Wanted
+from .._plan.inventory import groups
+from .._plan.inventory.wanted import GATES, Wanted
+from .._plan.membership.peer import ApprovedPeer
+from .._plan.planner import PlanInput, members
 from .._plan.subjects import version
-from .observing import TASK_FILES
+from .bound_inputs import TASK_FILES
 from .store import Observation, RunStore
 
 _MOST_BYTES = 64 << 20
@@ -19,8 +22,6 @@ _DRAIN = {
     "drain_pod_selector": "selector",
     "drain_fallback_enabled": "fallback",
     "upgrade_node_fail_if_drain_fails": "required",
-    "slotwise_drain_force": "force",
-    "slotwise_drain_delete_emptydir_data": "delete_empty_dir",
     "slotwise_drain_surge": "surge",
 }
 
@@ -43,14 +44,58 @@ def read(store: RunStore) -> ApprovedPlan | None:
     return approved
 
 
-def check_host(store: RunStore, plan: HostPlan, state: str) -> None:
-    """A plan that was made again, later in the run."""
-    if approved := store.approved_plan.find():
-        cluster, seen = store.cluster.load(), store.observations.load(plan.host)
-        approved.check(Plan(store.outline.load().goal, {plan.host: with_terms(plan, seen, cluster)}), cluster, state)
+def with_approved_peer(host: Host, approved: ApprovedPlan | None) -> Host:
+    earlier = approved.binding_of(host.name) if approved else None
+    if not (earlier and earlier.peer):
+        return host
+    of_subjects = (*host.wanted.of_subjects, ApprovedPeer(earlier.peer))
+    return replace(host, wanted=replace(host.wanted, of_subjects=of_subjects))
+
+
+def with_bindings(store: RunStore, plan: Plan, given: PlanInput) -> Plan:
+    """Adds what an approval binds, if the run writes a plan that can be approved or is held to one."""
+    options = store.options.load()
+    if not (options.plan_file or options.markdown_file or options.approved_plan):
+        return plan
+    # One at a time, or each host's facts and pods would be in memory twice.
+    seen = (replace(store.observations.load(host.name), host=host) for host in given.hosts)
+    return bound(plan, given, seen, store.approved_plan.find())
+
+
+def bound(plan: Plan, given: PlanInput, observations: Iterable[Observation], approved: ApprovedPlan | None) -> Plan:
+    may_join = plan.goal in (Goal.PLAN, Goal.SCALE) and not plan.offline
+    sound = members([*given.others, *given.hosts], given.cluster) if may_join else []
+    member_names = {host.name for host in sound}
+    hosts = dict(plan.hosts)
+    for seen in observations:
+        host = seen.host
+        earlier = approved.binding_of(host.name) if approved else None
+        # A plan that was approved while the API was down is still compared once the run has brought it up.
+        offline = plan.offline or bool(earlier and earlier.offline)
+        found = binding.of_host(host, given.cluster, seen.variables, seen.hooks, offline)
+        if may_join and host.facts and host.name not in member_names and not groups.runs_only_etcd(host.groups):
+            found = binding.with_peer(found, host, given.cluster, sound)
+        own = replace(hosts[host.name], bound=found.as_json())
+        if approval.runs_hooks(own, plan):
+            own = own.with_notes(f"this plan cannot be approved: {reason}" for reason in found.unbindable)
+        hosts[host.name] = own
+    return replace(plan, hosts=hosts)
+
+
+def check_host(store: RunStore, plan: HostPlan, seen: Observation, cluster: Cluster, state: str) -> None:
+    """Checks a plan that was made again later in the run, from that observation and that state of the cluster."""
+    approved = store.approved_plan.find()
+    if approved is None:
+        return
+    outline = store.outline.load()
+    helpers = [store.observations.load(name).host for name in outline.helpers if name != plan.host]
+    whole = Plan(outline.goal, {plan.host: with_terms(plan, seen, cluster)})
+    given = PlanInput(outline.goal, cluster, [seen.host], helpers)
+    approved.check(bound(whole, given, [seen], approved), cluster, state)
 
 
 def with_terms(plan: HostPlan, seen: Observation, cluster: Cluster) -> HostPlan:
+    """Adds the variables that a reviewer should see. They are bound as all others are."""
     wanted, usual = seen.host.wanted, Wanted()
     pairs: dict[str, tuple[object, object]] = {}
     if plan.whole_level >= Level.DRAIN:
@@ -63,21 +108,13 @@ def with_terms(plan: HostPlan, seen: Observation, cluster: Cluster) -> HostPlan:
         pairs["slotwise_version_change"] = (wanted.of(version.Variables).version_change, "auto")
     terms = {name: None if value == default else _text(value) for name, (value, default) in pairs.items()}
     has_slot = plan.whole_level >= Level.RESTART and seen.goal != Goal.REMOVE.value
-    return replace(plan, terms=terms | dict(_hooks(wanted, cluster) if has_slot else {}))
+    return replace(plan, terms=terms | dict(_hooks(wanted) if has_slot else {}))
 
 
-def _hooks(wanted: Wanted, cluster: Cluster) -> Mapping[str, str | None]:
-    """A command or a task file may hold a secret, and a file's directory differs from one controller to the next."""
-
-    def of_file(path: Path) -> str:
-        return f"{path.name} ({approval.digest(path.read_text(encoding='utf-8', errors='replace'), cluster)})"
-
-    def of_gate(gate: Gate) -> str:
-        name = "a command" if gate.name == gate.command else gate.name
-        return f"{name} ({approval.digest(repr([gate.command, gate.delegate_to]), cluster)})"
-
-    found = {name: [of_file(Path(path)) for path in getattr(wanted, key)] for key, name in TASK_FILES.items()}
-    found[GATES] = [of_gate(gate) for gate in wanted.gates]
+def _hooks(wanted: Wanted) -> Mapping[str, str | None]:
+    """A command may hold a secret, and a file's directory differs from one controller to the next."""
+    found = {name: [Path(path).name for path in getattr(wanted, key)] for key, name in TASK_FILES.items()}
+    found[GATES] = ["a command" if gate.name == gate.command else gate.name for gate in wanted.gates]
     return {name: ", ".join(items) or None for name, items in found.items()}
 
 

@@ -10,7 +10,7 @@ from .._kube.client import Client
 from .._kube.identity import Identity
 from .._plan import Cluster, Goal, Host, upgrade_path
 from .._plan.inventory import groups
-from . import api_access, cluster_reader, other_hosts
+from . import api_access, approved_plan, cluster_reader, other_hosts
 from .node_matching import Matcher
 from .store import ApiConnection, Observation, RunStore, in_play
 
@@ -33,9 +33,11 @@ def read_cluster(
     cluster = _settled(client, [each.host for each in observations if goal is Goal.UPGRADE])
     matcher = Matcher(cluster, groups.members(inventory, groups.CLUSTER), identity_of)
     matched = [matcher.match(each.host, goal) for each in observations]
+    approved = approved_plan.read(store)
     store.unlisted_nodes.save(unlisted := matcher.unlisted(matched))
     for index, (observation, host) in enumerate(zip(observations, matched, strict=True)):
         host = matcher.before_removal(host, unlisted) if observation.goal == Goal.REMOVE.value else host
+        host = approved_plan.with_approved_peer(host, approved)
         if host is not observation.host:
             observations[index] = replace(observation, host=host)
             store.observations.save(observations[index], host.name)

@@ -16,11 +16,11 @@ from .._plan.membership import join
 from .._plan.planner import node_name
 from .._plan.subjects import certificates, containerd
 from .._slots import settings
-from . import other_hosts
+from . import bound_inputs, other_hosts
+from .bound_inputs import TASK_FILES, RecordingLookup
 from .phases import OnNode, ask
 from .store import Observation, RunStore
-
-TASK_FILES = {"before": "slotwise_before_tasks", "after": "slotwise_after_tasks", "hooks": "post_upgrade_hooks"}
+from .task_files.search import AnsibleView
 
 
 def read_variables(
@@ -28,6 +28,7 @@ def read_variables(
 ) -> Observation:
     """All bad input is noted and none raised, so that one message can report that of every host."""
     problems = Problems()
+    lookup = RecordingLookup(lookup, inventory_dir)
     read = VariableReader(lookup, problems)
     wanted = _find_task_files(subjects.read_wanted(read, defined), inventory_dir, problems)
     options.parse(read)
@@ -41,7 +42,20 @@ def read_variables(
         warnings=tuple(warnings),
         drain=drain,
         not_compared=(*kubespray_variables.not_compared(defined), *wanted.untemplated - {"ansible_host"}),
+        variables=lookup.hashes,
     )
+
+
+def with_hooks(seen: Observation, earlier: Observation | None, ansible: AnsibleView) -> Observation:
+    """`earlier` is the host's observation from an earlier plan of the same run."""
+    wanted = seen.host.wanted
+    if not bound_inputs.serves_approval(seen.variables):
+        return replace(seen, hooks=bound_inputs.unread_hooks(wanted))
+    hooks = bound_inputs.hooks_of(wanted, ansible)
+    if earlier and earlier.goal:
+        # The task files may have run by now, and have set variables of their own. Only the files can have changed.
+        hooks = replace(earlier.hooks, files=hooks.files)
+    return replace(seen, hooks=hooks)
 
 
 def save_report_paths(store: RunStore, lookup: Lookup) -> None:

@@ -44,9 +44,9 @@ def to_observe(
     staying = [host for host in seen if not (goal is Goal.REMOVE and host.name in chosen)]
     if needed and not any(groups.ETCD in host.groups and meets(host, SIGNER) for host in staying):
         needs |= {host: [SIGNER] for host in etcd if host not in known}
-    for model in {host.wanted.join_like or "" for host in new} & set(inventory["all"]) - known:
+    for model in {peer.named(host) for host in new} & set(inventory["all"]) - known:
         needs.setdefault(model, []).append(f"the model {model}")
-    new = [host for host in new if not host.wanted.join_like]
+    new = [host for host in new if not peer.named(host)]
     if not new or not any(map(_has_own_settings, members)):
         return needs
 

@@ -16,6 +16,7 @@ def present(
 ) -> None:
     approved, options = approved_plan.read(store), store.options.load()
     is_later_step = plan.goal is Goal.BALANCE or store.is_stepping.find()
+    plan = approved_plan.with_bindings(store, plan, given)
     show(plan)
     publishing.write_files(store, plan, given, inventory)
     if approved:

@@ -8,7 +8,7 @@ from ...module_utils._node.dry_run import RunDryRuns
 from ...module_utils._node.runner import run_tasks
 from .._common import NodeFailure, SlotwiseError, bullets, names
 from .._plan import Cluster, Goal, Host, HostPlan, beyond, downloads
-from .._plan.planner import PlanInput, make_plan
+from .._plan.planner import PlanInput, certified_name, make_plan
 from .._plan.proposal import Question
 from .._plan.rendering import plan_text
 from .._plan.runtime import runtimes
@@ -16,6 +16,7 @@ from .._plan.verification.pod_readiness import WaitForPods
 from . import approved_plan, cluster_reader, observing
 from .phases import OnNode, ask
 from .store import RunStore
+from .task_files.search import AnsibleView
 
 _POLL = 2.0
 
@@ -65,24 +66,26 @@ def _dry_runs(host: Host, plan: HostPlan) -> RunDryRuns:
 
 def after_staging(store: RunStore, name: str, on_node: OnNode) -> list[str]:
     """Compares what the plan could not. Returns the lines that this adds to it."""
-    earlier, host = store.plans.load(name), replace(store.observations.load(name).host, staged=True)
-    plan = with_dry_runs(store, host, store.cluster.load(), on_node)
+    earlier = store.plans.load(name)
+    seen = store.observations.load(name)
+    cluster = store.cluster.load()
+    plan = with_dry_runs(store, replace(seen.host, staged=True), cluster, on_node)
     if plan.refusals:
         raise SlotwiseError(bullets("Refused, and no node was disrupted:", plan.refusals))
-    approved_plan.check_host(store, plan, "No node was disrupted")
+    approved_plan.check_host(store, plan, seen, cluster, "No node was disrupted")
     store.plans.save(plan, name)
     added = [line for line in plan_text.lines(plan) if line not in plan_text.lines(earlier)]
     return added + [change.reason for change in plan.cluster_changes if change not in earlier.cluster_changes]
 
 
-def recheck(store: RunStore, name: str, on_node: OnNode) -> HostPlan:
+def recheck(store: RunStore, name: str, on_node: OnNode, ansible: AnsibleView) -> HostPlan:
     """Now that the host has its slot: another run may have done the work meanwhile."""
     goal, client, planned = store.outline.load().goal, store.connection.load().client(), store.cluster.load()
     before, earlier = store.observations.load(name), store.plans.load(name)
     pods, deadline = earlier.find(WaitForPods), time.monotonic() + before.host.wanted.timeout
     first = replace(before.host, staged=True, in_slot=True, configz=None, broken_pods=pods.broken if pods else ())
     while True:
-        host = replace(observing.observe(store, first, on_node), node_name=first.node_name) if first.facts else first
+        host = _observe_again(store, first, on_node)
         # The other API servers count as they are by now, and not as they were meant to be.
         cluster = cluster_reader.read_again(client, planned, host.node_name).for_hosts([host])
         cluster = replace(cluster, node_counts=planned.node_counts, final=planned.final)
@@ -103,9 +106,30 @@ def recheck(store: RunStore, name: str, on_node: OnNode) -> HostPlan:
             f"{name} has changed since the plan was made, and now needs more: {names(more, 4)}. It was left as it is. "
             "Run again, for a new plan."
         )
-    approved_plan.check_host(store, plan, f"{name} was left as it is")
+    now = replace(before, host=host)
+    if store.approved_plan.find():
+        now = observing.with_hooks(now, before, ansible)
+    approved_plan.check_host(store, plan, now, cluster, f"{name} was left as it is")
     store.plans.save(plan, name)
     return plan
+
+
+def _observe_again(store: RunStore, planned: Host, on_node: OnNode) -> Host:
+    """With or without an approval: a name or an address may have come to lead to another machine during the run."""
+    if planned.facts is None:
+        return planned
+    host = observing.observe(store, planned, on_node)
+    node = certified_name(host.facts) or planned.node_name
+    if host.seen.machine_id != planned.facts.machine_id:
+        why = "it is another machine, by its machine ID"
+    elif node != planned.node_name:
+        why = f"it is the Node {node}, and was the Node {planned.node_name}"
+    else:
+        return replace(host, node_name=planned.node_name)
+    raise SlotwiseError(
+        f"{planned.name} is not the host that the plan was made for: {why}. It was left as it is. Check its "
+        "ansible_host, and run again."
+    )
 
 
 def _newly_down(host: Host, planned: Cluster, now: Cluster, goal: Goal) -> list[str]:

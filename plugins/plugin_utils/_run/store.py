@@ -17,6 +17,7 @@ from .._kube.draining.drain_options import DrainOptions
 from .._kube.kubeconfig import Context
 from .._plan import Cluster, Goal, Host, HostPlan
 from .._plan.approval import ApprovedPlan
+from .._plan.binding import Hooks
 from .._plan.inventory.groups import Groups
 from .._plan.inventory.options import RunOptions
 from .._plan.proposal import Question
@@ -41,6 +42,8 @@ class Observation:
     ssh: tuple[str, ...] = ()
     """The command that reaches a control plane, for a tunnel. It ends with the host's address."""
     not_compared: tuple[str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)  # A hash of each that is set, for an approval.
+    hooks: Hooks = field(default_factory=Hooks)
 
 
 @dataclass(frozen=True)

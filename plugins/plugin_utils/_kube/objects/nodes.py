@@ -30,6 +30,7 @@ class Node:
     unfinished: Mapping[str, Any] | None = None
     """Our record that a run began to change it, and that its last check has not passed."""
     broken_before_cordon: tuple[str, ...] = ()  # The DaemonSets whose pod was not Ready when we cordoned it.
+    uid: str = ""
 
     @property
     def is_unfinished(self) -> bool:
@@ -52,12 +53,13 @@ def parse_node(node: Json) -> Node:
         version=Version.find((status.get("nodeInfo") or {}).get("kubeletVersion")),
         addresses=tuple(entry["address"] for entry in addresses),
         metadata=Metadata(node["metadata"].get("labels") or {}, labels.taints_of(node["spec"].get("taints"))),
-        ours=Metadata(managed.get("labels") or {}, labels.taints_of(managed.get("taints"))),
+        ours=labels.of_record(managed),
         joined=records.read(node, JOINED) is not None,
         capacity=status.get("capacity") or {},
         runtime=(status.get("nodeInfo") or {}).get("containerRuntimeVersion", ""),
         unfinished=unfinished.read(node),
         broken_before_cordon=tuple(cordon.get("unready_daemonsets", ())),
+        uid=node["metadata"].get("uid", ""),
     )
 
 
@@ -74,8 +76,7 @@ def set_labels(client: Client, name: str, wanted: Metadata, claim: bool = False)
         node["spec"]["taints"] = [
             had.get((new["key"], new["effect"], new.get("value")), new) for new in after.taint_objects()
         ]
-        record = {"labels": dict(ours.labels), "taints": ours.taint_objects()}
-        records.write(node, MANAGED, record if ours.labels or ours.taints else None)
+        records.write(node, MANAGED, labels.as_record(ours))
 
     records.update_node(client, name, change)
 

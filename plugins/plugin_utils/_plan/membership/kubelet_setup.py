@@ -10,8 +10,9 @@ from ..._kube.objects.labels import Metadata
 from .. import Refusal, questions
 from ..kubelet import kubelet_settings, layouts
 from ..kubelet.kubelet_settings import Flags, Settings
-from ..kubelet.layouts import CONFIG_DIR, Layout, Owned
+from ..kubelet.layouts import CONFIG_DIR, Layout
 from ..kubelet.next_start import check_overrides
+from ..kubelet.owned_settings import Owned
 from . import addresses, peer, peer_units
 from .renaming import Renaming
 

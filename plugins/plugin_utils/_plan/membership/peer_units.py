@@ -10,7 +10,7 @@ from . import addresses
 from .renaming import Renaming
 
 PERSONAL_FLAGS = ("provider-id", "node-labels", "register-with-taints", "pod-cidr")
-_DIRECTIVE = re.compile(r"(?ms)^([ \t]*(\w+)[ \t]*=)((?:[^\n\\]|\\.)*)")
+_DIRECTIVE = re.compile(r"(?ms)^([ \t]*(\w+)[ \t]*=)((?:[^\r\n\\]|\\\r\n|\\.)*)")
 _PREFIXES = "-@:+!"
 _OF_THE_DISTRIBUTION = ("", "/bin", "/sbin", "/usr/bin", "/usr/sbin")
 
@@ -28,7 +28,7 @@ class UnitRewriter:
 
     def unit(self, path: str, text: str) -> str:
         def rewritten(line: re.Match[str]) -> str:
-            key, value = line[2], re.sub(r"\\\n(?:[ \t]*[#;].*\n)*", " ", line[3])
+            key, value = line[2], re.sub(r"\\\r?\n(?:[ \t]*[#;].*\n)*", " ", line[3])
             words = envfile.words(value)
             if key == "Environment":
                 pairs = [word.partition("=")[::2] for word in words]

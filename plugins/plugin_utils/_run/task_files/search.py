@@ -1,0 +1,127 @@
+"""Finds the files that a task file names, and gives each a name that is the same on every controller.
+
+Ansible takes the first match in its search path. Here every match counts, so a file that comes to hide another is seen.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+from .references import is_template
+from .uses import FileKind, compact
+
+INVENTORY_DIR = "{{inventory_dir}}"
+_NOT_CONTENT = (".git", "__pycache__", ".galaxy_install_info")
+
+
+class AnsibleView(Protocol):
+    """What only Ansible can tell. A method raises SlotwiseError if it cannot."""
+
+    host: str
+    inventory_dir: str | None
+    playbook_dir: str
+    roles_path: Sequence[str]
+
+    def raw_variable(self, host: str, name: str) -> object:
+        """Returns the value before templating. Raises KeyError if it is not set, or is a fact."""
+
+    def read_text(self, path: str) -> str:
+        """Returns the file's text, decrypted if it is vaulted."""
+
+    def read_yaml(self, path: str) -> object: ...
+
+    def collection_dir(self, name: str) -> str | None: ...
+
+
+class Located(NamedTuple):
+    path: str
+    name: str
+
+    def join(self, *parts: str) -> "Located":
+        return Located(os.path.join(self.path, *parts), os.path.normpath(os.path.join(self.name, *parts)))
+
+    @property
+    def parent(self) -> "Located":
+        return Located(os.path.dirname(self.path), os.path.dirname(self.name))
+
+
+@dataclass(frozen=True)
+class SearchPath:
+    """Where the tasks of one file look for other files."""
+
+    file: str  # That file's name, for messages.
+    directories: tuple[Located, ...] = ()
+    role: Located | None = None
+
+    def entering(self, file: Located) -> "SearchPath":
+        return replace(self.adding(file.parent), file=file.name)
+
+    def adding(self, directory: Located) -> "SearchPath":
+        if any(os.path.realpath(known.path) == os.path.realpath(directory.path) for known in self.directories):
+            return self
+        return replace(self, directories=(directory, *self.directories))
+
+
+def is_written_out(typed: str) -> bool:
+    first, _slash, rest = compact(typed).partition("/")
+    is_directory = first in (INVENTORY_DIR, "{{playbook_dir}}", "{{role_path}}")
+    return not is_template(rest if is_directory else typed)
+
+
+def find(typed: str, kind: FileKind, where: SearchPath, ansible: AnsibleView) -> list[Located]:
+    if anchored := _anchored(typed, where, ansible):
+        candidates = [anchored]
+    elif kind is FileKind.ROLE:
+        candidates = list(_roles(typed, where, ansible))
+    else:
+        directories = [*where.directories, Located(ansible.playbook_dir, "playbook_dir")]
+        candidates = [place.join(below, typed) for place in directories for below in (kind.value, "")]
+    exists = os.path.isfile if kind in (FileKind.TASKS, FileKind.TEMPLATE) else os.path.exists
+    found: dict[str, Located] = {}
+    for candidate in candidates:
+        if exists(candidate.path):
+            found.setdefault(os.path.realpath(candidate.path), candidate)
+    return list(found.values())
+
+
+def _anchored(typed: str, where: SearchPath, ansible: AnsibleView) -> Located | None:
+    first, _slash, rest = compact(typed).partition("/")
+    rest = rest.lstrip("/")
+    if first == INVENTORY_DIR and ansible.inventory_dir:
+        return Located(ansible.inventory_dir, "inventory_dir").join(rest)
+    if first == "{{playbook_dir}}":
+        return Located(ansible.playbook_dir, "playbook_dir").join(rest)
+    if first == "{{role_path}}" and where.role:
+        return where.role.join(rest)
+    if typed.startswith(("/", "~")):
+        return Located(os.path.expanduser(typed), typed)
+    return None
+
+
+def _roles(typed: str, where: SearchPath, ansible: AnsibleView) -> Iterator[Located]:
+    name = f"roles/{typed}"
+    parts = typed.split(".", 2)
+    if len(parts) == 3 and (collection := ansible.collection_dir(".".join(parts[:2]))):
+        yield Located(os.path.join(collection, "roles", *parts[2].split(".")), name)
+    places = [os.path.join(ansible.playbook_dir, "roles"), *ansible.roles_path, ansible.playbook_dir, os.getcwd()]
+    if where.role:
+        places.append(where.role.parent.path)
+    for place in places:
+        if os.path.isdir(path := os.path.join(place, typed)):
+            yield Located(path, name)
+
+
+def files_in(found: Located) -> Iterator[Located]:
+    """Yields the file itself, or each file below the directory. Links are followed, as the module copy follows them."""
+    if os.path.isfile(found.path):
+        yield found
+    seen = set()
+    for directory, below, names in os.walk(found.path, followlinks=True):
+        is_new = os.path.realpath(directory) not in seen
+        seen.add(os.path.realpath(directory))
+        below[:] = sorted(name for name in below if is_new and name not in _NOT_CONTENT)
+        for name in sorted(names):
+            path = os.path.join(directory, name)
+            if name not in _NOT_CONTENT and os.path.isfile(path):
+                yield found.join(os.path.relpath(path, found.path))
