@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from tests.cluster.outside import notes, refused, watching, whole_plan
+from tools.lab.inventory import Inventory
 from tools.lab.operations import remove
 from tools.lab.shell import write
 
@@ -50,7 +51,7 @@ def test_task_files_and_variables_are_bound_also_from_another_directory(lab, tmp
         assert f" {name} has another value" in output or f" {name} is set, and was not" in output
     assert not log.exists()
 
-    monkeypatch.setattr(lab.inventory, "path", checkout / "hosts.yml")
+    monkeypatch.setattr(type(lab), "inventory", Inventory(checkout, lab.shape))
     with watching(lab) as effects:
         lab.playbook("upgrade", "--limit=w1", vars=bound)
     assert effects.restarted == ["w1 kubelet"]

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._common import SlotwiseError, bullets, names, x509
+from .._common import SlotwiseError, bullets, names, redact, x509
 from . import CONTAINERD, KUBELET, Cause, Change, Cluster, Goal, HostPlan, Level, Plan, binding
 from .binding import Binding
 
@@ -188,7 +188,7 @@ def _of_inputs(host: HostPlan, approved: Approved, plan: Plan) -> Iterator[str]:
     shown = {
         name: f"{name} is {value or 'not set'}; approved was {approved.terms.get(name, 'not set')}"
         for name, value in host.terms.items()
-        if value != approved.terms.get(name)
+        if (value and redact(value)) != approved.terms.get(name)
     }
     yield from binding.input_differences(now, earlier, shown)
     if runs_hooks(host, plan):
