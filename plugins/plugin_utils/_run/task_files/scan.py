@@ -13,11 +13,11 @@ from ..._plan.binding import Hooks, hash_of
 from . import references, search, uses
 from .references import COMPUTED, Hosts, LookupCall
 from .search import AnsibleView, Located, SearchPath
-from .uses import FileKind, Use
+from .uses import Use, UseKind
 
 MOST_FILES = 10_000
 _CONDITIONS = ("when", "until", "changed_when", "failed_when", "break_when", "that", "var")
-_FILE_LOOKUPS = {"file": FileKind.CONTENT, "unvault": FileKind.CONTENT, "template": FileKind.TEMPLATE}
+_FILE_LOOKUPS = {"file": UseKind.CONTENT, "unvault": UseKind.CONTENT, "template": UseKind.TEMPLATE}
 _TABLE_LOOKUPS = {"ini": "ansible.ini", "csvfile": "ansible.csv"}  # Each with the file that it reads by default.
 _PURE_LOOKUPS = (
     *("items", "list", "dict", "nested", "together", "subelements", "sequence", "indexed_items"),
@@ -31,11 +31,11 @@ _OF_THE_RUN = re.compile(
 """The variables that say how and where this run was started."""
 _SYSTEM_DIRECTORIES = ("/usr/", "/bin/", "/sbin/")
 _WHAT = {
-    FileKind.TASKS: "includes tasks",
-    FileKind.VARIABLES: "includes variables",
-    FileKind.TEMPLATE: "uses a template",
-    FileKind.CONTENT: "uses a file",
-    FileKind.ROLE: "includes a role",
+    UseKind.TASKS: "includes tasks",
+    UseKind.VARIABLES: "includes variables",
+    UseKind.TEMPLATE: "uses a template",
+    UseKind.CONTENT: "uses a file",
+    UseKind.ROLE: "includes a role",
 }
 
 
@@ -54,7 +54,7 @@ class TaskFileScan:
     def task_file(self, path: str) -> None:
         name = os.path.basename(path)
         try:
-            self._read(Located(path, name), FileKind.TASKS, SearchPath(name))
+            self._read(Located(path, name), UseKind.TASKS, SearchPath(name))
         except RecursionError:
             self._unbindable.append(f"{name} includes files, or names variables, too many levels deep")
 
@@ -62,12 +62,12 @@ class TaskFileScan:
         """Binds the controller's scripts that the line names by their full path. Its other files may be its output."""
         for word in uses.words(re.sub(r"[;&|()<>`]", " ", line)):
             if word.startswith(("/", "{{")) and not word.startswith(_SYSTEM_DIRECTORIES):
-                for found in search.find(word, FileKind.COMMAND, where, self._ansible):
+                for found in search.find(word, UseKind.COMMAND, where, self._ansible):
                     if _is_script(found.path):
-                        self._read(found, FileKind.CONTENT, where)
+                        self._read(found, UseKind.CONTENT, where)
 
     def _use(self, use: Use, where: SearchPath) -> None:
-        if use.kind is FileKind.COMMAND:
+        if use.kind is UseKind.COMMAND:
             self.command(use.typed, where)
             return
         if not search.is_written_out(use.typed):
@@ -77,12 +77,12 @@ class TaskFileScan:
         if not matches:
             self._unbindable.append(f"{where.file} names {use.typed}, which is not on this controller")
         for found in matches:
-            if use.kind is FileKind.ROLE:
+            if use.kind is UseKind.ROLE:
                 self._role(found, use.options, where)
             else:
                 self._read(found, use.kind, where)
 
-    def _read(self, found: Located, kind: FileKind, where: SearchPath) -> None:
+    def _read(self, found: Located, kind: UseKind, where: SearchPath) -> None:
         """Binds a file, or each file of a directory, and follows what it refers to."""
         for file in search.files_in(found):
             if len(self._files) >= MOST_FILES:
@@ -93,11 +93,11 @@ class TaskFileScan:
                 continue
             try:
                 self._files.setdefault(file.name, {})[file.path] = _hash_of_file(file.path, kind)
-                if kind is FileKind.TASKS:
+                if kind is UseKind.TASKS:
                     self._tasks(self._ansible.read_yaml(file.path), inside)
-                elif kind is FileKind.VARIABLES:
+                elif kind is UseKind.VARIABLES:
                     self._value(self._ansible.read_yaml(file.path), inside, self._ansible.host)
-                elif kind is FileKind.TEMPLATE:
+                elif kind is UseKind.TEMPLATE:
                     self._value(self._ansible.read_text(file.path), inside, self._ansible.host)
             except (OSError, UnicodeError, SlotwiseError):
                 # The error may quote the file, and so a secret.
@@ -113,23 +113,23 @@ class TaskFileScan:
         if not self._is_new(os.path.realpath(role.path), *entries.values()):
             return
         inside = replace(where.adding(role), role=role)
-        self._read(role, FileKind.CONTENT, inside)
+        self._read(role, UseKind.CONTENT, inside)
         for part, entry in entries.items():
-            kind = FileKind.TASKS if part in ("tasks", "handlers") else FileKind.VARIABLES
+            kind = UseKind.TASKS if part in ("tasks", "handlers") else UseKind.VARIABLES
             for suffix in ("", ".yml", ".yaml", ".json"):
                 file = role.join(part, entry + suffix)
                 self._read(file, kind, inside)
                 if part == "meta" and os.path.isfile(file.path):
                     self._dependencies(self._ansible.read_yaml(file.path), inside.entering(file))
         # A role's argument_specs.yml may have defaults, which are templated.
-        self._read(role.join("meta", "argument_specs.yml"), FileKind.VARIABLES, inside)
+        self._read(role.join("meta", "argument_specs.yml"), UseKind.VARIABLES, inside)
 
     def _dependencies(self, meta: object, where: SearchPath) -> None:
         listed = meta.get("dependencies") if isinstance(meta, Mapping) else None
         for dependency in listed if isinstance(listed, list) else ():
             given = dependency if isinstance(dependency, Mapping) else {"role": dependency}
             self._conditions(given, where)
-            self._use(Use(FileKind.ROLE, str(given.get("role") or given.get("name") or COMPUTED)), where)
+            self._use(Use(UseKind.ROLE, str(given.get("role") or given.get("name") or COMPUTED)), where)
 
     def _tasks(self, tasks: object, where: SearchPath) -> None:
         for task in tasks if isinstance(tasks, list) else ():
@@ -172,7 +172,7 @@ class TaskFileScan:
             for call in found.lookups:
                 self._lookup(call, where, host)
             for typed in found.templates:
-                self._use(Use(FileKind.TEMPLATE, typed), where)
+                self._use(Use(UseKind.TEMPLATE, typed), where)
 
     def _variable(self, host: str, name: str, where: SearchPath) -> None:
         if _OF_THE_RUN.fullmatch(name) or not self._is_new(host, name, where.directories, where.role):
@@ -197,7 +197,7 @@ class TaskFileScan:
             for term in call.terms:
                 # A term that is computed may name another file.
                 named = COMPUTED if references.is_template(term) else uses.options_of(term).get("file")
-                self._use(Use(FileKind.CONTENT, named or call.file or _TABLE_LOOKUPS[plugin]), where)
+                self._use(Use(UseKind.CONTENT, named or call.file or _TABLE_LOOKUPS[plugin]), where)
         elif plugin == "vars" and is_written_out:
             for term in call.terms:
                 self._value(f"{{{{ {term} }}}}", where, host)
@@ -221,8 +221,8 @@ class TaskFileScan:
         return is_new
 
 
-def _hash_of_file(path: str, kind: FileKind) -> str:
-    if kind in (FileKind.TASKS, FileKind.VARIABLES):
+def _hash_of_file(path: str, kind: UseKind) -> str:
+    if kind in (UseKind.TASKS, UseKind.VARIABLES):
         # YAML means the same with either line ending, and git converts them.
         return hashlib.sha256(Path(path).read_bytes().replace(b"\r\n", b"\n")).hexdigest()
     hashed = hashlib.sha256()

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from .references import is_template
-from .uses import FileKind, compact
+from .uses import UseKind, compact
 
 INVENTORY_DIR = "{{inventory_dir}}"
 _NOT_CONTENT = (".git", "__pycache__", ".galaxy_install_info")
@@ -69,15 +69,15 @@ def is_written_out(typed: str) -> bool:
     return not is_template(rest if is_directory else typed)
 
 
-def find(typed: str, kind: FileKind, where: SearchPath, ansible: AnsibleView) -> list[Located]:
+def find(typed: str, kind: UseKind, where: SearchPath, ansible: AnsibleView) -> list[Located]:
     if anchored := _anchored(typed, where, ansible):
         candidates = [anchored]
-    elif kind is FileKind.ROLE:
+    elif kind is UseKind.ROLE:
         candidates = list(_roles(typed, where, ansible))
     else:
         directories = [*where.directories, Located(ansible.playbook_dir, "playbook_dir")]
         candidates = [place.join(below, typed) for place in directories for below in (kind.value, "")]
-    exists = os.path.isfile if kind in (FileKind.TASKS, FileKind.TEMPLATE) else os.path.exists
+    exists = os.path.isfile if kind in (UseKind.TASKS, UseKind.TEMPLATE) else os.path.exists
     found: dict[str, Located] = {}
     for candidate in candidates:
         if exists(candidate.path):

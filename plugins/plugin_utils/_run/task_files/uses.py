@@ -10,7 +10,7 @@ from ..._common import boolean
 from .references import COMPUTED, DIRECTORIES, is_template
 
 
-class FileKind(enum.Enum):
+class UseKind(enum.Enum):
     """How a file is read. The value is the directory that Ansible also searches for it."""
 
     TASKS = "tasks"
@@ -22,7 +22,7 @@ class FileKind(enum.Enum):
 
 
 class Use(NamedTuple):
-    kind: FileKind
+    kind: UseKind
     typed: str
     options: Mapping[str, Any] = {}
 
@@ -30,22 +30,22 @@ class Use(NamedTuple):
 FREE_FORM = "free_form"
 _DIRECTORY = re.compile(r"\{\{\s*(" + "|".join(DIRECTORIES) + r")\s*\}\}")
 _REQUIRED = {
-    "include_tasks": (FileKind.TASKS, ("file", FREE_FORM)),
-    "import_tasks": (FileKind.TASKS, ("file", FREE_FORM)),
-    "include_role": (FileKind.ROLE, ("name", "role")),
-    "import_role": (FileKind.ROLE, ("name", "role")),
-    "include_vars": (FileKind.VARIABLES, ("file", "dir", FREE_FORM)),
-    "template": (FileKind.TEMPLATE, ("src",)),
-    "copy": (FileKind.CONTENT, ("src",)),
-    "unarchive": (FileKind.CONTENT, ("src",)),
-    "assemble": (FileKind.CONTENT, ("src",)),
-    "patch": (FileKind.CONTENT, ("src", "patchfile")),
-    "synchronize": (FileKind.CONTENT, ("src",)),
+    "include_tasks": (UseKind.TASKS, ("file", FREE_FORM)),
+    "import_tasks": (UseKind.TASKS, ("file", FREE_FORM)),
+    "include_role": (UseKind.ROLE, ("name", "role")),
+    "import_role": (UseKind.ROLE, ("name", "role")),
+    "include_vars": (UseKind.VARIABLES, ("file", "dir", FREE_FORM)),
+    "template": (UseKind.TEMPLATE, ("src",)),
+    "copy": (UseKind.CONTENT, ("src",)),
+    "unarchive": (UseKind.CONTENT, ("src",)),
+    "assemble": (UseKind.CONTENT, ("src",)),
+    "patch": (UseKind.CONTENT, ("src", "patchfile")),
+    "synchronize": (UseKind.CONTENT, ("src",)),
 }
 """By module: the kind of file that it cannot do without, and the options that may name it."""
 _OPTIONAL = {
-    "uri": {"src": FileKind.CONTENT},
-    "k8s": {"src": FileKind.CONTENT, "template": FileKind.TEMPLATE},
+    "uri": {"src": UseKind.CONTENT},
+    "k8s": {"src": UseKind.CONTENT, "template": UseKind.TEMPLATE},
 }
 _COMMANDS = ("command", "shell", "raw")
 
@@ -66,7 +66,7 @@ def of_task(task: Mapping[str, Any]) -> Iterator[Use]:
     for key, value in task.items():
         module, arguments = _action(value) if key in ("action", "local_action") else (str(key), value)
         if is_template(module):
-            yield Use(FileKind.CONTENT, COMPUTED)
+            yield Use(UseKind.CONTENT, COMPUTED)
         yield from _of_module(module.rpartition(".")[2], arguments, task.get("args"))
 
 
@@ -81,10 +81,10 @@ def _action(value: object) -> tuple[str, object]:
 def _of_module(module: str, arguments: object, more: object) -> Iterator[Use]:
     if module in _COMMANDS:
         for given in (arguments, more):
-            yield from (Use(FileKind.COMMAND, text) for text in _command_lines(given))
+            yield from (Use(UseKind.COMMAND, text) for text in _command_lines(given))
     elif module == "script":
         lines = [*_command_lines(arguments), *_command_lines(more)]
-        yield Use(FileKind.CONTENT, next((word for line in lines for word in words(line)), COMPUTED))
+        yield Use(UseKind.CONTENT, next((word for line in lines for word in words(line)), COMPUTED))
     elif module in _REQUIRED:
         kind, names = _REQUIRED[module]
         options = {**options_of(more), **options_of(arguments)}
@@ -96,7 +96,7 @@ def _of_module(module: str, arguments: object, more: object) -> Iterator[Use]:
     elif module in _OPTIONAL:
         options = {**options_of(more), **options_of(arguments)}
         if FREE_FORM in options:
-            yield Use(FileKind.CONTENT, COMPUTED)
+            yield Use(UseKind.CONTENT, COMPUTED)
         for name, kind in _OPTIONAL[module].items():
             if options.get(name) and not _is_on_the_host(module, options):
                 yield from (Use(kind, path) for path in _paths(options[name]))
