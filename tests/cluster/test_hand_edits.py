@@ -2,11 +2,14 @@
 
 import base64
 
-from tests.cluster.outside import assert_converged, reasons, refused
+import pytest
+
+from tests.cluster.outside import assert_converged, reasons, refused, watching
 from tools.lab.inspection import configz
 
 FLAGS = "/var/lib/kubelet/kubeadm-flags.env"
 DROP_IN = "/etc/kubernetes/kubelet.conf.d/99-slotwise.conf"
+CONTAINERD = "/etc/containerd/config.toml"
 
 
 def content(lab, path):
@@ -34,6 +37,35 @@ def test_hand_edits_and_odd_bytes_in_the_kubelets_files_outlast_our_settings(lab
         assert_converged(lab)
     finally:
         lab.ssh("w1", f"mv /run/flags {FLAGS}; rm -f {DROP_IN} /var/lib/slotwise/owned.json; systemctl restart kubelet")
+        lab.settle()
+
+
+@pytest.mark.long
+def test_a_list_as_config_path_is_reduced_and_the_rest_of_the_file_stays(lab):
+    registry = '[plugins."io.containerd.grpc.v1.cri".registry]\nconfig_path = "/etc/one:/etc/two" # Both.\n'
+    lab.ssh("w1", f"cp -p {CONTAINERD} /run/config.toml")
+    try:
+        # An earlier mirror may have left its config_path.
+        lab.ssh("w1", f"sed -i -e '/cri\".registry]/d' -e /config_path/d {CONTAINERD}")
+        lab.ssh("w1", f"cat >>{CONTAINERD}; sed -i -e '1i # Jos\\xe9' -e 's/$/\\r/' {CONTAINERD}", stdin=registry)
+        lab.put("w1", "/etc/one/a.invalid/hosts.toml", "\n")
+        lab.put("w1", "/etc/two/b.invalid/ca.crt", "")
+        lab.ssh("w1", "systemctl restart containerd")
+        before = content(lab, CONTAINERD)
+        mirrors = [{"prefix": "c.invalid", "mirrors": [{"host": "https://registry.lab"}]}]
+        lab.inventory.host_vars("w1", containerd_registries_mirrors=mirrors)
+        assert "it would not read /etc/two/b.invalid" in refused(lab, "upgrade")
+
+        lab.ssh("w1", "ln -s /etc/two/b.invalid /etc/one/")
+        with watching(lab) as effects:
+            lab.playbook("upgrade")
+        assert effects.restarted == ["w1 containerd"]
+        assert content(lab, CONTAINERD) == before.replace(b":/etc/two", b"")
+        assert "registry.lab" in lab.ssh("w1", "cat /etc/one/c.invalid/hosts.toml")
+        assert_converged(lab)
+    finally:
+        lab.ssh("w1", "rm -rf /etc/one /etc/two /var/lib/slotwise/owned-mirrors.json")
+        lab.ssh("w1", f"mv /run/config.toml {CONTAINERD}; systemctl restart containerd")
         lab.settle()
 
 

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import codec, paths
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.load_balancer import LoadBalancer
-from ansible_collections.slotwise.kube.plugins.module_utils._node.system import envfile, files, kubeconfig
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system import envfile, files, kubeconfig, pki
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Refusal, yaml_edit
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.control_plane import audit_policy
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet import flag_edit, layouts
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet.owned_settings import Owned
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.runtime import toml_edit
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects import load_balancer
-from tests.unit.plan.builders import cluster, host, kubelet, plan, reasons
+from tests.unit.plan.builders import authority, cluster, host, kubelet, leaf, plan, reasons
 from tests.unit.plan.test_containerd import CONFIG, HOSTS, MIRRORS, READY, applied
 
 WAYS_TO_SAVE = {
@@ -152,6 +152,14 @@ def test_a_kubeconfig_changes_in_its_server_alone(saved):
     before = "clusters:\n- cluster:\n    server: https://old:6443\n"
     assert kubeconfig.value(saved(before), "server") == "https://old:6443"
     assert kubeconfig.repointed(saved(before), "https://new:6443", None) == saved(before.replace("old", "new"))
+
+
+def test_a_pem_file_is_read_alike_and_changes_in_its_first_certificate_alone(saved):
+    old = leaf("old").certificate_pem
+    new = leaf("new").certificate_pem
+    chain = authority().certificate_pem
+    assert pki.certificates_in(saved(old + chain)) == old + chain
+    assert pki.with_first_certificate(saved(old + chain), new) == saved(new + chain)
 
 
 def test_a_load_balancers_configuration_changes_in_its_servers_alone(saved):

@@ -89,7 +89,7 @@ def _serves_its_file() -> bool:
         served = ssl.get_server_certificate((str(server.hostname), server.port or 443))
     except (NodeError, OSError):
         return False
-    return served.strip() in (files.read(f"{pki.directory()}/apiserver.crt") or "")
+    return served.strip() in (pki.certificates_in(files.read(f"{pki.directory()}/apiserver.crt")) or "")
 
 
 def renew(kubeadm: str, config: str, names: list[str]) -> None:

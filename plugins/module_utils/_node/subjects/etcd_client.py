@@ -179,9 +179,7 @@ class ReplaceCertificate(Transaction):
 
     def apply(self) -> Values:
         old = str(files.read(self.path))
-        # The file may go on with a chain, or with its key.
-        first = str(pki.certificates_in(old)).partition("-----END CERTIFICATE-----")[:2]
-        files.write(self.path, old.replace("".join(first), str(self.certificate).strip(), 1))
+        files.write(self.path, pki.with_first_certificate(old, str(self.certificate)))
         for consumer in self.consumers:
             files.link(self.path, f"{consumer}/{CONSUMER_FILES[0]}")
         return {}

@@ -10,11 +10,18 @@ from ..protocol import NodeError
 from . import files, kubeconfig
 from .commands import run
 
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+
 
 def certificates_in(text: str | None) -> str | None:
-    """The certificates of a PEM file, without any key that it also holds."""
-    blocks = re.findall(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----", text or "")
+    """The certificates of a PEM file, without any key that it also holds. Their lines end in LF, so they compare."""
+    blocks = _CERTIFICATE.findall((text or "").replace("\r\n", "\n"))
     return "".join(f"{block}\n" for block in blocks) or None
+
+
+def with_first_certificate(text: str, certificate: str) -> str:
+    """Returns a PEM file with its first certificate replaced. The file may go on with a chain, or with its key."""
+    return _CERTIFICATE.sub(certificate.strip().replace("\n", files.line_end(text)), text, count=1)
 
 
 def in_kubeconfig(text: str, key: str) -> str | None:
