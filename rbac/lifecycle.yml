@@ -15,13 +15,6 @@ items:
       - apiGroups: [""]
         resources: [nodes/proxy]
         verbs: [get]
-      # Whether a drain would take out all pods of a webhook.
-      - apiGroups: [admissionregistration.k8s.io]
-        resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-        verbs: [list]
-      - apiGroups: [""]
-        resources: [services]
-        verbs: [get]
 
   - apiVersion: rbac.authorization.k8s.io/v1
     kind: ClusterRoleBinding

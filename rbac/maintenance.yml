@@ -7,7 +7,7 @@ items:
     kind: ClusterRole
     metadata: {name: "slotwise:maintenance"}
     rules:
-      # The cordon, its record and the taint slotwise.kube/waiting.
+      # The cordon, the records of a drain, and the taint slotwise.kube/waiting.
       - apiGroups: [""]
         resources: [nodes]
         verbs: [get, patch]
@@ -30,6 +30,29 @@ items:
       # Whether a pod's volume ties it to its node. Without this, the estimate leaves volumes out.
       - apiGroups: [""]
         resources: [persistentvolumes]
+        verbs: [list]
+      # Whether a webhook that fails closed would reject the replacements of evicted pods.
+      - apiGroups: [admissionregistration.k8s.io]
+        resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+        verbs: [list]
+      - apiGroups: [""]
+        resources: [services]
+        verbs: [get]
+      - apiGroups: [""]
+        resources: [namespaces]
+        verbs: [list]
+      - apiGroups: [discovery.k8s.io]
+        resources: [endpointslices]
+        verbs: [list]
+      # How many pods a controller wants after an eviction, and why it cannot create one.
+      - apiGroups: [apps]
+        resources: [replicasets, statefulsets]
+        verbs: [get]
+      - apiGroups: [""]
+        resources: [replicationcontrollers]
+        verbs: [get]
+      - apiGroups: [""]
+        resources: [events]
         verbs: [list]
 
   - apiVersion: rbac.authorization.k8s.io/v1

@@ -8,6 +8,10 @@ module: drain
 short_description: Cordon a node and evict its pods, honouring PodDisruptionBudgets
 description:
   - Checks that the node can be drained at all, cordons it, evicts its pods and waits until they are gone.
+  - >-
+    Before the cordon it refuses to destroy a pod that has no controller or asks not to be evicted, or the data in an
+    emptyDir, unless C(slotwise_drain_force) or C(slotwise_drain_delete_emptydir_data) consents.
+  - It fails if evicted pods are not created again, and then no node is drained until they are.
   - The Node records that the cordon is ours, so that M(slotwise.kube.uncordon) lifts no one else's.
   - If the drain fails, our cordon is lifted, and the message names each pod that stayed and what held it.
   - DaemonSet pods and static pods stay. On a node that is not Ready, evicted pods are not waited for.
@@ -28,6 +32,7 @@ EXAMPLES = r"""
   vars:
     drain_timeout: 10m
     drain_retries: 0
+    slotwise_drain_delete_emptydir_data: [shop/web, monitoring/*]
 """
 
 RETURN = r"""

@@ -1,60 +1,22 @@
 import contextlib
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._common.values import Problems
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import records
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain, eviction
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain import DrainError
-from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain_options import DrainOptions
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.health import WaitTimeout
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.records import Cordon
+from tests.api import draining
+from tests.api.draining import short
 from tools.lab import audit
 from tools.lab.shell import wait_for
 
+node = draining.node
+run = draining.run
+background = draining.background
+
 BRIEF = {"drain_timeout": "200ms"}
-
-
-@pytest.fixture(autouse=True)
-def no_second_look(monkeypatch):
-    monkeypatch.setattr(drain, "SECOND_LOOK", 0)
-
-
-@pytest.fixture
-def node(world):
-    return world.node()
-
-
-@pytest.fixture
-def run(client, node):
-    def run(progress=print, **variables):
-        problems = Problems()
-        options = DrainOptions.parse(({"drain_timeout": 30, "drain_retries": 0} | variables).get, problems)
-        problems.check()
-        return drain.drain(client, node, options, progress)
-
-    return run
-
-
-@pytest.fixture
-def background(run, monkeypatch):
-    """Starts a drain, and returns once it has said that it waits for `obstacle`."""
-    monkeypatch.setattr(eviction, "PROGRESS_SECONDS", 0)
-
-    def start(obstacle, **variables):
-        lines = []
-        future = pool.submit(run, lines.append, **variables)
-        wait_for(obstacle, lambda: future.done() or any(obstacle in line for line in lines))
-        assert not future.done(), future.result()
-        return future
-
-    with ThreadPoolExecutor() as pool:
-        yield start
-
-
-def short(keys):
-    return [key.partition("/")[2] for key in keys]
 
 
 def uncordon(client, node, **options):
@@ -72,7 +34,7 @@ def test_drain_moves_what_can_move_and_leaves_daemons_static_pods_and_other_node
     world.pod("proxy-done", node, owner="DaemonSet", phase="Failed", ready=False)
     world.pod("orphan-a", node, owner="DaemonSet")
     world.pod("bare", node, owner=None)
-    outcome = run()
+    outcome = run(slotwise_drain_force=True, slotwise_drain_delete_emptydir_data=True)
     assert world.names() == ["proxy-a", "static", "web-elsewhere"]
     assert short(outcome.evicted) == ["bare", "orphan-a", "proxy-done", "web-a"]
     ns = world.namespace
@@ -136,24 +98,21 @@ def test_failed_drain_keeps_the_cordon_when_told_to(world, node, run, variable, 
 
 
 @pytest.mark.parametrize(
-    ("pod", "budgets", "variables", "reason"),
+    ("budgets", "reason"),
     [
-        ({}, {"db": 1}, {}, "db never allows evicting db-0: it needs 1 of 1 pods healthy"),
-        ({}, {"db": 2, "all": 2}, {}, r"db-0 is under the PodDisruptionBudgets \w+/all and \w+/db"),
-        ({"owner": None}, {}, {"slotwise_drain_force": "no"}, "db-0 has no controller"),
-        ({"owner": "DaemonSet"}, {}, {"slotwise_drain_force": "no"}, "db-0 has no controller"),
-        ({"volumes": [{"name": "v", "emptyDir": {}}]}, {}, {"slotwise_drain_delete_emptydir_data": 0}, "its emptyDir"),
+        ({"db": 1}, "db never allows evicting db-0: it needs 1 of 1 pods healthy"),
+        ({"db": 2, "all": 2}, r"db-0 is under the PodDisruptionBudgets \w+/all and \w+/db"),
     ],
-    ids=["single replica", "two budgets", "bare pod", "orphaned daemon", "emptyDir"],
+    ids=["single replica", "two budgets"],
 )
-def test_node_that_can_never_drain_is_not_touched(world, node, run, pod, budgets, variables, reason):
-    world.pod("db-0", node, **pod)
+def test_node_that_can_never_drain_is_not_touched(world, node, run, budgets, reason):
+    world.pod("db-0", node)
     world.pod("a-first", node, phase="Pending")
     for name, replicas in budgets.items():
         world.budget(name, healthy=replicas, desired=1, expected=replicas, selector={})
     before = world.get(node)
     with pytest.raises(DrainError, match=reason):
-        run(**variables)
+        run()
     assert (world.get(node), world.names()) == (before, ["a-first", "db-0"])
 
 

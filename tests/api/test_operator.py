@@ -12,7 +12,9 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._common.errors impor
 from ansible_collections.slotwise.kube.plugins.plugin_utils._control import status, steer
 from ansible_collections.slotwise.kube.plugins.plugin_utils._control.status_text import render
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import controls, records
-from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import waiting_taint
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import Access, Client
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain, recreation, waiting_taint
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain_options import DEFAULTS
 from tests.api import slots
 from tests.api.slots import LEASES, foreign_lease, leases, nodes
 from tools.lab import audit
@@ -114,7 +116,9 @@ def test_host_resumed_just_before_a_slot_comes_free_keeps_its_place(world, proje
     assert project.started() == [first, paused, last]
 
 
-def test_maintenance_role_is_enough_to_drain_and_release_and_has_no_right_to_spare(api, world, project, users, operate):
+def test_maintenance_role_is_enough_to_drain_and_release_and_has_no_right_to_spare(
+    api, world, project, users, operate, monkeypatch
+):
     (node,) = nodes(world, 1)
     world.daemonset("proxy")
     world.pod("proxy-a", node, owner="DaemonSet")
@@ -128,6 +132,17 @@ def test_maintenance_role_is_enough_to_drain_and_release_and_has_no_right_to_spa
     assert world.names() == ["proxy-a"] and world.cordoned(node)
     operate("steer", role="maintenance", slotwise_steer="release", slotwise_steer_node=node)
     assert not world.cordoned(node)
+
+    # A drain that finds a webhook, and whose pods are not created again.
+    monkeypatch.setattr(recreation, "REJECTED_PATIENCE", 0)
+    monkeypatch.setattr(recreation, "SILENT_PATIENCE", 0)
+    world.service("policy", selector=None)
+    world.webhook("policy", {"operations": ["CONNECT"]})
+    for kind in ("ReplicaSet", "StatefulSet", "ReplicationController"):
+        world.controller("app", 1, kind)
+        world.pod(f"app-{len(kind)}", node, owner=kind)
+    with pytest.raises(SlotwiseError, match="pods-recreated"):
+        drain.drain(Client(Access(users["maintenance"])), node, DEFAULTS, print)
 
     lists = (yaml.safe_load((RBAC / f"{name}.yml").read_text()) for name in ("strategy", "maintenance"))
     rules = [rule for listed in lists for item in listed["items"] for rule in item.get("rules", ())]

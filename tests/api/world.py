@@ -14,9 +14,12 @@ class World:
         self.pods = f"/api/v1/namespaces/{self.namespace}/pods"
         self.budgets = f"/apis/policy/v1/namespaces/{self.namespace}/poddisruptionbudgets"
         self._nodes = []
+        self._webhooks = []
         client.post("/api/v1/namespaces", {"metadata": {"name": self.namespace}})
 
     def clean(self):
+        for path in self._webhooks:
+            self.client.delete(path)
         self.client.delete(self.budgets)
         self.client.delete(self.pods, {"gracePeriodSeconds": 0})
         for name in self._nodes:
@@ -68,6 +71,36 @@ class World:
         template = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": "none"}]}}
         body = {"metadata": {"name": name}, "spec": {"selector": {"matchLabels": labels}, "template": template}}
         self.client.post(f"/apis/apps/v1/namespaces/{self.namespace}/daemonsets", body)
+
+    def controller(self, name, replicas, kind="ReplicaSet", **spec):
+        """Only the object: the test creates its pods. Returns its path."""
+        labels = {"app": name}
+        template = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": "none"}]}}
+        is_core = kind == "ReplicationController"
+        spec |= {"replicas": replicas, "selector": labels if is_core else {"matchLabels": labels}, "template": template}
+        path = f"{'/api/v1' if is_core else '/apis/apps/v1'}/namespaces/{self.namespace}/{kind.lower()}s"
+        self.client.post(path, {"metadata": {"name": name}, "spec": spec})
+        return f"{path}/{name}"
+
+    def service(self, name, **spec):
+        spec = {"selector": {"app": name}, "ports": [{"port": 443}]} | spec
+        self.client.post(f"/api/v1/namespaces/{self.namespace}/services", {"metadata": {"name": name}, "spec": spec})
+
+    def webhook(self, service, rule=(), **more):
+        """A webhook on the creation of this namespace's pods, which fails closed. Create the pods first."""
+        path = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+        on_pods = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
+        webhook = {
+            "name": f"{service}.example.com",
+            "clientConfig": {"service": {"namespace": self.namespace, "name": service}},
+            "rules": [on_pods | dict(rule)],
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.namespace}},
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+        }
+        name = f"{self.namespace}-{service}"
+        self.client.post(path, {"metadata": {"name": name}, "webhooks": [webhook | more]})
+        self._webhooks.append(f"{path}/{name}")
 
     def budget(self, name, *, healthy, desired, expected, **spec):
         spec = {"selector": {"matchLabels": {"app": name}}, "minAvailable": desired} | spec

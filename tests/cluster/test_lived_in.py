@@ -113,7 +113,8 @@ def test_the_plan_shows_what_comes_and_what_is_kept(lab, before):
 
 def test_etcd_is_not_stopped_when_the_third_loses_power_while_the_first_drains(lab, before):
     container = {"name": "main", "image": images.BUSYBOX}
-    metadata = {"name": "lingering", "finalizers": ["example.com/hold"]}
+    disposable = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
+    metadata = {"name": "lingering", "finalizers": ["example.com/hold"], "annotations": disposable}
     lab.apply(
         {
             "apiVersion": "v1",

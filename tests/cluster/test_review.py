@@ -147,7 +147,7 @@ def test_the_plan_says_what_an_upgrade_costs_and_refuses_a_release_that_does_not
     lab.apply(kind | {"metadata": {"name": "lone"}, "webhooks": [hook]})
     try:
         with watching(lab) as effects:
-            found = findings(lab, kube_version=releases.NEW)
+            found = findings(lab, kube_version=releases.NEW, slotwise_drain_delete_emptydir_data="default/lone")
         cost = json.loads((lab.directory / "findings.json").read_text())["cost"]
     finally:
         lab.kubectl("delete", "validatingwebhookconfiguration,service", "lone")

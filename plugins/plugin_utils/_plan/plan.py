@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ...module_utils._node.protocol import Result
+from .._kube.draining.consent import Loss
 from .cost import Cost
 from .findings import Finding
 from .model import Goal
@@ -29,6 +30,7 @@ class HostPlan(Proposal):
     """The variables that say how its changes are made, or add work to them. None where one has its default."""
     bound: Mapping[str, Any] = field(default_factory=dict)
     """What an approval binds besides its changes, as the plan's JSON has it. People are not shown this."""
+    losses: tuple[Loss, ...] = ()  # What its drain destroys. Each that lacks consent is among the refusals too.
 
     @property
     def needs_slot(self) -> bool:
@@ -76,6 +78,7 @@ class Plan:
     cluster_findings: tuple[Finding, ...] = ()  # That no proposal has made.
     cost: Cost = Cost()
     offline: bool = False  # Whether it is made from the hosts alone, and runs with no API and no slots.
+    consent_arguments: str = ""  # What to add to the command, to consent to the losses that lack consent.
 
     @property
     def findings(self) -> dict[Finding, list[str]]:
@@ -94,6 +97,11 @@ class Plan:
             for refusal in plan.refusals:
                 found.setdefault(refusal, []).append(name)
         return found
+
+    @property
+    def consent_refusals(self) -> set[str]:
+        """The refusals that an approval of this plan lifts."""
+        return {loss.refusal for plan in self.hosts.values() for loss in plan.losses if not loss.consented}
 
     @property
     def cluster_changes(self) -> list[Change]:

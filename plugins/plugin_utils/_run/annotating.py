@@ -1,16 +1,14 @@
-"""Adds to a plan what its reader should know, and what decides nothing."""
+"""Adds to a plan what its drains mean for the workloads, and what else its reader should know."""
 
 from dataclasses import replace
 
-from ...module_utils._node.subjects.version import StageRelease
 from .._common import Problems
 from .._kube.draining.forecast import Forecast
-from .._plan import Check, HostPlan, Plan, cost
+from .._plan import HostPlan, Plan, cost
 from .._plan.inventory import groups
 from .._plan.planner import PlanInput
-from .._plan.preflight import webhooks
 from .._slots import settings
-from . import approved_plan
+from . import approved_plan, consenting
 from .store import Observation, RunStore
 
 
@@ -18,23 +16,29 @@ def annotated(store: RunStore, plan: Plan, given: PlanInput, inventory: groups.G
     # Or each host's facts and pods would be in memory twice.
     seen = {host.name: replace(store.observations.load(host.name), host=host) for host in given.hosts}
     hosts = {name: approved_plan.with_terms(host, seen[name], given.cluster) for name, host in plan.hosts.items()}
-    draining, budget_seconds = {host.node: host.host for host in hosts.values() if host.drain}, 0.0
-    if draining:
+    plan = replace(plan, hosts=hosts)
+    budget_seconds = 0.0
+    if drains := consenting.drain_options(store, plan, seen):
         client = store.connection.load().client()
-        forecast = Forecast(client, {node: seen[name].drain for node, name in draining.items()})
-        for node, note in forecast.notes:
-            hosts[draining[node]] = hosts[draining[node]].with_notes([note])
-        plan, budget_seconds = replace(plan, cost=cost.of_workloads(forecast, draining)), forecast.budget_seconds()
-        if any(host.find(StageRelease) for host in hosts.values()):
-            waived = any(Check.WEBHOOKS in each.host.wanted.waived for each in seen.values())
-            found = (replace(finding, waived=waived) for finding in webhooks.check(client, forecast))
-            plan = replace(plan, cluster_findings=tuple(found))
+        forecast = Forecast(client, drains)
+        budget_seconds = forecast.budget_seconds()
+        plan = _with_forecast(plan, forecast)
+        plan = consenting.with_losses(plan, forecast)
+        plan = consenting.with_recreation_checks(client, plan, forecast)
     if not plan.empty:
         width = _width(store.options.load().slots.get("window"), inventory)
         plan = replace(plan, cost=replace(plan.cost, minutes=_minutes(plan, given, width, budget_seconds)))
     sources: list[Observation | HostPlan] = [*seen.values(), *hosts.values(), *filter(None, [plan.cluster])]
     variables = sorted({name for source in sources for name in source.not_compared})
-    return replace(plan, hosts=hosts, unlisted_nodes=tuple(store.unlisted_nodes.load()), not_compared=tuple(variables))
+    return replace(plan, unlisted_nodes=tuple(store.unlisted_nodes.load()), not_compared=tuple(variables))
+
+
+def _with_forecast(plan: Plan, forecast: Forecast) -> Plan:
+    hosts = dict(plan.hosts)
+    by_node = {host.node: name for name, host in hosts.items()}
+    for node, note in forecast.notes:
+        hosts[by_node[node]] = hosts[by_node[node]].with_notes([note])
+    return replace(plan, hosts=hosts, cost=cost.of_workloads(forecast, forecast.nodes))
 
 
 def _width(typed: object, inventory: groups.Groups) -> int:

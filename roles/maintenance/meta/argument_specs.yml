@@ -46,10 +46,20 @@ argument_specs:
         description: Lift our cordon when the drain fails. True if not set.
         type: raw
       slotwise_drain_force:
-        description: Evict pods that have no controller, and so will not come back. True if not set, as in Kubespray.
+        description:
+          - Consent to evict pods that have no controller, and so will not come back, or that ask not to be evicted.
+          - V(true), or workloads and pods as C(namespace/name) with wildcards. False if not set, unlike in Kubespray.
+          - Set it for the play or in the inventory, where the strategy sees it too.
         type: raw
       slotwise_drain_delete_emptydir_data:
-        description: Evict pods that have an emptyDir volume. True if not set, as in Kubespray.
+        description:
+          - Consent to evict pods that have an emptyDir volume on disk, whose data is then lost.
+          - It takes the same values as O(slotwise_drain_force). False if not set, unlike in Kubespray.
+        type: raw
+      slotwise_waive_checks:
+        description:
+          - With V(webhooks), drain although a webhook would reject the evicted pods' replacements.
+          - With V(pods-recreated), also go on if evicted pods are not created again.
         type: raw
       slotwise_drain_dynamic_budgets:
         description:

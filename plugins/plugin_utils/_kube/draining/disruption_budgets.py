@@ -6,7 +6,7 @@ This is a forecast. The Eviction API has the last word, so a wrong answer costs 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -176,8 +176,7 @@ class Workloads:
     def never(self, node: str, options: DrainOptions = DEFAULTS) -> list[str]:
         """Why `node` cannot be drained until somebody changes something."""
         moving = [pod for pod in self.pods_on(node) if options.moves(pod)]
-        reasons = list(filter(None, (refusal(pod, options) for pod in moving))) if options.required else []
-        reasons += [pod.bad_record for pod in moving if pod.bad_record]
+        reasons = [pod.bad_record for pod in moving if pod.bad_record]
         if options.insists:
             return reasons
         for pod in moving:
@@ -193,6 +192,15 @@ class Workloads:
             if budget.shut
         ]
         return reasons
+
+    def takes_all(self, node: str, pods: Sequence[Pod], options: DrainOptions) -> bool:
+        """Whether the drain of `node` would have all of these pods gone at once, with no replacement Ready."""
+        if not pods or any(pod.node != node or not options.moves(pod) for pod in pods):
+            return False
+        budgets = (budget for pod in pods for budget in self.covering(pod))
+        # A budget with more pods than these is content while the others are healthy.
+        held = not options.fallback and any(each.healthy - len(pods) < each.desired for each in budgets)
+        return not held and not any(self.surges(pod, options) for pod in pods)
 
     def chain_seconds(self, nodes: Collection[str], options: DrainOptions = DEFAULTS) -> dict[str, float]:
         """For each node, the least time in which its slowest budget lets the pods on all of `nodes` move."""
@@ -225,17 +233,6 @@ class Workloads:
         pod = min(late, key=lambda pod: pod.name)
         state = f"on {pod.node} is not Ready" if pod.node else "is not scheduled"
         return f"{pod.name} {state}{f', and {len(late) - 1} more' if late[1:] else ''}"
-
-
-def refusal(pod: Pod, options: DrainOptions) -> str | None:
-    """Why the operator's settings forbid removing the pod."""
-    if not pod.active:
-        return None
-    if pod.owner is None and not options.force:
-        return f"pod {pod.key} has no controller to replace it; move it, or set slotwise_drain_force"
-    if pod.empty_dir and not options.delete_empty_dir:
-        return f"pod {pod.key} would lose its emptyDir; move it, or set slotwise_drain_delete_emptydir_data"
-    return None
 
 
 def _why_shut(budget: DisruptionBudget) -> str:

@@ -3,25 +3,23 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from ..._common import SlotwiseError, bullets
+from ..._common import SlotwiseError, bullets, span
 from .. import events, health, records
 from ..client import Client
 from ..objects.pods import Pod, pods_on
 from ..records import Cordon
-from . import surge
-from .disruption_budgets import Workloads, refusal
+from . import consent, preconditions, recreation, surge
+from .consent import ConsentError
 from .drain_options import DrainOptions
 from .eviction import PROGRESS_SECONDS, PodRemover
+from .preconditions import DrainError
+from .recreation import NotRecreated, RecreationCheck
 from .surge import Surges
-from .workloads import SECOND_LOOK, load_node
+from .workloads import OrphanFinder
 
 API_PATIENCE = 120
-
-
-class DrainError(SlotwiseError):
-    pass
 
 
 @dataclass
@@ -35,12 +33,16 @@ class DrainResult:
 
 def preview(client: Client, node: str, options: DrainOptions) -> DrainResult:
     """What `drain` would do. It fails as that would for a node that can never drain."""
-    found = records.cordon_of(records.get_node(client.patient(API_PATIENCE), node))
+    patient = client.patient(API_PATIENCE)
+    found = records.cordon_of(records.get_node(patient, node))
     if not options.enabled:
         return DrainResult(found)
-    pods = _drainable(client, node, options, Surges(client)).pods_on(node)
-    moving = sorted(pod.key for pod in pods if options.moves(pod))
-    return DrainResult(found, changed=bool(moving) or found is Cordon.NONE, evicted=moving)
+    workloads = preconditions.drainable(patient, node, options, Surges(client))
+    warnings = preconditions.require_webhooks(patient, node, workloads, options, progress=None)
+    if not options.waives_recreation:
+        recreation.require_no_failed_drain(patient, node)
+    moving = sorted(pod.key for pod in workloads.pods_on(node) if options.moves(pod))
+    return DrainResult(found, changed=bool(moving) or found is Cordon.NONE, evicted=moving, warnings=warnings)
 
 
 def drain(client: Client, node: str, options: DrainOptions, progress: Callable[[str], None]) -> DrainResult:
@@ -49,7 +51,11 @@ def drain(client: Client, node: str, options: DrainOptions, progress: Callable[[
         return preview(client, node, options)
     patient = client.patient(API_PATIENCE)
     surges = Surges(patient, events.operator())
-    boot, before = _boot_id(patient, node), _drainable(client, node, options, surges)
+    boot = _boot_id(patient, node)
+    before = preconditions.drainable(patient, node, options, surges)
+    warnings = preconditions.require_webhooks(patient, node, before, options, progress)
+    recreated = RecreationCheck(patient, node, progress, waived=options.waives_recreation)
+    recreated.require_earlier_drains()
     pods = before.pods_on(node)
     found = records.cordon(
         patient,
@@ -60,35 +66,41 @@ def drain(client: Client, node: str, options: DrainOptions, progress: Callable[[
         daemon_starts=sorted({pod.started for pod in pods if pod.daemon and pod.started}),
     )
     events.emit(client, node, "DrainStarted", f"{events.operator()} is draining the node")
-    removal, outcome = PodRemover(client, node, progress), DrainResult(found)
+
+    def guard(removal: PodRemover) -> None:
+        # A pod may be given an annotation while a PodDisruptionBudget holds it.
+        consent.require_eviction(node, removal.left.values(), options, f"{node} did not drain:")
+        recreated.look(removal.removed)
+
+    removal = PodRemover(client, node, progress, guard)
+    outcome = DrainResult(found, warnings=warnings)
     try:
-        if options.surge:
-            _start_replacements(patient, node, options, surges, progress)
-            # By the budgets as they were: one that only a surge could open would hold every attempt to its end.
-            if surges.declined and (reasons := before.never(node, options)):
-                raise DrainError(bullets(f"{node} did not drain:", [*reasons, *surges.declines()]))
-        _remove_pods(patient, node, options, removal, outcome.warnings)
+        recreated.begin(_await_jobs(patient, node, options, progress))
+        try:
+            if options.surge:
+                _start_replacements(patient, node, options, surges, progress)
+                # By the budgets as they were: one that only a surge could open would hold every attempt to its end.
+                if surges.declined and (reasons := before.never(node, options)):
+                    raise DrainError(bullets(f"{node} did not drain:", [*reasons, *surges.declines()]))
+            _remove_pods(patient, node, options, removal, outcome.warnings)
+            tolerated = None
+        except SlotwiseError as error:
+            if options.required or isinstance(error, ConsentError | NotRecreated):
+                raise
+            tolerated = error
+            _abandon(client, node, options, error)
+        recreated.finish([*removal.removed, *removal.abandoned])
     except SlotwiseError as error:
         with suppress(SlotwiseError):
-            surge.give_back(patient, pods_on(patient, node) if options.surge else ())
-        events.emit(client, node, "DrainFailed", str(error), warning=True)
-        if options.required:
-            raise DrainError(f"{error}\n{_uncordon_after_failure(patient, node, options)}") from None
-        outcome.warnings.append(f"{error}\nGoing on, since upgrade_node_fail_if_drain_fails is false.")
+            recreated.give_up(removal.removed)
+        _abandon(client, node, options, error)
+        raise DrainError(f"{error}\n{_uncordon_after_failure(patient, node, options)}") from None
+    if tolerated:
+        outcome.warnings.append(f"{tolerated}\nGoing on, since upgrade_node_fail_if_drain_fails is false.")
     else:
         events.emit(client, node, "Drained", f"Pods moved off the node: {len(removal.removed)}")
     outcome.warnings += [f"There is {decline}." for decline in surges.declines()]
-    gone = [*removal.removed, *removal.abandoned]
-    outcome.evicted = sorted(pod.key for pod in gone if pod.uid not in removal.deleted)
-    outcome.deleted = sorted(pod.key for pod in gone if pod.uid in removal.deleted)
-    outcome.changed = bool(gone) or found is Cordon.NONE
-    for what, keys in (
-        ("deleted in spite of any PodDisruptionBudget (drain_fallback_enabled)", outcome.deleted),
-        ("gone for good, having no controller", [pod.key for pod in gone if not (pod.owner or pod.finished)]),
-        ("not confirmed stopped, since the node is not Ready", [pod.key for pod in removal.abandoned]),
-    ):
-        if keys:
-            outcome.warnings.append(f"Pods on {node} {what}: {', '.join(keys)}.")
+    _note_removed(node, removal, outcome)
     return outcome
 
 
@@ -132,20 +144,30 @@ def _boot_id(client: Client, node: str) -> str:
     return str(records.get_node(client, node).get("status", {}).get("nodeInfo", {}).get("bootID", ""))
 
 
-def _drainable(client: Client, node: str, options: DrainOptions, surges: Surges) -> Workloads:
-    patient, deadline = client.patient(API_PATIENCE), time.monotonic() + SECOND_LOOK
+def _await_jobs(client: Client, node: str, options: DrainOptions, progress: Callable[[str], None]) -> list[Pod]:
+    """Waits for the Jobs' pods that ask not to be evicted. Returns the pods to evict, all of which have consent.
+
+    Nothing is evicted meanwhile, so a Job that outlasts the deadline leaves the node as it was.
+    """
+    timeout = options.eviction.timeout * (options.eviction.retries + 1)
+    began = time.monotonic()
+    told = began
+    orphans = OrphanFinder(client)
     while True:
-        workloads = load_node(patient, node)
-        pods = _with_orphans(patient, workloads.pods_on(node))
-        workloads = Workloads(pods, workloads.budgets.values())
-        workloads.surges = surges.applies
-        reasons = workloads.never(node, options)
-        if not reasons:
-            return workloads
-        if time.monotonic() >= deadline:
-            reasons += surges.declines()
-            raise DrainError(bullets(f"{node} cannot be drained, and was left as it is:", reasons))
-        time.sleep(0.5)
+        pods = [pod for pod in orphans.resolved(pods_on(client, node)) if options.moves(pod)]
+        consent.require(node, pods, options, f"{node} did not drain:")
+        jobs = [pod for pod in pods if consent.is_awaited(pod, options)]
+        if not jobs:
+            return pods
+        waited = time.monotonic() - began
+        if waited >= timeout:
+            heading = f"{node} did not drain, as a Job still runs after {span(timeout)} (drain_timeout, drain_retries):"
+            consent.require_eviction(node, pods, options, heading)
+            return pods
+        if time.monotonic() - told >= PROGRESS_SECONDS:
+            told = time.monotonic()
+            progress(f"{node} is draining: the Job's pod {jobs[0].key} has yet to finish ({jobs[0].protection})")
+        time.sleep(min(health.poll_interval(waited), timeout - waited))
 
 
 def _start_replacements(
@@ -165,23 +187,12 @@ def _start_replacements(
         time.sleep(0.3)
 
 
-def _with_orphans(client: Client, pods: list[Pod]) -> list[Pod]:
-    """A pod whose DaemonSet is gone has no controller, and nothing will put it back."""
-
-    def orphaned(pod: Pod) -> bool:
-        return pod.daemon and not client.find(f"/apis/apps/v1/namespaces/{pod.namespace}/daemonsets/{pod.owner}")
-
-    return [replace(pod, daemon=False, owner=None) if orphaned(pod) else pod for pod in pods]
-
-
 def _remove_pods(client: Client, node: str, options: DrainOptions, removal: PodRemover, warnings: list[str]) -> None:
     def remaining(pods: list[Pod]) -> list[Pod]:
         abandoned = {pod.uid for pod in removal.abandoned}
         return [pod for pod in pods if options.moves(pod) and pod.uid not in abandoned]
 
     def remove(pods: list[Pod]) -> None:
-        if refusals := [reason for pod in pods if (reason := refusal(pod, options))]:
-            raise DrainError(bullets(f"{node} did not drain:", refusals))
         removal.add(pods)
         removal.run(options.eviction)
         if options.fallback:
@@ -190,19 +201,43 @@ def _remove_pods(client: Client, node: str, options: DrainOptions, removal: PodR
             limits = f"drain_timeout {options.eviction.timeout:g}s, drain_retries {options.eviction.retries}"
             raise DrainError(bullets(f"{node} did not drain ({limits}):", removal.obstacles()))
 
-    remove(remaining(_with_orphans(client, pods_on(client, node))))
+    remove(remaining(OrphanFinder(client).resolved(pods_on(client, node))))
     # The scheduler may have placed a pod here before it saw the cordon.
     back = remaining(pods_on(client, node))
     if late := [pod for pod in back if not pod.tolerates_cordon]:
         remove(late)
         back = remaining(pods_on(client, node))
     if back:
+        consent.require_eviction(node, back, options, f"{node} did not drain, as pods came in spite of the cordon:")
         warnings.append(f"Pods came back to {node} in spite of the cordon: {', '.join(pod.key for pod in back)}.")
     if options.detach_timeout and any(pod.claims for pod in removal.removed):
         try:
             health.await_volumes_detached(client.patient(0), node, options.detach_timeout)
         except health.WaitTimeout as error:
             warnings.append(str(error))
+
+
+def _note_removed(node: str, removal: PodRemover, outcome: DrainResult) -> None:
+    gone = [*removal.removed, *removal.abandoned]
+    outcome.evicted = sorted(pod.key for pod in gone if pod.uid not in removal.deleted)
+    outcome.deleted = sorted(pod.key for pod in gone if pod.uid in removal.deleted)
+    outcome.changed = bool(gone) or outcome.cordon is Cordon.NONE
+    for what, keys in (
+        ("deleted in spite of any PodDisruptionBudget (drain_fallback_enabled)", outcome.deleted),
+        ("gone for good, having no controller", [pod.key for pod in gone if not (pod.owner or pod.finished)]),
+        ("not confirmed stopped, since the node is not Ready", [pod.key for pod in removal.abandoned]),
+    ):
+        if keys:
+            outcome.warnings.append(f"Pods on {node} {what}: {', '.join(keys)}.")
+
+
+def _abandon(client: Client, node: str, options: DrainOptions, error: SlotwiseError) -> None:
+    """Gives surged pods back to their ReplicaSets, and tells the Node's Events of the failure."""
+    if options.surge:
+        patient = client.patient(API_PATIENCE)
+        with suppress(SlotwiseError):
+            surge.give_back(patient, pods_on(patient, node))
+    events.emit(client, node, "DrainFailed", str(error), warning=True)
 
 
 def _uncordon_after_failure(client: Client, node: str, options: DrainOptions) -> str:

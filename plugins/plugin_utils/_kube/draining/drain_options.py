@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import math
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
 
-from ..._common import Lookup, Problems, boolean, duration, integer, strings, variable, variable_names
+from ....module_utils._node.smoke import WAIVERS, Smoke
+from ..._common import LimitError, Lookup, Problems, boolean, duration, integer, strings, variable, variable_names
 from ..objects.label_selectors import Selector
 from ..objects.pods import Pod
+from . import webhook_outages
+
+FORCE = "slotwise_drain_force"
+DELETE_EMPTY_DIR = "slotwise_drain_delete_emptydir_data"
+EVERYTHING = "*/*"
 
 
 def _grace_period(value: object) -> int | None:
@@ -29,13 +36,23 @@ def _budget_patterns(value: object) -> tuple[str, ...]:
     return patterns
 
 
-def _deployments(value: object) -> tuple[str, ...]:
+def _workloads(value: object, what: str = "workloads or pods") -> tuple[str, ...]:
     with suppress(ValueError):
-        return ("*/*",) * boolean(value)
-    patterns = tuple(pattern.lower() for pattern in strings(value))
-    if not all(pattern.count("/") == 1 for pattern in patterns):
-        raise ValueError("give true, false, or Deployments as namespace/name")
+        return (EVERYTHING,) if boolean(value) else ()
+    advice = f"give true, false, or {what} as namespace/name"
+    try:
+        patterns = tuple(pattern.lower() for pattern in strings(value))
+    except LimitError:
+        raise
+    except ValueError:
+        raise ValueError(advice) from None
+    if not all(re.fullmatch(r"[^/\s]+/[^/\s]+", pattern) for pattern in patterns):
+        raise ValueError(advice)
     return patterns
+
+
+def _deployments(value: object) -> tuple[str, ...]:
+    return _workloads(value, "Deployments")
 
 
 @dataclass(frozen=True)
@@ -56,14 +73,18 @@ class DrainOptions:
     deletion: Attempts = Attempts(retries=0)
     required: bool = variable("upgrade_node_fail_if_drain_fails", boolean, True)
     uncordon_on_failure: bool = variable("upgrade_node_uncordon_after_drain_failure", boolean, True)
-    force: bool = variable("slotwise_drain_force", boolean, True)
-    delete_empty_dir: bool = variable("slotwise_drain_delete_emptydir_data", boolean, True)
+    force: tuple[str, ...] = variable(FORCE, _workloads, ())
+    """The pods that may be evicted although they have no controller, or ask not to be evicted."""
+    delete_empty_dir: tuple[str, ...] = variable(DELETE_EMPTY_DIR, _workloads, ())
     dynamic_budgets: tuple[str, ...] = variable("slotwise_drain_dynamic_budgets", _budget_patterns, ())
     """Budgets that allow nothing until their operator sees the cordon. They hold up an eviction, but no admission."""
     detach_timeout: float = variable("slotwise_drain_detach_timeout", duration, 120)
     surge: tuple[str, ...] = variable("slotwise_drain_surge", _deployments, ())
     surge_ahead: int = variable("slotwise_drain_surge_ahead", integer, 10)
     """The most extra pods, in the whole cluster, up to which one is started before its node has a slot."""
+    approved_losses: frozenset[str] | None = None
+    """The ids of the losses that an approved plan lists. With such a plan, `force` and `delete_empty_dir` are void."""
+    waived: frozenset[str] = frozenset()  # The names of checks.
 
     def moves(self, pod: Pod) -> bool:
         return self.enabled and not pod.stays and self.selector.matches(pod.labels)
@@ -80,12 +101,23 @@ class DrainOptions:
         """The work goes ahead even if a budget never gives way."""
         return self.fallback or not self.required
 
+    @property
+    def waives_recreation(self) -> bool:
+        return Smoke.PODS_RECREATED.value in self.waived
+
+    @property
+    def waives_webhooks(self) -> bool:
+        """Whoever accepts that evicted pods are not created again has no need of a check that foresees just that."""
+        return self.waives_recreation or webhook_outages.CHECK in self.waived
+
     @classmethod
     def parse(cls, lookup: Lookup, problems: Problems) -> DrainOptions:
         given = partial(problems.read_fields, lookup=lookup)
         eviction = Attempts(**given(Attempts, prefix="drain_"))
         deletion = replace(DEFAULTS.deletion, **given(Attempts, prefix="drain_fallback_"))
-        return cls(eviction=eviction, deletion=deletion, **given(cls))
+        waivers: tuple[str, ...] = problems.read(lookup, WAIVERS, strings, ())
+        waived = frozenset(name.lower().replace("_", "-") for name in waivers)
+        return cls(eviction=eviction, deletion=deletion, waived=waived, **given(cls))
 
 
 DEFAULTS = DrainOptions()

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from ..client import ApiError, Client, Conflict, Forbidden, Json, NotFound, Unavailable
 from ..health import poll_interval
@@ -15,7 +16,11 @@ PROGRESS_SECONDS = 30
 class PodRemover:
     """Pods are known by UID: a StatefulSet's replacement has the same name, and must not be touched."""
 
-    def __init__(self, client: Client, node: str, progress: Callable[[str], None]) -> None:
+    def __init__(
+        self, client: Client, node: str, progress: Callable[[str], None], guard: Callable[["PodRemover"], None]
+    ) -> None:
+        """`guard` is called after each look at the pods and before any is removed. It may raise to end the removal."""
+        self._guard = guard
         self._client, self._node, self._progress = client, node, progress
         self.left: dict[str, Pod] = {}
         self.removed: list[Pod] = []
@@ -52,6 +57,7 @@ class PodRemover:
             state = len(self.left), len(self._accepted)
             try:
                 self._refresh()
+                self._guard(self)
                 self._request_removals(attempts.grace_period, delete)
             except Unavailable as error:
                 self._why = dict.fromkeys(self.left, f"is out of reach: {error}")
@@ -68,12 +74,17 @@ class PodRemover:
     def _refresh(self) -> None:
         present = {pod.uid: pod for pod in pods_on(self._client, self._node)}
         self.removed += [self._first_seen[uid] for uid in self.left if uid not in present]
-        self.left = {uid: present[uid] for uid in self.left if uid in present}
+        self.left = {uid: self._as_first_seen(present[uid]) for uid in self.left if uid in present}
         terminating = [pod for pod in self.left.values() if pod.terminating]
         for pod in terminating:
             self._why[pod.uid] = "is still terminating; look at its grace period and its finalizers"
         if terminating and not is_ready(get_node(self._client, self._node)):
             self.abandoned += [self.left.pop(pod.uid) for pod in terminating]
+
+    def _as_first_seen(self, pod: Pod) -> Pod:
+        """A pod whose DaemonSet is gone still names it as its owner."""
+        is_orphan = pod.daemon and self._first_seen[pod.uid].owner is None
+        return replace(pod, daemon=False, owner=None) if is_orphan else pod
 
     def _request_removals(self, grace_period: int | None, delete: bool) -> None:
         # A refusal holds for the pod's siblings too, so they are spared the request until the next look.

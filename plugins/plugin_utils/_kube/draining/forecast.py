@@ -8,7 +8,7 @@ from ..client import Client, Forbidden
 from ..objects.pods import Pod
 from ..objects.volumes import Volumes
 from ..records import NODES
-from . import workloads
+from . import consent, workloads
 from .capacity import Capacity, SchedulableNode, needs_a_place
 from .drain_options import DrainOptions
 from .surge import Surges
@@ -16,7 +16,10 @@ from .surge import Surges
 
 class Forecast:
     def __init__(self, client: Client, nodes: Mapping[str, DrainOptions]) -> None:
-        self._nodes, self._snapshot, volumes = nodes, workloads.load(client), Volumes(client)
+        self.nodes, self._snapshot, volumes = nodes, workloads.load(client), Volumes(client)
+        orphans = workloads.OrphanFinder(client)
+        for node in nodes:
+            self._snapshot.set_pods(node, orphans.resolved(self._snapshot.pods_on(node)))
         self._capacity = Capacity(map(SchedulableNode.parse, client.list(NODES)), self._snapshot.pods_on, volumes.of)
         self._surges, self._surged = Surges(client, volumes=volumes), set[str]()
         self._snapshot.surges = lambda pod, _options: pod.uid in self._surged
@@ -29,19 +32,19 @@ class Forecast:
         for pod in (pod for pod in self._snapshot.pods() if pod.ready and pod.active):
             self.ready[pod.namespace].append(pod)
 
+    def pods_on(self, node: str) -> list[Pod]:
+        return self._snapshot.pods_on(node)
+
     def evicted(self, node: str) -> list[Pod]:
-        pods, options = self._snapshot.pods_on(node), self._nodes[node]
+        pods, options = self._snapshot.pods_on(node), self.nodes[node]
         return [pod for pod in pods if options.moves(pod) and pod.active]
 
     def takes_all(self, pods: Sequence[Pod]) -> str | None:
         """The node whose drain would have all of these gone at once, with no replacement Ready."""
         node = pods[0].node if pods else ""
-        if node not in self._nodes or any(pod.node != node or not self._nodes[node].moves(pod) for pod in pods):
-            return None
-        budgets = (budget for pod in pods for budget in self._snapshot.covering(pod))
-        # A budget with more pods than these is content while the others are healthy.
-        held = not self._nodes[node].fallback and any(each.healthy - len(pods) < each.desired for each in budgets)
-        return None if held or any(pod.uid in self._surged for pod in pods) else node
+        if node in self.nodes and self._snapshot.takes_all(node, pods, self.nodes[node]):
+            return node
+        return None
 
     def without_replica(self) -> list[str]:
         """The workloads that will have a moment with no Ready pod."""
@@ -52,13 +55,13 @@ class Forecast:
 
     def budget_seconds(self) -> float:
         """The least time in which the tightest PodDisruptionBudget lets all its pods move."""
-        return max(self._snapshot.chain_seconds(self._nodes, next(iter(self._nodes.values()))).values())
+        return max(self._snapshot.chain_seconds(self.nodes, next(iter(self.nodes.values()))).values())
 
     def _notes(self, node: str) -> Iterator[str]:
-        options, surges, pods = self._nodes[node], self._surges, self._snapshot.pods_on(node)
+        options, surges, pods = self.nodes[node], self._surges, self._snapshot.pods_on(node)
         surges.declined.clear()
         moving = [pod for pod in pods if needs_a_place(pod) and options.moves(pod)]
-        unplaced = self._capacity.unplaced(moving, back=self._nodes)
+        unplaced = self._capacity.unplaced(moving, back=self.nodes)
         try:
             surged = {pod.uid: pod for pod in pods if surges.applies(pod, options)}
         except Forbidden:
@@ -70,6 +73,9 @@ class Forecast:
         self._surged.update(surged)
         never = self._snapshot.never(node, options)
         yield from (f"it cannot be drained as things are: {why}" for why in never)
+        for pod in pods:
+            if consent.is_awaited(pod, options):
+                yield f"it comes last, and its drain waits for the Job's pod {pod.key} to finish ({pod.protection})"
         if surged:
             yield f"replacements start first for {names(sorted(pod.key for pod in surged.values()), 20)}"
         yield from surges.declines()

@@ -2,7 +2,7 @@
 
 The pod loses its label `pod-template-hash`. Its ReplicaSet then lets go of it and starts another, while Services and
 PodDisruptionBudgets still select it. The Deployment is not written to, so no HPA or GitOps tool has anything to undo.
-The same write records the label's value on the pod, so that any later run can give it back.
+The same write tells Argo CD not to prune the pod, and records all that on it, so that any run can give it back.
 """
 
 import json
@@ -18,7 +18,7 @@ from ..._common.quantities import amount
 from .. import records
 from ..client import Client, Conflict, Json, NotFound, segment
 from ..objects.label_selectors import Selector
-from ..objects.pods import PODS, SURGE, TEMPLATE_HASH, Pod, SurgeRecord
+from ..objects.pods import ARGO_OPTIONS, PODS, SURGE, TEMPLATE_HASH, Pod, SurgeRecord
 from ..objects.volumes import Volume, Volumes
 from .drain_options import DrainOptions
 
@@ -126,9 +126,10 @@ class Surges:
         return [f"no surge for the Deployment {key}: {why}" for key, why in self.declined.items()]
 
     def start(self, pod: Pod) -> None:
-        record = SurgeRecord(str(pod.owner), pod.labels[TEMPLATE_HASH], self._by, time.time())
+        shield = _with_argo_options(pod)
+        record = SurgeRecord(str(pod.owner), pod.labels[TEMPLATE_HASH], self._by, time.time(), tuple(shield))
         stored = json.dumps({**asdict(record), "version": records.VERSION}, sort_keys=True)
-        _relabel(self._client, pod, {TEMPLATE_HASH: None, SURGE: "true"}, stored)
+        _relabel(self._client, pod, {TEMPLATE_HASH: None, SURGE: "true"}, {SURGE: stored, **shield})
         self._cache.pop(_deployment_path(pod), None)
         self._starts[pod.uid] += 1
         if self._starts[pod.uid] > _MOST_STARTS:
@@ -178,7 +179,8 @@ def abandoned(pods: Iterable[Pod], live_runs: Collection[str], claimed: Collecti
 def give_back(client: Client, pods: Iterable[Pod]) -> None:
     """Its ReplicaSet adopts each again, and ends one pod, an unready one first."""
     for pod, record in ((pod, pod.surge) for pod in pods if pod.surge and not pod.terminating):
-        _relabel(client, pod, {TEMPLATE_HASH: record.template_hash, SURGE: None}, None)
+        annotations = {SURGE: None, **_without_argo_options(pod, record)}
+        _relabel(client, pod, {TEMPLATE_HASH: record.template_hash, SURGE: None}, annotations)
         if not client.find(_deployment_path(pod)):
             # It would have gone with its Deployment.
             with suppress(NotFound):
@@ -189,6 +191,28 @@ def _deployment_path(pod: Pod) -> str:
     return f"/apis/apps/v1/namespaces/{pod.namespace}/deployments/{segment(pod.deployment)}"
 
 
-def _relabel(client: Client, pod: Pod, labels: Mapping[str, str | None], record: str | None) -> None:
+def _with_argo_options(pod: Pod) -> dict[str, str]:
+    """The annotations that lack our option, each with that option added."""
+    changed = {}
+    for key, option in ARGO_OPTIONS.items():
+        present = _argo_options(pod, key)
+        if option not in map(str.strip, present):
+            changed[key] = ",".join([*present, option])
+    return changed
+
+
+def _without_argo_options(pod: Pod, record: SurgeRecord) -> dict[str, str | None]:
+    changed = {}
+    for key in record.argo_options:
+        others = [option for option in _argo_options(pod, key) if option != ARGO_OPTIONS[key]]
+        changed[key] = ",".join(others) or None
+    return changed
+
+
+def _argo_options(pod: Pod, key: str) -> list[str]:
+    return [option for option in dict(pod.argo_options).get(key, "").split(",") if option]
+
+
+def _relabel(client: Client, pod: Pod, labels: Mapping[str, str | None], annotations: Mapping[str, str | None]) -> None:
     with suppress(NotFound, Conflict):
-        client.patch(pod.path, {"metadata": {"labels": dict(labels), "annotations": {SURGE: record}}})
+        client.patch(pod.path, {"metadata": {"labels": dict(labels), "annotations": dict(annotations)}})

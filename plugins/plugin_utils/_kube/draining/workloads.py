@@ -6,9 +6,10 @@ or if none is permitted, the budgets are polled, and a "no" re-reads the pods of
 
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 
-from ..client import Client
+from ..client import Client, Forbidden
 from ..informer import Informer
 from ..objects.pods import PODS, Pod, pods_on
 from .disruption_budgets import Block, DisruptionBudget, Workloads
@@ -36,6 +37,29 @@ def load_node(client: Client, node: str) -> Workloads:
 
 def read_budgets(client: Client) -> list[DisruptionBudget]:
     return [DisruptionBudget.parse(budget) for budget in client.list(BUDGETS, limit=0)]
+
+
+class OrphanFinder:
+    """A pod whose DaemonSet is gone has no controller, and nothing will put it back. Each DaemonSet is read once."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._exists: dict[str, bool] = {}
+
+    def resolved(self, pods: Iterable[Pod]) -> list[Pod]:
+        return [replace(pod, daemon=False, owner=None) if self._is_orphan(pod) else pod for pod in pods]
+
+    def _is_orphan(self, pod: Pod) -> bool:
+        if not pod.daemon:
+            return False
+        if pod.workload not in self._exists:
+            path = f"/apis/apps/v1/namespaces/{pod.namespace}/daemonsets/{pod.owner}"
+            try:
+                self._exists[pod.workload] = self._client.find(path) is not None
+            except Forbidden:
+                # Taking the pod for a DaemonSet's leaves it where it is.
+                self._exists[pod.workload] = True
+        return not self._exists[pod.workload]
 
 
 class LiveWorkloads:

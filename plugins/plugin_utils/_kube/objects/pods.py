@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,11 +11,18 @@ from typing import Any
 
 from .. import records
 from ..client import Client, field_selector
+from . import eviction_hints
 from .pod_needs import Needs, needs
 
 PODS = "/api/v1/pods"
 TEMPLATE_HASH = "pod-template-hash"
 SURGE = "slotwise.kube/surge"  # An annotation, and a label to find it by.
+ARGO_OPTIONS = {
+    "argocd.argoproj.io/sync-options": "Prune=false",
+    "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
+}
+"""Argo CD takes a pod that has its application's label and no owner for one that is no longer in Git, and prunes it."""
+_OF_CRON_JOB = re.compile(r"(.+)-\d{8}")  # A CronJob names each Job by the minute for which it was scheduled.
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +33,7 @@ class SurgeRecord:
     template_hash: str
     by: str
     since: float
+    argo_options: tuple[str, ...] = ()  # The annotations among ARGO_OPTIONS to which we added our option.
 
     @classmethod
     def read(cls, pod: Mapping[str, Any]) -> SurgeRecord | None:
@@ -33,7 +42,8 @@ class SurgeRecord:
             return None
         try:
             replica_set, template_hash, by = (str(record[key]) for key in ("replica_set", "template_hash", "by"))
-            return cls(replica_set, template_hash, by, float(record["since"]))
+            argo_options = tuple(key for key in ARGO_OPTIONS if key in record.get("argo_options", ()))
+            return cls(replica_set, template_hash, by, float(record["since"]), argo_options)
         except (KeyError, ValueError, TypeError):
             raise records.damaged(pod, "surge") from None
 
@@ -49,10 +59,15 @@ class Pod:
     ready: bool = True
     terminating: bool = False
     owner: str | None = None  # The name of its controller.
+    owner_kind: str = ""
     daemon: bool = False
     mirror: bool = False
     claims: bool = False
     empty_dir: bool = False
+    scratch_data: tuple[str, ...] = ()  # The emptyDir volumes whose loss needs consent.
+    safe_to_evict: bool = False
+    protection: str = ""  # The annotation by which it asks not to be evicted.
+    argo_options: tuple[tuple[str, str], ...] = ()  # Its annotations among ARGO_OPTIONS.
     tolerates_cordon: bool = False
     started: str = ""  # When its first container last started.
     startup_seconds: float = 0  # How long it took to become Ready: the best guess at how long its replacement will.
@@ -75,6 +90,17 @@ class Pod:
     def application(self) -> str:
         """As `workload`, by the name that outlasts a Deployment's rollouts."""
         return f"{self.namespace}/{self.deployment or self.owner or self.name}"
+
+    @property
+    def lasting_owner(self) -> tuple[str, str]:
+        """The kind and the namespace/name of its workload, which stay the same from one rollout or run to the next."""
+        if self.owner is None:
+            return "Pod", self.key
+        if self.deployment:
+            return "Deployment", self.application
+        if self.owner_kind == "Job" and (scheduled := _OF_CRON_JOB.fullmatch(self.owner)):
+            return "CronJob", f"{self.namespace}/{scheduled[1]}"
+        return self.owner_kind, self.workload
 
     @property
     def path(self) -> str:
@@ -111,6 +137,7 @@ class Pod:
         volumes = spec.get("volumes") or ()
         running = (status.get("containerStatuses") or [{}])[0].get("state", {}).get("running") or {}
         labels = metadata.get("labels") or {}
+        annotations = metadata.get("annotations") or {}
         try:
             surge, bad_record = SurgeRecord.read(pod), ""
         except records.RecordError as error:
@@ -134,10 +161,15 @@ class Pod:
             ready=ready is not None,
             terminating="deletionTimestamp" in metadata,
             owner=owner_name,
+            owner_kind=sys.intern("ReplicaSet" if surge else owner.get("kind", "")),
             daemon=owner.get("kind") == "DaemonSet" and owner.get("apiVersion", "").startswith("apps/"),
-            mirror="kubernetes.io/config.mirror" in (metadata.get("annotations") or {}),
+            mirror="kubernetes.io/config.mirror" in annotations,
             claims=any("persistentVolumeClaim" in volume or "ephemeral" in volume for volume in volumes),
             empty_dir=any("emptyDir" in volume for volume in volumes),
+            scratch_data=eviction_hints.scratch_data(spec, annotations),
+            safe_to_evict=eviction_hints.is_safe_to_evict(annotations),
+            protection=eviction_hints.protection(annotations, status.get("startTime")),
+            argo_options=tuple((key, annotations[key]) for key in ARGO_OPTIONS if key in annotations),
             tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations") or ())),
             started=running.get("startedAt", ""),
             startup_seconds=_startup_seconds(spec, status, ready),

@@ -1,32 +1,100 @@
 """The admission webhooks that fail closed, and are served from inside the cluster."""
 
-from dataclasses import dataclass
+from __future__ import annotations
 
-from ..client import Client, segment
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..client import Client, Json, segment
 from .label_selectors import Selector
+from .pods import Pod
 
 _KINDS = ("mutatingwebhookconfigurations", "validatingwebhookconfigurations")
 
 
 @dataclass(frozen=True)
-class WebhookService:
-    namespace: str
+class Webhook:
     name: str
-    selector: Selector
-    webhooks: tuple[str, ...]
+    namespace: str  # Of its Service.
+    service: str
+    on_new_pods: bool = False
+    namespaces: Selector = Selector()
+    objects: Selector = Selector()
+    conditional: bool = False  # Whether it has matchConditions, which only the API server can evaluate.
+
+    @property
+    def service_key(self) -> str:
+        return f"{self.namespace}/{self.service}"
+
+    @classmethod
+    def parse(cls, webhook: Mapping[str, Any]) -> Webhook:
+        service = webhook["clientConfig"]["service"]
+        return cls(
+            name=webhook["name"],
+            namespace=service["namespace"],
+            service=service["name"],
+            on_new_pods=any(map(_covers_new_pods, webhook["rules"])),
+            namespaces=Selector.from_spec(webhook.get("namespaceSelector") or {}),
+            objects=Selector.from_spec(webhook.get("objectSelector") or {}),
+            conditional=bool(webhook.get("matchConditions")),
+        )
 
 
-def read(client: Client) -> list[WebhookService]:
-    """A Service with no selector has no pods of its own, and is left out."""
-    served: dict[tuple[str, str], list[str]] = {}
-    for item in (item for kind in _KINDS for item in client.list(f"/apis/admissionregistration.k8s.io/v1/{kind}")):
-        for webhook in item.get("webhooks") or ():
-            service = webhook["clientConfig"].get("service")
-            if service and webhook.get("rules") and webhook.get("failurePolicy") != "Ignore":
-                served.setdefault((service["namespace"], service["name"]), []).append(webhook["name"])
+@dataclass(frozen=True)
+class Backends:
+    """What stands behind a webhook's Service."""
+
+    serving: tuple[Pod, ...] = ()  # It is empty for a Service that selects no pods, however well that works.
+    outage: str = ""  # Why nothing answers.
+    starting: bool = False  # Whether nothing answers, but there are pods that may yet become Ready.
+
+
+def read(client: Client) -> list[Webhook]:
     found = []
-    for (namespace, name), webhooks in sorted(served.items()):
-        service = client.find(f"/api/v1/namespaces/{segment(namespace)}/services/{segment(name)}")
-        if labels := service and service["spec"].get("selector"):
-            found.append(WebhookService(namespace, name, Selector.from_spec({"matchLabels": labels}), tuple(webhooks)))
+    for kind in _KINDS:
+        for configuration in client.list(f"/apis/admissionregistration.k8s.io/v1/{kind}"):
+            for webhook in configuration.get("webhooks") or ():
+                fails_closed = webhook.get("failurePolicy") != "Ignore"
+                if fails_closed and webhook["clientConfig"].get("service") and webhook.get("rules"):
+                    found.append(Webhook.parse(webhook))
     return found
+
+
+def backends(client: Client, webhook: Webhook) -> Backends:
+    namespace = f"namespaces/{segment(webhook.namespace)}"
+    service = client.find(f"/api/v1/{namespace}/services/{segment(webhook.service)}")
+    if service is None:
+        return Backends(outage="does not exist")
+    spec = service["spec"]
+    if spec.get("type") == "ExternalName":
+        return Backends()
+    if not spec.get("selector"):
+        of_service = f"kubernetes.io/service-name={webhook.service}"
+        slices = client.list(f"/apis/discovery.k8s.io/v1/{namespace}/endpointslices", labelSelector=of_service)
+        return Backends() if any(map(_has_ready_endpoint, slices)) else Backends(outage="has no endpoints")
+    selector = Selector.from_spec({"matchLabels": spec["selector"]})
+    listed = map(Pod.parse, client.list(f"/api/v1/{namespace}/pods", labelSelector=str(selector), limit=0))
+    pods = [pod for pod in listed if pod.active]
+    serving = tuple(pod for pod in pods if pod.ready or spec.get("publishNotReadyAddresses"))
+    if serving:
+        return Backends(serving)
+    if pods:
+        return Backends(outage=f"has no endpoints, as its pod {pods[0].name} is not Ready", starting=True)
+    return Backends(outage="has no endpoints")
+
+
+def _has_ready_endpoint(endpoint_slice: Json) -> bool:
+    endpoints = endpoint_slice.get("endpoints") or ()
+    return any((endpoint.get("conditions") or {}).get("ready", True) for endpoint in endpoints)
+
+
+def _covers_new_pods(rule: Mapping[str, Any]) -> bool:
+    accepted = {
+        "operations": {"CREATE", "*"},
+        "apiGroups": {"", "*"},
+        "apiVersions": {"v1", "*"},
+        "resources": {"pods", "pods/*", "*", "*/*"},
+    }
+    matches = all(values.intersection(rule.get(key) or ()) for key, values in accepted.items())
+    return matches and rule.get("scope") != "Cluster"

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+from ..._kube.draining.consent import Loss
 from .. import Cluster, Level, Plan, approval
 
 
@@ -30,6 +31,7 @@ def document(plan: Plan, cluster: Cluster, layouts: Mapping[str, str | None]) ->
             "incomplete": host.is_incomplete,
             "reachable": not host.unreachable,
             "notes": list(host.notes),
+            "losses": list(map(_loss, host.losses)),
             "refusals": list(host.refusals),
         }
         for name, host in plan.hosts.items()
@@ -55,5 +57,19 @@ def document(plan: Plan, cluster: Cluster, layouts: Mapping[str, str | None]) ->
         "cluster": whole,
         "findings": findings,
         "cost": {key: list(each) if isinstance(each, tuple) else each for key, each in asdict(plan.cost).items()},
+        "consent": plan.consent_arguments,
         "not_compared": list(plan.not_compared),
     }
+
+
+def _loss(loss: Loss) -> dict[str, Any]:
+    entry = {
+        "id": loss.id,
+        "kind": loss.kind.value,
+        "workload": loss.workload,
+        "pods": list(loss.pods),
+        "reason": loss.description,
+    }
+    if not loss.consented:
+        entry["refusal"] = loss.refusal
+    return entry

@@ -21,6 +21,7 @@ def markdown(plan: Plan, cluster: Cluster, groups: Groups) -> str:
         "\n".join(f"| {' | '.join(row)} |" for row in table),
         *plan_text.verdict(plan),
         *_section("Refused", plan_text.refusals(plan)),
+        *_section("Losses", plan_text.losses(plan, WHOLE)),
         *_section("Warnings", plan_text.findings(plan, WHOLE)),
         *_section("Cost", plan_text.cost(plan, WHOLE)),
     ]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from ..._common import names, span
+from ..._kube.draining import consent
 from .. import Change, HostPlan, Level, Plan
 from ..inventory import groups as inventory_groups
 
@@ -46,7 +47,8 @@ def text(plan: Plan, groups: Groups, list_not_compared: bool = False, room: int 
     """With as much detail as fits in `room` lines; whole if that is None."""
     for detail in (WHOLE,) if room is None else _DETAIL_LEVELS:
         sections = [_overview(plan, groups, detail), *_entries(plan, detail), _cluster(plan, detail)]
-        sections += [findings(plan, detail), cost(plan, detail), not_compared(plan, list_not_compared), verdict(plan)]
+        sections += [findings(plan, detail), losses(plan, detail), cost(plan, detail)]
+        sections += [not_compared(plan, list_not_compared), verdict(plan)]
         found = ("\n\n" if detail.spacious else "\n").join("\n".join(section) for section in sections if section)
         if found.count("\n") < (room or _ALL):
             break
@@ -59,10 +61,24 @@ def lines(host: HostPlan) -> list[str]:
 
 def refusals(plan: Plan) -> list[str]:
     of_cluster = {finding.refusal for finding in plan.findings if finding.of_cluster}
-    return [
+    said = [
         f"{'cluster' if refusal in of_cluster else names(hosts, _MOST_NAMES)}: {refusal}"
         for refusal, hosts in plan.refusals.items()
     ]
+    if plan.consent_refusals:
+        said.append(consent.way_out(plan.consent_arguments))
+    return said
+
+
+def losses(plan: Plan, detail: Detail) -> list[str]:
+    """The losses that have consent. The others are refusals."""
+    by_description = defaultdict(list)
+    for host in plan.hosts.values():
+        for loss in host.losses:
+            if loss.consented:
+                by_description[loss.description].append(host.host)
+    said = [f"with consent, on {names(hosts, 4)}: {description}" for description, hosts in by_description.items()]
+    return _at_most(said, detail.workloads)
 
 
 def alike(plan: Plan) -> list[list[HostPlan]]:
@@ -117,7 +133,8 @@ def findings(plan: Plan, detail: Detail) -> list[str]:
 
 
 def cost(plan: Plan, detail: Detail) -> list[str]:
-    if plan.empty or plan.refusals or not plan.cost.minutes:
+    # Whoever is asked for consent needs to see the cost.
+    if plan.empty or plan.refusals.keys() - plan.consent_refusals or not plan.cost.minutes:
         return []
     parts = {
         "workloads that move": plan.cost.moving,

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 from ..._common import SlotwiseError, names
 from ..._kube import controls, events, identity, records
 from ..._kube.client import Access, Client, Unavailable
-from ..._kube.draining import surge, waiting_taint
+from ..._kube.draining import consent, surge, waiting_taint
 from ..._kube.draining.capacity import SchedulableNode
-from ..._kube.draining.workloads import LiveWorkloads
+from ..._kube.draining.workloads import LiveWorkloads, OrphanFinder
 from ..._kube.informer import Informer
 from ..admission import CheckResults
 from ..held_claims import Emit
@@ -87,6 +87,9 @@ class ClusterChecks(LocalChecks):
                 self._watch(workloads.budgets)
             relocation.begin(workloads, known)
             self._workloads, self._relocation = workloads, relocation
+            # A daemon that replaces a dead one goes on with the run, and leaves the question to each drain.
+            if self.spec.running is None:
+                self._retry(lambda: self._require_consent(workloads, candidates))
             candidates = [candidate for candidate in candidates if self._can_drain(candidate)]
             if self.spec.settings.steering:
                 waiting = [candidate.node for candidate in candidates if candidate.drains]
@@ -174,7 +177,11 @@ class ClusterChecks(LocalChecks):
     def _index_hosts(self) -> None:
         spec = self.spec
         self._hosts = {candidate.host: candidate for candidate in (*spec.candidates, *(spec.running or ()))}
-        self._options = {self._hosts[host].node: o for host, o in spec.drain_options.items() if host in self._hosts}
+        self._options = {
+            self._hosts[host].node: consent.under_approval(options, spec.run_dir)
+            for host, options in spec.drain_options.items()
+            if host in self._hosts
+        }
 
     def _follow_nodes(self, drains: bool) -> Informer[SchedulableNode] | None:
         """With no watch, whole Nodes are worth their bytes only to a drain."""
@@ -244,6 +251,15 @@ class ClusterChecks(LocalChecks):
             self._no_kured_until = now() + _NO_KURED_FOR
             return []
         return [lock for lock in kured.locks(daemon_set, time.time()) if lock.node not in self.spec.exempt]
+
+    def _require_consent(self, workloads: LiveWorkloads, candidates: Sequence[Candidate]) -> None:
+        orphans = OrphanFinder(self._client)
+        drains = {candidate.node: self._options[candidate.node] for candidate in candidates if candidate.drains}
+        losses = {}
+        for node, options in drains.items():
+            moving = filter(options.moves, orphans.resolved(workloads.pods_on(node)))
+            losses[node] = consent.losses(moving, options)
+        consent.require_of_all(losses, list(drains.values()), "these drains are refused, and none of them was begun:")
 
     def _can_drain(self, candidate: Candidate) -> bool:
         workloads, node = self._workloads, candidate.node

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from ..._common import names
 from ..._kube.client import Client
-from ..._kube.draining import surge
+from ..._kube.draining import consent, surge
 from ..._kube.draining.capacity import Capacity, SchedulableNode, needs_a_place
 from ..._kube.draining.drain_options import DrainOptions
 from ..._kube.draining.surge import Surges
@@ -51,14 +51,16 @@ class Relocation:
         """Nodes with pods to surge follow the others, which can then take those.
 
         Last come those with pods that fit nowhere, unless they are in a chain, which that would only make end later.
+        After all those come the nodes whose drain waits for a Job, which may have finished by then.
         """
 
-        def rank(candidate: Candidate) -> tuple[bool, bool]:
+        def rank(candidate: Candidate) -> tuple[bool, bool, bool]:
             node = candidate.node
             if node not in self._options:
-                return False, False
+                return False, False, False
             asks = any(map(self._options[node].asks_surge, self._pods_on(node)))
-            return not chains.get(node) and bool(self._capacity.unplaced(self._moving(node))), asks
+            awaits_job = any(consent.is_awaited(pod, self._options[node]) for pod in self._pods_on(node))
+            return awaits_job, not chains.get(node) and bool(self._capacity.unplaced(self._moving(node))), asks
 
         ordered = sorted(candidates, key=rank)
         if self._volumes.forbidden:
@@ -94,7 +96,7 @@ class Relocation:
         pods = self._to_surge(node) if room > 0 else []
         if not pods or self._capacity.unplaced(pods, {*self._waiting, *draining}, [*self._pods_on(""), *started]):
             return []
-        pods = [pod for pod in pods_on(self._client, node) if not pod.surge and self.surges.applies(pod, options)]
+        pods = [pod for pod in pods_on(self._client, node) if self._may_surge(pod, options)]
         for pod in pods[:room]:
             self.surges.start(pod)
         return pods[:room]
@@ -136,8 +138,12 @@ class Relocation:
 
     def _to_surge(self, node: str) -> list[Pod]:
         surged = {pod.uid for pod in self._surged}
-        pods = (pod for pod in self._pods_on(node) if pod.uid not in surged and not pod.surge)
-        return [pod for pod in pods if self.surges.applies(pod, self._options[node])]
+        pods = (pod for pod in self._pods_on(node) if pod.uid not in surged)
+        return [pod for pod in pods if self._may_surge(pod, self._options[node])]
+
+    def _may_surge(self, pod: Pod, options: DrainOptions) -> bool:
+        """A ReplicaSet that gets a surged pod back may delete that very pod, so a surge needs the drain's consent."""
+        return not pod.surge and self.surges.applies(pod, options) and consent.may_evict(pod, options)
 
     def _moving(self, node: str) -> list[Pod]:
         moves = self._options.get(node, DrainOptions()).moves

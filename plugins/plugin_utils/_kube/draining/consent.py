@@ -1,0 +1,163 @@
+"""What a drain would destroy, and whether the operator has said yes to that.
+
+The plan, the strategy and the drain all ask here. The yes is a pattern in a variable or, if the run has an approved
+plan, that plan's list of losses and nothing else.
+"""
+
+import enum
+import json
+import shlex
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from ..._common import SlotwiseError, bullets, names, write_private
+from ..objects.pods import Pod
+from .drain_options import DELETE_EMPTY_DIR, EVERYTHING, FORCE, DrainOptions
+
+_APPROVED_LOSSES = "approved-losses.json"
+
+
+class ConsentError(SlotwiseError):
+    """No setting turns this error into a warning."""
+
+
+class LossKind(enum.Enum):
+    POD = "pod"
+    EMPTY_DIR = "empty-dir"
+    PROTECTED = "do-not-evict"
+
+    @property
+    def variable(self) -> str:
+        return DELETE_EMPTY_DIR if self is LossKind.EMPTY_DIR else FORCE
+
+    def patterns(self, options: DrainOptions) -> tuple[str, ...]:
+        return options.delete_empty_dir if self is LossKind.EMPTY_DIR else options.force
+
+
+@dataclass(frozen=True)
+class Loss:
+    """One thing that a drain destroys, for all pods of one workload on one node."""
+
+    id: str
+    """It names no node and no pod of a controller, since a pod that is evicted may land on a node that drains later."""
+    kind: LossKind
+    workload: str  # Its namespace and lasting name.
+    description: str
+    pods: tuple[str, ...]
+    consented: bool
+
+    @property
+    def refusal(self) -> str:
+        return f"{self.description}, and there is no consent to that."
+
+
+def losses(pods: Iterable[Pod], options: DrainOptions) -> list[Loss]:
+    """What draining these pods destroys. A Job that is waited for loses nothing, unless it may be evicted after all."""
+    found: dict[str, Loss] = {}
+    for pod in sorted(pods, key=lambda pod: pod.key):
+        if is_awaited(pod, options) and not may_evict(pod, options):
+            continue
+        for loss in _losses_of(pod, options):
+            if earlier := found.get(loss.id):
+                both = earlier.consented and loss.consented
+                found[loss.id] = replace(earlier, pods=(*earlier.pods, *loss.pods), consented=both)
+            else:
+                found[loss.id] = loss
+    return list(found.values())
+
+
+def is_awaited(pod: Pod, options: DrainOptions) -> bool:
+    """Whether the pod asks not to be evicted and will end by itself, so that a drain waits for it."""
+    return pod.active and pod.owner_kind == "Job" and bool(pod.protection) and options.moves(pod)
+
+
+def may_evict(pod: Pod, options: DrainOptions) -> bool:
+    return all(loss.consented for loss in _losses_of(pod, options))
+
+
+def require(node: str, pods: Iterable[Pod], options: DrainOptions, heading: str) -> None:
+    """Raises ConsentError unless each of these pods may be evicted or is waited for."""
+    require_of_all({node: losses(pods, options)}, [options], heading)
+
+
+def require_eviction(node: str, pods: Iterable[Pod], options: DrainOptions, heading: str) -> None:
+    """Raises ConsentError unless each of these pods may be evicted now."""
+    require_of_all({node: [loss for pod in pods for loss in _losses_of(pod, options)]}, [options], heading)
+
+
+def require_of_all(by_node: Mapping[str, Sequence[Loss]], options: Sequence[DrainOptions], heading: str) -> None:
+    refused: dict[str, dict[str, None]] = {}
+    for node, some in by_node.items():
+        for loss in some:
+            if not loss.consented:
+                refused.setdefault(loss.refusal, {})[node] = None
+    if refused:
+        lines = [f"{names(list(nodes))}: {refusal}" for refusal, nodes in refused.items()]
+        every_loss = [loss for some in by_node.values() for loss in some]
+        raise ConsentError(f"{bullets(heading, lines)}\n{way_out(arguments(every_loss, options))}")
+
+
+def arguments(every_loss: Collection[Loss], options: Sequence[DrainOptions]) -> str:
+    """The arguments that consent, quoted for a shell. There are none under an approved plan, which they cannot widen.
+
+    `-e` replaces a variable on every host, so the arguments repeat the consent that the inventory gives already.
+    """
+    if any(each.approved_losses is not None for each in options):
+        return ""
+    lacking = {loss.kind.variable: loss.kind for loss in every_loss if not loss.consented}
+    words = []
+    for variable, kind in sorted(lacking.items()):
+        workloads = {loss.workload for loss in every_loss if loss.kind.variable == variable}
+        on_every_host = set.intersection(*(set(kind.patterns(each)) for each in options)) - {EVERYTHING}
+        patterns = [*sorted(workloads), *sorted(on_every_host - workloads)]
+        words += ["-e", f"{variable}={','.join(patterns)}"]
+    return shlex.join(words)
+
+
+def way_out(consenting: str) -> str:
+    """The arguments have a line to themselves, and never the last, so that no full stop is copied with them."""
+    if not consenting:
+        return "Only the losses that the approved plan lists have consent. Move those pods, or approve a new plan."
+    return f"To consent, add this to the command:\n    {consenting}\nOr move those pods first."
+
+
+def save_approved(run_dir: Path, ids: Collection[str]) -> None:
+    """Leaves the approved plan's losses where the slot daemon, which knows no plan, can read them too."""
+    write_private(run_dir / _APPROVED_LOSSES, json.dumps(sorted(ids)).encode())
+
+
+def under_approval(options: DrainOptions, run_dir: Path) -> DrainOptions:
+    """The options with the losses of this run's approved plan, if it has one."""
+    path = run_dir / _APPROVED_LOSSES
+    if not path.exists():
+        return options
+    return replace(options, approved_losses=frozenset(json.loads(path.read_bytes())))
+
+
+def _losses_of(pod: Pod, options: DrainOptions) -> list[Loss]:
+    if not pod.active:
+        return []
+    effects = {}
+    if pod.owner is None and not pod.safe_to_evict:
+        effects[LossKind.POD] = "has no controller, and would be gone for good"
+    if pod.scratch_data:
+        effects[LossKind.EMPTY_DIR] = f"would lose the data in its emptyDir {', '.join(pod.scratch_data)}"
+    if pod.protection:
+        effects[LossKind.PROTECTED] = f"would have its pod {pod.name} evicted in spite of {pod.protection}"
+    return [_loss(pod, kind, effect, options) for kind, effect in effects.items()]
+
+
+def _loss(pod: Pod, kind: LossKind, effect: str, options: DrainOptions) -> Loss:
+    owner_kind, workload = pod.lasting_owner
+    identity = f"{kind.value}:{owner_kind}/{workload}"
+    if pod.owner is None:
+        # A namesake that is made later is another pod, with other data.
+        identity += f"@{pod.uid}"
+    if options.approved_losses is not None:
+        consented = identity in options.approved_losses
+    else:
+        known_as = (workload.lower(), pod.workload.lower(), pod.key)
+        consented = any(fnmatchcase(name, pattern) for name in known_as for pattern in kind.patterns(options))
+    return Loss(identity, kind, workload, f"{owner_kind} {workload} {effect}", (pod.key,), consented)

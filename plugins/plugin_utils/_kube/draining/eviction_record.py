@@ -1,0 +1,77 @@
+"""A Node's record of the controllers whose pods a drain evicts, until they have created those pods again.
+
+Other drains read it, of this run or of any other. The label only lets them list such Nodes by selector.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from .. import records
+from ..client import METADATA, Client, Forbidden, Json, NotFound
+from .replacements import Baseline
+
+RECORD = "evicted"
+LABEL = records.PREFIX + RECORD
+
+
+@dataclass(frozen=True)
+class EvictionRecord:
+    node: str
+    since: str  # By the API server's clock.
+    controllers: Sequence[Baseline]
+    failed: bool = False  # Whether the drain has given up waiting for them.
+
+
+def read_all(client: Client, own_node: str = "") -> list[EvictionRecord]:
+    """Someone who may not list Nodes gets only the record of `own_node`."""
+    try:
+        nodes = list(client.list(records.NODES, accept=METADATA, labelSelector=LABEL, limit=0))
+    except Forbidden:
+        nodes = [records.get_node(client, own_node)] if own_node else []
+    return [record for node in nodes if (record := _parse(node))]
+
+
+def save(client: Client, record: EvictionRecord) -> None:
+    stored = {"since": record.since, "controllers": list(map(asdict, record.controllers)), "failed": record.failed}
+
+    def change(node: Json) -> None:
+        records.write(node, RECORD, stored)
+        node["metadata"].setdefault("labels", {})[LABEL] = "true"
+
+    records.update_node(client, record.node, change)
+
+
+def clear(client: Client, record: EvictionRecord) -> None:
+    """A record that a later drain has written in its place stays."""
+
+    def change(node: Json) -> None:
+        found = _parse(node)
+        if found and found.since == record.since:
+            records.write(node, RECORD, None)
+            (node["metadata"].get("labels") or {}).pop(LABEL, None)
+
+    with suppress(NotFound):
+        records.update_node(client, record.node, change)
+
+
+def _parse(node: Mapping[str, Any]) -> EvictionRecord | None:
+    stored = records.read(node, RECORD)
+    if stored is None:
+        return None
+    try:
+        controllers = [
+            Baseline(
+                kind=each["kind"],
+                namespace=each["namespace"],
+                name=each["name"],
+                title=each["title"],
+                count=int(each["count"]),
+                leaving=tuple(each["leaving"]),
+            )
+            for each in stored["controllers"]
+        ]
+        return EvictionRecord(node["metadata"]["name"], stored["since"], controllers, stored["failed"])
+    except (KeyError, TypeError, ValueError):
+        raise records.damaged(node, RECORD) from None

@@ -1,0 +1,80 @@
+"""What must hold before a node is cordoned. Nothing here writes to the API."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from ....module_utils._node.smoke import WAIVERS
+from ..._common import SlotwiseError, bullets
+from ..client import Client, Forbidden
+from ..objects.pods import Pod, pods_on
+from . import consent, webhook_outages
+from .disruption_budgets import Workloads
+from .drain_options import DrainOptions
+from .eviction import PROGRESS_SECONDS
+from .surge import Surges
+from .workloads import SECOND_LOOK, OrphanFinder, load_node
+
+
+class DrainError(SlotwiseError):
+    pass
+
+
+def drainable(client: Client, node: str, options: DrainOptions, surges: Surges) -> Workloads:
+    """The node's pods and their budgets, if they may and can move."""
+    deadline = time.monotonic() + SECOND_LOOK
+    while True:
+        workloads = load_node(client, node)
+        pods = OrphanFinder(client).resolved(workloads.pods_on(node))
+        consent.require(node, filter(options.moves, pods), options, _left_alone(node))
+        workloads = Workloads(pods, workloads.budgets.values())
+        workloads.surges = surges.applies
+        reasons = workloads.never(node, options)
+        if not reasons:
+            return workloads
+        if time.monotonic() >= deadline:
+            raise DrainError(bullets(_left_alone(node), [*reasons, *surges.declines()]))
+        time.sleep(0.5)
+
+
+def require_consent_to_remove(client: Client, node: str, options: DrainOptions) -> None:
+    """The pods that drain_nodes or drain_pod_selector spare are destroyed with a Node that is removed."""
+    pods = OrphanFinder(client).resolved(pods_on(client, node))
+    consent.require(node, (pod for pod in pods if not pod.stays), options, _left_alone(node))
+
+
+def require_webhooks(
+    client: Client, node: str, workloads: Workloads, options: DrainOptions, progress: Callable[[str], None] | None
+) -> list[str]:
+    """Raises DrainError if a webhook would reject the replacements of the node's pods. Returns warnings.
+
+    With `progress`, it waits for a webhook whose pods are starting: the drain before this one may have moved them.
+    """
+    if options.waives_webhooks:
+        return []
+
+    def takes_all(pods: Sequence[Pod]) -> str | None:
+        return node if workloads.takes_all(node, pods, options) else None
+
+    evicted = [pod for pod in workloads.pods_on(node) if pod.active and options.moves(pod)]
+    told = time.monotonic()
+    deadline = told + options.eviction.timeout
+    while True:
+        try:
+            blocking = [outage for outage in webhook_outages.find(client, evicted, takes_all) if outage.blocks]
+        except Forbidden:
+            return [
+                "The admission webhooks were not checked, for want of permission. Apply rbac/maintenance.yml again."
+            ]
+        if not blocking:
+            return []
+        if not (progress and time.monotonic() < deadline and all(outage.may_pass for outage in blocking)):
+            reasons = bullets(_left_alone(node), [outage.message for outage in blocking])
+            raise DrainError(f"{reasons}\nTo go on regardless: -e {WAIVERS}={webhook_outages.CHECK}")
+        if time.monotonic() - told >= PROGRESS_SECONDS:
+            told = time.monotonic()
+            progress(f"{node} is waiting to drain: {blocking[0].message}")
+        time.sleep(1)
+
+
+def _left_alone(node: str) -> str:
+    return f"{node} cannot be drained, and was left as it is:"

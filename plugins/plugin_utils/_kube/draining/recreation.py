@@ -1,0 +1,221 @@
+"""The drain's smoke check: what was evicted has been created again, before any other node is drained.
+
+A pod that is Pending counts as created. A drain records on its Node what it waits for, so the check also holds back
+the drains that run beside it, the next host of a run that tolerates failures, and the next run.
+"""
+
+import math
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from ....module_utils._node import smoke
+from ....module_utils._node.smoke import Smoke
+from ..._common import SlotwiseError
+from .. import records
+from ..client import Client
+from ..health import poll_interval
+from ..objects.pods import Pod
+from . import eviction_record, replacements, webhook_outages
+from .eviction import PROGRESS_SECONDS
+from .eviction_record import EvictionRecord
+from .replacements import Baseline, Controller
+
+REJECTED_PATIENCE = 8.0  # For a controller that has tried to create a pod, and was turned down.
+SILENT_PATIENCE = 45.0  # For one that has not tried. A controller manager may have to win an election first.
+HEAD_START = 3.0  # For a drain that began in the same moment as this one to evict its pod.
+_TURN_SECONDS = 30.0
+_MOST_BACK_OFF = 30.0
+_MOST_SECONDS = 300.0
+_LOOK_SECONDS = 1.0
+
+
+class NotRecreated(SlotwiseError):
+    """Only the waiver of this check lets a drain go on."""
+
+
+@dataclass
+class _Awaited:
+    """A controller that may owe pods to the drain of `record.node`."""
+
+    record: EvictionRecord
+    before: Baseline
+    short_since: float | None = None
+    excused_until: float = -math.inf
+
+
+class RecreationCheck:
+    """The check of one drain."""
+
+    def __init__(self, client: Client, node: str, progress: Callable[[str], None], waived: bool) -> None:
+        self._waived = waived
+        self._client = client
+        self._node = node
+        self._progress = progress
+        self._record: EvictionRecord | None = None
+        self._awaited: list[_Awaited] = []
+        self._seen_gone: set[str] = set()
+        self._next_look = -math.inf
+
+    def require_earlier_drains(self) -> None:
+        """Before the cordon: raises NotRecreated while an earlier drain's pods are missing, and else forgets it."""
+        for record in eviction_record.read_all(self._client, self._node):
+            is_ours = record.node == self._node
+            if self._waived:
+                if is_ours:
+                    eviction_record.clear(self._client, record)
+            elif record.failed:
+                _require_settled(self._client, record)
+                eviction_record.clear(self._client, record)
+            elif is_ours:
+                # A run was killed in the middle of this node's drain.
+                self._await([_Awaited(record, before) for before in record.controllers])
+                eviction_record.clear(self._client, record)
+
+    def begin(self, pods: Sequence[Pod]) -> None:
+        """Notes what the controllers of these pods have now. Returns when no drain beside this one is in the way."""
+        controllers = [] if self._waived else replacements.baselines(self._client, pods)
+        if not controllers:
+            return
+        self._record = EvictionRecord(self._node, records.timestamp(self._client.server_time()), controllers)
+        # Each drain writes before it reads, so of two that start together at least one sees the other.
+        eviction_record.save(self._client, self._record)
+        others = [record for record in eviction_record.read_all(self._client) if record.node != self._node]
+        self._await_turn(controllers, others)
+        ours = {before.key for before in controllers}
+        theirs = [_Awaited(record, before) for record in others for before in record.controllers]
+        self._await([each for each in theirs if each.before.key in ours or each.record.failed])
+        if any(each.before.key in ours for each in theirs):
+            # The first count may have fallen between the other drain's eviction and the pod that replaced it.
+            self._record = replace(self._record, controllers=replacements.baselines(self._client, pods))
+            eviction_record.save(self._client, self._record)
+
+    def look(self, removed: Iterable[Pod]) -> None:
+        """For the middle of a drain, which a PodDisruptionBudget would keep waiting for a pod that never comes."""
+        self._note_gone(removed)
+        began = time.monotonic()
+        if began < self._next_look:
+            return
+        self._awaited = self._still_short(self._awaited)
+        self._next_look = time.monotonic() + max(_LOOK_SECONDS, time.monotonic() - began)
+
+    def finish(self, removed: Iterable[Pod]) -> None:
+        self._note_gone(removed)
+        self._await(self._awaited)
+        if self._record:
+            eviction_record.clear(self._client, self._record)
+
+    def give_up(self, removed: Iterable[Pod]) -> None:
+        """For a drain that has failed. Its record keeps only the controllers that still owe it pods."""
+        if not self._record:
+            return
+        self._note_gone(removed)
+        owing = [each.before for each in self._awaited if _shortfall(self._client, each.before)]
+        if owing:
+            eviction_record.save(self._client, replace(self._record, controllers=owing, failed=True))
+        else:
+            eviction_record.clear(self._client, self._record)
+
+    def _note_gone(self, removed: Iterable[Pod]) -> None:
+        if not self._record:
+            return
+        newly_gone = [pod for pod in removed if pod.uid not in self._seen_gone]
+        self._seen_gone.update(pod.uid for pod in newly_gone)
+        owners = {(pod.owner_kind, pod.namespace, pod.owner) for pod in newly_gone}
+        owners -= {each.before.key for each in self._awaited}
+        self._awaited += [_Awaited(self._record, before) for before in self._record.controllers if before.key in owners]
+
+    def _await_turn(self, controllers: Sequence[Baseline], others: Sequence[EvictionRecord]) -> None:
+        """Where drains side by side would take all pods of a controller, the first Node by name tries one pod first.
+
+        The wait simply ends at its deadline: the other drain may be dead, or held up by a PodDisruptionBudget.
+        """
+        began = time.monotonic()
+        for before in controllers:
+            rivals = {record.node for record in others if any(each.key == before.key for each in record.controllers)}
+            while rivals and time.monotonic() - began < self._turn_seconds(before, rivals):
+                time.sleep(poll_interval(time.monotonic() - began))
+
+    def _turn_seconds(self, before: Baseline, rivals: Collection[str]) -> float:
+        """How long this drain leaves the controller's pods to the drains of the Nodes `rivals`, as things are now."""
+        controller = replacements.read(self._client, *before.key)
+        if controller is None:
+            return 0
+        elsewhere = [pod for pod in controller.pods if pod.node != self._node and not pod.finished]
+        if not elsewhere or any(pod.active and pod.node not in rivals for pod in elsewhere):
+            return 0
+        rival_has_begun = any(pod.terminating for pod in elsewhere)
+        return HEAD_START if self._node < min(rivals) and not rival_has_begun else _TURN_SECONDS
+
+    def _await(self, awaited: Sequence[_Awaited]) -> None:
+        began = time.monotonic()
+        told = began
+        while awaited := self._still_short(awaited):
+            if time.monotonic() - told >= PROGRESS_SECONDS:
+                told = time.monotonic()
+                self._progress(f"{self._node} is draining: {awaited[0].before.title} has yet to create a pod again")
+            time.sleep(poll_interval(time.monotonic() - began))
+
+    def _still_short(self, awaited: Sequence[_Awaited]) -> list[_Awaited]:
+        """Raises NotRecreated once one of the controllers has had its time."""
+        short = []
+        for each in awaited:
+            controller = _shortfall(self._client, each.before)
+            if controller is None:
+                continue
+            short.append(each)
+            if self._is_overdue(each, controller):
+                raise NotRecreated(_failure(self._client, each.record, each.before, controller))
+        return short
+
+    def _is_overdue(self, awaited: _Awaited, controller: Controller) -> bool:
+        now = time.monotonic()
+        if awaited.short_since is None:
+            awaited.short_since = now
+        waited = now - awaited.short_since
+        if waited >= _MOST_SECONDS:
+            return True
+        # A pod counts against a ResourceQuota until it is gone.
+        ending = any(pod.terminating and pod.node == awaited.record.node for pod in controller.pods)
+        if ending or (waited >= REJECTED_PATIENCE and webhook_outages.is_any_starting(self._client)):
+            # A controller that is turned down waits longer each time, so its next try is about as far off again.
+            awaited.excused_until = now + min(waited, _MOST_BACK_OFF)
+            return False
+        idle = now - max(awaited.short_since, awaited.excused_until)
+        if idle < REJECTED_PATIENCE:
+            return False
+        if idle >= SILENT_PATIENCE:
+            return True
+        return bool(replacements.rejection(self._client, awaited.before, controller, awaited.record.since))
+
+
+def require_no_failed_drain(client: Client, own_node: str = "") -> None:
+    """What a drain would find before its cordon, for a plan or check mode. It writes nothing."""
+    for record in eviction_record.read_all(client, own_node):
+        if record.failed:
+            _require_settled(client, record)
+
+
+def _require_settled(client: Client, record: EvictionRecord) -> None:
+    """Raises NotRecreated if pods that this record's drain evicted are missing now."""
+    for before in record.controllers:
+        if controller := _shortfall(client, before):
+            raise NotRecreated(_failure(client, record, before, controller))
+
+
+def _shortfall(client: Client, before: Baseline) -> Controller | None:
+    """The controller, if it is missing pods."""
+    controller = replacements.read(client, *before.key)
+    return controller if controller and controller.missing(before) else None
+
+
+def _failure(client: Client, record: EvictionRecord, before: Baseline, controller: Controller) -> str:
+    pods = "1 pod" if before.count == 1 else f"{before.count} pods"
+    problem = f"it has {len(controller.active)}, as what was evicted from {record.node} has not been created again"
+    if cause := replacements.rejection(client, before, controller, record.since):
+        problem += f": {cause[:500]}"
+    describe = f"kubectl -n {before.namespace} describe {before.kind.lower()} {before.name}"
+    return (
+        f"{smoke.failure(Smoke.PODS_RECREATED, f'{before.title} had {pods}', problem)} "
+        f"No node is drained until it has them again; see `{describe}`.\n{smoke.waiver([Smoke.PODS_RECREATED])}"
+    )

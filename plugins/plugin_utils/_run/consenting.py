@@ -1,0 +1,64 @@
+"""Adds to a plan what its drains would destroy, and refuses the drains that lack consent or would strand pods."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from .._kube.client import Client
+from .._kube.draining import consent, recreation
+from .._kube.draining.drain_options import DrainOptions
+from .._kube.draining.forecast import Forecast
+from .._plan import Goal, HostPlan, Level, Plan
+from .._plan.preflight import webhooks
+from . import approved_plan
+from .store import Observation, RunStore
+
+
+def drain_options(store: RunStore, plan: Plan, seen: Mapping[str, Observation]) -> dict[str, DrainOptions]:
+    """By Node, the options of each drain of the run, also of those in a later step through several releases."""
+    approved_losses = None
+    if approved := approved_plan.read(store):
+        approved_losses = frozenset(loss for host in approved.hosts.values() for loss in host.losses)
+        consent.save_approved(store.directory, approved_losses)
+    found = {}
+    for name, host in plan.hosts.items():
+        drains_later = seen[name].drain.enabled and any(change.level >= Level.DRAIN for change in host.later)
+        if host.drain or drains_later:
+            found[host.node] = replace(seen[name].drain, approved_losses=approved_losses)
+    return found
+
+
+def with_losses(plan: Plan, forecast: Forecast) -> Plan:
+    hosts = dict(plan.hosts)
+    for name, host in plan.hosts.items():
+        if host.node not in forecast.nodes:
+            continue
+        options = forecast.nodes[host.node]
+        if plan.goal is Goal.REMOVE:
+            # The pods that drain_nodes or drain_pod_selector spare go with the Node, and nothing waits for them.
+            pods = [pod for pod in forecast.pods_on(host.node) if not pod.stays]
+            losses = consent.losses(pods, options)
+        else:
+            losses = consent.losses(forecast.evicted(host.node), options)
+        refusals = [loss.refusal for loss in losses if not loss.consented]
+        hosts[name] = replace(host, losses=tuple(losses), refusals=(*host.refusals, *refusals))
+    every_loss = [loss for host in hosts.values() for loss in host.losses]
+    return replace(plan, hosts=hosts, consent_arguments=consent.arguments(every_loss, list(forecast.nodes.values())))
+
+
+def with_recreation_checks(client: Client, plan: Plan, forecast: Forecast) -> Plan:
+    """Refuses the drains if it is known by now that evicted pods would not be created again."""
+    options = forecast.nodes.values()
+    waived = all(each.waives_webhooks for each in options)
+    findings = tuple(replace(finding, waived=waived) for finding in webhooks.check(client, forecast))
+    refusals = [finding.refusal for finding in findings if finding.severity == "refusal"]
+    if not all(each.waives_recreation for each in options):
+        try:
+            recreation.require_no_failed_drain(client)
+        except recreation.NotRecreated as error:
+            refusals.append(str(error))
+
+    def refused(host: HostPlan) -> HostPlan:
+        return replace(host, refusals=(*host.refusals, *refusals)) if host.node in forecast.nodes else host
+
+    hosts = {name: refused(host) for name, host in plan.hosts.items()}
+    return replace(plan, hosts=hosts, cluster_findings=(*plan.cluster_findings, *findings))
