@@ -50,6 +50,7 @@ def test_the_cost_names_what_moves_what_loses_its_last_replica_and_what_loses_da
     for name in ("spread-2", "elsewhere-1"):
         world.pod(name, other)
     world.pod("limping-2", other, ready=False)
+    world.daemonset("agent")
     world.pod("agent-1", drained, owner="DaemonSet", volumes=[{"name": "run", "emptyDir": {}}])
     world.pod("bare", drained, owner=None, ready=False, volumes=[{"name": "cache", "emptyDir": {}}])
     world.budget("guarded", healthy=2, desired=1, expected=2)

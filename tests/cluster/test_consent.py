@@ -87,10 +87,10 @@ def dead_webhook(lab):
 def test_a_plan_that_lists_the_losses_is_refused_and_its_approval_consents_to_just_those(lab, tmp_path):
     spread(lab, **SCRATCH)
     bare_pod(lab, "debug", "w1")
-    files = {"slotwise_plan_file": tmp_path / "plan.json", "slotwise_plan_markdown": tmp_path / "plan.md"}
+    files = {"slotwise_plan_file": tmp_path / "plan.json", "slotwise_plan_markdown_file": tmp_path / "plan.md"}
     output = refused(lab, "upgrade", "--limit=w1,w2", **DRAIN, **files)
     offered = "-e slotwise_drain_delete_emptydir_data=consent/web -e slotwise_drain_force=consent/debug"
-    for text in (output, files["slotwise_plan_markdown"].read_text()):
+    for text in (output, files["slotwise_plan_markdown_file"].read_text()):
         assert "w1, w2: Deployment consent/web would lose the data in its emptyDir cache" in text
         assert "w1: Pod consent/debug has no controller" in text and offered in text
     entry = json.loads(files["slotwise_plan_file"].read_text())["hosts"]["w1"]
