@@ -16,7 +16,7 @@ from ..._common.ownership import Merge
 from .. import Refusal, yaml_edit
 from . import flag_edit, kubelet_settings
 from .kubelet_settings import Flags, Path, Settings
-from .owned_settings import Owned as Owned
+from .owned_settings import Owned
 
 DROP_IN_DIR = "/etc/kubernetes/kubelet.conf.d"
 DROP_IN = "99-slotwise.conf"
