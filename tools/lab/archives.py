@@ -34,11 +34,9 @@ def publish(lab: Lab) -> dict[str, tuple[str, str]]:
     return {name: (_version(repositories[0], name), _version(repositories[1], name)) for name in _PACKAGES}
 
 
-def publish_broken(lab: Lab, name: str, version: str) -> None:
-    """A release that says its version, and does not start."""
-    script = (
-        f'#!/bin/sh\ncase "$*" in *--version*|*dump*) echo {name} {version};; *) echo error: broken; exit 1;; esac\n'
-    )
+def publish_broken(lab: Lab, name: str, version: str, starts: str = "echo error: broken; exit 1") -> None:
+    """A release that says its version. Otherwise it runs that shell command, and so by default does not start."""
+    script = f'#!/bin/sh\ncase "$*" in *--version*|*dump*) echo {name} {version};; *) {starts};; esac\n'
     _release(lab.directory / "mirror/github", name, version, [write(lab.directory / "broken" / name, script, 0o755)])
 
 

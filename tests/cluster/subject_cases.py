@@ -1,0 +1,283 @@
+"""For each subject: a change that works, and one that starts and then does not work."""
+
+from collections.abc import Callable
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tests.cluster.outside import edit_configmap, kubeadm_config, running_flags
+from tools.lab import archives, disasters, releases
+from tools.lab.flavours.host_etcd import CERTIFICATES
+from tools.lab.inspection import configz
+from tools.lab.operations import PKI, age
+
+PLANES, WORKERS = ("cp1", "cp2"), ("w1", "w2")
+NGINX = "/etc/nginx/nginx.conf"
+NO_SERVING_CERTIFICATE = {"kubelet_rotate_server_certificates": True}
+NO_NODE_AUTHORIZER = {"kube_kubeadm_apiserver_extra_args": {"authorization-mode": "RBAC"}}
+
+
+@dataclass
+class Case:
+    subjects: tuple[str, ...]
+    hosts: tuple[str, ...]
+    state: Callable
+    """Of a lab and a host: what the good change alters, and what a rollback has to leave as it was."""
+    says: str
+    bad: dict
+    good: dict
+    """These two are the variables of `hosts`."""
+    prepare: Callable = lambda lab: None
+    fault: Callable | None = None
+    """A context in which the bad change is made."""
+    leaves: set | None = None
+    """If a part cannot be undone: the kinds of change that the next plan has for the first host."""
+
+
+def read(path):
+    return lambda lab, host: lab.ssh(host, f"cat {path} 2>/dev/null || true")
+
+
+def mirror(server):
+    entry = {"prefix": "registry.k8s.io", "server": server, "mirrors": [{"host": "https://127.0.0.1:2"}]}
+    return {"containerd_registries_mirrors": [entry]}
+
+
+def list_servers(lab, *servers):
+    lines = "".join(f"server {server};\\n" for server in servers)
+    for host in WORKERS:
+        lab.ssh(host, f"sed -i -e '/^ *server 10/d' -e 's/least_conn;/&\\n{lines}/' {NGINX}")
+
+
+def list_a_server_that_is_gone(lab):
+    list_servers(lab, *(f"{lab.address(host)}:6443" for host in PLANES), "10.77.0.98:6443")
+
+
+@contextmanager
+def only_an_unknown_server_works(lab):
+    """The plan drops that address, since it is no control plane's."""
+    lab.ssh("cp1", "ip address add 10.77.0.99/24 dev eth0")
+    list_servers(lab, *(f"{lab.address(host)}:1" for host in PLANES), "10.77.0.99:6443")
+    yield
+    list_a_server_that_is_gone(lab)
+    lab.ssh("cp1", "ip address delete 10.77.0.99/24 dev eth0")
+
+
+@contextmanager
+def labels_are_denied(lab):
+    group = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "no-racks"}}
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"]}
+    check = {"expression": "!('rack' in object.metadata.labels)", "message": "no racks here"}
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}
+    binding = {"policyName": "no-racks", "validationActions": ["Deny"]}
+    lab.apply(
+        {**group, "kind": "ValidatingAdmissionPolicy", "spec": policy},
+        {**group, "kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
+    )
+    yield
+    lab.kubectl("delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", "no-racks")
+
+
+def ask_for_a_reboot(lab):
+    for host in WORKERS:
+        lab.ssh(host, "touch /run/reboot-required")
+
+
+@contextmanager
+def a_firewall_comes_with_the_next_boot(lab):
+    rules = "table inet fault {\n chain input {\n type filter hook input priority 0\n tcp dport 10250 reject\n }\n}\n"
+    unit = "[Unit]\nBefore=kubelet.service\n[Service]\nType=oneshot\nExecStart=/usr/sbin/nft -f /etc/fault.nft\n"
+    for host in WORKERS:
+        lab.put(host, "/etc/fault.nft", rules)
+        lab.put(host, "/etc/systemd/system/fault.service", f"{unit}[Install]\nWantedBy=multi-user.target\n")
+        lab.ssh(host, "systemctl enable fault")
+    yield
+    for host in WORKERS:
+        lab.ssh(host, "systemctl disable fault; nft destroy table inet fault")
+
+
+@contextmanager
+def new_certificates_expire_at_once(lab):
+    def shorten(config):
+        config["certificateValidityPeriod"] = "1ns"
+
+    undo = edit_configmap(lab, "kubeadm-config", "ClusterConfiguration", shorten)
+    yield
+    undo()
+
+
+def age_the_api_servers_certificates(lab):
+    for host in PLANES:
+        age(lab, "apiserver", "ca", 5, host)
+
+
+def age_etcds(stem, hosts):
+    def prepare(lab):
+        sign = f"openssl x509 -CA {CERTIFICATES}/ca.pem -CAkey {CERTIFICATES}/ca-key.pem -days 5 -set_serial 5"
+        for host in hosts:
+            path = f"{CERTIFICATES}/{stem}-{host}.pem"
+            lab.ssh(host, f"cat >{path}", stdin=lab.ssh("cp1", sign, stdin=lab.ssh(host, f"cat {path}")))
+
+    return prepare
+
+
+@contextmanager
+def the_signer_issues_expired_certificates(lab):
+    """As one with a wrong clock would. The lab's hosts cannot have clocks of their own."""
+    script = '#!/bin/bash\nexec /usr/bin/openssl "${@/#36500/-1}"\n'
+    for host in PLANES:
+        lab.put(host, "/usr/local/bin/openssl", script, 0o755)
+    yield
+    for host in PLANES:
+        lab.ssh(host, "rm /usr/local/bin/openssl")
+
+
+def publish_etcd(lab):
+    """Both are the lab's own etcd under another number. The first takes only clients of a name that none has."""
+    for host in PLANES:
+        lab.ssh(host, "mkdir -p /opt/real && cp /usr/local/bin/etcd /opt/real")
+    starts = "exec /opt/real/etcd --client-cert-allowed-hostname=nonesuch"
+    archives.publish_broken(lab, "etcd", "3.5.99", starts)
+    return {"etcd_version": archives.publish(lab)["etcd"][1]}
+
+
+def etcd_runs(lab, host):
+    return lab.ssh(host, "/proc/$(pidof etcd)/exe --version")
+
+
+def api_server_and_its_config(lab, host):
+    return running_flags(lab, host, "kube-apiserver"), kubeadm_config(lab)
+
+
+def kubelet_runs(lab, host):
+    return lab.ssh(host, "/proc/$(pidof kubelet)/exe --version; cat /etc/kubernetes/kubelet-config.yaml")
+
+
+CASES = [
+    Case(
+        ("kubelet",),
+        WORKERS,
+        configz,
+        "smoke check kubelet-logs failed",
+        bad=NO_SERVING_CERTIFICATE,
+        good={"kubelet_max_pods": 150},
+    ),
+    Case(
+        ("containerd",),
+        WORKERS,
+        read("/etc/containerd/config.toml /etc/containerd/certs.d/*/*"),
+        "smoke check image-pull failed",
+        bad=mirror("https://127.0.0.1:1"),
+        good=mirror("https://registry.lab"),
+    ),
+    Case(
+        ("containerd",),
+        WORKERS,
+        read("/etc/containerd/certs.d/*/*"),
+        "connection refused",
+        bad=mirror("https://127.0.0.1:1"),
+        good=mirror("https://registry.lab:443"),
+    ),
+    Case(
+        ("load_balancer",),
+        WORKERS,
+        read(NGINX),
+        "smoke check kubelet-login failed",
+        bad={},
+        good={},
+        fault=only_an_unknown_server_works,
+    ),
+    Case(
+        ("node_labels",),
+        WORKERS,
+        lambda lab, host: lab.nodes()[host]["metadata"]["labels"],
+        "no racks here",
+        bad={"node_labels": {"rack": "a"}},
+        good={"node_labels": {"row": "a"}},
+        fault=labels_are_denied,
+    ),
+    Case(
+        ("reboot",),
+        WORKERS,
+        read("/run/reboot-required; ls /run/reboot-required"),
+        "smoke check kubelet-logs failed",
+        bad={"slotwise_reboot": True},
+        good={"slotwise_reboot": True},
+        prepare=ask_for_a_reboot,
+        fault=a_firewall_comes_with_the_next_boot,
+        leaves={"open_transaction", "unfinished"},
+    ),
+    Case(
+        ("etcd_client",),
+        WORKERS,
+        read(f"{CERTIFICATES}/node-* /etc/calico/certs/*"),
+        "smoke check etcd-login failed",
+        bad={},
+        good={},
+        prepare=age_etcds("node", WORKERS),
+        fault=the_signer_issues_expired_certificates,
+    ),
+    Case(
+        ("etcd_certificates",),
+        PLANES,
+        read(f"{CERTIFICATES}/member-*"),
+        "smoke check etcd-login failed",
+        bad={},
+        good={},
+        prepare=age_etcds("member", PLANES),
+        fault=the_signer_issues_expired_certificates,
+    ),
+    Case(
+        ("etcd_version",),
+        PLANES,
+        etcd_runs,
+        "smoke check etcd-login failed",
+        bad={"etcd_version": "3.5.99", "github_url": archives.GITHUB},
+        good={"github_url": archives.GITHUB},
+        prepare=publish_etcd,
+    ),
+    Case(
+        ("certificates",),
+        PLANES,
+        read(f"{PKI}/apiserver.crt"),
+        "smoke check admin-login failed",
+        bad={},
+        good={},
+        prepare=age_the_api_servers_certificates,
+        fault=new_certificates_expire_at_once,
+    ),
+    Case(
+        ("component_config", "kubeadm_config"),
+        PLANES,
+        api_server_and_its_config,
+        "list both",
+        bad={"kube_kubeadm_apiserver_extra_args": {"service-account-issuer": "https://new.example"}},
+        good={"kube_kubeadm_apiserver_extra_args": {"event-ttl": "2h"}},
+    ),
+    Case(
+        ("kubeadm_upgrade",),
+        PLANES,
+        api_server_and_its_config,
+        "smoke check kubelet-login failed",
+        bad={"kube_version": releases.NEW, **NO_NODE_AUTHORIZER},
+        good={"kube_version": releases.NEW},
+        leaves={"version", "control_plane", "certificate", "component_config", "unfinished"},
+    ),
+    Case(
+        ("version",),
+        WORKERS,
+        kubelet_runs,
+        "smoke check kubelet-logs failed",
+        bad={"kube_version": releases.NEW, **NO_SERVING_CERTIFICATE},
+        good={"kube_version": releases.NEW},
+    ),
+    Case(
+        ("kubelet_certificate",),
+        WORKERS,
+        read("/var/lib/kubelet/pki/kubelet-client-current.pem"),
+        "smoke check kubelet-logs failed",
+        bad=NO_SERVING_CERTIFICATE,
+        good={},
+        prepare=lambda lab: disasters.expire(lab, WORKERS),
+        leaves={"kubelet_setting", "unfinished"},
+    ),
+]

@@ -1,0 +1,66 @@
+"""What every subject promises. The cases run in order, on one cluster, and each leaves its good change in place."""
+
+import json
+from contextlib import nullcontext
+
+import pytest
+
+from tests.cluster.outside import assert_converged, failed, own_lab, restarted_by_us, whole_plan
+from tests.cluster.subject_cases import CASES
+from tools.lab import audit, releases
+
+
+@pytest.fixture(scope="module")
+def lab():
+    shape = {"control_planes": 2, "workers": 2, "version": releases.NEW_FIRST, "coredns": True, "calico_etcd": True}
+    yield from own_lab(flavour="kubespray", **shape)
+
+
+@pytest.fixture(scope="module")
+def kept():
+    """By host, the variables of the good changes so far."""
+    return {}
+
+
+def set_variables(lab, kept, hosts, variables):
+    for host in hosts:
+        lab.inventory.host_vars(host, **kept.get(host, {}) | variables)
+
+
+def reached(lab, effects, since):
+    """The hosts on which a transaction began or a service restarted, or whose Node someone tried to write to."""
+    began = {change.split()[0] for change in effects.of("file") if "/var/lib/slotwise/previous" in change}
+    restarted = {process.split()[0] for process in restarted_by_us(lab, effects)}
+    attempts = [event for event in lab.audit(since) if audit.is_foreign(event) and event["verb"] == "patch"]
+    return began | restarted | {event["objectRef"]["name"] for event in attempts if audit.resource(event) == "nodes"}
+
+
+def kinds(plan):
+    parts = {**plan["hosts"], "cluster": plan["cluster"]}
+    return {name: {action["kind"] for action in entry["actions"]} for name, entry in parts.items()}
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: "+".join(case.subjects))
+def test_a_bad_change_goes_no_further_than_its_first_host_and_a_good_one_works(lab, kept, case):
+    good = case.good | (case.prepare(lab) or {})
+    plan_file = lab.directory / "bad-plan.json"
+    set_variables(lab, kept, case.hosts, case.bad)
+    with case.fault(lab) if case.fault else nullcontext():
+        before = {host: case.state(lab, host) for host in case.hosts}
+        since = audit.now()
+        output, effects = failed(lab, "upgrade", slotwise_plan_file=plan_file, rolling_slots_window=4)
+        assert case.says in output, output
+        (first,) = reached(lab, effects, since)
+        expected = kinds(json.loads(plan_file.read_text()))
+        undone = case.hosts
+        if case.leaves:
+            expected[first] = case.leaves
+            undone = [host for host in case.hosts if host != first]
+        assert {host: case.state(lab, host) for host in undone} == {host: before[host] for host in undone}
+        assert kinds(whole_plan(lab)) == expected, output
+
+    set_variables(lab, kept, case.hosts, good)
+    kept.update({host: kept.get(host, {}) | good for host in case.hosts})
+    lab.playbook("upgrade", vars={"rolling_slots_window": 4})
+    assert [host for host in case.hosts if case.state(lab, host) == before[host]] == []
+    assert_converged(lab)
