@@ -43,6 +43,18 @@ def harden(config):
     )
 
 
+def test_the_pod_is_restarted_with_a_renewed_admin_conf_that_it_mounts(lab):
+    def container():
+        return lab.ssh("cp1", "pgrep --oldest keepalived")
+
+    first = container()
+    output = lab.playbook("upgrade", vars={"slotwise_certificate_renewal_window": "400d"}).output
+    assert "kube-system/kube-vip-cp1 mounts a certificate that is renewed" in output
+    second = container()
+    assert second != first
+    assert_converged(lab)
+
+
 def test_a_new_control_plane_gets_its_files_and_the_pod_with_its_own_name_and_interface(lab):
     edit_configmap(lab, "kubeadm-config", "ClusterConfiguration", harden)
     lab.ssh("new1", "ip link set eth0 name ens3")

@@ -28,11 +28,18 @@ def set_variables(lab, kept, hosts, variables):
 
 
 def reached(lab, effects, since):
-    """The hosts on which a transaction began or a service restarted, or whose Node someone tried to write to."""
+    """The hosts on which a transaction began or a service restarted, or whose labels the run tried to change."""
     began = {change.split()[0] for change in effects.of("file") if "/var/lib/slotwise/previous" in change}
     restarted = {process.split()[0] for process in restarted_by_us(lab, effects)}
-    attempts = [event for event in lab.audit(since) if audit.is_foreign(event) and event["verb"] == "patch"]
-    return began | restarted | {event["objectRef"]["name"] for event in attempts if audit.resource(event) == "nodes"}
+    labelled = {event["objectRef"]["name"] for event in lab.audit(since) if sets_labels(event)}
+    return began | restarted | labelled
+
+
+def sets_labels(event):
+    if not audit.is_foreign(event) or (event["verb"], audit.resource(event)) != ("patch", "nodes"):
+        return False
+    labels = event.get("requestObject", {}).get("metadata", {}).get("labels") or {}
+    return any(not key.startswith("slotwise.kube/") for key in labels)
 
 
 def kinds(plan):

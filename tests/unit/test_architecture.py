@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Phase, subjects
+from tests.cluster.subject_cases import CASES
 
 ROOT = Path(__file__).parents[2]
 NODE = ROOT / "plugins/module_utils/_node"
@@ -50,3 +51,13 @@ def test_entry_points_leave_ansibles_private_attributes_to_one_package():
 
 def test_nothing_is_pickled():
     assert [path for path in TREES if "pickle" in path.read_text()] == []
+
+
+def test_every_subject_has_a_case_in_the_test_of_all_subjects():
+    assert {name for case in CASES for name in case.subjects} == set(subjects._FILES)
+
+
+def test_only_the_transaction_puts_files_back():
+    assert [path.name for path in TREES if ".restore()" in path.read_text() and NODE in path.parents] == [
+        "transaction.py"
+    ]

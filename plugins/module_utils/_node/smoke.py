@@ -33,6 +33,10 @@ class Smoke(enum.Enum):
     PODS_RECREATED = "pods-recreated"
 
 
+class SmokeFailure(NodeError):
+    """The service is up, and something that worked before does not."""
+
+
 class SmokeCheck(Task):
     """One use of a service, made on a node. It needs no image and no pod of ours."""
 
@@ -52,6 +56,10 @@ class SmokeCheck(Task):
         """The checks to make, if it takes a look at the host before the change to know them."""
         return [self]
 
+    def before_change(self) -> SmokeCheck:
+        """The same check for the previous files, where the change moves what it asks."""
+        return self
+
 
 def problems(checks: Sequence[SmokeCheck]) -> list[str | None]:
     def problem(check: SmokeCheck) -> str | None:
@@ -70,12 +78,13 @@ def expand(checks: Iterable[SmokeCheck]) -> list[SmokeCheck]:
 
 
 def passing(checks: Sequence[SmokeCheck]) -> list[str]:
-    """The claims that hold now."""
-    return [check.claim for check, problem in zip(checks, problems(checks)) if problem is None]
+    """The claims that hold before the change."""
+    found = problems([check.before_change() for check in checks])
+    return [check.claim for check, problem in zip(checks, found) if problem is None]
 
 
 def require(checks: Sequence[SmokeCheck], worked: Sequence[str]) -> None:
-    """Raises NodeError unless each check whose claim is among those that `worked` passes again."""
+    """Raises SmokeFailure unless each check whose claim is among those that `worked` passes again."""
     failing = {check.claim: (check, "") for check in checks if check.claim in worked}
 
     def obstacle() -> str | None:
@@ -90,7 +99,7 @@ def require(checks: Sequence[SmokeCheck], worked: Sequence[str]) -> None:
     try:
         wait(obstacle, PATIENCE, interval=0.5)
     except NodeError:
-        raise NodeError(_report(failing)) from None
+        raise SmokeFailure(_report(failing)) from None
 
 
 def failure(name: Smoke, claim: str, problem: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any, Callable, ClassVar, ContextManager, Dict, Sequence
 
 from . import smoke
 from .protocol import UNCHANGED, NodeError, NodeTask, Recovery, Result
-from .smoke import SmokeCheck
+from .smoke import SmokeCheck, SmokeFailure
 from .undo_log import UndoLog
 
 Values = Dict[str, Any]  # For later steps.
@@ -59,6 +59,10 @@ class Transaction(NodeTask):
         """What the service has logged since then."""
         return []
 
+    def not_undone(self) -> list[str]:
+        """What a rollback leaves behind, as sentences."""
+        return []
+
     def after_commit(self) -> None:
         """A failure here rolls nothing back."""
 
@@ -76,7 +80,7 @@ class Transaction(NodeTask):
         try:
             return Result(values=apply())
         except (NodeError, OSError) as error:
-            raise self.roll_back(str(error), checks) from None
+            raise self.roll_back(error, checks) from None
 
     def settle(self, checks: Sequence[SmokeCheck], working: Sequence[str]) -> None:
         """Commits a change that was left open, if it works. Otherwise the next change takes it over.
@@ -93,27 +97,29 @@ class Transaction(NodeTask):
             values = bring_up()
             smoke.require(checks, UndoLog(self.directory).worked)
         except (NodeError, OSError) as error:
-            raise self.roll_back(str(error), checks) from None
+            raise self.roll_back(error, checks) from None
         UndoLog(self.directory).close()
         self.after_commit()
         return Result(values=values)
 
-    def roll_back(self, failure: str, checks: Sequence[SmokeCheck]) -> NodeError:
+    def roll_back(self, failure: Exception, checks: Sequence[SmokeCheck]) -> NodeError:
         """The log is closed only if all works again. Until then, later runs hold the host to what worked before."""
         log = UndoLog(self.directory)
-        lines = [failure, *self.complaints(log.began)]
-        restored = ", ".join(log.paths)
-        if not restored:
+        is_up = isinstance(failure, SmokeFailure)
+        lines = [str(failure)] if is_up else [str(failure), *self.complaints(log.began)]
+        changed = log.changed_paths()
+        if not log.paths or (is_up and not changed):
             return NodeError("\n".join(lines))
         try:
             with self.reverting(log) as values:
                 log.restore()
-            smoke.require(checks, log.worked)
+            smoke.require([check.before_change() for check in checks], log.worked)
         except (NodeError, OSError) as error:
             lines.append(f"A rollback to the files kept in {self.directory} did not help. {error}")
             return NodeError("\n".join(lines))
         log.close()
-        lines.append(f"The change was rolled back on this host: {restored}.")
+        lines.append(f"The change was rolled back on this host: {', '.join(changed) or 'it had altered no file'}.")
+        lines += self.not_undone()
         return NodeError("\n".join(lines), Recovery.CHECK_ROLLBACK, service=self.service, **values)
 
 
@@ -147,4 +153,5 @@ class RollBack(NodeTask):
 
     def run(self) -> Result:
         transaction = self.transaction
-        raise transaction.roll_back(f"{transaction.service} failed its verification.", smoke.expand(transaction.checks))
+        failure = NodeError(f"{transaction.service} failed its verification.")
+        raise transaction.roll_back(failure, smoke.expand(transaction.checks))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import json
 import os
 import time
@@ -26,6 +27,9 @@ class UndoLog:
     @property
     def paths(self) -> list[str]:
         return sorted(self._existed)
+
+    def changed_paths(self) -> list[str]:
+        return [path for path in self.paths if not self._is_as_kept(path)]
 
     def keep(self, names: Iterable[str], worked: Iterable[str] = ()) -> None:
         """Opens it, or adds to it. A file that is kept already is not kept again: it may be half changed by now."""
@@ -66,6 +70,11 @@ class UndoLog:
         if self.is_open:
             self.is_open = False
             self._store()
+
+    def _is_as_kept(self, path: str) -> bool:
+        if self._existed[path] and os.path.exists(path) and os.path.exists(self._copy_of(path)):
+            return filecmp.cmp(path, self._copy_of(path), shallow=False)
+        return not self._existed[path] and not os.path.exists(path)
 
     def _copy_of(self, path: str) -> str:
         return f"{self.directory}/{quote(path, safe='')}"

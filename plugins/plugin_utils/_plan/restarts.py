@@ -3,25 +3,23 @@
 import os
 
 from ...module_utils._node import paths
-from ...module_utils._node.smoke import SmokeCheck
 from ...module_utils._node.subjects.certificates import RenewCertificates
 from ...module_utils._node.subjects.component_config import ReconfigureComponents
-from ...module_utils._node.subjects.containerd_change import ContainerdChange, ImagesResolve
+from ...module_utils._node.subjects.containerd_change import ContainerdChange
 from ...module_utils._node.subjects.control_plane import WaitForControlPlane
 from ...module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
-from ...module_utils._node.subjects.kubelet_change import KubeletServes, RestartKubelet
+from ...module_utils._node.subjects.kubelet_change import RestartKubelet
 from ...module_utils._node.transaction import Confirm, RollBack, Settle
-from .._common import Version, bracketed
+from .._common import Version
 from .._kube.objects.nodes import Node
 from . import CONTAINERD, KUBELET, Check, Cluster, Draft, Host, Level, Phase, Refusal, downloads, open_transactions
 from .control_plane import kubeadm, quorum, transaction
-from .kubelet import eviction_thresholds, pod_admission, restart_checks, running_settings
+from .kubelet import eviction_thresholds, pod_admission, restart_checks, running_settings, smoke_checks
 from .runtime import runtimes
 from .subjects import containerd, kubelet, version
 from .subjects.kubelet import PlannedStart
 
 _STABLE_FOR = 8
-_KUBELET_PORT = 10250
 
 
 def add_steps(host: Host, cluster: Cluster, draft: Draft) -> PlannedStart | None:
@@ -64,7 +62,7 @@ def _settle_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft: 
     runtime = ContainerdChange(runtimes.socket(host)) if runtimes.uses_containerd(host) else None
     url = running_settings.health_url(planned.start.settings)
     unchanged = RestartKubelet(
-        checks=_smoke_checks(host, cluster, planned, runtime),
+        checks=smoke_checks.of_restart(host, cluster, planned.start, runtime),
         version=None,
         bin_dir=os.path.dirname(host.kubelet.binary),
         package=None,
@@ -83,19 +81,6 @@ def _settle_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft: 
     )
     open_transactions.settle(draft, Level.RESTART, Phase.RESTARTED, unchanged)
     draft.step(Phase.ROLLBACK, RollBack(unchanged))
-
-
-def _smoke_checks(
-    host: Host, cluster: Cluster, planned: PlannedStart, runtime: ContainerdChange | None
-) -> list[SmokeCheck]:
-    before = running_settings.compare(host, planned.start).in_effect
-    ports = {settings.get(("port",)) or _KUBELET_PORT for settings in (before, planned.start.settings)}
-    addresses = cluster.node_of(host).addresses[:1] or host.seen.system.addresses
-    urls = sorted(f"https://{bracketed(address)}:{port}" for address in addresses for port in ports)
-    checks: list[SmokeCheck] = [KubeletServes(urls, logs_in=False), KubeletServes(urls, logs_in=True)]
-    if runtime:
-        checks.append(ImagesResolve(runtime.socket))
-    return host.wanted.unless_waived(*checks)
 
 
 def wait_for_control_plane(host: Host, cluster: Cluster) -> WaitForControlPlane:
@@ -144,7 +129,7 @@ def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft:
     runtime = containerd.change(host, Draft()) if CONTAINERD in draft.proposal.restarts else None
     undoes = bool(runtime and (runtime.writes or runtime.releases))
     restart = RestartKubelet(
-        checks=_smoke_checks(host, cluster, planned, runtime),
+        checks=smoke_checks.of_restart(host, cluster, planned.start, runtime),
         version=str(change.target) if change else None,
         bin_dir=os.path.dirname(host.kubelet.binary),
         package=host.kubelet.package,

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from ansible_collections.slotwise.kube.plugins.module_utils._node.smoke import Smoke
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain_options
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, Plan, subjects
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.cost import Cost
@@ -81,3 +82,8 @@ def test_links_lead_somewhere(path):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", linked.read_text())
             assert anchor in {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}, target
+
+
+def test_every_smoke_check_is_listed():
+    table = page("smoke-checks.md").partition("## The checks")[2].partition("## ")[0]
+    assert {name for row in rows(table) for name in quoted(row[0])} == {check.value for check in Smoke}

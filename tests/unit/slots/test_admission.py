@@ -125,3 +125,15 @@ def test_run_does_not_give_up_while_its_own_hosts_run_or_others_make_progress(sh
     assert shared.said("stopped", "why") == []
     shared.wait(4)
     assert shared.said("stopped", "why") == ["nothing has moved for 10s (rolling_slots_wait_timeout): it is held by a"]
+
+
+def test_no_second_host_starts_on_a_change_until_one_has_come_through_it(shared):
+    run = shared.start("a", [], window=9)
+    trials = {"web1": {"x"}, "web2": {"x"}, "db1": {"y"}, "db2": {"y"}, "plain": set()}
+    run.offer(Candidate(host, host, trials=frozenset(some)) for host, some in trials.items())
+    shared.wait(1)
+    assert shared.said("admitted") == ["web1", "db1", "plain"]
+    run.prove(["y"])
+    run.release("db1")
+    shared.wait(1)
+    assert shared.said("admitted")[3:] == ["db2"]

@@ -72,3 +72,9 @@ def test_longest_first_starts_a_group_that_would_outlast_the_rest():
 
 def test_canaries_leave_room_only_for_those_still_needed():
     assert [PlayResults(canary=2, succeeded=done).room(5)[0] for done in range(4)] == [2, 1, 5, 5]
+
+
+def test_the_first_host_to_get_a_change_stops_the_run_however_many_may_fail():
+    results = PlayResults(canary=1, max_failures=9, succeeded=1, proven={"x"})
+    assert results.fail("web2", frozenset("x")) == ""
+    assert results.fail("db1", frozenset("xy")) == "db1 failed, and was the first host to get its change"

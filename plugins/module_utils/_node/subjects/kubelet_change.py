@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import time
+from dataclasses import replace
 from typing import Iterator
 
 from .. import paths
@@ -18,6 +19,7 @@ from ..system.systemd import as_on_disk, journal, units
 from ..transaction import Transaction, Values
 from ..undo_log import UndoLog
 from . import containerd_change, control_plane, kubelet
+from .add_ons import ResolveName
 from .containerd_change import ContainerdChange
 from .control_plane import CheckQuorum
 from .version import install_release, unstage
@@ -59,6 +61,20 @@ class KubeletServes(SmokeCheck):
                 return None
             problem = f"{url} answers 401"
         return problem
+
+
+class PodsResolveNames(ResolveName):
+    """With the servers and the domain that the kubelet gives to new pods."""
+
+    previous_name: str = ""
+    previous_servers: list[str] = empty(list)
+
+    @property
+    def claim(self) -> str:
+        return f"{self.through} resolved the API's Service"
+
+    def before_change(self) -> SmokeCheck:
+        return replace(self, domain_name=self.previous_name, servers=self.previous_servers)
 
 
 class RestartKubelet(Transaction):
@@ -155,12 +171,13 @@ class RestartKubelet(Transaction):
 
     def complaints(self, since: float) -> list[str]:
         logged = journal("kubelet", since) if self.restart_kubelet else []
-        lines = ["From its journal:", *(f"  {line}" for line in logged)] if logged else []
+        return ["From its journal:", *(f"  {line}" for line in logged)] if logged else []
+
+    def not_undone(self) -> list[str]:
         packaged = [self.version] if self.package and self.version else []
         if self.containerd:
             packaged += [f"{one.name} {one.version}" for one in self.containerd.releases if one.package]
-        lines += [f"The package database may still list {one}; the next upgrade installs it again." for one in packaged]
-        return lines
+        return [f"The package database may still list {one}; the next upgrade installs it again." for one in packaged]
 
     def after_commit(self) -> None:
         if self.restart_kubelet:
