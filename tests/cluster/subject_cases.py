@@ -1,16 +1,18 @@
 """For each subject: a change that works, and one that starts and then does not work."""
 
+import json
 from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tests.cluster.outside import edit_configmap, kubeadm_config, running_flags
-from tools.lab import archives, disasters, releases
+from tools.lab import archives, audit, disasters, releases
 from tools.lab.flavours.host_etcd import CERTIFICATES
 from tools.lab.inspection import configz
 from tools.lab.operations import PKI, age
 
 PLANES, WORKERS = ("cp1", "cp2"), ("w1", "w2")
+APPS = "/apis/apps/v1/namespaces/kube-system"
 NGINX = "/etc/nginx/nginx.conf"
 NO_SERVING_CERTIFICATE = {"kubelet_rotate_server_certificates": True}
 NO_NODE_AUTHORIZER = {"kube_kubeadm_apiserver_extra_args": {"authorization-mode": "RBAC"}}
@@ -31,6 +33,8 @@ class Case:
     """A context in which the bad change is made."""
     leaves: set | None = None
     """If a part cannot be undone: the kinds of change that the next plan has for the first host."""
+    reached: Callable | None = None
+    """Of a lab and a time: who has got the change since, where that does not show on the hosts."""
 
 
 def read(path):
@@ -152,6 +156,17 @@ def kubelet_runs(lab, host):
     return lab.ssh(host, "/proc/$(pidof kubelet)/exe --version; cat /etc/kubernetes/kubelet-config.yaml")
 
 
+def kube_proxy_runs(lab, host):
+    stored = lab.get("/api/v1/namespaces/kube-system/configmaps/kube-proxy")["data"]
+    strategy = lab.get(f"{APPS}/daemonsets/kube-proxy")["spec"]["updateStrategy"]
+    return lab.ssh(host, "curl -s 127.0.0.1:10249/configz"), stored, strategy
+
+
+def pods_of_the_broken_coredns(lab, since):
+    reports = [event for event in lab.audit(since) if audit.resource(event) == "pods/status"]
+    return {event["objectRef"]["name"] for event in reports if f":v{releases.COREDNS_BROKEN}" in json.dumps(event)}
+
+
 CASES = [
     Case(
         ("kubelet",),
@@ -252,6 +267,23 @@ CASES = [
         "list both",
         bad={"kube_kubeadm_apiserver_extra_args": {"service-account-issuer": "https://new.example"}},
         good={"kube_kubeadm_apiserver_extra_args": {"event-ttl": "2h"}},
+    ),
+    Case(
+        ("kube_proxy",),
+        PLANES,
+        kube_proxy_runs,
+        "smoke check service failed",
+        bad={"kube_proxy_client_burst": 1, "kube_proxy_client_qps": 0.001},
+        good={"kube_proxy_client_burst": 33},
+    ),
+    Case(
+        ("coredns",),
+        PLANES,
+        lambda lab, _host: lab.get(f"{APPS}/deployments/coredns")["spec"],
+        "smoke check dns failed",
+        bad={"coredns_version": releases.COREDNS_BROKEN},
+        good={"coredns_version": releases.COREDNS_AGAIN},
+        reached=pods_of_the_broken_coredns,
     ),
     Case(
         ("kubeadm_upgrade",),

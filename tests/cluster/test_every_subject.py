@@ -57,7 +57,7 @@ def test_a_bad_change_goes_no_further_than_its_first_host_and_a_good_one_works(l
         since = audit.now()
         output, effects = failed(lab, "upgrade", slotwise_plan_file=plan_file, rolling_slots_window=4)
         assert case.says in output, output
-        (first,) = reached(lab, effects, since)
+        (first,) = case.reached(lab, since) if case.reached else reached(lab, effects, since)
         expected = kinds(json.loads(plan_file.read_text()))
         undone = case.hosts
         if case.leaves:
