@@ -127,7 +127,8 @@ def age_etcds(stem, hosts):
 @contextmanager
 def the_signer_issues_expired_certificates(lab):
     """As one with a wrong clock would. The lab's hosts cannot have clocks of their own."""
-    script = '#!/bin/bash\nexec /usr/bin/openssl "${@/#36500/-1}"\n'
+    past = "-not_before 20200101000000Z -not_after 20200102000000Z"
+    script = f'#!/bin/sh\ncase "$*" in *-CAkey*) set -- "$@" {past};; esac\nexec /usr/bin/openssl "$@"\n'
     for host in PLANES:
         lab.put(host, "/usr/local/bin/openssl", script, 0o755)
     yield
