@@ -29,6 +29,8 @@ class ActionModule(NodeAction, ClusterAction):
         if ActionModule._failed or (self.check_mode and not isinstance(steps[0].task, ShowDiff | FailUnreachable)):
             return {"skipped": True, "skip_reason": "In check mode, or after a failure."}
         ActionModule._failed = True
+        if steps[0].phase <= Phase.STAGE:
+            self.proxies = store.observations.load(self.host).host.wanted.proxies
 
         @cache
         def api() -> Api:

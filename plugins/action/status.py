@@ -8,7 +8,7 @@ from typing import Any
 from ..plugin_utils._ansible.cluster_action import NAMESPACE_ARGUMENTS, ClusterAction
 from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.internals import run_dir
-from ..plugin_utils._common import Problems, write_output
+from ..plugin_utils._common import Problems, redact_document, write_output
 from ..plugin_utils._control import status, status_text
 from ..plugin_utils._run.store import RunStore
 
@@ -24,6 +24,6 @@ class ActionModule(ClusterAction):
         found = replace(found, certificates=status.expiries(hosts), notes=found.notes + unread)
         Console().plain(f"\n{status_text.render(found)}\n")
         if path := args["file"]:
-            content = json.dumps(found.document(), indent=1) + "\n"
+            content = json.dumps(redact_document(found.document()), indent=1) + "\n"
             write_output(path, content, f"slotwise_status_file ({path}) cannot be written")
         return {"status": found.document()}

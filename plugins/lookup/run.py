@@ -36,9 +36,9 @@ from typing import Any
 from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils._ansible import internals, playbooks, reporting
+from ..plugin_utils._ansible import internals, known_secrets, playbooks, reporting
 from ..plugin_utils._ansible.variables import plain
-from ..plugin_utils._common import SlotwiseError
+from ..plugin_utils._common import SlotwiseError, redact
 from ..plugin_utils._run.store import RunStore
 from ..plugin_utils._run.views import Views
 
@@ -52,6 +52,7 @@ class LookupModule(LookupBase):
             # A playbook starts here. Each task is a fork, whose collector would walk, and so copy, all that is loaded.
             gc.freeze()
         try:
+            known_secrets.recall()
             views = Views(RunStore(internals.run_dir()), variables or {}, plain)
             if terms[0] == "last_play":
                 if views.has_next_step():
@@ -61,4 +62,4 @@ class LookupModule(LookupBase):
         except (SlotwiseError, ValueError) as error:
             if internals.only_reading():
                 return [[]]
-            raise AnsibleError(str(error)) from None
+            raise AnsibleError(redact(str(error))) from None

@@ -37,7 +37,12 @@ RETURN = ""
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._node import codec, runner
+from ..module_utils._node import (
+    codec,
+    gate,  # noqa: F401  # pylint: disable=unused-import
+    runner,
+)
+from ..module_utils._node.system.commands import proxied
 
 
 def main() -> None:
@@ -48,7 +53,10 @@ def main() -> None:
     }
     # In check mode, the controller sends only tasks that observe.
     module = AnsibleModule(arguments, supports_check_mode=True)
-    module.exit_json(answer=codec.dumps(runner.run_tasks(codec.loads(module.params["request"]))))
+    request = codec.loads(module.params["request"])
+    with proxied(request["proxies"]):
+        results = runner.run_tasks(request["tasks"])
+    module.exit_json(answer=codec.dumps(results))
 
 
 if __name__ == "__main__":

@@ -118,7 +118,7 @@ def test_the_report_has_a_failure_outside_the_slots_a_join_and_the_clusters_chan
         output = lab.playbook("scale", "--limit=new1", vars=paths, check=False).output
     finally:
         corrupt.unlink()
-    assert output.count("did not match") == 1
+    assert output.count("does not match") == 1
     assert (report()["complete"], report()["outcomes"]) == (False, {"new1": "failed"})
     assert "checksum" in report()["failures"][0]["message"] and "checksum" in (tmp_path / "report.html").read_text()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import shutil
 import signal
@@ -13,13 +12,15 @@ from typing import Any, Iterator, Mapping, Sequence
 
 from . import paths
 from .protocol import NodeError, NodeTask, Result
-from .system import files, images, kubeconfig
+from .redaction import redact
+from .system import download, files, images, kubeconfig
 from .system.commands import SEARCH_PATH, proxied, run
 from .system.packages import package_managers
 from .system.packages.package_manager import private_directory
 from .system.processes import host_processes
 
 _PACKAGED = ("kubeadm", "kubelet")
+_DOWNLOAD_TIMEOUT = 15
 _NOT_STARTED = (125, 126, 127)  # The statuses of env and chroot themselves.
 
 
@@ -59,7 +60,7 @@ class RunDryRuns(NodeTask):
                         with self._command(dry_run, directory) as command:
                             outcomes[key] = {"results": _run_all(command, dry_run, f"{directory}/{key}")}
                     except NodeError as error:
-                        outcomes[key] = {"unavailable": " ".join(str(error).split()).rstrip(".")[:300]}
+                        outcomes[key] = {"unavailable": redact(" ".join(str(error).split())).rstrip(".")[:300]}
         except OSError as error:
             unusable = {"unavailable": f"/var/tmp cannot be used ({error})"}
             outcomes = {key: outcomes.get(key, unusable) for key in self.dry_runs}
@@ -94,30 +95,12 @@ class RunDryRuns(NodeTask):
             package_managers.MANAGERS[self.package].fetch([program], version, private)
         elif f"{program} {version}" in self.downloads:
             url, checksum = self.downloads[f"{program} {version}"]
-            self._download(url, checksum, fetched)
+            download.fetch(download.RemoteFile(url, checksum, fetched), 0o700, _DOWNLOAD_TIMEOUT)
         else:
             raise NodeError(f"{program} {version} is not on the host")
         if not _is_release(fetched, program, version):
             raise NodeError(f"what was fetched as {program} {version} is another release, or cannot be run in /var/tmp")
         return fetched
-
-    def _download(self, url: str, checksum: str, path: str) -> None:
-        from ansible.module_utils.urls import open_url
-
-        digest, wanted = hashlib.sha256(), checksum.partition(":")[2]
-        try:
-            if "://" in wanted:
-                with open_url(wanted, timeout=15) as response:
-                    wanted = response.read(64).decode()
-            with open_url(url, timeout=15) as response, open(path, "wb") as file:
-                while block := response.read(1 << 20):
-                    digest.update(block)
-                    file.write(block)
-        except Exception as error:  # pylint: disable=broad-except
-            raise NodeError(f"{os.path.basename(path)} cannot be downloaded ({error})") from None
-        if digest.hexdigest() != wanted.lower():
-            raise NodeError(f"the download of {os.path.basename(path)} does not match its checksum")
-        os.chmod(path, 0o700)
 
 
 def _run_all(program: list[str], dry_run: DryRun, directory: str) -> list[dict[str, Any]]:

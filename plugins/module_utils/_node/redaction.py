@@ -39,17 +39,20 @@ _PUNCTUATION = "\"'`)]},.;:"
 
 _QUOTED = r"""\\".*?\\"|"(?:[^"\\\n]|\\.)*"?|'[^'\n]*'?"""
 _NAME = r"[A-Za-z][\w.-]{0,200}"
-_IN_BRACES = re.compile(rf"{_QUOTED}|\{{[^}}\n]*\}}?|\[[^\]\n]*\]?|[^,}}\n]+")
+_JSON_VALUE = re.compile(rf"{_QUOTED}|\{{[^}}\n]*\}}?|\[[^\]\n]*\]?|[^,}}\n]+")
 _ASSIGNMENTS = (
     # A flag, or a variable of the environment.
     (re.compile(rf"(?<![\w.])({_NAME})="), re.compile(rf"""{_QUOTED}|\S*[^\s"'`,\]]""")),
-    # A key in JSON, and one in YAML between braces.
-    (re.compile(rf"""["']({_NAME})\\?["'](?:: ?| = )"""), _IN_BRACES),
-    (re.compile(rf"[{{,] ?(?=[a-z])({_NAME}): "), _IN_BRACES),
+    # A key in JSON.
+    (re.compile(rf"""["']({_NAME})\\?["'](?:: ?| = )"""), _JSON_VALUE),
     # A key in YAML or TOML that is quoted from a file.
     (re.compile(r"(?m)^[ \t]+([a-z][\w-]{0,200})(?:: | = )"), re.compile(r".+")),
     # An HTTP header.
     (re.compile(r"\b((?:Proxy-)?Authorization|Cookie|X-[\w-]{1,200}): ?"), re.compile(r"""[^"'\n]+""")),
+)
+
+_IDENTIFIERS = frozenset(
+    ("id", "kind", "level", "check", "severity", "restarts", "ca", "host", "hosts", "node", "event", "outcome")
 )
 
 _remembered: set[str] = set()
@@ -84,16 +87,15 @@ def redact(text: str, name: str = "") -> str:
     return _redacted(text)
 
 
-def redact_document(document: Any, identifiers: Iterable[str] = ()) -> Any:
-    """Redacts each text in JSON data, but for those under the keys `identifiers`, which scripts go by."""
-    kept = frozenset(identifiers)
+def redact_document(document: Any) -> Any:
+    """Redacts each text in JSON data, but for the keys and the identifiers that scripts and later runs go by."""
 
     def walk(item: Any, key: object) -> Any:
         if isinstance(item, Mapping):
             return {name: walk(inner, name) for name, inner in item.items()}
         if isinstance(item, (list, tuple)):
             return [walk(inner, key) for inner in item]
-        if isinstance(item, str) and key not in kept:
+        if isinstance(item, str) and key not in _IDENTIFIERS:
             return redact(item)
         return item
 

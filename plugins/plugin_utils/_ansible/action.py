@@ -5,13 +5,15 @@ from typing import Any, ClassVar
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
-from .._common import HostUnreachable, SlotwiseError, check_size
+from ...module_utils._node.redaction import secrets_in
+from .._common import HostUnreachable, SlotwiseError, check_size, redact, redact_document
 from .._kube import logins
-from . import internals
+from . import internals, known_secrets
 from .console import Console
 from .variables import check_untemplated, plain, templating
+from .vault import VaultTracer
 
-logins.speak_through(lambda line: Display().display(line, stderr=True, screen_only=True))
+logins.speak_through(lambda line: Display().display(redact(line), stderr=True, screen_only=True))
 
 
 class Action(ActionBase):
@@ -34,11 +36,13 @@ class Action(ActionBase):
         args = self.validate_argument_spec(self.ARGUMENTS)[1]
         try:
             internals.require(action=self)
-            return {"changed": False} | result | self.perform(plain(args)) | self.for_ansible
+            known_secrets.recall()
+            performed: dict[str, Any] = redact_document(self.perform(plain(args)))
+            return {"changed": False} | result | performed | self.for_ansible
         except HostUnreachable as error:
             raise error.__cause__ or error from None
         except SlotwiseError as error:
-            return result | {"failed": True, "msg": str(error)}
+            return result | {"failed": True, "msg": redact(str(error))}
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
 
@@ -60,13 +64,13 @@ class Action(ActionBase):
 
     def warn(self, *texts: str) -> None:
         for text in texts:
-            Display().warning(text)
+            Display().warning(redact(text))
 
     def progress(self, line: str) -> None:
         """Ever more seldom. Standard output belongs to the callback, which may be writing JSON."""
         self._told += 1
         if self._told == 1 or (self._told.bit_count() == 1 and not Console.brief):
-            Display().display(line, stderr=True)
+            Display().display(redact(line), stderr=True)
 
     def variable(self, name: str, **as_if: str) -> Any:
         """One variable of this host, templated, with `as_if` in place of those others; None if it is not set.
@@ -80,6 +84,16 @@ class Action(ActionBase):
             templar = (
                 self._templar.copy_with_new_env(available_variables=self.task_vars | as_if) if as_if else self._templar
             )
-            value = plain(templar.template(self.task_vars[name]))
-            check_size(value)
+            tracer = VaultTracer(name, self.task_vars, self._loader)
+            value = None
+            try:
+                with tracer.watching():
+                    templated = plain(templar.template(self.task_vars[name]))
+                check_size(templated)
+                value = templated
+            finally:
+                # An error in templating quotes the template, with any secret that is written in it.
+                known_secrets.learn(secrets_in(self.task_vars[name] if value is None else value, name))
+                vaulted = tracer.secrets(value, lambda text: plain(templar.template(text)))
+                known_secrets.learn(text for text in vaulted if text not in self.task_vars["groups"]["all"])
             return value

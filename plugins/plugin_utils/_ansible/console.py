@@ -12,6 +12,7 @@ from .._report import summary
 from .._run.store import RunStore
 from .._slots.journal import Journal
 from .._slots.rollout import PlaybookState, Rollout
+from .known_secrets import recall, redacted
 from .play_reader import PlayReader
 
 RUN = PlaybookState()
@@ -35,7 +36,7 @@ class Console:
 
     def plain(self, text: str, color: str | None = None) -> None:
         for_people = self.brief or constants.DEFAULT_STDOUT_CALLBACK in DEFAULT_CALLBACK
-        Display().display(text, color=color, stderr=not for_people)
+        Display().display(redacted(text), color=color, stderr=not for_people)
 
     def say(self, line: str) -> None:
         self.plain(line if self.brief else f"[slots] {line}", constants.COLOR_VERBOSE)
@@ -46,16 +47,16 @@ class Console:
             self.say(line)
 
     def waiting(self, line: str, kind: str, standstill: bool) -> None:
-        Console.waits = line
+        Console.waits = redacted(line)
         if not self.brief or (not self.live and kind not in self._told and (standstill or kind in _WORTH_A_LINE)):
             self._told.add(kind)
             self.say(line)
 
     def warn(self, line: str) -> None:
-        Display().warning(line)
+        Display().warning(redacted(line))
 
     def error(self, line: str) -> None:
-        Display().display(f"[ERROR]: {line}", color=constants.COLOR_ERROR, stderr=True)
+        Display().display(f"[ERROR]: {redacted(line)}", color=constants.COLOR_ERROR, stderr=True)
 
     def room_for_plan(self, changed: int, unchanged: int, runs: bool) -> int | None:
         """What our limits on a run's lines leave, once the rest of the run has had its share. None is no limit."""
@@ -67,6 +68,7 @@ class Console:
 
     def report(self, store: RunStore, *, is_last: bool = False) -> None:
         """Written after the plan and after each play, so that a killed run leaves one; and named once."""
+        recall()
         paths = store.report_paths.find()
         for written, said in _report.write(_report.read(store.directory), *paths) if paths else ():
             if is_last or not self.reports_at_end:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._common import redact
+from .known_secrets import redacted
 
 _AGAIN = "Fix the cause, and run the same command again."
 _MOST_LINES = 15  # Of a command's output.
@@ -13,7 +13,7 @@ def message(result: Any, unreachable: bool = False) -> str:
     task, data = result._task, result._result
     items = [each for each in data.get("results") or () if isinstance(each, Mapping)]
     failed = [each for each in items if each.get("failed") or each.get("unreachable")] or [data]
-    cause = redact("\n".join(dict.fromkeys(map(_cause, failed))))
+    cause = redacted("\n".join(dict.fromkeys(map(_cause, failed))))
     if unreachable:
         return f"{cause}\nCheck that it is up and answers SSH, and run the same command again."
     if task.action.startswith("slotwise.kube.") or task.action.rpartition(".")[2] in ("fail", "assert"):

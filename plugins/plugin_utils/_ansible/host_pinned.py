@@ -23,6 +23,7 @@ from .._slots.settings import STEP
 from . import console, internals, task_kinds
 from .console import RUN
 from .interrupts import Interrupts
+from .known_secrets import redacted
 from .play_reader import PlayReader
 
 FAILED = 2  # Ansible's exit status for a failed host.
@@ -200,4 +201,4 @@ class HostPinnedSlots:
             return ""
         manager = self._play.get_variable_manager()
         variables = manager.get_vars(play=self._play, host=manager._inventory.get_host(host), task=task)
-        return self._reader.text(step, variables)
+        return redacted(self._reader.text(step, variables))

@@ -1,7 +1,8 @@
 """The base of the actions that run tasks on a host."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 from ansible import constants
@@ -17,12 +18,15 @@ _FOR_ANSIBLE = ("ansible_facts", "warnings", "deprecations")
 
 
 class NodeAction(Action):
+    proxies: Mapping[str, str] = MappingProxyType({})
+    """The proxy variables that its tasks get in their environment."""
+
     def on_node(self, tasks: Sequence[NodeTask]) -> list[Result]:
         """Requests and answers hold tokens and kubeconfigs. no_log on the task would hide the errors too."""
         context = self._connection._play_context
         was, context.no_log = context.no_log, True
         try:
-            arguments = {"request": codec.dumps(list(tasks))}
+            arguments = {"request": codec.dumps({"tasks": list(tasks), "proxies": dict(self.proxies)})}
             result = self._execute_module("slotwise.kube.run_steps", arguments, task_vars=self._quiet_variables())
         except AnsibleConnectionFailure as error:
             raise HostUnreachable(str(error)) from error

@@ -19,6 +19,7 @@ from .._slots.rollout import Rollout
 from .._slots.settings import STEP
 from . import console, internals, stock_loop, task_kinds
 from .interrupts import Interrupts
+from .known_secrets import redacted
 from .play_reader import PlayReader
 from .run_once import RunOnce, Verdict
 
@@ -110,7 +111,7 @@ class RollingSlots(host_pinned.StrategyModule):
         if name not in rollout.active:
             raise AnsibleError(internals.moved(f"a task was about to start on {name} without a slot"))
         self._fail_dead_workers(self._iterator)
-        rollout.step(name, self._reader.text(task_vars.get(STEP), task_vars))
+        rollout.step(name, redacted(self._reader.text(task_vars.get(STEP), task_vars)))
         self._fatal[name] = boolean(self._reader.text(task.any_errors_fatal, task_vars), strict=False)
         # Templating the task may have taken any time since the host was last checked.
         while not rollout.may_proceed(name) and not rollout.active[name].lost:

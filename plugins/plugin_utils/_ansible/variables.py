@@ -66,16 +66,23 @@ def _plain_scalar(value: Any) -> Any:
 def check_untemplated(name: str, variables: Mapping[str, Any]) -> None:
     """Raises LimitError for a variable that Ansible's templating, which expands every alias, might never finish."""
     check_size(variables[name])
-    followed, pending = {name, *_ANSIBLES_OWN}, [name]
+    referred_to(name, variables)
+
+
+def referred_to(name: str, variables: Mapping[str, Any]) -> set[str]:
+    """The variable itself, those that its templates name, and so on. Raises LimitError if one is too large."""
+    followed = {name}
+    pending = [name]
     while pending:
         current = pending.pop()
         try:
             texts = {leaf for leaf in leaves(variables[current], _MOST_ITEMS_REFERRED_TO) if isinstance(leaf, str)}
         except LimitError as error:
             raise LimitError(f"it refers to {current}, and {error.found}") from None
-        words = {word for text in texts for word in _names_in_templates(text) if word in variables}
+        words = {word for text in texts for word in _names_in_templates(text) if word in variables} - _ANSIBLES_OWN
         pending += sorted(words - followed)
         followed |= words
+    return followed
 
 
 def _names_in_templates(text: str) -> Iterator[str]:

@@ -37,7 +37,7 @@ def too_many_items(most: int = MOST_ITEMS) -> LimitError:
     return LimitError(f"with any YAML aliases expanded, it has more than {most:,} items, which is the limit")
 
 
-def leaves(value: object, most_items: int = MOST_ITEMS) -> Iterator[object]:
+def leaves(value: object, most_items: int = MOST_ITEMS, *, keys: bool = True) -> Iterator[object]:
     """Every key and scalar. Stops at the limits: a few aliases can make a value vast, or make it contain itself."""
     items, pending = 0, [(value, 1)]
     while pending:
@@ -50,7 +50,8 @@ def leaves(value: object, most_items: int = MOST_ITEMS) -> Iterator[object]:
             raise LimitError(TOO_DEEP)
         if items > most_items:
             raise too_many_items(most_items)
-        pending += ((item, depth + 1) for item in current)
+        if keys or not isinstance(current, Mapping):
+            pending += ((item, depth + 1) for item in current)
         if isinstance(current, Mapping):
             pending += ((item, depth + 1) for item in current.values())
 

@@ -4,6 +4,7 @@ import contextlib
 import getpass
 import socket
 
+from .._common import redact
 from .client import USER_AGENT, ApiError, Client
 from .records import timestamp
 
@@ -30,7 +31,7 @@ def emit(client: Client, node: str, reason: str, message: str, warning: bool = F
         "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node},
         "type": "Warning" if warning else "Normal",
         "reason": reason,
-        "message": message[:1000],
+        "message": redact(message)[:1000],
         "source": {"component": USER_AGENT},
         "firstTimestamp": now,
         "lastTimestamp": now,

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...module_utils._node import paths
+from ...module_utils._node.redaction import UrlParts
 from ...module_utils._node.subjects.kubelet import Kubelet
 from ...module_utils._node.system.programs import Release, StageProgram
 from .._common import Version
@@ -28,7 +29,7 @@ def of_release(wanted: Wanted, names: Iterable[str], version: Version, arch: str
         pattern = wanted.urls.get(name, f"{wanted.mirror}/release/v{VERSION_MARK}/bin/linux/{ARCH_MARK}/{name}")
         url = pattern.replace(VERSION_MARK, str(version)).replace(ARCH_MARK, arch)
         pins = wanted.checksums.get(name)
-        checksum = _pinned(f"{name}_checksums", pins, str(version), arch) if pins else f"sha256:{url}.sha256"
+        checksum = _pinned(f"{name}_checksums", pins, str(version), arch) if pins else _published(url, "{}.sha256")
         cache = f"{wanted.download_cache}/{name}-{version}-{arch}"
         found.append(Download(url, paths.staged(bin_dir, name, str(version)), checksum, cache))
     return tuple(found)
@@ -43,7 +44,7 @@ def of_program(host: Host, release: Release) -> Download:
     pattern = given.get(f"{name}_download_url") or usual.replace("@KIND@", kind)
     url = pattern.replace(VERSION_MARK, version).replace(ARCH_MARK, arch)
     single, table = PINS[kind]
-    checksum = f"sha256:{url.rpartition('/')[0]}/{sums}" if sums else f"sha256:{url}.sha256sum"
+    checksum = _published(url, sums or "{}.sha256sum")
     if single in given:
         checksum = _pinned(single, {arch: {version: given[single]}}, version, arch)
     elif table in given:
@@ -73,6 +74,14 @@ def for_dry_run(host: Host, program: str, version: str) -> list[str] | None:
     except Refusal:
         return None
     return [found.url, found.checksum]
+
+
+def _published(url: str, name: str) -> str:
+    """The checksum in the file of that name beside the download. `{}` stands for the download's own name."""
+    query = UrlParts.of(url.partition("://")[2]).query
+    suffix = f"?{query}" if query else ""
+    directory, _slash, own = url.removesuffix(suffix).rpartition("/")
+    return f"sha256:{directory}/{name.format(own)}{suffix}"
 
 
 def _pinned(variable: str, table: Mapping[str, Any], version: str, arch: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .._common import SlotwiseError, write_output
+from .._common import SlotwiseError, redact_document, write_output
 from . import timeline
 
 EVENTS = "events.jsonl"
@@ -34,7 +34,7 @@ def _entries(journal: Path) -> list[dict[str, Any]]:
     entries = []
     for line in journal.read_bytes().splitlines() if journal.exists() else ():
         try:
-            entries.append(json.loads(line))
+            entries.append(redact_document(json.loads(line)))
         except ValueError:
             # Cut short by a full disk.
             continue

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from .._common import write_output, write_private
+from .._common import redact, redact_document, write_output, write_private
 from .._control import metrics
 from .._plan import Goal, Plan
 from .._plan.inventory.groups import Groups
@@ -20,6 +20,7 @@ def write_files(store: RunStore, plan: Plan, given: PlanInput, inventory: Groups
     document = plan_json.document(
         plan, given.cluster, {host.name: layouts.describe(host.facts) for host in given.hosts}
     )
+    document = redact_document(document)
     is_first = not (path.exists() and (plan.goal is Goal.BALANCE or store.is_stepping.find()))
     if not is_first:
         document = _added_to(json.loads(path.read_bytes()), document, plan.goal)
@@ -29,9 +30,8 @@ def write_files(store: RunStore, plan: Plan, given: PlanInput, inventory: Groups
     if options.plan_file and not (options.approved_plan and _is_same(options.plan_file, options.approved_plan)):
         _write("slotwise_plan_file", options.plan_file, content)
     if options.markdown_file and is_first:
-        _write(
-            "slotwise_plan_markdown_file", options.markdown_file, plan_markdown.markdown(plan, given.cluster, inventory)
-        )
+        markdown = plan_markdown.markdown(plan, given.cluster, inventory)
+        _write("slotwise_plan_markdown_file", options.markdown_file, redact(markdown))
     if options.metrics_file and plan.goal is Goal.PLAN:
         _write(
             "slotwise_metrics_file", options.metrics_file, metrics.text(plan, given.hosts, time.time()), at_once=True

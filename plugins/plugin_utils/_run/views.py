@@ -1,19 +1,18 @@
-"""What the playbooks and roles see of a run, as plain data."""
+"""What the playbooks and roles see of a run, as plain data. Ansible prints it with -v, so it holds no secret."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ...module_utils._node.subjects.version import StageRelease
-from .._common import SlotwiseError, near_miss, strings
+from .._common import SlotwiseError, near_miss, redact, strings
 from .._kube.identity import STATED
 from .._plan import Phase
 from .._plan.inventory import groups
 from .._plan.inventory.groups import Groups
 from .._plan.inventory.options import RunOptions
-from .._plan.inventory.wanted import Wanted
+from .._plan.inventory.wanted import Gate, Wanted
 from .._plan.verification.node_health import Uncordon
 from . import other_hosts
 from .phases import batches
@@ -142,7 +141,7 @@ class Views:
                 "drain": False,
                 "trials": [],
             }
-        wanted, facts = observation.host.wanted, observation.host.facts
+        wanted = observation.host.wanted
         # Hooks and gates go with a change in a slot.
         around = wanted if plan.find(Uncordon) else Wanted()
         return {
@@ -150,23 +149,14 @@ class Views:
             "drain": plan.drain,
             "trials": plan.trials,
             "reboot": any(step.phase is Phase.REBOOTED for step in plan.steps),
-            "downloads": [download._asdict() for download in plan.downloads],
-            "download_here": wanted.download_here,
-            "download_cache": wanted.download_cache,
-            "packages": list(plan.packages),
-            "package_manager": facts and facts.system.package_manager,
-            "proxies": wanted.proxies,
+            "fetches": bool(plan.packages or plan.downloads),
+            "copies": [{"cache": each.cache, "dest": each.dest} for each in plan.downloads if wanted.download_here],
             "deferred": bool((plan.deferred or plan.dry_runs) and plan.find(StageRelease)),
             "after_failed_staging": plan.after_failure(Phase.STAGE),
             "timeout": math.ceil(wanted.timeout),
             "before": list(around.before),
             "after": [*around.after, *around.hooks],
-            "gates": [
-                dataclasses.asdict(gate)
-                | {"delegate_to": gate.delegate_to or host, "limit": math.ceil(gate.timeout) + _MODULE_START}
-                | {"delay": GATE_DELAY, "retries": math.ceil(gate.timeout / GATE_DELAY)}
-                for gate in around.gates
-            ],
+            "gates": [_gate(position, gate, host) for position, gate in enumerate(around.gates)],
         }
 
     def phases(self, names: list[str]) -> list[dict[str, Any]]:
@@ -183,3 +173,14 @@ class Views:
         if outline := self._store.outline.find():
             return outline
         raise SlotwiseError("--limit selects no host of kube_node or kube_control_plane. Add the host to one of them.")
+
+
+def _gate(position: int, gate: Gate, host: str) -> dict[str, Any]:
+    return {
+        "position": position,
+        "name": redact(gate.name),
+        "delegate_to": gate.delegate_to or host,
+        "limit": math.ceil(gate.timeout) + _MODULE_START,
+        "delay": GATE_DELAY,
+        "retries": math.ceil(gate.timeout / GATE_DELAY),
+    }

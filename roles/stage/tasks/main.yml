@@ -1,23 +1,25 @@
 ---
+# The proxies travel in our modules' requests. The keyword `environment` would put their passwords on a command line.
 - name: Stage
   become: true
-  environment: "{{ slotwise_work.proxies }}"
   block:
     - name: Prepare
       ansible.builtin.import_tasks: ../../plan/tasks/phases.yml
       vars: {slotwise_phases: [prepare]}
 
-    - name: Install what a node needs
-      ansible.builtin.package:
-        name: "{{ slotwise_work.packages }}"
-        use: "{{ slotwise_work.package_manager }}"
-        update_cache: true
-      environment: {NEEDRESTART_MODE: l}
-      when: slotwise_work.packages | length > 0
+    - name: Install packages and download binaries
+      slotwise.kube.fetch:
+      when: slotwise_work.fetches
 
-    - name: Download binaries
-      ansible.builtin.include_tasks: "{{ 'relay' if slotwise_work.download_here else 'download' }}.yml"
-      when: slotwise_work.downloads | length > 0
+    - name: Copy the controller's downloads to the host
+      ansible.builtin.copy:
+        src: "{{ item.cache | expanduser }}"
+        dest: "{{ item.dest }}"
+        owner: root
+        mode: "0755"
+      loop: "{{ slotwise_work.copies }}"
+      loop_control: {label: "{{ item.cache | basename }}"}
+      diff: false
 
     - name: Fetch packages and images, and issue certificates
       ansible.builtin.import_tasks: ../../plan/tasks/phases.yml

@@ -29,7 +29,6 @@ def nothing_remembered():
         ("AWS_SECRET_ACCESS_KEY=/x+y= HOME=/root", "AWS_SECRET_ACCESS_KEY=(hidden) HOME=/root"),
         ('{"password": "a\\"b", "user": "me"}', '{"password": (hidden), "user": "me"}'),
         ('{"header": {"X-Any": ["a"]}}', '{"header": (hidden)}'),
-        ("{v: 2, oidc-client-secret: a b", "{v: 2, oidc-client-secret: (hidden)"),
         ('line 3:\n  password = "a"', "line 3:\n  password = (hidden)"),
         ("sent 'Authorization: Bearer a' twice", "sent 'Authorization: (hidden)' twice"),
     ],
@@ -50,6 +49,7 @@ def test_a_secret_is_known_by_its_place(text, shown):
         "--token-auth-file=/etc/tokens --enable-bootstrap-token-auth=true --authorization-mode=Node,RBAC",
         "--requestheader-username-headers=X-Remote-User --service-account-max-token-expiration=24h",
         'User "oidc:jane@example.com" cannot read the Secret: forbidden',
+        "w1, auth: it is not Ready",
         "kubelet --manifest-url-header: running unset, wanted (hidden)",
     ],
 )

@@ -70,6 +70,20 @@ class PrepareHost(NodeTask):
         files.unpack(self.copies)
 
 
+class InstallPackages(NodeTask):
+    """What a node needs of its OS."""
+
+    package: str
+    names: list[str]
+
+    def run(self) -> Result:
+        try:
+            return Result(changed=MANAGERS[self.package].install_missing(self.names))
+        except NodeError as error:
+            advice = "Check the host's package sources, the proxy variables and slotwise_packages, and run again."
+            raise NodeError(f"{', '.join(self.names)} cannot be installed: {error}\n{advice}") from None
+
+
 class ShareCertificates(NodeTask):
     """On a control plane, for one that joins."""
 

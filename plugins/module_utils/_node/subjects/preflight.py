@@ -9,7 +9,7 @@ from typing import Any, Mapping
 from .. import paths
 from ..protocol import NodeError, NodeTask, Result
 from ..redaction import redact
-from ..system import etcd, files, images, kubeconfig
+from ..system import download, etcd, files, images, kubeconfig
 from ..system.commands import proxied, run
 from ..system.etcd_gateway import Gateway
 from ..system.packages.package_managers import MANAGERS
@@ -44,21 +44,16 @@ class FindDownload(PreflightQuestion):
     cached: str = ""
 
     def answer(self) -> dict[str, Any]:
-        from ansible.module_utils.urls import open_url
-
         if os.path.isfile(cached := os.path.expanduser(self.cached)):
             return {"size": os.path.getsize(cached)}
         sizes = []
         for url in (each for each in (self.url, self.checksum.partition(":")[2]) if "://" in each):
             try:
                 # Not HEAD, which many mirrors refuse. The body is not read.
-                with proxied(self.proxies), open_url(url, timeout=_TIMEOUT) as response:
+                with proxied(self.proxies), download.opened(url, _TIMEOUT) as response:
                     sizes.append(int(response.headers.get("Content-Length") or 0))
-            except Exception as error:  # pylint: disable=broad-except
-                gone = isinstance(getattr(error, "reason", None), FileNotFoundError)
-                if gone or getattr(error, "code", None) in (404, 410):
-                    return {"absent": url}
-                raise NodeError(str(error)) from None
+            except download.Absent:
+                return {"absent": url}
         return {"size": sizes[0]}
 
 

@@ -84,15 +84,17 @@ def _flags(value: object) -> Flags:
     return kubelet_settings.parse_flags(words)
 
 
-def _gates(value: object) -> tuple[Gate, ...]:
-    gates = []
+def _gates(variable_name: str, value: object) -> tuple[Gate, ...]:
+    """A gate with no name is called by its place, as its command may hold a token."""
+    gates: list[Gate] = []
     for entry in [value] if isinstance(value, str) and not value.lstrip().startswith("[") else values.sequence(value):
         given = {"command": entry} if isinstance(entry, str) else mapping(entry)
         if "command" not in given or given.keys() - {"name", "command", "delegate_to", "timeout"}:
             raise ValueError("give each gate a command, and at most a name, a delegate_to and a timeout")
         command = text(given["command"])
         delegate = text(given["delegate_to"]) if given.get("delegate_to") else None
-        gates.append(Gate(text(given.get("name", command)), command, delegate, duration(given.get("timeout", 600))))
+        name = text(given.get("name") or f"{variable_name}[{len(gates)}]")
+        gates.append(Gate(name, command, delegate, duration(given.get("timeout", 600))))
     return tuple(gates)
 
 
@@ -210,7 +212,7 @@ def parse(read: VariableReader, names: Collection[str], of_subjects: Iterable[ty
         **given(Wanted),
         of_subjects=tuple(kind(**given(kind)) for kind in of_subjects),
         settings=_settings(read),
-        gates=tuple(gate for name in gates for gate in read(name, _gates, ())),
+        gates=tuple(gate for name in gates for gate in read(name, partial(_gates, name), ())),
         urls={binary: url for binary in BINARIES if (url := read(f"{binary}_download_url", _url))},
         checksums={binary: pins for binary in BINARIES if (pins := read(f"{binary}_checksums", mapping))},
         untemplated=frozenset(read.problems.untemplated),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import glob
-import hashlib
 import os
 import re
 import tempfile
@@ -17,6 +16,7 @@ from ...protocol import NodeError
 from ...redaction import redact
 from .. import files
 from ..commands import run
+from ..download import sha256
 from . import apt_sources, openpgp
 from .package_manager import SLOW, PackageManager, Source, private_copy, private_directory, read_latin1
 
@@ -31,15 +31,27 @@ class Apt(PackageManager):
     DIRECTORY = "/etc/apt/sources.list.d"
     FILES = ("/etc/apt/sources.list", f"{DIRECTORY}/*.list", f"{DIRECTORY}/*.sources")
     _ARCHIVES = "/var/cache/apt/archives"
+    _UNATTENDED = ("-o", "DPkg::Lock::Timeout=300", "-o", "Dpkg::Options::=--force-confold")
     _INSTALL = (
         *("apt-get", "install", "--yes", "--reinstall", "--allow-change-held-packages", "--allow-downgrades"),
-        *("-o", "DPkg::Lock::Timeout=300", "-o", "Dpkg::Options::=--force-confold"),
+        *_UNATTENDED,
     )
     _OTHER = ("--no-remove", "--no-install-recommends")
 
     def install(self, names: Sequence[str], version: str) -> None:
         self._install(*self._pinned(names, version))
         self._hold(names)
+
+    def install_missing(self, names: Sequence[str]) -> bool:
+        missing = [name for name in names if not _is_installed(name)]
+        if not missing:
+            return False
+        update = run("apt-get", "update", timeout=SLOW, check=False)
+        try:
+            run("apt-get", "install", "--yes", *self._UNATTENDED, "--", *missing, timeout=SLOW)
+        except NodeError as error:
+            raise NodeError(f"{error}{_complaint(update.stderr, '')}") from None
+        return True
 
     def download_other(self, name: str, version: str) -> None:
         run(*self._INSTALL, *self._OTHER, "--download-only", *self._update([name], version, ""), timeout=SLOW)
@@ -147,7 +159,7 @@ class Apt(PackageManager):
     def _extract(self, pin: str, directory: str, options: Sequence[str] = ()) -> None:
         pattern = f"{glob.escape(pin.replace('=', '_'))}_*.deb"
         signed = re.findall(r"(?m)^SHA256: (\w+)", run("apt-cache", *options, "show", pin).stdout)
-        package = next((path for path in glob.glob(f"{self._ARCHIVES}/{pattern}") if _sha256(path) in signed), None)
+        package = next((path for path in glob.glob(f"{self._ARCHIVES}/{pattern}") if sha256(path) in signed), None)
         if package is None:
             # Also after a download: apt does not cache what comes from a file: source.
             run("env", "-C", directory, "apt-get", *options, "download", pin, timeout=SLOW)
@@ -166,6 +178,12 @@ class Apt(PackageManager):
         return pins
 
 
+def _is_installed(name: str) -> bool:
+    """False for a name with a version, which is left to apt to compare."""
+    status = run("dpkg-query", "--show", "--showformat=${db:Status-Status}", "--", name, check=False)
+    return status.stdout == "installed"
+
+
 def _build(offered: str, name: str, version: str) -> str | None:
     """The package's full version, from what `apt-cache madison` has printed."""
     match = re.search(rf"(?m)^\s*{re.escape(name)} \|\s*((?:\d+:)?{re.escape(version)}{_BUILD}) \|", offered)
@@ -176,14 +194,6 @@ def keyrings(source: Source) -> dict[str, bytes]:
     """By their files. The key may be written in the entry itself."""
     inside = {source.path: source.text} if "-----BEGIN" in source.text else {}
     return {path: text.encode("latin-1") for path, text in {**source.keys, **inside}.items()}
-
-
-def _sha256(path: str) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 def _download_file(url: str, scratch: str) -> bytes:

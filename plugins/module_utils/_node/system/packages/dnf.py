@@ -41,6 +41,12 @@ class Dnf(PackageManager):
             for verb in ("delete", "add"):
                 run("dnf", "--assumeyes", "versionlock", verb, *locked, timeout=SLOW)
 
+    def install_missing(self, names: Sequence[str]) -> bool:
+        missing = [name for name in names if not _installed(name)]
+        if missing:
+            run("dnf", "--assumeyes", "--refresh", "install", *missing, timeout=SLOW)
+        return bool(missing)
+
     def download_other(self, name: str, version: str) -> None:
         run(*self._dnf([name]), "--refresh", "install", "--downloadonly", f"{name}-{version}", timeout=SLOW)
 

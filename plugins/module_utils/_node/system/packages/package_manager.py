@@ -126,6 +126,10 @@ class PackageManager:
     def install(self, names: Sequence[str], version: str) -> None:
         raise NotImplementedError
 
+    def install_missing(self, names: Sequence[str]) -> bool:
+        """Installs those of the OS's packages that the host lacks, and upgrades none. Returns whether it did."""
+        raise NotImplementedError
+
     def download_other(self, name: str, version: str) -> None:
         """A package that is not Kubernetes', from the sources that the host has."""
         raise NotImplementedError

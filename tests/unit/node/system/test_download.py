@@ -1,0 +1,70 @@
+import base64
+import hashlib
+import http.server
+import threading
+
+import pytest
+
+from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import NodeError
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system import download
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system.download import FetchFiles, RemoteFile
+
+PASSWORD = "sw@rd/fish"
+CONTENT = b"a program"
+DIGEST = hashlib.sha256(CONTENT).hexdigest()
+FILES = {
+    "/runc.amd64": CONTENT,
+    "/alone": DIGEST.encode(),
+    "/list": f"-----BEGIN\n{'0' * 64}  runc.amd64.asc\n{DIGEST} *runc.amd64\n".encode(),
+    "/others": f"{'0' * 64}  a\n{'1' * 64}  b\n".encode(),
+}
+
+
+class Mirror(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        content = FILES.get(self.path.partition("?")[0])
+        login = base64.b64encode(f"me:{PASSWORD}".encode()).decode()
+        if self.headers["Authorization"] != f"Basic {login}":
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", 'Basic realm="mirror"')
+            self.end_headers()
+        elif content is None:
+            self.send_error(404)
+        else:
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(content)
+
+
+@pytest.fixture
+def site(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(download.time, "sleep", lambda _seconds: None)
+    with http.server.HTTPServer(("127.0.0.1", 0), Mirror) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield f"http://me:{PASSWORD}@127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.parametrize("checksum", [DIGEST.upper(), "{}/alone", "{}/list"])
+def test_a_file_is_fetched_once_with_a_password_of_any_characters(site, tmp_path, checksum):
+    file = RemoteFile(f"{site}/runc.amd64?key=a/b", f"sha256:{checksum.format(site)}", str(tmp_path / "runc"))
+    assert [FetchFiles([file], 0o755).run().changed for _run in range(2)] == [True, False]
+    assert ((tmp_path / "runc").read_bytes(), (tmp_path / "runc").stat().st_mode & 0o777) == (CONTENT, 0o755)
+
+
+@pytest.mark.parametrize(
+    ("name", "checksum", "cause"),
+    [
+        ("runc.amd64", "0" * 64, "does not match its checksum"),
+        ("runc.amd64", "{}/others", "has no checksum for it"),
+        ("gone", DIGEST, "404"),
+    ],
+)
+def test_a_bad_download_leaves_nothing_and_shows_no_secret(site, tmp_path, name, checksum, cause):
+    (directory := tmp_path / "bin").mkdir()
+    file = RemoteFile(f"{site}/{name}?key=swordfish", f"sha256:{checksum.format(site)}", str(directory / "runc"))
+    with pytest.raises(NodeError, match=cause) as error:
+        FetchFiles([file], 0o755).run()
+    assert "fish" not in str(error.value)
+    assert list(directory.iterdir()) == []
