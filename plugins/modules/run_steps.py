@@ -37,11 +37,7 @@ RETURN = ""
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._node import (
-    codec,
-    gate,  # noqa: F401  # pylint: disable=unused-import
-    runner,
-)
+from ..module_utils._node import codec, runner
 from ..module_utils._node.system.commands import proxied
 
 

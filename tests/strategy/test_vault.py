@@ -57,7 +57,7 @@ def test_a_vaulted_value_is_hidden_however_it_reaches_a_variable_and_an_ordinary
     assert MARK not in run.output
     assert base64.b64encode(f"{MARK}-encoded".encode()).decode() not in run.output
     for name in ("ip6", "access_ip", "slotwise_ready_timeout", "drain_nodes", "reset_nodes", "bin_dir"):
-        assert f"{name} is (hidden)" in run.output
+        assert f'{name} is "(hidden)"' in run.output.replace("\\", "")
     said = run.output.replace("\\", "")
     assert 'ip is "before (hidden) after"' in said
     assert 'slotwise_reboot is "1.34.3"' in said

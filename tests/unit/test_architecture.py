@@ -29,14 +29,14 @@ def test_every_subject_is_in_the_list():
 
 
 def test_every_file_of_the_nodes_is_sent_to_them():
-    sent, pending = set(), [ROOT / "plugins/modules/run_steps.py"]
+    sent, pending = set(), [NODE / "runner.py", NODE / "codec.py"]
     while pending:
         sent.add(path := pending.pop())
         for found in (node for node in ast.walk(TREES[path]) if isinstance(node, ast.ImportFrom) and node.level):
             base = path.parents[found.level - 1].joinpath(*(found.module or "").split("."))
             named = [base.with_suffix(".py"), *(base / f"{alias.name}.py" for alias in found.names)]
             pending += [each for each in named if each in TREES and each not in sent]
-    assert sent - {ROOT / "plugins/modules/run_steps.py"} == {path for path in TREES if NODE in path.parents}
+    assert sent == {path for path in TREES if NODE in path.parents}
 
 
 def test_a_class_name_has_one_meaning():

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ansible_collections.slotwise.kube.plugins.module_utils._node import redaction
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import InputError
 from ansible_collections.slotwise.kube.plugins.plugin_utils._control import steer
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain_options
@@ -36,6 +37,8 @@ def test_every_variable_has_a_secret_planted_in_it_or_is_declared_harmless():
 @pytest.mark.parametrize("shape", [lambda url: url, lambda url: [url], lambda url: {"key": url}, lambda url: [[url]]])
 def test_no_error_about_any_variable_quotes_a_login(shape):
     url = planted.with_login(f"https://host/{'long/' * 30}?key={planted.MARK}")
+    # An action does this with each variable that it reads.
+    redaction.remember(redaction.secrets_in(shape(url)))
     with pytest.raises(InputError) as error:
         want(**dict.fromkeys(subjects.VARIABLES, shape(url)))
     assert [problem for problem in error.value.problems if planted.MARK.lower() in problem.lower()] == []

@@ -78,7 +78,11 @@ class RunDryRuns(NodeTask):
                     root = stack.enter_context(images.mounted(dry_run.image, f"{directory}/image"))
                 except NodeError as other:
                     raise NodeError(f"{error}, and {other}") from None
-                yield ["chroot", root, dry_run.program]
+                if dry_run.files:
+                    # A chroot would hide the files. Kubernetes' programs are linked statically, and run anywhere.
+                    yield [f"{root}/usr/local/bin/{dry_run.program}"]
+                else:
+                    yield ["chroot", root, dry_run.program]
         else:
             yield [binary]
 

@@ -82,7 +82,7 @@ def redact(text: str, name: str = "") -> str:
     if is_secret_name(name) and not ("." in name and text.startswith('{"')):
         remark = _REMARK.search(text)
         value = text[: remark.start()] if remark else text
-        if not _GIVES_NOTHING_AWAY.fullmatch(value):
+        if not _GIVES_NOTHING_AWAY.fullmatch(value.strip('"')):
             return HIDDEN + text[len(value) :]
     return _redacted(text)
 
@@ -171,6 +171,7 @@ def _secrets_in_text(text: str, name: str) -> Iterator[str]:
         yield parts.login
         yield parts.login.partition(":")[2]
         yield parts.query
+        yield from re.findall(r"=([^&]+)", parts.query)
 
 
 def _after_secret_flags(words: list[str]) -> Iterator[str]:

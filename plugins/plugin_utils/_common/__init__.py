@@ -1,6 +1,6 @@
 """What all packages share: errors, values as people type them, versions, wording and redaction."""
 
-from ...module_utils._node.redaction import HIDDEN, redact, redact_document
+from ...module_utils._node.redaction import HIDDEN, is_secret_name, redact, redact_document
 from .errors import HostUnreachable, InputError, LimitError, NodeFailure, SlotwiseError, TemplateError, bullets
 from .files import write_output, write_private
 from .values import MOST_DEPTH, MOST_ITEMS, TOO_DEEP, Lookup, Problems, check_size, leaves, near_miss, too_many_items

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import yaml
 
-from ...module_utils._node.redaction import HIDDEN, redact
+from ...module_utils._node.redaction import HIDDEN, is_secret_name, redact
 from .errors import InputError, LimitError, TemplateError, shorten
 from .yaml_text import FastLoader, LenientLoader
 
@@ -193,20 +193,20 @@ def near_miss(name: str, known: Collection[str], cutoff: float = 0.8) -> str | N
 
 
 def show(value: object, most: int = 120, name: str = "") -> str:
-    """Quotes a value in JSON. Its secrets are hidden before it is shortened, as half of one is not recognised."""
-    encoder = json.JSONEncoder(default=str, ensure_ascii=False, skipkeys=True, check_circular=False)
-    if isinstance(value, str):
-        value = redact(value, name)
-    if value == HIDDEN:
-        return HIDDEN
+    """Quotes a value in JSON.
+
+    Secrets are left for the exit to hide, so that a plan can still tell two of them apart. Only those are hidden
+    here that the exit could no longer recognise: by the value's `name`, or once the value is cut short.
+    """
     shown = ""
     is_whole = True
+    encoder = json.JSONEncoder(default=str, ensure_ascii=False, skipkeys=True, check_circular=False)
     for piece in encoder.iterencode(value):
         if len(shown) > most:
             is_whole = False
             break
         shown += piece
-    if not isinstance(value, str):
+    if is_secret_name(name) or len(shown) > most:
         shown = redact(shown, name)
     if shown == HIDDEN or (is_whole and len(shown) <= most):
         return shown

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ...module_utils._node.dry_run import DryRun
 from ...module_utils._node.protocol import NodeTask, Probe, Result, Task
+from .._common import redact
 from .._kube.client import Client
 from .findings import Check, Finding
 from .model import Cluster, Goal, Host, Refusal, Role, TransientRefusal
@@ -212,12 +213,22 @@ class Draft:
 
     def change(self, kind: str, level: Level, reason: str, *, exact: object = None, **how: Any) -> None:
         """`exact` is the wanted value in full, if the reason does not show it."""
-        self.add(changes=(Change(kind, level, reason, "", reason, exact=_hash(exact), **how),))
+        shown = redact(reason)
+        if exact is None and shown != reason:
+            exact = how.get("outcome") or reason
+        self.add(changes=(Change(kind, level, shown, "", shown, exact=_hash(exact), **how),))
 
     def differs(
         self, kind: str, level: Level, subject: str, running: object, wanted: object, exact: object = None, **how: Any
     ) -> None:
-        texts = f"{subject}: running {running}, wanted {wanted}", f"{subject}: {running}", f"{subject}: {wanted}"
+        """Secrets are hidden here and not when the plan is shown, so that a hidden value gets a keyed id."""
+        name = _name_of_setting(subject)
+        shown = redact(subject)
+        old = redact(str(running), name)
+        new = redact(str(wanted), name)
+        if exact is None and (shown, new) != (subject, str(wanted)):
+            exact = [subject, str(wanted)]
+        texts = f"{shown}: running {old}, wanted {new}", f"{shown}: {old}", f"{shown}: {new}"
         self.add(changes=(Change(kind, level, *texts, exact=_hash(exact), **{"binding": True, **how}),))
 
     def refuse(self, check: Check, message: str, *, of_cluster: bool = False) -> None:
@@ -245,6 +256,14 @@ class Draft:
     def step(self, phase: Phase, *tasks: NodeTask | ApiTask, **how: Any) -> None:
         self.add(steps=tuple(Step(phase, task, **how) for task in tasks))
         self.restart(*how.get("restarts", ()))
+
+
+def _name_of_setting(subject: str) -> str:
+    """The name in a subject such as `kubelet maxPods` or `kube-apiserver --v`. It is empty for any other subject."""
+    words = subject.split()
+    if len(words) == 2 or words[-1].startswith("--"):
+        return words[-1]
+    return ""
 
 
 def _hash(value: object) -> str:

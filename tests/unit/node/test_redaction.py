@@ -2,15 +2,7 @@ import time
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node import redaction
 from ansible_collections.slotwise.kube.plugins.module_utils._node.redaction import redact, remember, secrets_in
-
-
-@pytest.fixture(autouse=True)
-def nothing_remembered():
-    redaction.forget()
-    yield
-    redaction.forget()
 
 
 @pytest.mark.parametrize(

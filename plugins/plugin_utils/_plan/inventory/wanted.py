@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
+from urllib.parse import quote, unquote
 
 from ....module_utils._node.smoke import WAIVERS, Smoke, SmokeCheck
 from ..._common import (
@@ -67,6 +68,14 @@ def _url(value: object) -> str:
     if not re.match(r"(https?|ftp|file)://\S+$", text(value)):
         raise ValueError("give a URL such as https://dl.k8s.io")
     return text(value).rstrip("/")
+
+
+def _proxy(value: object) -> str:
+    """Escapes the login. Python, apt and dnf would take what follows an @ or a / in it for the proxy's address."""
+    scheme, separator, rest = text(value).rpartition("://")
+    login, at, address = rest.rpartition("@")
+    escaped = ":".join(quote(unquote(part), safe="") for part in login.split(":", 1))
+    return f"{scheme}{separator}{escaped}{at}{address}"
 
 
 def _releases(value: object) -> tuple[Version, ...]:
@@ -150,8 +159,8 @@ class Wanted:
     sources: Mapping[str, Any] = variable_group(_SOURCES)
     download_here: bool = variable("download_localhost", boolean, False)
     download_cache: str = variable("download_cache_dir", text, "~/.cache/slotwise")
-    http_proxy: str = variable("http_proxy", text, "")
-    https_proxy: str = variable("https_proxy", text, "")
+    http_proxy: str = variable("http_proxy", _proxy, "")
+    https_proxy: str = variable("https_proxy", _proxy, "")
     no_proxy: tuple[str, ...] = variable("no_proxy", strings, ())
 
     renewal_window: float = variable("slotwise_certificate_renewal_window", _renewal_window, 30.0 * DAY)

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from ..._common import LimitError, redact, yaml_text
+from ..._common import LimitError, is_secret_name, yaml_text
 from ..._common import values as typed_values
 from ..._common.quantities import QUANTITY, quantity
 from .kubelet_schema import EVERY_KEY, FLAGS, SCHEMA, Kind
@@ -178,8 +178,8 @@ def same(path: Path, one: Any, other: Any) -> bool:
 def show(path: Path, value: Any) -> str:
     if value is None:
         return "unset"
-    if isinstance(value, str) and value:
-        return redact(value, name(path))
+    if isinstance(value, str) and value and not is_secret_name(name(path)):
+        return value
     return typed_values.show(value, name=name(path))
 
 

@@ -14,6 +14,7 @@ from . import containerd_config
 from .containerd_config import Config
 
 _CAPABILITIES = ["pull", "resolve", "push", "referrers"]
+_TOML_TEXT = r""" "(?:[^"\\]|\\.)*"|'[^']*' """.strip()
 
 
 def parse(value: object) -> dict[str, str]:
@@ -120,10 +121,19 @@ def _same(key: Key, wanted: str, running: str | None) -> bool:
 
 
 def _hosts(content: str) -> list[str]:
-    return re.findall(r"""(?m)^\s*\[host\.["']?([^"'\]]+)["']?\]""", content)
+    return [host.strip("\"'") for host in re.findall(rf"(?m)^\s*\[host\.({_TOML_TEXT}|[^\]]+)\]", content)]
 
 
 def _show(content: str | None) -> str:
-    # A login is recognised only after a scheme.
-    hosts = [_full(host) if "@" in host else host for host in _hosts(content or "")]
-    return redact(" ".join(hosts)) or "none"
+    """The mirrors in their order, and the server, which containerd tries last in place of the registry itself."""
+    parts = []
+    if mirrors := _hosts(content or ""):
+        parts.append(" ".join(map(_shown_url, mirrors)))
+    if server := re.search(rf"(?m)^\s*server\s*=\s*({_TOML_TEXT})", content or ""):
+        parts.append(f"the server {_shown_url(server[1][1:-1])}")
+    return ", then ".join(parts) or "none"
+
+
+def _shown_url(url: str) -> str:
+    """A login is recognised only after a scheme."""
+    return redact(_full(url) if "@" in url else url)

@@ -7,7 +7,9 @@ import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import NodeError
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import download
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system.commands import run
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.download import FetchFiles, RemoteFile
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system.packages import apt
 
 PASSWORD = "sw@rd/fish"
 CONTENT = b"a program"
@@ -32,6 +34,7 @@ class Mirror(http.server.BaseHTTPRequestHandler):
             self.send_error(404)
         else:
             self.send_response(200)
+            self.send_header("Content-Length", str(len(content)))
             self.end_headers()
             self.wfile.write(content)
 
@@ -68,3 +71,15 @@ def test_a_bad_download_leaves_nothing_and_shows_no_secret(site, tmp_path, name,
         FetchFiles([file], 0o755).run()
     assert "fish" not in str(error.value)
     assert list(directory.iterdir()) == []
+
+
+def test_apt_gets_a_sources_login_from_a_file(site, tmp_path, monkeypatch):
+    commands = []
+
+    def noting(*command, **options):
+        commands.append(command)
+        return run(*command, **options)
+
+    monkeypatch.setattr(apt, "run", noting)
+    assert apt._download_file(f"{site}/runc.amd64", str(tmp_path)) == CONTENT
+    assert "fish" not in str(commands)

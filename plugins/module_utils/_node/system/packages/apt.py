@@ -11,9 +11,10 @@ import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Iterator, Mapping, Sequence
+from urllib.parse import unquote
 
 from ...protocol import NodeError
-from ...redaction import redact
+from ...redaction import UrlParts, redact
 from .. import files
 from ..commands import run
 from ..download import sha256
@@ -199,12 +200,26 @@ def keyrings(source: Source) -> dict[str, bytes]:
 def _download_file(url: str, scratch: str) -> bytes:
     """By apt's own means, so with its proxies, credentials and CAs."""
     with tempfile.TemporaryDirectory(dir=scratch, prefix="slotwise-") as directory:
-        helper = ("/usr/lib/apt/apt-helper", "-o", "Acquire::Retries=1", "download-file")
-        done = run(*helper, url, f"{directory}/file", timeout=60, check=False)
+        helper = ("/usr/lib/apt/apt-helper", "-o", "Acquire::Retries=1")
+        url, login_options = _with_login_in_file(url, directory)
+        done = run(*helper, *login_options, "download-file", url, f"{directory}/file", timeout=60, check=False)
         if done.returncode:
             causes = re.findall(r"(?m)^E: Failed to fetch \S+\s+(.*)", done.stderr)
             raise NodeError(f"{' '.join((causes[0] if causes else done.stderr).split()).rstrip('.:')}.")
         return Path(directory, "file").read_bytes()
+
+
+def _with_login_in_file(url: str, directory: str) -> tuple[str, list[str]]:
+    """Returns the URL without its login, which is not for a command line, and the options that give it to apt."""
+    scheme, _separator, rest = url.partition("://")
+    login = UrlParts.of(rest).login
+    if not login:
+        return url, []
+    address = rest[len(login) + 1 :]
+    user, _colon, password = map(unquote, login.partition(":"))
+    machine = f"{scheme}://{address.partition('/')[0]}"
+    files.write(f"{directory}/auth.conf", f"machine {machine}\nlogin {user}\npassword {password}\n")
+    return f"{scheme}://{address}", ["-o", f"Dir::Etc::netrc={directory}/auth.conf"]
 
 
 def _key_advice(by_path: Mapping[str, bytes], offered: bytes, url: str) -> str:
