@@ -1,5 +1,7 @@
 """A plan hides a secret, still counts it as a change, and gives no hash of it that a reader could try guesses on."""
 
+import tomllib
+
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import redaction
@@ -61,3 +63,12 @@ def test_a_checksum_is_asked_for_with_the_query_of_its_download():
 @pytest.mark.parametrize("typed", ["http://me:p@ss/w@proxy:3128", "http://me:p%40ss%2Fw@proxy:3128"])
 def test_a_proxys_password_may_have_any_character(typed):
     assert want(https_proxy=typed).proxies == {"https_proxy": "http://me:p%40ss%2Fw@proxy:3128"}
+
+
+def test_a_server_with_no_mirror_gets_the_table_without_which_containerd_ignores_the_file():
+    path = "/etc/containerd/certs.d/docker.io/hosts.toml"
+    content = registry_mirrors.parse([{"prefix": "docker.io", "server": "https://x"}])["docker.io"]
+    assert tomllib.loads(content) == {"server": "https://x", "host": {}}
+    for running, differs in ((content, False), ('server = "https://x"\n', True)):
+        writes = registry_mirrors.compare({path: running}, OwnedValues(), {path: content}, Level.FILES, Draft())
+        assert bool(writes) == differs

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
+from ansible.parsing.dataloader import DataLoader
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._ansible.action import Action
 from ansible_collections.slotwise.kube.plugins.plugin_utils._ansible.variables import plain, templating
@@ -43,7 +44,8 @@ def refusal(**variables):
 
 
 def variable(name, template=lambda value: value, **variables):
-    return Action.variable(SimpleNamespace(task_vars=variables, _templar=SimpleNamespace(template=template)), name)
+    action = SimpleNamespace(task_vars=variables, _templar=SimpleNamespace(template=template), _loader=DataLoader())
+    return Action.variable(action, name)
 
 
 def never(_value):

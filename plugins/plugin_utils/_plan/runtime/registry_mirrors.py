@@ -29,7 +29,15 @@ def parse(value: object) -> dict[str, str]:
             table = ("host", _url(mirror.get("host", "")))
             config |= {(*table, *key): item for key, item in _options(mirror).items()}
         found[prefix] = containerd_config.dump(config) or "\n"
+        if _is_ignored(found[prefix]):
+            found[prefix] += "\n[host]\n"
     return found
+
+
+def _is_ignored(content: str) -> bool:
+    """containerd 1.7 ignores a file with no `host` table, and so the `server` that it names."""
+    has_server = re.search(r"(?m)^\s*server\s*=", content)
+    return bool(has_server) and not re.search(r"(?m)^\s*\[?host\b", content)
 
 
 def _url(value: object) -> str:
@@ -114,8 +122,10 @@ def _meaning(path: str, content: str) -> tuple[list[str], Config]:
 
 
 def _same(key: Key, wanted: str, running: str | None) -> bool:
+    if running is None or (_is_ignored(running) and "[host]" in wanted):
+        return False
     try:
-        return running is not None and _meaning(key[0], wanted) == _meaning(key[0], running)
+        return _meaning(key[0], wanted) == _meaning(key[0], running)
     except Refusal:
         return False
 
