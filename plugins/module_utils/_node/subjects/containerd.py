@@ -16,7 +16,6 @@ from ..system.commands import SEARCH_PATH, flag, run
 from ..system.processes import changed_since_start
 from ..system.programs import Program
 from ..system.systemd import Unit, units
-from . import named_files  # noqa: F401  pylint: disable=unused-import
 
 _NO_SECRETS = re.compile(
     r"\s*(?:\[.*\]|(?i:version|disabled_plugins|address|default_runtime_name|SystemdCgroup|bin_dirs?) = .*)"
