@@ -16,7 +16,7 @@ from tests.cluster.outside import (
     watching,
 )
 from tests.cluster.test_certificates import ETCD, etcd_accepts
-from tools.lab import archives, disasters, images, releases
+from tools.lab import archives, audit, disasters, images, releases
 from tools.lab.inspection import configz
 from tools.lab.operations import remove
 
@@ -73,7 +73,7 @@ def test_a_minor_upgrade_keeps_kube_proxys_localhost_and_rolls_it_once(lab):
     first = [{"op": "add", "path": "/spec/template/spec/containers/0", "value": sidecar}]
     lab.kubectl("patch", "daemonset/kube-proxy", "-nkube-system", "--type=json", "--patch", json.dumps(first))
     lab.kubectl("rollout", "status", "daemonset/kube-proxy", "-nkube-system", "--timeout=5m")
-    generation = proxy()["metadata"]["generation"]
+    strategy = proxy()["spec"]["updateStrategy"]
     with watching(lab) as effects:
         lab.playbook("upgrade", vars=NEW)
     assert set(lab.versions().values()) == {releases.NEW}
@@ -81,7 +81,9 @@ def test_a_minor_upgrade_keeps_kube_proxys_localhost_and_rolls_it_once(lab):
     assert "cp1 etcd" not in effects.restarted
     renewed = [file.rpartition("/")[2] for file in effects.of("file") if file.endswith((".pem", ".crt"))]
     assert renewed == ["apiserver-kubelet-client.crt", "apiserver.crt", "front-proxy-client.crt"]
-    assert proxy()["metadata"]["generation"] == generation + 1
+    evicted = [event["objectRef"]["name"] for event in effects.writes if audit.resource(event) == "pods/eviction"]
+    assert len([name for name in evicted if name.startswith("kube-proxy-")]) == len(lab.nodes())
+    assert proxy()["spec"]["updateStrategy"] == strategy
     other, own = (container["image"] for container in proxy()["spec"]["template"]["spec"]["containers"])
     assert (other, own.rpartition("/")[2]) == (images.BUSYBOX, f"kube-proxy:v{releases.NEW}")
     assert_converged(lab, **NEW)

@@ -38,7 +38,7 @@ def test_control_planes_make_each_step_and_workers_and_kube_proxy_move_once_also
     evicted = [
         each for each in map(audit.describe, effects.writes) if each.startswith("create pods/eviction kube-proxy")
     ]
-    assert len(evicted) == 3
+    assert len(evicted) == 4  # The first node's goes twice: for the trial, and for the stored setting.
     assert "--event-ttl=2h" in running_flags(lab, "cp1", "kube-apiserver")
     assert {"name": "event-ttl", "value": "2h"} in kubeadm_config(lab)["apiServer"]["extraArgs"]
     assert_converged(lab, **variables)

@@ -143,10 +143,11 @@ def test_kube_proxy_moves_after_the_last_api_server_and_only_if_it_is_there(imag
     decided = whole_plan([host(name, {"kube_version": "1.34.3"}) for name in hosts], state, Goal.UPGRADE)
     wanted = PROXY.replace("1.33.4", "1.34.3")
     assert reasons(decided.cluster) == [f"api: kube-proxy: running {PROXY}, wanted {wanted}"] * moves
-    assert [tuple(map(str, vars(step.task).values())) for step in decided.cluster.steps] == [
-        ("1.34.3",),
-        (wanted,),
-    ] * moves
+    if moves:
+        check, update = (step.task for step in decided.cluster.steps)
+        assert (str(check.version), update.image) == ("1.34.3", wanted)
+    else:
+        assert decided.cluster.steps == ()
     assert decided.rounds[-1] == ("add_ons", ("cp1",) * moves)
 
 

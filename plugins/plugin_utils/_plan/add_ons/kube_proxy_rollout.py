@@ -1,28 +1,35 @@
-"""Replaces kube-proxy's pods for a new image, or for new settings."""
+"""Replaces kube-proxy's pods for a new image, for new settings, or for both.
 
-import hashlib
+A DaemonSet would go on past a pod that crashes, as that counts as Ready for a moment. So it is set to OnDelete while
+the transaction is open, and we replace the pods.
+"""
+
 import math
-import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
-from ..._common import SlotwiseError, Version
+from ....module_utils._node.smoke import SmokeCheck
+from ....module_utils._node.subjects.add_ons import KubeProxyHasSynced
+from ..._common import SlotwiseError, Version, names
 from ..._kube import health, records
 from ..._kube.client import Client, Json, NotFound
-from ..._kube.objects.label_selectors import Selector
-from ..._kube.objects.nodes import parse_node
-from ..._kube.objects.pods import Pod, own_container
-from ..._kube.system_objects import DAEMON_SETS, SYSTEM_PODS, api_server_pods, api_server_versions, config_map_path
+from ..._kube.objects.pods import Pod
+from ..._kube.system_objects import DAEMON_SETS, api_server_pods, api_server_versions, config_map_path
 from .. import UNCHANGED, Api, ApiTask, Result
 from ..owned_values import Convergence
-from . import kube_proxy_settings, new_pods
-from .new_pods import PodFailure
+from . import kube_proxy_settings, kube_proxy_template, new_pods, service_checks
+from .kube_proxy_template import CONFIG, NAME, Revision
+from .transaction import ApiJournal, ApiTransaction
 
-DAEMON_SET, CONFIG_MAP, CONFIG = f"{DAEMON_SETS}/kube-proxy", config_map_path("kube-proxy"), "config.conf"
-_CHECKSUM = records.PREFIX + "config"
+DAEMON_SET = f"{DAEMON_SETS}/{NAME}"
+CONFIG_MAP = config_map_path(NAME)
 _ON_DELETE = {"type": "OnDelete", "rollingUpdate": None}
+_FAILURE = "kube-proxy is not updated"
 _ADVICE = "See `kubectl -n kube-system describe daemonset kube-proxy`."
-_FIRST_SECONDS, _LATER_SECONDS = 10, 3  # For which a new pod must keep running: it has no probe.
+_STEADY_SECONDS = 2  # For which a new pod must keep running: it has no probe.
+_STEADY_SECONDS_UNCHECKED = 10  # The same for the first pod, where no smoke check can show that it works.
+_SMALLEST_BATCH = 3  # A node keeps its rules while its kube-proxy is replaced.
 
 
 class CheckApiServers(ApiTask):
@@ -38,130 +45,189 @@ class CheckApiServers(ApiTask):
         return UNCHANGED
 
 
-class UpdateKubeProxy(ApiTask):
-    """Its DaemonSet then replaces the pods at its own pace, which takes no node out of service."""
+class UpdateKubeProxy(ApiTransaction):
+    """The pod on the Node `checked_from` is the first."""
+
+    path = DAEMON_SET
+    service = NAME
+    always_kept = ("strategy", "mark", "config", "owned", "broken")
 
     image: str
+    settings: Convergence | None  # None if the ConfigMap cannot be read.
+    domain_name: str
 
-    def run(self, api: Api) -> Result:
-        client, nodes = api.client, [parse_node(node) for node in api.client.list(records.NODES)]
-        template = client.get(DAEMON_SET)["spec"]["template"]
-        own_container("kube-proxy", template)["image"] = self.image
-        client.patch(DAEMON_SET, {"spec": {"template": {"spec": {"containers": template["spec"]["containers"]}}}})
-        if down := ", ".join(node.name for node in nodes if not node.ready):
-            return Result(warnings=[f"kube-proxy's update is not waited for, and may stall: {down} is not Ready."])
-        timeout = api.timeout + 30 * len(nodes)
-        health.wait(lambda: _not_rolled_out(client.get(DAEMON_SET)), timeout, "kube-proxy is not updated", _ADVICE)
-        return Result()
-
-
-def _not_rolled_out(daemon_set: Json) -> str | None:
-    status, wanted = daemon_set["status"], daemon_set["status"].get("desiredNumberScheduled", 0)
-    current = status.get("observedGeneration") == daemon_set["metadata"]["generation"]
-    done = min(status.get("updatedNumberScheduled", 0), status.get("numberAvailable", 0)) if current else 0
-    by_hand = daemon_set["spec"].get("updateStrategy", {}).get("type") == "OnDelete"
-    return None if by_hand or (current and done >= wanted) else f"{done} of {wanted} pods are replaced and ready"
-
-
-class ReconfigureKubeProxy(ApiTask):
-    """A DaemonSet would go on past a pod that crashes, as it counts as Ready for a moment. So we replace the pods.
-
-    Meanwhile the DaemonSet is set to OnDelete, and records all that it takes to finish or to go back.
-    """
-
-    settings: Convergence
-    image: str
-
-    def run(self, api: Api) -> Result:
-        client = api.client
-        daemon_set, config = client.get(DAEMON_SET), client.get(CONFIG_MAP)["data"][CONFIG]
-        before = records.read(daemon_set, records.ROLLOUT) or {
-            "strategy": daemon_set["spec"]["updateStrategy"],
-            "mark": _revision(daemon_set["spec"]["template"]),
-            "config": config,
-            "owned": records.read(daemon_set, records.OWNED),
-            "broken": [pod.node for pod in map(Pod.parse, _pods(client, daemon_set)) if not pod.ready],
+    def keep(self, api: Api, workload: Json, earlier: ApiJournal | None) -> Mapping[str, Any]:
+        template = workload["spec"]["template"]
+        pods = _pods(api.client)
+        stored = {"config": self._stored_config(api.client), "owned": records.read(workload, records.OWNED)}
+        kept = {
+            "strategy": workload["spec"]["updateStrategy"],
+            "mark": list(Revision.of(template)),
+            "volume": kube_proxy_template.config_volume(template),
+            "broken": [node for node, pod in pods.items() if not Pod.parse(pod).ready],
+            **stored,
         }
-        _set_records(client, _ON_DELETE, before, self.settings.meanwhile.record())
+        if earlier:
+            kept |= earlier.kept
+        if earlier and earlier.on_trial:
+            # A trial writes neither, so whatever has changed there since is someone else's and must stay.
+            kept |= stored
+        if self.checked_from and pods and self.checked_from not in pods and not earlier:
+            raise SlotwiseError(f"kube-proxy stays as it is: its pod on {self.checked_from} has gone. Run again.")
+        return kept
+
+    def is_withdrawn(self, api: Api, journal: ApiJournal) -> bool:
+        return self.image == Revision(*journal.kept["mark"]).image and self._new_config(api.client, journal) is None
+
+    def checks(self, api: Api, first: Json | None) -> list[SmokeCheck]:
+        return [*service_checks.of_kube_proxy(api.client), *service_checks.of_dns(api.client, self.domain_name)]
+
+    def replace_first(self, api: Api, journal: ApiJournal) -> Json | None:
+        node = None if _is_left_to_operator(journal) else self._first_node(api.client, journal)
+        if node is None:
+            return None
+        config = self._new_config(api.client, journal)
+        revision = self._revision(journal, config)
+        running = {name: Revision.of(pod) for name, pod in _pods(api.client).items()}
+        if config is not None and running.get(node) != revision:
+            revision = Revision(self.image, f"trial-{revision.checksum}")
+        if running.get(node) != revision:
+            # An interrupted run may have chosen another Node. Its pod is judged before a second one gets the change.
+            sound = _ready_nodes(api.client) - set(journal.kept["broken"])
+            tried = [name for name in sound if running.get(name) == revision]
+            _replace(api, revision, tried, tried, _keeps_running(api.client, _STEADY_SECONDS))
+            _set_template(api.client, journal, revision, config)
+            _replace(api, revision, [node], [node], lambda _pod: True)
+            # A Node that joins, or a pod that someone deletes, must not get what is on trial.
+            _set_template(api.client, journal, Revision(*journal.kept["mark"]))
+        shows_sync = any(isinstance(check, KubeProxyHasSynced) for check in self.required(api, journal, None))
+        seconds = _STEADY_SECONDS if shows_sync else _STEADY_SECONDS_UNCHECKED
+        return _replace(api, revision, [node], [node], _keeps_running(api.client, seconds))[node]
+
+    def replace_rest(self, api: Api, journal: ApiJournal) -> Sequence[str]:
+        config = self._new_config(api.client, journal)
+        revision = self._revision(journal, config)
+        # The ConfigMap before the template, so that a pod with the new revision has the new settings.
+        if self.settings:
+            owned = records.annotations({records.OWNED: self.settings.meanwhile.record()})
+            api.client.patch(DAEMON_SET, {"metadata": {"annotations": owned}})
+            self._store_config(api.client, config or journal.kept["config"])
+        _set_template(api.client, journal, revision)
+        if _is_left_to_operator(journal):
+            return ["kube-proxy is set to OnDelete, so replace its pods yourself."]
+        replaced: set[str] = set()
+        while batch := _next_batch(api.client, revision, replaced):
+            awaited = set(batch) - set(journal.kept["broken"])
+            _replace(api, revision, batch, awaited, _keeps_running(api.client, _STEADY_SECONDS))
+            replaced.update(batch)
+        if down := sorted(_pods(api.client).keys() - _ready_nodes(api.client)):
+            return [f"kube-proxy's update is not waited for, and may stall, where a Node is not Ready: {names(down)}."]
+        return ()
+
+    def restore(self, api: Api, journal: ApiJournal) -> None:
+        if self.settings and not journal.on_trial and journal.kept["config"] is not None:
+            self._store_config(api.client, journal.kept["config"])
+        _set_template(api.client, journal, Revision(*journal.kept["mark"]))
+
+    def await_restored(self, api: Api, journal: ApiJournal) -> None:
+        if _is_left_to_operator(journal):
+            return
+        revision = Revision(*journal.kept["mark"])
+        pods = _pods(api.client)
+        changed = [node for node in _ready_nodes(api.client) & pods.keys() if Revision.of(pods[node]) != revision]
+        awaited = set(changed) - set(journal.kept["broken"])
+        _replace(api, revision, changed, awaited, lambda pod: Pod.parse(pod).ready)
+
+    def closing(self, journal: ApiJournal, *, committed: bool) -> tuple[Mapping[str, Json | None], Json]:
+        owned = self.settings.after.record() if committed and self.settings else journal.kept["owned"]
+        return {records.OWNED: owned}, {"updateStrategy": journal.kept["strategy"]}
+
+    def _first_node(self, client: Client, journal: ApiJournal) -> str | None:
+        """A Node that is down is left to the DaemonSet. Without smoke checks, the first is one whose pod was sound."""
+        nodes = _ready_nodes(client) & _pods(client).keys()
+        if self.checked_from and (nodes or journal.worked.get(self.checked_from)):
+            return self.checked_from
+        return min(nodes, key=lambda node: (node in journal.kept["broken"], node), default=None)
+
+    def _stored_config(self, client: Client) -> str | None:
+        return str(client.get(CONFIG_MAP)["data"][CONFIG]) if self.settings else None
+
+    def _store_config(self, client: Client, config: str) -> None:
+        if config != self._stored_config(client):
+            client.patch(CONFIG_MAP, {"data": {CONFIG: config}})
+
+    def _new_config(self, client: Client, journal: ApiJournal) -> str | None:
+        """The file that is wanted; None if that says the same as the one that was kept."""
+        config = self._stored_config(client)
+        if config is None or self.settings is None:
+            return None
         if self.settings.changes:
             config = kube_proxy_settings.edited(config, self.settings.changes)
-        _configure(client, config, [self.image, hashlib.sha256(config.encode()).hexdigest()[:16]])
-        by_hand = before["strategy"]["type"] == "OnDelete"
-        try:
-            if not by_hand:
-                _replace(api, before["broken"], judge=True)
-        except (PodFailure, health.WaitTimeout) as error:
-            _configure(client, before["config"], before["mark"])
-            _replace(api, before["broken"], judge=False)
-            _set_records(client, before["strategy"], None, before["owned"])
-            raise SlotwiseError(f"{error}\nkube-proxy was rolled back, and runs with its previous settings.") from None
-        _set_records(client, before["strategy"], None, self.settings.after.record())
-        return Result(warnings=["kube-proxy is set to OnDelete, so replace its pods yourself."] * by_hand)
+        kept = journal.kept["config"]
+        return None if kept is not None and kube_proxy_settings.say_the_same(config, kept) else config
+
+    def _revision(self, journal: ApiJournal, new_config: str | None) -> Revision:
+        if new_config is None:
+            return Revision(self.image, Revision(*journal.kept["mark"]).checksum)
+        return Revision(self.image, kube_proxy_template.checksum(new_config))
 
 
-def _revision(pod: Json) -> list[str | None]:
-    """The image and the settings' checksum of a pod or a template. The rollout's record stores it as `mark`."""
-    return [own_container("kube-proxy", pod)["image"], (pod["metadata"].get("annotations") or {}).get(_CHECKSUM)]
+def _is_left_to_operator(journal: ApiJournal) -> bool:
+    return bool(journal.kept["strategy"]["type"] == "OnDelete")
 
 
-def _set_records(client: Client, strategy: Json, rollout: Json | None, owned: Json | None) -> None:
-    annotations = records.annotations({records.ROLLOUT: rollout, records.OWNED: owned})
-    client.patch(DAEMON_SET, {"metadata": {"annotations": annotations}, "spec": {"updateStrategy": strategy}})
-
-
-def _configure(client: Client, config: str, revision: list[str | None]) -> None:
-    """The ConfigMap first, so that a pod with the new revision has the new settings."""
-    client.patch(CONFIG_MAP, {"data": {CONFIG: config}})
+def _set_template(client: Client, journal: ApiJournal, revision: Revision, trial_config: str | None = None) -> None:
     template = client.get(DAEMON_SET)["spec"]["template"]
-    own_container("kube-proxy", template)["image"] = revision[0]
-    new = {
-        "metadata": {"annotations": {_CHECKSUM: revision[1]}},
-        "spec": {"containers": template["spec"]["containers"]},
-    }
-    client.patch(DAEMON_SET, {"spec": {"template": new}})
+    patch = kube_proxy_template.patch(template, revision, journal.kept["volume"], trial_config)
+    client.patch(DAEMON_SET, {"spec": {"updateStrategy": _ON_DELETE, "template": patch}})
 
 
-def _pods(client: Client, daemon_set: Json) -> list[Json]:
-    selector = str(Selector.from_spec(daemon_set["spec"]["selector"]))
-    return [pod for pod in client.list(SYSTEM_PODS, labelSelector=selector) if pod["spec"].get("nodeName")]
+def _ready_nodes(client: Client) -> set[str]:
+    return {node["metadata"]["name"] for node in client.list(records.NODES) if records.is_ready(node)}
 
 
-def _replace(api: Api, broken: Collection[str], judge: bool) -> None:
-    """One first, then a tenth at a time. A Node that is down is left to the DaemonSet.
-
-    Without `judge`, as in a rollback, the rest go at once, and no new pod is watched for crashes.
-    """
-    client, daemon_set = api.client, api.client.get(DAEMON_SET)
-    up = {node["metadata"]["name"] for node in client.list(records.NODES) if records.is_ready(node)}
-    revision, pods = _revision(daemon_set["spec"]["template"]), _pods(client, daemon_set)
-    revisions = {pod["spec"]["nodeName"]: _revision(pod) for pod in pods if pod["spec"]["nodeName"] in up}
-    # Those that an interrupted run has replaced are judged before any other is.
-    done = [node for node in revisions if revisions[node] == revision and judge]
-    old = sorted((node for node in revisions if revisions[node] != revision), key=lambda node: (node in broken, node))
-    first, size = done or old[:1], math.ceil(len(revisions) / 10) if judge else len(revisions) or 1
-    rest = [node for node in old if node not in first]
-    for number, nodes in enumerate([first, *(rest[at : at + size] for at in range(0, len(rest), size))]):
-        steady = (_LATER_SECONDS if number else _FIRST_SECONDS) * judge
-        _replace_on(api, daemon_set, nodes, set(nodes) - set(broken), steady)
+def _pods(client: Client) -> dict[str, Json]:
+    """By Node. Where a pod that is ending has a successor already, that one counts."""
+    pods = new_pods.pods_of(client, client.get(DAEMON_SET))
+    pods.sort(key=lambda pod: "deletionTimestamp" not in pod["metadata"])
+    return {pod["spec"]["nodeName"]: pod for pod in pods if pod["spec"].get("nodeName")}
 
 
-def _replace_on(api: Api, daemon_set: Json, nodes: list[str], awaited: set[str], steady: float) -> None:
-    revision, since = _revision(daemon_set["spec"]["template"]), dict[str, float]()
+def _next_batch(client: Client, revision: Revision, replaced: Collection[str]) -> list[str]:
+    """A tenth of the Nodes. They are listed anew, since an autoscaler may remove some while the others are done."""
+    pods = _pods(client)
+    nodes = sorted(_ready_nodes(client) & pods.keys())
+    old = [node for node in nodes if Revision.of(pods[node]) != revision and node not in replaced]
+    return old[: max(math.ceil(len(nodes) / 10), _SMALLEST_BATCH)]
+
+
+def _keeps_running(client: Client, seconds: float) -> Callable[[Json], bool]:
+    watcher = new_pods.Watcher(client, NAME)
+    return lambda pod: (watcher.ready_for(pod) or 0) >= seconds
+
+
+def _replace(
+    api: Api, revision: Revision, nodes: Collection[str], awaited: Collection[str], is_up: Callable[[Json], bool]
+) -> dict[str, Json]:
+    """Evicts the pods on `nodes` that have another revision. Returns the new ones on `awaited` once they are up."""
+    new: dict[str, Json] = {}
 
     def obstacle() -> str | None:
         late = dict.fromkeys(awaited, "has no new pod")
-        for item in (item for item in _pods(api.client, daemon_set) if item["spec"]["nodeName"] in nodes):
+        for node, item in _pods(api.client).items():
             pod = Pod.parse(item)
-            if _revision(item) != revision and not pod.terminating:
-                late[pod.node] = "still has its old pod"
+            if node not in nodes or pod.terminating:
+                continue
+            if Revision.of(item) != revision:
+                late[node] = "still has its old pod"
                 with suppress(NotFound):
                     api.client.patient(0).post(f"{pod.path}/eviction", pod.eviction())
-            elif pod.node in awaited and not pod.terminating:
-                if steady and (why := new_pods.failure(api.client, item)):
-                    raise PodFailure(why)
-                late[pod.node] = "has a pod that does not keep running"
-                if pod.ready and time.monotonic() - since.setdefault(pod.uid + pod.started, time.monotonic()) >= steady:
-                    del late[pod.node]
+            elif node in awaited and is_up(item):
+                new[node] = item
+                del late[node]
+            elif node in awaited:
+                late[node] = "has a pod that does not keep running"
         return " ".join(min(late.items())) if late else None
 
-    health.wait(obstacle, api.timeout + steady, "kube-proxy is not updated", _ADVICE)
+    health.wait(obstacle, api.timeout + _STEADY_SECONDS_UNCHECKED, _FAILURE, _ADVICE)
+    return new

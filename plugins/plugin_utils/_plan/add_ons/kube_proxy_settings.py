@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ..._common import boolean, duration, integer, strings, text, yaml_text
 from ..control_plane.wanted_settings import feature_gates
-from ..kubelet.kubelet_settings import go_duration
+from ..kubelet.kubelet_settings import flatten, go_duration
 from ..owned_values import Key, Values
 
 _ZERO_IS_A_VALUE = ("maxPerCore", "min", "tcpCloseWaitTimeout", "tcpEstablishedTimeout", "masqueradeBit", "oomScoreAdj")
@@ -88,6 +88,15 @@ def same(key: Key, one: Any, other: Any) -> bool:
         return meaning(setting.default if setting and is_default else value)
 
     return bool(effective(one) == effective(other))
+
+
+def say_the_same(config: str, other: str) -> bool:
+    """Whether two files have the same values, whatever their layout."""
+
+    def values(text: str) -> Values:
+        return {key: value for key, value in flatten(yaml_text.load(text)).items() if value not in (None, {})}
+
+    return values(config) == values(other)
 
 
 def edited(config: str, changes: Values) -> str:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from ....module_utils._node.dry_run import DryRun
 from ..._common import Version, lenient_variable
-from ..._kube import records
 from ..._kube.client import Client, Forbidden
-from .. import Cause, Cluster, Draft, Host, Level, Phase, Role, Subject, dry_runs, proposes
+from .. import Cause, Cluster, Draft, Host, Level, Phase, Refusal, Role, Subject, dry_runs, proposes
+from ..add_ons import service_checks
 from ..add_ons.coredns_rollout import DEPLOYMENT, UpdateCoreDns, image_of
+from ..add_ons.transaction import ApiJournal, waived_smoke_checks
 from ..control_plane.images import Image
 from . import kubeadm_config, version
 
@@ -33,9 +34,10 @@ class Variables:
 
 @dataclass(frozen=True)
 class CoreDns:
-    image: str = ""  # Empty if the cluster has none.
+    image: str = ""  # Empty if the cluster has none. One that only a pod on trial has does not count.
     interrupted: bool = False
     forbidden: bool = False
+    paused: bool = False
 
 
 def read_cluster(client: Client) -> CoreDns:
@@ -45,7 +47,9 @@ def read_cluster(client: Client) -> CoreDns:
         return CoreDns(forbidden=True)
     if found is None:
         return CoreDns()
-    return CoreDns(image_of(found["spec"]["template"]), records.read(found, records.ROLLOUT) is not None)
+    journal = ApiJournal.read(found, UpdateCoreDns.always_kept)
+    image = journal.kept["image"] if journal and journal.on_trial else image_of(found["spec"]["template"])
+    return CoreDns(image, interrupted=journal is not None, paused=bool(found["spec"].get("paused")))
 
 
 @proposes
@@ -64,8 +68,10 @@ def _compare(host: Host, cluster: Cluster, draft: Draft) -> None:
     if image.digest or not image.release:
         why = f"its image {image} is pinned" if dns.image else "the cluster has none, and gets none"
         why = "its Deployment may not be read; apply rbac/lifecycle.yml again" if dns.forbidden else why
-        draft.note(*[f"CoreDNS is left as it is: {why}"] * bool(asked))
-        draft.add(not_compared=("coredns_version",) * bool(asked))
+        if asked:
+            draft.note(f"CoreDNS is left as it is: {why}")
+            draft.add(not_compared=("coredns_version",))
+        _update(host, cluster, dns.image, draft)
         return
     running, wanted = Version(*image.release), asked if isinstance(asked, Version) else None
     if asked == "kubeadm" and (wanted := _kubeadms_choice(host, cluster, Draft())) is None:
@@ -80,16 +86,27 @@ def _compare(host: Host, cluster: Cluster, draft: Draft) -> None:
     if wanted and wanted != running:
         image = image._replace(tag=f"{'v' * image.tag.startswith('v')}{wanted}")
         draft.differs("coredns", Level.API, "CoreDNS", dns.image, image)
-    elif dns.interrupted:
-        draft.change(
-            "coredns", Level.API, "a run was interrupted while it replaced CoreDNS's pods", cause=Cause.INTERRUPTION
-        )
-    if draft.proposal.changes:
-        draft.step(Phase.ADD_ONS, UpdateCoreDns(str(image)))
+    _update(host, cluster, str(image), draft)
     pinned = (cluster.config.get("dns") or {}).get("imageTag")
     if wanted and pinned and pinned.lstrip("v") != str(wanted) and not cluster.config["dns"].get("disabled"):
         draft.differs("cluster_config", Level.API, "kubeadm-config dns.imageTag", pinned, image.tag)
         kubeadm_config.update({kubeadm_config.DNS_TAG: image.tag}, None, draft)
+
+
+def _update(host: Host, cluster: Cluster, image: str, draft: Draft) -> None:
+    dns = cluster.of(CoreDns)
+    if dns.interrupted and not draft.proposal.changes:
+        reason = "a run was interrupted while it replaced CoreDNS's pods"
+        draft.change("coredns", Level.API, reason, cause=Cause.INTERRUPTION)
+    if not draft.proposal.changes:
+        return
+    if dns.paused:
+        raise Refusal(
+            "CoreDNS's Deployment is paused, so none of its pods would be replaced. Resume it with "
+            "`kubectl -n kube-system rollout resume deployment coredns`."
+        )
+    domain_name = service_checks.api_domain_name(cluster.config)
+    draft.step(Phase.ADD_ONS, UpdateCoreDns(host.node_name, waived_smoke_checks(host), image, domain_name))
 
 
 def _kubeadms_choice(host: Host, cluster: Cluster, draft: Draft) -> Version | None:

@@ -4,24 +4,20 @@ Only the keys concerned and its image's tag change: kubeadm's add-on phase would
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from ....module_utils._node.smoke import WAIVERS, Smoke
+from ....module_utils._node.subjects.add_ons import FindKubeProxy, RunningKubeProxy
 from ..._common import SlotwiseError, Version, boolean, lenient_variable, show, text, variable_group, yaml_text
 from ..._kube import records
 from ..._kube.client import ApiError, Client, Forbidden
-from ..._kube.objects.pods import own_container
 from ..._kube.system_objects import document_in
-from .. import Cause, Cluster, Draft, Host, Level, Phase, Role, Subject, proposes, upgrade_path
-from ..add_ons import kube_proxy_settings
-from ..add_ons.kube_proxy_rollout import (
-    CONFIG,
-    CONFIG_MAP,
-    DAEMON_SET,
-    CheckApiServers,
-    ReconfigureKubeProxy,
-    UpdateKubeProxy,
-)
+from .. import Cause, Cluster, Draft, Host, Level, Phase, Refusal, Role, Subject, proposes, upgrade_path
+from ..add_ons import kube_proxy_dry_run, kube_proxy_settings, service_checks
+from ..add_ons.kube_proxy_rollout import CONFIG_MAP, DAEMON_SET, CheckApiServers, UpdateKubeProxy
+from ..add_ons.kube_proxy_template import CONFIG, Revision
+from ..add_ons.transaction import ApiJournal, waived_smoke_checks
 from ..control_plane import wanted_settings
 from ..kubelet.kubelet_settings import flatten
 from ..owned_values import Convergence, OwnedValues, converge
@@ -36,12 +32,14 @@ class Variables:
 
 @dataclass(frozen=True)
 class KubeProxy:
-    image: str = ""  # Empty if the cluster has none.
+    image: str = ""  # Empty if the cluster has none. One that only a pod on trial has does not count.
     config: Mapping[str, Any] | None = None
     unreadable: str = ""  # Why there is no `config`.
     has_comments: bool = False
     owned: Mapping[str, Any] | None = None
     interrupted: bool = False
+    ready_pods: int = 0
+    on_delete: bool = False  # Whether the operator has chosen to replace its pods.
 
     @property
     def version(self) -> Version | None:
@@ -57,54 +55,112 @@ def read_cluster(client: Client) -> KubeProxy:
     found = client.find(DAEMON_SET)
     if found is None:
         return KubeProxy()
-    image = own_container("kube-proxy", found["spec"]["template"])["image"]
+    journal = ApiJournal.read(found, UpdateKubeProxy.always_kept)
+    revision = (
+        Revision(*journal.kept["mark"]) if journal and journal.on_trial else Revision.of(found["spec"]["template"])
+    )
+    strategy = journal.kept["strategy"] if journal else found["spec"]["updateStrategy"]
+    proxy = KubeProxy(
+        revision.image,
+        interrupted=journal is not None,
+        ready_pods=found["status"].get("numberReady", 0),
+        on_delete=strategy["type"] == "OnDelete",
+    )
     try:
         stored = client.find(CONFIG_MAP)
         config = document_in(stored, CONFIG)
     except Forbidden:
-        return KubeProxy(image, unreadable="its ConfigMap may not be read; apply rbac/lifecycle.yml again")
+        return replace(proxy, unreadable="its ConfigMap may not be read; apply rbac/lifecycle.yml again")
     except ApiError:
         raise
     except SlotwiseError as error:
-        return KubeProxy(image, unreadable=str(error).rstrip("."))
+        return replace(proxy, unreadable=str(error).rstrip("."))
     if not (stored and config):
-        return KubeProxy(image, unreadable=f"the ConfigMap kube-proxy has no {CONFIG}")
-    owned, rollout = (records.read(found, name) for name in (records.OWNED, records.ROLLOUT))
-    return KubeProxy(image, config, "", yaml_text.has_comments(stored["data"][CONFIG]), owned, rollout is not None)
+        return replace(proxy, unreadable=f"the ConfigMap kube-proxy has no {CONFIG}")
+    has_comments = yaml_text.has_comments(stored["data"][CONFIG])
+    return replace(proxy, config=config, has_comments=has_comments, owned=records.read(found, records.OWNED))
 
 
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
-    proxy, target = cluster.of(KubeProxy), min(cluster.api_servers_after.values(), default=None)
-    image, settings = proxy.image, _compare(host, proxy, draft)
-    if proxy.version and target and proxy.version < target and target in cluster.wanted_versions.values():
-        image = proxy.image_of(target)
-        draft.differs(
-            "kube_proxy", Level.API, "kube-proxy", proxy.image, image, outcome=f"kube-proxy {cluster.final or target}"
-        )
-        draft.step(Phase.ADD_ONS, CheckApiServers(target))
-    elif (
-        proxy.version
-        and target
-        and target in cluster.wanted_versions.values()
-        and upgrade_path.goes_back(host, proxy.version, target)
-    ):
-        draft.differs("kube_proxy", Level.API, "kube-proxy", proxy.image, image := proxy.image_of(target))
-        draft.step(Phase.EARLY_ADD_ONS, UpdateKubeProxy(image))
+    if Role.CLUSTER in host.roles:
+        _update(host, cluster, draft)
+    elif not host.in_slot:
+        # Only a host's plan can ask for a dry run. In its slot, a host no longer knows what the others will run.
+        _try_config(host, cluster, draft)
+
+
+def _update(host: Host, cluster: Cluster, draft: Draft) -> None:
+    proxy = cluster.of(KubeProxy)
+    settings = _compare(host, proxy, draft)
+    target = _target(host, cluster)
+    image = proxy.image_of(target) if target else proxy.image
+    phase = Phase.ADD_ONS
+    if target and proxy.version and target < proxy.version:
+        draft.differs("kube_proxy", Level.API, "kube-proxy", proxy.image, image)
+        phase = Phase.EARLY_ADD_ONS
+    elif target:
+        outcome = f"kube-proxy {cluster.final or target}"
+        draft.differs("kube_proxy", Level.API, "kube-proxy", proxy.image, image, outcome=outcome)
+        draft.step(phase, CheckApiServers(target))
     if proxy.interrupted:
-        draft.change(
-            "kube_proxy_setting",
-            Level.API,
-            "a run was interrupted while it replaced kube-proxy's pods",
-            cause=Cause.INTERRUPTION,
+        reason = "a run was interrupted while it replaced kube-proxy's pods"
+        draft.change("kube_proxy_setting", Level.API, reason, cause=Cause.INTERRUPTION)
+    if not draft.proposal.changes:
+        return
+    first = _first_host(host, cluster)
+    task = UpdateKubeProxy(
+        checked_from=first.node_name if first else None,
+        waived=waived_smoke_checks(host),
+        image=image,
+        settings=settings,
+        domain_name=service_checks.api_domain_name(cluster.config),
+    )
+    draft.step(phase, task, on=first.name if first and first.name != host.name else None)
+
+
+def _target(host: Host, cluster: Cluster) -> Version | None:
+    """The release that kube-proxy moves to, forwards or back; None if it stays."""
+    running = cluster.of(KubeProxy).version
+    target = min(cluster.api_servers_after.values(), default=None)
+    if not (running and target and target in cluster.wanted_versions.values()):
+        return None
+    return target if running < target or upgrade_path.goes_back(host, running, target) else None
+
+
+def _first_host(stand_in: Host, cluster: Cluster) -> Host | None:
+    """The host whose kube-proxy is replaced first, and which makes the smoke checks."""
+    proxy = cluster.of(KubeProxy)
+    if proxy.on_delete:
+        return None
+    for host in (stand_in, *cluster.members):
+        if host.seen.find(RunningKubeProxy) and cluster.node_of(host).ready:
+            return host
+    # After an interruption, the pod that does not run may be the one on trial. That has to be settled.
+    if proxy.ready_pods and not proxy.interrupted and Smoke.SERVICE not in stand_in.wanted.waived:
+        raise Refusal(
+            "No host of this run has a running kube-proxy, so its change cannot be proven on one node before the "
+            f"others get it. Add such a host to --limit. (To go on regardless: -e {WAIVERS}={Smoke.SERVICE.value})"
         )
-    if settings.changes or proxy.interrupted:
-        draft.step(Phase.ADD_ONS, ReconfigureKubeProxy(settings, image))
-    elif image != proxy.image and not draft.proposal.find(UpdateKubeProxy):
-        draft.step(Phase.ADD_ONS, UpdateKubeProxy(image))
+    return None
 
 
-def _compare(host: Host, proxy: KubeProxy, draft: Draft) -> Convergence:
+def _try_config(host: Host, cluster: Cluster, draft: Draft) -> None:
+    """On each release that will run it, which on the way through several minor releases may be two."""
+    proxy = cluster.of(KubeProxy)
+    settings = _compare(host, proxy, Draft())
+    if proxy.config is None or settings is None:
+        return
+    stops = [cluster.at_the_end] if waits(cluster) else [cluster, cluster.at_the_end]
+    for target in dict.fromkeys(_target(host, stop) for stop in stops):
+        if target:
+            kube_proxy_dry_run.try_config(host, proxy.config, settings, proxy.image_of(target), draft, runs=False)
+        elif settings.changes:
+            kube_proxy_dry_run.try_config(host, proxy.config, settings, proxy.image, draft, runs=True)
+
+
+def _compare(host: Host, proxy: KubeProxy, draft: Draft) -> Convergence | None:
+    """None if kube-proxy's settings cannot be read."""
     variables, unknown = host.wanted.of(Variables), host.wanted.untemplated
     if variables.remove == bool(proxy.image):
         has = "has" if proxy.image else "has no"
@@ -114,8 +170,10 @@ def _compare(host: Host, proxy: KubeProxy, draft: Draft) -> Convergence:
     if proxy.config is None:
         if kube_proxy_settings.wanted(variables.given, {}, unknown):
             draft.note(f"kube-proxy's settings are not compared: {proxy.unreadable or 'the cluster has none'}")
-        draft.add(not_compared=(*variables.given, *["kube_proxy_mode"] * bool(variables.mode)))
-        return Convergence()
+        draft.add(not_compared=tuple(variables.given))
+        if variables.mode:
+            draft.add(not_compared=("kube_proxy_mode",))
+        return None
     if variables.mode and variables.mode.lower() != (mode := proxy.config.get("mode") or "iptables"):
         why = "the old mode's rules would stay on every node"
         draft.note(f"kube_proxy_mode is {variables.mode}, and kube-proxy runs {mode}; that is not changed, as {why}")
@@ -138,4 +196,11 @@ def waits(cluster: Cluster) -> bool:
     return not (running and cluster.stop and upgrade_path.must_follow(running, cluster.stop))
 
 
-SUBJECT = Subject(propose, roles=(Role.CLUSTER,), variables=Variables, read_cluster=read_cluster, waits=waits)
+SUBJECT = Subject(
+    propose,
+    roles=(Role.CONTROL_PLANE, Role.CLUSTER),
+    variables=Variables,
+    probe=lambda _host: FindKubeProxy(),
+    read_cluster=read_cluster,
+    waits=waits,
+)

@@ -1,0 +1,40 @@
+"""The smoke checks that go through a Service, with its address from the API."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from ....module_utils._node.smoke import SmokeCheck
+from ....module_utils._node.subjects.add_ons import KubeProxyHasSynced, ReachService, ResolveName
+from ..._kube.client import Client, Forbidden, Json
+
+_DNS_SERVICES = ("kube-dns", "coredns")  # kubeadm's name, and Kubespray's.
+
+
+def api_domain_name(cluster_config: Mapping[str, Any]) -> str:
+    """The one name that every cluster has."""
+    domain = (cluster_config.get("networking") or {}).get("dnsDomain") or "cluster.local"
+    return f"kubernetes.default.svc.{domain}"
+
+
+def of_kube_proxy(client: Client) -> list[SmokeCheck]:
+    spec = _service(client, "default", "kubernetes")
+    if spec is None:
+        return [KubeProxyHasSynced("")]
+    return [KubeProxyHasSynced(spec["ipFamilies"][0]), ReachService(spec["clusterIP"], spec["ports"][0]["port"])]
+
+
+def of_dns(client: Client, domain_name: str) -> list[SmokeCheck]:
+    for name in _DNS_SERVICES:
+        if spec := _service(client, "kube-system", name):
+            return [ResolveName(domain_name, f"the Service {name}", [spec["clusterIP"]])]
+    return []
+
+
+def _service(client: Client, namespace: str, name: str) -> Json | None:
+    """Its spec. None if it has no address, or may not be read, as with the roles of 0.1.0."""
+    with suppress(Forbidden):
+        found = client.find(f"/api/v1/namespaces/{namespace}/services/{name}")
+        if found and found["spec"].get("clusterIP") not in (None, "None"):
+            return dict(found["spec"])
+    return None
