@@ -97,3 +97,10 @@ def test_asking_and_fetching_change_nothing_and_a_version_that_is_not_offered_mo
         host.python(f"Dnf().stage({NAMES}, '1.34.99', '/usr/bin')")
     assert [path for path, time in files().items() if before.get(path) != time] == ["var/tmp/private/usr/bin/kubelet"]
     assert repo.read_text() == text
+
+
+def test_only_the_packages_that_a_host_lacks_are_installed(host):
+    write(host.upper / REPO[1:], rpms.repo_file(releases.OLD, "file:///mnt"))
+    for installs in ("True", "False"):
+        assert host.python(f"Dnf().install_missing({NAMES})") == installs
+    assert host.installed() == at(releases.OLD)

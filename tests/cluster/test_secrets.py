@@ -8,7 +8,9 @@ import yaml
 from ansible.parsing.vault import VaultLib, VaultSecret
 
 from tests.cluster import planted
+from tests.cluster.outside import node_code
 from tests.cluster.planted import MARK
+from tests.unit.plan.builders import want
 from tools.lab import archives, audit, releases
 from tools.lab.shape import MIRROR
 from tools.lab.shell import write
@@ -41,7 +43,9 @@ class Search:
         self._runs += 1
         files = {name: self.directory / f"{self._runs}-{name}" for name in FILES}
         options = ("-vvv", "--diff", f"--vault-password-file={self._password}")
-        run = self.lab.playbook(playbook, *options, *arguments, vars=files, check=not fails)
+        # The lab's user is root, for whom Ansible would leave sudo out, and sudo logs its command line.
+        with_sudo = {"ANSIBLE_BECOME_ALLOW_SAME_USER": "true"}
+        run = self.lab.playbook(playbook, *options, *arguments, vars=files, env=with_sudo, check=not fails)
         assert bool(run.returncode) == fails
         self.texts[f"the output of run {self._runs}"] = run.output
         self.texts |= {file.name: file.read_text() for file in files.values() if file.exists()}
@@ -53,6 +57,8 @@ class Search:
         texts["the API"] = self.lab.kubectl("get", "events,leases,nodes,configmaps,pods", "-A", "-oyaml")
         for host in self.lab.shape.hosts():
             texts[f"the journal of {host.name}"] = self.lab.ssh(host.name, f"journalctl -overbose -a -S@{self._began}")
+        journals = "".join(text for place, text in texts.items() if "journal" in place)
+        assert "Invoked with" in journals and "COMMAND=" in journals, "Ansible's and sudo's entries are not searched."
         lines = ((place, line) for place, text in texts.items() for line in text.splitlines())
         return [f"{place}: {line[:500]}" for place, line in lines if MARK.lower() in line.lower()]
 
@@ -85,7 +91,8 @@ def test_a_change_and_a_gate_that_fails_leave_no_secret_anywhere(lab, search):
     lab.inventory.host_vars("w1", **planted.FOR_WORKERS, slotwise_gates=with_gates(3))
     try:
         shown = search.run("upgrade", "--limit=w1", "--check")
-        failed = search.run("upgrade", "--limit=w1", fails=True)
+        approved = f"--extra-vars=slotwise_approved_plan={search.directory}/1-slotwise_plan_file"
+        failed = search.run("upgrade", "--limit=w1", approved, fails=True)
         search.run("status")
     finally:
         lab.inventory.host_vars("w1", slotwise_gates=with_gates(0))
@@ -113,3 +120,27 @@ def test_downloads_through_a_proxy_put_no_password_on_a_command_line(lab, search
     assert search.found() == []
     assert "the download of kubelet does not match its checksum" in output
     assert "kubeadm" in (str(list(tmp_path.glob("cache/*"))) if on_controller else staged)
+
+
+@pytest.mark.long
+def test_packages_are_installed_through_a_proxy_with_a_password_and_only_once(lab):
+    script = """
+from _node.subjects.join import InstallPackages
+from _node.runner import run_tasks
+from _node.system.commands import proxied
+with proxied({proxies}):
+    for result in run_tasks([InstallPackages("deb", [name]) for name in ("ipvsadm", "ipvsadm", "no-such-package")]):
+        print(result.changed, result.error)
+"""
+    installed = "dpkg-query --show --showformat='${Package}\\n'"
+    before = set(lab.ssh("new1", installed).split())
+    try:
+        with lab.only_through_proxy() as proxy:
+            proxies = want(http_proxy=planted.with_login(proxy)).proxies
+            said = node_code(lab, "new1", script.format(proxies=proxies))
+    finally:
+        added = set(lab.ssh("new1", installed).split()) - before
+        lab.ssh("new1", f"rm -r /run/_node; apt-get purge --yes {' '.join(added)}")
+    assert "ipvsadm" in added
+    assert said.split()[:3] == ["True", "False", "False"]
+    assert "no-such-package cannot be installed" in said and MARK not in said
