@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 import yaml
+from ansible.parsing.vault import VaultLib, VaultSecret
 
-from tests.cluster.outside import notes, refused, watching, whole_plan
+from tests.cluster.outside import killed_and_run_again, notes, refused, watching, whole_plan
 from tools.lab.inventory import Inventory
 from tools.lab.operations import remove
 from tools.lab.shell import write
@@ -105,5 +106,40 @@ def test_a_join_takes_the_approved_peer_also_outside_the_limit(lab, tmp_path):
     assert "it would be made like w2; approved was w1" in output
     try:
         assert "made like w1" in lab.playbook("scale", "--limit=new1", vars=bound).output
+    finally:
+        remove(lab, "new1")
+
+
+@pytest.mark.long
+def test_a_role_and_a_vaulted_variable_are_bound(lab, tmp_path):
+    def set_word(word):
+        vaulted = VaultLib([("default", VaultSecret(b"key"))]).encrypt(word).decode().replace("\n", "\n  ")
+        write(lab.inventory.path.parent / "host_vars/w1.yml", f"word: !vault |\n  {vaulted}")
+
+    role = tmp_path / "greet"
+    write(role / "tasks/main.yml", "- ansible.builtin.template: {src: a.j2, dest: /run/greeting}\n")
+    write(role / "templates/a.j2", "{{ word }}")
+    task_files(lab, {"ansible.builtin.include_role": {"name": str(role)}})
+    arguments = ("--limit=w1", f"--vault-password-file={write(tmp_path / 'key', 'key')}")
+    set_word("swordfish")
+    bound = RESTART | approval(tmp_path, whole_plan(lab, *arguments, **RESTART))
+    set_word("swordfish")
+    lab.playbook("plan", *arguments, vars=bound)
+    set_word("trout")
+    write(role / "templates/a.j2", "{{ word }}!")
+    output = refused(lab, "upgrade", *arguments, **bound)
+    assert "word has another value" in output and "greet/templates/a.j2 has other content" in output
+    assert "trout" not in output
+
+
+@pytest.mark.long
+def test_a_join_and_a_removal_that_were_killed_resume_under_their_approval(lab):
+    lab.inventory.add("new1")
+    kubelet_conf = lab.disk("new1") / "etc/kubernetes/kubelet.conf"
+    try:
+        killed_and_run_again(lab, "scale", kubelet_conf.exists)
+        assert "new1" in lab.nodes()
+        killed_and_run_again(lab, "remove_node", lambda: not kubelet_conf.exists(), node="new1", skip_confirmation=True)
+        assert "new1" not in lab.nodes()
     finally:
         remove(lab, "new1")

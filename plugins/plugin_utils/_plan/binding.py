@@ -143,6 +143,9 @@ def of_host(host: Host, cluster: Cluster, variables: Mapping[str, str], hooks: H
         return {name: digest(f"{name} {hashes[name]}", key) for name in sorted(hashes)}
 
     bound = {name: value for name, value in variables.items() if name not in MAY_DIFFER or name == ADDRESS}
+    if cluster.access_ips and not offline:
+        # Other hosts set these, and they go into this host's local load balancer.
+        bound["access_ip of a control plane"] = hash_of(sorted(cluster.access_ips.values()))
     return replace(found, variables=keyed(bound), hook_variables=keyed(hooks.variables), hook_files=keyed(hooks.files))
 
 

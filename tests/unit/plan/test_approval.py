@@ -311,6 +311,13 @@ def test_a_join_takes_the_approved_peer_and_no_other():
     assert "new: slotwise_join_like is set, and was not when the plan was made" in found
 
 
+def test_a_join_binds_the_addresses_that_its_load_balancer_gets():
+    approved = written(host("new"), state=cluster(access_ips={"cp1": "10.0.1.1"}))
+    assert differences(approved, host("new"), state=cluster(access_ips={"cp1": "10.0.1.2"}), goal=Goal.SCALE) == [
+        "new: access_ip of a control plane has another value than was approved"
+    ]
+
+
 def test_a_host_that_follows_a_removal_runs_no_task_file_that_was_not_approved(tmp_path):
     approved = ApprovedPlan.parse("", written(host("w2"), **REMOVE).encode())
 
