@@ -114,7 +114,7 @@ def with_terms(plan: HostPlan, seen: Observation, cluster: Cluster) -> HostPlan:
 def _hooks(wanted: Wanted) -> Mapping[str, str | None]:
     """A command may hold a secret, and a file's directory differs from one controller to the next."""
     found = {name: [Path(path).name for path in getattr(wanted, key)] for key, name in TASK_FILES.items()}
-    found[GATES] = ["a command" if gate.name == gate.command else gate.name for gate in wanted.gates]
+    found[GATES] = [gate.name for gate in wanted.gates]
     return {name: ", ".join(items) or None for name, items in found.items()}
 
 
