@@ -74,10 +74,12 @@ class Binding:
     answers: bool = False
     machine: str = ""
     hostname: str = ""  # Tells apart the clones of a machine, while no kubelet's certificate does.
+    hostname_digest: str = ""  # Digests are compared, as the plan hides a name or an address that came from a vault.
     groups: Sequence[str] = ()
     peer: str = ""
     peer_machine: str = ""
     node_ip: str = ""  # Of a host that joins.
+    node_ip_digest: str = ""
     variables: Mapping[str, str] = field(default_factory=dict)
     hook_variables: Mapping[str, str] = field(default_factory=dict)
     hook_files: Mapping[str, str] = field(default_factory=dict)
@@ -138,6 +140,8 @@ def of_host(host: Host, cluster: Cluster, variables: Mapping[str, str], hooks: H
     )
     if not key:
         return found
+    if found.hostname:
+        found = replace(found, hostname_digest=digest(found.hostname, key))
 
     def keyed(hashes: Mapping[str, str]) -> dict[str, str]:
         return {name: digest(f"{name} {hashes[name]}", key) for name in sorted(hashes)}
@@ -156,7 +160,8 @@ def with_peer(binding: Binding, host: Host, cluster: Cluster, members: Sequence[
         return binding
     binding = replace(binding, peer=model.name, peer_machine=machine_of(model))
     with suppress(Refusal):
-        binding = replace(binding, node_ip=", ".join(addresses.of_node(host, model, cluster)))
+        node_ip = ", ".join(addresses.of_node(host, model, cluster))
+        binding = replace(binding, node_ip=node_ip, node_ip_digest=digest(node_ip, cluster.config_uid))
     return binding
 
 
@@ -169,12 +174,12 @@ def identity_differences(now: Binding, approved: Binding, registers: bool) -> It
         yield "it answers, and did not when the plan was made, so no work on that machine was approved"
     elif now.answers and now.machine != approved.machine:
         yield "it is another machine than was approved, by its machine ID; check its ansible_host"
-    elif now.hostname and approved.hostname and now.hostname != approved.hostname:
-        yield f"it is the machine {now.hostname}; approved was the machine {approved.hostname}"
     elif has_api and now.node_uid and now.node_uid != approved.node_uid and not registers:
         yield f"the Node {now.node} was created after the plan was made"
     elif now.offline and not approved.offline:
         yield "the API is down, and the approved plan can be compared only while it is up"
+    elif now.hostname and approved.hostname and now.hostname_digest != approved.hostname_digest:
+        yield f"it is the machine {now.hostname}; approved was the machine {approved.hostname}"
     elif now.offline and now.answers and not now.machine:
         yield "it has no /etc/machine-id, which a plan needs for its digests while the API is down"
 
@@ -187,7 +192,7 @@ def input_differences(now: Binding, approved: Binding, said: Mapping[str, str]) 
         yield f"it would be made like {now.peer}; approved was {approved.peer or 'no peer'}, which has to answer"
     elif now.peer and now.peer_machine != approved.peer_machine:
         yield f"its peer {now.peer} is another machine than was approved"
-    elif now.node_ip and now.node_ip != approved.node_ip:
+    elif now.node_ip and now.node_ip_digest != approved.node_ip_digest:
         yield f"it would join with the address {now.node_ip}; approved was {approved.node_ip or 'none'}"
     for name, sentence in _variable_differences(now.variables, approved.variables).items():
         # Only of a host that does not answer is the address all that says which machine it is.

@@ -297,6 +297,13 @@ def test_the_clone_of_a_machine_that_is_to_join_is_another_machine():
     ]
 
 
+def test_a_name_or_an_address_that_the_plan_hides_is_still_bound():
+    document = json.loads(written(host("new", hostname="new")))
+    document["hosts"]["new"]["bound"] |= {"hostname": "(hidden)", "node_ip": "(hidden)"}
+    assert differences(json.dumps(document), host("new", hostname="new"), goal=Goal.SCALE) == []
+    assert differences(json.dumps(document), host("new", hostname="twin"), goal=Goal.SCALE)
+
+
 def test_a_join_takes_the_approved_peer_and_no_other():
     approved = written(host("w2"), host("new"))
     scale = {"goal": Goal.SCALE}
