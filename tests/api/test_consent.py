@@ -11,6 +11,10 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining impor
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain_options import DEFAULTS
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.forecast import Forecast
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.pods import pods_on
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Change, Goal, HostPlan, Level, Plan
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory.options import RunOptions
+from ansible_collections.slotwise.kube.plugins.plugin_utils._run import consenting
+from ansible_collections.slotwise.kube.plugins.plugin_utils._run.store import Observation, RunStore
 from tests.api import draining, slots
 from tests.api.draining import options_of, short
 from tools.local.harness import mark
@@ -90,6 +94,18 @@ def test_protected_job_that_outlasts_the_deadline_is_evicted_only_with_consent(w
     assert world.names() == ["report-x", "web-a"] and not world.cordoned(node)
     run(drain_timeout="200ms", slotwise_drain_force="*/report")
     assert world.names() == []
+
+
+def test_plan_asks_now_for_a_drain_that_comes_in_a_later_step(client, world, node, tmp_path):
+    world.pod("debug", node, owner=None)
+    store = RunStore(tmp_path)
+    store.options.save(RunOptions())
+    host = HostPlan(host="w1", node=node, later=(Change("version", Level.DRAIN, "kubelet: running 1.32, wanted 1.34"),))
+    plan = Plan(Goal.UPGRADE, {"w1": host})
+    drains = consenting.drain_options(store, plan, {"w1": Observation(None)})
+    plan = consenting.with_losses(plan, Forecast(client, drains))
+    assert list(plan.refusals.values()) == [["w1"]]
+    assert plan.consent_arguments == f"-e slotwise_drain_force={world.namespace}/debug"
 
 
 def test_strategy_refuses_before_its_first_host_and_puts_a_jobs_node_last(world, project, roll):

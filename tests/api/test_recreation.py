@@ -87,6 +87,22 @@ def test_drain_does_not_sit_out_a_budget_that_waits_for_the_missing_pod(world, n
     assert world.names() == ["web-b"]
 
 
+@pytest.mark.usefixtures("impatient")
+def test_drain_that_was_killed_is_judged_by_the_next_and_forgotten_with_its_cordon(client, world, node, run):
+    def die(_line):
+        raise KeyboardInterrupt
+
+    world.controller("web", 1)
+    world.pod("web-a", node)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(recreation, "PROGRESS_SECONDS", 0)
+        run(die)
+    with pytest.raises(SlotwiseError, match=FAILED):
+        run()
+    drain.uncordon(client, node, timeout=1)
+    assert eviction_record.read_all(client, node) == []
+
+
 def test_only_a_change_for_the_worse_counts(client, world, node, background):
     reject(client, world.controller("short", 5), "exceeded quota")
     shrinking = world.controller("shrinking", 1)

@@ -10,7 +10,7 @@ from .. import events, health, records
 from ..client import Client
 from ..objects.pods import Pod, pods_on
 from ..records import Cordon
-from . import consent, preconditions, recreation, surge
+from . import consent, eviction_record, preconditions, recreation, surge
 from .consent import ConsentError
 from .drain_options import DrainOptions
 from .eviction import PROGRESS_SECONDS, PodRemover
@@ -129,6 +129,7 @@ def uncordon(
                 f"{error} The node stays cordoned, and keeps its slot until a run finishes it."
             ) from None
         raise
+    eviction_record.clear_interrupted(patient, found)
     cordon = records.uncordon(patient, node)
     if cordon is Cordon.OURS:
         events.emit(client, node, "Uncordoned", f"{events.operator()} found the node Ready and put it back in service")

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from .. import records
-from ..client import METADATA, Client, Forbidden, Json, NotFound
+from ..client import Client, Forbidden, Json, NotFound
 from .replacements import Baseline
 
 RECORD = "evicted"
@@ -27,10 +27,16 @@ class EvictionRecord:
 def read_all(client: Client, own_node: str = "") -> list[EvictionRecord]:
     """Someone who may not list Nodes gets only the record of `own_node`."""
     try:
-        nodes = list(client.list(records.NODES, accept=METADATA, labelSelector=LABEL, limit=0))
+        nodes = list(client.list(records.NODES, labelSelector=LABEL, limit=0))
     except Forbidden:
         nodes = [records.get_node(client, own_node)] if own_node else []
-    return [record for node in nodes if (record := _parse(node))]
+    found = []
+    for node in nodes:
+        record = _parse(node)
+        # A drain that was killed is over once someone has lifted its cordon.
+        if record and (record.failed or record.node == own_node or node["spec"].get("unschedulable")):
+            found.append(record)
+    return found
 
 
 def save(client: Client, record: EvictionRecord) -> None:
@@ -54,6 +60,13 @@ def clear(client: Client, record: EvictionRecord) -> None:
 
     with suppress(NotFound):
         records.update_node(client, record.node, change)
+
+
+def clear_interrupted(client: Client, node: Mapping[str, Any]) -> None:
+    """Removes the record of a drain that was killed, from a Node that is put back in service with no second drain."""
+    record = _parse(node)
+    if record and not record.failed:
+        clear(client, record)
 
 
 def _parse(node: Mapping[str, Any]) -> EvictionRecord | None:
