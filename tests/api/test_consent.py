@@ -17,6 +17,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._run import consenti
 from ansible_collections.slotwise.kube.plugins.plugin_utils._run.store import Observation, RunStore
 from tests.api import draining, slots
 from tests.api.draining import options_of, short
+from tests.unit.plan import builders
 from tools.local.harness import mark
 
 node = draining.node
@@ -102,10 +103,12 @@ def test_plan_asks_now_for_a_drain_that_comes_in_a_later_step(client, world, nod
     store.options.save(RunOptions())
     host = HostPlan(host="w1", node=node, later=(Change("version", Level.DRAIN, "kubelet: running 1.32, wanted 1.34"),))
     plan = Plan(Goal.UPGRADE, {"w1": host})
-    drains = consenting.drain_options(store, plan, {"w1": Observation(None)})
+    drains = consenting.drain_options(store, plan, {"w1": Observation(builders.host("w1"))})
     plan = consenting.with_losses(plan, Forecast(client, drains))
     assert list(plan.refusals.values()) == [["w1"]]
     assert plan.consent_arguments == f"-e slotwise_drain_force={world.namespace}/debug"
+    only_restarts = Observation(builders.host("w1", {"slotwise_version_change": "restart"}))
+    assert consenting.drain_options(store, plan, {"w1": only_restarts}) == {}
 
 
 def test_strategy_refuses_before_its_first_host_and_puts_a_jobs_node_last(world, project, roll):

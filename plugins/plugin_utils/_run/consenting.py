@@ -9,6 +9,7 @@ from .._kube.draining.drain_options import DrainOptions
 from .._kube.draining.forecast import Forecast
 from .._plan import Goal, HostPlan, Level, Plan
 from .._plan.preflight import webhooks
+from .._plan.subjects import version
 from . import approved_plan
 from .store import Observation, RunStore
 
@@ -21,10 +22,15 @@ def drain_options(store: RunStore, plan: Plan, seen: Mapping[str, Observation]) 
         consent.save_approved(store.directory, approved_losses)
     found = {}
     for name, host in plan.hosts.items():
-        drains_later = seen[name].drain.enabled and any(change.level >= Level.DRAIN for change in host.later)
-        if host.drain or drains_later:
+        if host.drain or _drains_later(host, seen[name]):
             found[host.node] = replace(seen[name].drain, approved_losses=approved_losses)
     return found
+
+
+def _drains_later(host: HostPlan, seen: Observation) -> bool:
+    if not (seen.drain.enabled and any(change.level >= Level.DRAIN for change in host.later)):
+        return False
+    return seen.host.wanted.of(version.Variables).version_change != "restart"
 
 
 def with_losses(plan: Plan, forecast: Forecast) -> Plan:
