@@ -103,6 +103,12 @@ def test_a_setting_that_crashes_stops_at_the_first_pod_and_is_taken_back(lab):
     assert_converged(lab)
 
 
+def test_a_health_check_on_a_port_that_is_taken_is_rolled_back(lab):
+    output, effects = failed(lab, "upgrade", kube_proxy_healthz_bind_address="127.0.0.1:10248")
+    assert "before the change, kube-proxy served its health check" in output
+    assert effects.restarted == ["cp1 kube-proxy"]
+
+
 @pytest.mark.parametrize("is_dropped", [False, True])
 def test_a_setting_on_trial_reaches_no_other_pod_after_a_kill_and_the_next_run_takes_it_back(lab, is_dropped):
     def template():

@@ -123,6 +123,19 @@ class KubeProxyHasSynced(SmokeCheck):
         return sum(float(value) for labels, value in samples if "ip_family" not in labels or self.ip_family in labels)
 
 
+class KubeProxyServesHealth(SmokeCheck):
+    """Load balancers ask it whether to use the node. kube-proxy goes on running if it cannot bind that address."""
+
+    name = Smoke.SERVICE
+
+    @property
+    def claim(self) -> str:
+        return "kube-proxy served its health check"
+
+    def problem(self) -> str | None:
+        return None if _page("/healthz", "lastUpdated") else "it runs, and does not"
+
+
 @dataclass(frozen=True)
 class RunningKubeProxy:
     """The host runs kube-proxy, so a change of kube-proxy can be proven there."""
@@ -144,15 +157,22 @@ def _kube_proxies() -> Iterator[Path]:
 
 
 def _metrics() -> str:
-    """kube-proxy's sockets tell where it serves them, since that address may be the very setting that changes."""
+    text = _page("/metrics", "\nkubeproxy_")
+    if text is None:
+        raise NodeError("it runs, and serves no metrics that would show a sync")
+    return text
+
+
+def _page(path: str, marker: str) -> str | None:
+    """kube-proxy's page that has the marker. Its sockets say where that is, as the address may be what changes."""
     processes = list(_kube_proxies())
     if not processes:
         raise NodeError("no kube-proxy runs")
     for address, port in network.listening_addresses(processes[0]):
         connection = http.client.HTTPConnection(address, port, timeout=_TIMEOUT)
         with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
-            connection.request("GET", "/metrics")
+            connection.request("GET", path)
             text = connection.getresponse().read().decode(errors="replace")
-            if "\nkubeproxy_" in text:
+            if marker in text:
                 return text
-    raise NodeError("it runs, and serves no metrics that would show a sync")
+    return None

@@ -1,11 +1,11 @@
-"""The smoke checks that go through a Service, with its address from the API."""
+"""The smoke checks of kube-proxy and of the DNS Service, with the Services' addresses from the API."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from ....module_utils._node.smoke import SmokeCheck
-from ....module_utils._node.subjects.add_ons import KubeProxyHasSynced, ReachService, ResolveName
+from ....module_utils._node.subjects.add_ons import KubeProxyHasSynced, KubeProxyServesHealth, ReachService, ResolveName
 from ..._kube.client import Client, Forbidden, Json
 
 _DNS_SERVICES = ("kube-dns", "coredns")  # kubeadm's name, and Kubespray's.
@@ -20,8 +20,9 @@ def api_domain_name(cluster_config: Mapping[str, Any]) -> str:
 def of_kube_proxy(client: Client) -> list[SmokeCheck]:
     spec = _service(client, "default", "kubernetes")
     if spec is None:
-        return [KubeProxyHasSynced("")]
-    return [KubeProxyHasSynced(spec["ipFamilies"][0]), ReachService(spec["clusterIP"], spec["ports"][0]["port"])]
+        return [KubeProxyHasSynced(""), KubeProxyServesHealth()]
+    reach = ReachService(spec["clusterIP"], spec["ports"][0]["port"])
+    return [KubeProxyHasSynced(spec["ipFamilies"][0]), KubeProxyServesHealth(), reach]
 
 
 def of_dns(client: Client, domain_name: str) -> list[SmokeCheck]:
