@@ -16,7 +16,9 @@ def message(result: Any, unreachable: bool = False) -> str:
     cause = redacted("\n".join(dict.fromkeys(map(_cause, failed))))
     if unreachable:
         return f"{cause}\nCheck that it is up and answers SSH, and run the same command again."
-    if task.action.startswith("slotwise.kube.") or task.action.rpartition(".")[2] in ("fail", "assert"):
+    # Our actions say what has failed and what to do, unless Ansible has cut them off, as it does a gate that hangs.
+    says_all = task.action.startswith("slotwise.kube.") and not data.get("timedout")
+    if says_all or task.action.rpartition(".")[2] in ("fail", "assert"):
         return cause
     return f"{task.name or task.action}: {cause}\n{_AGAIN}"
 
