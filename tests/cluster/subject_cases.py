@@ -225,7 +225,7 @@ CASES = [
     Case(
         ("etcd_client",),
         WORKERS,
-        read(f"{CERTIFICATES}/node-* /etc/calico/certs/*"),
+        read(f"{CERTIFICATES}/node-*.pem /etc/calico/certs/*"),
         "smoke check etcd-login failed",
         bad={},
         good={},
