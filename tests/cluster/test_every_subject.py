@@ -7,13 +7,12 @@ import pytest
 
 from tests.cluster.outside import assert_converged, failed, own_lab, restarted_by_us, whole_plan
 from tests.cluster.subject_cases import CASES
-from tools.lab import audit, releases
+from tools.lab import audit
 
 
 @pytest.fixture(scope="module")
 def lab():
-    shape = {"control_planes": 2, "workers": 2, "version": releases.NEW_FIRST, "coredns": True, "calico_etcd": True}
-    yield from own_lab(flavour="kubespray", **shape)
+    yield from own_lab(flavour="kubespray", control_planes=2, workers=2, coredns=True, calico_etcd=True)
 
 
 @pytest.fixture(scope="module")
