@@ -7,8 +7,9 @@ LAB_PACKAGES := apt-utils debian-archive-keyring git gpg gpg-agent iproute2 mmde
 TEST_PACKAGES := chromium
 LONG_TEST_PACKAGES := e2fsprogs qemu-system-x86
 # Longest first.
-STAGES := test-cluster test-control-planes test-layouts test-molecule
+STAGES := test-subjects test-cluster test-control-planes test-layouts test-molecule
 STAGES += test-api test-strategy-newest test-strategy-oldest test-strategy sanity lint test-unit
+SUBJECTS := tests/cluster/test_every_subject.py
 CONTROL_PLANES := tests/cluster/test_lived_in.py
 LAYOUTS := $(wildcard tests/cluster/test_layout_*.py)
 # More than two busy labs starve one another on two cores.
@@ -72,7 +73,10 @@ test-strategy-oldest test-strategy-newest: test-strategy-%: .venv-%/.ready
 	.venv-$*/bin/pytest -q tests/strategy
 
 test-cluster: setup
-	pytest -q tests/cluster $(addprefix --ignore=,$(CONTROL_PLANES) $(LAYOUTS))
+	pytest -q tests/cluster $(addprefix --ignore=,$(SUBJECTS) $(CONTROL_PLANES) $(LAYOUTS))
+
+test-subjects: setup
+	pytest -q $(SUBJECTS)
 
 test-control-planes: setup
 	pytest -q $(CONTROL_PLANES)
