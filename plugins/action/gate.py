@@ -6,7 +6,7 @@ from typing import Any
 from ..module_utils._node.gate import RunGate
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._ansible.node_action import NodeAction
-from ..plugin_utils._run.phases import ask
+from ..plugin_utils._common.node_calls import ask
 from ..plugin_utils._run.store import RunStore
 
 

@@ -9,9 +9,9 @@ from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._ansible.node_action import NodeAction
 from ..plugin_utils._common import HostUnreachable, SlotwiseError, names
+from ..plugin_utils._common.node_calls import ask
 from ..plugin_utils._plan import Goal
 from ..plugin_utils._plan.recovery import offline
-from ..plugin_utils._run.phases import ask
 from ..plugin_utils._run.recovery import backup_file, host_lock, restoring, starting
 from ..plugin_utils._run.store import RunStore
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import enum
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 from ...module_utils._node.dry_run import DryRun
 from ...module_utils._node.protocol import NodeTask, Probe, Result, Task
 from .._common import redact
+from .._common.node_calls import OnNode
 from .._kube.client import Client
 from .findings import Check, Finding
 from .model import Cluster, Goal, Host, Refusal, Role, TransientRefusal
@@ -119,7 +120,7 @@ class Api(NamedTuple):
     client: Client
     node: str
     timeout: float
-    on_node: Callable[[Sequence[NodeTask]], list[Result]]
+    on_node: OnNode
     """Runs tasks on the Node's host. For the cluster as a whole, that is the control plane that stands in for it."""
 
 

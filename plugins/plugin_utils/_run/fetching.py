@@ -9,9 +9,9 @@ from ...module_utils._node.subjects.join import InstallPackages
 from ...module_utils._node.system.commands import proxied
 from ...module_utils._node.system.download import FetchFiles, RemoteFile
 from ...module_utils._node.system.packages.package_managers import FORMATS
-from .._common import NodeFailure, SlotwiseError
+from .._common import SlotwiseError
+from .._common.node_calls import OnNode, succeeded
 from .._plan import Host, HostPlan
-from .phases import OnNode
 
 
 def fetch(host: Host, plan: HostPlan, on_node: OnNode) -> bool:
@@ -21,10 +21,7 @@ def fetch(host: Host, plan: HostPlan, on_node: OnNode) -> bool:
         tasks.append(InstallPackages(FORMATS[str(host.seen.system.package_manager)], list(plan.packages)))
     if plan.downloads and not host.wanted.download_here:
         tasks.append(FetchFiles([RemoteFile(each.url, each.checksum, each.dest) for each in plan.downloads], 0o755))
-    results = on_node(tasks) if tasks else []
-    for result in results:
-        if result.error:
-            raise NodeFailure(result.error)
+    results = list(map(succeeded, on_node(tasks))) if tasks else []
     changed = any(result.changed for result in results)
     if plan.downloads and host.wanted.download_here:
         changed |= _fetch_into_cache(host, plan)

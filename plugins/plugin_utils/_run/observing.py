@@ -8,6 +8,7 @@ from typing import Any
 
 from ...module_utils._node.observe import Observe
 from .._common import Lookup, Problems, text, write_private
+from .._common.node_calls import OnNode, ask
 from .._kube.draining import drain_options
 from .._plan import Host, subjects
 from .._plan.inventory import groups, kubespray_variables, options
@@ -18,7 +19,6 @@ from .._plan.subjects import certificates, containerd
 from .._slots import settings
 from . import bound_inputs, other_hosts
 from .bound_inputs import TASK_FILES, RecordingLookup
-from .phases import OnNode, ask
 from .store import Observation, RunStore
 from .task_files.search import AnsibleView
 

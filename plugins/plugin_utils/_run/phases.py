@@ -1,24 +1,16 @@
 """Runs steps of a host's plan: on the host, a phase in one module run; against the API; and a rollback if need be."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from ...module_utils._node.protocol import NodeTask, Recovery, Result
-from .._common import HostUnreachable, NodeFailure, SlotwiseError
+from ...module_utils._node.protocol import Recovery, Result
+from .._common import HostUnreachable, SlotwiseError
+from .._common.node_calls import OnNode
 from .._plan import Api, ApiTask, HostPlan, Phase, Step
 
-OnNode = Callable[[Sequence[NodeTask]], list[Result]]  # Runs these tasks in one module run.
 _AFTER_A_FAILURE = {Recovery.ROLL_BACK: Phase.ROLLBACK, Recovery.CHECK_ROLLBACK: Phase.CHECK_ROLLBACK}
-
-
-def ask(on_node: OnNode, task: NodeTask) -> Mapping[str, Any]:
-    """The values of a task that is no step of a plan, and changes nothing."""
-    (result,) = on_node([task])
-    if result.error:
-        raise NodeFailure(result.error)
-    return result.values
 
 
 def batches(plan: HostPlan, phases: Collection[Phase]) -> list[tuple[str | None, list[int]]]:

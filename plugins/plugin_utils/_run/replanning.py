@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from ...module_utils._node.dry_run import RunDryRuns
 from ...module_utils._node.runner import run_tasks
-from .._common import NodeFailure, SlotwiseError, bullets, names
+from .._common import SlotwiseError, bullets, names
+from .._common.node_calls import OnNode, ask, succeeded
 from .._plan import Cluster, Goal, Host, HostPlan, beyond, downloads
 from .._plan.planner import PlanInput, certified_name, make_plan
 from .._plan.proposal import Question
@@ -14,7 +15,6 @@ from .._plan.rendering import plan_text
 from .._plan.runtime import runtimes
 from .._plan.verification.pod_readiness import WaitForPods
 from . import approved_plan, cluster_reader, observing
-from .phases import OnNode, ask
 from .store import RunStore
 from .task_files.search import AnsibleView
 
@@ -51,10 +51,9 @@ def _answer(store: RunStore, questions: Mapping[str, Question], on_node: OnNode)
         here = {key: each for key, each in questions.items() if each.on_controller == (where is run_tasks)}
         pending = {key: question.task for key, question in here.items() if not store.answers.find(key)}
         for key, result in zip(pending, where(list(pending.values())) if pending else (), strict=False):
-            if result.error:
-                raise NodeFailure(result.error)
+            answer = succeeded(result).values
             store.guard()
-            store.answers.save((key, result.values), key)
+            store.answers.save((key, answer), key)
 
 
 def _dry_runs(host: Host, plan: HostPlan) -> RunDryRuns:

@@ -11,9 +11,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from ....module_utils._node.protocol import NodeTask, Result
+from ....module_utils._node.protocol import Result
 from ....module_utils._node.smoke import FindWhatWorks, RequireWhatWorked, Smoke, SmokeCheck
 from ..._common import NodeFailure, SlotwiseError
+from ..._common.node_calls import ask
 from ..._kube import records
 from ..._kube.client import Json
 from .. import Api, ApiTask, Host
@@ -140,7 +141,7 @@ class ApiTransaction(ApiTask):
         if self.checked_from is None or self.checked_from in journal.worked:
             return journal
         # Also those that are waived, as the run that settles the transaction may waive none.
-        worked = _on_node(api, FindWhatWorks(self.checks(api, None))).values["worked"]
+        worked = ask(api.on_node, FindWhatWorks(self.checks(api, None)))["worked"]
         return replace(journal, worked={**journal.worked, self.checked_from: worked})
 
     def required(self, api: Api, journal: ApiJournal, first: Json | None) -> list[SmokeCheck]:
@@ -152,7 +153,7 @@ class ApiTransaction(ApiTask):
         if not checks:
             return
         try:
-            _on_node(api, RequireWhatWorked(checks, [check.claim for check in checks]))
+            ask(api.on_node, RequireWhatWorked(checks, [check.claim for check in checks]))
         except NodeFailure as error:
             lines = [f"Seen from {self.checked_from}: {error}"]
             if first:
@@ -162,10 +163,3 @@ class ApiTransaction(ApiTask):
 
 def waived_smoke_checks(host: Host) -> frozenset[Smoke]:
     return frozenset(name for name in Smoke if name in host.wanted.waived)
-
-
-def _on_node(api: Api, task: NodeTask) -> Result:
-    (result,) = api.on_node([task])
-    if result.error:
-        raise NodeFailure(result.error)
-    return result

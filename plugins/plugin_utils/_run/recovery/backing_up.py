@@ -9,11 +9,11 @@ from pathlib import Path
 
 from ....module_utils._node.recovery import snapshots
 from ..._common import NodeFailure, SlotwiseError, names, x509
+from ..._common.node_calls import OnNode, ask
 from ..._plan import Host, Refusal
 from ..._plan.etcd import etcd_hosts
 from ..._plan.recovery import backup, offline
 from .. import observing
-from ..phases import OnNode, ask
 from ..store import RunStore, SavedFiles
 from . import backup_file, host_lock
 

@@ -11,6 +11,7 @@ from ....module_utils._node.recovery.etcd_restore import FindEtcdTool, PrepareEt
 from ....module_utils._node.recovery.host_files import FindListeners, ReadFiles
 from ....module_utils._node.recovery.lock import HoldLock
 from ..._common import NodeFailure, SlotwiseError
+from ..._common.node_calls import OnNode, ask
 from ..._kube import controls, records, unfinished
 from ..._kube.client import Client, NotFound
 from ..._kube.draining import surge, waiting_taint
@@ -21,7 +22,6 @@ from ..._plan.planner import PlanInput
 from ..._plan.recovery import offline, restore
 from ..._plan.recovery.restore import Inspection, RestoreInput
 from ..._slots.stores import lease_store
-from ..phases import OnNode, ask
 from ..store import RunStore, in_play
 from . import backing_up, backup_file, host_lock
 
