@@ -1,12 +1,11 @@
 import os
 import socket
 import threading
-from pathlib import Path
 
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects import add_ons
-from ansible_collections.slotwise.kube.plugins.module_utils._node.system import network
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system import processes
 
 SYNCED = 'last_timestamp_seconds{ip_family="IPv4"} 1.7e+09'
 SYNCED_IPV6 = 'last_timestamp_seconds{ip_family="IPv6"} 1.7e+09'
@@ -42,7 +41,7 @@ def test_a_first_sync_that_is_under_way_is_waited_for(monkeypatch):
 def test_a_service_answers_while_something_listens_and_a_process_tells_where_it_does():
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = server.getsockname()
-        assert address in network.listening_addresses(Path(f"/proc/{os.getpid()}"))
+        assert address in processes.listening_addresses(os.getpid())
         assert add_ons.ReachService(*address).problem() is None
     assert "refused" in add_ons.ReachService(*address).problem()
 

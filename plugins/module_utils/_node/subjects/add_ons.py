@@ -9,12 +9,10 @@ import re
 import socket
 import struct
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Iterator
 
 from ..protocol import NodeError, Probe
 from ..smoke import Smoke, SmokeCheck
-from ..system import network
+from ..system import processes
 from ..system.commands import wait
 
 _TIMEOUT = 2
@@ -143,17 +141,7 @@ class RunningKubeProxy:
 
 class FindKubeProxy(Probe):
     def observe(self) -> RunningKubeProxy | None:
-        return RunningKubeProxy() if any(_kube_proxies()) else None
-
-
-def _kube_proxies() -> Iterator[Path]:
-    """Yields their directories in /proc."""
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if (process / "comm").read_bytes() == b"kube-proxy\n" and (process / "ns/net").samefile(
-                "/proc/self/ns/net"
-            ):
-                yield process
+        return RunningKubeProxy() if processes.named("kube-proxy") else None
 
 
 def _metrics() -> str:
@@ -165,10 +153,10 @@ def _metrics() -> str:
 
 def _page(path: str, marker: str) -> str | None:
     """kube-proxy's page that has the marker. Its sockets say where that is, as the address may be what changes."""
-    processes = list(_kube_proxies())
-    if not processes:
+    running = processes.named("kube-proxy")
+    if not running:
         raise NodeError("no kube-proxy runs")
-    for address, port in network.listening_addresses(processes[0]):
+    for address, port in processes.listening_addresses(running[0]):
         connection = http.client.HTTPConnection(address, port, timeout=_TIMEOUT)
         with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
             connection.request("GET", path)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import ipaddress
 import os
 import re
 import signal
 import socket
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Iterable, Iterator
+from typing import Iterable, Iterator, NamedTuple
 from urllib.parse import urlsplit
 
 _GRACE_SECONDS = 30  # As the kubelet gives a static pod.
 _LAST_REQUESTS_SECONDS = 3
+_LISTENING = "0A"  # The state of a TCP socket.
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ def host_processes(*names: str) -> dict[str, Process]:
 
 def is_static_pod(pid: int, program: str) -> bool:
     """Whether the process is that program, in a static pod."""
-    return _proc(pid, "comm").strip() == program[:15] and static_pod_uid(pid) is not None
+    return _is_program(pid, program) and static_pod_uid(pid) is not None
 
 
 def static_pod_uid(pid: int) -> str | None:
@@ -77,12 +80,46 @@ def static_pod_uid(pid: int) -> str | None:
 
 def listeners(port: int) -> Iterator[Process]:
     """The processes on the host's network that listen on that TCP port, at any address. Oldest first."""
-    rows = [line.split() for table in ("tcp", "tcp6") for line in _proc(os.getpid(), f"net/{table}").splitlines()]
-    listening = "0A"
-    sockets = {f"socket:[{row[9]}]" for row in rows if row[1].endswith(f":{port:04X}") and row[3] == listening}
+    sockets = {each.link for each in _listening_sockets() if each.port == port}
     for pid in _on_host_network() if sockets else ():
         if not sockets.isdisjoint(_open_files(pid)) and (found := process(pid)):
             yield found
+
+
+def listening_addresses(pid: int) -> list[tuple[str, int]]:
+    """The addresses and TCP ports at which this host reaches a process on its network."""
+    open_files = set(_open_files(pid))
+    return [(_reachable(each.address), each.port) for each in _listening_sockets() if each.link in open_files]
+
+
+def named(program: str) -> list[int]:
+    """The PIDs of that program on the host's network, in a pod of any kind or in none. Oldest first."""
+    return [pid for pid in _on_host_network() if _is_program(pid, program)]
+
+
+def _is_program(pid: int, program: str) -> bool:
+    return _proc(pid, "comm").strip() == program[:15]
+
+
+class _Socket(NamedTuple):
+    link: str  # What a file descriptor for it points to.
+    address: str  # In the kernel's hexadecimal.
+    port: int
+
+
+def _listening_sockets() -> Iterator[_Socket]:
+    for table in ("tcp", "tcp6"):
+        for row in map(str.split, _proc(os.getpid(), f"net/{table}").splitlines()):
+            if row[3] == _LISTENING:
+                address, _colon, port = row[1].partition(":")
+                yield _Socket(f"socket:[{row[9]}]", address, int(port, 16))
+
+
+def _reachable(hexadecimal: str) -> str:
+    words = [int(hexadecimal[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(hexadecimal), 8)]
+    address = ipaddress.ip_address(b"".join(words))
+    # Go listens on both families when it is told to listen on every address of either.
+    return "127.0.0.1" if address.is_unspecified else str(address)
 
 
 def _on_host_network() -> list[int]:
