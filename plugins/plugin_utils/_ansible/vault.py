@@ -15,6 +15,7 @@ from ansible.parsing.vault import VaultLib, b_HEADER
 
 from ...module_utils._node.redaction import is_ordinary
 from .._common import LimitError, leaves, values
+from .._run.task_files import references
 from .variables import referred_to
 
 _INLINE = ("AnsibleVaultEncryptedUnicode", "EncryptedString")  # Up to 2.18, and from 2.19.
@@ -111,7 +112,7 @@ def _literal_parts(text: str) -> list[str]:
 
 
 def _is_template(leaf: object) -> bool:
-    return isinstance(leaf, str) and ("{{" in leaf or "{%" in leaf)
+    return isinstance(leaf, str) and references.is_template(leaf)
 
 
 def _raw_leaves(value: object) -> list[Any]:

@@ -87,20 +87,28 @@ def opened(url: str, timeout: float) -> Iterator[Any]:
     """Yields the response. Any failure, also while it is read, is a NodeError."""
     from ansible.module_utils.urls import open_url
 
-    scheme, _separator, rest = url.partition("://")
-    login = UrlParts.of(rest).login if scheme in ("http", "https") else ""
-    user, _colon, password = login.partition(":")
-    if login:
+    user = password = ""
+    if url.startswith(("http://", "https://")):
         # open_url would take a password with an @ or a / for a part of the address, and send it to a name server.
-        url = f"{scheme}://{rest[len(login) + 1 :]}"
+        url, user, password = split_login(url)
     try:
-        with open_url(url, timeout=timeout, url_username=unquote(user), url_password=unquote(password)) as response:
+        with open_url(url, timeout=timeout, url_username=user, url_password=password) as response:
             yield response
     except Exception as error:  # pylint: disable=broad-except
         is_no_file = isinstance(getattr(error, "reason", None), FileNotFoundError)
         if is_no_file or getattr(error, "code", None) in (404, 410):
             raise Absent(redact(str(error))) from None
         raise NodeError(redact(str(error))) from None
+
+
+def split_login(url: str) -> tuple[str, str, str]:
+    """Returns the URL without its login, then the user and the password, both unescaped."""
+    scheme, _separator, rest = url.partition("://")
+    login = UrlParts.of(rest).login
+    if not login:
+        return url, "", ""
+    user, _colon, password = login.partition(":")
+    return f"{scheme}://{rest[len(login) + 1 :]}", unquote(user), unquote(password)
 
 
 def sha256(path: str) -> str:

@@ -20,9 +20,9 @@ def present() -> set[str]:
         return set()
 
 
-def pull(image: str, hosts_dir: str = paths.CONTAINERD_HOSTS) -> bool:
+def pull(image: str) -> bool:
     """crictl goes through the runtime's mirrors and credentials; ctr knows only its hosts directory."""
-    for command in (("crictl", "pull"), (*CTR, "pull", f"--hosts-dir={hosts_dir}")):
+    for command in (("crictl", "pull"), (*CTR, "pull", f"--hosts-dir={paths.CONTAINERD_HOSTS}")):
         with contextlib.suppress(NodeError):
             run(*command, image, timeout=300)
             return True

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 
 from ..client import ApiError, Client, Conflict, Forbidden, Json, NotFound, Unavailable
 from ..health import poll_interval
@@ -82,9 +81,8 @@ class PodRemover:
             self.abandoned += [self.left.pop(pod.uid) for pod in terminating]
 
     def _as_first_seen(self, pod: Pod) -> Pod:
-        """A pod whose DaemonSet is gone still names it as its owner."""
         is_orphan = pod.daemon and self._first_seen[pod.uid].owner is None
-        return replace(pod, daemon=False, owner=None) if is_orphan else pod
+        return pod.as_orphan() if is_orphan else pod
 
     def _request_removals(self, grace_period: int | None, delete: bool) -> None:
         # A refusal holds for the pod's siblings too, so they are spared the request until the next look.

@@ -7,7 +7,6 @@ or if none is permitted, the budgets are polled, and a "no" re-reads the pods of
 import math
 import time
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import replace
 
 from ..client import Client, Forbidden
 from ..informer import Informer
@@ -47,7 +46,7 @@ class OrphanFinder:
         self._exists: dict[str, bool] = {}
 
     def resolved(self, pods: Iterable[Pod]) -> list[Pod]:
-        return [replace(pod, daemon=False, owner=None) if self._is_orphan(pod) else pod for pod in pods]
+        return [pod.as_orphan() if self._is_orphan(pod) else pod for pod in pods]
 
     def _is_orphan(self, pod: Pod) -> bool:
         if not pod.daemon:

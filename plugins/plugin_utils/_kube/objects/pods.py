@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -101,6 +101,10 @@ class Pod:
         if self.owner_kind == "Job" and (scheduled := _OF_CRON_JOB.fullmatch(self.owner)):
             return "CronJob", f"{self.namespace}/{scheduled[1]}"
         return self.owner_kind, self.workload
+
+    def as_orphan(self) -> Pod:
+        """A pod whose DaemonSet is gone still names it as its owner. Returns the pod with no controller."""
+        return replace(self, daemon=False, owner=None)
 
     @property
     def path(self) -> str:

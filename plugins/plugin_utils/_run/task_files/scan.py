@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ....module_utils._node.system.download import sha256
 from ..._common import SlotwiseError, leaves
 from ..._plan.binding import Hooks, hash_of
 from . import references, search, uses
@@ -225,11 +226,7 @@ def _hash_of_file(path: str, kind: UseKind) -> str:
     if kind in (UseKind.TASKS, UseKind.VARIABLES):
         # YAML means the same with either line ending, and git converts them.
         return hashlib.sha256(Path(path).read_bytes().replace(b"\r\n", b"\n")).hexdigest()
-    hashed = hashlib.sha256()
-    with open(path, "rb") as file:
-        while piece := file.read(1 << 20):
-            hashed.update(piece)
-    return hashed.hexdigest()
+    return sha256(path)
 
 
 def _is_script(path: str) -> bool:

@@ -11,13 +11,12 @@ import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Iterator, Mapping, Sequence
-from urllib.parse import unquote
 
 from ...protocol import NodeError
-from ...redaction import UrlParts, redact
+from ...redaction import redact
 from .. import files
 from ..commands import run
-from ..download import sha256
+from ..download import sha256, split_login
 from . import apt_sources, openpgp
 from .package_manager import SLOW, PackageManager, Source, private_copy, private_directory, read_latin1
 
@@ -211,15 +210,13 @@ def _download_file(url: str, scratch: str) -> bytes:
 
 def _with_login_in_file(url: str, directory: str) -> tuple[str, list[str]]:
     """Returns the URL without its login, which is not for a command line, and the options that give it to apt."""
-    scheme, _separator, rest = url.partition("://")
-    login = UrlParts.of(rest).login
-    if not login:
+    bare, user, password = split_login(url)
+    if bare == url:
         return url, []
-    address = rest[len(login) + 1 :]
-    user, _colon, password = map(unquote, login.partition(":"))
+    scheme, _separator, address = bare.partition("://")
     machine = f"{scheme}://{address.partition('/')[0]}"
     files.write(f"{directory}/auth.conf", f"machine {machine}\nlogin {user}\npassword {password}\n")
-    return f"{scheme}://{address}", ["-o", f"Dir::Etc::netrc={directory}/auth.conf"]
+    return bare, ["-o", f"Dir::Etc::netrc={directory}/auth.conf"]
 
 
 def _key_advice(by_path: Mapping[str, bytes], offered: bytes, url: str) -> str:
