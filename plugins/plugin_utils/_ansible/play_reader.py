@@ -87,7 +87,9 @@ class PlayReader:
             own = settings.read_host(host_name, lookup, problems)
             seconds = remembered.get(host_name) if own.seconds is None else own.seconds
             drains = own.drains and chosen.kubeconfig is not None
-            trials = frozenset(self.template(variables.get(_TRIALS), variables) or () if chosen.canary else ())
+            trials: frozenset[str] = frozenset()
+            if chosen.canary:
+                trials = frozenset(self.template(variables.get(_TRIALS), variables) or ())
             candidates.append(Candidate(host_name, own.node, _groups(host), drains, seconds, trials))
             if chosen.kubeconfig:
                 identities[host_name] = Identity.read(host_name, lookup, problems)

@@ -124,7 +124,8 @@ def _raw_leaves(value: object) -> list[Any]:
 
 
 def _origin(leaf: object) -> str | None:
-    if position := getattr(leaf, "ansible_pos", None) if type(leaf).__name__ == "AnsibleUnicode" else None:
+    position = getattr(leaf, "ansible_pos", None) if type(leaf).__name__ == "AnsibleUnicode" else None
+    if position:
         return str(position[0])
     tags = getattr(leaf, "_ansible_tags_mapping", {}).values()
     return next((tag.path for tag in tags if type(tag).__name__ == "Origin"), None)

@@ -121,9 +121,9 @@ class ApprovedPlan:
 
     def differences(self, plan: Plan, cluster: Cluster) -> dict[str, list[str]]:
         """Each with the hosts that have it."""
-        cause = next((entry for entry in self.hosts.values() if entry.changes_members), None)
-        if plan.goal is not Goal.BALANCE:
-            cause = None
+        cause = None
+        if plan.goal is Goal.BALANCE:
+            cause = next((entry for entry in self.hosts.values() if entry.changes_members), None)
         found: dict[str, list[str]] = {}
         for name, host in plan.hosts.items():
             approved = self.hosts.get(name, Approved())
@@ -177,9 +177,9 @@ def _has_work(host: HostPlan, plan: Plan) -> bool:
 
 
 def _of_identity(host: HostPlan, approved: Approved) -> list[str]:
-    return list(
-        binding.identity_differences(Binding.parse(host.bound), approved.bound or Binding(), approved.registers)
-    )
+    now = Binding.parse(host.bound)
+    earlier = approved.bound or Binding()
+    return list(binding.identity_differences(now, earlier, approved.registers))
 
 
 def _of_inputs(host: HostPlan, approved: Approved, plan: Plan) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .._plan import Goal, Phase, Plan, preview, rounds
+from .._plan import Goal, HostPlan, Phase, Plan, preview, rounds
 from .._plan.inventory import groups
 from .._plan.inventory.groups import Groups
 from .._plan.membership import peer
@@ -68,10 +68,11 @@ def save(store: RunStore, plan: Plan, given: PlanInput, check_mode: bool) -> Non
         store.values.save({}, host.host)
     if plan.cluster and not check_mode:
         store.cluster_plan.save(plan.cluster)
-    staged = [h for h in hosts if h.downloads or h.packages or any(s.phase <= Phase.STAGE for s in h.steps)]
+    staged = list(filter(_needs_staging, hosts))
     first = [] if check_mode else rounds.first_to_stage(staged)
     in_order = list(dict.fromkeys([*first, *(host.host for host in staged)]))
-    outline = _outline(given, {"stage": in_order, "first_to_stage": first, **({} if check_mode else dict(plan.rounds))})
+    rolled = {} if check_mode else dict(plan.rounds)
+    outline = _outline(given, {"stage": in_order, "first_to_stage": first, **rolled})
     is_later_step = store.is_stepping.find() and store.backup_is_planned.find()
     if plan.goal is Goal.UPGRADE and not (check_mode or plan.empty or plan.offline or is_later_step):
         store.backup_is_planned.save(True)
@@ -92,6 +93,10 @@ def save(store: RunStore, plan: Plan, given: PlanInput, check_mode: bool) -> Non
             store.events.write("planned", work=[*outside, *joining, *whole], joins=joining)
         store.is_stepping.save(outline.stop is not None or plan.offline)
     store.outline.save(outline)
+
+
+def _needs_staging(host: HostPlan) -> bool:
+    return bool(host.downloads or host.packages) or any(step.phase <= Phase.STAGE for step in host.steps)
 
 
 def _outline(given: PlanInput, plays: dict[str, Sequence[str]]) -> RunOutline:

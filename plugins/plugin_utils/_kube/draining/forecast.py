@@ -16,12 +16,15 @@ from .surge import Surges
 
 class Forecast:
     def __init__(self, client: Client, nodes: Mapping[str, DrainOptions]) -> None:
-        self.nodes, self._snapshot, volumes = nodes, workloads.load(client), Volumes(client)
+        self.nodes = nodes
+        self._snapshot = workloads.load(client)
+        volumes = Volumes(client)
         orphans = workloads.OrphanFinder(client)
         for node in nodes:
             self._snapshot.set_pods(node, orphans.resolved(self._snapshot.pods_on(node)))
         self._capacity = Capacity(map(SchedulableNode.parse, client.list(NODES)), self._snapshot.pods_on, volumes.of)
-        self._surges, self._surged = Surges(client, volumes=volumes), set[str]()
+        self._surges = Surges(client, volumes=volumes)
+        self._surged: set[str] = set()
         self._snapshot.surges = lambda pod, _options: pod.uid in self._surged
         self.notes = [(node, note) for node in nodes for note in self._notes(node)]  # Each with its node.
         if volumes.forbidden:
@@ -36,8 +39,7 @@ class Forecast:
         return self._snapshot.pods_on(node)
 
     def evicted(self, node: str) -> list[Pod]:
-        pods, options = self._snapshot.pods_on(node), self.nodes[node]
-        return [pod for pod in pods if options.moves(pod) and pod.active]
+        return [pod for pod in self.pods_on(node) if self.nodes[node].moves(pod) and pod.active]
 
     def takes_all(self, pods: Sequence[Pod]) -> str | None:
         """The node whose drain would have all of these gone at once, with no replacement Ready."""
@@ -58,7 +60,9 @@ class Forecast:
         return max(self._snapshot.chain_seconds(self.nodes, next(iter(self.nodes.values()))).values())
 
     def _notes(self, node: str) -> Iterator[str]:
-        options, surges, pods = self.nodes[node], self._surges, self._snapshot.pods_on(node)
+        options = self.nodes[node]
+        surges = self._surges
+        pods = self.pods_on(node)
         surges.declined.clear()
         moving = [pod for pod in pods if needs_a_place(pod) and options.moves(pod)]
         unplaced = self._capacity.unplaced(moving, back=self.nodes)

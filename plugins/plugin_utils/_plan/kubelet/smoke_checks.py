@@ -22,7 +22,9 @@ def of_restart(host: Host, cluster: Cluster, start: NextStart, runtime: Containe
         name, servers = _dns(start.settings)
         previous_name, previous_servers = _dns(before)
         through = "the DNS servers of this node's pods"
-        checks.append(PodsResolveNames(name, through, servers, 53, previous_name, previous_servers))
+        checks.append(
+            PodsResolveNames(name, through, servers, previous_name=previous_name, previous_servers=previous_servers)
+        )
     if runtime:
         checks.append(ImagesResolve(runtime.socket))
     return host.wanted.unless_waived(*checks)

@@ -63,7 +63,9 @@ def _downloads(host: Host, wanted: Iterable[Download], draft: Draft) -> list[Nee
         draft.refuse(Check.RELEASE, f"{redact(absent[0])} does not exist. {advice}")
     elif unknown:
         url, why = next(iter(unknown.items()))
-        advice = "Check the mirror and the proxy variables" + ", or set download_localhost" * (not here)
+        advice = "Check the mirror and the proxy variables"
+        if not here:
+            advice += ", or set download_localhost"
         draft.warn(Check.RELEASE, f"Not checked: whether {redact(url)} can be had ({why}). {advice}. {_STAGING}")
     return needs
 

@@ -86,9 +86,9 @@ def _propose(host: Host, observed: Sequence[Host], given: PlanInput, holder: str
         unchanged = transaction.of(host, transaction.as_they_are(host), None)
         open_transactions.settle(draft, Level.RESTART, Phase.RESTARTED, unchanged)
     if urls:
-        draft.step(
-            Phase.VERIFY, AwaitControlPlane(urls, host.wanted.timeout), *[HoldLock(holder)] * offline.has_lock(host)
-        )
+        draft.step(Phase.VERIFY, AwaitControlPlane(urls, host.wanted.timeout))
+        if offline.has_lock(host):
+            draft.step(Phase.VERIFY, HoldLock(holder))
     if draft.proposal.find(StartKubelet):
         draft.step(Phase.FINISH, WaitForNode(None, {}, was_broken=True))
 

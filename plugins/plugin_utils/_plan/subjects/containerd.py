@@ -88,9 +88,8 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     planned = change(host, draft, joins)
     if joins:
         if planned.writes:
-            draft.step(
-                Phase.STAGE, ConfigureContainerd(host.wanted.unless_waived(ImagesResolve(planned.socket)), planned)
-            )
+            checks = host.wanted.unless_waived(ImagesResolve(planned.socket))
+            draft.step(Phase.STAGE, ConfigureContainerd(checks, planned))
         return
     if open_transactions.is_open(host, paths.PREVIOUS_MIRRORS) and not draft.proposal.find(WriteMirrors):
         unchanged = WriteMirrors(host.wanted.unless_waived(ImagesResolve(planned.socket)), [])
@@ -124,7 +123,8 @@ def change(host: Host, draft: Draft, joins: bool = False) -> ContainerdChange:
     socket = runtimes.SOCKETS[CONTAINERD].removeprefix("unix://") if joins else runtimes.socket(host)
     if setup is None or not wanted.managed:
         return ContainerdChange(socket)
-    file, level, releases = ConfigFile.of(setup), Level.JOIN if joins else Level.RESTART, list[Release]()
+    file = ConfigFile.of(setup)
+    level = Level.JOIN if joins else Level.RESTART
     more, mirrors = _mirrors(host, setup, file, level, draft)
     owned = OwnedValues.on(host, CONTAINERD)
     settings = _settings(host, setup, file, owned, draft)
@@ -135,20 +135,23 @@ def change(host: Host, draft: Draft, joins: bool = False) -> ContainerdChange:
     elif mirrors:
         checks = host.wanted.unless_waived(ImagesResolve(socket, _registries(mirrors)))
         draft.step(_phase_of_mirrors(host, level), WriteMirrors(checks, mirrors))
-    for variable, version in {} if joins else wanted.versions.items():
-        staged, drop_in = runtime_releases.compare(host, setup, variable.removesuffix("_version"), version, draft)
-        releases, writes = [*releases, *staged], [*writes, *drop_in]
+    releases: list[Release] = []
+    if not joins:
+        for variable, version in wanted.versions.items():
+            staged, drop_in = runtime_releases.compare(host, setup, variable.removesuffix("_version"), version, draft)
+            releases += staged
+            writes = [*writes, *drop_in]
     image = settings.get(SANDBOX, "") if settings.get(SANDBOX) != file.config.get(file.place(SANDBOX)) else ""
     return ContainerdChange(socket, writes, releases, image or "")
 
 
 def _phase_of_mirrors(host: Host, level: Level) -> Phase:
-    """They come before the staging, which may pull through them. A host that is in its slot has passed that."""
+    """Mirrors are written before the staging, which may pull through them. A host in its slot is past staging."""
     return Phase.CHECK if host.in_slot and level is not Level.JOIN else Phase.PREPARE
 
 
 def _registries(writes: list[Write]) -> list[str] | None:
-    """Those whose pulls the files bear on. None stands for all."""
+    """Returns the registries whose pulls these writes affect. None stands for all registries."""
     names = [os.path.basename(os.path.dirname(each.path)) for each in writes if each.path.endswith("/hosts.toml")]
     return None if "_default" in names else names
 
@@ -156,7 +159,7 @@ def _registries(writes: list[Write]) -> list[str] | None:
 def _mirrors(
     host: Host, setup: ContainerdSetup, file: ConfigFile, level: Level, draft: Draft
 ) -> tuple[containerd_config.Config, list[Write]]:
-    """Returns what they need in containerd's configuration, and their own files."""
+    """Returns what the mirrors need in containerd's configuration, and the mirrors' own files."""
     given, more, moved = host.wanted.of(Variables).mirrors, {}, {}
     if _MIRRORS in host.wanted.untemplated:
         return {}, []

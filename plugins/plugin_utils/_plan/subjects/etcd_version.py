@@ -49,9 +49,8 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     own = etcd_hosts.service(host)
     if own and not draft.proposal.changes and open_transactions.is_open(host, paths.PREVIOUS_ETCD):
         release = Release("etcd", own.program.version_on_disk or "", os.path.dirname(own.program.path))
-        unchanged = UpgradeEtcd(
-            _smoke_checks(host), release, False, False, _quorum(host, etcd_hosts.member(host, cluster))
-        )
+        quorum = _quorum(host, etcd_hosts.member(host, cluster))
+        unchanged = UpgradeEtcd(_smoke_checks(host), release, installs=False, snapshot=False, quorum=quorum)
         open_transactions.settle(draft, Level.RESTART, Phase.BEFORE_DRAIN, unchanged)
 
 

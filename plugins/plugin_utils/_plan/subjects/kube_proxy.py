@@ -56,9 +56,10 @@ def read_cluster(client: Client) -> KubeProxy:
     if found is None:
         return KubeProxy()
     journal = ApiJournal.read(found, UpdateKubeProxy.always_kept)
-    revision = (
-        Revision(*journal.kept["mark"]) if journal and journal.on_trial else Revision.of(found["spec"]["template"])
-    )
+    if journal and journal.on_trial:
+        revision = Revision(*journal.kept["mark"])
+    else:
+        revision = Revision.of(found["spec"]["template"])
     strategy = journal.kept["strategy"] if journal else found["spec"]["updateStrategy"]
     proxy = KubeProxy(
         revision.image,

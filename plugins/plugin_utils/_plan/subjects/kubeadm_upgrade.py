@@ -1,11 +1,11 @@
 """`kubeadm upgrade` on one host: the control plane's manifests, and the kubelet's files."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ....module_utils._node import paths
-from ....module_utils._node.subjects.component_config import ComponentChange
+from ....module_utils._node.subjects.component_config import ReconfigureComponents
 from ....module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
 from ....module_utils._node.subjects.kubelet import RepairKubelet
 from ....module_utils._node.subjects.version import PullImages
@@ -56,24 +56,24 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         ignore_preflight=kubeadm.ignored_preflight_errors(host, coredns.CHECKS),
         timeout=host.wanted.timeout,
         quorum=check,
-        transaction=transaction.of(host, list(_components(host, reconfigured, manifests)), None)
-        if control_plane
-        else None,
+        transaction=_transaction(host, reconfigured, manifests) if control_plane else None,
         api_server_url=kubeadm.health_urls(control_plane).get("kube-apiserver"),
         **vars(manifests),
     )
     draft.step(Phase.KUBEADM, upgrade, restarts=draft.proposal.restarts)
 
 
-def _components(
+def _transaction(
     host: Host, reconfigured: Sequence[Reconfiguration], upgrade: manifest_upgrade.ManifestUpgrade
-) -> Iterator[ComponentChange]:
-    """kubeadm writes their manifests, and we the other files."""
+) -> ReconfigureComponents:
+    """kubeadm writes the components' manifests, and we write their other files."""
     writes = {each.name: each.writes() for each in reconfigured}
+    changes = []
     for component in transaction.as_they_are(host):
         manifest = upgrade.manifests.get(component.name)
         url = kubeadm.component(component.name, yaml_text.dump(manifest)).health_url if manifest else component.url
-        yield replace(component, writes=writes.get(component.name, []), url=url)
+        changes.append(replace(component, writes=writes.get(component.name, []), url=url))
+    return transaction.of(host, changes, None)
 
 
 def _kubelet_server(host: Host, cluster: Cluster, target: Version, draft: Draft) -> None:

@@ -58,9 +58,10 @@ class Relocation:
             node = candidate.node
             if node not in self._options:
                 return False, False, False
-            asks = any(map(self._options[node].asks_surge, self._pods_on(node)))
+            asks_surge = any(map(self._options[node].asks_surge, self._pods_on(node)))
             awaits_job = any(consent.is_awaited(pod, self._options[node]) for pod in self._pods_on(node))
-            return awaits_job, not chains.get(node) and bool(self._capacity.unplaced(self._moving(node))), asks
+            strands_pods = not chains.get(node) and bool(self._capacity.unplaced(self._moving(node)))
+            return awaits_job, strands_pods, asks_surge
 
         ordered = sorted(candidates, key=rank)
         if self._volumes.forbidden:
