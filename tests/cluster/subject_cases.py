@@ -149,8 +149,8 @@ def etcd_runs(lab, host):
     return lab.ssh(host, "/proc/$(pidof etcd)/exe --version")
 
 
-def api_server_and_its_config(lab, host):
-    return running_flags(lab, host, "kube-apiserver"), kubeadm_config(lab)
+def flags_and_kubeadm_config(lab, host):
+    return [running_flags(lab, host, name) for name in ("kube-apiserver", "kube-scheduler")], kubeadm_config(lab)
 
 
 def kubelet_runs(lab, host):
@@ -264,10 +264,10 @@ CASES = [
     Case(
         ("component_config", "kubeadm_config"),
         PLANES,
-        api_server_and_its_config,
+        flags_and_kubeadm_config,
         "list both",
         bad={"kube_kubeadm_apiserver_extra_args": {"service-account-issuer": "https://new.example"}},
-        good={"kube_kubeadm_apiserver_extra_args": {"event-ttl": "2h"}},
+        good={"kube_kubeadm_scheduler_extra_args": {"v": 3}},
     ),
     Case(
         ("kube_proxy",),
@@ -289,10 +289,10 @@ CASES = [
     Case(
         ("kubeadm_upgrade",),
         PLANES,
-        api_server_and_its_config,
+        flags_and_kubeadm_config,
         "smoke check kubelet-login failed",
         bad={"kube_version": releases.NEW, **NO_NODE_AUTHORIZER},
-        good={"kube_version": releases.NEW},
+        good={"kube_version": releases.NEW, "kube_kubeadm_apiserver_extra_args": {"event-ttl": "2h"}},
         leaves={"version", "control_plane", "certificate", "component_config", "unfinished"},
     ),
     Case(

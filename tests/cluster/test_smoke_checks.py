@@ -34,7 +34,7 @@ def pair(flags, stem):
         ({"enable-admission-plugins": "AlwaysDeny"}, "api-write"),
         ({"api-audiences": "another"}, "service-account-token"),
         ({"service-account-signing-key-file": f"{PKI}/front-proxy-client.key"}, "service-account-token"),
-        (pair(("tls-cert-file", "tls-private-key-file"), "etcd/server"), "kubelet-login"),
+        (pair(("tls-cert-file", "tls-private-key-file"), "etcd/server"), "admin-login"),
     ],
     ids=lambda value: value if isinstance(value, str) else next(iter(value)),
 )

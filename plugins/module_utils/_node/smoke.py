@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import enum
+import math
+import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import ClassVar, Iterable, Mapping, Sequence
+from typing import ClassVar, Iterable, NamedTuple, Sequence
 
 from .protocol import NodeError, NodeTask, Result, Task
 from .system.commands import wait
@@ -42,6 +44,7 @@ class SmokeCheck(Task):
 
     name: ClassVar[Smoke]
     advice: ClassVar[str] = ""
+    patience: ClassVar[float] = PATIENCE  # For which it may give a wrong answer. No answer gets PATIENCE at least.
 
     @property
     def claim(self) -> str:
@@ -61,16 +64,23 @@ class SmokeCheck(Task):
         return self
 
 
-def problems(checks: Sequence[SmokeCheck]) -> list[str | None]:
-    def problem(check: SmokeCheck) -> str | None:
+class _Failing(NamedTuple):
+    check: SmokeCheck
+    problem: str
+    patience: float
+
+
+def _failing(checks: Sequence[SmokeCheck]) -> list[_Failing]:
+    def attempt(check: SmokeCheck) -> _Failing | None:
         try:
-            return check.problem()
+            problem = check.problem()
         except NodeError as error:
-            return str(error)
+            return _Failing(check, str(error), max(PATIENCE, check.patience))
+        return _Failing(check, problem, check.patience) if problem else None
 
     # Side by side, since each may run into a time-out.
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(problem, checks))
+        return list(filter(None, pool.map(attempt, checks)))
 
 
 def expand(checks: Iterable[SmokeCheck]) -> list[SmokeCheck]:
@@ -79,27 +89,25 @@ def expand(checks: Iterable[SmokeCheck]) -> list[SmokeCheck]:
 
 def passing(checks: Sequence[SmokeCheck]) -> list[str]:
     """The claims that hold before the change."""
-    found = problems([check.before_change() for check in checks])
-    return [check.claim for check, problem in zip(checks, found) if problem is None]
+    failing = {each.check.claim for each in _failing([check.before_change() for check in checks])}
+    return [check.claim for check in checks if check.claim not in failing]
 
 
 def require(checks: Sequence[SmokeCheck], worked: Sequence[str]) -> None:
     """Raises SmokeFailure unless each check whose claim is among those that `worked` passes again."""
-    failing = {check.claim: (check, "") for check in checks if check.claim in worked}
+    began = time.monotonic()
+    pending = [check for check in checks if check.claim in worked]
 
     def obstacle() -> str | None:
-        again = [check for check, _problem in failing.values()]
-        for check, problem in zip(again, problems(again)):
-            if problem is None:
-                del failing[check.claim]
-            else:
-                failing[check.claim] = (check, problem)
+        waited = time.monotonic() - began
+        failing = _failing(pending)
+        if any(waited >= each.patience for each in failing):
+            raise SmokeFailure(_report(failing))
+        pending[:] = [each.check for each in failing]
         return "a smoke check fails" if failing else None
 
-    try:
-        wait(obstacle, PATIENCE, interval=0.5)
-    except NodeError:
-        raise SmokeFailure(_report(failing)) from None
+    # The deadline is each check's own.
+    wait(obstacle, math.inf, interval=0.5)
 
 
 def failure(name: Smoke, claim: str, problem: str) -> str:
@@ -110,11 +118,15 @@ def waiver(names: Iterable[Smoke]) -> str:
     return f"If that is meant, run again with -e {WAIVERS}={','.join(sorted({name.value for name in names}))}"
 
 
-def _report(failing: Mapping[str, tuple[SmokeCheck, str]]) -> str:
-    first_of_each: dict[Smoke, str] = {}
-    for check, problem in failing.values():
-        first_of_each.setdefault(check.name, f"{failure(check.name, check.claim, problem)} {check.advice}".strip())
-    return "\n".join([*first_of_each.values(), waiver(first_of_each)])
+def _report(failing: Sequence[_Failing]) -> str:
+    """A line for each name. Checks that fail in the very same way have one cause, and share a line."""
+    lines: list[str] = []
+    told: set[object] = set()
+    for check, problem, _patience in failing:
+        if told.isdisjoint({check.name, problem}):
+            lines.append(f"{failure(check.name, check.claim, problem)} {check.advice}".strip())
+            told |= {check.name, problem}
+    return "\n".join([*lines, waiver(each.check.name for each in failing)])
 
 
 class FindWhatWorks(NodeTask):

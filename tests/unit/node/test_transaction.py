@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node import paths, smoke
+from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
 from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import NodeError, Recovery
 from ansible_collections.slotwise.kube.plugins.module_utils._node.runner import run_tasks
 from ansible_collections.slotwise.kube.plugins.module_utils._node.smoke import Smoke, SmokeCheck
@@ -24,6 +24,7 @@ def restart():
 class Serves(SmokeCheck):
     name = Smoke.DNS
     claim = "it served"
+    patience = 0
 
     def problem(self):
         return "it does not" if "useless" in files.read(RUNNING) else None
@@ -60,8 +61,7 @@ class Configure(Transaction):
 
 
 @pytest.fixture(autouse=True)
-def service(root, monkeypatch):
-    monkeypatch.setattr(smoke, "PATIENCE", 0)
+def service(root):
     files.write(FILE, "first")
     restart()
 

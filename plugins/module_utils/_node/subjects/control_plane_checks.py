@@ -51,7 +51,13 @@ def _answer(status: int, text: str) -> str:
     return f"the answer is {status} ({' '.join(message.split())[:300]})"
 
 
-class AdminIsLetIn(SmokeCheck):
+class ComponentCheck(SmokeCheck):
+    """The component has said that it is ready by then, so a wrong answer will hardly mend."""
+
+    patience = 5.0
+
+
+class AdminIsLetIn(ComponentCheck):
     name = Smoke.ADMIN_LOGIN
     claim = "this API server let admin.conf in"
 
@@ -64,12 +70,13 @@ class AdminReachesTheApi(SmokeCheck):
 
     name = Smoke.ADMIN_LOGIN
     claim = "admin.conf reached the API at its usual address"
+    patience = 60.0  # For an election.
 
     def problem(self) -> str | None:
         return _problem(*kubeconfig.ask(paths.ADMIN_KUBECONFIG, "GET", _SYSTEM))
 
 
-class KubeletIsLetIn(SmokeCheck):
+class KubeletIsLetIn(ComponentCheck):
     name = Smoke.KUBELET_LOGIN
     claim = "this host's kubelet could read its Node"
 
@@ -81,7 +88,7 @@ class KubeletIsLetIn(SmokeCheck):
         return _problem(*kubeconfig.ask(paths.KUBELET_KUBECONFIG, "GET", f"/api/v1/nodes/{self.node}", through=server))
 
 
-class TokensAreAccepted(SmokeCheck):
+class TokensAreAccepted(ComponentCheck):
     """Stands for the checks of a token from before the change, and of a new one."""
 
     name = Smoke.SERVICE_ACCOUNT_TOKEN
@@ -97,7 +104,7 @@ class TokensAreAccepted(SmokeCheck):
         return checks
 
 
-class OldTokenIsAccepted(SmokeCheck):
+class OldTokenIsAccepted(ComponentCheck):
     name = Smoke.SERVICE_ACCOUNT_TOKEN
     advice = "Every pod would be locked out. For a new issuer, audience or key, list both: the new first, then the old."
 
@@ -112,7 +119,7 @@ class OldTokenIsAccepted(SmokeCheck):
         return _token_problem(self.token)
 
 
-class NewTokenIsAccepted(SmokeCheck):
+class NewTokenIsAccepted(ComponentCheck):
     name = Smoke.SERVICE_ACCOUNT_TOKEN
     claim = "this API server accepted the service-account tokens that it signs"
 
@@ -120,16 +127,16 @@ class NewTokenIsAccepted(SmokeCheck):
         return _token_problem(_new_token())
 
 
-class PodsAreKeptOut(SmokeCheck):
+class PodsAreKeptOut(ComponentCheck):
     name = Smoke.POD_ACCESS
     claim = "a service account with no permissions could not read Secrets"
 
     def problem(self) -> str | None:
         status = status_of(own_server() + _SECRETS, _new_token())
-        return None if status in _REFUSED else f"the answer is {status}"
+        return None if status in _REFUSED else f"it is not refused ({status})"
 
 
-class StrangersAreKeptOut(SmokeCheck):
+class StrangersAreKeptOut(ComponentCheck):
     name = Smoke.ANONYMOUS_ACCESS
 
     path: str = ""
@@ -143,10 +150,10 @@ class StrangersAreKeptOut(SmokeCheck):
 
     def problem(self) -> str | None:
         status = status_of(own_server() + self.path)
-        return None if status in _REFUSED else f"the answer is {status}"
+        return None if status in _REFUSED else f"anyone is let in ({status})"
 
 
-class SecretsRead(SmokeCheck):
+class SecretsRead(ComponentCheck):
     name = Smoke.SECRET_READ
     claim = "this API server could read Secrets"
 
@@ -154,7 +161,7 @@ class SecretsRead(SmokeCheck):
         return _problem(*as_admin("GET", _SECRETS))
 
 
-class WriteIsStored(SmokeCheck):
+class WriteIsStored(ComponentCheck):
     """What it writes is an Event, which says what happened and expires by itself."""
 
     name = Smoke.API_WRITE
@@ -177,7 +184,7 @@ class WriteIsStored(SmokeCheck):
         return _problem(*as_admin("POST", "/api/v1/namespaces/default/events", event))
 
 
-class PodIsAdmitted(SmokeCheck):
+class PodIsAdmitted(ComponentCheck):
     """A dry run passes every admission plugin and webhook, and creates nothing."""
 
     name = Smoke.API_WRITE
@@ -189,7 +196,7 @@ class PodIsAdmitted(SmokeCheck):
         return _problem(*as_admin("POST", f"{_SYSTEM}/pods?dryRun=All", pod))
 
 
-class KubeletIsReached(SmokeCheck):
+class KubeletIsReached(ComponentCheck):
     name = Smoke.KUBELET_LOGS
     claim = "this API server reached a kubelet, as `kubectl logs` does"
 
@@ -200,7 +207,7 @@ class KubeletIsReached(SmokeCheck):
         return None if status == 404 and "does not exist" in text else _answer(status, text)
 
 
-class ProbePasses(SmokeCheck):
+class ProbePasses(ComponentCheck):
     """The kubelet probes with no credentials, and takes a 401 for a failure."""
 
     name = Smoke.PROBES
@@ -215,7 +222,7 @@ class ProbePasses(SmokeCheck):
 
     def problem(self) -> str | None:
         status = status_of(own_server(self.component) + self.path)
-        return None if status < 400 else f"the answer is {status}"
+        return None if status < 400 else f"the probe gets {status}"
 
 
 def _new_token() -> str:
@@ -229,7 +236,7 @@ def _new_token() -> str:
 
 def _token_problem(token: str) -> str | None:
     status = status_of(f"{own_server()}/api", token)
-    return None if status == 200 else f"the answer is {status}"
+    return None if status == 200 else f"the token gets {status}"
 
 
 def _written_at(path: str) -> float:

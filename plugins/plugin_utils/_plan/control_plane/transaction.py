@@ -37,9 +37,11 @@ def as_they_are(host: Host, names: Collection[str] = COMPONENTS) -> list[Compone
 def smoke_checks(host: Host) -> list[SmokeCheck]:
     """All of them, whichever component changes: the transaction may have begun with the certificates of all."""
     components = kubeadm.components(host.seen.control_plane) if host.seen.control_plane else {}
+    # A load balancer elsewhere takes its own time to turn to a server again, and we do not restart it.
+    of_address = [checks.AdminReachesTheApi()] if other_pods(host).mounted else []
     return host.wanted.unless_waived(
         checks.AdminIsLetIn(),
-        checks.AdminReachesTheApi(),
+        *of_address,
         checks.KubeletIsLetIn(host.node_name),
         checks.TokensAreAccepted(),
         checks.StrangersAreKeptOut(),
