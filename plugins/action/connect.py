@@ -6,7 +6,8 @@ from typing import Any
 
 from ..plugin_utils._ansible.cluster_action import ClusterAction
 from ..plugin_utils._ansible.internals import run_dir
-from ..plugin_utils._common import Problems, SlotwiseError
+from ..plugin_utils._common import Problems
+from ..plugin_utils._kube.client import ApiError
 from ..plugin_utils._plan import Goal
 from ..plugin_utils._plan.inventory import groups, options
 from ..plugin_utils._plan.inventory.wanted import VariableReader
@@ -44,7 +45,7 @@ class ActionModule(ClusterAction):
         except expired_certificates.CertificatesExpired as error:
             if not (is_offline := any(name in ours for name in error.hosts)):
                 raise
-        except SlotwiseError:
+        except (api_access.NoApiServer, ApiError):
             if not (is_offline := any(map(startup.has_open_change, ours.values()))):
                 raise
         if is_offline or store.is_offline.find():

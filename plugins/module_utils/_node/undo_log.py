@@ -46,20 +46,20 @@ class UndoLog:
                 self._existed[path] = os.path.exists(path)
                 if self._existed[path]:
                     # Nothing writes into a binary, but kubeadm and editors do write into the other files.
-                    keep = files.link if os.access(path, os.X_OK) else files.copy
-                    keep(path, self._copy_of(path))
+                    keep = files.link if _is_binary(path) else files.copy
+                    keep(path, self.kept_copy(path))
         self._store()
 
     def keep_instead(self, path: str, content: str) -> None:
         """Has a rollback give an existing file this content, which it never had."""
         self.keep([path])
-        files.write(self._copy_of(os.path.realpath(path)), content)
+        files.write(self.kept_copy(os.path.realpath(path)), content)
 
     def restore(self) -> None:
         """The files are forgotten then, so that no later rollback overwrites a repair made by hand."""
         for path, existed in self._existed.items():
             if existed:
-                files.copy(self._copy_of(path), path)
+                files.copy(self.kept_copy(path), path)
             else:
                 files.remove(path)
         self.is_open = True
@@ -72,14 +72,19 @@ class UndoLog:
             self._store()
 
     def _is_as_kept(self, path: str) -> bool:
-        if self._existed[path] and os.path.exists(path) and os.path.exists(self._copy_of(path)):
-            return filecmp.cmp(path, self._copy_of(path), shallow=False)
+        if self._existed[path] and os.path.exists(path) and os.path.exists(self.kept_copy(path)):
+            return filecmp.cmp(path, self.kept_copy(path), shallow=False)
         return not self._existed[path] and not os.path.exists(path)
 
-    def _copy_of(self, path: str) -> str:
+    def kept_copy(self, path: str) -> str:
         return f"{self.directory}/{quote(path, safe='')}"
 
     def _store(self) -> None:
         os.makedirs(self.directory, mode=0o700, exist_ok=True)
         index = files.record(open=self.is_open, began=self.began, worked=self.worked, existed=self._existed)
         files.write(self._index, index)
+
+
+def _is_binary(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(4) == b"\x7fELF"

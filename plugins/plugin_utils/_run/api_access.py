@@ -24,6 +24,10 @@ _DIRECT_SECONDS = 4.0
 _PATIENCE = 60.0  # A killed run may have left an API server restarting.
 
 
+class NoApiServer(SlotwiseError):
+    """None answers, at any address."""
+
+
 def find(store: RunStore, options: RunOptions, observations: Sequence[Observation]) -> Access:
     planes = [seen for seen in observations if seen.host.facts and seen.host.facts.control_plane]
     if options.kubeconfig:
@@ -49,7 +53,7 @@ def find(store: RunStore, options: RunOptions, observations: Sequence[Observatio
         found = _first_to_answer(store, config, servers, time.monotonic() + _PATIENCE)
         servers = tunnels if found in tunnels else direct
     if found is None:
-        raise SlotwiseError(
+        raise NoApiServer(
             f"No API server answers, neither at {', '.join(direct)} nor through SSH. See whether one runs "
             "(`crictl ps -a`, `journalctl -u kubelet`). If so, allow TCP forwarding in its sshd, or give an address "
             "that works in rolling_slots_api_servers."

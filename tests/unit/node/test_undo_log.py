@@ -1,3 +1,5 @@
+from pathlib import Path
+
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files
 from ansible_collections.slotwise.kube.plugins.module_utils._node.undo_log import UndoLog
@@ -26,3 +28,11 @@ def test_a_change_that_has_worked_is_what_the_next_one_rolls_back_to(root):
             log.close()
     log.restore()
     assert files.read(CONFIG) == "good"
+
+
+def test_a_file_with_an_execute_bit_that_is_written_in_place_is_put_back(root):
+    files.write("/etc/admin.conf", "old", 0o700)
+    UndoLog(paths.PREVIOUS).keep(["/etc/admin.conf"])
+    Path("/etc/admin.conf").write_text("new")
+    UndoLog(paths.PREVIOUS).restore()
+    assert files.read("/etc/admin.conf") == "old"

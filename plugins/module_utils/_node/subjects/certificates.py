@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import socket
 import ssl
 from typing import Iterator
 from urllib.parse import urlsplit
@@ -11,7 +12,7 @@ from urllib.parse import urlsplit
 from .. import paths
 from ..protocol import NodeError, empty
 from ..system import etcd, files, kubeconfig, pki
-from ..system.commands import run, wait
+from ..system.commands import run, wait, without_verification
 from ..system.files import Write
 from ..transaction import Transaction, Values
 from ..undo_log import UndoLog
@@ -86,7 +87,10 @@ class RenewCertificates(Transaction):
 def _serves_its_file() -> bool:
     try:
         server = urlsplit(control_plane_checks.own_server())
-        served = ssl.get_server_certificate((str(server.hostname), server.port or 443))
+        with socket.create_connection((server.hostname, server.port or 443), 3) as connection:
+            secured = without_verification().wrap_socket(connection)
+            with secured:
+                served = ssl.DER_cert_to_PEM_cert(secured.getpeercert(binary_form=True) or b"")
     except (NodeError, OSError):
         return False
     return served.strip() in (pki.certificates_in(files.read(f"{pki.directory()}/apiserver.crt")) or "")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import time
 from dataclasses import dataclass
 from typing import Callable, Iterator
@@ -50,7 +51,7 @@ class FindAuditPolicies(Probe):
 
 
 class ReadEncryptionProviders(NodeTask):
-    """Its value is the names of the providers that an encryption configuration writes with. No key is read out."""
+    """Its values are the `providers` that a configuration writes with, and if it `lacks_identity`. No key is read out."""
 
     path: str
 
@@ -58,7 +59,12 @@ class ReadEncryptionProviders(NodeTask):
         return False
 
     def run(self) -> Result:
-        return Result(changed=False, values={"providers": pki.first_providers(files.read(self.path) or "")})
+        config = files.read(self.path) or ""
+        values = {
+            "providers": pki.first_providers(config),
+            "lacks_identity": not re.search(r"(?m)^[^#\n]*identity", config),
+        }
+        return Result(changed=False, values=values)
 
 
 @dataclass(frozen=True)

@@ -190,5 +190,7 @@ class ConfigureContainerd(Transaction):
 
     @contextlib.contextmanager
     def reverting(self, log: UndoLog) -> Iterator[Values]:
+        restored = log.paths
         yield {}
+        remove_empty_registries(restored)
         self.change.restart()

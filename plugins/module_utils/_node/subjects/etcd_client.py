@@ -97,15 +97,18 @@ class SignCertificate(NodeTask):
 
 
 class EtcdLetsIn(SmokeCheck):
-    """By a new connection to each member. etcd's clients keep theirs, so a bad certificate would show much later."""
+    """By new connections. etcd's clients keep theirs, so a bad certificate would show much later."""
 
     name = Smoke.ETCD_LOGIN
 
-    client: Gateway | None = None  # By default, this host's API server and its member.
+    client: Gateway | None = None  # By default this host's member is asked, as itself and as its API server does.
 
     def expanded(self) -> list[SmokeCheck]:
-        clients = [self.client] if self.client else [Gateway.of_host(), Gateway.of_service()]
-        return [EtcdMemberLetsIn(replace(each, endpoints=[url])) for each in clients for url in each.endpoints]
+        if self.client:
+            return [EtcdMemberLetsIn(replace(self.client, endpoints=[url])) for url in self.client.endpoints]
+        own = Gateway.of_service()
+        clients = (own, Gateway.of_host())
+        return [EtcdMemberLetsIn(replace(each, endpoints=[url])) for each in clients for url in own.endpoints]
 
 
 class EtcdMemberLetsIn(SmokeCheck):

@@ -162,6 +162,9 @@ class UpgradeEtcd(Transaction):
 
     @contextlib.contextmanager
     def reverting(self, log: UndoLog) -> Iterator[Values]:
+        kept = programs.version_of(log.kept_copy(os.path.realpath(f"{self.release.directory}/etcd")))
+        if kept and _minor(_cluster_version()) > _minor(kept):
+            raise NodeError(f"Every member has the new minor release by now, so etcd {kept} could not open the data.")
         yield {}
         running = units("etcd")["etcd"].process
         if running is None or running.started > log.began:
@@ -169,6 +172,19 @@ class UpgradeEtcd(Transaction):
 
     def after_commit(self) -> None:
         etcd.await_health(self.quorum.timeout)
+
+
+def _cluster_version() -> str:
+    """It rises once all members have a new minor release. Empty if no member says."""
+    for gateway in (Gateway.of_service(), Gateway.of_host()):
+        for url in gateway.endpoints:
+            with contextlib.suppress(NodeError):
+                return str(next(gateway.call(url, "/version", None)).get("etcdcluster", ""))
+    return ""
+
+
+def _minor(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")[:2] if part.isdigit()]
 
 
 def start(timeout: float) -> None:

@@ -71,11 +71,17 @@ def answers(url: str) -> bool:
     return status < 400 or status in (401, 403)
 
 
-def status_of(url: str, token: str = "", context: ssl.SSLContext | None = None) -> int:
-    """Of a GET from a server on this host, whose certificate is not verified. `context` may have a client's."""
+def without_verification(context: ssl.SSLContext | None = None) -> ssl.SSLContext:
+    """For a server on this host."""
     context = context or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
+    return context
+
+
+def status_of(url: str, token: str = "", context: ssl.SSLContext | None = None) -> int:
+    """Of a GET from a server on this host, whose certificate is not verified. `context` may have a client's."""
+    context = without_verification(context)
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context))
     request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"} if token else {})
     try:

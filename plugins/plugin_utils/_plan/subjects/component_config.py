@@ -134,7 +134,7 @@ def _describe(host: Host, cluster: Cluster, planned: Reconfiguration, draft: Dra
     component_settings.check(name, running, after)
     named_files.check(host, name, running, after, draft)
     if after.get(("flag", ENCRYPTION)) and not running.get(("flag", ENCRYPTION)):
-        _check_new_encryption(host, cluster, after, draft)
+        _check_new_encryption(host, cluster, planned, draft)
     for key, new in planned.changes.items():
         if key[0] == "file":
             subject, (old, wanted) = f"{name}'s audit policy {key[1]}", (_rules(running.get(key)), _rules(new))
@@ -157,15 +157,27 @@ def _rules(text: str | None) -> str:
     return f"{len(audit_policy.load(text).get('rules') or ())} rules" if text else "none"
 
 
-def _check_new_encryption(host: Host, cluster: Cluster, after: Values, draft: Draft) -> None:
+def _check_new_encryption(host: Host, cluster: Cluster, planned: Reconfiguration, draft: Draft) -> None:
+    after = {**planned.running, **planned.changes}
     path = component_settings.on_host(after, ENCRYPTION)
     answer = questions.ask(host, draft, on_node.ReadEncryptionProviders(path or "")) if path else {"providers": []}
     if answer and not answer["providers"]:
         raise Refusal(f"--{ENCRYPTION} names no encryption configuration of this host. Put it there, and mount it.")
-    if answer and set(answer["providers"]) != {"identity"} and len(cluster.control_planes) > 1:
+    if not answer or set(answer["providers"]) == {"identity"}:
+        return
+    if len(cluster.control_planes) > 1:
         raise Refusal(
             f"With {path}, the first API server would write Secrets that the others cannot read yet. Put `identity` "
             "first among its providers until all have the flag."
+        )
+    # A rollback would take away the key of the Secrets that were written meanwhile, so nothing must call for one.
+    if answer.get("lacks_identity"):
+        raise Refusal(f"With {path}, no Secret that exists could be read. Add `identity` as its last provider.")
+    is_alone = all(component_settings.holds_the_keys(after, key) for key in planned.changes)
+    if not is_alone or version.change(host, cluster):
+        raise Refusal(
+            f"Turn --{ENCRYPTION} on in a run that changes nothing else of the API server. If another change were "
+            "rolled back, the Secrets that were written meanwhile could no longer be read."
         )
 
 
