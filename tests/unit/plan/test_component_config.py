@@ -158,6 +158,21 @@ def test_with_several_api_servers_none_may_write_with_a_key_before_all_have_it(f
 
 
 @pytest.mark.parametrize(
+    ("more", "lacks_identity", "why"),
+    [
+        ({}, False, ""),
+        ({}, True, "as its last provider"),
+        ({"kube_api_runtime_config": ["a=b"]}, False, "nothing else"),
+    ],
+)
+def test_a_lone_api_server_begins_to_encrypt_only_where_nothing_calls_for_a_rollback(more, lacks_identity, why):
+    one = plane(disk(), **ENCRYPTED, **more)
+    answers = {key: {"providers": ["aescbc"], "lacks_identity": lacks_identity} for key in plan(one).questions}
+    refusals = " ".join(plan(dataclasses.replace(one, answers=answers)).refusals)
+    assert (bool(refusals), why in refusals) == (bool(why), True)
+
+
+@pytest.mark.parametrize(
     ("variables", "why"),
     [
         ({ARGS: {"secure-port": 443}}, "neither its probes nor its clients"),

@@ -51,7 +51,7 @@ class FindAuditPolicies(Probe):
 
 
 class ReadEncryptionProviders(NodeTask):
-    """Its values are the `providers` that a configuration writes with, and if it `lacks_identity`. No key is read out."""
+    """Its values are the `providers` that a configuration writes with, and `lacks_identity`. No key is read out."""
 
     path: str
 
