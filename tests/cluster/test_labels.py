@@ -50,7 +50,7 @@ def test_a_noexecute_taint_is_set_after_a_drain_so_the_budget_holds(lab):
     apart = {"labelSelector": {"matchLabels": {"app": "tainted"}}, "topologyKey": "kubernetes.io/hostname"}
     one_each = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
     workload = lab.workload("tainted", pod={"affinity": one_each})
-    lab.inventory.group_vars("kube_node", node_taints=["retired:NoExecute"])
+    lab.inventory.group_vars("kube_node", node_taints=["retired:NoExecute"], slotwise_waive_checks="placement")
     try:
         with watching(lab) as effects:
             run = lab.playbook("upgrade", vars={"rolling_slots_wait_timeout": 5}, check=False)
@@ -68,7 +68,7 @@ def test_a_noexecute_taint_is_set_after_a_drain_so_the_budget_holds(lab):
 @pytest.mark.long
 def test_a_noexecute_taint_is_still_set_if_its_pods_leave_before_the_slot(lab):
     workload = lab.workload("leaving", replicas=1, nodes=["w1"])
-    lab.inventory.host_vars("w1", node_taints=["retired:NoExecute"])
+    lab.inventory.host_vars("w1", node_taints=["retired:NoExecute"], slotwise_waive_checks="placement")
     lab.playbook("steer", vars={"slotwise_steer": "pause"})
     # Started by its path, so that it is not held to its plan: the announced drain turns out not to be needed.
     run = lab.start_playbook("playbooks/upgrade.yml")

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.cluster.outside import assert_converged, failed, manifest, own_lab, running_flags, whole_plan
-from tools.lab import disasters, wait_for
+from tests.cluster.outside import assert_converged, failed, manifest, own_lab, running_flags, starts, whole_plan
+from tools.lab import disasters, releases, wait_for
 from tools.lab.inspection import configz
 from tools.lab.operations import PKI
 
@@ -32,6 +32,7 @@ def pair(flags, stem):
         ({"kubelet-certificate-authority": f"{PKI}/ca.crt"}, "kubelet-logs"),
         (pair(("kubelet-client-certificate", "kubelet-client-key"), "front-proxy-client"), "kubelet-logs"),
         ({"enable-admission-plugins": "AlwaysDeny"}, "api-write"),
+        ({"runtime-config": "apps/v1=false"}, "api-groups"),
         ({"api-audiences": "another"}, "service-account-token"),
         ({"service-account-signing-key-file": f"{PKI}/front-proxy-client.key"}, "service-account-token"),
         (pair(("tls-cert-file", "tls-private-key-file"), "etcd/server"), "admin-login"),
@@ -52,6 +53,11 @@ def test_an_api_server_that_starts_and_does_not_work_is_rolled_back_with_no_time
         ({"enableDebuggingHandlers": False}, "kubelet-logs"),
         ({"address": "127.0.0.1"}, "kubelet-logs"),
         ({"authentication": {"x509": {"clientCAFile": "/etc/ssl/certs/ca-certificates.crt"}}}, "kubelet-logs"),
+        (
+            {"authentication": {"anonymous": {"enabled": True}}, "authorization": {"mode": "AlwaysAllow"}},
+            "anonymous-access",
+        ),
+        ({"resolvConf": "/etc/resolv.cnf"}, "dns"),
         ({"clusterDNS": ["10.96.0.99"]}, "dns"),
     ],
     ids=lambda value: value if isinstance(value, str) else next(iter(value)),
@@ -61,6 +67,36 @@ def test_a_kubelet_that_starts_and_does_not_work_is_rolled_back_at_the_first_nod
     output, effects = failed(lab, "upgrade", "--limit", "w1,w2", kubelet_config_extra_args=settings)
     assert f"smoke check {check} failed" in output and "It runs again, with the previous" in output, output
     assert (len(effects.restarted), [configz(lab, host) for host in ("w1", "w2")]) == (1, before)
+    assert_converged(lab)
+
+
+def test_a_scheduler_that_can_never_lead_is_rolled_back(lab):
+    flags = {"leader-elect": True, "leader-elect-resource-namespace": "kube-sytem"}
+    output, _effects = failed(lab, "upgrade", kube_kubeadm_scheduler_extra_args=flags)
+    assert "smoke check leader-election failed" in output and "The control plane on cp1 was rolled back" in output
+    assert_converged(lab)
+
+
+def test_a_sandbox_image_that_exits_is_rolled_back_and_a_pause_image_is_not(lab):
+    image = {"pod_infra_image_repo": "registry.k8s.io/kube-scheduler", "pod_infra_image_tag": f"v{releases.OLD}"}
+    output, effects = failed(lab, "upgrade", "--limit", "w1,w2", **image)
+    assert ("exits at once" in output, "was rolled back" in output, len(effects.restarted)) == (True, True, 1), output
+    lab.playbook("upgrade", "--limit", "w1", vars={"pod_infra_image_tag": "3.10.1"})
+    assert "slotwise" not in lab.ssh("w1", "ctr --namespace k8s.io containers list")
+    lab.playbook("upgrade")
+    assert_converged(lab)
+
+
+def test_the_next_run_rolls_back_what_only_the_api_shows_if_the_first_was_killed(lab):
+    variables = {"kubelet_config_extra_args": {"enableDebuggingHandlers": False}, "rolling_slots_lease_seconds": 5}
+    before = starts(lab, "w1")
+    run = lab.start_playbook("upgrade", "--limit", "w1", vars=variables)
+    wait_for("the restart", lambda: starts(lab, "w1") > before, 300)
+    run.kill()
+    output, _effects = failed(lab, "upgrade", "--limit", "w1", **variables)
+    assert "smoke check kubelet-logs failed" in output and "The kubelet on w1 was rolled back" in output, output
+    assert configz(lab, "w1")["enableDebuggingHandlers"]
+    lab.playbook("upgrade")
     assert_converged(lab)
 
 

@@ -26,6 +26,8 @@ class Smoke(enum.Enum):
     POD_ACCESS = "pod-access"
     SECRET_READ = "secret-read"
     API_WRITE = "api-write"
+    API_GROUPS = "api-groups"
+    LEADER_ELECTION = "leader-election"
     PROBES = "probes"
     KUBELET_LOGS = "kubelet-logs"
     IMAGE_PULL = "image-pull"

@@ -33,6 +33,11 @@ class Transaction(NodeTask):
         """Whether the change takes effect only with a later step, such as a reboot. It stays open until then."""
         return False
 
+    @property
+    def mark(self) -> str:
+        """Goes into the undo log, for a later run to tell whether the Node is still unfinished by this very change."""
+        return ""
+
     def replaced_files(self) -> list[str]:
         raise NotImplementedError
 
@@ -74,7 +79,7 @@ class Transaction(NodeTask):
         checks = smoke.expand(self.checks)
         worked = smoke.passing(checks)
         self.settle(checks, worked)
-        UndoLog(self.directory).keep(self.replaced_files(), worked)
+        UndoLog(self.directory).keep(self.replaced_files(), worked, self.mark)
         if not self.is_confirmed_later:
             return self.confirm(apply, checks)
         try:

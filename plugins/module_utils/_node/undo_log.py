@@ -22,6 +22,7 @@ class UndoLog:
         self.is_open: bool = stored.get("open", False)
         self.began: float = stored.get("began", 0.0)
         self.worked: list[str] = stored.get("worked", [])
+        self._mark: str = stored.get("mark", "")
         self._existed: dict[str, bool] = stored.get("existed", {})
 
     @property
@@ -31,7 +32,7 @@ class UndoLog:
     def changed_paths(self) -> list[str]:
         return [path for path in self.paths if not self._is_as_kept(path)]
 
-    def keep(self, names: Iterable[str], worked: Iterable[str] = ()) -> None:
+    def keep(self, names: Iterable[str], worked: Iterable[str] = (), mark: str = "") -> None:
         """Opens it, or adds to it. A file that is kept already is not kept again: it may be half changed by now."""
         if not self.is_open:
             self.is_open = True
@@ -40,6 +41,7 @@ class UndoLog:
             self._existed = {}
             self._store()
             files.remove(*(path for path in files.tree(self.directory) if path != self._index))
+        self._mark = mark
         self.worked = sorted({*self.worked, *worked})
         for path in map(os.path.realpath, names):
             if path not in self._existed:
@@ -81,8 +83,8 @@ class UndoLog:
 
     def _store(self) -> None:
         os.makedirs(self.directory, mode=0o700, exist_ok=True)
-        index = files.record(open=self.is_open, began=self.began, worked=self.worked, existed=self._existed)
-        files.write(self._index, index)
+        state = {"open": self.is_open, "began": self.began, "mark": self._mark}
+        files.write(self._index, files.record(**state, worked=self.worked, existed=self._existed))
 
 
 def _is_binary(path: str) -> bool:

@@ -21,15 +21,15 @@ def is_marked(node: Json) -> bool:
     return LABEL in (node["metadata"].get("annotations") or {})
 
 
-def mark(client: Client, name: str, **notes: object) -> None:
-    """An existing record is kept as it is: the host has been unfinished since then. `notes` may give `by`."""
+def mark(client: Client, name: str, **notes: object) -> Json:
+    """Returns the record. An existing one is kept: the host has been unfinished since then. `notes` may give `by`."""
 
     def change(node: Json) -> None:
         if read(node) is None:
             records.write(node, RECORD, {"by": events.operator(), "since": records.timestamp(), **notes})
         node["metadata"].setdefault("labels", {})[LABEL] = "true"
 
-    records.update_node(client, name, change)
+    return read(records.update_node(client, name, change)) or {}
 
 
 def clear(client: Client, name: str) -> bool:

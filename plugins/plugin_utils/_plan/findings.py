@@ -18,6 +18,7 @@ class Check(enum.Enum):
     UNKNOWN_RELEASE = "unknown-release"
     ETCD_ALARM = "etcd-alarm"
     ETCD_SPACE = "etcd-space"
+    PLACEMENT = "placement"
     WEBHOOKS = "webhooks"
 
 

@@ -4,12 +4,20 @@ Where the plan changes the same service again, that change's own transaction doe
 """
 
 from ...module_utils._node.transaction import Confirm, Transaction
+from .._kube.objects.nodes import Node
 from . import Cause, Draft, Host, Level, Phase
 
 
 def is_open(host: Host, directory: str) -> bool:
     """`directory` is that of an undo log."""
     return bool((host.record(f"{directory}/index.json") or {}).get("open"))
+
+
+def is_unverified(host: Host, node: Node, directory: str) -> bool:
+    """Whether the host has committed a change, and the run that made it did not get through its checks from the API."""
+    log = host.record(f"{directory}/index.json") or {}
+    since = (node.unfinished or {}).get("since")
+    return bool(since and log.get("existed")) and log.get("mark") == since
 
 
 def settle(draft: Draft, level: Level, phase: Phase, transaction: Transaction) -> None:

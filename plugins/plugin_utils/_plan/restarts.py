@@ -27,8 +27,9 @@ def add_steps(host: Host, cluster: Cluster, draft: Draft) -> PlannedStart | None
     asked = draft.proposal.restarts.difference(*(step.restarts for step in draft.proposal.steps))
     if unknown := asked - {KUBELET, CONTAINERD, *kubeadm.PORTS}:
         raise Refusal(f"The plan has no step that restarts {', '.join(sorted(unknown))}. This is a bug.")
-    is_left_open = open_transactions.is_open(host, paths.PREVIOUS)
-    if not (asked or is_left_open):
+    is_unverified = open_transactions.is_unverified(host, cluster.node_of(host), paths.PREVIOUS)
+    is_unsettled = is_unverified or open_transactions.is_open(host, paths.PREVIOUS)
+    if not (asked or is_unsettled):
         _settle_components(host, draft)
         return None
     planned = kubelet.planned_start(host, cluster, Draft())
@@ -44,7 +45,7 @@ def add_steps(host: Host, cluster: Cluster, draft: Draft) -> PlannedStart | None
         draft.step(Phase.BEFORE_DRAIN, transaction.of(host, components, check, may_restart_kubelet))
     if asked & {KUBELET, CONTAINERD}:
         _restart_kubelet(host, cluster, planned, draft)
-    elif is_left_open:
+    elif is_unsettled:
         _settle_kubelet(host, cluster, planned, draft)
     _settle_components(host, draft)
     return planned if KUBELET in asked else None
@@ -61,6 +62,9 @@ def _settle_components(host: Host, draft: Draft) -> None:
 def _settle_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft: Draft) -> None:
     runtime = ContainerdChange(runtimes.socket(host)) if runtimes.uses_containerd(host) else None
     url = running_settings.health_url(planned.start.settings)
+    # For a rollback to another release, which replaces the static pods.
+    stops_etcd = quorum.has_member(host, cluster) and not cluster.external_etcd
+    check = quorum.check(host, cluster, Draft(), stops_etcd=stops_etcd) if host.is_control_plane else None
     unchanged = RestartKubelet(
         checks=smoke_checks.of_restart(host, cluster, planned.start, runtime),
         version=None,
@@ -76,10 +80,11 @@ def _settle_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft: 
         # It is not known where the kubelet answered before that change.
         previous_health_url=None,
         stop_first={},
-        quorum=None,
+        quorum=check,
         timeout=host.wanted.timeout,
     )
-    open_transactions.settle(draft, Level.RESTART, Phase.RESTARTED, unchanged)
+    if open_transactions.is_open(host, paths.PREVIOUS):
+        open_transactions.settle(draft, Level.RESTART, Phase.RESTARTED, unchanged)
     draft.step(Phase.ROLLBACK, RollBack(unchanged))
 
 

@@ -219,3 +219,9 @@ def test_kubeadm_config_gets_what_all_agree_on_keeps_kubeadms_plugin_and_is_as_i
         kubeadm_config.EditKubeadmConfig
     )
     assert (kubeadm_config.edited(after, undo.changes)["apiServer"], undo.owned.record()) == ({}, None)
+
+
+@pytest.mark.parametrize(("controllers", "is_refused"), [("bootstrapsigner,tokencleaner", True), ("*,-ttl", False)])
+def test_a_list_of_controllers_must_keep_the_usual_ones(controllers, is_refused):
+    decided = plan(plane(disk(), kube_kubeadm_controller_extra_args={"controllers": controllers}))
+    assert any("--controllers" in each for each in decided.refusals) is is_refused

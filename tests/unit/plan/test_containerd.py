@@ -176,3 +176,9 @@ def test_a_release_that_cannot_work_is_refused_and_an_unmanaged_runtime_is_left_
     )
     alone = planned({CONFIG: READY}, {"containerd_version": "2.0.5", "deploy_container_engine": False})
     assert (reasons(alone), alone.not_compared) == ([], ("containerd_version",))
+
+
+def test_a_mirror_with_a_header_is_shown_once():
+    entry = {"prefix": "docker.io", "mirrors": [{"host": "http://m:8080", "header": {"X-Team": ["a"]}}]}
+    (reason,) = reasons(planned({CONFIG: READY}, {"containerd_registries_mirrors": [entry]}))
+    assert reason.endswith("wanted http://m:8080")

@@ -8,7 +8,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.node_p
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.proposal import Phase
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects.node_labels import SetLabels
-from tests.unit.plan.builders import cluster, host, plan, reasons, refusal
+from tests.unit.plan.builders import cluster, host, plan, reasons, refusal, whole_plan
 
 
 def test_only_what_we_set_and_nobody_changed_since_is_removed():
@@ -100,3 +100,11 @@ def test_daemonset_pods_that_a_change_ends_are_named_and_cause_no_drain():
     for found in (decided(EVICTING, daemon, metadata=ours), decided({}, daemon, metadata=ours, ours=ours)):
         assert (list(found.notes), str(found.level)) == (ended, "api")
     assert decided({"node_taints": ["a:NoSchedule"]}, daemon, metadata=ours).notes == ()
+
+
+@pytest.mark.parametrize(("tainted", "is_refused"), [(("cp1", "w1", "w2"), True), (("cp1", "w1"), False)])
+def test_a_taint_that_leaves_an_evicted_pod_no_node_is_refused(tainted, is_refused):
+    hosts = [host(name, EVICTING if name in tainted else {}) for name in ("cp1", "w1", "w2")]
+    hosts[1] = dataclasses.replace(hosts[1], pods=(NodePod("kube-system/coredns-a"),))
+    refusals = " ".join(whole_plan(hosts).hosts["w1"].refusals)
+    assert ("no node would take kube-system/coredns-a" in refusals) is is_refused

@@ -8,7 +8,10 @@ import yaml
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
 from ansible_collections.slotwise.kube.plugins.module_utils._node.smoke import Smoke
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.certificates import RenewCertificates
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet_change import RestartKubelet
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet_change import (
+    PodsResolveNames,
+    RestartKubelet,
+)
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.static_pods import RestartStaleStaticPods
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files
 from ansible_collections.slotwise.kube.plugins.module_utils._node.transaction import Confirm
@@ -66,9 +69,8 @@ def test_a_waiver_takes_out_that_check_alone():
 def test_a_new_dns_server_for_pods_has_to_resolve_what_the_old_one_did():
     running = kubelet(config="clusterDNS: [10.96.0.10]\nclusterDomain: cluster.local\n")
     wanted = {"kubelet_config_extra_args": {"clusterDNS": ["169.254.25.10"]}}
-    (check,) = [
-        one for one in plan(host("w1", wanted, kubelet=running)).find(RestartKubelet).checks if one.name is Smoke.DNS
-    ]
+    checks = plan(host("w1", wanted, kubelet=running)).find(RestartKubelet).checks
+    (check,) = [one for one in checks if isinstance(one, PodsResolveNames)]
     assert (check.before_change().servers, check.servers) == (["10.96.0.10"], ["169.254.25.10"])
     assert check.before_change().claim == check.claim
 

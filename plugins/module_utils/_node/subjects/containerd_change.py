@@ -58,6 +58,10 @@ class ContainerdChange:
                     f"The sandbox image {self.sandbox_image} cannot be pulled, and no pod starts without it. {error} "
                     "Check its name, and the login for its registry."
                 ) from None
+        if self.sandbox_image and images.exits_at_once(self.sandbox_image, self.socket):
+            raise NodeError(
+                f"The sandbox image {self.sandbox_image} exits at once, so no new pod would run. Name a pause image."
+            )
 
     def _pull_sandbox_image(self) -> None:
         _pull(self.socket, self.sandbox_image, timeout=300)

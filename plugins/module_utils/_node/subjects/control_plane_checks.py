@@ -6,12 +6,13 @@ import contextlib
 import glob
 import json
 import os
+import re
 import time
 
 from .. import paths
 from ..protocol import NodeError
 from ..smoke import Smoke, SmokeCheck
-from ..system import files, kubeconfig
+from ..system import files, kubeconfig, logs
 from ..system.commands import flag, status_of
 from ..system.processes import host_processes
 
@@ -22,6 +23,15 @@ _SYSTEM = "/api/v1/namespaces/kube-system"
 _SECRETS = "/api/v1/secrets?limit=50"
 _TOKENS_OF_PODS = f"{paths.KUBELET_ROOT}/pods/*/volumes/kubernetes.io~projected/kube-api-access-*/token"
 _REFUSED = (401, 403)
+_STABLE_GROUPS = (
+    *("apps/v1", "batch/v1", "policy/v1", "autoscaling/v2", "coordination.k8s.io/v1", "discovery.k8s.io/v1"),
+    *("networking.k8s.io/v1", "storage.k8s.io/v1", "scheduling.k8s.io/v1", "node.k8s.io/v1", "events.k8s.io/v1"),
+    *("rbac.authorization.k8s.io/v1", "authorization.k8s.io/v1", "authentication.k8s.io/v1", "certificates.k8s.io/v1"),
+    *("admissionregistration.k8s.io/v1", "apiextensions.k8s.io/v1", "apiregistration.k8s.io/v1"),
+)
+"""No release drops these, as it may a beta."""
+_ELECTION_REFUSED = re.compile(r"leaderelection\.go.*(?i:forbidden|unauthorized|not found).*")
+_ELECTION_RETRY_SECONDS = 5
 
 
 def own_server(component: str = "kube-apiserver") -> str:
@@ -164,6 +174,22 @@ class SecretsRead(ComponentCheck):
         return _problem(*as_admin("GET", _SECRETS))
 
 
+class GroupsAreServed(ComponentCheck):
+    name = Smoke.API_GROUPS
+
+    group: str = ""
+
+    @property
+    def claim(self) -> str:
+        return f"this API server served {self.group}"
+
+    def expanded(self) -> list[SmokeCheck]:
+        return [GroupsAreServed(group) for group in _STABLE_GROUPS]
+
+    def problem(self) -> str | None:
+        return _problem(*as_admin("GET", f"/apis/{self.group}"))
+
+
 class WriteIsStored(ComponentCheck):
     """What it writes is an Event, which says what happened and expires by itself."""
 
@@ -230,6 +256,27 @@ class ProbePasses(ComponentCheck):
             # A leader that lost its Lease while the API server restarted has exited, and is not to be blamed.
             return None
         return f"the probe gets {status}" if 400 <= status < 500 else None
+
+
+class StandsForElection(SmokeCheck):
+    """A component that can never lead looks like one that stands by. Only its log tells them apart."""
+
+    name = Smoke.LEADER_ELECTION
+    advice = "It would never do any work. Check its kubeconfig and its --leader-elect flags."
+
+    component: str
+
+    @property
+    def claim(self) -> str:
+        return f"{self.component} could take part in its election"
+
+    def problem(self) -> str | None:
+        for path in logs.of_component(self.component):
+            is_recent = time.time() - _written_at(path) < _ELECTION_RETRY_SECONDS
+            last_lines = (files.read(path) or "").splitlines()[-3:] if is_recent else []
+            if refusal := _ELECTION_REFUSED.search("\n".join(last_lines)):
+                return f"it keeps logging {refusal[0].partition('] ')[2][:300]}"
+        return None
 
 
 def _new_token() -> str:

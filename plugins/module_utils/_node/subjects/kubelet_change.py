@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 import time
 from dataclasses import replace
 from typing import Iterator
 
 from .. import paths
-from ..protocol import NodeError, empty
+from ..protocol import NodeError, empty, from_earlier_step
 from ..smoke import Smoke, SmokeCheck
 from ..system import files, kubeconfig
 from ..system.commands import answers, run, status_of, wait
@@ -63,6 +64,38 @@ class KubeletServes(SmokeCheck):
         return problem
 
 
+class KubeletKeepsStrangersOut(SmokeCheck):
+    name = Smoke.ANONYMOUS_ACCESS
+    claim = "the kubelet refused anonymous requests"
+    advice = "Anyone who reaches this node could run commands in its pods."
+
+    urls: list[str]
+
+    def problem(self) -> str | None:
+        for url in self.urls:
+            with contextlib.suppress(NodeError):
+                if status_of(f"{url}/pods") == 200:
+                    return f"{url}/pods answers anyone"
+        return None
+
+
+class ResolvConfExists(SmokeCheck):
+    """The kubelet starts without that file, and then starts no pod."""
+
+    name = Smoke.DNS
+    claim = "the file that the kubelet makes each pod's resolv.conf from was there"
+    advice = "No new pod would start. Correct resolvConf."
+
+    path: str
+    previous_path: str
+
+    def before_change(self) -> SmokeCheck:
+        return replace(self, path=self.previous_path)
+
+    def problem(self) -> str | None:
+        return f"{self.path} does not exist" if self.path and not os.path.exists(self.path) else None
+
+
 class PodsResolveNames(ResolveName):
     """With the servers and the domain that the kubelet gives to new pods."""
 
@@ -98,10 +131,15 @@ class RestartKubelet(Transaction):
     proxies: dict[str, str] = empty(dict)
     reports_new_version: bool = False
     """Then the version tells the new kubelet's heartbeats from the old one's, and it need not wait for a new second."""
+    unfinished_since: str | None = from_earlier_step()
 
     @property
     def service(self) -> str:
         return "The kubelet" if self.restart_kubelet else "containerd"
+
+    @property
+    def mark(self) -> str:
+        return self.unfinished_since or ""
 
     @property
     def is_confirmed_later(self) -> bool:
@@ -153,7 +191,8 @@ class RestartKubelet(Transaction):
     @contextlib.contextmanager
     def reverting(self, log: UndoLog) -> Iterator[Values]:
         values: Values = {"since": None}
-        if self.version and units("kubelet")["kubelet"].process:
+        changes_release = os.path.realpath(f"{self.bin_dir}/kubelet") in log.paths
+        if changes_release and units("kubelet")["kubelet"].process:
             # The previous release replaces the static pods once more.
             control_plane.prepare_to_stop(self.quorum)
         if self.restart_kubelet:

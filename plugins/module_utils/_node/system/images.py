@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 from typing import Iterator
 
 from .. import paths
@@ -11,6 +12,8 @@ from ..protocol import NodeError
 from .commands import run
 
 CTR = ("ctr", "--namespace", "k8s.io", "images")
+_TRIAL = "slotwise-trial"
+_TRIAL_SECONDS = 3
 
 
 def present() -> set[str]:
@@ -27,6 +30,27 @@ def pull(image: str) -> bool:
             run(*command, image, timeout=300)
             return True
     return False
+
+
+def exits_at_once(image: str, socket: str) -> bool:
+    """Runs the image for a moment, with no network. False also if `ctr` cannot start it, which says little of it."""
+    ctr = ("ctr", "--address", socket, "--namespace", "k8s.io")
+
+    def remove() -> None:
+        run(*ctr, "tasks", "delete", "--force", _TRIAL, check=False)
+        run(*ctr, "containers", "delete", _TRIAL, check=False)
+
+    try:
+        remove()
+        try:
+            run(*ctr, "run", "--detach", "--null-io", image, _TRIAL)
+            time.sleep(_TRIAL_SECONDS)
+            tasks = [line.split() for line in run(*ctr, "tasks", "list").stdout.splitlines()]
+        finally:
+            remove()
+    except NodeError:
+        return False
+    return any(task[0] == _TRIAL and task[-1] == "STOPPED" for task in tasks)
 
 
 @contextlib.contextmanager

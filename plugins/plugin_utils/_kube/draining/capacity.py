@@ -21,7 +21,7 @@ from ..objects.pods import Pod
 from ..objects.volumes import Volume
 from ..records import is_ready
 
-_TRANSIENT_TAINTS = (
+TRANSIENT_TAINTS = (
     "node.kubernetes.io/unschedulable",
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/unreachable",
@@ -40,7 +40,7 @@ class SchedulableNode:
     @classmethod
     def parse(cls, node: Mapping[str, Any]) -> SchedulableNode:
         binding = (taint for taint in node["spec"].get("taints") or () if taint["effect"] != "PreferNoSchedule")
-        taints = (taint for taint in binding if taint["key"] not in _TRANSIENT_TAINTS)
+        taints = (taint for taint in binding if taint["key"] not in TRANSIENT_TAINTS)
         return cls(
             node["metadata"]["name"],
             node["metadata"].get("labels") or {},

@@ -47,9 +47,11 @@ def smoke_checks(host: Host) -> list[SmokeCheck]:
         checks.StrangersAreKeptOut(),
         checks.PodsAreKeptOut(),
         checks.SecretsRead(),
+        checks.GroupsAreServed(),
         checks.WriteIsStored(host.node_name),
         checks.PodIsAdmitted(),
         checks.KubeletIsReached(host.node_name),
+        *(checks.StandsForElection(name) for name in components if name != "kube-apiserver"),
         *(checks.ProbePasses(name, path) for name, part in components.items() for path in part.probe_paths),
     )
 

@@ -2,7 +2,12 @@
 
 from ....module_utils._node.smoke import SmokeCheck
 from ....module_utils._node.subjects.containerd_change import ContainerdChange, ImagesResolve
-from ....module_utils._node.subjects.kubelet_change import KubeletServes, PodsResolveNames
+from ....module_utils._node.subjects.kubelet_change import (
+    KubeletKeepsStrangersOut,
+    KubeletServes,
+    PodsResolveNames,
+    ResolvConfExists,
+)
 from ..._common import bracketed
 from .. import Cluster, Host
 from . import running_settings
@@ -10,6 +15,7 @@ from .kubelet_settings import Settings
 from .next_start import NextStart
 
 _KUBELET_PORT = 10250
+_RESOLV_CONF = ("resolvConf",)
 
 
 def of_restart(host: Host, cluster: Cluster, start: NextStart, runtime: ContainerdChange | None) -> list[SmokeCheck]:
@@ -17,7 +23,12 @@ def of_restart(host: Host, cluster: Cluster, start: NextStart, runtime: Containe
     ports = {settings.get(("port",)) or _KUBELET_PORT for settings in (before, start.settings)}
     addresses = cluster.node_of(host).addresses[:1] or host.seen.system.addresses
     urls = sorted(f"https://{bracketed(address)}:{port}" for address in addresses for port in ports)
-    checks: list[SmokeCheck] = [KubeletServes(urls, logs_in=False), KubeletServes(urls, logs_in=True)]
+    checks: list[SmokeCheck] = [
+        KubeletServes(urls, logs_in=False),
+        KubeletServes(urls, logs_in=True),
+        KubeletKeepsStrangersOut(urls),
+        ResolvConfExists(start.settings.get(_RESOLV_CONF) or "", before.get(_RESOLV_CONF) or ""),
+    ]
     if _dns(before) != _dns(start.settings):
         name, servers = _dns(start.settings)
         previous_name, previous_servers = _dns(before)

@@ -131,7 +131,7 @@ def _same(key: Key, wanted: str, running: str | None) -> bool:
 
 
 def _hosts(content: str) -> list[str]:
-    return [host.strip("\"'") for host in re.findall(rf"(?m)^\s*\[host\.({_TOML_TEXT}|[^\]]+)\]", content)]
+    return [host.strip("\"'") for host in re.findall(rf"(?m)^\s*\[host\.({_TOML_TEXT}|[\w-]+)\]", content)]
 
 
 def _show(content: str | None) -> str:

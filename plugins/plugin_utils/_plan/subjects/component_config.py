@@ -8,7 +8,7 @@ from ....module_utils._node.subjects import component_config as on_node
 from ....module_utils._node.subjects.component_config import AuditPolicies, ComponentChange
 from ....module_utils._node.system.files import Write
 from ..._common import Version, names, yaml_text
-from .. import Cluster, Draft, Goal, Host, Level, Phase, Probe, Refusal, Role, Subject, proposes, questions
+from .. import Check, Cluster, Draft, Goal, Host, Level, Phase, Probe, Refusal, Role, Subject, proposes, questions
 from ..control_plane import (
     audit_policy,
     component_settings,
@@ -133,6 +133,7 @@ def _describe(host: Host, cluster: Cluster, planned: Reconfiguration, draft: Dra
     name, running, after = planned.name, planned.running, {**planned.running, **planned.changes}
     component_settings.check(name, running, after)
     named_files.check(host, name, running, after, draft)
+    _check_controllers(running, after, draft)
     if after.get(("flag", ENCRYPTION)) and not running.get(("flag", ENCRYPTION)):
         _check_new_encryption(host, cluster, planned, draft)
     for key, new in planned.changes.items():
@@ -151,6 +152,20 @@ def _describe(host: Host, cluster: Cluster, planned: Reconfiguration, draft: Dra
     if (stale or planned.changes) and (text := after.get(("file", str(path)))) and (flaw := audit_policy.flaw(text)):
         raise Refusal(f"{name} would not start again with {path}: {flaw}. Correct that file.")
     return bool(stale or planned.changes)
+
+
+def _check_controllers(running: Values, after: Values, draft: Draft) -> None:
+    """No smoke check would notice: a controller manager that stands by runs no controller either."""
+
+    def has_the_usual(values: Values) -> bool:
+        return "*" in ",".join(values.get(("flag", "controllers")) or ["*"]).split(",")
+
+    if has_the_usual(running) and not has_the_usual(after):
+        draft.refuse(
+            Check.FLAGS,
+            "With no `*` in --controllers, the controller manager runs only those that are named, and pods may no "
+            "longer be created. Start the list with `*`, and turn single ones off as `-name`.",
+        )
 
 
 def _rules(text: str | None) -> str:

@@ -9,11 +9,12 @@ from ....module_utils._node.subjects.node_labels import SaveNode
 from ..._common import choice, names, variable
 from ..._kube import health, records
 from ..._kube.client import Conflict, Json, NotFound
+from ..._kube.draining.capacity import TRANSIENT_TAINTS
 from ..._kube.objects import labels
 from ..._kube.objects.labels import Metadata
 from ..._kube.objects.node_pods import NodePod
 from ..._kube.objects.nodes import Node, set_labels
-from .. import KUBELET, Api, ApiTask, Cause, Cluster, Draft, Host, Level, Phase, Refusal, Subject, proposes
+from .. import KUBELET, Api, ApiTask, Cause, Check, Cluster, Draft, Host, Level, Phase, Refusal, Subject, proposes
 
 _MOST_PODS = 12
 
@@ -51,6 +52,8 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         # By a host's turn, the pods that a taint was to wait for may have left.
         draft.step(Phase.DRAINED if drains else Phase.CHECK if host.in_slot else Phase.PREPARE, SetLabels(wanted))
         _note_pods(host, node, after, drains, draft)
+    if differences and drains:
+        _check_placement(host, cluster, after, draft)
 
 
 def _scheduled(host: Host) -> list[NodePod]:
@@ -66,6 +69,30 @@ def _evicted(host: Host, node: Node, after: Metadata) -> list[str]:
             "Let a drain move them first (drain_nodes, drain_pod_selector), give them a toleration, or use NoSchedule."
         )
     return [pod.pod for pod in evicted]
+
+
+def _check_placement(host: Host, cluster: Cluster, after: Metadata, draft: Draft) -> None:
+    """Goes by the labels and taints that all Nodes will have, since a group's variable changes them all."""
+    node = cluster.node_of(host)
+    misplaced = labels.misplaced(_scheduled(host), node.name, node.metadata, after)
+    moved = [pod for pod in _scheduled(host) if pod.pod in misplaced and pod.drainable]
+    wanted = {one.node_name: one.wanted.metadata for one in cluster.observed} if moved else {}
+
+    def suits(other: Node, pod: NodePod) -> bool:
+        then = (
+            labels.converge(other.metadata, other.ours, wanted[other.name])[0]
+            if other.name in wanted
+            else other.metadata
+        )
+        lasting = {key: value for key, value in then.taints.items() if key.key not in TRANSIENT_TAINTS}
+        return labels.fits(pod, other.name, then.labels) and labels.tolerates(pod, lasting)
+
+    if homeless := [pod.pod for pod in moved if not any(suits(other, pod) for other in cluster.nodes.values())]:
+        draft.refuse(
+            Check.PLACEMENT,
+            f"With these labels and taints no node would take {names(homeless, _MOST_PODS)}, which the drain evicts. "
+            "Give them a toleration or another selector, or leave some nodes as they are.",
+        )
 
 
 def _note_pods(host: Host, node: Node, after: Metadata, drains: bool, draft: Draft) -> None:

@@ -18,9 +18,10 @@ from .pod_readiness import WaitForPods
 class MarkUnfinished(ApiTask):
     record: Mapping[str, object]
 
-    def run(self, api: Api) -> None:
+    def run(self, api: Api) -> Result:
         logs = {kubelet_logs.WORKED: kubelet_logs.problem(api.client, api.node) is None}
-        unfinished.mark(api.client, api.node, **self.record, **logs)
+        stored = unfinished.mark(api.client, api.node, **self.record, **logs)
+        return Result(values={"unfinished_since": stored.get("since")})
 
 
 class MarkFinished(ApiTask):
