@@ -119,7 +119,6 @@ def test_the_old_api_server_is_ended_while_kubeadm_waits_and_only_for_a_new_mani
         return 0 if ended.wait(30 if is_ended else 0.5) is is_ended else 1
 
     monkeypatch.setattr(kubeadm_upgrade, "host_processes", lambda name: {name: old})
-    monkeypatch.setattr(kubeadm_upgrade, "process", lambda _pid: old)
     monkeypatch.setattr(kubeadm_upgrade, "end_server", end_server)
     programs.answer("upgrade node", kubeadm)
     transaction = ReconfigureComponents([], [], None, 1, RestartStaleStaticPods("", {}, 1))

@@ -159,6 +159,8 @@ class StrangersAreKeptOut(ComponentCheck):
         return f"an anonymous request for {self.path} was refused"
 
     def expanded(self) -> list[SmokeCheck]:
+        if self.path:
+            return [self]
         return [StrangersAreKeptOut(path) for path in (_SECRETS, "/api/v1/pods?limit=1", "/api", "/version")]
 
     def problem(self) -> str | None:
@@ -184,6 +186,8 @@ class GroupsAreServed(ComponentCheck):
         return f"this API server served {self.group}"
 
     def expanded(self) -> list[SmokeCheck]:
+        if self.group:
+            return [self]
         return [GroupsAreServed(group) for group in _STABLE_GROUPS]
 
     def problem(self) -> str | None:

@@ -6,14 +6,17 @@ import json
 import re
 import shutil
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from .. import paths
+from .. import paths, smoke
 from ..protocol import NodeError, NodeTask, Result, empty
+from ..smoke import SmokeFailure
 from ..system import etcd, files, images, kubeconfig, logs
 from ..system.commands import run, wait, wait_out_errors
-from ..system.processes import end_server, host_processes, process
+from ..system.processes import Process, end_server, host_processes
 from ..transaction import Values
 from ..undo_log import UndoLog
 from . import control_plane
@@ -21,6 +24,7 @@ from .component_config import ReconfigureComponents, is_up
 from .control_plane import CheckQuorum
 from .kubeadm_config import KUBEADM_CONFIG
 
+_API_SERVER_MANIFEST = f"{paths.MANIFESTS}/kube-apiserver.yaml"
 _KUBEADM_TIMEOUT = 1800
 _PHASES_ON_THE_HOST = ("control-plane", "kubelet-config", "post-upgrade")
 
@@ -92,16 +96,19 @@ class KubeadmUpgrade(NodeTask):
 
     def _replace_components(self, transaction: ReconfigureComponents, command: list[str]) -> None:
         """kubeadm puts the manifests back if a component does not come up, and never once it has succeeded."""
+        transaction = replace(transaction, checks=smoke.expand(transaction.checks))
         upgraded = False
 
         def apply() -> Values:
             nonlocal upgraded
             control_plane.prepare_to_stop(self.quorum)
             files.apply(each for component in transaction.components for each in component.writes)
-            self._run_and_quote_crashes(command)
+            early_failure = self._run_kubeadm(transaction, command)
             upgraded = True
             for name, manifest in self.without_new_settings.items():
                 UndoLog(transaction.directory).keep_instead(f"{paths.MANIFESTS}/{name}.yaml", manifest)
+            if early_failure:
+                raise early_failure
             wait(partial(_absent, transaction), self.timeout, interval=0.3)
             return {}
 
@@ -114,34 +121,60 @@ class KubeadmUpgrade(NodeTask):
             final = f"kubeadm cannot undo an upgrade, so {self._kept}, and the run stops at this host."
             raise NodeError(f"{error}\n{final}") from None
 
-    def _run_and_quote_crashes(self, command: list[str]) -> None:
-        earlier = {name: logs.of_component(name) for name in self.manifests}
+    def _run_kubeadm(self, transaction: ReconfigureComponents, command: list[str]) -> SmokeFailure | None:
+        """Returns the failure for which the API server's new settings were taken out while kubeadm ran."""
+        earlier_logs = {name: logs.of_component(name) for name in self.manifests}
+        old = host_processes("kube-apiserver").get("kube-apiserver")
+        manifest = files.read(_API_SERVER_MANIFEST)
+        failure = None
+        with ThreadPoolExecutor(1) as pool:
+            kubeadm = pool.submit(run, *command, timeout=_KUBEADM_TIMEOUT)
+            while not kubeadm.done() and files.read(_API_SERVER_MANIFEST) == manifest:
+                time.sleep(0.2)
+            if old and self.api_server_url and not kubeadm.done():
+                # Left to the kubelet, it would keep its successor out for 30 s after it has stopped listening.
+                end_server(old, self.api_server_url, by_kubelet=True)
+            if "kube-apiserver" in self.without_new_settings:
+                failure = self._try_new_settings(transaction, old, kubeadm)
         try:
-            _run_kubeadm(command, self.api_server_url)
+            kubeadm.result()
         except NodeError as error:
             # Its own rollback has started each again, so only those with more starts than these two have crashed.
-            new = {name: logs.of_component(name) - had for name, had in earlier.items()}
+            new = {name: logs.of_component(name) - had for name, had in earlier_logs.items()}
             quoted = [line for name, some in new.items() if len(some) > 2 for line in logs.quoted(name, some)]
-            raise NodeError("\n".join([str(error), *quoted])) from None
+            raise NodeError("\n".join([*([str(failure)] if failure else []), str(error), *quoted])) from None
+        return failure
+
+    def _try_new_settings(
+        self, transaction: ReconfigureComponents, old: Process | None, kubeadm: Future[Any]
+    ) -> SmokeFailure | None:
+        """kubeadm would wait five minutes for an API server that locks it or the kubelet out."""
+        (server,) = [each for each in transaction.components if each.name == "kube-apiserver"]
+
+        def is_new_and_up() -> bool:
+            now = server.process()
+            return now is not None and not (old and now.pid == old.pid) and is_up(server.name, server.url)
+
+        while not (kubeadm.done() or is_new_and_up()):
+            time.sleep(0.3)
+        try:
+            if not kubeadm.done():
+                smoke.require(transaction.checks, UndoLog(transaction.directory).worked)
+        except SmokeFailure as failure:
+            if kubeadm.done():
+                # It may have put the old release back. Otherwise the transaction's own checks come next.
+                return None
+            failed = server.process()
+            files.write(_API_SERVER_MANIFEST, self.without_new_settings[server.name])
+            if failed:
+                end_server(failed, server.url, by_kubelet=True)
+            return failure
+        return None
 
 
 def _absent(transaction: ReconfigureComponents) -> str | None:
     down = [each.name for each in transaction.components if not is_up(each.name, each.url)]
     return f"{', '.join(down)} does not answer" if down else None
-
-
-def _run_kubeadm(command: list[str], api_server_url: str | None) -> None:
-    """Left to the kubelet, the old API server would keep its successor out for 30 s after it has stopped listening."""
-    path = f"{paths.MANIFESTS}/kube-apiserver.yaml"
-    old, manifest = host_processes("kube-apiserver").get("kube-apiserver"), files.read(path)
-    with ThreadPoolExecutor(1) as pool:
-        kubeadm = pool.submit(run, *command, timeout=_KUBEADM_TIMEOUT)
-        while old and api_server_url and process(old.pid) and not kubeadm.done():
-            if files.read(path) != manifest:
-                end_server(old, api_server_url, by_kubelet=True)
-                break
-            time.sleep(0.2)
-        kubeadm.result()
 
 
 def _require_images(needed: list[str]) -> None:
