@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+import os
+import traceback
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Mapping, Sequence, TypeVar
 
@@ -45,6 +47,17 @@ class NodeError(Exception):
     def __init__(self, message: str, recovery: Recovery | None = None, **values: object) -> None:
         super().__init__(message)
         self.result = Result(changed=False, values=values, error=message, recovery=recovery)
+
+
+def as_node_error(error: Exception) -> NodeError:
+    """Whatever goes wrong on a node has to fail the host, and with words."""
+    if isinstance(error, NodeError):
+        return error
+    if isinstance(error, OSError) and str(error):
+        return NodeError(str(error))
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{os.path.basename(place.filename)}, line {place.lineno}"
+    return NodeError(f"{type(error).__name__} in {where}: {error}. This is a bug in slotwise.kube.")
 
 
 def from_earlier_step() -> Any:

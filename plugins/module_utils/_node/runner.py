@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Sequence
 
-from .protocol import NodeError, NodeTask, Result
+from .protocol import NodeTask, Result, as_node_error
 from .system.commands import exclusive
 
 
@@ -17,10 +17,8 @@ def run_tasks(tasks: Sequence[NodeTask]) -> list[Result]:
             for task in tasks:
                 values = {name: value for result in results for name, value in result.values.items()}
                 results.append(task.with_values(values).run() or Result())
-    except NodeError as error:
-        results.append(error.result)
-    except OSError as error:
-        results.append(NodeError(str(error)).result)
+    except Exception as error:  # pylint: disable=broad-except
+        results.append(as_node_error(error).result)
     return results
 
 

@@ -10,7 +10,7 @@ import contextlib
 from typing import Any, Callable, ClassVar, ContextManager, Dict, Sequence
 
 from . import smoke
-from .protocol import UNCHANGED, NodeError, NodeTask, Recovery, Result
+from .protocol import UNCHANGED, NodeError, NodeTask, Recovery, Result, as_node_error
 from .smoke import SmokeCheck, SmokeFailure
 from .undo_log import UndoLog
 
@@ -84,8 +84,8 @@ class Transaction(NodeTask):
             return self.confirm(apply, checks)
         try:
             return Result(values=apply())
-        except (NodeError, OSError) as error:
-            raise self.roll_back(error, checks) from None
+        except Exception as error:  # pylint: disable=broad-except
+            raise self.roll_back(as_node_error(error), checks) from None
 
     def settle(self, checks: Sequence[SmokeCheck], working: Sequence[str]) -> None:
         """Commits a change that was left open, if it works. Otherwise the next change takes it over.
@@ -101,13 +101,13 @@ class Transaction(NodeTask):
         try:
             values = bring_up()
             smoke.require(checks, UndoLog(self.directory).worked)
-        except (NodeError, OSError) as error:
-            raise self.roll_back(error, checks) from None
+        except Exception as error:  # pylint: disable=broad-except
+            raise self.roll_back(as_node_error(error), checks) from None
         UndoLog(self.directory).close()
         self.after_commit()
         return Result(values=values)
 
-    def roll_back(self, failure: Exception, checks: Sequence[SmokeCheck]) -> NodeError:
+    def roll_back(self, failure: NodeError, checks: Sequence[SmokeCheck]) -> NodeError:
         """The log is closed only if all works again. Until then, later runs hold the host to what worked before."""
         log = UndoLog(self.directory)
         is_up = isinstance(failure, SmokeFailure)

@@ -36,7 +36,10 @@ class NodeAction(Action):
         if result.get("failed") or "answer" not in result:
             said = plain(result.get("module_stdout") or "")
             details = [plain(result.get("msg")), plain(result.get("module_stderr")), "" if "{" in said else said]
-            raise NodeFailure("\n".join(filter(None, details)).strip())
+            # From ansible-core 2.19 on, a module that crashes leaves no `msg`. An empty error would count as none.
+            raise NodeFailure(
+                "\n".join(filter(None, details)).strip() or "Our module crashed on the host, and gave no reason."
+            )
         return list(codec.loads(result["answer"], within=codec.NODE_TYPES))
 
     def _quiet_variables(self) -> dict[str, Any]:

@@ -47,7 +47,7 @@ class StepRunner:
             except HostUnreachable:
                 raise
             except SlotwiseError as error:
-                results = [Result(changed=False, error=str(error))]
+                results = [Result(changed=False, error=str(error) or type(error).__name__)]
             self.results += results
             self.values.update(item for result in results for item in result.values.items())
             if results[-1].error:

@@ -141,3 +141,18 @@ def test_a_rollback_that_does_not_help_is_not_said_to_have():
     files.write(FILE, "useless")
     result = change("useless too")
     assert (result.recovery, "did not help" in result.error, state()[2]) == (None, True, True)
+
+
+def test_a_crash_in_a_change_is_rolled_back_and_fails_the_host_with_its_place(monkeypatch):
+    def crash(_self):
+        files.write(FILE, "half")
+        raise KeyError("oops")
+
+    monkeypatch.setattr(Configure, "apply", crash)
+    assert change("second").error.startswith("KeyError in test_transaction.py, line ")
+    assert state() == ("first", "first", False)
+
+
+def test_a_crash_outside_a_transaction_fails_the_host_too(monkeypatch):
+    monkeypatch.setattr(Configure, "prepare", lambda _self: 1 / 0)
+    assert change("second").error.startswith("ZeroDivisionError in ")
