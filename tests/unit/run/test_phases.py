@@ -88,3 +88,13 @@ def test_a_failure_ends_the_steps_and_gets_only_the_recovery_that_it_calls_for(r
     failing = Step(Phase.VERIFY, OnApi("verify", Result(error="verify", recovery=recovery)))
     done, errors = run(failing, Step(Phase.VERIFY, OnApi("pods")), recovery=(back, check))
     assert (done, errors[0], len(errors)) == (["verify", *then], "verify", len(done))
+
+
+def test_an_error_with_no_words_still_stops_the_steps():
+    def crash(_tasks):
+        raise SlotwiseError("")
+
+    steps = [Step(Phase.KUBEADM, OnNode("first")), Step(Phase.APPLY, OnNode("second"))]
+    runner = StepRunner(HostPlan(host="w1", node="w1"), list, crash, lambda: None, {})
+    runner.run(steps)
+    assert [result.error for result in runner.results] == ["SlotwiseError"]
