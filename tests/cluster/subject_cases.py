@@ -293,7 +293,7 @@ CASES = [
         "smoke check kubelet-login failed",
         bad={"kube_version": releases.NEW, **NO_NODE_AUTHORIZER},
         good={"kube_version": releases.NEW, "kube_kubeadm_apiserver_extra_args": {"event-ttl": "2h"}},
-        leaves={"version", "control_plane", "certificate", "component_config", "unfinished"},
+        leaves={"version", "control_plane", "component_config", "unfinished"},
     ),
     Case(
         ("version",),
