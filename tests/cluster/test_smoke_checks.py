@@ -17,6 +17,13 @@ def lab():
     yield from own_lab(workers=2, balancer=True, coredns=True)
 
 
+@pytest.fixture(autouse=True)
+def no_back_off(lab):
+    """Each restart of the only API server ends the other components, and the kubelet holds them back ever longer."""
+    lab.ssh("cp1", "systemctl restart kubelet")
+    lab.settle()
+
+
 def pair(flags, stem):
     return dict(zip(flags, (f"{PKI}/{stem}.crt", f"{PKI}/{stem}.key"), strict=True))
 
@@ -27,8 +34,6 @@ def pair(flags, stem):
         ({"authorization-mode": "RBAC"}, "kubelet-login"),
         ({"anonymous-auth": False}, "probes"),
         ({"authorization-mode": "AlwaysAllow"}, "pod-access"),
-        ({"client-ca-file": f"{PKI}/front-proxy-ca.crt"}, "admin-login"),
-        ({"etcd-prefix": "/elsewhere"}, "admin-login"),
         ({"kubelet-certificate-authority": f"{PKI}/ca.crt"}, "kubelet-logs"),
         (pair(("kubelet-client-certificate", "kubelet-client-key"), "front-proxy-client"), "kubelet-logs"),
         ({"enable-admission-plugins": "AlwaysDeny"}, "api-write"),
@@ -43,6 +48,17 @@ def test_an_api_server_that_starts_and_does_not_work_is_rolled_back_with_no_time
     before = manifest(lab, "cp1", "kube-apiserver")
     output, _effects = failed(lab, "upgrade", slotwise_ready_timeout="1h", **{SERVER: flags})
     assert f"smoke check {check} failed" in output and "The control plane on cp1 was rolled back" in output, output
+    assert manifest(lab, "cp1", "kube-apiserver") == before
+    assert_converged(lab)
+
+
+def test_a_wrong_client_ca_is_rolled_back_with_no_time_out(lab):
+    flags = {"client-ca-file": f"{PKI}/front-proxy-ca.crt"}
+    before = manifest(lab, "cp1", "kube-apiserver")
+    # It is not held to its plan, since the API server itself publishes that CA in a ConfigMap.
+    with lab.without_api():
+        output, _effects = failed(lab, "upgrade", slotwise_ready_timeout="1h", **{SERVER: flags})
+    assert "smoke check admin-login failed" in output and "The control plane on cp1 was rolled back" in output, output
     assert manifest(lab, "cp1", "kube-apiserver") == before
     assert_converged(lab)
 

@@ -175,6 +175,7 @@ def test_a_lone_api_server_begins_to_encrypt_only_where_nothing_calls_for_a_roll
 @pytest.mark.parametrize(
     ("variables", "why"),
     [
+        ({ARGS: {"etcd-prefix": "/elsewhere"}}, "would end every pod"),
         ({ARGS: {"secure-port": 443}}, "neither its probes nor its clients"),
         (
             {"apiserver_extra_volumes": [{"name": "x", "hostPath": "/x", "mountPath": "/etc/kubernetes/pki"}]},

@@ -170,6 +170,12 @@ def check(name: str, before: Values, after: Values) -> None:
             raise Refusal(
                 f"With another --{flag}, neither its probes nor its clients would find {name}. Drop that flag."
             )
+    prefixes = {(side.get(("flag", "etcd-prefix")) or ["/registry"])[-1].strip("/") for side in (before, after)}
+    if len(prefixes) > 1:
+        raise Refusal(
+            f"With another --etcd-prefix, {name} would show an empty cluster, and the kubelets would end every pod "
+            "before a rollback could come. Drop that flag."
+        )
     places = [one["mountPath"] for key, one in after.items() if key[0] == "volume" and one]
     if twice := next((place for place in places if places.count(place) > 1), None):
         raise Refusal(
