@@ -255,7 +255,9 @@ def _covers_node(promise: Promise, event: Json) -> bool:
     if event["verb"] != "patch":
         return False
     metadata, spec = (event["requestObject"].get(part, {}) for part in ("metadata", "spec"))
-    keys = [key for part in ("labels", "annotations") for key in metadata.get(part) or {}]
+    written = [item for part in ("labels", "annotations") for item in (metadata.get(part) or {}).items()]
+    # Any drain removes an earlier drain's record of evicted pods, once those are back or no longer wanted.
+    keys = [key for key, value in written if (key, value) != ("slotwise.kube/evicted", None)]
     others = [key for key in keys if not key.startswith("slotwise.kube/") and not promise.names(key, "label")]
     if promise.reasons("version", "control_plane"):
         others = [key for key in others if not key.endswith("/cri-socket")]
