@@ -6,13 +6,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tests.cluster.outside import edit_configmap, kubeadm_config, running_flags
-from tools.lab import archives, audit, disasters, releases
+from tools.lab import archives, audit, pki, releases
 from tools.lab.flavours.host_etcd import CERTIFICATES
 from tools.lab.inspection import configz
-from tools.lab.operations import PKI, age
+from tools.lab.operations import PKI, age, authority
 
 PLANES, WORKERS = ("cp1", "cp2"), ("w1", "w2")
 APPS = "/apis/apps/v1/namespaces/kube-system"
+KUBELET_PEM = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 NGINX = "/etc/nginx/nginx.conf"
 NO_SERVING_CERTIFICATE = {"kubelet_rotate_server_certificates": True}
 NO_NODE_AUTHORIZER = {"kube_kubeadm_apiserver_extra_args": {"authorization-mode": "RBAC"}}
@@ -112,6 +113,14 @@ def new_certificates_expire_at_once(lab):
 def age_the_api_servers_certificates(lab):
     for host in PLANES:
         age(lab, "apiserver", "ca", 5, host)
+
+
+def expire_the_kubelets_certificates(lab):
+    authorities = [authority(lab)]
+    for host in WORKERS:
+        pem = lab.ssh(host, f"cat {KUBELET_PEM}")
+        certificate = "".join(pem.partition("-----END CERTIFICATE-----")[:2])
+        lab.ssh(host, f"cat >{KUBELET_PEM}", stdin=pem.replace(certificate, pki.expired(certificate, authorities)))
 
 
 def age_etcds(stem, hosts):
@@ -306,11 +315,11 @@ CASES = [
     Case(
         ("kubelet_certificate",),
         WORKERS,
-        read("/var/lib/kubelet/pki/kubelet-client-current.pem"),
+        read(KUBELET_PEM),
         "smoke check kubelet-logs failed",
         bad=NO_SERVING_CERTIFICATE,
         good={},
-        prepare=lambda lab: disasters.expire(lab, WORKERS),
-        leaves={"kubelet_setting", "unfinished"},
+        prepare=expire_the_kubelets_certificates,
+        leaves={"kubelet_setting"},
     ),
 ]

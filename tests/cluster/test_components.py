@@ -7,6 +7,7 @@ from tests.cluster.outside import assert_converged, failed, kubeadm_config, leve
 HOSTS = "/etc/containerd/certs.d"
 
 
+@pytest.mark.long
 def test_a_schedulers_flag_restarts_it_alone_and_one_that_it_rejects_is_refused_or_taken_back(lab):
     def flags(**given):
         return {"kube_kubeadm_scheduler_extra_args": given}
