@@ -233,4 +233,12 @@ def _bring_back(component: ComponentChange, failed: Process | None, replaced: bo
         is_back = now and not (failed and now.pid == failed.pid) and is_up(component.name, component.previous_url)
         return None if is_back else f"{component.name} does not answer"
 
+    if component.name == "kube-apiserver":
+        with contextlib.suppress(NodeError):
+            _await_stable(component, obstacle, _START_SECONDS)
+            return
+        # A kubelet that has not reached the API since it started ends no pod, and so never starts the restored one.
+        restart_kubelet()
+        if failed and (now := component.process()) and now.pid == failed.pid:
+            end_server(failed, component.url)
     _await_stable(component, obstacle, max(timeout, _LONGEST_BACK_OFF))
