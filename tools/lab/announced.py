@@ -152,6 +152,8 @@ class Verdict:
         before = self._before.facts.get(f"{host} pod {name}")
         if not isinstance(before, list) or len(before) < 2 or None in before or promise.names(name):
             return True
+        if name.startswith(("kube-system/nginx-proxy-", "kube-system/haproxy-")) and self._balancer_ran_on(host):
+            return True
         if program := next(
             (each for each in (*_STATIC, "kube-proxy") if name.startswith(f"kube-system/{each}-")), None
         ):
@@ -159,6 +161,11 @@ class Verdict:
         if name.startswith("kube-system/coredns-") and self._cluster.reasons("coredns"):
             return True
         return promise.drain or "the host" in promise.restarts
+
+    def _balancer_ran_on(self, host: str) -> bool:
+        """The kubelet reports through it, so the API may learn of its restart only during a later run."""
+        processes = {f"{host} process {program}" for program in ("nginx", "haproxy")}
+        return bool(processes & self._before.facts.keys()) and processes.isdisjoint(self._changes)
 
     def _covers_write(self, event: Json) -> bool:
         resource, name = audit.resource(event), event["objectRef"].get("name", "")
