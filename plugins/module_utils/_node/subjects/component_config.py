@@ -15,6 +15,7 @@ from ..system import files, logs, pki
 from ..system.commands import answers, wait
 from ..system.files import Write
 from ..system.processes import Process, end_server, host_processes, static_pod_uid
+from ..system.systemd import units
 from ..transaction import Transaction, Values
 from ..undo_log import UndoLog
 from . import control_plane, control_plane_checks
@@ -121,10 +122,13 @@ class ReconfigureComponents(Transaction):
     def reverting(self, log: UndoLog) -> Iterator[Values]:
         failed = [(component, component.manifest(), component.process()) for component in self.components]
         yield {}
+        kubelet = units("kubelet")["kubelet"].process
+        kubelet_is_new = kubelet is not None and kubelet.started > log.began
         for component, manifest, process in failed:
             # One that was never replaced still has the previous configuration.
             is_untouched = process is not None and process.started < log.began
-            _bring_back(component, None if is_untouched else process, component.manifest() != manifest, self.timeout)
+            replaced = component.manifest() != manifest
+            _bring_back(component, None if is_untouched else process, replaced, kubelet_is_new, self.timeout)
         self.other_pods.restart_and_wait()
 
     def _restart(self, component: ComponentChange) -> None:
@@ -225,7 +229,9 @@ def _await_stable(component: ComponentChange, obstacle: Callable[[Process | None
     wait(unstable, timeout + _STABLE_SECONDS, interval=0.3)
 
 
-def _bring_back(component: ComponentChange, failed: Process | None, replaced: bool, timeout: float) -> None:
+def _bring_back(
+    component: ComponentChange, failed: Process | None, replaced: bool, kubelet_is_new: bool, timeout: float
+) -> None:
     if failed:
         end_server(failed, component.url, by_kubelet=replaced)
 
@@ -233,7 +239,7 @@ def _bring_back(component: ComponentChange, failed: Process | None, replaced: bo
         is_back = now and not (failed and now.pid == failed.pid) and is_up(component.name, component.previous_url)
         return None if is_back else f"{component.name} does not answer"
 
-    if component.name == "kube-apiserver":
+    if component.name == "kube-apiserver" and kubelet_is_new:
         with contextlib.suppress(NodeError):
             _await_stable(component, obstacle, _START_SECONDS)
             return
