@@ -13,6 +13,8 @@ PERSONAL_FLAGS = ("provider-id", "node-labels", "register-with-taints", "pod-cid
 _DIRECTIVE = re.compile(r"(?ms)^([ \t]*(\w+)[ \t]*=)((?:[^\r\n\\]|\\\r\n|\\.)*)")
 _PREFIXES = "-@:+!"
 _OF_THE_DISTRIBUTION = ("", "/bin", "/sbin", "/usr/bin", "/usr/sbin")
+# systemd skips comments between the parts of a continued line.
+_CONTINUATION = re.compile(r"\\\r?\n(?:[ \t]*[#;].*\n)*")
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ class UnitRewriter:
 
     def unit(self, path: str, text: str) -> str:
         def rewritten(line: re.Match[str]) -> str:
-            key, value = line[2], re.sub(r"\\\r?\n(?:[ \t]*[#;].*\n)*", " ", line[3])
+            key = line[2]
+            value = _CONTINUATION.sub(" ", line[3])
             words = envfile.words(value)
             if key == "Environment":
                 pairs = [word.partition("=")[::2] for word in words]
