@@ -11,6 +11,7 @@ BOOTSTRAP_KUBECONFIG = "/etc/kubernetes/bootstrap-kubelet.conf"
 KUBELET_ROOT = "/var/lib/kubelet"
 KUBEADM_KUBELET_CONFIG = "/var/lib/kubelet/config.yaml"
 KUBEADM_FLAGS = "/var/lib/kubelet/kubeadm-flags.env"
+KUBEADM_INSTANCE_CONFIG = "/var/lib/kubelet/instance-config.yaml"
 CNI_DIRECTORIES = ("/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni")
 RESOLVED_CONF = "/run/systemd/resolve/resolv.conf"
 CACHE = "/var/cache"

@@ -87,6 +87,11 @@ class BackupFile:
     etcd_ca: list[str] = field(default_factory=list)
     etcd: str = ""  # Its version.
     hosts: Mapping[str, SavedHost] = field(default_factory=dict)
+    quorum: bool | None = None
+    """False if etcd had no quorum, so that the snapshot may be older than `created`. 0.2.0 did not record it."""
+    alarms: list[str] = field(default_factory=list)  # Those of etcd that concern the snapshot, such as NOSPACE.
+    missing: Mapping[str, list[str]] = field(default_factory=dict)
+    """By host, the files that could not be read. The list is empty if the backup has no file of that host."""
 
 
 def member_of(host: Host) -> EtcdMember | None:
@@ -159,7 +164,7 @@ def _kinds(host: Host) -> dict[str, FileKind]:
         found |= dict.fromkeys((client.certificate_path, client.key_path, client.ca_path), FileKind.CREDENTIAL)
     found |= dict.fromkeys(CONSUMERS.values(), FileKind.CREDENTIAL)
     if facts.kubelet and facts.kubelet_conf:
-        found |= dict.fromkeys((*facts.kubelet.files, paths.OWNED), FileKind.KUBELET)
+        found |= dict.fromkeys((*facts.kubelet.files, paths.KUBEADM_INSTANCE_CONFIG, paths.OWNED), FileKind.KUBELET)
         found[os.path.dirname(facts.kubelet_conf.rotated_path)] = FileKind.CREDENTIAL
     if facts.control_plane:
         found[kubeadm.certificates_dir(facts.control_plane)] = FileKind.CREDENTIAL

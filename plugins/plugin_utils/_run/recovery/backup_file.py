@@ -136,6 +136,7 @@ def read(path: Path, typed: str) -> BackupFile:
             raise refusal("was written by a newer slotwise.kube", "Upgrade the collection on this controller.")
         hosts = {name: SavedHost.parse(host) for name, host in contents["hosts"].items()}
         known = {name: contents[name] for name in ("created", "ca", "etcd_ca", "etcd")}
+        known |= {name: contents[name] for name in ("quorum", "alarms", "missing") if name in contents}
         return replace(found, sha256=sha256, hosts=hosts, **known)
     except OSError as error:
         raise refusal(f"cannot be read: {error.strerror}", "Correct the path.") from None
