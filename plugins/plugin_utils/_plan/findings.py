@@ -17,6 +17,7 @@ class Check(enum.Enum):
     CGROUPS = "cgroups"
     UNKNOWN_RELEASE = "unknown-release"
     ETCD_ALARM = "etcd-alarm"
+    ETCD_HEALTH = "etcd-health"
     ETCD_SPACE = "etcd-space"
     PLACEMENT = "placement"
     WEBHOOKS = "webhooks"

@@ -8,7 +8,7 @@ from ...module_utils._node import paths
 from ...module_utils._node.facts import Facts
 from .._common import x509
 from . import Cluster, Draft, Goal, Host, HostPlan, Phase, Plan, Proposal, Refusal, Role, Step, proposes, rounds
-from .etcd import etcd_hosts, etcd_join, etcd_removal
+from .etcd import etcd_hosts, etcd_join, etcd_removal, health
 from .inventory import groups
 from .membership import join, removal
 from .membership.join_tasks import FailUnreachable
@@ -31,6 +31,7 @@ def make_plan(given: PlanInput) -> Plan:
     goal, observed = given.goal, (*given.others, *given.hosts)
     staying = members(given.others if goal is Goal.REMOVE else observed, given.cluster)
     cluster = replace(given.cluster, observed=observed, members=tuple(staying), goal=goal)
+    cluster = replace(cluster, of_subjects=(health.assess(observed, cluster), *cluster.of_subjects))
     names = cluster.member_names
     hosts = [replace(host, roles=_roles(host, cluster, goal, host.name in names)) for host in given.hosts]
     plans = {host.name: _plan_host(host, cluster, goal, host.name in names) for host in hosts}
@@ -84,6 +85,7 @@ def _plan_host(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> Hos
     in_place, cluster = _IN_PLACE.get(goal), cluster.at_the_end if host.waits else cluster
 
     def proposals() -> Iterator[Proposal]:
+        yield health.check(host, cluster)
         if not is_node:
             yield _check_records(host, cluster)
             yield (etcd_removal if goal is Goal.REMOVE else etcd_join).propose(host, cluster)

@@ -9,9 +9,8 @@ from typing import Any, Mapping
 from .. import paths
 from ..protocol import NodeError, NodeTask, Result
 from ..redaction import redact
-from ..system import download, etcd, files, images, kubeconfig
+from ..system import download, files, images, kubeconfig
 from ..system.commands import proxied, run
-from ..system.etcd_gateway import Gateway
 from ..system.packages.package_managers import MANAGERS
 
 _TIMEOUT = 15
@@ -107,25 +106,3 @@ class ReadDeprecatedRequests(PreflightQuestion):
             except NodeError as error:
                 found["silent"][name] = _one_line(error)
         return found
-
-
-class ReadEtcdState(PreflightQuestion):
-    """Its `alarms`, and by member the `sizes` of its database: on disk, in use, and its quota (0 if not known)."""
-
-    def answer(self) -> dict[str, Any]:
-        gateway = Gateway.of_host()
-        alarms = gateway.ask("/v3/maintenance/alarm", {"action": "GET"}).get("alarms", [])
-        sizes = {
-            member.name: [int(status["dbSize"]), int(status.get("dbSizeInUse", 0)), _quota(gateway, str(member.url))]
-            for member in etcd.listed(gateway)
-            if (status := gateway.status(member.url))
-        }
-        return {"alarms": sorted({alarm["alarm"] for alarm in alarms}), "sizes": sizes}
-
-
-def _quota(gateway: Gateway, url: str) -> int:
-    try:
-        found = [line for line in gateway.lines(url, "/metrics") if line.startswith(b"etcd_server_quota_backend_bytes")]
-    except NodeError:
-        return 0
-    return int(float(found[0].split()[1])) if found else 0

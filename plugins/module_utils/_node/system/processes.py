@@ -97,6 +97,11 @@ def named(program: str) -> list[int]:
     return [pid for pid in _on_host_network() if _is_program(pid, program)]
 
 
+def open_file(pid: int, ending: str) -> str | None:
+    """A path by which this host reaches the file with that ending which the process has open, in a container too."""
+    return next((f"/proc/{pid}/root{path}" for path in _open_files(pid) if path.endswith(ending)), None)
+
+
 def _is_program(pid: int, program: str) -> bool:
     return _proc(pid, "comm").strip() == program[:15]
 
