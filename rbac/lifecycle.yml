@@ -11,6 +11,10 @@ items:
       - apiGroups: [""]
         resources: [nodes]
         verbs: [create, delete]
+      # The local volumes that a removal would lose.
+      - apiGroups: [""]
+        resources: [persistentvolumes]
+        verbs: [list]
       # The settings that a kubelet runs with (/configz).
       - apiGroups: [""]
         resources: [nodes/proxy]

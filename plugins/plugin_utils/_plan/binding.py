@@ -51,6 +51,7 @@ MAY_DIFFER = frozenset(
         # Consent to a loss, which the approved plan's own list of losses replaces.
         "slotwise_drain_force",
         "slotwise_drain_delete_emptydir_data",
+        "slotwise_remove_local_volumes",
     }
 )
 

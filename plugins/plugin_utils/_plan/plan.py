@@ -30,7 +30,7 @@ class HostPlan(Proposal):
     """The variables that say how its changes are made, or add work to them. None where one has its default."""
     bound: Mapping[str, Any] = field(default_factory=dict)
     """What an approval binds besides its changes, as the plan's JSON has it. People are not shown this."""
-    losses: tuple[Loss, ...] = ()  # What its drain destroys. Each that lacks consent is among the refusals too.
+    losses: tuple[Loss, ...] = ()  # Of its drain or removal. Each that lacks consent is among the refusals too.
 
     @property
     def needs_slot(self) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from .._common import Problems
 from .._kube.draining.forecast import Forecast
-from .._plan import HostPlan, Plan, cost
+from .._plan import Goal, HostPlan, Plan, cost
 from .._plan.inventory import groups
 from .._plan.planner import PlanInput
 from .._slots import settings
@@ -20,11 +20,13 @@ def annotated(store: RunStore, plan: Plan, given: PlanInput, inventory: groups.G
     budget_seconds = 0.0
     if drains := consenting.drain_options(store, plan, seen):
         client = store.connection.load().client()
-        forecast = Forecast(client, drains)
+        forecast = Forecast(client, drains, removes=plan.goal is Goal.REMOVE)
         budget_seconds = forecast.budget_seconds()
         plan = _with_forecast(plan, forecast)
         plan = consenting.with_losses(plan, forecast)
         plan = consenting.with_recreation_checks(client, plan, forecast)
+    if plan.goal is Goal.REMOVE and not plan.empty:
+        plan = consenting.with_lost_volumes(store, plan, seen)
     if not plan.empty:
         width = _width(store.options.load().slots.get("window"), inventory)
         plan = replace(plan, cost=replace(plan.cost, minutes=_minutes(plan, given, width, budget_seconds)))

@@ -1,10 +1,11 @@
-"""Adds to a plan what its drains would destroy, and refuses the drains that lack consent or would strand pods."""
+"""Adds to a plan what its drains and removals would destroy. Refuses those that lack consent or would strand pods."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from .._kube.client import Client
-from .._kube.draining import consent, recreation
+from .._kube.draining import consent, local_volumes, recreation
+from .._kube.draining.consent import Loss
 from .._kube.draining.drain_options import DrainOptions
 from .._kube.draining.forecast import Forecast
 from .._plan import Goal, HostPlan, Level, Plan
@@ -16,15 +17,21 @@ from .store import Observation, RunStore
 
 def drain_options(store: RunStore, plan: Plan, seen: Mapping[str, Observation]) -> dict[str, DrainOptions]:
     """By Node, the options of each drain of the run, also of those in a later step through several releases."""
-    approved_losses = None
-    if approved := approved_plan.read(store):
-        approved_losses = frozenset(loss for host in approved.hosts.values() for loss in host.losses)
-        consent.save_approved(store.directory, approved_losses)
+    approved_losses = _approved_losses(store)
     found = {}
     for name, host in plan.hosts.items():
         if host.drain or _drains_later(host, seen[name]):
             found[host.node] = replace(seen[name].drain, approved_losses=approved_losses)
     return found
+
+
+def _approved_losses(store: RunStore) -> frozenset[str] | None:
+    approved = approved_plan.read(store)
+    if not approved:
+        return None
+    ids = frozenset(loss for host in approved.hosts.values() for loss in host.losses)
+    consent.save_approved(store.directory, ids)
+    return ids
 
 
 def _drains_later(host: HostPlan, seen: Observation) -> bool:
@@ -34,21 +41,35 @@ def _drains_later(host: HostPlan, seen: Observation) -> bool:
 
 
 def with_losses(plan: Plan, forecast: Forecast) -> Plan:
-    hosts = dict(plan.hosts)
-    for name, host in plan.hosts.items():
-        if host.node not in forecast.nodes:
-            continue
-        options = forecast.nodes[host.node]
+    by_node = {}
+    for node, options in forecast.nodes.items():
         if plan.goal is Goal.REMOVE:
             # The pods that drain_nodes or drain_pod_selector spare go with the Node, and nothing waits for them.
-            pods = [pod for pod in forecast.pods_on(host.node) if not pod.stays]
-            losses = consent.losses(pods, options)
+            pods = [pod for pod in forecast.pods_on(node) if not pod.stays]
         else:
-            losses = consent.losses(forecast.evicted(host.node), options)
+            pods = forecast.evicted(node)
+        by_node[node] = consent.losses(pods, options)
+    return _with_added(plan, by_node, list(forecast.nodes.values()))
+
+
+def with_lost_volumes(store: RunStore, plan: Plan, seen: Mapping[str, Observation]) -> Plan:
+    """For a removal. It covers the nodes that are not drained too, such as a dead one."""
+    approved_losses = _approved_losses(store)
+    leaving = {
+        host.node: replace(seen[name].drain, approved_losses=approved_losses) for name, host in plan.hosts.items()
+    }
+    by_node = local_volumes.losses(store.connection.load().client(), leaving)
+    return _with_added(plan, by_node, list(leaving.values()))
+
+
+def _with_added(plan: Plan, by_node: Mapping[str, Sequence[Loss]], options: Sequence[DrainOptions]) -> Plan:
+    hosts = {}
+    for name, host in plan.hosts.items():
+        losses = by_node.get(host.node, ())
         refusals = [loss.refusal for loss in losses if not loss.consented]
-        hosts[name] = replace(host, losses=tuple(losses), refusals=(*host.refusals, *refusals))
+        hosts[name] = replace(host, losses=(*host.losses, *losses), refusals=(*host.refusals, *refusals))
     every_loss = [loss for host in hosts.values() for loss in host.losses]
-    return replace(plan, hosts=hosts, consent_arguments=consent.arguments(every_loss, list(forecast.nodes.values())))
+    return replace(plan, hosts=hosts, consent_arguments=consent.arguments(every_loss, options))
 
 
 def with_recreation_checks(client: Client, plan: Plan, forecast: Forecast) -> Plan:

@@ -1,4 +1,4 @@
-"""What a drain would destroy, and whether the operator has said yes to that.
+"""What a drain or a removal would destroy, and whether the operator has said yes to that.
 
 The plan, the strategy and the drain all ask here. The yes is a pattern in a variable or, if the run has an approved
 plan, that plan's list of losses and nothing else.
@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ..._common import SlotwiseError, bullets, names, write_private
 from ..objects.pods import Pod
-from .drain_options import DELETE_EMPTY_DIR, EVERYTHING, FORCE, DrainOptions
+from .drain_options import DELETE_EMPTY_DIR, EVERYTHING, FORCE, REMOVE_VOLUMES, DrainOptions
 
 _APPROVED_LOSSES = "approved-losses.json"
 
@@ -27,23 +27,28 @@ class LossKind(enum.Enum):
     POD = "pod"
     EMPTY_DIR = "empty-dir"
     PROTECTED = "do-not-evict"
+    VOLUME = "volume"
 
     @property
     def variable(self) -> str:
+        if self is LossKind.VOLUME:
+            return REMOVE_VOLUMES
         return DELETE_EMPTY_DIR if self is LossKind.EMPTY_DIR else FORCE
 
     def patterns(self, options: DrainOptions) -> tuple[str, ...]:
+        if self is LossKind.VOLUME:
+            return options.remove_volumes
         return options.delete_empty_dir if self is LossKind.EMPTY_DIR else options.force
 
 
 @dataclass(frozen=True)
 class Loss:
-    """One thing that a drain destroys, for all pods of one workload on one node."""
+    """One thing that a drain destroys, for all pods of one workload on one node; or one volume of a removed node."""
 
     id: str
     """It names no node and no pod of a controller, since a pod that is evicted may land on a node that drains later."""
     kind: LossKind
-    workload: str  # Its namespace and lasting name.
+    workload: str  # Its namespace and lasting name. For a volume, those of its claim.
     description: str
     pods: tuple[str, ...]
     consented: bool
@@ -75,6 +80,13 @@ def is_awaited(pod: Pod, options: DrainOptions) -> bool:
 
 def may_evict(pod: Pod, options: DrainOptions) -> bool:
     return all(loss.consented for loss in _losses_of(pod, options))
+
+
+def is_given(identity: str, kind: LossKind, known_as: Sequence[str], options: DrainOptions) -> bool:
+    """Whether the loss with this id has consent. `known_as` are the names that a pattern may match."""
+    if options.approved_losses is not None:
+        return identity in options.approved_losses
+    return any(fnmatchcase(name, pattern) for name in known_as for pattern in kind.patterns(options))
 
 
 def require(node: str, pods: Iterable[Pod], options: DrainOptions, heading: str) -> None:
@@ -119,8 +131,8 @@ def arguments(every_loss: Collection[Loss], options: Sequence[DrainOptions]) -> 
 def way_out(consenting: str) -> str:
     """The arguments have a line to themselves, and never the last, so that no full stop is copied with them."""
     if not consenting:
-        return "Only the losses that the approved plan lists have consent. Move those pods, or approve a new plan."
-    return f"To consent, add this to the command:\n    {consenting}\nOr move those pods first."
+        return "Only the losses that the approved plan lists have consent. Move what it lacks, or approve a new plan."
+    return f"To consent, add this to the command:\n    {consenting}\nOr move first what would be lost."
 
 
 def save_approved(run_dir: Path, ids: Collection[str]) -> None:
@@ -155,9 +167,5 @@ def _loss(pod: Pod, kind: LossKind, effect: str, options: DrainOptions) -> Loss:
     if pod.owner is None:
         # A namesake that is made later is another pod, with other data.
         identity += f"@{pod.uid}"
-    if options.approved_losses is not None:
-        consented = identity in options.approved_losses
-    else:
-        known_as = (workload.lower(), pod.workload.lower(), pod.key)
-        consented = any(fnmatchcase(name, pattern) for name in known_as for pattern in kind.patterns(options))
+    consented = is_given(identity, kind, (workload.lower(), pod.workload.lower(), pod.key), options)
     return Loss(identity, kind, workload, f"{owner_kind} {workload} {effect}", (pod.key,), consented)

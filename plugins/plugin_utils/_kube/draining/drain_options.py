@@ -17,6 +17,7 @@ from . import webhook_outages
 
 FORCE = "slotwise_drain_force"
 DELETE_EMPTY_DIR = "slotwise_drain_delete_emptydir_data"
+REMOVE_VOLUMES = "slotwise_remove_local_volumes"
 EVERYTHING = "*/*"
 
 
@@ -55,6 +56,10 @@ def _deployments(value: object) -> tuple[str, ...]:
     return _workloads(value, "Deployments")
 
 
+def _claims(value: object) -> tuple[str, ...]:
+    return _workloads(value, "PersistentVolumeClaims")
+
+
 @dataclass(frozen=True)
 class Attempts:
     grace_period: int | None = variable("grace_period", _grace_period)  # None leaves each pod its own.
@@ -76,6 +81,8 @@ class DrainOptions:
     force: tuple[str, ...] = variable(FORCE, _workloads, ())
     """The pods that may be evicted although they have no controller, or ask not to be evicted."""
     delete_empty_dir: tuple[str, ...] = variable(DELETE_EMPTY_DIR, _workloads, ())
+    remove_volumes: tuple[str, ...] = variable(REMOVE_VOLUMES, _claims, ())
+    """The claims whose volumes may be lost with a node that is removed."""
     dynamic_budgets: tuple[str, ...] = variable("slotwise_drain_dynamic_budgets", _budget_patterns, ())
     """Budgets that allow nothing until their operator sees the cordon. They hold up an eviction, but no admission."""
     detach_timeout: float = variable("slotwise_drain_detach_timeout", duration, 120)
@@ -83,7 +90,7 @@ class DrainOptions:
     surge_ahead: int = variable("slotwise_drain_surge_ahead", integer, 10)
     """The most extra pods, in the whole cluster, up to which one is started before its node has a slot."""
     approved_losses: frozenset[str] | None = None
-    """The ids of the losses that an approved plan lists. With such a plan, `force` and `delete_empty_dir` are void."""
+    """The ids of the losses that an approved plan lists. With such a plan, the patterns of consent are void."""
     waived: frozenset[str] = frozenset()  # The names of checks.
 
     def moves(self, pod: Pod) -> bool:

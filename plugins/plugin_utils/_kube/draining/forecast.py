@@ -15,8 +15,10 @@ from .surge import Surges
 
 
 class Forecast:
-    def __init__(self, client: Client, nodes: Mapping[str, DrainOptions]) -> None:
+    def __init__(self, client: Client, nodes: Mapping[str, DrainOptions], removes: bool = False) -> None:
+        """With `removes`, the nodes do not come back."""
         self.nodes = nodes
+        self._removes = removes
         self._snapshot = workloads.load(client)
         volumes = Volumes(client)
         orphans = workloads.OrphanFinder(client)
@@ -65,7 +67,10 @@ class Forecast:
         pods = self.pods_on(node)
         surges.declined.clear()
         moving = [pod for pod in pods if needs_a_place(pod) and options.moves(pod)]
-        unplaced = self._capacity.unplaced(moving, back=self.nodes)
+        if self._removes:
+            unplaced = self._capacity.unplaced(moving, out=self.nodes)
+        else:
+            unplaced = self._capacity.unplaced(moving, back=self.nodes)
         try:
             surged = {pod.uid: pod for pod in pods if surges.applies(pod, options)}
         except Forbidden:
@@ -83,5 +88,6 @@ class Forecast:
         if surged:
             yield f"replacements start first for {names(sorted(pod.key for pod in surged.values()), 20)}"
         yield from surges.declines()
+        how_long = "for good" if self._removes else "until it is back"
         for why in () if never else dict.fromkeys(unplaced.values()):
-            yield f"{names([key for key in unplaced if unplaced[key] == why])} may stay Pending until it is back: {why}"
+            yield f"{names([key for key in unplaced if unplaced[key] == why])} may stay Pending {how_long}: {why}"

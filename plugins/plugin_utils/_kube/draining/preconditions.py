@@ -7,7 +7,7 @@ from ....module_utils._node.smoke import WAIVERS
 from ..._common import SlotwiseError, bullets
 from ..client import Client, Forbidden
 from ..objects.pods import Pod, pods_on
-from . import consent, webhook_outages
+from . import consent, local_volumes, webhook_outages
 from .disruption_budgets import Workloads
 from .drain_options import DrainOptions
 from .eviction import PROGRESS_SECONDS
@@ -37,9 +37,10 @@ def drainable(client: Client, node: str, options: DrainOptions, surges: Surges) 
 
 
 def require_consent_to_remove(client: Client, node: str, options: DrainOptions) -> None:
-    """The pods that drain_nodes or drain_pod_selector spare are destroyed with a Node that is removed."""
+    """The pods that drain_nodes or drain_pod_selector spare are destroyed with a Node, and so are its volumes."""
     pods = OrphanFinder(client).resolved(pods_on(client, node))
     consent.require(node, (pod for pod in pods if not pod.stays), options, _left_alone(node))
+    consent.require_of_all(local_volumes.losses(client, {node: options}), [options], _left_alone(node))
 
 
 def require_webhooks(

@@ -1,7 +1,9 @@
 """PersistentVolumes: where each can be used, and by how many nodes at once."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from ..client import Client, Forbidden
 from .labels import Placement
@@ -13,10 +15,27 @@ class Volume:
     claim: str
     placement: Placement
     shareable: bool
+    name: str = ""
+    uid: str = ""
+    path: str = ""  # On its node, if it is of the kind `local` or `hostPath`.
+
+    @classmethod
+    def parse(cls, volume: Mapping[str, Any]) -> "Volume":
+        spec = volume["spec"]
+        claim = "/".join((spec.get("claimRef") or {}).get(part, "") for part in ("namespace", "name"))
+        terms = ((spec.get("nodeAffinity") or {}).get("required") or {}).get("nodeSelectorTerms", ())
+        return cls(
+            claim=claim,
+            placement=Placement("", terms=tuple(terms)),
+            shareable=not {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(spec.get("accessModes") or ()),
+            name=volume["metadata"]["name"],
+            uid=volume["metadata"]["uid"],
+            path=(spec.get("local") or spec.get("hostPath") or {}).get("path", ""),
+        )
 
 
 class Volumes:
-    """They are read once, and only if a pod with a claim is asked about."""
+    """They are read once, and only when they are asked for."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -27,14 +46,15 @@ class Volumes:
         return [self._by_claim.get(key) or Volume(key, Placement(""), shareable=False) for key in keys]
 
     @cached_property
-    def _by_claim(self) -> dict[str, Volume]:
-        found = {}
+    def claimed(self) -> list[Volume]:
+        """Also those whose claim was deleted, since they keep its data."""
         try:
-            for spec in (volume["spec"] for volume in self._client.list("/api/v1/persistentvolumes")):
-                claim = "/".join((spec.get("claimRef") or {}).get(part, "") for part in ("namespace", "name"))
-                terms = ((spec.get("nodeAffinity") or {}).get("required") or {}).get("nodeSelectorTerms", ())
-                shareable = not {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(spec.get("accessModes") or ())
-                found[claim] = Volume(claim, Placement("", terms=tuple(terms)), shareable)
+            listed = list(self._client.list("/api/v1/persistentvolumes"))
         except Forbidden:
             self.forbidden = True
-        return found
+            return []
+        return [Volume.parse(volume) for volume in listed if volume["spec"].get("claimRef")]
+
+    @cached_property
+    def _by_claim(self) -> dict[str, Volume]:
+        return {volume.claim: volume for volume in self.claimed}

@@ -1,0 +1,77 @@
+"""The PersistentVolumes that the cluster loses with the Nodes that are removed."""
+
+from collections.abc import Mapping, Sequence
+
+from ..._common import names
+from ..client import Client
+from ..objects import labels
+from ..objects.pods import Pod, pods_on
+from ..objects.volumes import Volume, Volumes
+from ..records import NODES
+from . import consent
+from .capacity import SchedulableNode
+from .consent import Loss, LossKind
+from .drain_options import DrainOptions
+
+_HOSTNAME = "kubernetes.io/hostname"
+
+
+def losses(client: Client, leaving: Mapping[str, DrainOptions]) -> dict[str, list[Loss]]:
+    """By Node that leaves. A volume counts whether or not a pod uses it, and whether or not its node is alive."""
+    volumes = Volumes(client)
+    claimed = volumes.claimed
+    if volumes.forbidden:
+        return {name: [_unknown_loss(name, options)] for name, options in leaving.items()}
+    if not claimed:
+        return {}
+    nodes = [SchedulableNode.parse(node) for node in client.list(NODES)]
+    staying = [node for node in nodes if node.name not in leaving]
+    found = {}
+    for node in nodes:
+        if node.name in leaving:
+            pods = pods_on(client, node.name)
+            lost = [volume for volume in claimed if _is_only_on(volume, node, pods, staying)]
+            found[node.name] = [_loss(volume, _users(volume, pods), leaving[node.name]) for volume in lost]
+    return found
+
+
+def _is_only_on(volume: Volume, node: SchedulableNode, pods: Sequence[Pod], staying: Sequence[SchedulableNode]) -> bool:
+    if not volume.placement.terms:
+        # Its pod would start on another node, with an empty directory. A shared one is a network file system's.
+        return bool(volume.path and not volume.shareable and _users(volume, pods))
+    if not labels.fits(volume.placement, node.name, node.labels):
+        return False
+    # A cloud's disk outlives the last node of its zone.
+    if not (volume.path or _names_the_node(volume, node)):
+        return False
+    return not any(labels.fits(volume.placement, other.name, other.labels) for other in staying)
+
+
+def _names_the_node(volume: Volume, node: SchedulableNode) -> bool:
+    """As the CSI drivers of local disks do, each with a label of its own."""
+    for term in volume.placement.terms:
+        for rule in [*(term.get("matchExpressions") or ()), *(term.get("matchFields") or ())]:
+            if {node.name, node.labels.get(_HOSTNAME)}.intersection(rule.get("values") or ()):
+                return True
+    return False
+
+
+def _users(volume: Volume, pods: Sequence[Pod]) -> list[str]:
+    return sorted(pod.key for pod in pods if volume.claim in (f"{pod.namespace}/{claim}" for claim in pod.volumes))
+
+
+def _loss(volume: Volume, pods: Sequence[str], options: DrainOptions) -> Loss:
+    identity = f"{LossKind.VOLUME.value}:PersistentVolume/{volume.name}@{volume.uid}"
+    place = f" ({volume.path})" if volume.path else ""
+    description = f"PersistentVolume {volume.name}{place} and its claim {volume.claim} would be lost with the node"
+    if pods:
+        description += f", so that {names(pods)} could not have that data on another"
+    consented = consent.is_given(identity, LossKind.VOLUME, [volume.claim], options)
+    return Loss(identity, LossKind.VOLUME, volume.claim, description, tuple(pods), consented)
+
+
+def _unknown_loss(node: str, options: DrainOptions) -> Loss:
+    identity = f"{LossKind.VOLUME.value}:Node/{node}"
+    description = "PersistentVolumes may not be listed (apply rbac/ again), so any that are local would be lost unnamed"
+    consented = consent.is_given(identity, LossKind.VOLUME, ["*/*"], options)
+    return Loss(identity, LossKind.VOLUME, "*/*", description, (), consented)
