@@ -13,7 +13,7 @@ from ..plugin_utils._plan.inventory import groups, options
 from ..plugin_utils._plan.inventory.wanted import VariableReader
 from ..plugin_utils._plan.recovery import offline, startup
 from ..plugin_utils._run import api_access, connecting
-from ..plugin_utils._run.recovery import expired_certificates, host_lock
+from ..plugin_utils._run.recovery import etcd_trouble, expired_certificates, host_lock
 from ..plugin_utils._run.store import ApiConnection, Observation, RunStore, in_play
 
 
@@ -33,24 +33,35 @@ class ActionModule(ClusterAction):
         store.options.save(store.options.find() or chosen)
         if goal is Goal.RESTORE:
             return {}
+        etcd = etcd_trouble.assess(observations)
         if goal:
             host_lock.refuse_during_restore(each.host for each in observations)
-        # Those that this run can bring up by itself. It tries that once.
-        may_renew = goal in (Goal.PLAN, Goal.UPGRADE) and store.is_offline.find() is not False
-        ours = {host.name: host for host in in_play(observations, goal)} if may_renew else {}
-        try:
-            is_offline = any(offline.locked_for(host) for host in ours.values())
-            if not is_offline:
-                self._connect(store, goal, observations)
-        except expired_certificates.CertificatesExpired as error:
-            if not (is_offline := any(name in ours for name in error.hosts)):
-                raise
-        except (api_access.NoApiServer, ApiError):
-            if not (is_offline := any(map(startup.has_open_change, ours.values()))):
-                raise
+            etcd_trouble.refuse_two_clusters(etcd)
+        with etcd_trouble.explained(etcd):
+            is_offline = self._connect_or_go_offline(store, goal, observations, etcd.state.is_full)
         if is_offline or store.is_offline.find():
             store.is_offline.save(is_offline)
         return {}
+
+    def _connect_or_go_offline(
+        self, store: RunStore, goal: Goal | None, observations: list[Observation], etcd_is_full: bool
+    ) -> bool:
+        """Returns whether the run has to bring the cluster up from its hosts alone. It tries that once."""
+        may_repair = goal in (Goal.PLAN, Goal.UPGRADE) and store.is_offline.find() is not False
+        ours = {host.name: host for host in in_play(observations, goal)} if goal and may_repair else {}
+        if (ours and etcd_is_full) or any(offline.locked_for(host) for host in ours.values()):
+            return True
+        try:
+            self._connect(store, goal, observations)
+        except expired_certificates.CertificatesExpired as error:
+            if any(name in ours for name in error.hosts):
+                return True
+            raise
+        except (api_access.NoApiServer, ApiError):
+            if any(map(startup.has_open_change, ours.values())):
+                return True
+            raise
+        return False
 
     def _connect(self, store: RunStore, goal: Goal | None, observations: list[Observation]) -> None:
         inventory, chosen = self.groups, store.options.load()

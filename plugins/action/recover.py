@@ -12,7 +12,7 @@ from ..plugin_utils._common import HostUnreachable, SlotwiseError, names
 from ..plugin_utils._common.node_calls import ask
 from ..plugin_utils._plan import Goal
 from ..plugin_utils._plan.recovery import offline
-from ..plugin_utils._run.recovery import backup_file, host_lock, restoring, starting
+from ..plugin_utils._run.recovery import backup_file, etcd_trouble, host_lock, restoring, starting
 from ..plugin_utils._run.store import RunStore
 
 _STEPS = ["lock", "plan_again", "unlock", "fetch", "open", "inspect", "upload", "forget_old_runs"]
@@ -37,10 +37,16 @@ class ActionModule(NodeAction, ClusterAction):
     def _lock(self) -> None:
         # Ansible goes on with a loop after an item has failed, and the next host's lock must not be taken then.
         if not self._store.lock_refused.find():
-            work = offline.RESTORE if self._store.outline.load().goal is Goal.RESTORE else offline.RENEWAL
             self._store.lock_refused.save(True)
-            host_lock.take(self.on_node, work, Console().say)
+            host_lock.take(self.on_node, self._work(), Console().say)
             self._store.lock_refused.save(False)
+
+    def _work(self) -> str:
+        if self._store.outline.load().goal is Goal.RESTORE:
+            return offline.RESTORE
+        if etcd_trouble.assess(self._store.observations.values()).state.is_full:
+            return offline.CURE
+        return offline.RENEWAL
 
     def _plan_again(self) -> None:
         self.warn(*starting.plan_again(self._store, self.groups))

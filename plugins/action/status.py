@@ -10,6 +10,8 @@ from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._common import Problems, redact_document, write_output
 from ..plugin_utils._control import status, status_text
+from ..plugin_utils._control.etcd_status import EtcdStatus
+from ..plugin_utils._run.recovery import etcd_trouble
 from ..plugin_utils._run.store import RunStore
 
 
@@ -18,12 +20,18 @@ class ActionModule(ClusterAction):
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
         store = RunStore(run_dir())
-        found = status.gather(*self.for_operator(args, store.access(), Problems()))
-        hosts = [each.host for each in store.observations.values()]
+        observations = store.observations.values()
+        etcd = etcd_trouble.assess(observations)
+        with etcd_trouble.explained(etcd):
+            found = status.gather(*self.for_operator(args, store.access(), Problems()))
+        hosts = [each.host for each in observations]
         unread = [f"The certificates of {host.name} were not read: {host.failure}" for host in hosts if host.failure]
-        found = replace(found, certificates=status.expiries(hosts), notes=found.notes + unread)
+        found = replace(
+            found, certificates=status.expiries(hosts), etcd=EtcdStatus.of(etcd), notes=found.notes + unread
+        )
         Console().plain(f"\n{status_text.render(found)}\n")
         if path := args["file"]:
             content = json.dumps(redact_document(found.document()), indent=1) + "\n"
             write_output(path, content, f"slotwise_status_file ({path}) cannot be written")
+        etcd_trouble.refuse_two_clusters(etcd)
         return {"status": found.document()}

@@ -29,4 +29,4 @@ def _files_to_send() -> None:
     from .recovery import etcd_restore, host_files, lock, snapshots, startup
     from .subjects import add_ons, certificates, component_config, etcd_client, etcd_members, etcd_service, join
     from .subjects import kubeadm_config, kubeadm_upgrade, kubelet_change, load_balancer, node_labels, preflight
-    from .subjects import etcd_health, named_files, reboot, removal, version
+    from .subjects import etcd_health, etcd_upkeep, named_files, reboot, removal, version

@@ -14,6 +14,7 @@ from .._kube.client import Client, Json
 from .._kube.draining import waiting_taint
 from .._plan import Host
 from .._slots.stores import lease_store
+from .etcd_status import EtcdStatus
 
 VERSION = 1
 
@@ -68,6 +69,7 @@ class ClusterStatus:
     kubelets: dict[str, list[str]]  # Node names by version.
     api_server: str
     certificates: list[Expiry] = field(default_factory=list)
+    etcd: EtcdStatus = field(default_factory=EtcdStatus)
     notes: list[str] = field(default_factory=list)
 
     def document(self) -> dict[str, Any]:

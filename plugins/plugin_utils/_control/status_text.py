@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
-from .._common import days, names, span
+from .._common import days, mebibytes, names, span
+from .etcd_status import EtcdMemberStatus
 from .status import ClusterStatus, Expiry, SlotStatus
 
 
 def render(status: ClusterStatus) -> str:
     live, stale = ([slot for slot in status.slots if slot.stale == flag] for flag in (False, True))
     lines = [f"Cluster {status.server} at {status.time}", *status.notes]
+    lines += [f"ETCD: {problem.message}" for problem in status.etcd.problems]
     lines += [f"PAUSED: {group}, {order}" for group, order in status.pauses.items()]
     if status.stop:
         lines.append(f"Runs were last told to stop {status.stop}")
@@ -35,8 +37,18 @@ def render(status: ClusterStatus) -> str:
         lines += ["", f"{label}: {names(nodes, 12)}"] if nodes else []
     kubelets = [("kubelet", version, names(nodes, 8)) for version, nodes in sorted(status.kubelets.items())]
     lines += _table("Versions", [("API server", status.api_server, ""), *kubelets])
+    lines += _table(f"etcd (cluster {status.etcd.cluster_id})", [_member(each) for each in status.etcd.members])
     lines += _table("Certificates (the first to expire on each host)", _first_to_expire(status.certificates))
     return "\n".join(lines)
+
+
+def _member(member: EtcdMemberStatus) -> tuple[str, ...]:
+    size = ""
+    if member.size:
+        size = f"{mebibytes(member.size)}, {mebibytes(member.used)} in use"
+    if member.quota:
+        size += f", quota {mebibytes(member.quota)}"
+    return member.name, member.role, member.version, " ".join(member.peer_urls), size
 
 
 def _stale(slot: SlotStatus) -> tuple[str, ...]:

@@ -47,6 +47,7 @@ class Approved:
     losses: frozenset[str] = frozenset()  # The ids of what its drain may destroy.
     bound: Binding | None = None  # None in a plan of 0.2.0.
     registers: bool = False  # Whether its work creates its Node.
+    defragments: bool = False
 
     @classmethod
     def parse(cls, entry: Mapping[str, Any]) -> "Approved":
@@ -61,6 +62,7 @@ class Approved:
             frozenset(str(loss["id"]) for loss in entry.get("losses", ())),
             Binding.parse(entry["bound"]) if "bound" in entry else None,
             any(action["kind"] in ("join", "reregister") for action in entry["actions"]),
+            any(action["kind"] == "etcd_defragment" for action in entry["actions"]),
         )
 
 

@@ -142,6 +142,7 @@ class Host:
     in_slot: bool = False
     broken_pods: tuple[str, ...] = ()
     """The pods that the first plan said would not be waited for. They may happen to be Ready in the slot."""
+    may_defragment: bool = True  # False where the plan that the operator saw, or approved, did not say so.
     failure: str = ""  # Why it did not answer.
     roles: frozenset[Role] = frozenset()  # The planner sets them.
     final: Version | None = None  # Its kube_version, if `wanted` has a release on the way to that.

@@ -8,7 +8,7 @@ from ...module_utils._node import paths
 from ...module_utils._node.facts import Facts
 from .._common import x509
 from . import Cluster, Draft, Goal, Host, HostPlan, Phase, Plan, Proposal, Refusal, Role, Step, proposes, rounds
-from .etcd import etcd_hosts, etcd_join, etcd_removal, health
+from .etcd import etcd_hosts, etcd_join, etcd_removal, health, upkeep
 from .inventory import groups
 from .membership import join, removal
 from .membership.join_tasks import FailUnreachable
@@ -126,7 +126,7 @@ def _plan_host(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> Hos
         unreachable=unreachable,
         holds_slot=is_member and (cluster.node_of(host).is_unfinished or not host.kubelet_runs),
         unfinished=is_member and cluster.node_of(host).is_unfinished,
-        leads_etcd=etcd_hosts.leads(host),
+        leads_etcd=etcd_hosts.leads(host) or cluster.of(health.EtcdHealth).is_led_by(host),
     )
 
 
@@ -137,6 +137,8 @@ def _plan_cluster(stand_in: Host, cluster: Cluster, goal: Goal) -> HostPlan:
 
 
 def _ask_subjects(host: Host, cluster: Cluster, goal: Goal | None) -> Iterator[Proposal]:
+    if goal is Goal.UPGRADE and host.roles & {Role.CONTROL_PLANE, Role.ETCD}:
+        yield upkeep.defragment(host, cluster)
     for subject in (each for each in SUBJECTS if goal in each.goals and host.roles.intersection(each.roles)):
         if cluster.final and Role.CLUSTER in host.roles and subject.waits and subject.waits(cluster):
             yield subject.propose(host, cluster.at_the_end).postponed()

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ...module_utils._node.subjects.etcd_members import JoinEtcd
 from ...module_utils._node.subjects.etcd_service import UpgradeEtcd
+from ...module_utils._node.subjects.etcd_upkeep import Defragment
 from ...module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
 from ...module_utils._node.transaction import Confirm
 from . import Cause, Cluster, Goal, Host, HostPlan, Level, Phase, Plan, Round
@@ -20,7 +21,7 @@ def arranged(plan: Plan, cluster: Cluster) -> Plan:
     acting = sorted((host for host in plan.hosts.values() if host.changes), key=lambda host: not host.holds_slot)
     in_slots = [host for host in acting if host.needs_slot]
     planes = [host for host in in_slots if host.control_plane or _goes_with_etcd(host, cluster)]
-    if any(host.find(UpgradeEtcd) for host in planes):
+    if any(map(_interrupts_member, planes)):
         # The leader last, so that the lead changes hands once.
         planes.sort(key=lambda host: (not host.holds_slot, host.leads_etcd, host.control_plane))
     in_turn = {host.host for host in planes}
@@ -91,10 +92,14 @@ def api_servers_follow(plan: Plan, cluster: Cluster, observed: Sequence[Host]) -
     return moves or any(etcd_hosts.endpoints(host, cluster, listed) != listed for host in observed)
 
 
+def _interrupts_member(host: HostPlan) -> bool:
+    return bool(host.find(UpgradeEtcd) or host.find(Defragment))
+
+
 def _goes_with_etcd(host: HostPlan, cluster: Cluster) -> bool:
     if host.node not in cluster.nodes and host.find(Confirm):
         return True
-    return bool(host.find(JoinEtcd) or (host.find(UpgradeEtcd) and _needs_no_new_control_plane(host, cluster)))
+    return bool(host.find(JoinEtcd) or (_interrupts_member(host) and _needs_no_new_control_plane(host, cluster)))
 
 
 def _needs_no_new_control_plane(host: HostPlan, cluster: Cluster) -> bool:

@@ -52,6 +52,14 @@ def with_approved_peer(host: Host, approved: ApprovedPlan | None) -> Host:
     return replace(host, wanted=replace(host.wanted, of_subjects=of_subjects))
 
 
+def with_approved_upkeep(host: Host, approved: ApprovedPlan | None) -> Host:
+    """A defragmentation that has come to pay since the approval waits for another run, and does not stop this one."""
+    if approved is None or not groups.runs_control_plane_or_etcd(host.groups):
+        return host
+    entry = approved.hosts.get(host.name)
+    return replace(host, may_defragment=entry is not None and entry.defragments)
+
+
 def with_bindings(store: RunStore, plan: Plan, given: PlanInput) -> Plan:
     """Adds what an approval binds, if the run writes a plan that can be approved or is held to one."""
     options = store.options.load()

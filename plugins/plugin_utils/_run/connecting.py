@@ -38,6 +38,7 @@ def read_cluster(
     for index, (observation, host) in enumerate(zip(observations, matched, strict=True)):
         host = matcher.before_removal(host, unlisted) if observation.goal == Goal.REMOVE.value else host
         host = approved_plan.with_approved_peer(host, approved)
+        host = approved_plan.with_approved_upkeep(host, approved)
         if host is not observation.host:
             observations[index] = replace(observation, host=host)
             store.observations.save(observations[index], host.name)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ...module_utils._node.dry_run import RunDryRuns
 from ...module_utils._node.runner import run_tasks
+from ...module_utils._node.subjects.etcd_upkeep import Defragment
 from .._common import SlotwiseError, bullets, names
 from .._common.node_calls import OnNode, ask, succeeded
 from .._plan import Cluster, Goal, Host, HostPlan, beyond, downloads
@@ -83,6 +84,7 @@ def recheck(store: RunStore, name: str, on_node: OnNode, ansible: AnsibleView) -
     before, earlier = store.observations.load(name), store.plans.load(name)
     pods, deadline = earlier.find(WaitForPods), time.monotonic() + before.host.wanted.timeout
     first = replace(before.host, staged=True, in_slot=True, configz=None, broken_pods=pods.broken if pods else ())
+    first = replace(first, may_defragment=earlier.find(Defragment) is not None)
     while True:
         host = _observe_again(store, first, on_node)
         # The other API servers count as they are by now, and not as they were meant to be.

@@ -112,7 +112,7 @@ class RunStore:
         self.report_paths = Table[list[str | None]](directory, "report")  # For JSON, and for HTML.
         self.observations = Table[Observation](directory, "observation")
         self.options = Table[RunOptions](directory, "option")
-        self.is_offline = Table[bool](directory, "outage")  # Whether the API is down for expired certificates.
+        self.is_offline = Table[bool](directory, "outage")  # Whether the run works from the hosts alone.
         self.lock_refused = Table[bool](directory, "lock")
         self.saved_files = Table[SavedFiles](directory, "saved file")
         self.snapshot_failures = Table[str](directory, "snapshot failure")

@@ -10,8 +10,8 @@
 - name: Connect
   ansible.builtin.import_role: {name: slotwise.kube.connect, rolespec_validate: false}
 
-- name: Deal with expired certificates that keep the API down
-  ansible.builtin.import_role: {name: slotwise.kube.plan, tasks_from: if_expired, rolespec_validate: false}
+- name: Deal with expired certificates, or with an etcd that is full
+  ansible.builtin.import_role: {name: slotwise.kube.plan, tasks_from: if_offline, rolespec_validate: false}
 
 - name: Ask a peer, or the holder of etcd's CA
   ansible.builtin.include_tasks: others.yml

@@ -10,6 +10,11 @@
     step: plan_again
   run_once: true  # noqa: run-once[task]
 
+- name: Make room in an etcd that is full
+  ansible.builtin.import_tasks: phases.yml
+  vars: {slotwise_phases: [prepare]}
+  any_errors_fatal: true
+
 - name: Sign the certificates of etcd and the kubelets
   ansible.builtin.import_tasks: phases.yml
   vars: {slotwise_phases: [repair]}

@@ -88,14 +88,15 @@ def own(everyone: Sequence[Member], addresses: Sequence[str]) -> Member | None:
     return next((member for member in everyone if set(member.peer_hosts) & set(addresses)), None)
 
 
-def transfer_leadership(addresses: Sequence[str], timeout: float) -> None:
+def transfer_leadership(addresses: Sequence[str], timeout: float, through: Gateway | None = None) -> None:
     """If the member at one of these addresses leads, have another lead.
 
     A leader that is stopped leaves an election behind, during which every API server stalls or fails.
     """
 
     def attempt() -> None:
-        everyone = members(gateway := Gateway.of_host())
+        gateway = through or Gateway.of_host()
+        everyone = members(gateway)
         ours = own(everyone, addresses)
         successor = next((member for member in everyone if member is not ours and member.healthy), None)
         url = ours and successor and ours.url

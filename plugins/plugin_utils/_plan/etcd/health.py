@@ -61,6 +61,10 @@ class EtcdHealth:
         ids = [member_id for member_id, owner in self.hosts.items() if owner.name == host.name]
         return next((member for member in self.state.members if member.id in ids), None)
 
+    def is_led_by(self, host: Host) -> bool:
+        member = self.member_on(host)
+        return member is not None and member == self.state.leader
+
     def name_of(self, member: Member) -> str:
         """As an operator knows it: Kubespray calls the member on cp1 etcd1, and one that never started has no name."""
         host = self.hosts.get(member.id)

@@ -135,6 +135,7 @@ class Wanted:
     path: tuple[Version, ...] = variable("slotwise_upgrade_path", _releases, ())
     allow_downgrade: bool = variable("slotwise_allow_patch_downgrade", boolean, False)
     drain: bool = variable("drain_nodes", boolean, True)
+    defragments_etcd: bool = variable("slotwise_etcd_defragment", boolean, True)
     timeout: float = variable("slotwise_ready_timeout", duration, 300.0)
     ignored_daemonsets: tuple[str, ...] = variable("slotwise_ignore_daemonsets", strings, ())
     waived: frozenset[Check | Smoke] = variable(WAIVERS, parse_waivers, frozenset())

@@ -10,6 +10,7 @@ from ..control_plane import kubeadm
 from ..inventory import groups
 
 RENEWAL, RESTORE = "a renewal of expired certificates", "a restore"  # What a run holds the hosts' lock for.
+CURE = "the cure of a full etcd"
 LOCKED = "locked"  # The round of the hosts that have that lock.
 
 
@@ -20,7 +21,9 @@ def has_lock(host: Host) -> bool:
 def locked_for(host: Host) -> str | None:
     """A restore counts once it has stopped something, and from then on until one is complete."""
     record = host.record(paths.RECOVERY_LOCK) or {}
-    return RESTORE if record.get("stopped") else RENEWAL if record.get("work") == RENEWAL else None
+    if record.get("stopped"):
+        return RESTORE
+    return record["work"] if record.get("work") in (RENEWAL, CURE) else None
 
 
 def ca_of(host: Host) -> str:

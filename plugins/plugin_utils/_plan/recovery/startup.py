@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ....module_utils._node import paths
 from ....module_utils._node.recovery.lock import HoldLock
@@ -10,9 +11,9 @@ from ....module_utils._node.subjects.control_plane import READ_AT_START
 from ....module_utils._node.subjects.etcd_client import EtcdCertificates, ReplaceCertificate, SignCertificate
 from ....module_utils._node.subjects.kubelet import RepairKubelet
 from ..._common import x509
-from .. import KUBELET, Cause, Draft, Goal, Host, Level, Phase, Plan, Proposal, Refusal, open_transactions
+from .. import KUBELET, Cause, Draft, Finding, Goal, Host, Level, Phase, Plan, Proposal, Refusal, open_transactions
 from ..control_plane import kubeadm, transaction
-from ..etcd import etcd_hosts
+from ..etcd import etcd_hosts, health, upkeep
 from ..planner import PlanInput
 from ..subjects import certificates, etcd_client, kubelet_certificate
 from ..verification.node_health import WaitForNode
@@ -24,14 +25,26 @@ _NOTE = "the API cannot be used, so only what keeps it down is compared; upgrade
 def make_plan(given: PlanInput, holder: str) -> Plan:
     """`holder` is this run, as the hosts' lock names it."""
     observed, proposals = [host for host in (*given.hosts, *given.others) if host.facts], {}
+    etcd = health.assess([*given.others, *given.hosts], given.cluster)
+    patients: list[upkeep.Patient] = []
+    with Draft() as whole:
+        whole.note(_NOTE)
+        if etcd.state.is_full and given.goal is not Goal.RESTORE:
+            patients = upkeep.patients(etcd, given.hosts)
+            upkeep.announce_cure(patients, whole)
     for host in given.hosts:
         with Draft() as draft:
             if host.facts:
                 _propose(host, observed, given, holder, draft)
+                upkeep.cure(host, patients, holder, draft)
         # No worker is a reason to leave a restored control plane stopped.
         is_left = given.goal is Goal.RESTORE and draft.proposal.refusals and not offline.has_lock(host)
         proposals[host.name] = Proposal(notes=draft.proposal.refusals) if is_left else draft.proposal
-    return offline.plan_of(given.goal, given.hosts, proposals, Proposal(notes=(_NOTE,)))
+    plan = offline.plan_of(given.goal, given.hosts, proposals, whole.proposal)
+    if not etcd.state.is_full:
+        return plan
+    findings = (Finding(problem.check, problem.message, of_cluster=True) for problem in etcd.problems)
+    return replace(plan, cluster_findings=tuple(findings))
 
 
 def expired(host: Host) -> dict[str, str]:
@@ -63,6 +76,9 @@ def _propose(host: Host, observed: Sequence[Host], given: PlanInput, holder: str
     if offline.locked_for(host) == offline.RENEWAL and not expired(host):
         reason = "a renewal is under way or was interrupted; what is down is started"
         draft.change("certificate", Level.RESTART, reason, cause=Cause.INTERRUPTION)
+    if offline.locked_for(host) == offline.CURE:
+        reason = f"{offline.CURE} is under way or was interrupted; what is down is started"
+        draft.change("etcd_alarm", Level.RESTART, reason, cause=Cause.INTERRUPTION)
     certificates.note_authorities(host, draft)
     renewed, member = _renew_etcd_certificates(host, observed, draft), etcd_hosts.service(host)
     if member and not member.running and (restores or renewed):

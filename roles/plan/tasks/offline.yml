@@ -5,14 +5,14 @@
     offline: true
   run_once: true  # noqa: run-once[task]
 
-- name: Renew what has expired
+- name: Repair what keeps the API from working
   when: slotwise_goal == 'upgrade' and not ansible_check_mode
   become: true
   block:
     - name: Keep other runs away
       ansible.builtin.import_tasks: lock.yml
 
-    - name: Renew and start
+    - name: Repair and start
       ansible.builtin.import_tasks: start.yml
 
     - name: Wait for the Nodes

@@ -7,6 +7,6 @@
     - ansible_skip_tags | length == 0
     - not lookup('slotwise.kube.run', 'is_offline')
 
-- name: Deal with expired certificates
-  ansible.builtin.include_tasks: expired.yml
+- name: Work from the hosts alone
+  ansible.builtin.include_tasks: offline.yml
   when: lookup('slotwise.kube.run', 'is_offline')

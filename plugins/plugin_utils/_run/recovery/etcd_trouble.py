@@ -1,0 +1,36 @@
+"""Stops a run that has met two etcd clusters, and names etcd as the cause when the API cannot be used."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from ..._common import SlotwiseError, bullets
+from ..._plan import Goal
+from ..._plan.etcd import health
+from ..._plan.etcd.health import EtcdHealth, Trouble
+from ..._plan.recovery import offline
+from ..store import Observation
+
+_TAKE_THE_API_DOWN = (Trouble.UNKNOWN, Trouble.NO_QUORUM, Trouble.CUT_OFF, Trouble.FULL, Trouble.ALARM)
+
+
+def assess(observations: Iterable[Observation]) -> EtcdHealth:
+    """From the hosts alone."""
+    hosts = [each.host for each in observations]
+    return health.assess(hosts, offline.cluster_of(hosts, Goal.PLAN))
+
+
+def refuse_two_clusters(etcd: EtcdHealth) -> None:
+    """Whatever the API says may be of either."""
+    for problem in etcd.of_kind(Trouble.TWO_CLUSTERS):
+        raise SlotwiseError(problem.message)
+
+
+@contextmanager
+def explained(etcd: EtcdHealth) -> Iterator[None]:
+    try:
+        yield
+    except SlotwiseError as error:
+        if not etcd.of_kind(*_TAKE_THE_API_DOWN):
+            raise
+        findings = bullets("That may be because of etcd:", [problem.message for problem in etcd.problems])
+        raise SlotwiseError(f"{error}\n{findings}") from None
