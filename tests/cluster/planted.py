@@ -100,7 +100,8 @@ HARMLESS = """
     slotwise_before_tasks slotwise_certificate_renewal_window slotwise_discard_edits slotwise_drain_delete_emptydir_data
     slotwise_remove_local_volumes
     slotwise_drain_detach_timeout slotwise_drain_dynamic_budgets slotwise_drain_force slotwise_drain_surge
-    slotwise_drain_surge_ahead slotwise_etcd_client slotwise_fail_on_drift slotwise_force_level
+    slotwise_drain_surge_ahead slotwise_etcd_client slotwise_etcd_defragment
+    slotwise_fail_on_drift slotwise_force_level
     slotwise_ignore_daemonsets slotwise_join_like slotwise_kubelet_new_keys slotwise_label_change
     slotwise_list_not_compared slotwise_metrics_file slotwise_packages slotwise_plan_file slotwise_plan_markdown_file
     slotwise_ready_timeout slotwise_reboot slotwise_steer slotwise_steer_force slotwise_steer_group slotwise_steer_node

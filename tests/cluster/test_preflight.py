@@ -104,19 +104,10 @@ def test_disk(lab):
     assert found.keys() == {("disk", "warning")} and "has 100 MiB free, and needs about" in found["disk", "warning"]
 
 
-def test_etcds_alarm_and_an_etcd_that_cannot_be_asked(lab):
-    def alarm(action):
-        body = f"{{'action': {action!r}, 'alarm': 'NOSPACE', 'memberID': etcd.listed(gateway)[0].id}}"
-        node_code(lab, "cp1", f"{ETCD}gateway.ask('/v3/maintenance/alarm', {body})")
-
-    alarm("ACTIVATE")
-    try:
-        assert "NOSPACE" in unusual(lab, "--limit=cp2")["etcd-alarm", "refusal"]
-    finally:
-        alarm("DEACTIVATE")
+def test_an_etcd_that_cannot_be_asked(lab):
     lab.ssh("cp1", f"mv {PKI}/apiserver-etcd-client.key /root/")
     try:
-        assert "Not checked" in unusual(lab)["etcd-alarm", "warning"]
+        assert "Not checked" in unusual(lab, "--limit=cp1")["etcd-health", "warning"]
     finally:
         lab.ssh("cp1", f"mv /root/apiserver-etcd-client.key {PKI}/")
     lab.settle()

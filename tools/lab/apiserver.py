@@ -42,7 +42,7 @@ class Server(Process):
     """One kube-apiserver."""
 
     def __init__(self, command: Sequence[str], directory: Path, tls: ssl.SSLContext) -> None:
-        port = _free_port()
+        port = free_port()
         self.url = f"https://127.0.0.1:{port}"
         self.audit_log = directory / f"audit-{port}.log"
         self._opener = urllib.request.build_opener(
@@ -78,7 +78,7 @@ class Api:
         self._tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         self._tls.load_cert_chain(write(directory / "lab.pem", probe.certificate_pem + probe.key_pem, 0o600))
 
-        self.etcd_url = f"http://127.0.0.1:{_free_port()}"
+        self.etcd_url = f"http://127.0.0.1:{free_port()}"
         etcd_flags = [
             f"--data-dir={directory / 'etcd'}",
             f"--listen-client-urls={self.etcd_url}",
@@ -147,7 +147,7 @@ class Api:
         return audit.events([self._server.audit_log], since)
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         return int(listener.getsockname()[1])

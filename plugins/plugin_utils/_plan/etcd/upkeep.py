@@ -82,7 +82,7 @@ def announce_cure(found: Sequence[Patient], draft: Draft) -> None:
 
 
 def cure(host: Host, found: Sequence[Patient], holder: str, draft: Draft) -> None:
-    """No Lease can be written, so it runs under the hosts' lock. The last host has all steps, which keeps their order."""
+    """No Lease can be written, so it runs under the hosts' lock. One host has all the steps, to keep their order."""
     for patient in found:
         if patient.host.name == host.name:
             draft.change(KIND, Level.RESTART, f"etcd is defragmented: {_sizes(patient.status)}", outcome=_OUTCOME)
