@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
-from .._plan import Host, Plan
+from .._plan import Check, Host, Plan
 from .status import expiries
 
+_OF_ETCD = (Check.ETCD_ALARM, Check.ETCD_HEALTH, Check.ETCD_SPACE)
 Sample = tuple[Mapping[str, str], float]
 
 
@@ -22,6 +23,9 @@ def text(plan: Plan, hosts: Iterable[Host], now: float) -> str:
         ],
         ("host_unreachable", "Whether the host did not answer."): [
             (labels, host.unreachable) for labels, host in by_host
+        ],
+        ("etcd_problems", "How many things are wrong with etcd."): [
+            ({}, sum(finding.check in _OF_ETCD for finding in plan.findings))
         ],
         ("certificate_expiry_days", "Whole days until the certificate expires; negative once it has."): [
             ({"host": each.host, "certificate": each.name}, each.days) for each in expiries(hosts)

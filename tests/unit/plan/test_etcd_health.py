@@ -14,6 +14,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.system.etcd_st
     MemberStatus,
 )
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import SlotwiseError
+from ansible_collections.slotwise.kube.plugins.plugin_utils._control import metrics
 from ansible_collections.slotwise.kube.plugins.plugin_utils._control.etcd_status import EtcdStatus
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, Phase
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.approval import Approved, ApprovedPlan
@@ -130,6 +131,7 @@ def test_two_clusters_stop_any_run_and_a_host_of_another_kubernetes_does_not_cou
 def test_a_plan_for_one_worker_warns_of_a_member_that_is_down():
     decided = whole_plan([host("w1")], CLUSTER, others=[plane("cp1", state(silent=["cp3"]))])
     assert [(each.check.value, each.severity) for each in decided.findings] == [("etcd-health", "warning")]
+    assert "\nslotwise_etcd_problems 1\n" in metrics.text(decided, [], 0)
 
 
 @pytest.mark.parametrize(("goal", "name"), [(Goal.SCALE, "new"), (Goal.REMOVE, "w1"), (Goal.UPGRADE, "w1")])
