@@ -55,6 +55,8 @@ argument_specs:
         description:
           - Consent to evict pods that have an emptyDir volume on disk, whose data is then lost.
           - It takes the same values as O(slotwise_drain_force). False if not set, unlike in Kubespray.
+          - A local PersistentVolume outlasts a drain, so only the playbook remove_node asks for
+            C(slotwise_remove_local_volumes).
         type: raw
       slotwise_waive_checks:
         description:
