@@ -27,7 +27,7 @@ items:
       - apiGroups: [apps]
         resources: [daemonsets]
         verbs: [get]
-      # Whether a pod's volume ties it to its node. Without this, the estimate leaves volumes out.
+      # Whether a pod's volume ties it to its node.
       - apiGroups: [""]
         resources: [persistentvolumes]
         verbs: [list]

@@ -7,7 +7,7 @@ items:
     kind: ClusterRole
     metadata: {name: "slotwise:strategy"}
     rules:
-      # A node that is NotReady, or that we left cordoned, uses a slot. Without `watch`, they are listed more often.
+      # A node that is NotReady, or that we left cordoned, uses a slot.
       - apiGroups: [""]
         resources: [nodes]
         verbs: [list, watch]

@@ -33,10 +33,18 @@ def lab(shared_lab):
     return shared_lab
 
 
-@pytest.fixture(scope="session")
-def first_release(tmp_path_factory):
-    """A checkout of 0.1.0. It needs the repository's history, so a shallow clone will not do."""
-    directory = tmp_path_factory.mktemp("0.1.0")
-    run("git", "archive", f"--output={directory}/release.tar", "b58ebd3", cwd=CHECKOUT)
+def checkout_of(commit, directory):
+    """It needs the repository's history, so a shallow clone will not do."""
+    run("git", "archive", f"--output={directory}/release.tar", commit, cwd=CHECKOUT)
     run("tar", "-xf", "release.tar", cwd=directory)
     return directory
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    return checkout_of("b58ebd3", tmp_path_factory.mktemp("0.1.0"))
+
+
+@pytest.fixture(scope="session")
+def last_release(tmp_path_factory):
+    return checkout_of("95af6b8", tmp_path_factory.mktemp("0.2.0"))

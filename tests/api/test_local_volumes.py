@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import Access, Client
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import Access, Client, Forbidden
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import consent, local_volumes, preconditions
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain_options import DEFAULTS
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.forecast import Forecast
@@ -106,8 +106,7 @@ def test_the_plan_does_not_say_that_a_removed_node_comes_back(client, world, new
     assert note == f"{world.namespace}/db-0 may stay Pending for good: no other node has its volume"
 
 
-def test_who_may_not_list_volumes_has_to_consent_to_all(api, new_node):
-    node, stranger = new_node(), Client(Access(api.kubeconfig_for("stranger")))
-    (loss,) = lost(stranger, node, options=options_of(slotwise_remove_local_volumes="shop/*"))
-    assert not loss.consented and "may not be listed" in loss.refusal
-    assert lost(stranger, node, options=options_of(slotwise_remove_local_volumes=True))[0].consented
+def test_who_may_not_list_volumes_is_refused(api, new_node):
+    stranger = Client(Access(api.kubeconfig_for("stranger")))
+    with pytest.raises(Forbidden, match="persistentvolumes"):
+        lost(stranger, new_node())

@@ -154,15 +154,12 @@ def test_all_of_a_large_cluster_is_steered_and_left_clean(client, many, project,
     assert tainted() == set()
 
 
-def test_roles_with_no_watch_do_without_and_say_so(api, many, world, project, roll):
+def test_roles_with_no_watch_are_refused_before_the_first_host(api, world, project, roll):
     for name in ("strategy", "maintenance"):
         text = (ROOT / f"rbac/{name}.yml").read_text().replace(", watch]", "]").replace("slotwise:", "old:")
         api.kubectl("apply", "--filename=-", stdin=yaml.safe_dump(yaml.safe_load(text)))
-    first, second = nodes(world, 2)
-    world.pod("db-0", first), world.pod("db-1", second)
-    world.budget("db", healthy=2, desired=1, expected=2)
-    project.inventory(dict.fromkeys([first, second]))
-    since, old = audit.now(), api.kubeconfig_for("old", groups=["old:maintenance"])
-    run = project.run(roll([mark(seconds=1)], window=2, drains=True, kubeconfig=old))
-    assert project.peak() == 1 and run.output.count("Without the permission to watch Nodes") == 1
-    assert [event for event in api.audit(since) if event["responseStatus"]["code"] == 403] == []
+    project.inventory(dict.fromkeys(nodes(world, 2)))
+    old = api.kubeconfig_for("old", groups=["old:maintenance"])
+    run = project.run(roll([mark()], drains=True, kubeconfig=old), status=2)
+    assert "may not watch nodes, watch pods, watch poddisruptionbudgets. Apply rbac/" in run.output
+    assert project.started() == []

@@ -24,7 +24,7 @@ from tests.cluster.outside import (
 )
 from tools.lab import releases
 from tools.lab.flavours.kubeadm import COREFILE
-from tools.lab.shell import CHECKOUT, wait_for
+from tools.lab.shell import wait_for
 from tools.lab.snapshot import is_ready
 
 pytestmark = pytest.mark.long
@@ -60,14 +60,6 @@ def test_values_that_say_off_and_another_mode_change_nothing(lab):
     plan = whole_plan(lab, **sample, kube_proxy_remove=True, kube_proxy_sync_period="30s")
     assert (plan["cluster"]["actions"], plan["not_compared"]) == ([], [])
     assert [note.split()[0] for note in plan["cluster"]["notes"]] == ["kube_proxy_remove", "kube_proxy_mode", "CoreDNS"]
-
-
-def test_with_the_first_releases_roles_they_are_not_compared_and_the_plan_says_so(lab, first_release):
-    lab.kubectl("apply", f"--filename={first_release / 'rbac'}")
-    plan = whole_plan(lab, kube_proxy_client_burst=33, coredns_version="1.12.0")
-    lab.kubectl("apply", f"--filename={CHECKOUT / 'rbac'}")
-    assert (plan["cluster"]["actions"], plan["not_compared"]) == ([], ["coredns_version", "kube_proxy_client_burst"])
-    assert ["apply rbac/lifecycle.yml again" in note for note in plan["cluster"]["notes"]] == [True, True]
 
 
 def pods(lab, app):

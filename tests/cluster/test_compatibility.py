@@ -1,28 +1,9 @@
-"""What was written against 0.1.0, and what 0.1.0 has left on a cluster."""
-
-from pathlib import Path
+"""What a release has left on a cluster."""
 
 import pytest
 
-from tests.cluster.outside import assert_converged, watching
+from tests.cluster.outside import assert_converged
 from tools.lab.inspection import configz
-from tools.lab.operations import delete_pods_of
-
-PLAY = Path(__file__).parent / "plays/own_roles.yml"
-
-
-def test_the_roles_work_in_plays_of_ones_own(lab):
-    def play(goal, *arguments, **variables):
-        lab.playbook(PLAY, *arguments, vars={"goal": goal, "rolling_slots_kubeconfig": lab.kubeconfig, **variables})
-
-    lab.inventory.add("new1")
-    play("scale")
-    with watching(lab, "new1") as effects:
-        play("upgrade", kubelet_max_pods=50)
-    assert (configz(lab, "new1")["maxPods"], effects.cordons) == (50, [("new1", True), ("new1", False)])
-    play("remove")
-    assert "new1" not in lab.nodes()
-    delete_pods_of(lab, "new1")
 
 
 @pytest.mark.long

@@ -1,4 +1,4 @@
-"""All that 0.1.0 offers by name is still there. The names are read from that release itself."""
+"""All that the last release offers by name is still there. The names are read from that release itself."""
 
 import ast
 import json
@@ -18,6 +18,8 @@ from tests.report.journals import troubled
 from tests.unit.plan.builders import cluster, host, whole_plan
 from tools.lab.shell import CHECKOUT
 
+PUBLIC_ROLES = ("backup", "maintenance", "plan", "status", "steer")
+
 
 def documentation(path):
     texts = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Assign))
@@ -36,9 +38,9 @@ def interface(options_):
     } | {(name, "required", bool(option.get("required"))) for name, option in (options_ or {}).items()}
 
 
-def test_each_playbook_still_loads_by_its_name(first_release, project):
-    names = [path.stem for path in first_release.glob("playbooks/[a-z]*.yml")]
-    assert len(names) == 6
+def test_each_playbook_still_loads_by_its_name(last_release, project):
+    names = [path.stem for path in last_release.glob("playbooks/[a-z]*.yml")]
+    assert len(names) == 8
     project.inventory(kube_control_plane={"hosts": {"cp1": {}}})
     installed = project.directory / "ansible_collections/slotwise/kube"
     installed.parent.mkdir(parents=True)
@@ -47,16 +49,17 @@ def test_each_playbook_still_loads_by_its_name(first_release, project):
     project.run(imports, "--syntax-check", env={"ANSIBLE_COLLECTIONS_PATH": str(project.directory)})
 
 
-def test_each_role_keeps_its_entry_points_its_arguments_and_its_defaults(first_release, project):
+def test_each_public_role_keeps_its_entry_points_its_arguments_and_its_defaults(last_release, project):
     imports = []
-    for old in first_release.glob("roles/*/meta/argument_specs.yml"):
-        was, now = (yaml.safe_load(path.read_text())["argument_specs"] for path in (old, today(first_release, old)))
+    roles = [last_release / "roles" / name for name in PUBLIC_ROLES]
+    for old in (role / "meta/argument_specs.yml" for role in roles):
+        was, now = (yaml.safe_load(path.read_text())["argument_specs"] for path in (old, today(last_release, old)))
         for entry, spec in was.items():
             assert interface(spec["options"]) <= interface(now[entry]["options"])
             imports.append({"import_role": {"name": f"slotwise.kube.{old.parents[1].name}", "tasks_from": entry}})
-    for old in first_release.glob("roles/*/defaults/main.yml"):
-        assert yaml.safe_load(old.read_text()).items() <= yaml.safe_load(today(first_release, old).read_text()).items()
-    assert len(imports) == 15
+    for old in (path for role in roles for path in role.glob("defaults/main.yml")):
+        assert yaml.safe_load(old.read_text()).items() <= yaml.safe_load(today(last_release, old).read_text()).items()
+    assert len(imports) == 7
     project.inventory({"w1": {}})
     project.run({"hosts": "all", "tasks": imports}, "--syntax-check")
 
@@ -65,13 +68,13 @@ def today(release, path):
     return CHECKOUT / path.relative_to(release)
 
 
-def test_each_plugin_that_is_not_internal_keeps_its_options_and_its_results(first_release):
+def test_each_plugin_that_is_not_internal_keeps_its_options_and_its_results(last_release):
     kinds = ("modules", "strategy", "callback", "lookup", "doc_fragments")
-    found = [path for kind in kinds for path in first_release.glob(f"plugins/{kind}/*.py")]
+    found = [path for kind in kinds for path in last_release.glob(f"plugins/{kind}/*.py")]
     public = [path for path in found if "results are internal" not in path.read_text()]
-    assert len(public) == 9
+    assert len(public) == 12
     for old in public:
-        now = documentation(today(first_release, old))
+        now = documentation(today(last_release, old))
         for part, was in documentation(old).items():
             if part == "RETURN":
                 assert interface(was) <= interface(now[part])
@@ -79,14 +82,14 @@ def test_each_plugin_that_is_not_internal_keeps_its_options_and_its_results(firs
                 assert interface(was.get("options")) <= interface(now[part].get("options"))
                 assert was.get("extends_documentation_fragment") == now[part].get("extends_documentation_fragment")
         assert old.parent.name != "modules" or (CHECKOUT / "plugins/action" / old.name).exists()
-    was, now = (yaml.safe_load((root / "meta/runtime.yml").read_text()) for root in (first_release, CHECKOUT))
+    was, now = (yaml.safe_load((root / "meta/runtime.yml").read_text()) for root in (last_release, CHECKOUT))
     assert set(was["action_groups"]["cluster"]) <= set(now["action_groups"]["cluster"])
 
 
-def test_each_variable_is_still_read(first_release):
-    rows = re.findall(r"(?m)^\| ([^|]*)\|", (first_release / "docs/variables.md").read_text())
+def test_each_variable_is_still_read(last_release):
+    rows = re.findall(r"(?m)^\| ([^|]*)\|", (last_release / "docs/variables.md").read_text())
     names = {name for row in rows for name in re.findall(r"`(\w+)`", row)}
-    names |= set(re.findall(r"rolling_slots_\w+", (first_release / "docs/strategy.md").read_text()))
+    names |= set(re.findall(r"rolling_slots_\w+", (last_release / "docs/strategy.md").read_text()))
     assert len(names) > 130
     assert names <= {*subjects.VARIABLES, *options.VARIABLES, *drain_options.VARIABLES, *settings.VARIABLES}
 

@@ -35,8 +35,7 @@ class Informer(Generic[T]):
         self._subscribers: list[Subscriber[T]] = []
         self._version, self._events = "", 0
         self._whole_at = -math.inf
-        self.watching = False
-        self.list_again()
+        self._list()
         self._changes.clear()
 
     def subscribe(self, subscriber: Subscriber[T]) -> None:
@@ -48,7 +47,6 @@ class Informer(Generic[T]):
 
     def watch(self) -> None:
         """Only for a process that does not fork."""
-        self.watching = True
         threading.Thread(target=self._follow, daemon=True).start()
 
     def close(self) -> None:
@@ -61,9 +59,9 @@ class Informer(Generic[T]):
         for found, exists in changes.values():
             for subscriber in self._subscribers:
                 subscriber(found, exists)
-        return self.watching and time.monotonic() - whole_at <= MOST_LAG
+        return time.monotonic() - whole_at <= MOST_LAG
 
-    def list_again(self) -> None:
+    def _list(self) -> None:
         asked, objects, version = time.monotonic(), dict[str, T](), ""
         # Parsed JSON has no cycles, but would set off pass after pass of the collector over all that is kept so far.
         collecting = gc.isenabled()
@@ -85,7 +83,7 @@ class Informer(Generic[T]):
         while not self._closed.is_set():
             try:
                 if not self._version:
-                    self.list_again()
+                    self._list()
                 self._watch_once()
             except (SlotwiseError, ValueError, KeyError):
                 # Whoever needs the objects meanwhile asks the API server, and reports its error.

@@ -61,7 +61,7 @@ class Queue:
 
 
 class ZoneMark:
-    """Tells other runs, between two hosts, that this one has yet to finish a zone. To 0.1.0 it is an idle ticket."""
+    """Tells other runs, between two hosts, that this one has yet to finish a zone."""
 
     def __init__(self, held: HeldClaims, blank: Claim) -> None:
         self._claims, self._blank = held, replace(blank, name=f"{_ticket_name(blank)}-zone", turn=0)

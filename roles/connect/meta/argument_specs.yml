@@ -3,6 +3,7 @@ argument_specs:
   main:
     short_description: Connect to the cluster's API
     description:
+      - Internal. It carries out a part of the playbooks' plan, and may change in any release.
       - Uses the kubeconfig that is given, after checking that it is for the hosts' cluster. With none, it borrows the
         credentials of the first control plane that answers, for the length of the run.
     options:

@@ -3,6 +3,7 @@ argument_specs:
   main:
     short_description: Take one node out of the cluster, in its slot
     description:
+      - Internal. It carries out a part of the playbooks' plan, and may change in any release.
       - Drains it, removes its etcd member, resets the host and deletes the Node.
       - It takes no arguments, and does what the role plan has decided earlier in the run.
     options: {}

@@ -29,10 +29,6 @@ class Forecast:
         self._surged: set[str] = set()
         self._snapshot.surges = lambda pod, _options: pod.uid in self._surged
         self.notes = [(node, note) for node in nodes for note in self._notes(node)]  # Each with its node.
-        if volumes.forbidden:
-            self.notes += [
-                (min(nodes), "not compared: where volumes can be used, as PersistentVolumes may not be listed")
-            ]
         self.ready: dict[str, list[Pod]] = defaultdict(list)  # The pods that serve, by namespace.
         for pod in (pod for pod in self._snapshot.pods() if pod.ready and pod.active):
             self.ready[pod.namespace].append(pod)

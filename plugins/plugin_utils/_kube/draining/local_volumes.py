@@ -18,10 +18,7 @@ _HOSTNAME = "kubernetes.io/hostname"
 
 def losses(client: Client, leaving: Mapping[str, DrainOptions]) -> dict[str, list[Loss]]:
     """By Node that leaves. A volume counts whether or not a pod uses it, and whether or not its node is alive."""
-    volumes = Volumes(client)
-    claimed = volumes.claimed
-    if volumes.forbidden:
-        return {name: [_unknown_loss(name, options)] for name, options in leaving.items()}
+    claimed = Volumes(client).claimed
     if not claimed:
         return {}
     nodes = [SchedulableNode.parse(node) for node in client.list(NODES)]
@@ -68,10 +65,3 @@ def _loss(volume: Volume, pods: Sequence[str], options: DrainOptions) -> Loss:
         description += f", so that {names(pods)} could not have that data on another"
     consented = consent.is_given(identity, LossKind.VOLUME, [volume.claim], options)
     return Loss(identity, LossKind.VOLUME, volume.claim, description, tuple(pods), consented)
-
-
-def _unknown_loss(node: str, options: DrainOptions) -> Loss:
-    identity = f"{LossKind.VOLUME.value}:Node/{node}"
-    description = "PersistentVolumes may not be listed (apply rbac/ again), so any that are local would be lost unnamed"
-    consented = consent.is_given(identity, LossKind.VOLUME, ["*/*"], options)
-    return Loss(identity, LossKind.VOLUME, "*/*", description, (), consented)

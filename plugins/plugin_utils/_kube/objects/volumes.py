@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ..client import Client, Forbidden
+from ..client import Client
 from .labels import Placement
 from .pods import Pod
 
@@ -39,7 +39,6 @@ class Volumes:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self.forbidden = False
 
     def of(self, pod: Pod) -> list[Volume]:
         keys = (f"{pod.namespace}/{claim}" for claim in pod.volumes)
@@ -48,11 +47,7 @@ class Volumes:
     @cached_property
     def claimed(self) -> list[Volume]:
         """Also those whose claim was deleted, since they keep its data."""
-        try:
-            listed = list(self._client.list("/api/v1/persistentvolumes"))
-        except Forbidden:
-            self.forbidden = True
-            return []
+        listed = self._client.list("/api/v1/persistentvolumes")
         return [Volume.parse(volume) for volume in listed if volume["spec"].get("claimRef")]
 
     @cached_property

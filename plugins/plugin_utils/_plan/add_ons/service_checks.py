@@ -1,12 +1,11 @@
 """The smoke checks of kube-proxy and of the DNS Service, with the Services' addresses from the API."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from ....module_utils._node.smoke import SmokeCheck
 from ....module_utils._node.subjects.add_ons import KubeProxyHasSynced, KubeProxyServesHealth, ReachService, ResolveName
-from ..._kube.client import Client, Forbidden, Json
+from ..._kube.client import Client, Json
 
 _DNS_SERVICES = ("kube-dns", "coredns")  # kubeadm's name, and Kubespray's.
 
@@ -33,9 +32,8 @@ def of_dns(client: Client, domain_name: str) -> list[SmokeCheck]:
 
 
 def _service(client: Client, namespace: str, name: str) -> Json | None:
-    """Its spec. None if it has no address, or may not be read, as with the roles of 0.1.0."""
-    with suppress(Forbidden):
-        found = client.find(f"/api/v1/namespaces/{namespace}/services/{name}")
-        if found and found["spec"].get("clusterIP") not in (None, "None"):
-            return dict(found["spec"])
+    """Its spec. None if there is no such Service, or it has no address."""
+    found = client.find(f"/api/v1/namespaces/{namespace}/services/{name}")
+    if found and found["spec"].get("clusterIP") not in (None, "None"):
+        return dict(found["spec"])
     return None

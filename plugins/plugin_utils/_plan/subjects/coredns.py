@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ....module_utils._node.dry_run import DryRun
 from ..._common import Version, lenient_variable
-from ..._kube.client import Client, Forbidden
+from ..._kube.client import Client
 from .. import Cause, Cluster, Draft, Host, Level, Phase, Refusal, Role, Subject, dry_runs, proposes
 from ..add_ons import service_checks
 from ..add_ons.coredns_rollout import DEPLOYMENT, UpdateCoreDns, image_of
@@ -36,15 +36,11 @@ class Variables:
 class CoreDns:
     image: str = ""  # Empty if the cluster has none. One that only a pod on trial has does not count.
     interrupted: bool = False
-    forbidden: bool = False
     paused: bool = False
 
 
 def read_cluster(client: Client) -> CoreDns:
-    try:
-        found = client.find(DEPLOYMENT)
-    except Forbidden:
-        return CoreDns(forbidden=True)
+    found = client.find(DEPLOYMENT)
     if found is None:
         return CoreDns()
     journal = ApiJournal.read(found, UpdateCoreDns.always_kept)
@@ -67,7 +63,6 @@ def _compare(host: Host, cluster: Cluster, draft: Draft) -> None:
     dns, asked, image = cluster.of(CoreDns), host.wanted.of(Variables).version, Image.parse(cluster.of(CoreDns).image)
     if image.digest or not image.release:
         why = f"its image {image} is pinned" if dns.image else "the cluster has none, and gets none"
-        why = "its Deployment may not be read; apply rbac/lifecycle.yml again" if dns.forbidden else why
         if asked:
             draft.note(f"CoreDNS is left as it is: {why}")
             draft.add(not_compared=("coredns_version",))

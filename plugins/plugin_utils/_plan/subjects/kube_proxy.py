@@ -11,7 +11,7 @@ from ....module_utils._node.smoke import WAIVERS, Smoke
 from ....module_utils._node.subjects.add_ons import FindKubeProxy, RunningKubeProxy
 from ..._common import SlotwiseError, Version, boolean, lenient_variable, show, text, variable_group, yaml_text
 from ..._kube import records
-from ..._kube.client import ApiError, Client, Forbidden
+from ..._kube.client import Client
 from ..._kube.system_objects import document_in
 from .. import Cause, Cluster, Draft, Host, Level, Phase, Refusal, Role, Subject, proposes, upgrade_path
 from ..add_ons import kube_proxy_dry_run, kube_proxy_settings, service_checks
@@ -67,13 +67,9 @@ def read_cluster(client: Client) -> KubeProxy:
         ready_pods=found["status"].get("numberReady", 0),
         on_delete=strategy["type"] == "OnDelete",
     )
+    stored = client.find(CONFIG_MAP)
     try:
-        stored = client.find(CONFIG_MAP)
         config = document_in(stored, CONFIG)
-    except Forbidden:
-        return replace(proxy, unreadable="its ConfigMap may not be read; apply rbac/lifecycle.yml again")
-    except ApiError:
-        raise
     except SlotwiseError as error:
         return replace(proxy, unreadable=str(error).rstrip("."))
     if not (stored and config):

@@ -17,7 +17,7 @@ FEW_NODES = 100
 
 
 class BrokenNodes:
-    def __init__(self, client: Client, nodes: Informer[SchedulableNode] | None, in_play: Collection[str]) -> None:
+    def __init__(self, client: Client, nodes: Informer[SchedulableNode], in_play: Collection[str]) -> None:
         self._client, self._nodes, self._in_play = client, nodes, frozenset(in_play)
         self._unfinished = unfinished.Tracker(client)
         self._ready: set[str] = set()
@@ -25,10 +25,9 @@ class BrokenNodes:
         self._claimed: set[str] = set()
         self._in_doubt: set[str] = set()
         self.listed = 0  # How many Nodes the last answer had to list.
-        if nodes:
-            nodes.subscribe(self._note)
-            for node in nodes.objects():
-                self._note(node, True)
+        nodes.subscribe(self._note)
+        for node in nodes.objects():
+            self._note(node, True)
 
     def claimed(self, nodes: Collection[str]) -> None:
         """Some run is working on these, and may break them."""
@@ -38,7 +37,7 @@ class BrokenNodes:
         """Each with the reason."""
         self._in_doubt |= self._claimed - claimed
         self._claimed = set(claimed)
-        if self._nodes and self._nodes.sync() and not (exact and len(self._ready) <= FEW_NODES):
+        if self._nodes.sync() and not (exact and len(self._ready) <= FEW_NODES):
             not_ready, any_cordoned, self.listed = self._watched(exact), True, 0
         else:
             states = self._states()

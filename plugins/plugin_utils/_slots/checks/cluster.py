@@ -23,7 +23,7 @@ from ..play_spec import PlaySpec
 from ..stores.lease_store import LeaseStore, outages
 from ..stores.store import StoreUnavailable
 from . import kured, node_matching, rbac
-from .broken_nodes import FEW_NODES, NOT_READY, BrokenNodes
+from .broken_nodes import NOT_READY, BrokenNodes
 from .local import LocalChecks
 from .node_labels import LabelCache
 from .relocation import Relocation
@@ -51,7 +51,7 @@ class ClusterChecks(LocalChecks):
         self._workloads: LiveWorkloads | None = None
         self._relocation: Relocation | None = None
         self._found, self._stale_at, self._claimed_and_down = CheckResults(), -math.inf, set[str]()
-        self._any_paused = self._told_of_lists = False
+        self._any_paused = False
         self._no_kured_until = -math.inf
         self._named: set[tuple[str, str]] = set()
         # Events and taints are written on the side, where they delay no renewal.
@@ -71,20 +71,19 @@ class ClusterChecks(LocalChecks):
             self._emit({"event": "matched", "spec": self.spec})
         candidates = self.spec.candidates
         nodes = [candidate.node for candidate in candidates]
-        known = self._retry(lambda: self._follow_nodes(drains))
+        known = self._retry(lambda: Informer(self._client, records.NODES, SchedulableNode.parse))
+        self._watch(known)
         self._labels = LabelCache(self._client, known)
         repairable = set(nodes) - self.spec.exempt
         self._broken_nodes = self._retry(lambda: BrokenNodes(self._client, known, repairable))
         for text in self._retry(lambda: list(self._labels.notes(self.spec.config.limits, nodes))):
             self._emit({"event": "note", "text": text})
-        if drains and known:
+        if drains:
             holder, steers = self.spec.config.holder, self.spec.settings.steering
             relocation = Relocation(self._client, self._options, holder, steers, self._emit)
             workloads = self._retry(lambda: LiveWorkloads(self._client, surges=relocation.surges.applies))
-            if self._may_watch("pods"):
-                self._watch(workloads.pods)
-            if self._may_watch("poddisruptionbudgets", "policy"):
-                self._watch(workloads.budgets)
+            self._watch(workloads.pods)
+            self._watch(workloads.budgets)
             relocation.begin(workloads, known)
             self._workloads, self._relocation = workloads, relocation
             # A daemon that replaces a dead one goes on with the run, and leaves the question to each drain.
@@ -183,17 +182,6 @@ class ClusterChecks(LocalChecks):
             if host in self._hosts
         }
 
-    def _follow_nodes(self, drains: bool) -> Informer[SchedulableNode] | None:
-        """With no watch, whole Nodes are worth their bytes only to a drain."""
-        may_watch = self._may_watch("nodes")
-        nodes = Informer(self._client, records.NODES, SchedulableNode.parse) if drains or may_watch else None
-        if nodes and may_watch:
-            self._watch(nodes)
-        return nodes
-
-    def _may_watch(self, resource: str, group: str = "") -> bool:
-        return self._retry(lambda: rbac.allows(self._client, rbac.Permission("watch", resource, group)))
-
     def _watch(self, informer: Informer[Any]) -> None:
         self._informers.append(informer)
         informer.watch()
@@ -201,10 +189,6 @@ class ClusterChecks(LocalChecks):
     def _broken(self, claimed: set[str], exact: bool) -> Mapping[str, str]:
         began = now()
         found, listed = self._broken_nodes.read(claimed, exact), self._broken_nodes.listed
-        if listed > FEW_NODES and not (self._informers or self._told_of_lists):
-            self._told_of_lists = True
-            text = "Without the permission to watch Nodes, all are listed for each admission. See docs/rbac.md."
-            self._emit({"event": "note", "text": text})
         down = {node: why for node, why in found.items() if node not in self.spec.exempt}
         # Runs that wait must not make a slow API server slower.
         self._stale_at = now() + max(1.0, listed / _NODES_PER_SECOND, min(10 * (now() - began), _LONGEST_STALE))

@@ -14,15 +14,14 @@ _NODES_PER_SECOND = 100
 
 
 class LabelCache:
-    def __init__(self, client: Client, nodes: Informer[SchedulableNode] | None) -> None:
+    def __init__(self, client: Client, nodes: Informer[SchedulableNode]) -> None:
         self._client, self._nodes, self._stale_at = client, nodes, -math.inf
         self._labels: dict[str, Mapping[str, str]] = {}
-        self._watched = {node.name: node.labels for node in nodes.objects()} if nodes else {}
-        if nodes:
-            nodes.subscribe(self._note)
+        self._watched = {node.name: node.labels for node in nodes.objects()}
+        nodes.subscribe(self._note)
 
     def current(self) -> Mapping[str, Mapping[str, str]]:
-        if self._nodes and self._nodes.sync():
+        if self._nodes.sync():
             return self._watched
         if now() >= self._stale_at:
             listed = (node["metadata"] for node in self._client.list(NODES, accept=METADATA))

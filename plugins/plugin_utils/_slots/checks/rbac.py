@@ -24,26 +24,32 @@ class Permission(NamedTuple):
 def needed(settings: SlotSettings, drains: bool, surges: bool = False) -> list[Permission]:
     verbs = ("get", "list", "create", "update", "delete")
     permissions = [Permission(verb, "leases", "coordination.k8s.io", settings.namespace) for verb in verbs]
-    permissions.append(Permission("list", "nodes"))
+    permissions += _to_follow("nodes")
     if settings.kured:
         permissions.append(Permission("get", "daemonsets", "apps", *settings.kured.split("/")))
     if drains:
-        permissions += [Permission("list", "pods"), Permission("list", "poddisruptionbudgets", "policy")]
+        permissions += _to_follow("pods")
+        permissions += _to_follow("poddisruptionbudgets", "policy")
+        permissions.append(Permission("list", "persistentvolumes"))
     if drains and settings.steering:
         permissions += [Permission("get", "nodes"), Permission("patch", "nodes")]
     if surges:
         permissions += [Permission("patch", "pods"), Permission("get", "deployments", "apps")]
-        permissions += [Permission("list", kind) for kind in ("resourcequotas", "persistentvolumes", "services")]
+        permissions += [Permission("list", kind) for kind in ("resourcequotas", "services")]
     return permissions
 
 
-def allows(client: Client, permission: Permission) -> bool:
+def _to_follow(resource: str, group: str = "") -> list[Permission]:
+    return [Permission("list", resource, group), Permission("watch", resource, group)]
+
+
+def _allows(client: Client, permission: Permission) -> bool:
     return bool(client.post(_REVIEWS, {"spec": {"resourceAttributes": permission._asdict()}})["status"]["allowed"])
 
 
 def require(client: Client, permissions: list[Permission]) -> None:
-    if missing := [permission for permission in permissions if not allows(client, permission)]:
+    if missing := [permission for permission in permissions if not _allows(client, permission)]:
         raise SlotwiseError(
             f"the user of {client.access.kubeconfig} may not {', '.join(map(str, missing))}. "
-            "Grant the role in docs/rbac.md"
+            "Apply rbac/ (again, after an upgrade of the collection); see docs/rbac.md"
         )

@@ -21,9 +21,8 @@ from ..held_claims import Emit
 from ..model import Candidate, Wait, now
 
 _FRESH_SECONDS = 0.5
-_SHARE = 0.1  # Of the slot daemon's time, for slow estimates, and with no watch for listing pods and Nodes.
+_SHARE = 0.1  # Of the slot daemon's time, for slow estimates.
 _QUICK_SECONDS, _MOST_SECONDS = 0.1, 1.0
-_MOST_PODS = 10_000  # With more, that would hold up renewals, and the estimate goes by what was read at the start.
 
 
 class Relocation:
@@ -45,7 +44,6 @@ class Relocation:
         self._capacity = capacity = Capacity(nodes.objects(), workloads.pods_on, self._volumes.of)
         nodes.subscribe(capacity.set_node)
         workloads.pods.subscribe(lambda pod, _exists: capacity.pods_changed(pod.node))
-        self._stale_at = math.inf if len(workloads.pods.objects()) > _MOST_PODS else now() + _FRESH_SECONDS
 
     def in_order(self, candidates: Sequence[Candidate], chains: Mapping[str, float]) -> list[Candidate]:
         """Nodes with pods to surge follow the others, which can then take those.
@@ -63,11 +61,7 @@ class Relocation:
             strands_pods = not chains.get(node) and bool(self._capacity.unplaced(self._moving(node)))
             return awaits_job, strands_pods, asks_surge
 
-        ordered = sorted(candidates, key=rank)
-        if self._volumes.forbidden:
-            text = "Without the permission to list PersistentVolumes, pods are taken to be free to move with theirs."
-            self._emit({"event": "note", "text": text})
-        return ordered
+        return sorted(candidates, key=rank)
 
     def look_ahead(self, waiting: Iterable[Candidate], draining: Collection[str]) -> None:
         """Only where a replacement can go to a node that has had its turn. Elsewhere it would have to move again."""
@@ -151,10 +145,5 @@ class Relocation:
         return [pod for pod in self._pods_on(node) if needs_a_place(pod) and moves(pod)]
 
     def _refresh(self) -> None:
-        if (began := now()) >= self._stale_at:
-            for informer in self._informers:
-                if not informer.watching:
-                    informer.list_again()
-            self._stale_at = now() + max(_FRESH_SECONDS, (now() - began) / _SHARE)
         for informer in self._informers:
             informer.sync()
