@@ -35,6 +35,7 @@ class Informer(Generic[T]):
         self._subscribers: list[Subscriber[T]] = []
         self._version, self._events = "", 0
         self._whole_at = -math.inf
+        self._watching = False
         self._list()
         self._changes.clear()
 
@@ -47,6 +48,7 @@ class Informer(Generic[T]):
 
     def watch(self) -> None:
         """Only for a process that does not fork."""
+        self._watching = True
         threading.Thread(target=self._follow, daemon=True).start()
 
     def close(self) -> None:
@@ -59,7 +61,7 @@ class Informer(Generic[T]):
         for found, exists in changes.values():
             for subscriber in self._subscribers:
                 subscriber(found, exists)
-        return time.monotonic() - whole_at <= MOST_LAG
+        return self._watching and time.monotonic() - whole_at <= MOST_LAG
 
     def _list(self) -> None:
         asked, objects, version = time.monotonic(), dict[str, T](), ""
