@@ -14,12 +14,12 @@ description:
   - It is a step of this collection's roles. Use those, or the playbooks; its options and results are internal.
 options:
   step:
-    description: Which part. V(begin) checks the input, and V(end) that a backup was written.
+    description: Which part. V(begin) checks the input, V(plan) that a backup can work, and V(end) that it is good.
     type: str
-    choices: [begin, files, snapshot, end]
+    choices: [begin, files, plan, snapshot, snapshot_without_quorum, end]
     required: true
   replace:
-    description: Whether an earlier backup of that name is replaced. If not, the new one gets the time in its name.
+    description: Whether an earlier backup of that name may be replaced. If not, the new one gets the time in its name.
     type: bool
     default: true
 """

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from ...module_utils._node import codec
+from ...module_utils._node.system.etcd_state import EtcdState
 from .._common import SlotwiseError, Version, write_private
 from .._kube.client import Access, Client
 from .._kube.draining.drain_options import DrainOptions
@@ -75,6 +76,20 @@ class SavedFiles:
     saved: SavedHost
     ca: list[str]
     etcd_ca: list[str]
+    etcd: EtcdState
+    left_out: Mapping[str, str]  # Why, by path.
+    needed: list[str]  # Those of them without which a component does not start.
+
+
+@dataclass(frozen=True)
+class WrittenBackup:
+    path: str
+    size: int  # Of the snapshot.
+    member: str  # That gave the snapshot.
+    revision: int
+    faults: list[str]
+    kept: str  # The earlier backup that was not replaced, if there is one.
+    losses: list[str]  # Why it was not.
 
 
 class Table(Generic[T]):
@@ -115,9 +130,10 @@ class RunStore:
         self.is_offline = Table[bool](directory, "outage")  # Whether the run works from the hosts alone.
         self.lock_refused = Table[bool](directory, "lock")
         self.saved_files = Table[SavedFiles](directory, "saved file")
+        self.unsaved_hosts = Table[tuple[str, str]](directory, "unsaved host")  # Each name, with the reason.
         self.snapshot_failures = Table[str](directory, "snapshot failure")
         self.backup_is_planned = Table[bool](directory, "planned backup")
-        self.written_backup = Table[str](directory, "written backup")
+        self.written_backup = Table[WrittenBackup](directory, "written backup")
         self.backup = Table[BackupFile](directory, "backup")  # That is to be restored.
         self.inspections = Table[Inspection](directory, "inspection")
         self.connection = Table[ApiConnection](directory, "connection")

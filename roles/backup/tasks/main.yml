@@ -20,13 +20,20 @@
       loop: "{{ lookup('slotwise.kube.run', 'control_planes_and_etcd') }}"
       delegate_to: "{{ item }}"
 
-    - name: Write the backup, with a snapshot from the first that can give one
+    - name: Check that a backup can work
       slotwise.kube.take_backup:
-        step: snapshot
+        step: plan
         replace: "{{ slotwise_replaces_backup | default(true) }}"
-      loop: "{{ lookup('slotwise.kube.run', 'control_planes_and_etcd') }}"
-      delegate_to: "{{ item }}"
 
-    - name: See that there is a backup
+    - name: Write the backup, with a snapshot from the quorum, or else with the newest there is
+      slotwise.kube.take_backup:
+        step: "{{ item[0] }}"
+        replace: "{{ slotwise_replaces_backup | default(true) }}"
+      loop: >-
+        {{ ['snapshot', 'snapshot_without_quorum'] | product(lookup('slotwise.kube.run', 'control_planes_and_etcd')) }}
+      loop_control: {label: "{{ item[1] }}"}
+      delegate_to: "{{ item[1] }}"
+
+    - name: See that there is a good backup
       slotwise.kube.take_backup:
         step: end

@@ -6,7 +6,7 @@ import pytest
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import SlotwiseError
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.recovery.backup import EtcdMember, SavedHost
-from ansible_collections.slotwise.kube.plugins.plugin_utils._run.recovery import backup_file
+from ansible_collections.slotwise.kube.plugins.plugin_utils._run.recovery import backup_destination, backup_file
 
 HEAD = bytes(16) + bytes.fromhex("edda0ced") + bytes(4076)
 HOST = SavedHost("cp1", ["10.0.0.1"], EtcdMember("cp1", "https://10.0.0.1:2380", "/var/lib/etcd", "etcd:3"), "1.33.4")
@@ -79,8 +79,48 @@ def test_a_backup_that_fails_leaves_the_earlier_one(tmp_path):
 
 def test_only_a_backup_of_the_same_cluster_is_replaced(tmp_path):
     path = written(tmp_path / "b.tar")
-    assert backup_file.destination(str(path), ["sha256:1"], replaces=True) == path
-    assert backup_file.destination(str(path), ["sha256:1"], replaces=False).match("b-2*Z.tar")
-    assert backup_file.destination(str(tmp_path), [], replaces=True).match("backup-2*Z.tar")
+    assert backup_destination.choose(str(path), ["sha256:1"], replaces=True) == path
+    assert backup_destination.choose(str(path), ["sha256:1"], replaces=False).match("b-2*Z.tar")
+    assert backup_destination.choose(str(tmp_path), [], replaces=True).match("backup-2*Z.tar")
     with pytest.raises(SlotwiseError, match="no backup of this cluster"):
-        backup_file.destination(str(path), ["sha256:2"], replaces=True)
+        backup_destination.choose(str(path), ["sha256:2"], replaces=True)
+
+
+def test_a_backup_of_a_newer_format_is_not_replaced(tmp_path, monkeypatch):
+    monkeypatch.setattr(backup_file, "VERSION", 2)
+    path = written(tmp_path / "b.tar")
+    monkeypatch.undo()
+    with pytest.raises(SlotwiseError, match="by a newer slotwise"):
+        backup_destination.choose(str(path), ["sha256:1"], replaces=True)
+
+
+def test_a_place_that_cannot_take_the_backup_is_refused_and_nothing_is_made(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(SlotwiseError, match="file is no directory that you may write to"):
+        backup_destination.require_room(tmp_path / "file/b.tar", 1)
+    with pytest.raises(SlotwiseError, match="Free some space"):
+        backup_destination.require_room(tmp_path / "new/b.tar", 1 << 60)
+    backup_destination.require_room(tmp_path / "new/b.tar", 1)
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+def test_a_run_that_opened_the_partial_file_just_before_it_became_a_backup_leaves_that_backup(tmp_path, monkeypatch):
+    path = tmp_path / "b.tar"
+    lock = backup_file.fcntl.flock
+
+    def lock_after_another_run(file, how):
+        monkeypatch.undo()
+        written(path)
+        lock(file, how)
+
+    monkeypatch.setattr(backup_file.fcntl, "flock", lock_after_another_run)
+    with pytest.raises(SlotwiseError, match="Another run is writing"):
+        written(path, created=2.0)
+    assert backup_file.read(path, "b.tar").created == 1.0
+
+
+def test_what_a_backup_lacks_reads_back_and_is_unknown_if_it_was_not_recorded(tmp_path):
+    lacking = {"quorum": False, "alarms": ["NOSPACE"], "missing": {"cp2": []}}
+    found = backup_file.read(written(tmp_path / "b.tar", **lacking), "b.tar")
+    assert (found.quorum, found.alarms, found.missing) == (False, ["NOSPACE"], {"cp2": []})
+    assert backup_file.read(written(tmp_path / "old.tar"), "old.tar").quorum is None

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import base64
 import os
+import re
 import shutil
 import socket
 import stat
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, Iterator, Mapping
 
 from ..protocol import NodeTask, Result
@@ -17,9 +18,13 @@ from ..system.commands import run
 Entry = Mapping[str, Any]
 """`mode`, `uid` and `gid`; with a file's `content` in base64, a symbolic `link`, or neither for a directory."""
 
+MOST_BYTES = 32 << 20  # Of one host's files. They travel in one module's result, of which Ansible holds several copies.
+SHARED_DIRECTORIES = re.compile(r"/|/etc|/etc/(ssl|pki|ca-certificates)(/.*)?|/(usr|run|var/(log|run))(/.*)?")
+_LOG = re.compile(r".*\.log(\.\d+)?(\.gz)?")
+
 
 class ReadFiles(NodeTask):
-    """Its values are the `entries` by path, which hold keys, and the paths that are `too_large`."""
+    """Its values are the `entries` by path, which hold keys; why each path was `left_out`; and the `absent` roots."""
 
     roots: list[str]
     recursive: bool
@@ -29,30 +34,75 @@ class ReadFiles(NodeTask):
         return False
 
     def run(self) -> Result:
-        entries, too_large = {}, []
-        for path in sorted({path for root in self.roots for path in self._walk(root)}):
-            status = os.lstat(path)
-            entry: dict[str, Any] = {"mode": stat.S_IMODE(status.st_mode), "uid": status.st_uid, "gid": status.st_gid}
-            if stat.S_ISLNK(status.st_mode):
-                entries[path] = {**entry, "link": os.readlink(path)}
-            elif stat.S_ISDIR(status.st_mode):
-                entries[path] = entry
-            elif status.st_size > files.LARGEST_COPY:
-                too_large.append(path)
-            elif stat.S_ISREG(status.st_mode):
-                with open(path, "rb") as file:
-                    entries[path] = {**entry, "content": base64.b64encode(file.read()).decode()}
-        return Result(changed=False, values={"entries": entries, "too_large": too_large})
+        left_out: dict[str, str] = {}
+        found = {path: status for root in self.roots for path, status in self._walk(root, left_out)}
+        entries = {}
+        room = MOST_BYTES
+        for path in sorted(found, key=lambda path: self._priority(path, found[path].st_size)):
+            status = found[path]
+            if stat.S_ISREG(status.st_mode):
+                if status.st_size > max(room, files.LARGEST_COPY):
+                    left_out[path] = (
+                        f"it has {status.st_size >> 20} MiB, and a host's files may have {MOST_BYTES >> 20}"
+                    )
+                    continue
+                room -= status.st_size
+            with _noting_failure(path, left_out):
+                if entry := _entry(path, status):
+                    entries[path] = entry
+        absent = [root for root in self.roots if not os.path.exists(root)]
+        values = {"entries": dict(sorted(entries.items())), "left_out": left_out, "absent": absent}
+        return Result(changed=False, values=values)
 
-    def _walk(self, path: str) -> Iterator[str]:
-        if path in self.skipped or path.endswith(".log") or not os.path.lexists(path):
+    def _priority(self, path: str, size: int) -> tuple[bool, int]:
+        """A large file that merely lies in a directory must not take the room of one that was asked for by name."""
+        return path not in self.roots, size
+
+    def _walk(self, path: str, left_out: dict[str, str]) -> Iterator[tuple[str, os.stat_result]]:
+        if path in (*self.skipped, *map(os.path.realpath, self.skipped)) or _LOG.fullmatch(path):
             return
-        yield path
-        if self.recursive and os.path.isdir(path) and not os.path.islink(path):
-            for name in os.listdir(path):
-                yield from self._walk(f"{path}/{name}")
-        elif self.recursive and os.path.isfile(path) and os.path.islink(path):
-            yield os.path.realpath(path)
+        with _noting_failure(path, left_out):
+            status = os.lstat(path)
+            yield path, status
+            if not self.recursive:
+                return
+            if stat.S_ISDIR(status.st_mode):
+                for name in os.listdir(path):
+                    yield from self._walk(f"{path}/{name}", left_out)
+            elif stat.S_ISLNK(status.st_mode) and self._follows(path):
+                yield from self._walk(os.path.realpath(path), left_out)
+
+    def _follows(self, link: str) -> bool:
+        """A link to a directory may lead anywhere, so only one that was asked for by name is followed."""
+        if not os.path.isdir(link):
+            return os.path.isfile(link)
+        target = os.path.realpath(link)
+        leads_back = f"{os.path.realpath(os.path.dirname(link))}/".startswith(f"{target}/")
+        return link in self.roots and not leads_back and not SHARED_DIRECTORIES.fullmatch(target)
+
+
+@contextmanager
+def _noting_failure(path: str, left_out: dict[str, str]) -> Iterator[None]:
+    """A file that is not there, or has just gone, is no failure."""
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except OSError as error:
+        left_out[path] = f"it cannot be read: {error.strerror}"
+
+
+def _entry(path: str, status: os.stat_result) -> Entry | None:
+    """None for a socket, a pipe or a device."""
+    entry = {"mode": stat.S_IMODE(status.st_mode), "uid": status.st_uid, "gid": status.st_gid}
+    if stat.S_ISLNK(status.st_mode):
+        return {**entry, "link": os.readlink(path)}
+    if stat.S_ISDIR(status.st_mode):
+        return entry
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    with open(path, "rb") as file:
+        return {**entry, "content": base64.b64encode(file.read()).decode()}
 
 
 class PutFiles(NodeTask):
@@ -70,7 +120,7 @@ class PutFiles(NodeTask):
             if "content" in entry:
                 files.write(path, base64.b64decode(entry["content"]))
             else:
-                os.makedirs(path, mode=0o700, exist_ok=True)
+                os.makedirs(os.path.realpath(path), mode=0o700, exist_ok=True)
             os.chown(path, entry["uid"], entry["gid"])
             os.chmod(path, entry["mode"])
 

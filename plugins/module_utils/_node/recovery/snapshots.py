@@ -10,10 +10,12 @@ import glob
 import os
 import time
 import zlib
+from dataclasses import replace
 
 from .. import paths
 from ..protocol import UNCHANGED, NodeTask, Result
-from ..system import etcd, files
+from ..system import etcd, etcd_snapshots, etcd_state, files
+from ..system.etcd_gateway import Gateway
 
 IN_TRANSIT = f"{paths.SNAPSHOTS}/.transit-"
 _ABANDONED_SECONDS = 600
@@ -40,10 +42,28 @@ class _Transfer(NodeTask):
 
 
 class TakeSnapshot(_Transfer):
+    """Its value `source` is None if no member that this host reaches will do."""
+
+    revision: int  # The highest that any host has seen.
+    without_quorum: bool  # Whether a member with that revision will do, if there is no quorum.
+
     def run(self) -> Result:
         _remove_abandoned()
-        version = etcd.save_snapshot(self.path)
-        return Result(changed=False, values={"size": os.path.getsize(self.path), "version": version})
+        gateway = Gateway.of_host()
+        source = self._source(gateway)
+        if source is None:
+            return Result(changed=False, values={"source": None})
+        members = etcd.listed(replace(gateway, endpoints=[source.url]))
+        etcd_snapshots.save_snapshot(gateway, source, self.path)
+        return Result(changed=False, values={"source": source, "members": members, "size": os.path.getsize(self.path)})
+
+    def _source(self, gateway: Gateway) -> etcd_snapshots.SnapshotSource | None:
+        if not self.without_quorum:
+            return etcd_snapshots.current_source(gateway, self.revision)
+        if current := etcd_snapshots.await_current_source(gateway, self.revision):
+            return current
+        in_reach = etcd_snapshots.sources(etcd_state.read(gateway))
+        return next((source for source in in_reach if source.status.revision >= self.revision), None)
 
 
 class ReadPiece(_Transfer):

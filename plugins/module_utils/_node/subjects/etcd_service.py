@@ -10,7 +10,7 @@ from typing import Iterator
 
 from .. import paths
 from ..protocol import NodeError, NodeTask, Probe, Result
-from ..system import envfile, etcd, etcd_gateway, files, pki, programs
+from ..system import envfile, etcd, etcd_gateway, etcd_snapshots, files, pki, programs
 from ..system.commands import run
 from ..system.etcd import Member
 from ..system.etcd_gateway import Gateway
@@ -131,7 +131,7 @@ class UpgradeEtcd(Transaction):
 
     def run(self) -> Result:
         self.quorum.run()
-        message = f"etcd snapshot: {etcd.snapshot()}" if self.snapshot else ""
+        message = f"etcd snapshot: {etcd_snapshots.keep_snapshot()}" if self.snapshot else ""
         try:
             return replace(super().run(), message=message)
         except NodeError as error:

@@ -14,7 +14,7 @@ from typing import Any
 from .. import paths, smoke
 from ..protocol import NodeError, NodeTask, Result, empty
 from ..smoke import SmokeFailure
-from ..system import etcd, files, images, kubeconfig, logs
+from ..system import etcd, etcd_snapshots, files, images, kubeconfig, logs
 from ..system.commands import run, wait, wait_out_errors
 from ..system.processes import Process, end_server, host_processes
 from ..transaction import Values
@@ -63,7 +63,7 @@ class KubeadmUpgrade(NodeTask):
             _require_images(self.images)
             etcd.await_health(self.timeout)
             if self.first:
-                message = f"etcd snapshot: {etcd.snapshot()}"
+                message = f"etcd snapshot: {etcd_snapshots.keep_snapshot()}"
             # By themselves, since they take a while, and the quorum is to be checked after them.
             run(*command, f"--skip-phases={','.join([*skipped, *_PHASES_ON_THE_HOST])}", timeout=_KUBEADM_TIMEOUT)
             skipped.append("preflight")

@@ -1,24 +1,15 @@
-"""etcd's health, snapshots and members. The same code serves stacked and external etcd."""
+"""etcd's health and members. The same code serves stacked and external etcd."""
 
 from __future__ import annotations
 
-import base64
-import glob
-import hashlib
-import os
 import shutil
-import time
 from dataclasses import dataclass, replace
 from typing import Any, Sequence
 from urllib.parse import urlsplit
 
-from .. import paths
 from ..protocol import NodeError
-from . import files
 from .commands import wait, wait_out_errors
 from .etcd_gateway import Gateway
-
-_SNAPSHOTS_KEPT = 3
 
 
 @dataclass(frozen=True)
@@ -104,42 +95,6 @@ def transfer_leadership(addresses: Sequence[str], timeout: float, through: Gatew
             next(gateway.call(url, "/v3/maintenance/transfer-leadership", {"targetID": successor.id}))
 
     wait_out_errors(attempt, timeout)
-
-
-def snapshot() -> str:
-    """Returns its path."""
-    path = f"{paths.SNAPSHOTS}/etcd-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}.db"
-    save_snapshot(partial := f"{paths.SNAPSHOTS}/.partial")
-    os.replace(partial, path)
-    files.remove(*sorted(glob.glob(f"{paths.SNAPSHOTS}/etcd-*.db"))[:-_SNAPSHOTS_KEPT])
-    return path
-
-
-def save_snapshot(path: str) -> str:
-    """Returns etcd's version. The stream ends with the SHA-256 of all before it, which a restore checks too."""
-    os.makedirs(paths.SNAPSHOTS, mode=0o700, exist_ok=True)
-    digest, tail, gateway = hashlib.sha256(), b"", Gateway.of_host()
-    source = next(filter(gateway.status, gateway.endpoints), None)
-    if source is None:
-        raise NodeError(f"etcd does not answer at {', '.join(gateway.endpoints) or 'any known address'}.")
-    status = gateway.status(source)
-    require_room(paths.SNAPSHOTS, int(status.get("dbSize", 0)))
-    try:
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            for message in gateway.call(source, "/v3/maintenance/snapshot", {}, timeout=60):
-                blob = base64.b64decode(message.get("result", {}).get("blob", ""))
-                file.write(blob)
-                tail += blob
-                digest.update(tail[:-32])
-                tail = tail[-32:]
-            file.flush()
-            os.fsync(file.fileno())
-        if digest.digest() != tail:
-            raise NodeError("The etcd snapshot does not match its checksum. Run again.")
-    except BaseException:
-        files.remove(path)
-        raise
-    return str(status.get("version", ""))
 
 
 def require_room(directory: str, size: int) -> None:

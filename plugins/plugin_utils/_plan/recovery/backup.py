@@ -6,7 +6,7 @@ import enum
 import os
 import re
 from base64 import b64decode
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
@@ -14,9 +14,10 @@ from typing import Any
 import yaml
 
 from ....module_utils._node import paths
-from ....module_utils._node.recovery.host_files import Entry, ReadFiles
+from ....module_utils._node.recovery.host_files import SHARED_DIRECTORIES, Entry, ReadFiles
 from ....module_utils._node.subjects.control_plane import COMPONENTS
 from ....module_utils._node.subjects.etcd_client import CONSUMERS, EtcdCertificates
+from ....module_utils._node.system import kubeconfig
 from ....module_utils._node.system.commands import flag
 from ..._common import yaml_text
 from ..._kube.objects.pods import own_container
@@ -24,11 +25,14 @@ from .. import Host, Refusal, downloads
 from ..control_plane import kubeadm
 from ..control_plane.component_settings import OUTPUT_FLAG_ENDINGS
 from ..etcd import etcd_hosts
+from ..kubelet.restart_checks import static_pod
 from . import offline
 
-_SHARED_DIRECTORIES = re.compile(r"/|/etc|/etc/(ssl|pki|ca-certificates)(/.*)?|/(usr|run|var/(log|run))(/.*)?")
 _CREDENTIAL = re.compile(r".*\.(crt|key|pem|pub)|/etc/kubernetes/[^/]+\.conf")
 _SKIPPED = (f"{paths.KUBERNETES}/tmp", paths.BOOTSTRAP_KUBECONFIG)
+_OF_THE_SYSTEM = (paths.KUBERNETES, "/etc/sysctl.d", "/etc/modules-load.d", "/etc/cni/net.d", paths.JOIN)
+_KUBELET_FLAG = re.compile(r"""--(?!lock-file|log-file)[\w-]+-(?:file|config|conf)[= ]["']?(/[^\s"']+)""")
+_KUBELET_SETTINGS = ("clientCAFile", "resolvConf", "tlsCertFile", "tlsPrivateKeyFile")
 
 
 class FileKind(enum.StrEnum):
@@ -119,12 +123,21 @@ def images_of(host: SavedHost) -> list[str]:
     return [_container(name, b64decode(text).decode())[0]["image"] for name, text in manifests.items() if text]
 
 
-def files_to_read(host: Host) -> ReadFiles:
-    return ReadFiles(sorted(_kinds(host)), recursive=True, skipped=_SKIPPED)
+def files_to_read(host: Host, of_runtime: Collection[str] = ()) -> ReadFiles:
+    """`of_runtime` are the files that containerd reads, wherever they are."""
+    return ReadFiles(sorted(_kinds(host, of_runtime)), recursive=True, skipped=(*_SKIPPED, *_logs(host)))
 
 
-def saved(host: Host, member: EtcdMember | None, entries: Mapping[str, Entry]) -> SavedHost:
-    kinds, kubelet, plane = _kinds(host), host.seen.kubelet, host.seen.control_plane
+def needed_files(host: Host) -> set[str]:
+    """Those that the flags of the host's components and etcd member name. Without one, that program does not start."""
+    needed = {path for name, text in _manifests(host).items() for _mount, path in _inputs(name, text)}
+    return needed | set(_etcd_service_inputs(host))
+
+
+def saved(
+    host: Host, member: EtcdMember | None, entries: Mapping[str, Entry], of_runtime: Collection[str] = ()
+) -> SavedHost:
+    kinds, kubelet, plane = _kinds(host, of_runtime), host.seen.kubelet, host.seen.control_plane
 
     def kind(path: str) -> FileKind:
         root = next((str(each) for each in (PurePath(path), *PurePath(path).parents) if str(each) in kinds), None)
@@ -148,18 +161,19 @@ def saved(host: Host, member: EtcdMember | None, entries: Mapping[str, Entry]) -
     )
 
 
-def _kinds(host: Host) -> dict[str, FileKind]:
+def _kinds(host: Host, of_runtime: Collection[str]) -> dict[str, FileKind]:
     """Files and directories. What is in a directory is of its kind, unless it is listed too."""
     facts, own = host.seen, etcd_hosts.service(host)
-    found = dict.fromkeys((paths.KUBERNETES, "/etc/sysctl.d", "/etc/modules-load.d", paths.JOIN), FileKind.SYSTEM)
+    found = dict.fromkeys((*_OF_THE_SYSTEM, *_kubelet_inputs(host)), FileKind.SYSTEM)
+    found |= dict.fromkeys(of_runtime, FileKind.RUNTIME)
     found |= dict.fromkeys(
         (path for each in facts.sources for path in (each.path, *each.keys)), FileKind.PACKAGE_SOURCE
     )
     found |= dict.fromkeys((os.path.dirname(paths.CONTAINERD_CONFIG), paths.CONTAINERD_DROP_IN), FileKind.RUNTIME)
     if own:
         found |= dict.fromkeys(own.files, FileKind.SYSTEM)
-        named = (value for name, value in own.options.items() if name.endswith("-file"))
-        found |= {os.path.dirname(path): FileKind.CREDENTIAL for path in named if path.startswith("/")}
+        for path in _etcd_service_inputs(host):
+            found |= dict.fromkeys((os.path.dirname(path), path), FileKind.CREDENTIAL)
     if (etcd := facts.find(EtcdCertificates)) and (client := etcd.clients.get("apiserver")):
         found |= dict.fromkeys((client.certificate_path, client.key_path, client.ca_path), FileKind.CREDENTIAL)
     found |= dict.fromkeys(CONSUMERS.values(), FileKind.CREDENTIAL)
@@ -168,14 +182,57 @@ def _kinds(host: Host) -> dict[str, FileKind]:
         found[os.path.dirname(facts.kubelet_conf.rotated_path)] = FileKind.CREDENTIAL
     if facts.control_plane:
         found[kubeadm.certificates_dir(facts.control_plane)] = FileKind.CREDENTIAL
+        if facts.control_plane.patches:
+            found[facts.control_plane.patches] = FileKind.SYSTEM
         found |= {record: FileKind.CONTROL_PLANE for name, record in paths.OWNED_OF.items() if name in kubeadm.PORTS}
         for name, text in facts.control_plane.manifests.items():
             found[f"{paths.MANIFESTS}/{name}.yaml"] = FileKind.CONTROL_PLANE
             for mount, path in _inputs(name, text):
                 found[path] = FileKind.CREDENTIAL if _CREDENTIAL.fullmatch(path) else FileKind.CONTROL_PLANE
                 # One file may name others beside it, as an admission configuration does.
-                found |= {} if mount in found or _SHARED_DIRECTORIES.fullmatch(mount) else {mount: FileKind.SYSTEM}
+                found |= {} if mount in found or SHARED_DIRECTORIES.fullmatch(mount) else {mount: FileKind.SYSTEM}
     return found
+
+
+def _manifests(host: Host) -> Mapping[str, str]:
+    return host.seen.control_plane.manifests if host.seen.control_plane else {}
+
+
+def _etcd_service_inputs(host: Host) -> list[str]:
+    service = etcd_hosts.service(host)
+    options = service.options if service else {}
+    return [value for name, value in options.items() if name.endswith("-file") and value.startswith("/")]
+
+
+def _kubelet_inputs(host: Host) -> list[str]:
+    """The files that the kubelet's flags and settings name, and its static pods with what they mount from /etc."""
+    kubelet = host.seen.kubelet
+    if kubelet is None:
+        return []
+    named = []
+    for text in (" ".join(kubelet.flags), *kubelet.files.values()):
+        named += _KUBELET_FLAG.findall(text)
+        named += [kubeconfig.value(text, setting) or "" for setting in _KUBELET_SETTINGS]
+    named = [path for path in named if path.startswith("/") and not path.startswith(("/run/", "/etc/resolv.conf"))]
+    for path, text in kubelet.static_pods.items():
+        named.append(path)
+        pod = static_pod(text)
+        volumes = pod["spec"].get("volumes") if pod else None
+        for volume in volumes or ():
+            mounted = os.path.normpath(str((volume.get("hostPath") or {}).get("path")))
+            if mounted.startswith("/etc/") and not SHARED_DIRECTORIES.fullmatch(mounted):
+                named.append(mounted)
+    return named
+
+
+def _logs(host: Host) -> Iterator[str]:
+    """The host's files that the components log to. They may lie beside their configuration."""
+    for name, text in _manifests(host).items():
+        container, mounts = _container(name, text)
+        for option, value in _flags(container):
+            mount, path = _on_host(value, mounts)
+            if mount and option.endswith(("log-path", "log-file")):
+                yield path
 
 
 def _inputs(name: str, manifest: str) -> Iterator[tuple[str, str]]:

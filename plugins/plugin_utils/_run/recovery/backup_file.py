@@ -8,7 +8,7 @@ import os
 import re
 import tarfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -21,27 +21,10 @@ from ..._plan.recovery.backup import BackupFile, SavedHost
 VARIABLE = "slotwise_backup_file"
 VERSION = 1
 SNAPSHOT, CONTENTS, SUMS = "etcd.db", "backup.json", "SHA256SUMS"
-_STAMP = "%Y%m%dT%H%M%SZ"
+STAMP = "%Y%m%dT%H%M%SZ"
 _PIECE = 1 << 20
-_MOST_CONTENTS = 256 << 20
+_MOST_CONTENTS = 1 << 30
 _BOLT_MAGIC = bytes.fromhex("edda0ced")  # At offset 16 of etcd's database.
-
-
-def destination(typed: str, ca: list[str], *, replaces: bool) -> Path:
-    """Only an earlier backup of the same cluster is ever replaced."""
-    path, stamp = Path(typed).expanduser(), time.strftime(_STAMP, time.gmtime())
-    if path.is_dir() or typed.endswith("/"):
-        return path / f"backup-{stamp}.tar"
-    if not path.exists() or (path.is_file() and not path.stat().st_size):
-        return path.resolve()
-    if not replaces:
-        return path.with_stem(f"{path.stem}-{stamp}")
-    with suppress(tarfile.TarError, LookupError, ValueError, TypeError, OSError):
-        if path.is_file():
-            with tarfile.open(path, "r:") as archive:
-                if set(json.loads(_read_member(archive, CONTENTS))["ca"]) & set(ca):
-                    return path.resolve()
-    raise SlotwiseError(f"{VARIABLE} ({typed}) exists, and is no backup of this cluster. Name another file.")
 
 
 @contextmanager
@@ -50,20 +33,38 @@ def _partial(path: Path) -> Iterator[tuple[Path, IO[bytes]]]:
     partial = path.with_name(f".{re.sub(r'-[0-9]{8}T[0-9]{6}Z', '', path.name)}.partial")
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600), "wb") as file:
+        busy = SlotwiseError(f"Another run is writing {path}. Wait for it, or name another file.")
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise SlotwiseError(f"Another run is writing {path}. Wait for it, or name another file.") from None
+            raise busy from None
+        # Between the opening and the lock, another run may have made this very file its backup.
+        if not _has_name(file, partial):
+            raise busy
         try:
             os.fchmod(file.fileno(), 0o600)
             file.truncate()
             yield partial, file
         finally:
-            partial.unlink(missing_ok=True)
+            if _has_name(file, partial):
+                partial.unlink()
 
 
-def write(path: Path, size: int, pieces: Iterable[bytes], contents: Mapping[str, Any]) -> None:
-    """It gets its name only once it has been read back whole."""
+def _has_name(file: IO[bytes], path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), path.lstat())
+    except FileNotFoundError:
+        return False
+
+
+def write(
+    path: Path,
+    size: int,
+    pieces: Iterable[bytes],
+    contents: Mapping[str, Any],
+    name_for: Callable[[BackupFile], Path] | None = None,
+) -> Path:
+    """The file gets its name only once it has been read back whole. `name_for` may then choose another than `path`."""
     snapshot, described = hashlib.sha256(), json.dumps({"version": VERSION, **contents}, default=asdict).encode()
 
     def hashed() -> Iterator[bytes]:
@@ -80,10 +81,16 @@ def write(path: Path, size: int, pieces: Iterable[bytes], contents: Mapping[str,
                 _add(archive, SUMS, len(sums), io.BytesIO(sums))
             file.flush()
             os.fsync(file.fileno())
-            read(partial, str(path))
-            partial.replace(path)
+            written = read(partial, str(path))
+            return partial.replace(name_for(written) if name_for else path)
     except OSError as error:
         raise SlotwiseError(f"The backup {path} cannot be written: {error}.") from None
+
+
+def unverified_contents(path: Path) -> Any:
+    """Its backup.json. The errors are those of tarfile and json."""
+    with tarfile.open(path, "r:") as archive:
+        return json.loads(_read_member(archive, CONTENTS))
 
 
 class _PieceReader(io.RawIOBase):
@@ -174,5 +181,5 @@ def _read_member(archive: tarfile.TarFile, name: str) -> bytes:
 def _taken_at(name: str, path: Path) -> float:
     """Ours have the time in their names, which a copy keeps."""
     with suppress(ValueError):
-        return datetime.strptime(Path(name).name, f"etcd-{_STAMP}.db").replace(tzinfo=UTC).timestamp()
+        return datetime.strptime(Path(name).name, f"etcd-{STAMP}.db").replace(tzinfo=UTC).timestamp()
     return path.stat().st_mtime
