@@ -57,7 +57,8 @@ class ActionModule(NodeAction, ClusterAction):
         name = self.delegate
         inside = groups.canonical(group for group, hosts in self.groups.items() if name in hosts)
         # A bad variable is left at its default: it must not stand in the way of a backup.
-        patches = Problems().read(partial(self.variable_of, name), "kubeadm_patches_dir", directory, Wanted.patches_dir)
+        lookup = partial(self.variable_of, name)
+        patches = Problems().read(lookup, "kubeadm_patches_dir", directory, Wanted().patches_dir)
         host = Host(name, Wanted(patches_dir=patches), None, name.lower(), inside)
         try:
             self.warn(*backing_up.read_files(self._store, host, self.on_node))
