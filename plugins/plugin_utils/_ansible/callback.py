@@ -23,7 +23,7 @@ class SlotsCallback(CallbackBase):
         self._close()
 
     def v2_runner_on_start(self, host: Any, task: Any) -> None:
-        acquires = _is(task, "acquire")
+        acquires = _is_action(task, "acquire")
         if acquires and not HostPinnedSlots.current and not RUN.under_strategy:
             self._acquired = True
             HostPinnedSlots(self._play, task)
@@ -32,7 +32,7 @@ class SlotsCallback(CallbackBase):
 
     def v2_runner_on_ok(self, result: Any) -> None:
         if slots := HostPinnedSlots.current:
-            if _is(result._task, "release"):
+            if _is_action(result._task, "release"):
                 slots.release(result._host.name)
             slots.task_ended(result._host.name)
 
@@ -44,7 +44,7 @@ class SlotsCallback(CallbackBase):
         if slots := HostPinnedSlots.current:
             if not ignore_errors:
                 slots.failed(result._host.name, result._task)
-            elif _is(result._task, "acquire"):
+            elif _is_action(result._task, "acquire"):
                 slots.abort()
             slots.task_ended(result._host.name)
 
@@ -59,5 +59,5 @@ class SlotsCallback(CallbackBase):
             HostPinnedSlots.current.close()
 
 
-def _is(task: Any, action: str) -> bool:
+def _is_action(task: Any, action: str) -> bool:
     return f"slotwise.kube.{action}" in (task.action, task.resolved_action)

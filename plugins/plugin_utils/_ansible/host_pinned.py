@@ -12,7 +12,7 @@ import multiprocessing
 import os
 import threading
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from ansible import context
 
@@ -31,6 +31,13 @@ _POLL_SECONDS = 0.2
 _PINNED = ("host_pinned", "ansible.builtin.host_pinned", "ansible.legacy.host_pinned")
 
 
+class _AnswerPipe(NamedTuple):
+    """Carries the controller's answer to a worker: a refusal, or the empty text once the host has a slot."""
+
+    reader: Connection[Any, Any]
+    writer: Connection[Any, Any]
+
+
 class HostPinnedSlots:
     """Hands out the slots of one batch of one play."""
 
@@ -38,10 +45,11 @@ class HostPinnedSlots:
 
     def __init__(self, play: Any, task: Any) -> None:
         HostPinnedSlots.current = self
-        self._play, self._controller = play, os.getpid()
+        self._play = play
+        self._controller_pid = os.getpid()
         self._refusal = f"The rollout stopped: {RUN.stopped}." if RUN.stopped else ""
         self._rollout: Rollout | None = None
-        self._answers: dict[str, tuple[Connection[Any, Any], Connection[Any, Any]]] = {}
+        self._answers: dict[str, _AnswerPipe] = {}
         self._asked: set[str] = set()
         self._in_task: set[str] = set()
         self._open = True
@@ -53,30 +61,34 @@ class HostPinnedSlots:
                 RUN.stopped = "an earlier play could not start"
 
     def ask(self, host: str) -> None:
-        """In the worker: return once the host has a slot."""
+        """Returns once the host has a slot. It runs in the worker."""
         if self._refusal:
             raise SlotwiseError(self._refusal)
         if self._rollout and host in self._rollout.active:
             return
-        answer = self._answers[host][0]
+
+        answer = self._answers[host].reader
         self._requests.send_bytes(host.encode())
         while not answer.poll(1):
-            if os.getppid() != self._controller:
+            if os.getppid() != self._controller_pid:
                 raise SlotwiseError("The controller has gone.")
         if refusal := answer.recv_bytes().decode():
             raise SlotwiseError(refusal)
 
     def before_task(self, host: str, task: Any, acquires: bool) -> None:
-        """In the controller, just before the task's worker is forked."""
-        if not (rollout := self._rollout):
+        """Holds a task back until its slot is certain. It runs in the controller, just before the worker is forked."""
+        rollout = self._rollout
+        if not rollout:
             return
+
         with rollout.lock:
             self._in_task.add(host)
             if acquires:
-                self._answers[host] = Pipe(duplex=False)
+                self._answers[host] = _AnswerPipe(*Pipe(duplex=False))
             if host not in rollout.active:
                 return
             rollout.step(host, self._step(host, task))
+
         while True:
             with rollout.lock:
                 if rollout.may_proceed(host):
@@ -97,23 +109,28 @@ class HostPinnedSlots:
                     end.close()
 
     def failed(self, host: str, task: Any) -> None:
+        rollout = self._rollout
         # A failure that is rescued has been taken off this list again by now.
-        if (rollout := self._rollout) and host in self._play._removed_hosts:
-            with rollout.lock:
-                if host in rollout.active:
-                    if task.any_errors_fatal is True:
-                        rollout.stop(f"{host} failed, and any_errors_fatal is set")
-                    rollout.fail(host)
+        if not rollout or host not in self._play._removed_hosts:
+            return
+        with rollout.lock:
+            if host in rollout.active:
+                if task.any_errors_fatal is True:
+                    rollout.stop(f"{host} failed, and any_errors_fatal is set")
+                rollout.fail(host)
 
     def release(self, host: str, outcome: Outcome = Outcome.OK) -> None:
-        if not (rollout := self._rollout):
+        rollout = self._rollout
+        if not rollout:
             return
         with rollout.lock:
             if state := rollout.active.get(host):
-                rollout.release(host, Outcome.FAILED if state.failed and outcome is Outcome.OK else outcome)
+                if state.failed and outcome is Outcome.OK:
+                    outcome = Outcome.FAILED
+                rollout.release(host, outcome)
 
     def abort(self) -> NoReturn:
-        """A callback cannot fail one host, so to keep its next task from starting it must end the run."""
+        """Ends the run. A callback cannot fail one host, so nothing less keeps the host's next task from starting."""
         if rollout := self._rollout:
             with rollout.lock:
                 rollout.stop("a host was about to go on without a slot")
@@ -127,15 +144,21 @@ class HostPinnedSlots:
     def close(self, workers_gone: bool = True, finished: bool = True) -> None:
         """If the play has `finished`, hosts that never came to a release are released here."""
         HostPinnedSlots.current = None
-        if rollout := self._rollout:
-            self._rollout, self._open = None, False
-            atexit.unregister(self.close)
-            rollout.wake()
-            self._pump_thread.join()
-            self._interrupts.restore()
-            for host, state in list(rollout.active.items()) if finished else ():
+        rollout = self._rollout
+        if not rollout:
+            return
+
+        self._rollout = None
+        self._open = False
+        atexit.unregister(self.close)
+        rollout.wake()
+        self._pump_thread.join()
+        self._interrupts.restore()
+
+        if finished:
+            for host, state in list(rollout.active.items()):
                 rollout.release(host, Outcome.FAILED if state.failed else Outcome.OK)
-            console.end(rollout, self._later, workers_gone)
+        console.end(rollout, self._later, workers_gone)
 
     def _start(self, task: Any) -> None:
         play = self._play
@@ -143,17 +166,20 @@ class HostPinnedSlots:
         self._reader = PlayReader(play, play.get_variable_manager(), task)
         batch = self._reader.batch()
         self._later = RUN.later(play._uuid, self._reader.selected(), (host.name for host in batch))
+
         problems = Problems(task_kinds.refused_under_host_pinned([*play.compile(), *play.handlers]))
         if play.strategy not in _PINNED:
             problems.add(
                 f"slotwise.kube.acquire cannot work under the {play.strategy} strategy, where hosts that wait hold up "
                 "those that have a slot. Set strategy: host_pinned."
             )
+
         hosts = [host for host in batch if host.name not in play._removed_hosts]
         rollout = console.begin(self._reader, play, hosts, context.CLIARGS["forks"], problems)
         rollout.start(internals.results_pipe())
         self._rollout = rollout
         self._interrupts = Interrupts(rollout.interrupt, detach_workers=not internals.workers_detach())
+
         requests, self._requests = Pipe(duplex=False)
         self._pump_thread = threading.Thread(target=self._pump, args=(rollout,), daemon=True)
         self._pump_thread.start()
@@ -173,27 +199,38 @@ class HostPinnedSlots:
         while self._open:
             rollout.pump(_POLL_SECONDS)
             with rollout.lock:
-                for host in list(self._asked):
-                    if (refusal := self._verdict(rollout, host)) is not None:
-                        self._asked.remove(host)
-                        if host in self._answers:
-                            self._answers[host][1].send_bytes(refusal.encode())
+                self._answer_requests(rollout)
                 self._release_ended(rollout)
 
+    def _answer_requests(self, rollout: Rollout) -> None:
+        for host in list(self._asked):
+            verdict = self._verdict(rollout, host)
+            if verdict is None:
+                continue
+            self._asked.remove(host)
+            if host in self._answers:
+                self._answers[host].writer.send_bytes(verdict.encode())
+
     def _release_ended(self, rollout: Rollout) -> None:
-        """No callback tells of `meta: end_host`: the host is removed from the play between tasks, without a failure."""
+        """Frees the slots of hosts that came to `meta: end_host`.
+
+        No callback reports that task: the host is removed from the play between tasks, without a failure.
+        """
         for host, state in list(rollout.active.items()):
             if host not in self._in_task and not state.failed and host in self._play._removed_hosts:
                 self.release(host)
 
     def _verdict(self, rollout: Rollout, host: str) -> str | None:
+        """Returns why the host is refused, the empty text if it has a slot, or None if it must go on waiting."""
         if host in rollout.active:
             return ""
         if host not in rollout.candidates:
             return f"{host} had failed when the play's first host asked for a slot. Give it a play of its own."
         if host in rollout.set_aside:
             return f"{host} is left out: {rollout.set_aside[host]}."
-        return f"{host} was not reached. The rollout stopped: {RUN.stopped}." if RUN.stopped else None
+        if RUN.stopped:
+            return f"{host} was not reached. The rollout stopped: {RUN.stopped}."
+        return None
 
     def _step(self, host: str, task: Any) -> str:
         step = (task.get_vars() | task.get_include_params()).get(STEP)

@@ -13,26 +13,31 @@ from typing import Any, ClassVar
 
 from .._slots.model import now
 
-_ECHO = 0.2  # Wrappers such as timeout(1) pass one signal on twice: to the process, and to its group.
+_ECHO_SECONDS = 0.2  # Wrappers such as timeout(1) pass one signal on twice: to the process, and to its group.
 
 
 class Interrupts:
     _installed: ClassVar[Interrupts | None] = None
 
     def __init__(self, on_first: Callable[[str], None], detach_workers: bool) -> None:
-        """`on_first` runs in a signal handler. `detach_workers` moves them out of our process group."""
-        self._on_first, self._detach_workers = on_first, detach_workers
+        """`on_first` runs in a signal handler. `detach_workers` moves the workers out of our process group."""
+        self._on_first = on_first
+        self._detach_workers = detach_workers
         self._first_at: float | None = None
-        self._before: dict[int, Any] = {}
+        self._previous_handlers: dict[int, Any] = {}
         self._pid = os.getpid()
         if threading.current_thread() is threading.main_thread():
-            self._before = {signum: signal.signal(signum, self._handle) for signum in (signal.SIGINT, signal.SIGTERM)}
+            self._previous_handlers = {
+                signal.SIGINT: signal.signal(signal.SIGINT, self._handle),
+                signal.SIGTERM: signal.signal(signal.SIGTERM, self._handle),
+            }
             Interrupts._installed = self
 
     def restore(self) -> None:
         Interrupts._installed = None
-        while self._before:
-            signal.signal(*self._before.popitem())
+        while self._previous_handlers:
+            signum, handler = self._previous_handlers.popitem()
+            signal.signal(signum, handler)
 
     def _handle(self, signum: int, _frame: FrameType | None) -> None:
         if os.getpid() != self._pid:
@@ -40,15 +45,20 @@ class Interrupts:
         if self._first_at is None:
             self._first_at = now()
             self._on_first(signal.Signals(signum).name)
-        elif now() - self._first_at > _ECHO:
-            self.restore()
-            for pid in filter(None, (worker.pid for worker in multiprocessing.active_children())):
+        elif now() - self._first_at > _ECHO_SECONDS:
+            self._stop_at_once(signum)
+
+    def _stop_at_once(self, signum: int) -> None:
+        self.restore()
+        for worker in multiprocessing.active_children():
+            if pid := worker.pid:
                 with suppress(ProcessLookupError):
                     os.killpg(pid, signal.SIGTERM)
-            if signal.getsignal(signum) == signal.SIG_IGN:
-                # As in a script's background job. We have promised to stop, and have ended the tasks already.
-                signal.signal(signum, signal.default_int_handler)
-            signal.raise_signal(signum)
+
+        if signal.getsignal(signum) == signal.SIG_IGN:
+            # A script's background job ignores it. But we have promised to stop, and have ended the tasks already.
+            signal.signal(signum, signal.default_int_handler)
+        signal.raise_signal(signum)
 
     @classmethod
     def _in_new_worker(cls) -> None:

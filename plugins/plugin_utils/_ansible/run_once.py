@@ -8,7 +8,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ansible.playbook.task_include import TaskInclude
 
@@ -22,39 +22,54 @@ class Verdict(enum.Enum):
     FAILED = enum.auto()
 
 
+class _Key(NamedTuple):
+    place: str  # The task's file and line, with those of the includes around it and the items of their loops.
+    passes: int  # How often the host has gone past that place before.
+
+
+class _SetterCall(NamedTuple):
+    """A call of the variable manager, without its host."""
+
+    setter: str
+    arguments: tuple[Any, ...]
+
+
 @dataclass
 class Execution:
-    """Of one task, in one pass of the includes around it."""
+    """The one run of a `run_once` task, in one pass of the includes around it."""
 
     host: str
     task: Any
     verdict: Verdict = Verdict.WAIT
     counts: dict[str, int] | None = None  # The host's part of the recap, from when the task was queued.
-    variables: list[tuple[str, tuple[Any, ...]]] = field(default_factory=list)  # As calls of the variable manager.
+    variables: list[_SetterCall] = field(default_factory=list)
 
 
 class RunOnce:
     def __init__(self, variable_manager: Any, stats: Any) -> None:
-        self._manager, self._stats = variable_manager, stats
-        self._executions: dict[tuple[str, int], Execution] = {}
-        self._open: dict[str, list[tuple[str, int]]] = {}  # By host. An include may have others inside it.
+        self._manager = variable_manager
+        self._stats = stats
+        self._executions: dict[_Key, Execution] = {}
+        self._open: dict[str, list[_Key]] = {}  # By host. An include may have others inside it.
         self._passes: Counter[tuple[str, str]] = Counter()
         self._met: set[tuple[str, str]] = set()
-        self._behind: dict[str, dict[str, None]] = {}  # The play's own tasks that each host has come to.
+        self._behind: dict[str, set[str]] = {}  # The play's own tasks that each host has come to.
 
     def meet(self, host: str, task: Any) -> tuple[Verdict, str]:
-        """What the host is to do at that task, and whose it is."""
+        """Returns what the host is to do at the task, and the name of the host that runs it."""
         key = self._key(host, task)
         if key not in self._executions:
             self._executions[key] = Execution(host, task)
             self._open.setdefault(host, []).append(key)
         execution = self._executions[key]
-        return Verdict.RUN if key in self._open.get(host, ()) else execution.verdict, execution.host
+        if key in self._open.get(host, ()):
+            return Verdict.RUN, execution.host
+        return execution.verdict, execution.host
 
     def go_past(self, host: str, task: Any) -> None:
-        """The host starts the task, or else gets what it left."""
+        """Notes that the host starts the task. If another host ran the task, this one gets its variables."""
         key = self._key(host, task)
-        self._passes[host, key[0]] += 1
+        self._passes[host, key.place] += 1
         self._met.add((host, task.get_path()))
         if key in self._open.get(host, ()):
             self._executions[key].counts = self._stats.summarize(host)
@@ -62,18 +77,28 @@ class RunOnce:
             self._give(host, self._executions[key])
 
     def settle(self, host: str, upcoming: Any) -> list[Execution]:
-        """Between two tasks of the host; `upcoming` is None at its end. Returns those that it has failed."""
-        inside, failed = {include._uuid for include in _includes(upcoming)}, []
+        """Closes the executions that the host has finished, and returns those that failed without a rescue.
+
+        Call it between two tasks of the host. `upcoming` is its next task, or None at its end.
+        """
+        open_includes = {include._uuid for include in _includes(upcoming)}
+        failed = []
         for key in list(self._open.get(host, ())):
-            execution, now = self._executions[key], self._stats.summarize(host)
-            if upcoming and (execution.counts is None or execution.task._uuid in inside):
+            execution = self._executions[key]
+            counts_now = self._stats.summarize(host)
+            is_unfinished = execution.counts is None or execution.task._uuid in open_includes
+            if upcoming and is_unfinished:
                 continue
+
             self._open[host].remove(key)
-            more = {name for name, count in (execution.counts or now).items() if now[name] > count}
-            if more & {"failures", "unreachable"} or ("rescued" in more and "ok" not in more):
+            counts_before = execution.counts or counts_now
+            grown = {name for name, count in counts_before.items() if counts_now[name] > count}
+            was_rescued = "rescued" in grown
+            if grown & {"failures", "unreachable"} or (was_rescued and "ok" not in grown):
                 execution.verdict = Verdict.FAILED
-                failed += [execution] if "rescued" not in more else []
-            elif "ok" in more:
+                if not was_rescued:
+                    failed.append(execution)
+            elif "ok" in grown:
                 execution.verdict = Verdict.DONE
             else:
                 # Its `when` was false here. It may be true for the next host.
@@ -81,32 +106,36 @@ class RunOnce:
         return failed
 
     def catch_up(self, host: str, upcoming: Any) -> None:
-        """A host that has gone by an include without entering it gets the variables all the same."""
-        behind = self._behind.setdefault(host, {})
+        """Gives the host the variables of `run_once` tasks in the includes that it has gone by without entering."""
+        behind = self._behind.setdefault(host, set())
         current = _outermost(upcoming) if upcoming else None
         for execution in self._executions.values():
-            place, top = (host, execution.task.get_path()), _outermost(execution.task)
-            if execution.verdict is Verdict.DONE and place not in self._met and top in behind and top != current:
-                self._met.add(place)
+            meeting = (host, execution.task.get_path())
+            outermost = _outermost(execution.task)
+            has_gone_by = outermost in behind and outermost != current
+            if execution.verdict is Verdict.DONE and has_gone_by and meeting not in self._met:
+                self._met.add(meeting)
                 self._give(host, execution)
         if current:
-            behind[current] = None
+            behind.add(current)
 
     def recipient(self, host: str, task: Any) -> str:
-        """The name under which Ansible is to store that task's variables."""
-        executions = (self._executions[key] for key in self._open.get(host, ()))
-        found = next((execution for execution in executions if execution.task._uuid == task._uuid), None)
-        return _Recipient.of(found) if found else host
+        """Returns the host name under which Ansible is to store the task's variables."""
+        for key in self._open.get(host, ()):
+            execution = self._executions[key]
+            if execution.task._uuid == task._uuid:
+                return _Recipient.of(execution)
+        return host
 
     def recorder(self) -> Any:
-        """To stand in for the variable manager while results are taken in."""
+        """Returns a stand-in for the variable manager while results are taken in."""
         return _Recorder(self._manager)
 
-    def _key(self, host: str, task: Any) -> tuple[str, int]:
+    def _key(self, host: str, task: Any) -> _Key:
         """Each host loads an include for itself, so a task is known by its place and by the items of their loops."""
         around = [(include.get_path(), include.vars) for include in _includes(task)]
         place = json.dumps([task.get_path(), around], default=repr, skipkeys=True)
-        return place, self._passes[host, place]
+        return _Key(place, self._passes[host, place])
 
     def _give(self, host: str, execution: Execution) -> None:
         for setter, arguments in execution.variables:
@@ -114,6 +143,8 @@ class RunOnce:
 
 
 class _Recipient(str):
+    """A host's name that tells `_Recorder` which execution the variables belong to."""
+
     execution: Execution
 
     @classmethod
@@ -124,7 +155,10 @@ class _Recipient(str):
 
 
 class _Recorder:
-    """What a result sets differs between releases of Ansible, and how it sets it does not."""
+    """Wraps the variable manager, and records the variables that a `run_once` task sets.
+
+    Which variables a result sets differs between releases of Ansible, but the methods that set them do not.
+    """
 
     def __init__(self, manager: Any) -> None:
         self._manager = manager
@@ -134,7 +168,7 @@ class _Recorder:
 
         def record(host: str, *arguments: Any) -> None:
             if isinstance(host, _Recipient):
-                host.execution.variables.append((name, _copies(arguments)))
+                host.execution.variables.append(_SetterCall(name, _copies(arguments)))
                 host = host.execution.host
             method(host, *arguments)
 
@@ -142,16 +176,21 @@ class _Recorder:
 
 
 def _copies(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Ansible keeps the first mapping that it is given for a host, and adds to it."""
-    return (dict(arguments[0]),) if len(arguments) == 1 else arguments
+    """Copies a setter's mapping, since Ansible keeps the first one that it is given for a host, and adds to it."""
+    if len(arguments) == 1:
+        return (dict(arguments[0]),)
+    return arguments
 
 
 def _includes(task: Any) -> Iterator[Any]:
-    """The dynamic ones around it, from the inside out."""
+    """Yields the dynamic includes around the task, from the inside out."""
     while task := getattr(task, "_parent", None):
         if isinstance(task, TaskInclude) and not task.statically_loaded:
             yield task
 
 
 def _outermost(task: Any) -> str:
-    return str([task, *_includes(task)][-1]._uuid)
+    """Returns the UUID of the outermost dynamic include around the task, or the task's own if there is none."""
+    includes = list(_includes(task))
+    outermost = includes[-1] if includes else task
+    return str(outermost._uuid)

@@ -1,4 +1,4 @@
-"""What the stock loop refuses or warns of, and rolling_slots supports: it is changed for the length of a play."""
+"""Adapts Ansible's stock loop for one play, so that it neither refuses nor warns of what rolling_slots supports."""
 
 import multiprocessing
 from collections.abc import Iterator
@@ -15,23 +15,31 @@ _SUPPORTED = tuple(f"Using {word} with the free" for word in ("any_errors_fatal"
 
 @contextmanager
 def adapted() -> Iterator[None]:
-    stock, display = (free.display, free.action_loader), Display()
+    stock_display = free.display
+    stock_action_loader = free.action_loader
+    display = Display()
+
+    free.display = _FilteredDisplay(stock_display)
     # The loop looks an action up only to abort the play if it is one such as `pause`.
-    free.display, free.action_loader = _FilteredDisplay(free.display), SimpleNamespace(get=lambda *_, **__: None)
+    free.action_loader = SimpleNamespace(get=lambda *_, **__: None)
     display.prompt_until = _prompt_until
     try:
         yield
     finally:
-        free.display, free.action_loader = stock
+        free.display = stock_display
+        free.action_loader = stock_action_loader
         del display.prompt_until
 
 
 def _prompt_until(msg: str, private: bool = False, seconds: int | None = None, **how: Any) -> Any:
-    """The controller asks for its workers, one at a time, and takes in no result meanwhile."""
+    """Names the host in a prompt, and keeps a timed pause out of the controller.
+
+    The controller prompts for its workers, one at a time, and takes in no result meanwhile.
+    """
     display = Display()
     if host := getattr(multiprocessing.current_process(), "_host", None):
         if seconds is not None:
-            display.display(f"{host.name}: {msg}" if "ctrl+C" not in msg else f"{host.name} pauses")
+            display.display(f"{host.name} pauses" if "ctrl+C" in msg else f"{host.name}: {msg}")
             # `pause` then sleeps in its own worker, and holds no other host.
             raise AnsiblePromptNoninteractive
         msg = f"{host.name}: {msg}"

@@ -8,8 +8,17 @@ from ansible.plugins.loader import action_loader
 
 _PER_HOST = ("pause", "add_host")  # Ansible runs these once a batch. Here each host has its own turn.
 _HARMLESS = (
-    *("acquire", "assert", "debug", "gather_facts", "include_role", "include_tasks", "include_vars", "pause"),
-    *("set_fact", "setup", "validate_argument_spec"),
+    "acquire",
+    "assert",
+    "debug",
+    "gather_facts",
+    "include_role",
+    "include_tasks",
+    "include_vars",
+    "pause",
+    "set_fact",
+    "setup",
+    "validate_argument_spec",
 )
 
 
@@ -18,8 +27,10 @@ def action(task: Any) -> str:
 
 
 def ending(task: Any) -> str | None:
-    """`end_play` or `end_batch`, if it is that."""
-    order = str(task.args.get("_raw_params")) if action(task) == "meta" else None
+    """Returns `end_play` or `end_batch` if the task is that meta task, and None otherwise."""
+    if action(task) != "meta":
+        return None
+    order = str(task.args.get("_raw_params"))
     return order if order in ("end_play", "end_batch") else None
 
 
@@ -44,8 +55,9 @@ def is_cleaned_up_after(state: Any) -> bool:
 
 
 def refused_under_host_pinned(blocks: Iterable[Any]) -> list[str]:
-    """There the loop is Ansible's own."""
-    return list(dict.fromkeys(filter(None, map(_refusal, _tasks_of(blocks)))))
+    """Returns a refusal for each task that cannot work under host_pinned, whose loop we cannot adapt."""
+    refusals = [_refusal(task) for task in _tasks_of(blocks)]
+    return list(dict.fromkeys(refusal for refusal in refusals if refusal))
 
 
 def _refusal(task: Any) -> str | None:
@@ -71,7 +83,7 @@ def _tasks_of(blocks: Iterable[Any]) -> Iterator[Any]:
 
 def _bypasses_host_loop(task: Any) -> bool:
     try:
-        found = action_loader.get(task.action, class_only=True, collection_list=task.collections)
+        plugin = action_loader.get(task.action, class_only=True, collection_list=task.collections)
     except KeyError:
         return False
-    return bool(getattr(found, "BYPASS_HOST_LOOP", False))
+    return bool(getattr(plugin, "BYPASS_HOST_LOOP", False))
