@@ -1,4 +1,4 @@
-"""A rollout's words on Ansible's display, from the start of a play to its report."""
+"""Prints a rollout's messages on Ansible's display, from the start of a play to its report."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -11,17 +11,19 @@ from .._common import Problems, SlotwiseError, names
 from .._report import summary
 from .._run.store import RunStore
 from .._slots.journal import Journal
+from .._slots.play_spec import PlaySpec
 from .._slots.rollout import PlaybookState, Rollout
 from .known_secrets import recall, redacted
 from .play_reader import PlayReader
 
 RUN = PlaybookState()
 DEFAULT_CALLBACK = ("default", "ansible.builtin.default", "ansible.legacy.default")
-_WORTH_A_LINE = ("budget", "paused", "hours", "gate", "api")  # Of the reasons to wait. The others are the window's.
+# The reasons to wait that brief output mentions. The others only mean that the window is full.
+_NOTABLE_WAITS = ("budget", "paused", "hours", "gate", "api")
 
 
 class Console:
-    """Standard output is left to a callback that may be writing JSON there."""
+    """Prints redacted lines. They go to standard error under a callback that may be writing JSON to standard output."""
 
     # The callbacks set these, in the controller. Workers inherit them.
     brief: ClassVar[bool] = False  # The progress callback is in use.
@@ -32,7 +34,7 @@ class Console:
     waits: ClassVar[str] = ""
 
     def __init__(self) -> None:
-        self._told: set[str] = set()
+        self._announced_waits: set[str] = set()
 
     def plain(self, text: str, color: str | None = None) -> None:
         for_people = self.brief or constants.DEFAULT_STDOUT_CALLBACK in DEFAULT_CALLBACK
@@ -48,8 +50,10 @@ class Console:
 
     def waiting(self, line: str, kind: str, standstill: bool) -> None:
         Console.waits = redacted(line)
-        if not self.brief or (not self.live and kind not in self._told and (standstill or kind in _WORTH_A_LINE)):
-            self._told.add(kind)
+        is_notable = standstill or kind in _NOTABLE_WAITS
+        is_news = not self.live and kind not in self._announced_waits
+        if not self.brief or (is_notable and is_news):
+            self._announced_waits.add(kind)
             self.say(line)
 
     def warn(self, line: str) -> None:
@@ -59,65 +63,106 @@ class Console:
         Display().display(f"[ERROR]: {redacted(line)}", color=constants.COLOR_ERROR, stderr=True)
 
     def room_for_plan(self, changed: int, unchanged: int, runs: bool) -> int | None:
-        """What our limits on a run's lines leave, once the rest of the run has had its share. None is no limit."""
+        """Returns how many lines the plan may take, or None for no limit.
+
+        That is what our limits on a run's lines leave, once the rest of the run has had its share.
+        """
         if Display().verbosity:
             return None
+
+        will_roll = runs and changed > 0
         if self.brief:
-            return 4 * (changed + unchanged) + (13 - 3 * changed if runs and changed else 17)
-        return (10 * changed + 4 if runs and changed else 29 * changed + 22) + 7 * unchanged
+            for_hosts = 4 * (changed + unchanged)
+            if will_roll:
+                return for_hosts + 13 - 3 * changed
+            return for_hosts + 17
+        if will_roll:
+            return 10 * changed + 7 * unchanged + 4
+        return 29 * changed + 7 * unchanged + 22
 
     def report(self, store: RunStore, *, is_last: bool = False) -> None:
-        """Written after the plan and after each play, so that a killed run leaves one; and named once."""
+        """Writes the report after the plan and after each play, so that a killed run leaves one. It is named once."""
         recall()
         paths = store.report_paths.find()
-        for written, said in _report.write(_report.read(store.directory), *paths) if paths else ():
+        if not paths:
+            return
+        for written, message in _report.write(_report.read(store.directory), *paths):
             if is_last or not self.reports_at_end:
-                self.plain(f"Report: {said}" if written else said)
+                self.plain(f"Report: {message}" if written else message)
 
 
 def begin(reader: PlayReader, play: Any, hosts: Sequence[Any], forks: int, problems: Problems) -> Rollout:
-    """The rollout of one batch, not yet started. Raises SlotwiseError."""
+    """Returns the rollout of one batch, not yet started. Raises SlotwiseError."""
     spec = reader.spec(hosts, RUN.started, problems)
     results = RUN.results_by_play.setdefault(play._uuid, reader.results(spec.settings))
-    console, window = Console(), min(spec.config.limits.window, len(hosts))
+
+    console = Console()
+    window = min(spec.config.limits.window, len(hosts))
     if forks < window:
         console.warn(
             f"rolling_slots_window allows {window} hosts at once, but there are only {forks} forks, "
             f"so this run takes at most {forks} slots. Pass --forks {window} to use them all."
         )
-    limits = names([f"{group} {most}" for group, most in sorted(spec.config.limits.groups.items())])
-    leases = f"Leases in {spec.settings.namespace}"
-    where = {"lease": leases, "local": "this controller", "check": "none, in check mode"}
     if not console.brief:
-        console.say(
-            f"{len(hosts)} host{'s' * (len(hosts) != 1)}, window {spec.config.limits.window}"
-            f"{f', group limits: {limits}' if limits else ''}; shared slots: {where[spec.store]}"
-        )
+        console.say(_opening_line(spec, len(hosts)))
+
     journal = Journal(spec.run_dir / "journal.jsonl", spec.config.play)
-    Console.rollout, Console.waits = Rollout(spec, RUN, results, forks, journal, console), ""
+    Console.rollout = Rollout(spec, RUN, results, forks, journal, console)
+    Console.waits = ""
     return Console.rollout
 
 
+def _opening_line(spec: PlaySpec, host_count: int) -> str:
+    noun = "host" if host_count == 1 else "hosts"
+    line = f"{host_count} {noun}, window {spec.config.limits.window}"
+
+    group_limits = names([f"{group} {most}" for group, most in sorted(spec.config.limits.groups.items())])
+    if group_limits:
+        line += f", group limits: {group_limits}"
+
+    stores = {
+        "lease": f"Leases in {spec.settings.namespace}",
+        "local": "this controller",
+        "check": "none, in check mode",
+    }
+    return f"{line}; shared slots: {stores[spec.store]}"
+
+
 def end(rollout: Rollout, later: Sequence[str], workers_gone: bool) -> bool:
-    """Let go of everything and report. `later` are the hosts of batches to come. False if the run must not go on."""
-    console, chosen = Console(), rollout.spec.settings
+    """Releases all slots and reports. Returns whether the run may go on. `later` are the hosts of batches to come."""
+    console = Console()
     Console.rollout = None
     not_reached = rollout.finish(later, workers_gone)
     if (not_reached or rollout.active) and not RUN.stopped:
-        RUN.stopped = "; ".join(f"{host}: {why}" for host, why in rollout.set_aside.items()) or "the play was aborted"
+        reasons = [f"{host}: {why}" for host, why in rollout.set_aside.items()]
+        RUN.stopped = "; ".join(reasons) or "the play was aborted"
+
     if RUN.stopped or rollout.results.failed or not later:
         try:
-            # If no host ever started, the error below says all there is to say.
-            if (rollout.results.succeeded or rollout.results.failed) and not console.brief:
-                for play in _report.read(rollout.spec.run_dir).plays[-1:]:
-                    if len(play.hosts) > 1 or play.holdups or rollout.results.failed or not console.reports_at_end:
-                        console.plain(summary.render(play))
+            _print_summary(console, rollout)
+            settings = rollout.spec.settings
             store = RunStore(rollout.spec.run_dir)
-            store.report_paths.save([chosen.report_json, chosen.report_html])
+            store.report_paths.save([settings.report_json, settings.report_html])
             console.report(store)
         except (SlotwiseError, OSError) as error:
             console.warn(f"No report was written: {error}")
+
     if RUN.stopped:
         rest = f" Not reached: {names(not_reached, 100)}." if not_reached else ""
         console.error(f"The rollout stopped: {RUN.stopped}.{rest}")
     return not RUN.stopped
+
+
+def _print_summary(console: Console, rollout: Rollout) -> None:
+    # If no host ever started, the error that follows says all there is to say.
+    any_host_started = rollout.results.succeeded or rollout.results.failed
+    if console.brief or not any_host_started:
+        return
+
+    plays = _report.read(rollout.spec.run_dir).plays
+    if not plays:
+        return
+    play = plays[-1]
+    is_eventful = len(play.hosts) > 1 or play.holdups or rollout.results.failed
+    if is_eventful or not console.reports_at_end:
+        console.plain(summary.render(play))

@@ -1,6 +1,6 @@
 """Keeps Ansible's default callback to what happened. Most of our tasks and plays have nothing to do for a given host.
 
-Only this collection's own are concerned, and with -v nothing is left out. If the callback is not as we know it, the
+Only this collection's tasks and plays are left out, and with -v nothing is. If the callback is not as we know it, the
 output is merely longer.
 """
 
@@ -22,11 +22,18 @@ Method = Callable[..., None]
 
 def shorten() -> None:
     callback = internals.stdout_callback()
-    is_default = getattr(callback, "CALLBACK_NAME", "") == "default" and all(hasattr(callback, n) for n in _RELIED_ON)
-    if is_default and not Display().verbosity and "v2_runner_on_ok" not in vars(callback):
-        short = _ShortOutput(callback)
-        for name in (name for name in dir(short) if name.startswith("v2_")):
-            setattr(callback, name, partial(getattr(short, name), getattr(callback, name)))
+    is_default = getattr(callback, "CALLBACK_NAME", "") == "default"
+    if not is_default or not all(hasattr(callback, name) for name in _RELIED_ON):
+        return
+    is_shortened = "v2_runner_on_ok" in vars(callback)
+    if Display().verbosity or is_shortened:
+        return
+
+    short = _ShortOutput(callback)
+    for name in dir(short):
+        if name.startswith("v2_"):
+            original = getattr(callback, name)
+            setattr(callback, name, partial(getattr(short, name), original))
 
 
 @cache
@@ -35,14 +42,24 @@ def _is_our_file(path: str) -> bool:
 
 
 def _is_ours(task_or_play: Any) -> bool:
-    return _is_our_file(str(task_or_play.get_path() or "/").rpartition(":")[0] or "/")
+    file_and_line = str(task_or_play.get_path() or "/")
+    file = file_and_line.rpartition(":")[0]
+    return _is_our_file(file or "/")
+
+
+def _is_notable_attempt(attempt: int) -> bool:
+    """Picks the attempts 1, 32, 64, 128 and so on."""
+    is_power_of_two = attempt.bit_count() == 1
+    return attempt == 1 or (attempt >= 32 and is_power_of_two)
 
 
 class _ShortOutput:
-    """Each method is given the callback's own, to call or not."""
+    """Wraps the default callback. Each method gets the original method as `show`, and decides whether to call it."""
 
     def __init__(self, callback: Any) -> None:
-        self._callback, self._once, self._idle_play = callback, failures.Once(), False
+        self._callback = callback
+        self._repeats = failures.Repeats()
+        self._idle_play = False
 
     def v2_playbook_on_play_start(self, show: Method, play: Any) -> None:
         self._idle_play = not play.hosts and _is_ours(play)
@@ -78,12 +95,14 @@ class _ShortOutput:
         if not _is_ours(result._task):
             show(result)
 
-    # A loop is told of as a whole.
-    v2_runner_item_on_ok = v2_runner_item_on_skipped = v2_runner_item_on_failed = v2_runner_on_skipped
+    # A loop of ours is reported as a whole, so its items are left out as a skipped task is.
+    v2_runner_item_on_ok = v2_runner_on_skipped
+    v2_runner_item_on_skipped = v2_runner_on_skipped
+    v2_runner_item_on_failed = v2_runner_on_skipped
 
     def v2_runner_retry(self, show: Method, result: Any) -> None:
         attempt = result._result["attempts"]
-        if not _is_ours(result._task) or attempt == 1 or (attempt >= 32 and attempt.bit_count() == 1):
+        if not _is_ours(result._task) or _is_notable_attempt(attempt):
             show(result)
 
     def v2_runner_on_failed(self, show: Method, result: Any, ignore_errors: bool = False) -> None:
@@ -103,8 +122,9 @@ class _ShortOutput:
             self._callback._print_task_banner(result._task)
 
     def _fatal(self, result: Any, word: str, text: str) -> None:
-        callback, host = self._callback, result._host.get_name()
+        callback = self._callback
+        host = result._host.get_name()
         self._banner(result)
         callback._handle_warnings(result._result)
-        line = f"fatal: [{host}]: {word}! => {self._once(host, text)}"
+        line = f"fatal: [{host}]: {word}! => {self._repeats.abridge(host, text)}"
         Display().display(line, color=constants.COLOR_ERROR, stderr=callback.get_option("display_failed_stderr"))

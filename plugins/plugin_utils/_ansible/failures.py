@@ -10,10 +10,13 @@ _MOST_LINES = 15  # Of a command's output.
 
 
 def message(result: Any, unreachable: bool = False) -> str:
-    task, data = result._task, result._result
-    items = [each for each in data.get("results") or () if isinstance(each, Mapping)]
-    failed = [each for each in items if each.get("failed") or each.get("unreachable")] or [data]
-    cause = redacted("\n".join(dict.fromkeys(map(_cause, failed))))
+    task = result._task
+    data = result._result
+    items = [item for item in data.get("results") or () if isinstance(item, Mapping)]
+    failed_items = [item for item in items if item.get("failed") or item.get("unreachable")]
+    distinct_causes = dict.fromkeys(map(_cause, failed_items or [data]))
+    cause = redacted("\n".join(distinct_causes))
+
     if unreachable:
         return f"{cause}\nCheck that it is up and answers SSH, and run the same command again."
     # Our actions say what has failed and what to do, unless Ansible has cut them off, as it does a gate that hangs.
@@ -24,21 +27,26 @@ def message(result: Any, unreachable: bool = False) -> str:
 
 
 def _cause(data: Mapping[str, Any]) -> str:
-    said = str(data.get("censored") or data.get("msg") or "").removeprefix("Task failed: ").strip()
+    headline = str(data.get("censored") or data.get("msg") or "")
+    headline = headline.removeprefix("Task failed: ").strip()
     if data.get("url"):
-        said += f" ({data.get('response') or 'no answer'}; {data['url']})"
+        headline += f" ({data.get('response') or 'no answer'}; {data['url']})"
     if data.get("rc"):
-        said += f" (status {data['rc']})"
-    printed = [line for key in ("stdout", "stderr") for line in str(data.get(key) or "").splitlines()]
-    return "\n".join([said, *printed[-_MOST_LINES:]]).strip() or "It failed, and did not say why."
+        headline += f" (status {data['rc']})"
+
+    output = str(data.get("stdout") or "").splitlines()
+    output += str(data.get("stderr") or "").splitlines()
+    cause = "\n".join([headline, *output[-_MOST_LINES:]]).strip()
+    return cause or "It failed, and did not say why."
 
 
-class Once:
-    """Many hosts may fail in the same words."""
+class Repeats:
+    """Remembers the errors that were shown, since many hosts may fail in the same words."""
 
     def __init__(self) -> None:
-        self._first: dict[str, str] = {}
+        self._first_host: dict[str, str] = {}  # By the error's text.
 
-    def __call__(self, host: str, text: str) -> str:
-        first = self._first.setdefault(text, host)
-        return text if first == host else f"the same as {first}."
+    def abridge(self, host: str, text: str) -> str:
+        """Returns the text, or a reference to the host that had the same error first."""
+        first_host = self._first_host.setdefault(text, host)
+        return text if first_host == host else f"the same as {first_host}."

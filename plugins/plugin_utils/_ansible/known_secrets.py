@@ -11,7 +11,7 @@ from .internals import run_dir
 
 
 def learn(secrets: Iterable[str]) -> None:
-    """To be called in a worker."""
+    """Hides the secrets from now on, and records them for the run's other processes. Call it in a worker."""
     new = redaction.remember(secrets)
     if not new:
         return
@@ -37,13 +37,13 @@ def recall() -> None:
 
 
 def redacted(text: str) -> str:
-    """For the controller's own process, which outlives the workers that learn."""
+    """Hides all secrets of the run in the text. The controller needs this, as it outlives the workers that learn."""
     recall()
     return redaction.redact(text)
 
 
 class _Reader:
-    position = 0
+    position = 0  # How many bytes of the file this process has read.
 
 
 def _file() -> Path:

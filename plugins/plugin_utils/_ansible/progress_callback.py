@@ -18,8 +18,9 @@ from .live_view import LiveView
 class ProgressCallback(CallbackBase):
     def __init__(self) -> None:
         super().__init__()
-        self._once, self._started = failures.Once(), time.monotonic()
-        self._messenger = ""
+        self._repeats = failures.Repeats()
+        self._started = time.monotonic()
+        self._run_error_host = ""  # The host that reported an error of the whole run.
 
     def v2_playbook_on_start(self, playbook: Any) -> None:
         Console.brief = True
@@ -33,11 +34,12 @@ class ProgressCallback(CallbackBase):
             self.v2_runner_item_on_ok(result)
 
     def v2_runner_item_on_ok(self, result: Any) -> None:
-        """What an operator's own task prints is meant to be read."""
+        """Shows the output of `debug`, since what an operator's own task prints is meant to be read."""
         if result._task.action.rpartition(".")[2] == "debug":
-            self._clean_results(data := result._result, result._task.action)
-            said = data.get("msg") or self._dump_results(data)
-            self._display.display(f"{result._host.get_name()}: {said}")
+            data = result._result
+            self._clean_results(data, result._task.action)
+            message = data.get("msg") or self._dump_results(data)
+            self._display.display(f"{result._host.get_name()}: {message}")
 
     def v2_runner_retry(self, result: Any) -> None:
         if result._result["attempts"] == 1 and not Console.live:
@@ -53,13 +55,16 @@ class ProgressCallback(CallbackBase):
             self._error(result, "does not answer", failures.message(result, unreachable=True))
 
     def v2_on_file_diff(self, result: Any) -> None:
-        for each in result._result.get("results") or [result._result]:
-            if each.get("diff") and each.get("changed") and (diff := self._get_diff(each["diff"])):
-                self._display.display(diff)
+        items = result._result.get("results") or [result._result]
+        for item in items:
+            if item.get("diff") and item.get("changed"):
+                diff = self._get_diff(item["diff"])
+                if diff:
+                    self._display.display(diff)
 
     def v2_playbook_on_stats(self, stats: Any) -> None:
-        store, failed = RunStore(internals.run_dir()), reporting.failed_hosts(stats)
-        failed = [host for host in failed if host != self._messenger]
+        store = RunStore(internals.run_dir())
+        failed = [host for host in reporting.failed_hosts(stats) if host != self._run_error_host]
         run = _report.read(store.directory)
         if run.plays or run.outside.work or failed:
             line = summary.of_run(run, failed, time.monotonic() - self._started)
@@ -69,8 +74,10 @@ class ProgressCallback(CallbackBase):
 
     def _error(self, result: Any, what: str, text: str) -> None:
         host = result._host.get_name()
-        # It is the run's error, and the host that happened to report it is of no interest.
-        if of_run := result._task.run_once and what == "failed":
-            self._messenger = host
-        who = "Error" if of_run else f"{host} {what}"
-        self._display.display(f"{who}: {self._once(host, text)}", color=constants.COLOR_ERROR)
+        if result._task.run_once and what == "failed":
+            # It is the run's error, and the host that happened to report it is of no interest.
+            self._run_error_host = host
+            heading = "Error"
+        else:
+            heading = f"{host} {what}"
+        self._display.display(f"{heading}: {self._repeats.abridge(host, text)}", color=constants.COLOR_ERROR)

@@ -12,7 +12,7 @@ from .console import Console
 
 
 def watch_this_run() -> None:
-    """To be called in the controller, as early as can be."""
+    """Turns on the report callback and shortens the default output. Call it in the controller, as early as can be."""
     internals.enable_callback("slotwise.kube.report")
     default_output.shorten()
 
@@ -41,7 +41,8 @@ class ReportCallback(CallbackBase):
         Console().report(store, is_last=True)
 
     def _record(self, result: Any, unreachable: bool) -> None:
-        text, task = failures.message(result, unreachable), str(result._task.name or result._task.action)
+        text = failures.message(result, unreachable)
+        task = str(result._task.name or result._task.action)
         failure = Failure(result._host.get_name(), self._play, task, text, unreachable)
         RunStore(internals.run_dir()).events.write("failed", failure=asdict(failure))
 

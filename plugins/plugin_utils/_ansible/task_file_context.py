@@ -30,7 +30,8 @@ class TaskFileContext:
         with templating(name):
             value = plain(variables[name])
             # A variable of the inventory may have a fact's name, and then has another value.
-            if any(key in facts and plain(facts[key]) == value for key in (name, name.removeprefix("ansible_"))):
+            fact_names = (name, name.removeprefix("ansible_"))
+            if any(key in facts and plain(facts[key]) == value for key in fact_names):
                 raise KeyError(name)
         return value
 
@@ -43,12 +44,13 @@ class TaskFileContext:
             self._loader.cleanup_tmp_file(decrypted)
 
     def read_yaml(self, path: str) -> object:
-        """The loader's own cache would hide that a file has changed since the run began."""
+        """Reads the file afresh. The loader's cache would hide that it has changed since the run began."""
         with templating(path):
             return plain(self._loader.load_from_file(path, cache="none"))
 
     def collection_dir(self, name: str) -> str | None:
         try:
-            return str(next(iter(importlib.import_module(f"ansible_collections.{name}").__path__)))
+            package = importlib.import_module(f"ansible_collections.{name}")
+            return str(next(iter(package.__path__)))
         except (ImportError, ValueError):
             return None

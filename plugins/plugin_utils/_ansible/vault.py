@@ -37,9 +37,10 @@ class VaultTracer:
         decrypt = VaultLib.decrypt_and_get_vault_id
 
         def noting(*arguments: Any, **options: Any) -> Any:
-            found = decrypt(*arguments, **options)
-            self._decrypted.append(found[0].decode(errors="replace"))
-            return found
+            result = decrypt(*arguments, **options)
+            plaintext = result[0]
+            self._decrypted.append(plaintext.decode(errors="replace"))
+            return result
 
         VaultLib.decrypt_and_get_vault_id = noting
         try:
@@ -48,12 +49,15 @@ class VaultTracer:
             VaultLib.decrypt_and_get_vault_id = decrypt
 
     def secrets(self, templated: object, template: Callable[[Any], object]) -> set[str]:
-        """`templated` is the variable's value, or None if it has none. `template` fills in one text."""
+        """Returns the texts in the variable's value that came from a vault.
+
+        `templated` is that value, or None if it has none. `template` fills in one text.
+        """
         if not self._loader._vault.secrets:
             return set()
         sources = {name: _raw_leaves(self._variables[name]) for name in referred_to(self._name, self._variables)}
-        vaulted = {name: self._vaulted(found) for name, found in sources.items()}
-        templates = [leaf for found in sources.values() for leaf in found if _is_template(leaf)]
+        vaulted = {name: self._vaulted(raw_leaves) for name, raw_leaves in sources.items()}
+        templates = [leaf for raw_leaves in sources.values() for leaf in raw_leaves if _is_template(leaf)]
 
         candidates = {text for texts in vaulted.values() for text in texts}
         candidates.update(part for text in self._decrypted for part in _parts(text))
@@ -63,15 +67,15 @@ class VaultTracer:
         # A template may take one entry from a large vault. An error in templating may quote any of them.
         used = {text for text in candidates if templated is None or text.strip() in whole}
 
-        holders = {name for name, texts in vaulted.items() if not all(map(is_ordinary, texts))}
+        secret_variables = {name for name, texts in vaulted.items() if not all(map(is_ordinary, texts))}
         for text in templates:
-            if holders.intersection(re.findall(r"\w+", text)):
+            if secret_variables.intersection(re.findall(r"\w+", text)):
                 used.update(_transformed(text, template, used))
         return {part for text in used if not is_ordinary(text) for part in _parts(text)}
 
-    def _vaulted(self, found: Iterable[object]) -> list[str]:
+    def _vaulted(self, raw_leaves: Iterable[object]) -> list[str]:
         texts = []
-        for leaf in found:
+        for leaf in raw_leaves:
             if type(leaf).__name__ in _INLINE:
                 with suppress(AnsibleError):
                     texts.append("".join(str(leaf)))
@@ -87,12 +91,13 @@ class VaultTracer:
 
 
 def _transformed(text: str, template: Callable[[Any], object], secrets: set[str]) -> list[str]:
-    """What a template makes of a secret with a filter such as b64encode is as secret."""
+    """Returns the template's results if no secret shows in them. A filter such as b64encode leaves it as secret."""
     try:
         results = [str(leaf) for leaf in _raw_leaves(template(text))]
     except (AnsibleError, LimitError, RecursionError):
         return []
-    is_recognised = any(secret in result for result in results for secret in secrets if not is_ordinary(secret))
+    real_secrets = [secret for secret in secrets if not is_ordinary(secret)]
+    is_recognised = any(secret in result for result in results for secret in real_secrets)
     return [] if is_recognised else results
 
 
@@ -107,7 +112,7 @@ def _parts(text: str) -> Iterator[str]:
 
 
 def _literal_parts(text: str) -> list[str]:
-    """A template in an encrypted file may have a secret between its expressions."""
+    """Returns the text around a template's expressions, where an encrypted file may have a secret."""
     return [part for part in re.split(r"\{\{.*?\}\}|\{%.*?%\}", text) if part]
 
 
@@ -116,7 +121,7 @@ def _is_template(leaf: object) -> bool:
 
 
 def _raw_leaves(value: object) -> list[Any]:
-    """Without the keys, which are the names of settings."""
+    """Returns the scalars in the value, without the keys, which are only the names of settings."""
     try:
         return [leaf for leaf in leaves(value, keys=False) if leaf is not None]
     except LimitError:
@@ -124,9 +129,11 @@ def _raw_leaves(value: object) -> list[Any]:
 
 
 def _origin(leaf: object) -> str | None:
-    position = getattr(leaf, "ansible_pos", None) if type(leaf).__name__ == "AnsibleUnicode" else None
-    if position:
-        return str(position[0])
+    """Returns the path of the file that the scalar was read from, if Ansible has recorded it."""
+    if type(leaf).__name__ == "AnsibleUnicode":
+        position = getattr(leaf, "ansible_pos", None)
+        if position:
+            return str(position[0])
     tags = getattr(leaf, "_ansible_tags_mapping", {}).values()
     return next((tag.path for tag in tags if type(tag).__name__ == "Origin"), None)
 
@@ -143,5 +150,5 @@ def _is_encrypted(path: str) -> bool:
 @cache
 def _in_encrypted_files(loader: Any) -> frozenset[str]:
     contents = [content for path, content in loader._FILE_CACHE.items() if _is_encrypted(path)]
-    found = (leaf for content in contents for leaf in _raw_leaves(content) if isinstance(leaf, str | int))
-    return frozenset("".join(str(leaf)) for leaf in found)
+    scalars = (leaf for content in contents for leaf in _raw_leaves(content))
+    return frozenset("".join(str(leaf)) for leaf in scalars if isinstance(leaf, str | int))
