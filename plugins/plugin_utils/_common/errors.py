@@ -16,7 +16,10 @@ class InputError(SlotwiseError):
     """One or more variables are wrong or ambiguous."""
 
     def __init__(self, problems: str | Iterable[str]) -> None:
-        self.problems = tuple(dict.fromkeys(map(shorten, [problems] if isinstance(problems, str) else problems)))
+        if isinstance(problems, str):
+            problems = [problems]
+        self.problems = tuple(dict.fromkeys(map(shorten, problems)))
+
         shown = list(self.problems[:MOST_PROBLEMS_SHOWN])
         if hidden := len(self.problems) - len(shown):
             shown.append(f"And {hidden:,} more. Fix these and run again to see the rest.")
@@ -47,10 +50,12 @@ class LimitError(SlotwiseError, ValueError):
 
 
 def shorten(problem: str) -> str:
-    """The middle goes, since a message starts with the variable and ends with the fix."""
+    """Redacts a message, and cuts the middle out of a long one: it starts with the variable and ends with the fix."""
     problem = redact(problem)
+    if len(problem) <= LONGEST_PROBLEM:
+        return problem
     half = LONGEST_PROBLEM // 2 - 3
-    return problem if len(problem) <= LONGEST_PROBLEM else f"{problem[:half]} ... {problem[-half:]}"
+    return f"{problem[:half]} ... {problem[-half:]}"
 
 
 def bullets(heading: str, lines: Iterable[str]) -> str:

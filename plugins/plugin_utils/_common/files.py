@@ -8,7 +8,7 @@ from .errors import SlotwiseError
 
 
 def write_private(path: Path, content: bytes) -> None:
-    """Write with mode 0600, so that a reader in another fork sees all of it or none."""
+    """Writes a file with mode 0600, and atomically, so that a reader in another fork sees all of it or none."""
     handle, partial = tempfile.mkstemp(dir=path.parent)
     with os.fdopen(handle, "wb") as file:
         file.write(content)
@@ -16,9 +16,9 @@ def write_private(path: Path, content: bytes) -> None:
 
 
 def write_output(typed: str, content: str, failure: str, *, at_once: bool = False) -> Path:
-    """A file that the operator has asked for. `failure` starts the error's message.
+    """Writes a file that the operator has asked for, and returns its path. `failure` starts the error's message.
 
-    `at_once` is for one that may be read at any moment. It is replaced, so it cannot be a device or a link.
+    `at_once` is for a file that may be read at any moment. That file is replaced, so it cannot be a device or a link.
     """
     try:
         path = Path(typed).expanduser()

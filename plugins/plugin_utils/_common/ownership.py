@@ -39,10 +39,10 @@ def still_ours(running: Mapping[K, Any], owned: Mapping[K, Entry], unedited: Com
     """Returns the entries whose value nobody has edited since we set it."""
     ours = {}
     for key, entry in owned.items():
-        now = running.get(key)
-        was_interrupted = entry.previous is not None and unedited(key, entry.previous, now)
-        if was_interrupted or unedited(key, entry.value, now):
-            ours[key] = Entry(entry.before, now)
+        current = running.get(key)
+        was_interrupted = entry.previous is not None and unedited(key, entry.previous, current)
+        if was_interrupted or unedited(key, entry.value, current):
+            ours[key] = Entry(entry.before, current)
     return ours
 
 
@@ -65,19 +65,21 @@ def merge(
     changes = {}
     meanwhile = dict(ours)
     for key, value in wanted.items():
-        now = running.get(key)
+        current = running.get(key)
         if key not in ours:
-            if not same(key, value, now):
+            if not same(key, value, current):
                 changes[key] = value
-                meanwhile[key] = Entry(now, value)
+                meanwhile[key] = Entry(current, value)
         # `same` may let pass what runs beside the wanted value. If we set that surplus, it goes.
-        elif not (same(key, value, now) and same(key, now, value)):
+        elif not (same(key, value, current) and same(key, current, value)):
             changes[key] = value
-            meanwhile[key] = Entry(ours[key].before, value, now)
+            meanwhile[key] = Entry(ours[key].before, value, previous=current)
+
     dropped = [key for key in ours if key not in wanted and not stays(key)]
     for key in dropped:
         if ours[key].before != running.get(key):
             changes[key] = ours[key].before
+
     after = {key: Entry(entry.before, entry.value) for key, entry in meanwhile.items()}
     for key in dropped:
         del after[key]

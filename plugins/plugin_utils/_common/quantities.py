@@ -7,26 +7,40 @@ from typing import Any
 from .values import LONGEST_NUMBER
 
 QUANTITY = re.compile(r"(\d+\.?\d*|\.\d+)([KMGTPE]i|[mkMGTPE%]|[eE]\d{1,2}|)")
-_FACTORS: dict[str, Decimal | int] = {"": 1, "%": 1, "m": Decimal("0.001")}
-_FACTORS |= {
-    suffix: base ** (power + 1)
-    for base, suffixes in ((1000, "k M G T P E"), (1024, "Ki Mi Gi Ti Pi Ei"))
-    for power, suffix in enumerate(suffixes.split())
+_FACTORS: dict[str, Decimal | int] = {
+    "": 1,
+    "%": 1,
+    "m": Decimal("0.001"),
+    "k": 1000,
+    "M": 1000**2,
+    "G": 1000**3,
+    "T": 1000**4,
+    "P": 1000**5,
+    "E": 1000**6,
+    "Ki": 1024,
+    "Mi": 1024**2,
+    "Gi": 1024**3,
+    "Ti": 1024**4,
+    "Pi": 1024**5,
+    "Ei": 1024**6,
 }
 
 
 def quantity(value: object) -> Any:
-    """A Decimal, or (Decimal, "%"). What is no quantity comes back as it is."""
-    match = len(str(value)) <= LONGEST_NUMBER and QUANTITY.fullmatch(str(value))
+    """Returns a Decimal, or (Decimal, "%") for a percentage. A value that is no quantity comes back as it is."""
+    if len(str(value)) > LONGEST_NUMBER:
+        return value
+    match = QUANTITY.fullmatch(str(value))
     if not match:
         return value
+
     number, suffix = match.groups()
     amount = Decimal(number) * _FACTORS[suffix] if suffix in _FACTORS else Decimal(number + suffix)
     return (amount, "%") if suffix == "%" else amount
 
 
 def amount(value: object, of: Decimal = Decimal(0)) -> Decimal:
-    """A quantity as a number; a percentage is one `of` that. Zero if it is not set, or is no quantity."""
+    """Returns a quantity as a number, or zero for an unset or bad value. A percentage is taken of the total `of`."""
     parsed = quantity(value)
     if isinstance(parsed, tuple):
         return Decimal(parsed[0]) * of / 100

@@ -28,9 +28,8 @@ _LONG_NUMBER = f"it has a number of more than {LONGEST_NUMBER} digits, which is 
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _SPAN = re.compile(r"(\d+\.?\d*|\.\d+)(ns|us|µs|ms|s|m|h|d)")
-_BOOLEANS = dict.fromkeys(("true", "yes", "on", "y", "1"), True) | dict.fromkeys(
-    ("false", "no", "off", "n", "0"), False
-)
+_TRUE = ("true", "yes", "on", "y", "1")
+_FALSE = ("false", "no", "off", "n", "0")
 
 
 def too_many_items(most: int = MOST_ITEMS) -> LimitError:
@@ -38,18 +37,24 @@ def too_many_items(most: int = MOST_ITEMS) -> LimitError:
 
 
 def leaves(value: object, most_items: int = MOST_ITEMS, *, keys: bool = True) -> Iterator[object]:
-    """Every key and scalar. Stops at the limits: a few aliases can make a value vast, or make it contain itself."""
-    items, pending = 0, [(value, 1)]
+    """Yields every key and scalar in the value.
+
+    Raises LimitError at the limits, since a few aliases can make a value vast, or make it contain itself.
+    """
+    items = 0
+    pending = [(value, 1)]
     while pending:
         current, depth = pending.pop()
         if not isinstance(current, Mapping | list | tuple | set):
             yield current
             continue
+
         items += len(current)
         if depth > MOST_DEPTH:
             raise LimitError(TOO_DEEP)
         if items > most_items:
             raise too_many_items(most_items)
+
         if keys or not isinstance(current, Mapping):
             pending += ((item, depth + 1) for item in current)
         if isinstance(current, Mapping):
@@ -62,29 +67,33 @@ def check_size(value: object) -> None:
     for leaf in leaves(value):
         if isinstance(leaf, int) and abs(leaf) >= 10**LONGEST_NUMBER:
             raise LimitError(_LONG_NUMBER)
-        characters += len(leaf) if isinstance(leaf, str | bytes) else 0
+        if isinstance(leaf, str | bytes):
+            characters += len(leaf)
         if characters > MOST_CHARACTERS:
             raise LimitError(f"it has more than {MOST_CHARACTERS:,} characters, which is the limit")
 
 
 def duration(value: object) -> float:
-    """Seconds, from `90`, `90s`, `10m`, `1h30m` or `30d`."""
+    """Returns the seconds in `90`, `90s`, `10m`, `1h30m` or `30d`."""
     typed = "".join(str(value).split()).lower()
     if len(typed) > LONGEST_NUMBER:
         raise ValueError(f"give a duration such as 90, 90s or 10m, of at most {LONGEST_NUMBER} characters")
     if re.fullmatch(r"\d+\.?\d*", typed):
         typed += "s"
     seconds = sum(float(amount) * _SECONDS[unit] for amount, unit in _SPAN.findall(typed))
-    if not typed or _SPAN.sub("", typed) or not math.isfinite(seconds):
+    unrecognised = _SPAN.sub("", typed)
+    if not typed or unrecognised or not math.isfinite(seconds):
         raise ValueError("give a duration such as 90, 90s or 10m")
     return seconds
 
 
 def boolean(value: object) -> bool:
-    try:
-        return _BOOLEANS[str(value).strip().lower()]
-    except KeyError:
-        raise ValueError("give true or false") from None
+    typed = str(value).strip().lower()
+    if typed in _TRUE:
+        return True
+    if typed in _FALSE:
+        return False
+    raise ValueError("give true or false")
 
 
 def integer(value: object, minimum: int | None = 0) -> int:
@@ -116,7 +125,7 @@ def choice(*options: str) -> Callable[[object], str]:
 
 
 def sequence(value: object) -> list[Any]:
-    """A list. INI inventories and `-e key=value` deliver one as text: `[a, b]` or `a,b`."""
+    """Parses a list. INI inventories and `-e key=value` deliver one as text: `[a, b]` or `a,b`."""
     if isinstance(value, str):
         if not value.lstrip().startswith("["):
             items = [item.strip() for item in value.split(",") if item.strip()]
@@ -133,7 +142,7 @@ def strings(value: object) -> tuple[str, ...]:
 
 
 def mapping(value: object) -> dict[str, Any]:
-    """A mapping, or the text of one."""
+    """Parses a mapping, or the text of one."""
     if isinstance(value, str):
         value = from_yaml(value) if value.strip() else {}
     if not isinstance(value, Mapping):
@@ -159,10 +168,10 @@ def from_yaml(typed: str) -> object:
 
 
 def _check_yaml(events: Iterable[yaml.Event]) -> None:
-    """Before loading, which recurses for each level and copies what a merge key (<<) refers to."""
+    """Checks the limits before loading, which recurses for each level and copies what a merge key (<<) refers to."""
     nodes = 0
-    opened: list[tuple[str | None, int]] = []
-    sizes: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []  # Each open collection's anchor, and the count of nodes before it.
+    sizes: dict[str | None, int] = {}  # In nodes, by anchor.
     for event in events:
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, nodes))
@@ -175,9 +184,10 @@ def _check_yaml(events: Iterable[yaml.Event]) -> None:
                 raise LimitError(TOO_DEEP)
             nodes += sizes.get(event.anchor, 1)
         elif isinstance(event, yaml.ScalarEvent):
-            if not event.style and len(event.value) > LONGEST_NUMBER and re.fullmatch(r"[-+]?[\d:_]+", event.value):
+            if _is_long_number(event):
                 raise LimitError(_LONG_NUMBER)
             nodes += 1
+
         if len(opened) > MOST_DEPTH:
             raise LimitError(TOO_DEEP)
         # An item of a mapping is two nodes.
@@ -185,8 +195,14 @@ def _check_yaml(events: Iterable[yaml.Event]) -> None:
             raise too_many_items()
 
 
+def _is_long_number(scalar: yaml.ScalarEvent) -> bool:
+    if scalar.style or len(scalar.value) <= LONGEST_NUMBER:
+        return False
+    return re.fullmatch(r"[-+]?[\d:_]+", scalar.value) is not None
+
+
 def near_miss(name: str, known: Collection[str], cutoff: float = 0.8) -> str | None:
-    """The known name that `name` is most likely a misspelling of."""
+    """Returns the known name that `name` is most likely a misspelling of."""
     by_lower = {candidate.lower(): candidate for candidate in known}
     matches = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=cutoff)
     return by_lower[matches[0]] if matches else None
@@ -206,6 +222,7 @@ def show(value: object, most: int = 120, name: str = "") -> str:
             is_whole = False
             break
         shown += piece
+
     if is_secret_name(name) or len(shown) > most:
         shown = redact(shown, name)
     if shown == HIDDEN or (is_whole and len(shown) <= most):
@@ -213,29 +230,35 @@ def show(value: object, most: int = 120, name: str = "") -> str:
     return shown[: most - 3] + "..."
 
 
-def variable(name: str, parser: Callable[[object], Any], default: Any = None, **how: bool) -> Any:
-    """A dataclass field that `Problems.read_fields` reads from the inventory."""
-    metadata = {"variable": name, "parser": parser, "how": how}
+def variable(name: str, parser: Callable[[object], Any], default: Any = None, *, lenient: bool = False) -> Any:
+    """Declares a dataclass field that `Problems.read_fields` reads from the inventory."""
+    metadata = {"variable": name, "parser": parser, "lenient": lenient}
     return field(default_factory=lambda: default, metadata=metadata)  # pylint: disable=invalid-field-call
 
 
 def lenient_variable(name: str, parser: Callable[[object], Any], default: Any = None) -> Any:
-    """One that inventories written for Kubespray set in terms of its roles. It may fail to be templated."""
+    """Declares a variable that may fail to be templated, as inventories for Kubespray set it in terms of its roles."""
     return variable(name, parser, default, lenient=True)
 
 
 def variable_group(parsers: Mapping[str, Callable[[object], Any]]) -> Any:
-    """A field with those of these lenient variables that are set, by their names."""
+    """Declares a field that holds several lenient variables by their names. Those that are not set are left out."""
     return field(default_factory=dict, metadata={"group": parsers})  # pylint: disable=invalid-field-call
 
 
 def variable_names(kind: Any, prefix: str = "") -> list[str]:
-    specs = [spec.metadata for spec in fields(kind) if spec.metadata]
-    return [prefix + name for spec in specs for name in spec.get("group") or [spec["variable"]]]
+    """Returns the names of all variables that the dataclass declares."""
+    names = []
+    for spec in fields(kind):
+        if "group" in spec.metadata:
+            names += list(spec.metadata["group"])
+        elif spec.metadata:
+            names.append(spec.metadata["variable"])
+    return [prefix + name for name in names]
 
 
 def _has_mapping(value: object) -> bool:
-    """A bad mapping is never quoted: the key that would mark a value as a secret may be what is misspelt."""
+    """Whether the value holds a mapping. A bad one is never quoted: the key that marks a secret may be misspelt."""
     if isinstance(value, list | tuple):
         return any(map(_has_mapping, value))
     return isinstance(value, Mapping) or (isinstance(value, str) and ": " in value)
@@ -259,7 +282,7 @@ class Problems:
             self.found.append(problem)
 
     def parse(self, name: str, value: object, parser: Callable[[object], T], default: T) -> T:
-        """The parsed value; `default` if it is not set, or is bad (which is noted)."""
+        """Returns the parsed value, or `default` if it is not set or is bad. A bad value is noted as a problem."""
         if value is None:
             return default
         try:
@@ -273,7 +296,10 @@ class Problems:
         return default
 
     def look_up(self, lookup: Lookup, name: str, lenient: bool = False) -> object:
-        """A variable's value; None if it is not set, or is too large or cannot be templated (which is noted)."""
+        """Returns a variable's value, or None if it is not set.
+
+        A value that is too large or cannot be templated is None too, and is noted.
+        """
         try:
             value = lookup(name)
         except InputError as error:
@@ -284,22 +310,32 @@ class Problems:
             return None
         return self.parse(name, value, lambda checked: checked, None)
 
-    def read(self, lookup: Lookup, name: str, parser: Callable[[object], T], default: T, **how: bool) -> T:
-        value = self.look_up(lookup, name, how.get("lenient", False))
+    def read(self, lookup: Lookup, name: str, parser: Callable[[object], T], default: T, *, lenient: bool = False) -> T:
+        value = self.look_up(lookup, name, lenient)
         # `-e name=` unsets a variable for one run. And before ansible-core 2.19, a template that yields nothing is "".
-        return self.parse(name, None if value == "" else value, parser, default)
+        if value == "":
+            return default
+        return self.parse(name, value, parser, default)
 
     def read_fields(self, kind: Any, lookup: Lookup, prefix: str = "") -> dict[str, Any]:
-        """Those of the dataclass's `variable` fields that are set."""
+        """Reads the dataclass's `variable` fields, and returns the values of those that are set, by field name."""
+        values = {}
+        for spec in fields(kind):
+            declared = spec.metadata
+            if not declared:
+                continue
+            if "group" in declared:
+                value = self._read_group(lookup, declared["group"])
+            else:
+                name = prefix + declared["variable"]
+                value = self.read(lookup, name, declared["parser"], None, lenient=declared["lenient"])
+            if value is not None:
+                values[spec.name] = value
+        return values
 
-        def read(spec: Mapping[str, Any]) -> Any:
-            if "group" not in spec:
-                return self.read(lookup, prefix + spec["variable"], spec["parser"], None, **spec["how"])
-            given = {name: self.read(lookup, name, parse, None, lenient=True) for name, parse in spec["group"].items()}
-            return {name: value for name, value in given.items() if value is not None}
-
-        found = {spec.name: read(spec.metadata) for spec in fields(kind) if spec.metadata}
-        return {key: value for key, value in found.items() if value is not None}
+    def _read_group(self, lookup: Lookup, parsers: Mapping[str, Callable[[object], Any]]) -> Any:
+        values = {name: self.read(lookup, name, parser, None, lenient=True) for name, parser in parsers.items()}
+        return {name: value for name, value in values.items() if value is not None}
 
     def check(self) -> None:
         if self.found:

@@ -16,7 +16,7 @@ class Version(NamedTuple):
 
     @classmethod
     def parse(cls, value: object) -> Version:
-        """As an operator types it."""
+        """Parses a version of Kubernetes as an operator types it."""
         match = re.fullmatch(r"[vV]?(1)\.(\d{1,3})\.(\d{1,3})", str(value).strip())
         if not match:
             hint = " (YAML reads 1.30 as the number 1.3)" if isinstance(value, float) else ""
@@ -25,7 +25,7 @@ class Version(NamedTuple):
 
     @classmethod
     def of_program(cls, value: object) -> Version:
-        """Of containerd, etcd and their like."""
+        """Parses a version of containerd, etcd or their like, whose major version need not be 1."""
         match = re.fullmatch(r"[vV]?(\d{1,3})\.(\d{1,3})\.(\d{1,3})", str(value).strip())
         if not match:
             raise ValueError("give a release with all three parts, such as 3.5.21")
@@ -33,10 +33,12 @@ class Version(NamedTuple):
 
     @classmethod
     def of_image(cls, image: str) -> Version | None:
-        return cls.find(image.partition("@")[0].rpartition("/")[2])
+        without_digest = image.partition("@")[0]
+        name_and_tag = without_digest.rpartition("/")[2]
+        return cls.find(name_and_tag)
 
     @classmethod
     def find(cls, text: str | None) -> Version | None:
-        """In what a program prints or in an image's tag, whatever a vendor has put after it."""
+        """Finds a version 1.x.y in a program's output or an image's tag, whatever a vendor has put after it."""
         match = re.search(r"(?:^|[:\s])v?(1)\.(\d+)\.(\d+)(?!\.|\d|:\d+/|/)", text or "")
         return cls(*map(int, match.groups())) if match else None

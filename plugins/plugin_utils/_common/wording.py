@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 DAY = 86400
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def names(items: Sequence[str], most: int = 6) -> str:
     if len(items) <= most:
         return ", ".join(items)
-    return f"{', '.join(items[: most - 1])} and {len(items) - most + 1} more"
+    shown = most - 1
+    return f"{', '.join(items[:shown])} and {len(items) - shown} more"
 
 
 def span(seconds: float) -> str:
@@ -22,18 +24,16 @@ def span(seconds: float) -> str:
 
 
 def days(count: int) -> str:
-    return f"{count} day{'s' * (count != 1)}"
+    noun = "day" if count == 1 else "days"
+    return f"{count} {noun}"
 
 
 def long_span(seconds: float) -> str:
     return days(round(seconds / DAY)) if seconds > 2 * DAY else span(seconds)
 
 
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
-
-
 def bracketed(address: str) -> str:
-    """As it stands in a URL."""
+    """Returns the address as it stands in a URL, where an IPv6 address has brackets."""
     return f"[{address}]" if ":" in address else address
 
 

@@ -44,7 +44,7 @@ class Certificate:
 
     @property
     def key_hash(self) -> str:
-        """As in kubeadm's --discovery-token-ca-cert-hash."""
+        """The public key's hash, in the form of kubeadm's --discovery-token-ca-cert-hash."""
         key = self.parsed.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
         return f"sha256:{hashlib.sha256(key).hexdigest()}"
 
@@ -63,7 +63,7 @@ class Certificate:
 
 
 def load(pem: str | None) -> list[Certificate]:
-    """All in a bundle; none if it is damaged."""
+    """Returns all certificates in a bundle, or none if the bundle is damaged."""
     try:
         return [Certificate(parsed) for parsed in x509.load_pem_x509_certificates((pem or "").encode())]
     except ValueError:
@@ -71,7 +71,7 @@ def load(pem: str | None) -> list[Certificate]:
 
 
 def same_authority(one: str | None, other: str | None) -> bool:
-    """By key, and by any in a bundle: a CA may have been renewed, or be in rotation."""
+    """Whether two bundles share a public key. That is enough, as a CA may have been renewed, or be in rotation."""
     return bool({ca.public_key for ca in load(one)} & {ca.public_key for ca in load(other)})
 
 
