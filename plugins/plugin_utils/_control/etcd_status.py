@@ -36,9 +36,10 @@ class EtcdStatus:
     @classmethod
     def of(cls, etcd: EtcdHealth) -> Self:
         state = etcd.state
+        members = [_of_member(etcd, member) for member in state.members]
         return cls(
             cluster_id=hexadecimal(state.cluster_id) if state.cluster_id else "",
-            members=sorted((_of_member(etcd, member) for member in state.members), key=lambda each: each.name),
+            members=sorted(members, key=lambda member: member.name),
             alarms=sorted({alarm.name for alarm in state.alarms}),
             problems=[EtcdFault(problem.trouble.value, problem.message) for problem in etcd.problems],
         )

@@ -1,41 +1,58 @@
 """A plan's figures in Prometheus' text format, for the node exporter's textfile collector."""
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from .._plan import Check, Host, Plan
 from .status import expiries
 
-_OF_ETCD = (Check.ETCD_ALARM, Check.ETCD_HEALTH, Check.ETCD_SPACE)
-Sample = tuple[Mapping[str, str], float]
+_ETCD_CHECKS = (Check.ETCD_ALARM, Check.ETCD_HEALTH, Check.ETCD_SPACE)
+
+
+class Sample(NamedTuple):
+    value: float
+    labels: Mapping[str, str] = {}
+
+
+class Gauge(NamedTuple):
+    name: str
+    help: str
+    samples: list[Sample]
 
 
 def text(plan: Plan, hosts: Iterable[Host], now: float) -> str:
-    by_host = [({"host": name}, host) for name, host in plan.hosts.items()]
-    gauges: dict[tuple[str, str], list[Sample]] = {
-        ("plan_timestamp_seconds", "When the plan was made."): [({}, int(now))],
-        ("plan_refused", "Whether the plan was refused. Its drift is then not whole."): [({}, bool(plan.refusals))],
-        ("cluster_drift", "Changes that the cluster as a whole needs."): [({}, len(plan.cluster_changes))],
-        ("host_drift", "Changes that the host needs."): [
-            (labels, len(host.changes) + len(host.later)) for labels, host in by_host
-        ],
-        ("host_unfinished", "Whether a run has left the host unfinished."): [
-            (labels, host.unfinished) for labels, host in by_host
-        ],
-        ("host_unreachable", "Whether the host did not answer."): [
-            (labels, host.unreachable) for labels, host in by_host
-        ],
-        ("etcd_problems", "How many things are wrong with etcd."): [
-            ({}, sum(finding.check in _OF_ETCD for finding in plan.findings))
-        ],
-        ("certificate_expiry_days", "Whole days until the certificate expires; negative once it has."): [
-            ({"host": each.host, "certificate": each.name}, each.days) for each in expiries(hosts)
-        ],
-    }
     lines = []
-    for (name, meaning), samples in gauges.items():
-        lines += [f"# HELP slotwise_{name} {meaning}", f"# TYPE slotwise_{name} gauge"]
-        lines += [f"slotwise_{name}{_labels(labels)} {int(value)}" for labels, value in samples]
+    for gauge in _gauges(plan, hosts, now):
+        name = f"slotwise_{gauge.name}"
+        lines.append(f"# HELP {name} {gauge.help}")
+        lines.append(f"# TYPE {name} gauge")
+        lines += [f"{name}{_labels(sample.labels)} {int(sample.value)}" for sample in gauge.samples]
     return "\n".join(lines) + "\n"
+
+
+def _gauges(plan: Plan, hosts: Iterable[Host], now: float) -> list[Gauge]:
+    drift = []
+    unfinished = []
+    unreachable = []
+    for name, host in plan.hosts.items():
+        labels = {"host": name}
+        drift.append(Sample(len(host.changes) + len(host.later), labels))
+        unfinished.append(Sample(host.unfinished, labels))
+        unreachable.append(Sample(host.unreachable, labels))
+
+    etcd_problems = sum(finding.check in _ETCD_CHECKS for finding in plan.findings)
+    days_left = [Sample(expiry.days, {"host": expiry.host, "certificate": expiry.name}) for expiry in expiries(hosts)]
+    refused = bool(plan.refusals)
+    return [
+        Gauge("plan_timestamp_seconds", "When the plan was made.", [Sample(now)]),
+        Gauge("plan_refused", "Whether the plan was refused. Its drift is then not whole.", [Sample(refused)]),
+        Gauge("cluster_drift", "Changes that the cluster as a whole needs.", [Sample(len(plan.cluster_changes))]),
+        Gauge("host_drift", "Changes that the host needs.", drift),
+        Gauge("host_unfinished", "Whether a run has left the host unfinished.", unfinished),
+        Gauge("host_unreachable", "Whether the host did not answer.", unreachable),
+        Gauge("etcd_problems", "How many things are wrong with etcd.", [Sample(etcd_problems)]),
+        Gauge("certificate_expiry_days", "Whole days until the certificate expires; negative once it has.", days_left),
+    ]
 
 
 def _labels(labels: Mapping[str, str]) -> str:

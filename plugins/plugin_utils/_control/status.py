@@ -77,17 +77,22 @@ class ClusterStatus:
 
 
 def slot_of(lease: Json, now: datetime) -> SlotStatus:
-    claim, metadata = lease_store.parse(lease), lease["metadata"]
+    claim = lease_store.parse(lease)
+    metadata = lease["metadata"]
     # renewTime is by the holder's clock. The server stamps each write by its own, in managedFields.
     writes = [entry["time"] for entry in metadata.get("managedFields") or () if entry.get("time")]
     silent = _age(max([metadata["creationTimestamp"], *writes]), now)
     queued = (metadata.get("labels") or {}).get(lease_store.LABEL) == "queue"
+    step = claim.step or "unknown"
+    if claim.newer:
+        step = "unknown (written by a newer slotwise.kube)"
+
     return SlotStatus(
         lease=claim.name,
         holder=claim.holder,
         play=claim.play,
         node=None if queued else claim.node,
-        step="unknown (written by a newer slotwise.kube)" if claim.newer else claim.step or "unknown",
+        step=step,
         since=metadata["creationTimestamp"],
         seconds=_age(metadata["creationTimestamp"], now),
         silent_seconds=silent,
@@ -102,23 +107,31 @@ def gather(client: Client, namespace: str) -> ClusterStatus:
     # A run's mark on a zone is neither a slot nor a place in the queue.
     claims = [slot_of(lease, now) for lease in leases if lease_store.parse(lease).zone is None]
     working = {slot.node for slot in claims if not slot.stale}
-    troubled, others, marked, notes = [], [], [], []
+
+    unfinished_nodes = []
+    cordoned_by_others = []
+    marked_as_waiting = []
     kubelets: dict[str, list[str]] = {}
     for node in client.list(records.NODES):
         name = node["metadata"]["name"]
         version = node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion") or "unknown"
         kubelets.setdefault(version.removeprefix("v"), []).append(name)
-        if name not in working and (entry := _unfinished(node)):
-            troubled.append(entry)
+        if name not in working:
+            entry = _unfinished(node)
+            if entry:
+                unfinished_nodes.append(entry)
         if records.cordon_of(node) is records.Cordon.OPERATOR:
-            others.append(name)
+            cordoned_by_others.append(name)
         if waiting_taint.marked_by(node) is not None:
-            marked.append(name)
+            marked_as_waiting.append(name)
+
+    notes = []
     try:
         orders = controls.read(client, namespace)
     except records.RecordError as error:
         orders = controls.Controls()
         notes.append(str(error))
+
     return ClusterStatus(
         server=client.server,
         namespace=namespace,
@@ -127,9 +140,9 @@ def gather(client: Client, namespace: str) -> ClusterStatus:
         stop=orders.stop,
         slots=sorted((slot for slot in claims if slot.node), key=lambda slot: slot.since),
         queue=[slot for slot in claims if not slot.node],
-        unfinished=troubled,
-        cordoned_by_others=others,
-        marked_as_waiting=marked,
+        unfinished=unfinished_nodes,
+        cordoned_by_others=cordoned_by_others,
+        marked_as_waiting=marked_as_waiting,
         kubelets=kubelets,
         api_server=client.get("/version")["gitVersion"].removeprefix("v"),
         notes=notes,
@@ -137,19 +150,27 @@ def gather(client: Client, namespace: str) -> ClusterStatus:
 
 
 def _unfinished(node: Json) -> UnfinishedNode | None:
-    reasons = list(filter(None, [health.unready(node)]))
+    reasons = []
+    if why_unready := health.unready(node):
+        reasons.append(why_unready)
+
+    marks = {}  # What a run has left on the Node, by the name of its record.
+    if records.cordoned_by_us(node):
+        marks[records.CORDON] = "left cordoned"
+    if unfinished.is_marked(node):
+        marks[unfinished.RECORD] = "left unfinished"
+
     record: Json = {}
-    for present, name, what in (
-        (records.cordoned_by_us(node), records.CORDON, "left cordoned"),
-        (unfinished.is_marked(node), unfinished.RECORD, "left unfinished"),
-    ):
-        if present:
-            try:
-                record = records.read(node, name) or {}
-                reasons.append(f"{what} by {record.get('by')} since {record.get('since')}")
-            except records.RecordError as error:
-                reasons.append(f"{what}. {error}")
-    return UnfinishedNode(node["metadata"]["name"], reasons, record.get("by"), record.get("since")) if reasons else None
+    for record_name, mark in marks.items():
+        try:
+            record = records.read(node, record_name) or {}
+            reasons.append(f"{mark} by {record.get('by')} since {record.get('since')}")
+        except records.RecordError as error:
+            reasons.append(f"{mark}. {error}")
+
+    if not reasons:
+        return None
+    return UnfinishedNode(node["metadata"]["name"], reasons, record.get("by"), record.get("since"))
 
 
 def _age(stamp: str, now: datetime) -> float:
@@ -157,21 +178,28 @@ def _age(stamp: str, now: datetime) -> float:
 
 
 def expiries(hosts: Iterable[Host]) -> list[Expiry]:
-    """Of the certificates on the observed hosts, the soonest first."""
-    found = []
-    for host, facts in ((host.name, host.facts) for host in hosts if host.facts):
-        for name, pem in _certificates(facts).items():
+    """Returns when each certificate on the observed hosts expires, the soonest first."""
+    result = []
+    for host in hosts:
+        if not host.facts:
+            continue
+        for name, pem in _certificates(host.facts).items():
             if chain := x509.load(pem):
-                moment = records.timestamp(datetime.fromtimestamp(chain[0].expires, UTC))
-                found.append(Expiry(host, name, moment, int((chain[0].expires - facts.now) // DAY)))
-    return sorted(found, key=lambda each: (each.expires, each.host, each.name))
+                expires = chain[0].expires
+                timestamp = records.timestamp(datetime.fromtimestamp(expires, UTC))
+                days_left = int((expires - host.facts.now) // DAY)
+                result.append(Expiry(host.name, name, timestamp, days_left))
+    return sorted(result, key=lambda expiry: (expiry.expires, expiry.host, expiry.name))
 
 
 def _certificates(facts: Facts) -> dict[str, str | None]:
-    pems: dict[str, str | None] = {"kubelet client": facts.kubelet_conf.certificate if facts.kubelet_conf else None}
-    etcd = facts.find(EtcdCertificates)
-    pems |= {files.certificate_path: files.certificate for files in (etcd.clients.values() if etcd else ())}
-    if (on_hosts := facts.find(EtcdOnHosts)) and on_hosts.service:
+    pems: dict[str, str | None] = {}
+    if facts.kubelet_conf:
+        pems["kubelet client"] = facts.kubelet_conf.certificate
+    if etcd := facts.find(EtcdCertificates):
+        pems |= {files.certificate_path: files.certificate for files in etcd.clients.values()}
+    on_hosts = facts.find(EtcdOnHosts)
+    if on_hosts and on_hosts.service:
         pems |= on_hosts.service.certificates
     if facts.control_plane:
         pems |= facts.control_plane.certificates | facts.control_plane.authorities

@@ -8,38 +8,49 @@ from .status import ClusterStatus, Expiry, SlotStatus
 
 
 def render(status: ClusterStatus) -> str:
-    live, stale = ([slot for slot in status.slots if slot.stale == flag] for flag in (False, True))
     lines = [f"Cluster {status.server} at {status.time}", *status.notes]
     lines += [f"ETCD: {problem.message}" for problem in status.etcd.problems]
     lines += [f"PAUSED: {group}, {order}" for group, order in status.pauses.items()]
     if status.stop:
         lines.append(f"Runs were last told to stop {status.stop}")
-    lines += _table(
-        "Slots in use",
-        [(slot.node, slot.step, f"for {span(slot.seconds)}", slot.holder, slot.play) for slot in live],
-    ) or ["", "No run holds a slot."]
-    lines += _table(
-        "Runs waiting for a slot", [(run.holder, run.play, names(run.wants)) for run in status.queue if not run.stale]
-    )
-    lines += _table(
-        "Stale Leases (the next run reclaims them)",
-        [_stale(slot) for slot in (*stale, *status.queue) if slot.stale],
-    )
-    lines += _table(
-        "Unfinished nodes (each uses a slot; run the same playbook again, "
-        "or accept a Ready one as it is with slotwise_steer=release)",
-        [(each.node, "; ".join(each.reasons)) for each in status.unfinished],
-    )
-    for label, nodes in (
-        ("Marked as waiting", status.marked_as_waiting),
-        ("Cordoned by others", status.cordoned_by_others),
-    ):
-        lines += ["", f"{label}: {names(nodes, 12)}"] if nodes else []
+
+    lines += _leases(status)
+    lines += _nodes(status)
+
     kubelets = [("kubelet", version, names(nodes, 8)) for version, nodes in sorted(status.kubelets.items())]
     lines += _table("Versions", [("API server", status.api_server, ""), *kubelets])
-    lines += _table(f"etcd (cluster {status.etcd.cluster_id})", [_member(each) for each in status.etcd.members])
+    lines += _table(f"etcd (cluster {status.etcd.cluster_id})", [_member(member) for member in status.etcd.members])
     lines += _table("Certificates (the first to expire on each host)", _first_to_expire(status.certificates))
     return "\n".join(lines)
+
+
+def _leases(status: ClusterStatus) -> list[str]:
+    live = [slot for slot in status.slots if not slot.stale]
+    if live:
+        rows = [(slot.node, slot.step, f"for {span(slot.seconds)}", slot.holder, slot.play) for slot in live]
+        lines = _table("Slots in use", rows)
+    else:
+        lines = ["", "No run holds a slot."]
+
+    waiting = [(run.holder, run.play, names(run.wants)) for run in status.queue if not run.stale]
+    lines += _table("Runs waiting for a slot", waiting)
+
+    stale = [_stale(slot) for slot in status.slots + status.queue if slot.stale]
+    lines += _table("Stale Leases (the next run reclaims them)", stale)
+    return lines
+
+
+def _nodes(status: ClusterStatus) -> list[str]:
+    lines = _table(
+        "Unfinished nodes (each uses a slot; run the same playbook again, "
+        "or accept a Ready one as it is with slotwise_steer=release)",
+        [(entry.node, "; ".join(entry.reasons)) for entry in status.unfinished],
+    )
+    if status.marked_as_waiting:
+        lines += ["", f"Marked as waiting: {names(status.marked_as_waiting, 12)}"]
+    if status.cordoned_by_others:
+        lines += ["", f"Cordoned by others: {names(status.cordoned_by_others, 12)}"]
+    return lines
 
 
 def _member(member: EtcdMemberStatus) -> tuple[str, ...]:
@@ -58,15 +69,25 @@ def _stale(slot: SlotStatus) -> tuple[str, ...]:
 
 def _first_to_expire(certificates: list[Expiry]) -> list[tuple[str, ...]]:
     first: dict[str, Expiry] = {}
-    for each in certificates:
-        first.setdefault(each.host, each)
-    return [
-        (each.host, each.name, each.expires[:10], "EXPIRED" if each.days < 0 else f"in {days(each.days)}")
-        for each in first.values()
-    ]
+    for expiry in certificates:
+        first.setdefault(expiry.host, expiry)
+
+    rows: list[tuple[str, ...]] = []
+    for expiry in first.values():
+        date = expiry.expires[:10]
+        time_left = "EXPIRED" if expiry.days < 0 else f"in {days(expiry.days)}"
+        rows.append((expiry.host, expiry.name, date, time_left))
+    return rows
 
 
 def _table(heading: str, rows: Sequence[Sequence[object]]) -> list[str]:
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    padded = ("  ".join(f"{cell!s:<{width}}" for cell, width in zip(row, widths, strict=True)) for row in rows)
-    return ["", f"{heading}:", *(f"  {line}".rstrip() for line in padded)] if rows else []
+    if not rows:
+        return []
+
+    columns = zip(*rows, strict=True)
+    widths = [max(len(str(cell)) for cell in column) for column in columns]
+    lines = ["", f"{heading}:"]
+    for row in rows:
+        cells = [str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)]
+        lines.append(f"  {'  '.join(cells)}".rstrip())
+    return lines
