@@ -19,7 +19,7 @@ _METHODS = ("get", "items", "keys", "values", "copy")
 
 
 class Hosts(NamedTuple):
-    """One host, the hosts of one group, or with neither the host itself."""
+    """Selects one host by its name, or the hosts of one group. With neither, it selects the current host."""
 
     name: str = ""
     group: str = ""
@@ -28,7 +28,7 @@ class Hosts(NamedTuple):
 class LookupCall(NamedTuple):
     plugin: str
     terms: Sequence[str]
-    file: str = ""  # Its option of that name.
+    file: str = ""  # The lookup's option `file`.
 
 
 @dataclass
@@ -46,17 +46,17 @@ def is_template(text: str) -> bool:
 
 
 def of_template(text: str) -> References:
-    found = References()
+    references = References()
     if re.match(r"#jinja2:.*_(start|end)_string", text):
-        found.unbindable.append("changes Jinja's delimiters")
+        references.unbindable.append("changes Jinja's delimiters")
     elif tree := _parse(text):
-        _visit(tree, found)
+        _visit(tree, references)
     elif re.search(r"\b(lookup|query|q|hostvars|vars|include|import|extends)\b", text):
-        found.unbindable.append("has a template that cannot be parsed")
+        references.unbindable.append("has a template that cannot be parsed")
     else:
         # Most likely it is not for Jinja at all, such as an unsafe `{{.Names}}`.
-        found.variables += re.findall(r"[A-Za-z_]\w*", text)
-    return found
+        references.variables += re.findall(r"[A-Za-z_]\w*", text)
+    return references
 
 
 def _parse(text: str) -> nodes.Template | None:
@@ -69,29 +69,29 @@ def _parse(text: str) -> nodes.Template | None:
     return None
 
 
-def _visit(node: nodes.Node, found: References) -> None:
+def _visit(node: nodes.Node, references: References) -> None:
     rest: Sequence[nodes.Node] = list(node.iter_child_nodes())
     if isinstance(node, nodes.Name | nodes.Getattr | nodes.Getitem):
-        rest = _visit_access(node, found)
+        rest = _visit_access(node, references)
     elif isinstance(node, nodes.Call) and _name(node.node) in _LOOKUP_FUNCTIONS:
-        found.lookups.append(_lookup_call(node))
+        references.lookups.append(_lookup_call(node))
         rest = rest[1:]
-    elif isinstance(node, nodes.Filter) and (extracted := _extracted(node)):
-        found.of_hosts.append(extracted)
+    elif extracted := _extracted(node):
+        references.of_hosts.append(extracted)
         rest = rest[:1]
     elif isinstance(node, nodes.Filter) and node.name.endswith("fileglob"):
-        found.unbindable.append("finds files with the filter fileglob")
+        references.unbindable.append("finds files with the filter fileglob")
     elif isinstance(node, nodes.Include | nodes.Import | nodes.FromImport | nodes.Extends):
-        found.templates += _written_out(node.template)
+        references.templates += _written_out(node.template)
     elif isinstance(node, nodes.Const) and isinstance(node.value, str) and is_template(node.value):
         # Ansible templates a lookup's arguments once more.
         tree = _parse(node.value)
         rest = [tree] if tree else []
     for child in rest:
-        _visit(child, found)
+        _visit(child, references)
 
 
-def _visit_access(node: nodes.Node, found: References) -> list[nodes.Node]:
+def _visit_access(node: nodes.Node, references: References) -> list[nodes.Node]:
     """Notes a variable with the keys that follow it. Returns the expressions that are left to visit."""
     root, keys = _chain(node)
     name = _name(root)
@@ -100,20 +100,21 @@ def _visit_access(node: nodes.Node, found: References) -> list[nodes.Node]:
         return [root, *keys]
     if name == "hostvars":
         hosts = _hosts(keys[0]) if keys else None
-        if hosts is not None and _key(keys, 1):
-            found.of_hosts.append((hosts, _key(keys, 1)))
+        variable = _key(keys, 1)
+        if hosts is not None and variable:
+            references.of_hosts.append((hosts, variable))
         else:
-            found.unbindable.append("reads hostvars by a computed host or name")
+            references.unbindable.append("reads hostvars by a computed host or name")
     elif name == "vars" and not first:
-        found.unbindable.append("reads vars by a computed name")
+        references.unbindable.append("reads vars by a computed name")
     elif name == "vars":
-        found.variables.append(first)
+        references.variables.append(first)
     elif name == "groups" and first:
-        found.groups.append(first)
+        references.groups.append(first)
     elif name == "lookup":
-        found.unbindable.append("calls lookup by another name")
+        references.unbindable.append("calls lookup by another name")
     else:
-        found.variables.append(name)
+        references.variables.append(name)
     return keys
 
 
@@ -151,19 +152,23 @@ def _hosts(node: nodes.Node) -> Hosts | None:
     return None
 
 
-def _extracted(node: nodes.Filter) -> tuple[Hosts, str] | None:
-    """Recognises `groups.x | map('extract', hostvars, 'name')`."""
-    is_extract = node.name == "map" and len(node.args) == 3 and _key(node.args, 0) == "extract"
-    if not (is_extract and _name(node.args[1]) == "hostvars" and _key(node.args, 2) and node.node):
+def _extracted(node: nodes.Node) -> tuple[Hosts, str] | None:
+    """Recognises `groups.x | map('extract', hostvars, 'name')`, and returns the hosts and the variable's name."""
+    if not (isinstance(node, nodes.Filter) and node.name == "map" and len(node.args) == 3):
+        return None
+    extracts_hostvars = _key(node.args, 0) == "extract" and _name(node.args[1]) == "hostvars"
+    variable = _key(node.args, 2)
+    if not (extracts_hostvars and variable and node.node):
         return None
     hosts = _hosts(node.node)
-    return None if hosts is None else (hosts, _key(node.args, 2))
+    return None if hosts is None else (hosts, variable)
 
 
 def _lookup_call(call: nodes.Call) -> LookupCall:
     terms = [term for argument in call.args[1:] for term in _written_out(argument)]
     options = {option.key: option.value for option in call.kwargs}
-    if call.dyn_args or call.dyn_kwargs or any(key.endswith("_start_string") for key in options):
+    changes_delimiters = any(key.endswith("_start_string") for key in options)
+    if call.dyn_args or call.dyn_kwargs or changes_delimiters:
         terms.append(COMPUTED)
     file = _written_out(options["file"])[0] if "file" in options else ""
     return LookupCall(_key(call.args, 0) or COMPUTED, terms, file)

@@ -21,8 +21,17 @@ _CONDITIONS = ("when", "until", "changed_when", "failed_when", "break_when", "th
 _FILE_LOOKUPS = {"file": UseKind.CONTENT, "unvault": UseKind.CONTENT, "template": UseKind.TEMPLATE}
 _TABLE_LOOKUPS = {"ini": "ansible.ini", "csvfile": "ansible.csv"}  # Each with the file that it reads by default.
 _PURE_LOOKUPS = (
-    *("items", "list", "dict", "nested", "together", "subelements", "sequence", "indexed_items"),
-    *("flattened", "cartesian", "random_choice"),
+    "items",
+    "list",
+    "dict",
+    "nested",
+    "together",
+    "subelements",
+    "sequence",
+    "indexed_items",
+    "flattened",
+    "cartesian",
+    "random_choice",
 )
 _OF_THE_RUN = re.compile(
     r"omit|play_hosts|(inventory|playbook)_dir|inventory_file|role_(path|name|names|uuid)|slotwise_(goal|work|slots)"
@@ -31,7 +40,7 @@ _OF_THE_RUN = re.compile(
 )
 """The variables that say how and where this run was started."""
 _SYSTEM_DIRECTORIES = ("/usr/", "/bin/", "/sbin/")
-_WHAT = {
+_USE_IN_WORDS = {
     UseKind.TASKS: "includes tasks",
     UseKind.VARIABLES: "includes variables",
     UseKind.TEMPLATE: "uses a template",
@@ -61,31 +70,34 @@ class TaskFileScan:
 
     def command(self, line: str, where: SearchPath) -> None:
         """Binds the controller's scripts that the line names by their full path. Its other files may be its output."""
-        for word in uses.words(re.sub(r"[;&|()<>`]", " ", line)):
-            if word.startswith(("/", "{{")) and not word.startswith(_SYSTEM_DIRECTORIES):
-                for found in search.find(word, UseKind.COMMAND, where, self._ansible):
-                    if _is_script(found.path):
-                        self._read(found, UseKind.CONTENT, where)
+        without_operators = re.sub(r"[;&|()<>`]", " ", line)
+        for word in uses.words(without_operators):
+            if not word.startswith(("/", "{{")) or word.startswith(_SYSTEM_DIRECTORIES):
+                continue
+            for match in search.find(word, UseKind.COMMAND, where, self._ansible):
+                if _is_script(match.path):
+                    self._read(match, UseKind.CONTENT, where)
 
     def _use(self, use: Use, where: SearchPath) -> None:
         if use.kind is UseKind.COMMAND:
             self.command(use.typed, where)
             return
         if not search.is_written_out(use.typed):
-            self._unbindable.append(f"{where.file} {_WHAT[use.kind]} by a computed name")
+            self._unbindable.append(f"{where.file} {_USE_IN_WORDS[use.kind]} by a computed name")
             return
+
         matches = search.find(use.typed, use.kind, where, self._ansible)
         if not matches:
             self._unbindable.append(f"{where.file} names {use.typed}, which is not on this controller")
-        for found in matches:
+        for match in matches:
             if use.kind is UseKind.ROLE:
-                self._role(found, use.options, where)
+                self._role(match, use.options, where)
             else:
-                self._read(found, use.kind, where)
+                self._read(match, use.kind, where)
 
-    def _read(self, found: Located, kind: UseKind, where: SearchPath) -> None:
+    def _read(self, located: Located, kind: UseKind, where: SearchPath) -> None:
         """Binds a file, or each file of a directory, and follows what it refers to."""
-        for file in search.files_in(found):
+        for file in search.files_in(located):
             if len(self._files) >= MOST_FILES:
                 self._unbindable.append(f"{where.file} uses more than {MOST_FILES:,} files")
                 return
@@ -105,14 +117,16 @@ class TaskFileScan:
                 self._unbindable.append(f"{file.name} cannot be read, decrypted or parsed")
 
     def _role(self, role: Located, options: Mapping[str, Any], where: SearchPath) -> None:
-        """All of a role's files are bound, as Ansible loads its plugins unasked. Those that would run are followed."""
+        """Binds all of a role's files, as Ansible loads its plugins unasked, and follows the files that would run."""
         parts = ("tasks", "handlers", "vars", "defaults")
-        entries = {part: str(options.get(f"{part}_from", "main")) for part in parts} | {"meta": "main"}
+        entries = {part: str(options.get(f"{part}_from", "main")) for part in parts}
+        entries["meta"] = "main"
         if any(map(references.is_template, entries.values())):
             self._unbindable.append(f"{where.file} includes a part of a role by a computed name")
             return
         if not self._is_new(os.path.realpath(role.path), *entries.values()):
             return
+
         inside = replace(where.adding(role), role=role)
         self._read(role, UseKind.CONTENT, inside)
         for part, entry in entries.items():
@@ -127,28 +141,37 @@ class TaskFileScan:
 
     def _dependencies(self, meta: object, where: SearchPath) -> None:
         listed = meta.get("dependencies") if isinstance(meta, Mapping) else None
-        for dependency in listed if isinstance(listed, list) else ():
-            given = dependency if isinstance(dependency, Mapping) else {"role": dependency}
-            self._conditions(given, where)
-            self._use(Use(UseKind.ROLE, str(given.get("role") or given.get("name") or COMPUTED)), where)
+        if not isinstance(listed, list):
+            return
+        for dependency in listed:
+            options = dependency if isinstance(dependency, Mapping) else {"role": dependency}
+            self._conditions(options, where)
+            role = options.get("role") or options.get("name") or COMPUTED
+            self._use(Use(UseKind.ROLE, str(role)), where)
 
     def _tasks(self, tasks: object, where: SearchPath) -> None:
-        for task in tasks if isinstance(tasks, list) else ():
-            if not isinstance(task, Mapping):
-                continue
-            for section in ("block", "rescue", "always"):
-                self._tasks(task.get(section), where)
-            self._value(task, where, self._ansible.host)
-            self._conditions(task, where)
-            for use in uses.of_task(task):
-                self._use(use, where)
-            for key, value in task.items():
-                if str(key).startswith("with_"):
-                    terms = [str(term) for term in (value if isinstance(value, list) else [value])]
-                    self._lookup(LookupCall(key.removeprefix("with_"), terms), where, self._ansible.host)
+        if not isinstance(tasks, list):
+            return
+        for task in tasks:
+            if isinstance(task, Mapping):
+                self._single_task(task, where)
+
+    def _single_task(self, task: Mapping[str, Any], where: SearchPath) -> None:
+        for section in ("block", "rescue", "always"):
+            self._tasks(task.get(section), where)
+        self._value(task, where, self._ansible.host)
+        self._conditions(task, where)
+        for use in uses.of_task(task):
+            self._use(use, where)
+
+        for key, value in task.items():
+            if str(key).startswith("with_"):
+                terms = value if isinstance(value, list) else [value]
+                call = LookupCall(key.removeprefix("with_"), [str(term) for term in terms])
+                self._lookup(call, where, self._ansible.host)
 
     def _conditions(self, options: Mapping[str, Any], where: SearchPath) -> None:
-        """A condition is an expression without braces. It may be in the task, or in options such as `apply`."""
+        """Follows the conditions in a task, or in options such as `apply`. They are expressions without braces."""
         for key, value in options.items():
             if key in _CONDITIONS:
                 bare = [condition for condition in leaves(value) if not str(condition).startswith("{{")]
@@ -159,21 +182,23 @@ class TaskFileScan:
     def _value(self, value: object, where: SearchPath, host: str) -> None:
         """Follows each template in the value, with the variables of that host."""
         for text in leaves(value):
-            if not (isinstance(text, str) and (references.is_template(text) or text.startswith("#jinja2:"))):
-                continue
-            found = references.of_template(text)
-            self._unbindable += [f"{where.file} {reason}" for reason in found.unbindable]
-            for name in found.variables:
-                self._variable(host, name, where)
-            for group in found.groups:
-                self._variables[f"groups.{group}"] = hash_of(self._members(group))
-            for hosts, name in found.of_hosts:
-                for other in self._hosts(hosts, host):
-                    self._variable(other, name, where)
-            for call in found.lookups:
-                self._lookup(call, where, host)
-            for typed in found.templates:
-                self._use(Use(UseKind.TEMPLATE, typed), where)
+            if isinstance(text, str) and (references.is_template(text) or text.startswith("#jinja2:")):
+                self._template(text, where, host)
+
+    def _template(self, text: str, where: SearchPath, host: str) -> None:
+        referred = references.of_template(text)
+        self._unbindable += [f"{where.file} {reason}" for reason in referred.unbindable]
+        for name in referred.variables:
+            self._variable(host, name, where)
+        for group in referred.groups:
+            self._variables[f"groups.{group}"] = hash_of(self._members(group))
+        for hosts, name in referred.of_hosts:
+            for other in self._hosts(hosts, host):
+                self._variable(other, name, where)
+        for call in referred.lookups:
+            self._lookup(call, where, host)
+        for typed in referred.templates:
+            self._use(Use(UseKind.TEMPLATE, typed), where)
 
     def _variable(self, host: str, name: str, where: SearchPath) -> None:
         if _OF_THE_RUN.fullmatch(name) or not self._is_new(host, name, where.directories, where.role):
@@ -196,9 +221,8 @@ class TaskFileScan:
                 self._use(Use(_FILE_LOOKUPS[plugin], term), where)
         elif plugin in _TABLE_LOOKUPS:
             for term in call.terms:
-                # A term that is computed may name another file.
-                named = COMPUTED if references.is_template(term) else uses.options_of(term).get("file")
-                self._use(Use(UseKind.CONTENT, named or call.file or _TABLE_LOOKUPS[plugin]), where)
+                file = _file_of_table(term, call.file or _TABLE_LOOKUPS[plugin])
+                self._use(Use(UseKind.CONTENT, file), where)
         elif plugin == "vars" and is_written_out:
             for term in call.terms:
                 self._value(f"{{{{ {term} }}}}", where, host)
@@ -213,13 +237,23 @@ class TaskFileScan:
         groups: Any = self._ansible.raw_variable(self._ansible.host, "groups")
         return list(groups.get(group, ()))
 
-    def _hosts(self, hosts: Hosts, own: str) -> list[str]:
-        return self._members(hosts.group) if hosts.group else [hosts.name or own]
+    def _hosts(self, hosts: Hosts, current_host: str) -> list[str]:
+        if hosts.group:
+            return self._members(hosts.group)
+        return [hosts.name or current_host]
 
     def _is_new(self, *key: object) -> bool:
         is_new = key not in self._visited
         self._visited.add(key)
         return is_new
+
+
+def _file_of_table(term: str, default: str) -> str:
+    """Returns the file that one term of the lookup `ini` or `csvfile` reads."""
+    if references.is_template(term):
+        # A term that is computed may name another file.
+        return COMPUTED
+    return uses.options_of(term).get("file") or default
 
 
 def _hash_of_file(path: str, kind: UseKind) -> str:

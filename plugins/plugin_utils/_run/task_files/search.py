@@ -16,7 +16,7 @@ _NOT_CONTENT = (".git", "__pycache__", ".galaxy_install_info")
 
 
 class AnsibleView(Protocol):
-    """What only Ansible can tell. A method raises SlotwiseError if it cannot."""
+    """Answers what only Ansible can tell. A method raises SlotwiseError if it cannot."""
 
     host: str
     inventory_dir: str | None
@@ -77,15 +77,17 @@ def find(typed: str, kind: UseKind, where: SearchPath, ansible: AnsibleView) -> 
     else:
         directories = [*where.directories, Located(ansible.playbook_dir, "playbook_dir")]
         candidates = [place.join(below, typed) for place in directories for below in (kind.value, "")]
+
     exists = os.path.isfile if kind in (UseKind.TASKS, UseKind.TEMPLATE) else os.path.exists
-    found: dict[str, Located] = {}
+    by_real_path: dict[str, Located] = {}
     for candidate in candidates:
         if exists(candidate.path):
-            found.setdefault(os.path.realpath(candidate.path), candidate)
-    return list(found.values())
+            by_real_path.setdefault(os.path.realpath(candidate.path), candidate)
+    return list(by_real_path.values())
 
 
 def _anchored(typed: str, where: SearchPath, ansible: AnsibleView) -> Located | None:
+    """Resolves a path that needs no search, as it is absolute or starts with a directory's variable."""
     first, _slash, rest = compact(typed).partition("/")
     rest = rest.lstrip("/")
     if first == INVENTORY_DIR and ansible.inventory_dir:
@@ -102,26 +104,35 @@ def _anchored(typed: str, where: SearchPath, ansible: AnsibleView) -> Located | 
 def _roles(typed: str, where: SearchPath, ansible: AnsibleView) -> Iterator[Located]:
     name = f"roles/{typed}"
     parts = typed.split(".", 2)
-    if len(parts) == 3 and (collection := ansible.collection_dir(".".join(parts[:2]))):
-        yield Located(os.path.join(collection, "roles", *parts[2].split(".")), name)
+    if len(parts) == 3:
+        namespace, collection, role = parts
+        if collection_dir := ansible.collection_dir(f"{namespace}.{collection}"):
+            yield Located(os.path.join(collection_dir, "roles", *role.split(".")), name)
+
     places = [os.path.join(ansible.playbook_dir, "roles"), *ansible.roles_path, ansible.playbook_dir, os.getcwd()]
     if where.role:
         places.append(where.role.parent.path)
     for place in places:
-        if os.path.isdir(path := os.path.join(place, typed)):
+        path = os.path.join(place, typed)
+        if os.path.isdir(path):
             yield Located(path, name)
 
 
-def files_in(found: Located) -> Iterator[Located]:
+def files_in(top: Located) -> Iterator[Located]:
     """Yields the file itself, or each file below the directory. Links are followed, as the module copy follows them."""
-    if os.path.isfile(found.path):
-        yield found
+    if os.path.isfile(top.path):
+        yield top
+
     seen = set()
-    for directory, below, names in os.walk(found.path, followlinks=True):
-        is_new = os.path.realpath(directory) not in seen
-        seen.add(os.path.realpath(directory))
-        below[:] = sorted(name for name in below if is_new and name not in _NOT_CONTENT)
+    for directory, subdirectories, names in os.walk(top.path, followlinks=True):
+        real_path = os.path.realpath(directory)
+        if real_path in seen:
+            subdirectories.clear()
+        else:
+            seen.add(real_path)
+            subdirectories[:] = sorted(name for name in subdirectories if name not in _NOT_CONTENT)
+
         for name in sorted(names):
             path = os.path.join(directory, name)
             if name not in _NOT_CONTENT and os.path.isfile(path):
-                yield found.join(os.path.relpath(path, found.path))
+                yield top.join(os.path.relpath(path, top.path))

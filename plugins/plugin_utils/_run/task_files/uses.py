@@ -64,7 +64,11 @@ def words(text: str) -> list[str]:
 
 def of_task(task: Mapping[str, Any]) -> Iterator[Use]:
     for key, value in task.items():
-        module, arguments = _action(value) if key in ("action", "local_action") else (str(key), value)
+        if key in ("action", "local_action"):
+            module, arguments = _action(value)
+        else:
+            module = str(key)
+            arguments = value
         if is_template(module):
             yield Use(UseKind.CONTENT, COMPUTED)
         yield from _of_module(module.rpartition(".")[2], arguments, task.get("args"))
@@ -78,36 +82,53 @@ def _action(value: object) -> tuple[str, object]:
     return module, rest
 
 
-def _of_module(module: str, arguments: object, more: object) -> Iterator[Use]:
+def _of_module(module: str, arguments: object, args_keyword: object) -> Iterator[Use]:
+    """Yields the uses in the module's arguments, and in those that the task's keyword `args` adds."""
     if module in _COMMANDS:
-        for given in (arguments, more):
-            yield from (Use(UseKind.COMMAND, text) for text in _command_lines(given))
+        for line in _command_lines(arguments) + _command_lines(args_keyword):
+            yield Use(UseKind.COMMAND, line)
     elif module == "script":
-        lines = [*_command_lines(arguments), *_command_lines(more)]
-        yield Use(UseKind.CONTENT, next((word for line in lines for word in words(line)), COMPUTED))
+        lines = _command_lines(arguments) + _command_lines(args_keyword)
+        all_words = (word for line in lines for word in words(line))
+        yield Use(UseKind.CONTENT, next(all_words, COMPUTED))
     elif module in _REQUIRED:
-        kind, names = _REQUIRED[module]
-        options = {**options_of(more), **options_of(arguments)}
-        typed = next((str(options[name]) for name in names if options.get(name)), None)
-        if any(name.endswith("_start_string") for name in options):
-            yield Use(kind, COMPUTED)
-        elif not _is_on_the_host(module, options) and (typed or "content" not in options):
-            yield Use(kind, typed or COMPUTED, options)
+        yield from _required_file(module, options_of(args_keyword) | options_of(arguments))
     elif module in _OPTIONAL:
-        options = {**options_of(more), **options_of(arguments)}
-        if FREE_FORM in options:
-            yield Use(UseKind.CONTENT, COMPUTED)
-        for name, kind in _OPTIONAL[module].items():
-            if options.get(name) and not _is_on_the_host(module, options):
-                yield from (Use(kind, path) for path in _paths(options[name]))
+        yield from _optional_files(module, options_of(args_keyword) | options_of(arguments))
+
+
+def _required_file(module: str, options: Mapping[str, Any]) -> Iterator[Use]:
+    kind, names = _REQUIRED[module]
+    changes_delimiters = any(name.endswith("_start_string") for name in options)
+    if changes_delimiters:
+        yield Use(kind, COMPUTED)
+        return
+    if _is_on_the_host(module, options):
+        return
+
+    typed = next((str(options[name]) for name in names if options.get(name)), None)
+    if typed:
+        yield Use(kind, typed, options)
+    elif "content" not in options:
+        yield Use(kind, COMPUTED, options)
+
+
+def _optional_files(module: str, options: Mapping[str, Any]) -> Iterator[Use]:
+    if FREE_FORM in options:
+        yield Use(UseKind.CONTENT, COMPUTED)
+    for name, kind in _OPTIONAL[module].items():
+        if options.get(name) and not _is_on_the_host(module, options):
+            for path in _paths(options[name]):
+                yield Use(kind, path)
 
 
 def _command_lines(arguments: object) -> list[str]:
     if not isinstance(arguments, Mapping):
         return [str(arguments)] if arguments else []
     argv = arguments.get("argv")
-    given = [arguments.get("cmd"), *(argv if isinstance(argv, list) else [argv])]
-    return [str(text) for text in given if text]
+    if not isinstance(argv, list):
+        argv = [argv]
+    return [str(text) for text in [arguments.get("cmd"), *argv] if text]
 
 
 def options_of(arguments: object) -> dict[str, Any]:
@@ -122,7 +143,7 @@ def options_of(arguments: object) -> dict[str, Any]:
 
 
 def _paths(value: object) -> list[str]:
-    """The module k8s takes a path, a mapping with one, or a list of either."""
+    """Returns the paths in an option. The module k8s takes a path, a mapping with one, or a list of either."""
     items = value if isinstance(value, list) else [value]
     return [str(item.get("path", COMPUTED) if isinstance(item, Mapping) else item) for item in items]
 
@@ -130,7 +151,10 @@ def _paths(value: object) -> list[str]:
 def _is_on_the_host(module: str, options: Mapping[str, Any]) -> bool:
     if module == "synchronize":
         return options.get("mode") == "pull"
+    if module == "template":
+        return False
+    remote_by_default = module == "assemble"
     try:
-        return module != "template" and boolean(options.get("remote_src", module == "assemble"))
+        return boolean(options.get("remote_src", remote_by_default))
     except ValueError:
         return False
