@@ -13,7 +13,8 @@ from ..plugin_utils._run.store import RunStore
 class ActionModule(Action):
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
         store = RunStore(run_dir())
-        client, namespace = store.connection.load().client(), store.options.load().namespace
+        client = store.connection.load().client()
+        namespace = store.options.load().namespace
         stale_leases.remove(client, namespace, store.suspects.load(), Console().say)
         store.suspects.clear()
         return {}

@@ -18,16 +18,19 @@ class ActionModule(ClusterAction):
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
         problems = Problems()
-        access, identity = self.access(args, problems), self.identity(args, problems)
+        access = self.access(args, problems)
+        identity = self.identity(args, problems)
         options = consent.under_approval(DrainOptions.parse(self.variable, problems), run_dir())
         # The drain knows only its own two checks. A misspelt name is reported here.
         problems.read(self.variable, WAIVERS, parse_waivers, None)
         problems.check()
+
         client = self.slot_guarded_client(access)
         node = self.node(client.patient(drain.API_PATIENCE), identity)
         outline = RunStore(run_dir()).outline.find()
         if outline and self.host in outline.removed:
             preconditions.require_consent_to_remove(client.patient(drain.API_PATIENCE), node, options)
+
         if self.check_mode:
             outcome = drain.preview(client, node, options)
         else:

@@ -4,12 +4,13 @@
 from functools import cache, partial
 from typing import Any, ClassVar
 
+from ..module_utils._node.protocol import Result
 from ..plugin_utils._ansible.cluster_action import ClusterAction
 from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._ansible.node_action import NodeAction
 from ..plugin_utils._common import HostUnreachable, SlotwiseError
-from ..plugin_utils._plan import Api, Level, Phase, ShowDiff
+from ..plugin_utils._plan import Api, HostPlan, Level, Phase, ShowDiff, Step
 from ..plugin_utils._plan.membership.join_tasks import FailUnreachable
 from ..plugin_utils._report.outside_slots import CLUSTER, FAILED, OK
 from ..plugin_utils._run.phases import StepRunner
@@ -24,21 +25,49 @@ class ActionModule(NodeAction, ClusterAction):
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
         store = RunStore(run_dir())
-        plan = store.cluster_plan.load() if args["of_cluster"] else store.plans.load(self.host)
+        of_cluster = args["of_cluster"]
+        plan = store.cluster_plan.load() if of_cluster else store.plans.load(self.host)
         steps = [plan.steps[position] for position in args["steps"]]
-        if ActionModule._failed or (self.check_mode and not isinstance(steps[0].task, ShowDiff | FailUnreachable)):
+        if ActionModule._failed or (self.check_mode and not _runs_in_check_mode(steps[0])):
             return {"skipped": True, "skip_reason": "In check mode, or after a failure."}
-        ActionModule._failed = True
-        if steps[0].phase <= Phase.STAGE:
+
+        ActionModule._failed = True  # It stays so if an exception ends this item.
+        phase = steps[0].phase
+        if phase <= Phase.STAGE:
             self.proxies = store.observations.load(self.host).host.wanted.proxies
+
+        work = CLUSTER if of_cluster else self.host
+        store.events.write("began", work=work)
+        results = self._run_steps(store, plan, steps)
+        errors = [result.error for result in results if result.error]
+        ActionModule._failed = bool(errors)
+
+        if errors:
+            store.events.write("ended", work=work, outcome=FAILED)
+            if phase in (Phase.JOIN, Phase.JOINED):
+                errors.append(plan.after_failure(phase))
+        elif args["steps"][-1] == plan.last_step:
+            store.events.write("ended", work=work, outcome=OK)
+            if not of_cluster:
+                self._announce_end(plan)
+
+        messages = [result.message for result in results if result.message]
+        return {
+            "changed": any(result.changed for result in results),
+            "failed": bool(errors),
+            "msg": "\n".join(errors or messages),
+            "diff": [result.diff for result in results if result.diff],
+        }
+
+    def _run_steps(self, store: RunStore, plan: HostPlan, steps: list[Step]) -> list[Result]:
+        """Runs the steps, shows their warnings, and stores the values that later steps need."""
 
         @cache
         def api() -> Api:
             client = self.slot_guarded_client(store.connection.load().access).patient(API_PATIENCE)
-            return Api(client, plan.node, store.observations.load(self.host).host.wanted.timeout, self.on_node)
+            timeout = store.observations.load(self.host).host.wanted.timeout
+            return Api(client, plan.node, timeout, self.on_node)
 
-        work = CLUSTER if args["of_cluster"] else self.host
-        store.events.write("began", work=work)
         await_slot = partial(SlotDeadlines.wait, self.host)
         runner = StepRunner(plan, api, self.on_node, await_slot, store.values.load(self.host))
         try:
@@ -48,21 +77,20 @@ class ActionModule(NodeAction, ClusterAction):
                 raise SlotwiseError(f"{error} Run the same command again when it is back.") from None
             raise
         finally:
-            self.warn(*(f"{self.host}: {warning}" for result in runner.results for warning in result.warnings))
+            warnings = [f"{self.host}: {warning}" for result in runner.results for warning in result.warnings]
+            self.warn(*warnings)
+
         if runner.values:
             store.guard()
             store.values.save(runner.values, self.host)
-        errors = [result.error for result in runner.results if result.error]
-        ActionModule._failed = bool(errors)
-        if errors or args["steps"][-1] == plan.last_step:
-            store.events.write("ended", work=work, outcome=FAILED if errors else OK)
-            if Console.brief and not (errors or plan.needs_slot or args["of_cluster"] or self.check_mode):
-                Console().say(f"{self.host} {'has joined' if plan.level is Level.JOIN else 'is done'}.")
-        if errors and steps[0].phase in (Phase.JOIN, Phase.JOINED):
-            errors.append(plan.after_failure(steps[0].phase))
-        return {
-            "changed": any(result.changed for result in runner.results),
-            "failed": bool(errors),
-            "msg": "\n".join(errors or [result.message for result in runner.results if result.message]),
-            "diff": [result.diff for result in runner.results if result.diff],
-        }
+        return runner.results
+
+    def _announce_end(self, plan: HostPlan) -> None:
+        """Says in brief output that a host without a slot is done."""
+        if Console.brief and not plan.needs_slot and not self.check_mode:
+            ending = "has joined" if plan.level is Level.JOIN else "is done"
+            Console().say(f"{self.host} {ending}.")
+
+
+def _runs_in_check_mode(step: Step) -> bool:
+    return isinstance(step.task, ShowDiff | FailUnreachable)

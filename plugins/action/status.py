@@ -23,15 +23,18 @@ class ActionModule(ClusterAction):
         observations = store.observations.values()
         etcd = etcd_trouble.assess(observations)
         with etcd_trouble.explained(etcd):
-            found = status.gather(*self.for_operator(args, store.access(), Problems()))
-        hosts = [each.host for each in observations]
+            client, namespace = self.for_operator(args, store.access(), Problems())
+            cluster = status.gather(client, namespace)
+
+        hosts = [observation.host for observation in observations]
         unread = [f"The certificates of {host.name} were not read: {host.failure}" for host in hosts if host.failure]
-        found = replace(
-            found, certificates=status.expiries(hosts), etcd=EtcdStatus.of(etcd), notes=found.notes + unread
+        cluster = replace(
+            cluster, certificates=status.expiries(hosts), etcd=EtcdStatus.of(etcd), notes=cluster.notes + unread
         )
-        Console().plain(f"\n{status_text.render(found)}\n")
+
+        Console().plain(f"\n{status_text.render(cluster)}\n")
         if path := args["file"]:
-            content = json.dumps(redact_document(found.document()), indent=1) + "\n"
+            content = json.dumps(redact_document(cluster.document()), indent=1) + "\n"
             write_output(path, content, f"slotwise_status_file ({path}) cannot be written")
         etcd_trouble.refuse_two_clusters(etcd)
-        return {"status": found.document()}
+        return {"status": cluster.document()}

@@ -18,10 +18,13 @@ class ActionModule(ClusterAction):
         problems = Problems()
         steer.check_names(map(str, self.task_vars), problems)
         request = steer.parse(args, self.groups, problems)
-        answer = steer.SteerCommands(
-            *self.for_operator(args, RunStore(run_dir()).access(), problems), self.check_mode
-        ).run(request, self.inventory())
+        client, namespace = self.for_operator(args, RunStore(run_dir()).access(), problems)
+
+        commands = steer.SteerCommands(client, namespace, self.check_mode)
+        answer = commands.run(request, self.inventory())
+
         if self.task_vars.get("ansible_limit") and request.order != "release":
             self.warn("--limit does not narrow an order. Pause and resume take slotwise_steer_group.")
-        Console().plain(f"\n{'In check mode, so nothing was done: ' if self.check_mode else ''}{answer.message}\n")
+        prefix = "In check mode, so nothing was done: " if self.check_mode else ""
+        Console().plain(f"\n{prefix}{answer.message}\n")
         return {"changed": answer.changed, "msg": answer.message}

@@ -20,15 +20,23 @@ class ActionModule(ClusterAction):
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
         problems = Problems()
-        access, identity = self.access(args, problems), self.identity(args, problems)
+        access = self.access(args, problems)
+        identity = self.identity(args, problems)
         timeout = problems.parse("timeout", args["timeout"], duration, 600.0)
         problems.check()
+
         client = self.slot_guarded_client(access)
         node = self.node(client.patient(drain.API_PATIENCE), identity)
         if self.check_mode:
-            found = records.cordon_of(records.get_node(client.patient(drain.API_PATIENCE), node))
+            cordon = records.cordon_of(records.get_node(client.patient(drain.API_PATIENCE), node))
         else:
-            wanted = {key: args[key] for key in ("since", "version", "daemonsets")}
-            found = drain.uncordon(client, node, timeout=timeout, **wanted)
-        self.warn(*drain.warnings_after_uncordon(node, found))
-        return {"changed": found is Cordon.OURS, "node": node, "cordon": found.value}
+            cordon = drain.uncordon(
+                client,
+                node,
+                timeout=timeout,
+                since=args["since"],
+                version=args["version"],
+                daemonsets=args["daemonsets"],
+            )
+        self.warn(*drain.warnings_after_uncordon(node, cordon))
+        return {"changed": cordon is Cordon.OURS, "node": node, "cordon": cordon.value}

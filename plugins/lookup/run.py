@@ -47,18 +47,21 @@ _UPGRADE = Path(__file__).resolve().parents[2] / "playbooks/upgrade.yml"
 
 class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: dict[str, Any] | None = None, **kwargs: Any) -> list[Any]:
-        if terms[0] in ("nodes", "leaving"):
+        view = terms[0]
+        if view in ("nodes", "leaving"):
             reporting.watch_this_run()
             # A playbook starts here. Each task is a fork, whose collector would walk, and so copy, all that is loaded.
             gc.freeze()
         try:
             known_secrets.recall()
             views = Views(RunStore(internals.run_dir()), variables or {}, plain)
-            if terms[0] == "last_play":
+            if view == "last_play":
                 if views.has_next_step():
                     playbooks.run_again_after_this_play(_UPGRADE)
                 return [views.play(plain(terms[1]))]
-            return [getattr(views, terms[0])(*plain(terms[1:]))]
+            method = getattr(views, view)
+            arguments = plain(terms[1:])
+            return [method(*arguments)]
         except (SlotwiseError, ValueError) as error:
             if internals.only_reading():
                 return [[]]
