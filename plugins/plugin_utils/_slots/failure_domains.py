@@ -6,20 +6,26 @@ Nodes without the label, and hosts that are no Node, count as having one value o
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 from .._common import names
 from .model import Limit, Limits, Wait
 
 NodeLabels = Callable[[], Mapping[str, Mapping[str, str]]]
-"""By Node. It is called only if some run goes by a label."""
+"""Returns the labels of each Node, by the Node's name. It is called only if some run goes by a label."""
+
+
+class LimitInForce(NamedTuple):
+    hosts: int
+    source: str  # Who asks for the limit, as the end of a sentence. Empty for this run.
 
 
 class FailureDomains:
     def __init__(self, read_labels: NodeLabels) -> None:
         self._read_labels = read_labels
-        self._limits: dict[str, dict[Limit, str]] = defaultdict(dict)
-        self._sizes: dict[str, Counter[str]] = {}
-        # By the zone's label and value, what holds a run there.
+        self._limits: dict[str, dict[Limit, str]] = defaultdict(dict)  # By label, each limit and who asks for it.
+        self._sizes: dict[str, Counter[str]] = {}  # By label, how many Nodes have each value.
+        # By the zone's label and value, what keeps the runs in that zone: nodes in flight, and other unfinished work.
         self._busy: dict[str, dict[str, list[str]]] = {}
         self._unsettled: dict[str, dict[str, list[str]]] = {}
 
@@ -31,20 +37,20 @@ class FailureDomains:
         return self._labels.get(node, {}).get(key, "")
 
     def obey(self, limits: Limits, source: str) -> None:
-        """For every run, before anything is added."""
-        for key, most in limits.labels.items():
-            self._limits[key].setdefault(Limit.from_text(most), source)
+        """Take on one run's limits. Call this for every run before any of the `add_` methods."""
+        for key, limit in limits.labels.items():
+            self._limits[key].setdefault(Limit.from_text(limit), source)
         if limits.zone_label:
             self._busy.setdefault(limits.zone_label, defaultdict(list))
             self._unsettled.setdefault(limits.zone_label, defaultdict(list))
 
-    def limits_of(self, node: str) -> Iterator[tuple[str, int, str]]:
-        """Each domain that it is in, with its strictest limit and who asks for that."""
+    def limits_of(self, node: str) -> Iterator[tuple[str, LimitInForce]]:
+        """Yield the name of each limited domain that the node is in, with the strictest limit on that domain."""
         for key, limits in self._limits.items():
             value = self.value(key, node)
             size = self._size(key, value) if any(limit.percent for limit in limits) else 0
-            most, source = min((limit.of(size), source) for limit, source in limits.items())
-            yield describe(key, value), most, source
+            strictest = min(LimitInForce(limit.of(size), source) for limit, source in limits.items())
+            yield describe(key, value), strictest
 
     def add_in_flight(self, node: str) -> None:
         for key, zones in self._busy.items():
@@ -59,11 +65,18 @@ class FailureDomains:
             self._unsettled[key][zone].append(f"{holder} has hosts left there")
 
     def obstacle(self, node: str, broken: bool) -> Wait | None:
-        """A broken node waits only for hosts in flight. Or two in different zones would never be repaired."""
-        for held in (self._busy, {} if broken else self._unsettled):
-            for key, zones in held.items():
-                if (other := min(zones.keys() - {self.value(key, node)}, default=None)) is not None:
-                    return Wait("zone", f"the zone {describe(key, other)} is not finished", names(sorted(zones[other])))
+        """Return a wait if a zone other than the node's is not finished.
+
+        A broken node waits only for hosts in flight. Otherwise two in different zones would never be repaired.
+        """
+        unfinished = list(self._busy.items())
+        if not broken:
+            unfinished += self._unsettled.items()
+        for key, zones in unfinished:
+            other_zones = zones.keys() - {self.value(key, node)}
+            if other_zones:
+                zone = min(other_zones)
+                return Wait("zone", f"the zone {describe(key, zone)} is not finished", names(sorted(zones[zone])))
         return None
 
     def _size(self, key: str, value: str) -> int:

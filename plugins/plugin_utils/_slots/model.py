@@ -26,16 +26,17 @@ _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
 def now() -> float:
-    """Monotonic seconds, the same in every process of this machine."""
+    """Return monotonic seconds, which are the same in every process of this machine."""
     return time.clock_gettime(_CLOCK)
 
 
 def slot_name(node: str) -> str:
-    """The name of the node's Lease. The hash keeps `a_b` apart from `a-b`."""
+    """Return the name of the node's Lease. A name that must be rewritten gets a hash, to keep `a_b` from `a-b`."""
     if len(node) <= 200 and _DNS_NAME.fullmatch(node) and node != _RESERVED:
         return _PREFIX + node
     readable = re.sub(r"[^a-z0-9]+", "-", node.lower())[:100].strip("-") or "host"
-    return f"{_PREFIX}{readable}-{hashlib.sha256(node.encode()).hexdigest()[:10]}"
+    digest = hashlib.sha256(node.encode()).hexdigest()[:10]
+    return f"{_PREFIX}{readable}-{digest}"
 
 
 class Outcome(enum.StrEnum):
@@ -56,10 +57,13 @@ class Limit:
         return cls(Fraction(text.removesuffix("%")), text.endswith("%"))
 
     def of(self, hosts: int) -> int:
-        return max(1, math.floor(self.amount * hosts / 100 if self.percent else self.amount))
+        """Return how many of that many hosts may be in progress at once: rounded down, but at least one."""
+        allowed = self.amount * hosts / 100 if self.percent else self.amount
+        return max(1, math.floor(allowed))
 
     def __str__(self) -> str:
-        return f"{float(self.amount):f}".rstrip("0").rstrip(".") + "%" * self.percent
+        number = f"{float(self.amount):f}".rstrip("0").rstrip(".")
+        return f"{number}%" if self.percent else number
 
 
 @dataclass(frozen=True)
@@ -78,9 +82,9 @@ class Candidate:
     node: str
     groups: frozenset[str] = frozenset()
     drains: bool = False
-    seconds: float | None = None  # How long it is expected to take.
+    seconds: float | None = None  # How long the host is expected to take.
     trials: frozenset[str] = frozenset()
-    """Its changes that other hosts get too. Until one host has come through such a change, no second starts on it."""
+    """The host's changes that other hosts get too. No second host starts on one until a first has come through."""
 
     @cached_property
     def slot(self) -> str:
@@ -109,7 +113,7 @@ class Claim:
     play: str = ""
     turn: int | None = None
     wants: tuple[Candidate, ...] = ()
-    zone: str | None = None  # That the run has begun and has yet to finish.
+    zone: str | None = None  # The zone that the run has begun and has yet to finish.
     uid: str = ""
     revision: str = ""
     newer: bool = False  # Written by a later release, so we cannot tell what it forbids.
@@ -119,42 +123,64 @@ class Claim:
         return self.subject.node if self.subject else self.name.removeprefix(_PREFIX)
 
     def record(self) -> dict[str, Any]:
+        """Return what a store keeps of the claim besides its name, holder and duration. This is a stored format."""
         record: dict[str, Any] = {"version": VERSION, "play": self.play}
         if self.limits:
-            record |= {"window": self.limits.window, "limits": dict(self.limits.groups)}
-            record |= {"label_limits": dict(self.limits.labels)} if self.limits.labels else {}
-            record |= {"zone_label": self.limits.zone_label} if self.limits.zone_label else {}
+            record["window"] = self.limits.window
+            record["limits"] = dict(self.limits.groups)
+            if self.limits.labels:
+                record["label_limits"] = dict(self.limits.labels)
+            if self.limits.zone_label:
+                record["zone_label"] = self.limits.zone_label
         if self.zone is not None:
-            record |= {"zone": self.zone}
-        if subject := self.subject:
-            record |= {"host": subject.host, "node": subject.node, "groups": sorted(subject.groups)}
-            record |= {"drains": subject.drains, "step": self.step}
+            record["zone"] = self.zone
+        if self.subject:
+            record["host"] = self.subject.host
+            record["node"] = self.subject.node
+            record["groups"] = sorted(self.subject.groups)
+            record["drains"] = self.subject.drains
+            record["step"] = self.step
         if self.turn is not None:
-            record |= {"turn": self.turn, "wants": [[want.node, sorted(want.groups)] for want in self.wants]}
+            record["turn"] = self.turn
+            record["wants"] = [[want.node, sorted(want.groups)] for want in self.wants]
         return record
 
     def described_by(self, record: Any) -> Claim:
-        """This claim with what `record` says. A damaged record says nothing, and the claim still takes a slot."""
+        """Return the claim filled in from `record`. A damaged record adds nothing, and the claim still takes a slot."""
         try:
             if record["version"] > VERSION:
                 return replace(self, newer=True)
-            limits = Limits(
-                max(1, int(record["window"])),
-                {name: max(1, int(most)) for name, most in record["limits"].items()},
-                {key: most for key, most in record.get("label_limits", {}).items() if _LIMIT.fullmatch(most)},
-                str(record.get("zone_label", "")),
-            )
-            zone = str(record["zone"]) if "zone" in record else None
-            subject, turn, wants = None, None, []
-            if "turn" in record:
-                turn = int(record["turn"])
-                wants = [Candidate(str(node), str(node), frozenset(groups)) for node, groups in record["wants"]]
-            else:
-                groups = frozenset(map(str, record["groups"]))
-                subject = Candidate(str(record["host"]), str(record["node"]), groups, bool(record["drains"]))
-            step, play = str(record.get("step", "")), str(record["play"])
+            return self._filled_from(record)
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
             return self
+
+    def _filled_from(self, record: Any) -> Claim:
+        subject = None
+        turn = None
+        wants = []
+        if "turn" in record:
+            turn = int(record["turn"])
+            wants = [Candidate(str(node), str(node), frozenset(groups)) for node, groups in record["wants"]]
+        else:
+            groups = frozenset(map(str, record["groups"]))
+            subject = Candidate(str(record["host"]), str(record["node"]), groups, drains=bool(record["drains"]))
+
         return replace(
-            self, subject=subject, limits=limits, step=step, play=play, turn=turn, wants=tuple(wants), zone=zone
+            self,
+            subject=subject,
+            limits=_recorded_limits(record),
+            step=str(record.get("step", "")),
+            play=str(record["play"]),
+            turn=turn,
+            wants=tuple(wants),
+            zone=str(record["zone"]) if "zone" in record else None,
         )
+
+
+def _recorded_limits(record: Any) -> Limits:
+    return Limits(
+        window=max(1, int(record["window"])),
+        groups={group: max(1, int(limit)) for group, limit in record["limits"].items()},
+        labels={key: limit for key, limit in record.get("label_limits", {}).items() if _LIMIT.fullmatch(limit)},
+        zone_label=str(record.get("zone_label", "")),
+    )

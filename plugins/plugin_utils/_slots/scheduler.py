@@ -5,19 +5,32 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from statistics import median
+from typing import NamedTuple
 
 from .._common import names
-from .failure_domains import FailureDomains, NodeLabels
+from .failure_domains import FailureDomains, LimitInForce, NodeLabels
 from .model import Candidate, Claim, Limits, Wait, slot_name
+
+THIS_RUN = "this run"  # In place of a holder's name.
 
 _WINDOW = None
 _Scope = str | None  # A group, a value of a label, or the window, which every host is in.
 
 
+class BrokenNode(NamedTuple):
+    node: str
+    why: str
+
+
+class _Occupant(NamedTuple):
+    node: str
+    holder: str
+
+
 class SlotUsage:
     """What takes a slot at one moment, and the limits in force.
 
-    `claims` are the live Leases of all runs. `down` are the nodes that are broken, each with the reason.
+    `claims` are the live Leases of all runs. `down` maps each broken node to the reason why it counts as broken.
     """
 
     def __init__(
@@ -29,8 +42,9 @@ class SlotUsage:
         labels: NodeLabels = dict,
     ) -> None:
         claims = list(claims)
-        self._groups_of, self.domains = groups_of or {}, FailureDomains(labels)
-        self._limits: dict[_Scope, tuple[int, str]] = {}
+        self._groups_of = groups_of or {}
+        self.domains = FailureDomains(labels)
+        self._limits: dict[_Scope, LimitInForce] = {}
         self._obey(limits, "")
         for claim in claims:
             if claim.limits:
@@ -38,77 +52,88 @@ class SlotUsage:
 
         self.draining: set[str] = set()
         self.trials: set[str] = set()
-        self.down = {slot_name(node): (node, why) for node, why in (down or {}).items()}
-        self._holders: dict[str, tuple[str, str]] = {}
-        self._in_use: dict[_Scope, set[str]] = defaultdict(set)
-        self._in_work: dict[_Scope, set[str]] = defaultdict(set)
+        self.down = {slot_name(node): BrokenNode(node, why) for node, why in (down or {}).items()}
+        self._occupants: dict[str, _Occupant] = {}  # By slot.
+        self._in_use: dict[_Scope, set[str]] = defaultdict(set)  # The slots of hosts in progress and of broken nodes.
+        self._in_progress: dict[_Scope, set[str]] = defaultdict(set)
+
         for slot, (node, why) in self.down.items():
             self.domains.add_broken(node, why)
-            for scope in self._scopes(node, ()):
+            for scope in self._limits_of(node, groups=()):
                 self._in_use[scope].add(slot)
         for claim in claims:
             if claim.turn is None:
-                self.add(claim.subject or Candidate(claim.node, claim.node), claim.holder, claim.name)
+                subject = claim.subject or Candidate(claim.node, claim.node)
+                self.add(subject, claim.holder, claim.name)
             elif claim.limits and claim.zone is not None:
                 self.domains.add_begun(claim.limits.zone_label, claim.zone, claim.holder)
 
-    def add(self, candidate: Candidate, holder: str = "this run", slot: str = "") -> None:
+    def add(self, candidate: Candidate, holder: str = THIS_RUN, slot: str = "") -> None:
+        """Count the host as in progress."""
         slot = slot or candidate.slot
-        if slot not in self._holders:
+        if slot not in self._occupants:
             self.domains.add_in_flight(candidate.node)
-        self._holders[slot] = (candidate.node, holder)
-        for scope in self._scopes(candidate.node, candidate.groups):
+        self._occupants[slot] = _Occupant(candidate.node, holder)
+        for scope in self._limits_of(candidate.node, candidate.groups):
             self._in_use[scope].add(slot)
-            self._in_work[scope].add(slot)
+            self._in_progress[scope].add(slot)
         self.trials |= candidate.trials
         if candidate.drains:
             self.draining.add(candidate.node)
 
     def obstacle(self, candidate: Candidate) -> Wait | None:
-        if candidate.slot in self._holders:
-            return Wait("holder", f"it is held by {self._holders[candidate.slot][1]}")
+        """Return the holder, zone or limit that keeps the host from starting, if any does."""
+        if candidate.slot in self._occupants:
+            return Wait("holder", f"it is held by {self._occupants[candidate.slot].holder}")
+
+        broken = candidate.slot in self.down
+        if wait := self.domains.obstacle(candidate.node, broken):
+            return wait
+
         # A broken host has its slot already. It waits only for the hosts that are being worked on, so that two
         # broken control planes are still repaired one at a time.
-        taken = self._in_work if candidate.slot in self.down else self._in_use
-        if wait := self.domains.obstacle(candidate.node, candidate.slot in self.down):
-            return wait
-        for scope, (most, source) in self._scopes(candidate.node, candidate.groups).items():
-            if len(taken[scope]) >= most:
+        taken = self._in_progress if broken else self._in_use
+        for scope, limit in self._limits_of(candidate.node, candidate.groups).items():
+            if len(taken[scope]) >= limit.hosts:
                 if scope is _WINDOW:
-                    return Wait("window", f"the window of {most} is full{source}")
-                return Wait("group", f"group {scope} is at its limit of {most}{source}", scope)
+                    return Wait("window", f"the window of {limit.hosts} is full{limit.source}")
+                return Wait("group", f"group {scope} is at its limit of {limit.hosts}{limit.source}", detail=scope)
         return None
 
     def full(self) -> bool:
         """Whether no healthy host can start, whatever its groups."""
-        return len(self._in_use[_WINDOW]) >= self._limits[_WINDOW][0]
+        return len(self._in_use[_WINDOW]) >= self._limits[_WINDOW].hosts
 
     def explain(self, wait: Wait, own_holder: str) -> Wait:
-        """`wait`, naming what fills the limit."""
+        """Return `wait` with the nodes that fill its limit as the detail. Other kinds of wait are unchanged."""
         if wait.kind not in ("window", "group"):
             return wait
-        users = []
-        for slot in sorted(self._in_use[wait.detail or _WINDOW]):
-            if slot in self._holders:
-                node, holder = self._holders[slot]
-                users.append(node if holder in (own_holder, "this run") else f"{node} held by {holder}")
-            else:
-                users.append(" ".join(self.down[slot]))
+        scope = wait.detail or _WINDOW
+        users = [self._describe_user(slot, own_holder) for slot in sorted(self._in_use[scope])]
         return Wait(wait.kind, wait.why, names(users))
 
+    def _describe_user(self, slot: str, own_holder: str) -> str:
+        if slot not in self._occupants:
+            node, why = self.down[slot]
+            return f"{node} {why}"
+        node, holder = self._occupants[slot]
+        return node if holder in (own_holder, THIS_RUN) else f"{node} held by {holder}"
+
     def _obey(self, limits: Limits, source: str) -> None:
+        """Take on one run's limits, wherever they are stricter than those so far."""
         self.domains.obey(limits, source)
         scopes: list[tuple[_Scope, int]] = [(_WINDOW, limits.window), *limits.groups.items()]
-        for scope, most in scopes:
-            if scope not in self._limits or most < self._limits[scope][0]:
-                self._limits[scope] = (most, source)
+        for scope, hosts in scopes:
+            if scope not in self._limits or hosts < self._limits[scope].hosts:
+                self._limits[scope] = LimitInForce(hosts, source)
 
-    def _scopes(self, node: str, groups: Collection[str]) -> dict[_Scope, tuple[int, str]]:
-        """Those that it is in, each with its limit and who asks for that."""
-        known = self._groups_of.get(node, ())
-        found = {name: limit for name, limit in self._limits.items() if name in groups or name in known}
-        found |= {domain: (most, source) for domain, most, source in self.domains.limits_of(node)}
-        return found | {_WINDOW: self._limits[_WINDOW]}
+    def _limits_of(self, node: str, groups: Collection[str]) -> dict[_Scope, LimitInForce]:
+        """Return the limit of each scope that the node is in: its groups, then its domains, then the window."""
+        inventory_groups = self._groups_of.get(node, ())
+        limits = {scope: limit for scope, limit in self._limits.items() if scope in groups or scope in inventory_groups}
+        limits.update(self.domains.limits_of(node))
+        limits[_WINDOW] = self._limits[_WINDOW]
+        return limits
 
 
 Blocker = Callable[[Candidate, SlotUsage], Wait | None]
@@ -116,11 +141,18 @@ Blocker = Callable[[Candidate, SlotUsage], Wait | None]
 
 
 def choose(waiting: Collection[Candidate], usage: SlotUsage, room: int, blocker: Blocker) -> list[Candidate]:
-    """The hosts to start, at most `room`; they are added to `usage`. One that must wait holds up none behind it."""
+    """Return at most `room` hosts to start, broken ones first, and add them to `usage`.
+
+    A host that must wait holds up none behind it.
+    """
+    broken = []
+    if usage.down:
+        broken = [candidate for candidate in waiting if candidate.slot in usage.down]
+
     chosen: list[Candidate] = []
-    broken = [candidate for candidate in waiting if candidate.slot in usage.down] if usage.down else []
     for position, candidate in enumerate(chain(broken, waiting)):
-        if len(chosen) >= room or (position >= len(broken) and usage.full()):
+        needs_free_slot = position >= len(broken)
+        if len(chosen) >= room or (needs_free_slot and usage.full()):
             break
         if not usage.obstacle(candidate) and not blocker(candidate, usage):
             usage.add(candidate)
@@ -129,42 +161,49 @@ def choose(waiting: Collection[Candidate], usage: SlotUsage, room: int, blocker:
 
 
 def give_way(usage: SlotUsage, queue: Iterable[Claim]) -> list[Claim]:
-    """Set one slot aside for each run in `queue` that could use one now, in turn. Returns those runs."""
+    """Set one slot aside for each run in `queue` that could use one now, in turn, and return their tickets."""
     served = []
     for ticket in sorted(queue, key=place):
-        if wanted := next((want for want in ticket.wants if not usage.obstacle(want)), None):
+        wanted = next((want for want in ticket.wants if not usage.obstacle(want)), None)
+        if wanted:
             usage.add(wanted, f"{ticket.holder}, whose turn it is")
             served.append(ticket)
     return served
 
 
 def place(ticket: Claim) -> tuple[int, str]:
+    """Return the ticket's place in the queue. The name decides between equal turns."""
     return (ticket.turn or 0, ticket.name)
 
 
 def with_shared_trials(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """A change that only one host gets is a trial for nobody."""
+    """Return the candidates with only the trials that several share: one host's change is a trial for nobody."""
     counts = Counter(trial for candidate in candidates for trial in candidate.trials)
     shared = {trial for trial, count in counts.items() if count > 1}
     return [replace(candidate, trials=candidate.trials & shared) for candidate in candidates]
 
 
 def longest_first(candidates: Sequence[Candidate], limits: Limits, chains: Mapping[str, float]) -> list[Candidate]:
-    """Longest chain first, then longest host. `chains` is, by node, the work that a budget forces into single file."""
+    """Sort the hosts by the longest chain that each is in, and then by their own length.
+
+    `chains` has, by node, the seconds of work that a PodDisruptionBudget forces into single file.
+    """
     known = [candidate.seconds for candidate in candidates if candidate.seconds is not None]
     usual = median(known) if known else 1.0
     seconds = {candidate.host: usual if candidate.seconds is None else candidate.seconds for candidate in candidates}
     whole_run = sum(seconds.values()) / limits.window
+
     # A limited group is a chain too, but one that matters only if it would outlast the rest.
-    slow_groups = {
-        group: length
-        for group, most in limits.groups.items()
-        if (length := sum(seconds[member.host] for member in candidates if group in member.groups) / most) > whole_run
-    }
+    slow_groups = {}
+    for group, limit in limits.groups.items():
+        length = sum(seconds[member.host] for member in candidates if group in member.groups) / limit
+        if length > whole_run:
+            slow_groups[group] = length
 
     def rank(candidate: Candidate) -> tuple[float, float]:
-        groups = (slow_groups[group] for group in candidate.groups & slow_groups.keys())
-        return (-max(0, chains.get(candidate.node, 0), *groups), -seconds[candidate.host])
+        group_chains = (slow_groups[group] for group in candidate.groups & slow_groups.keys())
+        longest_chain = max(0, chains.get(candidate.node, 0), *group_chains)
+        return (-longest_chain, -seconds[candidate.host])
 
     return sorted(candidates, key=rank)
 
@@ -181,9 +220,10 @@ class PlayResults:
     proven: set[str] = field(default_factory=set)  # The trials that a host has come through.
 
     def room(self, forks: int) -> tuple[int, Wait]:
-        """How many hosts this run may have in progress, and what to tell the rest."""
-        if 0 < self.canary - self.succeeded <= forks:
-            return self.canary - self.succeeded, Wait("canary", "the canary must succeed first")
+        """Return how many hosts this run may have in progress, and what to tell the rest."""
+        canaries_left = self.canary - self.succeeded
+        if 0 < canaries_left <= forks:
+            return canaries_left, Wait("canary", "the canary must succeed first")
         return forks, Wait("forks", f"all {forks} forks are busy")
 
     def fail(self, host: str, trials: frozenset[str] = frozenset()) -> str:
