@@ -14,39 +14,42 @@ from .._common import SlotwiseError, span
 from .held_claims import Clock, Emit, HeldClaim, HeldClaims
 from .model import ADMITTED, CLAIMING, Candidate, Claim, Limits, Wait
 from .queueing import Queue, ZoneMark, sample
-from .scheduler import SlotUsage, choose
+from .scheduler import THIS_RUN, SlotUsage, choose
 from .stores.store import Store, StoreUnavailable
 
 POLL = 0.25  # How often to look while another run may free a slot.
 SLOW_POLL = 1.0
 _HOSTS_PER_SECOND = 1000
 _RECHECKS = 3
-_DELIBERATE = ("paused", "hours")
+_DELIBERATE_WAITS = ("paused", "hours")
 
 
 @dataclass(frozen=True)
 class CheckResults:
     """What bears on admission, apart from the claims."""
 
-    down: Mapping[str, str] = field(default_factory=dict)
+    down: Mapping[str, str] = field(default_factory=dict)  # By node, why it counts as broken.
     locks: Sequence[Claim] = ()  # Nodes that another tool is working on.
     hold: Callable[[frozenset[str]], Wait | None] = lambda _groups: None
-    """Whether hosts in these groups are being held back on purpose."""
-    stop: str = ""
+    """Given a host's groups, says why the host is being held back on purpose, if it is."""
+    stop: str = ""  # Why the run must admit no more hosts.
 
 
 class Checks:
-    """Those of a play with no cluster, where nothing else bears on admission. Any may raise StoreUnavailable."""
+    """What admission asks besides the store. These defaults hold no host back. Any may raise StoreUnavailable."""
 
     def check(self, claimed: set[str], exact: bool) -> CheckResults:
-        """`claimed` are the nodes that some run is working on. Unless `exact`, it may be a little out of date."""
+        """Find what bears on admission now. Unless `exact`, the answer may be a little out of date.
+
+        `claimed` are the nodes that some run is working on.
+        """
         return CheckResults()
 
     def node_labels(self) -> Mapping[str, Mapping[str, str]]:
         return {}
 
     def look_ahead(self, waiting: Iterable[Candidate], draining: set[str]) -> None:
-        """Begin what these hosts' drains will need, and that disrupts nothing."""
+        """Begin whatever the drains of the `waiting` hosts will need, as far as that disrupts nothing."""
 
     def drain_blocker(self, node: str, draining: set[str]) -> Wait | None:
         return None
@@ -66,25 +69,34 @@ class Admission:
     def __init__(
         self, config: AdmissionConfig, store: Store, checks: Checks, clock: Clock, emit: Emit, chance: random.Random
     ) -> None:
-        self._config, self._checks = config, checks
-        self._clock, self._emit, self._chance = clock, emit, chance
+        self._config = config
+        self._checks = checks
+        self._clock = clock
+        self._emit = emit
+        self._random = chance
+
         self._claims = HeldClaims(store, config.holder, clock, emit)
-        self._blank = Claim("", config.holder, config.lease_seconds, limits=config.limits, play=config.play)
-        self._queue = Queue(self._claims, self._blank, clock)
-        self._zone_mark = ZoneMark(self._claims, self._blank)
-        self._zone: str | None = None  # That it has begun, for as long as hosts of it wait.
-        self._zones: dict[str, str] = {}  # By host, as last seen.
+        self._template = Claim("", config.holder, config.lease_seconds, limits=config.limits, play=config.play)
+        self._queue = Queue(self._claims, self._template, clock)
+        self._zone_mark = ZoneMark(self._claims, self._template)
+        self._zone: str | None = None  # The zone that this run has begun, for as long as hosts in it wait.
+        self._zone_of_host: dict[str, str] = {}  # The zones of the hosts that waited at the last admission.
+
         self._waiting: dict[str, Candidate] = {}
-        self._sample: list[Candidate] | None = None
+        self._sample: list[Candidate] | None = None  # The waiting hosts that the ticket in the queue may name.
         self._running: dict[str, Candidate] = {}
-        self._room, self._no_room = 0, Wait("forks", "")
+        self._room = 0
+        self._no_room = Wait("forks", "")
         self._proven: frozenset[str] = frozenset()
         self._stopped = False
-        self._found = CheckResults()
-        self._look_at, self._retry_at, self._explain_at = math.inf, -math.inf, -math.inf
-        self._waits: dict[str, Wait] = {}
+        self._check_results = CheckResults()
+
+        self._look_at = math.inf
+        self._retry_at = -math.inf
+        self._explain_at = -math.inf
+        self._waits: dict[str, Wait] = {}  # By host, the last reason that was reported.
         self._progress_at = clock()
-        self._others: frozenset[tuple[str, str]] = frozenset()
+        self._others_at_work: frozenset[tuple[str, str]] = frozenset()  # The claims of other runs, with their steps.
 
     @property
     def settled(self) -> bool:
@@ -105,18 +117,20 @@ class Admission:
         """Carry on from an earlier daemon with the same holder, which had admitted `running`."""
         for candidate in running:
             self._running[candidate.host] = candidate
-            claim = replace(self._blank, name=candidate.slot, subject=candidate, step=ADMITTED)
+            claim = replace(self._template, name=candidate.slot, subject=candidate, step=ADMITTED)
             self._claims.held[claim.name] = HeldClaim(claim, -math.inf)
         self._claims.strays = True
         self._look_soon()
 
     def allow(self, room: int, no_room: Wait) -> None:
-        """Have at most `room` hosts in progress."""
-        self._room, self._no_room = room, no_room
+        """Have at most `room` hosts in progress. `no_room` is the reason to give the hosts that this keeps waiting."""
+        self._room = room
+        self._no_room = no_room
         if self._waiting:
             self._look_soon()
 
     def prove(self, trials: Iterable[str]) -> None:
+        """Note that a host has come through these trials, so that any number of hosts may start on them."""
         self._proven |= frozenset(trials)
 
     def step(self, host: str, step: str) -> None:
@@ -132,7 +146,9 @@ class Admission:
         """Admit nobody more. Running hosts keep their slots."""
         self._stopped = True
         self._waiting.clear()
-        if self._queue.leave() | self._zone_mark.set(None):
+        had_ticket = self._queue.leave()
+        had_zone_mark = self._zone_mark.set(None)
+        if had_ticket or had_zone_mark:
             self._look_soon()
 
     def close(self) -> None:
@@ -141,22 +157,26 @@ class Admission:
             self.release(host)
 
     def tick(self) -> float:
-        """Do what is due. Returns the seconds until more will be."""
+        """Do what is due, and return the seconds until more will be."""
         if self._clock() >= self._retry_at:
             try:
-                if not self._claims.renew() or self._clock() >= self._look_at:
+                claims_intact = self._claims.renew()
+                if not claims_intact or self._clock() >= self._look_at:
                     self._look()
             except SlotwiseError as error:
                 self._recover(error)
-        due = min([self._look_at, *(held.renew_at for held in self._claims.held.values())])
-        return max(0.0, max(due, self._retry_at) - self._clock())
+
+        renewals = [held.renew_at for held in self._claims.held.values()]
+        due_at = max(min([self._look_at, *renewals]), self._retry_at)
+        return max(0.0, due_at - self._clock())
 
     def _recover(self, error: SlotwiseError) -> None:
         self._claims.forget_observations()
         self._look_soon()
-        self._retry_at = self._clock() + self._chance.uniform(1, 2) * POLL
+        self._retry_at = self._clock() + self._random.uniform(1, 2) * POLL
         if isinstance(error, StoreUnavailable):
-            self._explain(lambda _candidate: Wait("api", "the API server is not available", str(error).rstrip(".")))
+            outage = Wait("api", "the API server is not available", str(error).rstrip("."))
+            self._explain(lambda _candidate: outage)
         elif not self._stopped:
             self._give_up(str(error).rstrip("."))
 
@@ -164,9 +184,10 @@ class Admission:
         self._look_at = -math.inf
 
     def _look(self) -> None:
+        """Read the claims of all runs, and then admit the hosts that may start, or wait."""
         if not self._waiting:
             self._queue.leave()
-        if self._zone is not None and all(self._zones.get(host) != self._zone for host in self._waiting):
+        if self._zone is not None and all(self._zone_of_host.get(host) != self._zone for host in self._waiting):
             self._zone = None
         # Before the look, which deletes the Lease of what may be the zone's only host in flight.
         self._zone_mark.set(self._zone)
@@ -174,38 +195,55 @@ class Admission:
         if not self._waiting:
             self._look_at = self._clock() + POLL if self._claims.strays else math.inf
             return
-        self._found = self._checks.check(self._claimed(others), exact=False)
-        if self._halted(others):
+
+        self._check_results = self._checks.check(self._claimed_nodes(others), exact=False)
+        if self._stop_if_due(others):
             return
+
         usage = self._usage(others)
-        self._checks.look_ahead((c for c in self._waiting.values() if not self._found.hold(c.groups)), usage.draining)
+        not_held_back = (candidate for candidate in self._waiting.values() if not self._hold(candidate))
+        self._checks.look_ahead(not_held_back, usage.draining)
         self._queue.give_way(usage, others)
-        if chosen := choose(self._waiting.values(), usage, self._room - len(self._running), self._blocker):
-            if self._admit(chosen):
-                self._queue.served(others)
-                self._look_soon()
-            else:
-                self._claims.look()
-                # Two contenders may both have backed off; without chance they would meet again.
-                self._look_at = self._clock() + self._chance.uniform(0.05, 1) * POLL
-            return
-        has_room = len(self._running) < self._room
-        self._queue.wait(self._wants(usage) if others and has_room else [], others)
-        if has_room and not usage.full():
-            # That took a pass over all waiting hosts.
-            pause = max(POLL, len(self._waiting) / _HOSTS_PER_SECOND)
+
+        chosen = choose(self._waiting.values(), usage, self._room - len(self._running), self._blocker)
+        if not chosen:
+            self._keep_waiting(usage, others)
+        elif self._admit(chosen):
+            self._queue.served(others)
+            self._look_soon()
         else:
-            pause = POLL if has_room and others else SLOW_POLL
+            self._claims.look()
+            # Two contenders may both have backed off; without chance they would meet again.
+            self._look_at = self._clock() + self._random.uniform(0.05, 1) * POLL
+
+    def _keep_waiting(self, usage: SlotUsage, others: list[Claim]) -> None:
+        """Queue behind the other runs, set the time of the next look, and report why no host could start."""
+        has_room = len(self._running) < self._room
+        waits_for_others = has_room and bool(others)
+        wants = self._wants(usage) if waits_for_others else []
+        self._queue.wait(wants, others)
+
+        if has_room and not usage.full():
+            # Choosing took a pass over all waiting hosts.
+            pause = self._pause_after_full_pass()
+        elif waits_for_others:
+            pause = POLL
+        else:
+            pause = SLOW_POLL
         self._look_at = self._clock() + pause
+
         self._note_progress(others)
         self._explain(lambda candidate: self._wait_of(candidate, usage), usage)
 
+    def _pause_after_full_pass(self) -> float:
+        return max(POLL, len(self._waiting) / _HOSTS_PER_SECOND)
+
     def _admit(self, chosen: list[Candidate]) -> bool:
-        """Whether all of `chosen` were admitted."""
+        """Claim the slots of `chosen`, keep those within the limits, and return whether all were admitted."""
         kept: list[Candidate] = []
         try:
             for candidate in chosen:
-                self._claims.take(replace(self._blank, name=candidate.slot, subject=candidate, step=CLAIMING))
+                self._claims.take(replace(self._template, name=candidate.slot, subject=candidate, step=CLAIMING))
             kept, rivals = self._confirm(chosen)
             for _again in range(_RECHECKS):
                 if kept or not self._goes_first(chosen, rivals):
@@ -216,6 +254,7 @@ class Admission:
             for candidate in chosen:
                 if candidate not in kept:
                     self._claims.drop(candidate.slot)
+
         for candidate in kept:
             self._running[candidate.host] = self._waiting.pop(candidate.host)
             self._waits.pop(candidate.host, None)
@@ -226,63 +265,89 @@ class Admission:
         return len(kept) == len(chosen)
 
     def _confirm(self, chosen: list[Candidate]) -> tuple[list[Candidate], list[Claim]]:
-        """Those whose claims may stand; and the claims of other runs that have yet to be confirmed."""
+        """Return the chosen hosts whose claims may stand, and the claims of other runs that are not yet confirmed."""
         others = self._claims.look()
-        self._found = self._checks.check(self._claimed(others), exact=True)
+        self._check_results = self._checks.check(self._claimed_nodes(others), exact=True)
         # Leases are read on both sides of all reads of Nodes. A run that breaks a node, or marks it unfinished,
         # does so before it lets go of the Lease, and one that fixes or finishes a node has taken the Lease first:
         # either way, one of the reads shows it.
         others = [*others, *self._claims.look()]
-        if self._halted(others):
+        if self._stop_if_due(others):
             return [], []
-        claimed, usage = [candidate for candidate in chosen if candidate.slot in self._claims.held], self._usage(others)
+
+        claimed = [candidate for candidate in chosen if candidate.slot in self._claims.held]
+        usage = self._usage(others)
         kept = choose(claimed, usage, len(claimed), self._blocker)
-        self._begin_zone([candidate for candidate in kept if candidate.slot not in usage.down], usage)
-        return kept, [claim for claim in others if claim.step == CLAIMING]
+        healthy = [candidate for candidate in kept if candidate.slot not in usage.down]
+        self._begin_zone(healthy, usage)
+        rivals = [claim for claim in others if claim.step == CLAIMING]
+        return kept, rivals
 
     def _goes_first(self, chosen: list[Candidate], rivals: list[Claim]) -> bool:
-        """Contenders that see each other would all withdraw, and meet again. The lowest UID waits for the rest to."""
-        ours = [self._claims.held[each.slot].claim.uid for each in chosen if each.slot in self._claims.held]
-        return bool(ours and rivals) and min(ours) < min(rival.uid for rival in rivals)
+        """Whether this run has the claim with the lowest UID, and so waits for its rivals to withdraw.
+
+        Otherwise contenders that see each other would all withdraw, and meet again.
+        """
+        held = self._claims.held
+        our_uids = [held[candidate.slot].claim.uid for candidate in chosen if candidate.slot in held]
+        if not our_uids or not rivals:
+            return False
+        return min(our_uids) < min(rival.uid for rival in rivals)
 
     def _begin_zone(self, admitted: list[Candidate], usage: SlotUsage) -> None:
-        if admitted and (key := self._config.limits.zone_label):
-            self._zones = {host: usage.domains.value(key, each.node) for host, each in self._waiting.items()}
-            self._zone = self._zones[admitted[0].host]
+        zone_label = self._config.limits.zone_label
+        if admitted and zone_label:
+            self._zone_of_host = {
+                host: usage.domains.value(zone_label, candidate.node) for host, candidate in self._waiting.items()
+            }
+            self._zone = self._zone_of_host[admitted[0].host]
 
-    def _claimed(self, others: list[Claim]) -> set[str]:
+    def _claimed_nodes(self, others: list[Claim]) -> set[str]:
         return {claim.node for claim in others} | {candidate.node for candidate in self._running.values()}
 
     def _usage(self, others: list[Claim]) -> SlotUsage:
-        config, claims = self._config, [*others, *self._found.locks]
-        usage = SlotUsage(config.limits, claims, self._found.down, config.groups_of, self._checks.node_labels)
-        key = config.limits.zone_label
+        config = self._config
+        claims = [*others, *self._check_results.locks]
+        usage = SlotUsage(config.limits, claims, self._check_results.down, config.groups_of, self._checks.node_labels)
+
+        zone_label = config.limits.zone_label
         # A Node may have been given another zone meanwhile.
-        zones = (usage.domains.value(key, candidate.node) for candidate in self._waiting.values())
-        if self._zone is not None and self._zone in zones:
-            usage.domains.add_begun(key, self._zone, "this run")
+        waiting_zones = (usage.domains.value(zone_label, candidate.node) for candidate in self._waiting.values())
+        if self._zone is not None and self._zone in waiting_zones:
+            usage.domains.add_begun(zone_label, self._zone, THIS_RUN)
+
         # Not taken from the store: a host whose Lease was lost may still be running its last task.
         for candidate in self._running.values():
             usage.add(candidate)
         return usage
 
+    def _hold(self, candidate: Candidate) -> Wait | None:
+        """Return the pause or the closed maintenance window that holds the host back, if any does."""
+        return self._check_results.hold(candidate.groups)
+
     def _blocker(self, candidate: Candidate, usage: SlotUsage) -> Wait | None:
-        if wait := self._found.hold(candidate.groups):
+        if wait := self._hold(candidate):
             return wait
-        if (candidate.trials & usage.trials) - self._proven:
+        trials_in_progress = candidate.trials & usage.trials
+        if trials_in_progress - self._proven:
             return Wait("canary", "another host must come through the same change first")
-        return self._checks.drain_blocker(candidate.node, usage.draining) if candidate.drains else None
+        if candidate.drains:
+            return self._checks.drain_blocker(candidate.node, usage.draining)
+        return None
 
     def _wants(self, usage: SlotUsage) -> list[Candidate]:
+        """Return the hosts to queue for: a sample of those that wait for a slot, and are not held back on purpose."""
         if self._sample is None:
             self._sample = sample(self._waiting.values())
-        return [c for c in self._sample if usage.obstacle(c) and not self._found.hold(c.groups)]
+        return [candidate for candidate in self._sample if usage.obstacle(candidate) and not self._hold(candidate)]
 
-    def _halted(self, others: list[Claim]) -> bool:
-        if newer := next((claim for claim in others if claim.newer), None):
+    def _stop_if_due(self, others: list[Claim]) -> bool:
+        """Stop if a check says so or a later release holds a Lease, and return whether admission has stopped."""
+        newer = next((claim for claim in others if claim.newer), None)
+        if newer:
             self._give_up(f"a newer slotwise.kube wrote the Lease {newer.name}; upgrade the collection here")
-        elif self._found.stop:
-            self._give_up(self._found.stop)
+        elif self._check_results.stop:
+            self._give_up(self._check_results.stop)
         return self._stopped
 
     def _give_up(self, why: str) -> None:
@@ -290,17 +355,24 @@ class Admission:
         self._emit({"event": "stopped", "why": why})
 
     def _note_progress(self, others: list[Claim]) -> None:
-        claims = [*others, *self._found.locks]
-        working = frozenset((c.uid or c.name, c.step) for c in claims if c.turn is None and c.step != CLAIMING)
-        if working != self._others:
-            self._others, self._progress_at = working, self._clock()
+        """Restart the wait timeout if another run has taken or freed a slot, or has moved to another step."""
+        claims = [*others, *self._check_results.locks]
+        admitted = [claim for claim in claims if claim.turn is None and claim.step != CLAIMING]
+        at_work = frozenset((claim.uid or claim.name, claim.step) for claim in admitted)
+        if at_work != self._others_at_work:
+            self._others_at_work = at_work
+            self._progress_at = self._clock()
 
     def _wait_of(self, candidate: Candidate, usage: SlotUsage) -> Wait:
-        if wait := self._found.hold(candidate.groups) or usage.obstacle(candidate):
+        if wait := self._hold(candidate):
+            return wait
+        if wait := usage.obstacle(candidate):
             return wait
         if len(self._running) >= self._room:
             return self._no_room
-        return self._blocker(candidate, usage) or Wait("budget", "a PodDisruptionBudget has just made room")
+        if wait := self._blocker(candidate, usage):
+            return wait
+        return Wait("budget", "a PodDisruptionBudget has just made room")
 
     def _explain(self, wait_of: Callable[[Candidate], Wait], usage: SlotUsage | None = None) -> None:
         """Say who waits for what, and give up if that has lasted too long. It costs a pass over all waiting hosts."""
@@ -309,7 +381,8 @@ class Admission:
             self._progress_at = moment
         if not self._waiting or moment < self._explain_at:
             return
-        self._explain_at = moment + max(POLL, len(self._waiting) / _HOSTS_PER_SECOND)
+        self._explain_at = moment + self._pause_after_full_pass()
+
         hosts: dict[Wait, list[str]] = defaultdict(list)
         changed: dict[Wait, list[str]] = defaultdict(list)
         for host, candidate in self._waiting.items():
@@ -318,17 +391,21 @@ class Admission:
             if self._waits.get(host) != wait:
                 changed[wait].append(host)
             self._waits[host] = wait
-        if any(wait.kind in _DELIBERATE for wait in hosts):
+        if any(wait.kind in _DELIBERATE_WAITS for wait in hosts):
             self._progress_at = moment
+
         waits = [usage.explain(wait, self._config.holder) if usage else wait for wait in hosts]
-        patience = self._config.wait_timeout - (moment - self._progress_at)
         reasons = [
             vars(wait) | {"changed": changed[wait], "first": hosts[wait][:6], "count": len(hosts[wait])}
             for wait in waits
         ]
+        patience = self._config.wait_timeout - (moment - self._progress_at)
         stuck = self._progress_at < moment
         self._emit({"event": "waiting", "reasons": reasons, "patience": patience if stuck else None})
         if patience < 0:
-            causes = "; ".join(f"{wait.why} ({wait.detail})" if wait.detail else wait.why for wait in waits[:3])
-            waited = span(self._config.wait_timeout)
-            self._give_up(f"nothing has moved for {waited} (rolling_slots_wait_timeout): {causes}")
+            self._time_out(waits)
+
+    def _time_out(self, waits: list[Wait]) -> None:
+        causes = "; ".join(f"{wait.why} ({wait.detail})" if wait.detail else wait.why for wait in waits[:3])
+        waited = span(self._config.wait_timeout)
+        self._give_up(f"nothing has moved for {waited} (rolling_slots_wait_timeout): {causes}")

@@ -17,7 +17,9 @@ from typing import ClassVar
 from .._kube.client import ApiError, Unavailable
 from .model import now
 
-NO_SLOT, LOST = 0.0, -math.inf
+NO_SLOT = 0.0
+LOST = -math.inf
+_DOUBLE_BYTES = 8
 
 
 class SlotDeadlines:
@@ -25,34 +27,42 @@ class SlotDeadlines:
 
     def __init__(self, hosts: Collection[str], patience: float) -> None:
         self._patience = patience
-        self._controller = os.getpid()
-        self._places = {host: place for place, host in enumerate(hosts)}
-        self._until = memoryview(mmap.mmap(-1, 8 * max(len(hosts), 1))).cast("d")
+        self._controller_pid = os.getpid()
+        self._index_of = {host: index for index, host in enumerate(hosts)}
+        shared_memory = mmap.mmap(-1, _DOUBLE_BYTES * max(len(hosts), 1))
+        self._until = memoryview(shared_memory).cast("d")
 
     def get(self, host: str) -> float:
-        """After this moment no task may start on the host, unless its slot is renewed first."""
-        return self._until[self._places[host]]
+        """Return the moment after which no task may start on the host, unless its slot is renewed first."""
+        return self._until[self._index_of[host]]
 
     def set(self, host: str, until: float) -> None:
-        self._until[self._places[host]] = until
+        self._until[self._index_of[host]] = until
 
     @classmethod
     def check(cls, host: str) -> None:
-        """In a worker, before each write. Raises Unavailable while a renewal may yet succeed."""
+        """Raise if the host's slot is past its deadline. A worker calls this before each write.
+
+        The error is Unavailable while a renewal may yet succeed, and a plain ApiError once the slot is lost.
+        """
         deadlines = cls.current
-        until = deadlines.get(host) if deadlines and host in deadlines._places else NO_SLOT
-        if deadlines is None or until == NO_SLOT or now() < until:
+        if deadlines is None or host not in deadlines._index_of:
             return
-        if until == LOST or os.getppid() != deadlines._controller:
+        until = deadlines.get(host)
+        if until == NO_SLOT or now() < until:
+            return
+        if until == LOST or os.getppid() != deadlines._controller_pid:
             raise ApiError(0, f"{host} has lost its slot, so this run writes no more for it")
         raise Unavailable(0, f"the Lease of {host} has yet to be renewed")
 
     @classmethod
     def wait(cls, host: str) -> None:
-        """In a worker, before each step: as `check`, but it waits for a renewal, as the strategy does between tasks."""
-        give_up = now() + (cls.current._patience if cls.current else 0)
-        while now() < give_up:
+        """Like `check`, but wait for a renewal, as the strategy does between tasks. A worker calls it before a step."""
+        patience = cls.current._patience if cls.current else 0
+        give_up_at = now() + patience
+        while now() < give_up_at:
             with suppress(Unavailable):
-                return cls.check(host)
+                cls.check(host)
+                return
             time.sleep(0.2)
-        return cls.check(host)
+        cls.check(host)

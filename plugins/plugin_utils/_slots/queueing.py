@@ -18,77 +18,92 @@ _MOST_WANTS = 16
 
 
 class Queue:
-    def __init__(self, held: HeldClaims, blank: Claim, clock: Clock) -> None:
-        self._claims, self._clock = held, clock
-        self._name = _ticket_name(blank)
-        self._blank = replace(blank, name=self._name)
-        self._offered: dict[tuple[int, str], float] = {}
-        self._absent: set[tuple[str, str]] = set()
+    def __init__(self, held: HeldClaims, template: Claim, clock: Clock) -> None:
+        self._claims = held
+        self._clock = clock
+        self._name = _ticket_name(template)
+        self._template = replace(template, name=self._name)
+        self._offered_at: dict[tuple[int, str], float] = {}  # By place in the queue, since when a slot is kept for it.
+        self._absent: set[tuple[str, str]] = set()  # The revisions of tickets whose runs did not come for their slot.
 
     def give_way(self, usage: SlotUsage, others: list[Claim]) -> None:
         """Add to `usage` the slots that runs ahead of us are about to take."""
-        ours, moment = self._claims.held.get(self._name), self._clock()
+        our_ticket = self._claims.held.get(self._name)
+        moment = self._clock()
         tickets = [claim for claim in others if claim.turn is not None]
-        late = {(t.name, t.revision) for t in tickets if moment - self._offered.get(place(t), moment) > GRACE}
-        self._absent = late | (self._absent & {(ticket.name, ticket.revision) for ticket in tickets})
-        ahead = [
-            ticket
-            for ticket in tickets
-            if (ticket.name, ticket.revision) not in self._absent and (not ours or place(ticket) < place(ours.claim))
-        ]
-        self._offered = {place(t): self._offered.get(place(t), moment) for t in give_way(usage, ahead)}
+
+        def offered_at(ticket: Claim) -> float:
+            return self._offered_at.get(place(ticket), moment)
+
+        # A run counts as absent until it writes its ticket again.
+        still_absent = self._absent & {_revision(ticket) for ticket in tickets}
+        newly_absent = {_revision(ticket) for ticket in tickets if moment - offered_at(ticket) > GRACE}
+        self._absent = still_absent | newly_absent
+
+        ahead = [ticket for ticket in tickets if _revision(ticket) not in self._absent]
+        if our_ticket:
+            ahead = [ticket for ticket in ahead if place(ticket) < place(our_ticket.claim)]
+        served = give_way(usage, ahead)
+        self._offered_at = {place(ticket): offered_at(ticket) for ticket in served}
 
     def wait(self, candidates: list[Candidate], others: list[Claim]) -> None:
         """Hold a ticket for `candidates`, or none if there are none."""
-        wants = tuple(Candidate(c.node, c.node, c.groups) for c in candidates[:_MOST_WANTS])
+        wants = tuple(Candidate(wanted.node, wanted.node, wanted.groups) for wanted in candidates[:_MOST_WANTS])
         if not wants:
             if self.leave():
                 self._claims.look()
         elif self._name in self._claims.held:
             self._claims.amend(self._name, wants=wants)
         else:
-            self._claims.take(replace(self._blank, turn=_last(others) + 1, wants=wants))
+            self._claims.take(replace(self._template, turn=_last_turn(others) + 1, wants=wants))
 
     def served(self, others: list[Claim]) -> None:
-        if ours := self._claims.held.get(self._name):
-            self._claims.amend(self._name, turn=_last([*others, ours.claim]) + 1)
+        """Move our ticket, if we have one, to the back of the queue."""
+        if our_ticket := self._claims.held.get(self._name):
+            self._claims.amend(self._name, turn=_last_turn([*others, our_ticket.claim]) + 1)
 
     def leave(self) -> bool:
-        """Whether there was a ticket to give up."""
-        had_one = self._name in self._claims.held
+        """Give up our ticket, and return whether there was one."""
+        had_ticket = self._name in self._claims.held
         self._claims.drop(self._name)
-        return had_one
+        return had_ticket
 
 
 class ZoneMark:
-    """Tells other runs, between two hosts, that this one has yet to finish a zone."""
+    """A claim that tells other runs, between two hosts, that this run has yet to finish a zone."""
 
-    def __init__(self, held: HeldClaims, blank: Claim) -> None:
-        self._claims, self._blank = held, replace(blank, name=f"{_ticket_name(blank)}-zone", turn=0)
+    def __init__(self, held: HeldClaims, template: Claim) -> None:
+        self._claims = held
+        self._template = replace(template, name=f"{_ticket_name(template)}-zone", turn=0)
 
     def set(self, zone: str | None) -> bool:
-        """Whether it had one before."""
-        name = self._blank.name
-        had_one = name in self._claims.held
+        """Mark `zone`, or remove the mark if that is None. Return whether there was a mark before."""
+        name = self._template.name
+        had_mark = name in self._claims.held
         if zone is None:
             self._claims.drop(name)
-        elif had_one:
+        elif had_mark:
             self._claims.amend(name, zone=zone)
         else:
-            self._claims.take(replace(self._blank, zone=zone))
-        return had_one
+            self._claims.take(replace(self._template, zone=zone))
+        return had_mark
 
 
-def _ticket_name(blank: Claim) -> str:
-    return f"slotwise.queue-{hashlib.sha256(blank.holder.encode()).hexdigest()[:12]}"
+def _ticket_name(template: Claim) -> str:
+    digest = hashlib.sha256(template.holder.encode()).hexdigest()[:12]
+    return f"slotwise.queue-{digest}"
 
 
-def _last(claims: list[Claim]) -> int:
+def _revision(ticket: Claim) -> tuple[str, str]:
+    return (ticket.name, ticket.revision)
+
+
+def _last_turn(claims: list[Claim]) -> int:
     return max((claim.turn or 0 for claim in claims), default=0)
 
 
 def sample(candidates: Iterable[Candidate]) -> list[Candidate]:
-    """Two of each set of groups, since the first may be the very host that another run holds."""
+    """Return two hosts of each set of groups, since the first may be the very host that another run holds."""
     by_groups: dict[frozenset[str], list[Candidate]] = {}
     for candidate in candidates:
         alike = by_groups.setdefault(candidate.groups, [])

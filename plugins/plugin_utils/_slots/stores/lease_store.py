@@ -18,7 +18,8 @@ _UNSTATED_SECONDS = 60
 
 
 def parse(lease: Json) -> Claim:
-    metadata, spec = lease["metadata"], lease.get("spec") or {}
+    metadata = lease["metadata"]
+    spec = lease.get("spec") or {}
     claim = Claim(
         name=metadata["name"],
         holder=spec.get("holderIdentity") or "",
@@ -26,19 +27,27 @@ def parse(lease: Json) -> Claim:
         uid=metadata["uid"],
         revision=metadata["resourceVersion"],
     )
+    annotations = metadata.get("annotations") or {}
     try:
-        return claim.described_by(json.loads((metadata.get("annotations") or {})[ANNOTATION]))
+        return claim.described_by(json.loads(annotations[ANNOTATION]))
     except (KeyError, ValueError):
         return claim
 
 
 @contextmanager
 def outages() -> Iterator[None]:
-    """Any refusal in mid-run may pass (a token being refreshed, a webhook restarting), so none costs a slot at once."""
+    """Turn any error of the API into StoreUnavailable, so that none costs a slot at once.
+
+    Any refusal in mid-run may pass: a token is being refreshed, or a webhook is restarting.
+    """
     try:
         yield
     except ApiError as error:
         raise StoreUnavailable(str(error)) from None
+
+
+def _names(leases: list[Json]) -> set[str]:
+    return {lease["metadata"]["name"] for lease in leases}
 
 
 class LeaseStore:
@@ -46,18 +55,20 @@ class LeaseStore:
         self._client = client
         self._namespace = namespace
         self._path = leases_path(namespace)
-        self._acquired: dict[str, str] = {}
-        self._clashed: set[str] = set()
+        self._acquire_times: dict[str, str] = {}  # By the Lease's UID.
+        self._clashed: set[str] = set()  # The names of Leases that existed when we tried to create them.
 
     def claims(self) -> list[Claim]:
         with outages():
             leases = list(self._client.list(self._path, labelSelector=SELECTOR, limit=0))
             # A Lease that has lost its label would otherwise block its host unseen, and for ever.
-            for name in self._clashed - {lease["metadata"]["name"] for lease in leases}:
-                if lease := self._client.find(f"{self._path}/{name}"):
-                    leases.append(lease)
-        self._clashed &= {lease["metadata"]["name"] for lease in leases}
-        self._acquired = {lease["metadata"]["uid"]: lease.get("spec", {}).get("acquireTime") for lease in leases}
+            for name in self._clashed - _names(leases):
+                unlabelled = self._client.find(f"{self._path}/{name}")
+                if unlabelled:
+                    leases.append(unlabelled)
+
+        self._clashed &= _names(leases)
+        self._acquire_times = {lease["metadata"]["uid"]: lease.get("spec", {}).get("acquireTime") for lease in leases}
         return [parse(lease) for lease in leases]
 
     def create(self, claim: Claim) -> Claim:
@@ -72,7 +83,7 @@ class LeaseStore:
             ) from None
         except Unavailable as error:
             raise StoreUnavailable(str(error)) from None
-        self._acquired[lease["metadata"]["uid"]] = lease["spec"]["acquireTime"]
+        self._acquire_times[lease["metadata"]["uid"]] = lease["spec"]["acquireTime"]
         return parse(lease)
 
     def update(self, claim: Claim) -> Claim:
@@ -109,7 +120,7 @@ class LeaseStore:
             "spec": {
                 "holderIdentity": claim.holder,
                 "leaseDurationSeconds": claim.seconds,
-                "acquireTime": self._acquired.get(claim.uid) or moment,
+                "acquireTime": self._acquire_times.get(claim.uid) or moment,
                 "renewTime": moment,
             },
         }

@@ -26,18 +26,21 @@ class LocalStore:
         The kernel drops the lock with the last of them, so the slots of a killed run need not wait to expire.
         """
         with self._locked():
-            presence = self._presence(holder).open("wb")
+            presence = self._presence_path(holder).open("wb")
             fcntl.flock(presence, fcntl.LOCK_EX)
             return presence
 
     def claims(self) -> list[Claim]:
+        """Return the live claims, and remove the files of runs that have gone."""
         with self._locked():
             entries = os.listdir(self._directory)
-            present = {entry for entry in entries if entry.endswith(".run") and self._attended(entry)}
+            live_runs = {entry for entry in entries if entry.endswith(".run") and self._attended(entry)}
+            claim_names = [entry.removesuffix(".json") for entry in entries if entry.endswith(".json")]
+
             claims = []
-            for name in (entry.removesuffix(".json") for entry in entries if entry.endswith(".json")):
+            for name in claim_names:
                 claim = self._read(name)
-                if claim and (claim.newer or self._presence(claim.holder).name in present):
+                if claim and (claim.newer or self._presence_path(claim.holder).name in live_runs):
                     claims.append(claim)
                 else:
                     self._path(name).unlink()
@@ -74,10 +77,12 @@ class LocalStore:
     def _path(self, name: str) -> Path:
         return self._directory / f"{name}.json"
 
-    def _presence(self, holder: str) -> Path:
-        return self._directory / f"{hashlib.sha256(holder.encode()).hexdigest()[:16]}.run"
+    def _presence_path(self, holder: str) -> Path:
+        digest = hashlib.sha256(holder.encode()).hexdigest()[:16]
+        return self._directory / f"{digest}.run"
 
     def _attended(self, entry: str) -> bool:
+        """Whether some process still has this presence file locked. If none has, the file is removed."""
         with (self._directory / entry).open("rb") as presence:
             try:
                 fcntl.flock(presence, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -87,13 +92,14 @@ class LocalStore:
         return False
 
     def _read(self, name: str) -> Claim | None:
-        """None also for a file that a power cut left incomplete: its run has not survived either."""
+        """Return the claim, or None if its file is missing or a power cut left it incomplete, which no run survives."""
         try:
             stored = json.loads(self._path(name).read_bytes())
-            claim = Claim(name, "another run", 0).described_by(stored)
+            claim = Claim(name, holder="another run", seconds=0).described_by(stored)
             if claim.newer:
                 return claim
-            holder, seconds = str(stored["holder"]), int(stored["seconds"])
+            holder = str(stored["holder"])
+            seconds = int(stored["seconds"])
             return replace(claim, holder=holder, seconds=seconds, uid=stored["uid"], revision=stored["revision"])
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None

@@ -11,17 +11,17 @@ class ClaimConflict(SlotwiseError):
 
 
 class StoreUnavailable(SlotwiseError):
-    """No usable answer. The request may have taken effect, or may yet."""
+    """The store gave no usable answer. The request may have taken effect, or may yet."""
 
 
 class Store(Protocol):
     def claims(self) -> list[Claim]:
-        """A consistent read: it shows every write that had been answered when it began."""
+        """Return all claims, in a consistent read: it shows every write that had been answered when it began."""
 
     def create(self, claim: Claim) -> Claim: ...
 
     def update(self, claim: Claim) -> Claim:
-        """Only if its uid and revision are current. The revision always changes."""
+        """Write the claim if its uid and revision are current, and return it with a revision that is always new."""
 
     def delete(self, claim: Claim) -> None:
-        """Only if its uid and revision are current."""
+        """Delete the claim if its uid and revision are current."""
