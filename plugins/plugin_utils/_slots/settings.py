@@ -22,10 +22,11 @@ STEP = PREFIX + "step"
 
 USUAL_WINDOW = Limit(Fraction(20), percent=True)
 MOST_HOSTS = 20_000
-MOST_GROUPS = 400  # Of one host, and with a limit. Both lists go into one annotation, which holds 256 KiB.
+# It bounds both the groups of one host and the groups with a limit. They share one annotation, which holds 256 KiB.
+MOST_GROUPS = 400
 LONGEST_NAME = 253
 _MOST_LABELS = 20
-_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+_DNS_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 
 
 def limit(value: object) -> Limit:
@@ -39,10 +40,14 @@ def limit(value: object) -> Limit:
 
 
 def _limits(value: object) -> dict[str, Limit]:
-    return {group: limit(most) for group, most in mapping(value).items()}
+    return {group: limit(typed) for group, typed in mapping(value).items()}
 
 
-def _label(value: object) -> str:
+def _groups(value: object) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else strings(value)
+
+
+def _label_key(value: object) -> str:
     try:
         return labels.parse_key(text(value))
     except ValueError:
@@ -52,16 +57,20 @@ def _label(value: object) -> str:
 def _label_limits(value: object) -> dict[str, Limit]:
     if len(mapping(value)) > _MOST_LABELS:
         raise ValueError(f"give at most {_MOST_LABELS} labels")
-    return {_label(key): most for key, most in _limits(value).items()}
+    return {_label_key(key): parsed for key, parsed in _limits(value).items()}
 
 
 def _kubeconfig(value: object, problems: Problems) -> str | None:
+    if value is None:
+        return None
     path = value.strip() if isinstance(value, str) else None
-    if value is None or (path and "\n" not in path and not path.startswith("{")):
+    if path and "\n" not in path and not path.startswith("{"):
         return path
+
     # The value is not shown, for it may be the content of a kubeconfig.
+    fault = "empty" if path == "" else "not a path"
     problems.add(
-        f"{PREFIX}kubeconfig is {'empty' if path == '' else 'not a path'}: give the path of a kubeconfig, "
+        f"{PREFIX}kubeconfig is {fault}: give the path of a kubeconfig, "
         "or leave it unset for slots on this controller alone."
     )
     return None
@@ -75,14 +84,14 @@ def _servers(value: object) -> tuple[str, ...]:
 
 
 def _namespace(value: object) -> str:
-    if not re.fullmatch(_LABEL, text(value)):
+    if not re.fullmatch(_DNS_LABEL, text(value)):
         raise ValueError("give a namespace: at most 63 lower-case letters, digits and dashes")
     return text(value)
 
 
 def _daemon_set(value: object) -> str:
     typed = str(value).strip()
-    if re.fullmatch(rf"{_LABEL}/[a-z0-9.-]{{1,253}}", typed):
+    if re.fullmatch(rf"{_DNS_LABEL}/[a-z0-9.-]{{1,253}}", typed):
         return typed
     try:
         return "kube-system/kured" if boolean(value) else ""
@@ -116,26 +125,28 @@ def _report_path(value: object) -> str:
 
 
 def _longest_first(value: object) -> bool:
-    return choice("inventory", "longest_first")(re.sub(r"[- ]", "_", str(value).strip())) == "longest_first"
+    typed = re.sub(r"[- ]", "_", str(value).strip())
+    parse_order = choice("inventory", "longest_first")
+    return parse_order(typed) == "longest_first"
 
 
 @dataclass(frozen=True)
 class SlotSettings:
-    """For the whole play."""
+    """The settings that hold for a whole play."""
 
     kubeconfig: str | None
     hours: Schedule
     window: Limit = variable("window", limit, USUAL_WINDOW)
-    window_of: tuple[str, ...] = variable("window_of", lambda x: (x,) if isinstance(x, str) else strings(x), ())
+    window_of: tuple[str, ...] = variable("window_of", _groups, ())
     limits: Mapping[str, Limit] = variable("limits", _limits, {})
-    zone_label: str = variable("zone_label", _label, "")
+    zone_label: str = variable("zone_label", _label_key, "")
     limit_per_label: Mapping[str, Limit] = variable("limit_per_label", _label_limits, {})
     exempt_nodes: tuple[str, ...] = variable("exempt_nodes", strings, ())
     kured: str = variable("kured", _daemon_set, "kube-system/kured")
     canary: int = variable("canary", integer, 0)
     max_failures: int | None = variable("max_failures", integer)
-    longest_first: bool = variable("order", _longest_first, False)
-    steering: bool = variable("steering", boolean, True)
+    longest_first: bool = variable("order", _longest_first, default=False)
+    steering: bool = variable("steering", boolean, default=True)
     context: str | None = variable("context", text)
     api_servers: tuple[str, ...] = variable("api_servers", _servers, ())
     namespace: str = variable("namespace", _namespace, "kube-system")
@@ -148,7 +159,7 @@ class SlotSettings:
 @dataclass(frozen=True)
 class HostSettings:
     node: str
-    drains: bool = variable("drains", boolean, False)
+    drains: bool = variable("drains", boolean, default=False)
     seconds: float | None = variable("duration_hint", duration)
 
 
@@ -158,17 +169,21 @@ VARIABLES = (*PLAY_VARIABLES, *variable_names(HostSettings, PREFIX), PREFIX + "n
 
 
 def read(lookup: Lookup, problems: Problems, started: float) -> SlotSettings:
-    """`started` is the epoch time from which a relative deadline counts."""
-    zone = problems.read(lookup, PREFIX + "timezone", maintenance_windows.zone, None)
+    """Read a play's settings. `started` is the epoch time from which a relative deadline counts."""
+    timezone = problems.read(lookup, PREFIX + "timezone", maintenance_windows.zone, None)
     windows = problems.read(lookup, PREFIX + "maintenance_windows", maintenance_windows.windows, None) or ()
-    end = problems.read(lookup, PREFIX + "deadline", lambda x: maintenance_windows.deadline(x, started, zone), None)
+    deadline = problems.read(
+        lookup, PREFIX + "deadline", lambda value: maintenance_windows.deadline(value, started, timezone), None
+    )
     kubeconfig = _kubeconfig(problems.look_up(lookup, PREFIX + "kubeconfig"), problems)
-    return SlotSettings(kubeconfig, Schedule(windows, zone, end), **problems.read_fields(SlotSettings, lookup, PREFIX))
+    fields = problems.read_fields(SlotSettings, lookup, PREFIX)
+    return SlotSettings(kubeconfig, Schedule(windows, timezone, deadline), **fields)
 
 
 def read_host(host: str, lookup: Lookup, problems: Problems) -> HostSettings:
-    named = problems.read(lookup, PREFIX + "node_name", _name, "")
-    node = named or problems.read(lookup, "kube_override_hostname", _name, host)
+    node = problems.read(lookup, PREFIX + "node_name", _name, "")
+    if not node:
+        node = problems.read(lookup, "kube_override_hostname", _name, host)
     return HostSettings(node.lower(), **problems.read_fields(HostSettings, lookup, PREFIX))
 
 
@@ -191,7 +206,8 @@ def _misspelt(name: str) -> str | None:
     if name in VARIABLES or not re.search("slot|^rol", name, re.IGNORECASE):
         return None
     if name.lower().startswith(PREFIX):
-        meant = near_miss(name[len(PREFIX) :], [known.removeprefix(PREFIX) for known in VARIABLES], cutoff=0.6)
+        suffixes = [known.removeprefix(PREFIX) for known in VARIABLES]
+        meant = near_miss(name[len(PREFIX) :], suffixes, cutoff=0.6)
         advice = f"did you mean {PREFIX}{meant}?" if meant else "docs/strategy.md lists them."
     elif meant := near_miss(name, VARIABLES, cutoff=0.88):
         advice = f"did you mean {meant}?"

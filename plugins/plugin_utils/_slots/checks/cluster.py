@@ -20,6 +20,7 @@ from ..admission import CheckResults
 from ..held_claims import Emit
 from ..model import Candidate, Claim, Outcome, Wait, now
 from ..play_spec import PlaySpec
+from ..scheduler import BrokenNode
 from ..stores.lease_store import LeaseStore, outages
 from ..stores.store import StoreUnavailable
 from . import kured, node_matching, rbac
@@ -32,7 +33,7 @@ from .steering import Steering
 T = TypeVar("T")
 
 _PATIENCE = 30.0  # At the start and the end of a play, for an API server that is restarting.
-_NO_KURED_FOR = 30.0
+_NO_KURED_FOR = 30.0  # How long to take it that kured is not installed, before looking again.
 _NODES_PER_SECOND = 200
 _LONGEST_STALE = 10.0
 
@@ -43,17 +44,23 @@ class ClusterChecks(LocalChecks):
         settings = spec.settings
         access = Access(settings.kubeconfig or "", settings.context, settings.api_servers, str(spec.run_dir))
         # A server that hangs must leave time to renew through another.
-        self._client = Client(access, timeout=min(10.0, max(2.0, settings.lease_seconds / 6)))
+        timeout = min(10.0, max(2.0, settings.lease_seconds / 6))
+        self._client = Client(access, timeout=timeout)
         self.store = LeaseStore(self._client, settings.namespace)
         self._emit = emit
         self._index_hosts()
+
         self._informers: list[Informer[Any]] = []
         self._workloads: LiveWorkloads | None = None
         self._relocation: Relocation | None = None
-        self._found, self._stale_at, self._claimed_and_down = CheckResults(), -math.inf, set[str]()
+
+        self._results = CheckResults()
+        self._stale_at = -math.inf
+        self._claimed_and_down: set[str] = set()
         self._any_paused = False
         self._no_kured_until = -math.inf
-        self._named: set[tuple[str, str]] = set()
+        self._reported_broken: set[BrokenNode] = set()
+
         # Events and taints are written on the side, where they delay no renewal.
         self._background: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._background_thread = threading.Thread(target=self._run_background, daemon=True)
@@ -63,63 +70,93 @@ class ClusterChecks(LocalChecks):
     def prepare(self) -> Sequence[Candidate]:
         drains = any(candidate.drains for candidate in self.spec.candidates)
         surges = any(options.surge for options in self.spec.drain_options.values())
-        self._retry(lambda: rbac.require(self._client, rbac.needed(self.spec.settings, drains, surges)))
+        permissions = rbac.needed(self.spec.settings, drains, surges)
+        self._retry(lambda: rbac.require(self._client, permissions))
+        # The first read notes a stop that was given before this run began.
         self._retry(self._controls)
+
         if self.spec.inventory:
-            self.spec = node_matching.match(self.spec, self._retry(lambda: identity.read_nodes(self._client)))
-            self._index_hosts()
-            self._emit({"event": "matched", "spec": self.spec})
-        candidates = self.spec.candidates
-        nodes = [candidate.node for candidate in candidates]
-        known = self._retry(lambda: Informer(self._client, records.NODES, SchedulableNode.parse))
-        self._watch(known)
-        self._labels = LabelCache(self._client, known)
+            self._match_hosts_to_nodes()
+        node_informer = self._watch_nodes()
+        if drains:
+            return self._prepare_drains(node_informer)
+        return self.spec.candidates
+
+    def _match_hosts_to_nodes(self) -> None:
+        nodes = self._retry(lambda: identity.read_nodes(self._client))
+        self.spec = node_matching.match(self.spec, nodes)
+        self._index_hosts()
+        self._emit({"event": "matched", "spec": self.spec})
+
+    def _watch_nodes(self) -> Informer[SchedulableNode]:
+        """Start following the Nodes' labels and health, and check the labels that the limits go by."""
+        nodes = [candidate.node for candidate in self.spec.candidates]
+        informer = self._retry(lambda: Informer(self._client, records.NODES, SchedulableNode.parse))
+        self._watch(informer)
+        self._labels = LabelCache(self._client, informer)
         repairable = set(nodes) - self.spec.exempt
-        self._broken_nodes = self._retry(lambda: BrokenNodes(self._client, known, repairable))
+        self._broken_nodes = self._retry(lambda: BrokenNodes(self._client, informer, repairable))
+
         for text in self._retry(lambda: list(self._labels.notes(self.spec.config.limits, nodes))):
             self._emit({"event": "note", "text": text})
-        if drains:
-            holder, steers = self.spec.config.holder, self.spec.settings.steering
-            relocation = Relocation(self._client, self._options, holder, steers, self._emit)
-            workloads = self._retry(lambda: LiveWorkloads(self._client, surges=relocation.surges.applies))
-            self._watch(workloads.pods)
-            self._watch(workloads.budgets)
-            relocation.begin(workloads, known)
-            self._workloads, self._relocation = workloads, relocation
-            # A daemon that replaces a dead one goes on with the run, and leaves the question to each drain.
-            if self.spec.running is None:
-                self._retry(lambda: self._require_consent(workloads, candidates))
-            candidates = [candidate for candidate in candidates if self._can_drain(candidate)]
-            if self.spec.settings.steering:
-                waiting = [candidate.node for candidate in candidates if candidate.drains]
-                live_runs = [claim.holder for claim in self._retry(self.store.claims)]
-                self._retry(lambda: self._steering.begin(waiting, live_runs))
+        return informer
+
+    def _prepare_drains(self, node_informer: Informer[SchedulableNode]) -> list[Candidate]:
+        """Start following pods and budgets, and return the hosts but for those that can never drain."""
+        steers = self.spec.settings.steering
+        relocation = Relocation(self._client, self._drain_options, self.spec.config.holder, steers, self._emit)
+        workloads = self._retry(lambda: LiveWorkloads(self._client, surges=relocation.surges.applies))
+        self._watch(workloads.pods)
+        self._watch(workloads.budgets)
+        relocation.begin(workloads, node_informer)
+        self._workloads = workloads
+        self._relocation = relocation
+
+        # A daemon that replaces a dead one goes on with the run, and leaves the question to each drain.
+        if self.spec.running is None:
+            self._retry(lambda: self._require_consent(workloads, self.spec.candidates))
+        candidates = [candidate for candidate in self.spec.candidates if self._can_drain(candidate)]
+
+        if steers:
+            waiting = [candidate.node for candidate in candidates if candidate.drains]
+            live_runs = [claim.holder for claim in self._retry(self.store.claims)]
+            self._retry(lambda: self._steering.begin(waiting, live_runs))
         return candidates
 
     def chains(self, candidates: Sequence[Candidate]) -> Mapping[str, float]:
         nodes = [candidate.node for candidate in candidates if candidate.drains]
-        return self._workloads.chain_seconds(nodes, self._options[nodes[0]]) if self._workloads and nodes else {}
+        if not (self._workloads and nodes):
+            return {}
+        return self._workloads.chain_seconds(nodes, self._drain_options[nodes[0]])
 
     def in_order(self, candidates: Sequence[Candidate], chains: Mapping[str, float]) -> Sequence[Candidate]:
         relocation = self._relocation
-        return self._retry(lambda: relocation.in_order(candidates, chains)) if relocation else candidates
+        if not relocation:
+            return candidates
+        return self._retry(lambda: relocation.in_order(candidates, chains))
 
     def check(self, claimed: set[str], exact: bool) -> CheckResults:
         self._broken_nodes.claimed(claimed)
         # Also while the window is full: hours of changes at once would hold up a renewal.
         for informer in self._informers:
             informer.sync()
+
         with outages():
             if exact or now() >= self._stale_at:
-                self._found = self._with_controls(self._broken(claimed, exact), self._kured_locks())
+                down = self._read_broken(claimed, exact)
+                locks = self._kured_locks()
+                self._results = self._with_controls(down, locks)
             elif self._any_paused:
                 # A remembered pause would let the hosts behind a resumed one overtake it.
-                self._found = self._with_controls(self._found.down, self._found.locks)
+                self._results = self._with_controls(self._results.down, self._results.locks)
+
         # A node that was down while it was being worked on is probably up again once its slot is free.
-        if freed := self._claimed_and_down - claimed:
+        freed = self._claimed_and_down - claimed
+        if freed:
             self._claimed_and_down -= freed
-            self._found = replace(self._found, down={n: why for n, why in self._found.down.items() if n not in freed})
-        return self._found
+            still_down = {node: why for node, why in self._results.down.items() if node not in freed}
+            self._results = replace(self._results, down=still_down)
+        return self._results
 
     def node_labels(self) -> Mapping[str, Mapping[str, str]]:
         with outages():
@@ -134,11 +171,12 @@ class ClusterChecks(LocalChecks):
         if not (self._workloads and self._relocation):
             return None
         with outages():
-            why = self._workloads.blocker(node, draining, self._options[node])
+            why = self._workloads.blocker(node, draining, self._drain_options[node])
             return Wait("budget", why) if why else self._relocation.blocker(node, draining)
 
     def admitted(self, host: str) -> None:
-        node, config = self._hosts[host].node, self.spec.config
+        node = self._hosts[host].node
+        config = self.spec.config
         if self._relocation:
             self._relocation.admitted(node)
         self._broken_nodes.claimed([node])
@@ -155,28 +193,33 @@ class ClusterChecks(LocalChecks):
         self._steering.stop()
         self._background.put(None)
         self._background_thread.join(5)
-        if not self._steering.unmark(self._client.patient(_PATIENCE / 2)):
+
+        taints_removed = self._steering.unmark(self._client.patient(_PATIENCE / 2))
+        if not taints_removed:
             text = f"Some nodes keep the taint {waiting_taint.TAINT}, which only steers pods."
             advice = "The next play that drains with rolling_slots_steering removes it, as does slotwise_steer=release."
             self._emit({"event": "warning", "text": f"{text} {advice}"})
         if self._relocation:
-            self._give_back()
+            self._give_back_surged_pods()
 
-    def _give_back(self) -> None:
-        """The pods that this run has surged and not evicted, and those that a dead one left."""
+    def _give_back_surged_pods(self) -> None:
+        """Give back to their Deployments the pods that this run, or a dead one, has surged and not evicted."""
         client = self._client.patient(_PATIENCE / 2)
         try:
             if pods := surge.surged(client):
                 others = [claim for claim in self.store.claims() if claim.holder != self.spec.config.holder]
-                surge.give_back(client, surge.abandoned(pods, {c.holder for c in others}, {c.node for c in others}))
+                live_runs = {claim.holder for claim in others}
+                claimed_nodes = {claim.node for claim in others}
+                surge.give_back(client, surge.abandoned(pods, live_runs, claimed_nodes))
         except SlotwiseError as error:
             text = f"Surged pods could not be given back to their Deployments ({error}). The next drain does that."
             self._emit({"event": "warning", "text": text})
 
     def _index_hosts(self) -> None:
         spec = self.spec
-        self._hosts = {candidate.host: candidate for candidate in (*spec.candidates, *(spec.running or ()))}
-        self._options = {
+        running = spec.running or ()
+        self._hosts = {candidate.host: candidate for candidate in (*spec.candidates, *running)}
+        self._drain_options = {
             self._hosts[host].node: consent.under_approval(options, spec.run_dir)
             for host, options in spec.drain_options.items()
             if host in self._hosts
@@ -186,43 +229,53 @@ class ClusterChecks(LocalChecks):
         self._informers.append(informer)
         informer.watch()
 
-    def _broken(self, claimed: set[str], exact: bool) -> Mapping[str, str]:
+    def _read_broken(self, claimed: set[str], exact: bool) -> Mapping[str, str]:
+        """Return the broken nodes that are not exempt, and set for how long that answer may be used again."""
         began = now()
-        found, listed = self._broken_nodes.read(claimed, exact), self._broken_nodes.listed
-        down = {node: why for node, why in found.items() if node not in self.spec.exempt}
+        broken = self._broken_nodes.read(claimed, exact)
+        down = {node: why for node, why in broken.items() if node not in self.spec.exempt}
+
         # Runs that wait must not make a slow API server slower.
-        self._stale_at = now() + max(1.0, listed / _NODES_PER_SECOND, min(10 * (now() - began), _LONGEST_STALE))
+        pause_for_size = self._broken_nodes.listed / _NODES_PER_SECOND
+        pause_for_latency = min(10 * (now() - began), _LONGEST_STALE)
+        self._stale_at = now() + max(1.0, pause_for_size, pause_for_latency)
+
         self._claimed_and_down = claimed & down.keys()
-        self._name([(node, why) for node, why in down.items() if node not in claimed])
+        self._report_broken([BrokenNode(node, why) for node, why in down.items() if node not in claimed])
         return down
 
     def _with_controls(self, down: Mapping[str, str], locks: Sequence[Claim]) -> CheckResults:
-        given, baseline = self._controls()
-        self._any_paused = bool(given.pauses)
-        by_the_clock = super().check(set(), exact=True)
+        """Complete the results with the operator's pauses and stop, which go before what the schedule says."""
+        orders, baseline = self._controls()
+        self._any_paused = bool(orders.pauses)
+        by_schedule = super().check(set(), exact=True)
 
         def hold(groups: frozenset[str]) -> Wait | None:
-            paused = given.paused(groups)
-            return Wait("paused", paused) if paused else by_the_clock.hold(groups)
+            paused = orders.paused(groups)
+            return Wait("paused", paused) if paused else by_schedule.hold(groups)
 
-        return CheckResults(down, locks, hold, given.stops(baseline) or by_the_clock.stop)
+        return CheckResults(down, locks, hold, stop=orders.stops(baseline) or by_schedule.stop)
 
     def _controls(self) -> tuple[controls.Controls, str]:
-        given = controls.read(self._client, self.spec.settings.namespace)
-        return given, controls.baseline(given, self.spec.run_dir)
+        """Return the operator's orders, and the id of the stop that was there before this run first asked."""
+        orders = controls.read(self._client, self.spec.settings.namespace)
+        return orders, controls.baseline(orders, self.spec.run_dir)
 
-    def _name(self, broken: list[tuple[str, str]]) -> None:
-        news = [entry for entry in broken if entry not in self._named]
-        self._named.update(broken)
-        if not news:
+    def _report_broken(self, broken: list[BrokenNode]) -> None:
+        """Tell the operator of each broken node once, with the ways out."""
+        unreported = [entry for entry in broken if entry not in self._reported_broken]
+        self._reported_broken.update(broken)
+        if not unreported:
             return
-        text = f"Broken nodes keep their slots: {names([' '.join(entry) for entry in news], 20)}."
-        if any(why != NOT_READY for _node, why in news):
+
+        described = [f"{node} {why}" for node, why in unreported]
+        text = f"Broken nodes keep their slots: {names(described, 20)}."
+        if any(entry.why != NOT_READY for entry in unreported):
             text += (
                 " To finish one, run the playbook that left it so, with that host included. To accept it as it is,"
                 " run slotwise.kube.steer with slotwise_steer=release and slotwise_steer_node."
             )
-        if any(why == NOT_READY for _node, why in news):
+        if any(entry.why == NOT_READY for entry in unreported):
             text += " If one is known to be dead, list it in rolling_slots_exempt_nodes and leave it out with --limit."
         self._emit({"event": "note", "text": text})
 
@@ -238,7 +291,7 @@ class ClusterChecks(LocalChecks):
 
     def _require_consent(self, workloads: LiveWorkloads, candidates: Sequence[Candidate]) -> None:
         orphans = OrphanFinder(self._client)
-        drains = {candidate.node: self._options[candidate.node] for candidate in candidates if candidate.drains}
+        drains = {candidate.node: self._drain_options[candidate.node] for candidate in candidates if candidate.drains}
         losses = {}
         for node, options in drains.items():
             moving = filter(options.moves, orphans.resolved(workloads.pods_on(node)))
@@ -246,10 +299,12 @@ class ClusterChecks(LocalChecks):
         consent.require_of_all(losses, list(drains.values()), "these drains are refused, and none of them was begun:")
 
     def _can_drain(self, candidate: Candidate) -> bool:
-        workloads, node = self._workloads, candidate.node
+        """Whether the host can ever drain, or need not. The controller is told to set aside a host that cannot."""
+        workloads = self._workloads
+        node = candidate.node
         if not (workloads and candidate.drains):
             return True
-        reasons = self._retry(lambda: workloads.never(node, self._options[node]))
+        reasons = self._retry(lambda: workloads.never(node, self._drain_options[node]))
         if reasons and self._relocation:
             reasons += self._relocation.surges.declines()[-3:]
             why = f"it can never drain: {'; '.join(reason.rstrip('.') for reason in reasons)}"
@@ -265,14 +320,16 @@ class ClusterChecks(LocalChecks):
                 write()
 
     def _retry(self, attempt: Callable[[], T]) -> T:
-        deadline, told = now() + min(_PATIENCE, self.spec.config.wait_timeout), False
+        """Return what `attempt` returns, trying again for a while if the API server is away."""
+        deadline = now() + min(_PATIENCE, self.spec.config.wait_timeout)
+        announced = False
         while True:
             try:
                 return attempt()
             except (Unavailable, StoreUnavailable) as error:
                 if now() >= deadline:
                     raise SlotwiseError(f"the cluster of rolling_slots_kubeconfig is out of reach: {error}") from None
-                if not told:
-                    told = True
+                if not announced:
+                    announced = True
                     self._emit({"event": "note", "text": f"Waiting for the API server: {error}"})
             time.sleep(0.3)

@@ -12,8 +12,9 @@ _UNREADABLE = "an unknown node"
 
 
 def locks(daemon_set: Mapping[str, Any], epoch: float) -> list[Claim]:
-    """A lock that we cannot read counts as held."""
-    stored = (daemon_set["metadata"].get("annotations") or {}).get(ANNOTATION)
+    """Return a claim for each node that kured has locked. A lock that we cannot read counts as held."""
+    annotations = daemon_set["metadata"].get("annotations") or {}
+    stored = annotations.get(ANNOTATION)
     if not stored:
         return []
     try:
@@ -23,9 +24,14 @@ def locks(daemon_set: Mapping[str, Any], epoch: float) -> list[Claim]:
         nodes = [str(entry["nodeID"]) for entry in entries if not _expired(entry, epoch)]
     except (ValueError, TypeError, KeyError, AttributeError):
         nodes = [_UNREADABLE]
-    return [Claim(slot_name(node), "kured", 0, Candidate(node, node, drains=True)) for node in nodes]
+    return [
+        Claim(slot_name(node), holder="kured", seconds=0, subject=Candidate(node, node, drains=True)) for node in nodes
+    ]
 
 
 def _expired(entry: Mapping[str, Any], epoch: float) -> bool:
-    nanoseconds = entry.get("TTL") or 0
-    return bool(nanoseconds > 0 and datetime.fromisoformat(entry["created"]).timestamp() + nanoseconds / 1e9 < epoch)
+    ttl_nanoseconds = entry.get("TTL") or 0
+    if ttl_nanoseconds > 0:
+        created = datetime.fromisoformat(entry["created"]).timestamp()
+        return bool(created + ttl_nanoseconds / 1e9 < epoch)
+    return False

@@ -17,19 +17,21 @@ class LocalChecks(Checks):
         return self.spec.candidates
 
     def chains(self, candidates: Sequence[Candidate]) -> Mapping[str, float]:
+        """Return, by node, the seconds of work that a PodDisruptionBudget forces into single file."""
         return {}
 
     def in_order(self, candidates: Sequence[Candidate], chains: Mapping[str, float]) -> Sequence[Candidate]:
-        """As they were given, but for those that had better come later."""
+        """Return the hosts in the given order, but for those that had better come later."""
         return candidates
 
     def check(self, claimed: set[str], exact: bool) -> CheckResults:
         if self.spec.check_mode:
             return CheckResults()
-        hours, moment = self.spec.settings.hours, time.time()
-        closed = hours.closed(moment)
+        schedule = self.spec.settings.hours
+        moment = time.time()
+        closed = schedule.closed(moment)
         wait = Wait("hours", closed) if closed else None
-        return CheckResults(hold=lambda _groups: wait, stop=hours.over(moment))
+        return CheckResults(hold=lambda _groups: wait, stop=schedule.over(moment))
 
     def admitted(self, host: str) -> None:
         pass

@@ -17,19 +17,20 @@ class Permission(NamedTuple):
     name: str = ""
 
     def __str__(self) -> str:
-        what = " ".join(filter(None, (self.verb, self.resource, self.name)))
-        return f"{what} in {self.namespace}" if self.namespace else what
+        action = " ".join(word for word in (self.verb, self.resource, self.name) if word)
+        return f"{action} in {self.namespace}" if self.namespace else action
 
 
 def needed(settings: SlotSettings, drains: bool, surges: bool = False) -> list[Permission]:
     verbs = ("get", "list", "create", "update", "delete")
     permissions = [Permission(verb, "leases", "coordination.k8s.io", settings.namespace) for verb in verbs]
-    permissions += _to_follow("nodes")
+    permissions += _list_and_watch("nodes")
     if settings.kured:
-        permissions.append(Permission("get", "daemonsets", "apps", *settings.kured.split("/")))
+        namespace, name = settings.kured.split("/")
+        permissions.append(Permission("get", "daemonsets", "apps", namespace, name))
     if drains:
-        permissions += _to_follow("pods")
-        permissions += _to_follow("poddisruptionbudgets", "policy")
+        permissions += _list_and_watch("pods")
+        permissions += _list_and_watch("poddisruptionbudgets", "policy")
         permissions.append(Permission("list", "persistentvolumes"))
     if drains and settings.steering:
         permissions += [Permission("get", "nodes"), Permission("patch", "nodes")]
@@ -39,16 +40,18 @@ def needed(settings: SlotSettings, drains: bool, surges: bool = False) -> list[P
     return permissions
 
 
-def _to_follow(resource: str, group: str = "") -> list[Permission]:
+def _list_and_watch(resource: str, group: str = "") -> list[Permission]:
     return [Permission("list", resource, group), Permission("watch", resource, group)]
 
 
 def _allows(client: Client, permission: Permission) -> bool:
-    return bool(client.post(_REVIEWS, {"spec": {"resourceAttributes": permission._asdict()}})["status"]["allowed"])
+    review = client.post(_REVIEWS, {"spec": {"resourceAttributes": permission._asdict()}})
+    return bool(review["status"]["allowed"])
 
 
 def require(client: Client, permissions: list[Permission]) -> None:
-    if missing := [permission for permission in permissions if not _allows(client, permission)]:
+    missing = [permission for permission in permissions if not _allows(client, permission)]
+    if missing:
         raise SlotwiseError(
             f"the user of {client.access.kubeconfig} may not {', '.join(map(str, missing))}. "
             "Apply rbac/ (again, after an upgrade of the collection); see docs/rbac.md"

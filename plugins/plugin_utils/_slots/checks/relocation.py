@@ -6,6 +6,7 @@ costs time, and cannot stop a run.
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from ..._common import names
 from ..._kube.client import Client
@@ -20,130 +21,188 @@ from ..._kube.objects.volumes import Volumes
 from ..held_claims import Emit
 from ..model import Candidate, Wait, now
 
-_FRESH_SECONDS = 0.5
-_SHARE = 0.1  # Of the slot daemon's time, for slow estimates.
-_QUICK_SECONDS, _MOST_SECONDS = 0.1, 1.0
+_LOOK_AHEAD_PAUSE = 0.5  # The least number of seconds between two looks ahead.
+_LOOK_AHEAD_SECONDS = 1.0  # After this long, a look ahead takes on no further node.
+_QUICK_ESTIMATE_SECONDS = 0.1
+_SLOW_ESTIMATE_SHARE = 0.1  # How much of the slot daemon's time slow estimates may take.
+_UNSCHEDULED = ""  # The node of a pod that has none yet.
+
+
+class _Rank(NamedTuple):
+    """The reasons for a node to drain later, the strongest first."""
+
+    awaits_job: bool = False
+    strands_pods: bool = False
+    asks_surge: bool = False
 
 
 class Relocation:
     def __init__(
         self, client: Client, options: Mapping[str, DrainOptions], holder: str, steers: bool, emit: Emit
     ) -> None:
-        self._client, self._options, self._steers, self._emit = client, options, steers, emit
+        self._client = client
+        self._options = options  # By node.
+        self._steers = steers
+        self._emit = emit
         self._volumes = Volumes(client)
         self.surges = Surges(client, holder, self._volumes)
+
         self._waiting = set(options)
         self._surged: list[Pod] = []
-        self._told: set[str] = set()
-        self._ahead_at = -math.inf if any(each.surge for each in options.values()) else math.inf
-        self._rests_until = -math.inf
-        self._last: Wait | None = None
+        self._reported_declines: set[str] = set()
+        any_surge = any(node_options.surge for node_options in options.values())
+        self._look_ahead_at = -math.inf if any_surge else math.inf
+        self._estimate_at = -math.inf
+        self._last_estimate: Wait | None = None
 
     def begin(self, workloads: LiveWorkloads, nodes: Informer[SchedulableNode]) -> None:
-        self._informers, self._pods_on = (workloads.pods, nodes), workloads.pods_on
-        self._capacity = capacity = Capacity(nodes.objects(), workloads.pods_on, self._volumes.of)
-        nodes.subscribe(capacity.set_node)
-        workloads.pods.subscribe(lambda pod, _exists: capacity.pods_changed(pod.node))
-
-    def in_order(self, candidates: Sequence[Candidate], chains: Mapping[str, float]) -> list[Candidate]:
-        """Nodes with pods to surge follow the others, which can then take those.
-
-        Last come those with pods that fit nowhere, unless they are in a chain, which that would only make end later.
-        After all those come the nodes whose drain waits for a Job, which may have finished by then.
-        """
-
-        def rank(candidate: Candidate) -> tuple[bool, bool, bool]:
-            node = candidate.node
-            if node not in self._options:
-                return False, False, False
-            asks_surge = any(map(self._options[node].asks_surge, self._pods_on(node)))
-            awaits_job = any(consent.is_awaited(pod, self._options[node]) for pod in self._pods_on(node))
-            strands_pods = not chains.get(node) and bool(self._capacity.unplaced(self._moving(node)))
-            return awaits_job, strands_pods, asks_surge
-
-        return sorted(candidates, key=rank)
-
-    def look_ahead(self, waiting: Iterable[Candidate], draining: Collection[str]) -> None:
-        """Only where a replacement can go to a node that has had its turn. Elsewhere it would have to move again."""
-        if now() < self._ahead_at:
-            return
-        self._refresh()
-        self._surged = surge.surged(self._client)
-        for pod in (pod for pod in self._surged if pod.node in self._waiting):
-            self.surges.is_pending(pod, self._options[pod.node])
-        began, started = now(), list[Pod]()
-        for node in (candidate.node for candidate in waiting if candidate.node in self._options and self._steers):
-            if now() - began > _MOST_SECONDS:
-                break
-            started += self._start_ahead(node, draining, started)
-        if started:
-            self._surged = surge.surged(self._client)
-            seconds = max(pod.startup_seconds for pod in started)
-            self._emit({"event": "surging", "pods": [pod.key for pod in started], "seconds": seconds})
-        for decline in sorted(set(self.surges.declines()) - self._told):
-            self._told.add(decline)
-            self._emit({"event": "note", "text": f"There is {decline}."})
-        self._ahead_at = now() + max(_FRESH_SECONDS, now() - began)
-
-    def _start_ahead(self, node: str, draining: Collection[str], started: list[Pod]) -> list[Pod]:
-        options = self._options[node]
-        room = options.surge_ahead - len(self._surged) - len(started)
-        pods = self._to_surge(node) if room > 0 else []
-        if not pods or self._capacity.unplaced(pods, {*self._waiting, *draining}, [*self._pods_on(""), *started]):
-            return []
-        pods = [pod for pod in pods_on(self._client, node) if self._may_surge(pod, options)]
-        for pod in pods[:room]:
-            self.surges.start(pod)
-        return pods[:room]
-
-    def blocker(self, node: str, draining: Collection[str]) -> Wait | None:
-        options = self._options[node]
-        if late := [pod.key for pod in self._surged if pod.node == node and self.surges.is_pending(pod, options)]:
-            return Wait("surge", "replacements of pods are starting", names(late))
-        if not (out := {*draining} - {node}):
-            return None
-        # In a large cluster an estimate for every node would hold up renewals, so the last one stands for a while.
-        if now() >= self._rests_until:
-            self._refresh()
-            began = now()
-            self._last = self._for_room(node, out) or self._for_a_destination(node, out)
-            took = now() - began
-            self._rests_until = now() + took / _SHARE if took > _QUICK_SECONDS else -math.inf
-        return self._last
-
-    def _for_room(self, node: str, out: set[str]) -> Wait | None:
-        moving = self._moving(node)
-        before = [*self._pods_on(""), *(pod for other in out for pod in self._moving(other))] if moving else []
-        unplaced = self._capacity.unplaced(moving, {node, *out}, before)
-        hopeless = self._capacity.unplaced(moving, back=out) if unplaced else {}
-        if len(unplaced) <= len(hopeless):
-            return None
-        pod = min(unplaced.keys() - hopeless.keys())
-        return Wait("room", f"its pods would not fit while {names(sorted(out))} is out", f"{pod}: {unplaced[pod]}")
-
-    def _for_a_destination(self, node: str, out: set[str]) -> Wait | None:
-        ahead = self._steers and len(self._surged) < self._options[node].surge_ahead
-        pods = self._to_surge(node) if ahead else []
-        if pods and not self._capacity.unplaced(pods, self._waiting - out, back=out):
-            return Wait("surge", "replacements of pods are to start on a node that has had its turn")
-        return None
+        self._informers = (workloads.pods, nodes)
+        self._pods_on = workloads.pods_on
+        self._capacity = Capacity(nodes.objects(), workloads.pods_on, self._volumes.of)
+        nodes.subscribe(self._capacity.set_node)
+        workloads.pods.subscribe(lambda pod, _exists: self._capacity.pods_changed(pod.node))
 
     def admitted(self, node: str) -> None:
         self._waiting.discard(node)
 
-    def _to_surge(self, node: str) -> list[Pod]:
-        surged = {pod.uid for pod in self._surged}
-        pods = (pod for pod in self._pods_on(node) if pod.uid not in surged)
-        return [pod for pod in pods if self._may_surge(pod, self._options[node])]
+    def in_order(self, candidates: Sequence[Candidate], chains: Mapping[str, float]) -> list[Candidate]:
+        """Return the hosts with those that had better drain later moved to the back.
+
+        Nodes with pods to surge follow the others, which can then take the replacements. Next come nodes with pods
+        that fit nowhere, unless they are in a chain, which would then only end later. Last come the nodes whose drain
+        waits for a Job, which may have finished by then.
+        """
+
+        def rank(candidate: Candidate) -> _Rank:
+            node = candidate.node
+            if node not in self._options:
+                return _Rank()
+            options = self._options[node]
+            asks_surge = any(options.asks_surge(pod) for pod in self._pods_on(node))
+            awaits_job = any(consent.is_awaited(pod, options) for pod in self._pods_on(node))
+            strands_pods = not chains.get(node) and bool(self._capacity.unplaced(self._moving_pods(node)))
+            return _Rank(awaits_job, strands_pods, asks_surge)
+
+        return sorted(candidates, key=rank)
+
+    def look_ahead(self, waiting: Iterable[Candidate], draining: Collection[str]) -> None:
+        """Start replacements for pods on the waiting nodes.
+
+        It does so only where a replacement can go to a node that has had its turn. Elsewhere it would move again.
+        """
+        if now() < self._look_ahead_at:
+            return
+        self._sync_informers()
+        self._surged = surge.surged(self._client)
+        for pod in self._surged:
+            if pod.node in self._waiting:
+                # Asking gives the pod back if its replacement will not come.
+                self.surges.is_pending(pod, self._options[pod.node])
+
+        began = now()
+        started = self._start_replacements(waiting, draining, began)
+        if started:
+            self._surged = surge.surged(self._client)
+            seconds = max(pod.startup_seconds for pod in started)
+            self._emit({"event": "surging", "pods": [pod.key for pod in started], "seconds": seconds})
+
+        for decline in sorted(set(self.surges.declines()) - self._reported_declines):
+            self._reported_declines.add(decline)
+            self._emit({"event": "note", "text": f"There is {decline}."})
+        self._look_ahead_at = now() + max(_LOOK_AHEAD_PAUSE, now() - began)
+
+    def _start_replacements(self, waiting: Iterable[Candidate], draining: Collection[str], began: float) -> list[Pod]:
+        """Surge pods node by node, for as long as a look ahead may take, and return those pods."""
+        started: list[Pod] = []
+        for candidate in waiting:
+            if candidate.node not in self._options or not self._steers:
+                continue
+            if now() - began > _LOOK_AHEAD_SECONDS:
+                break
+            started += self._surge_from(candidate.node, draining, started)
+        return started
+
+    def _surge_from(self, node: str, draining: Collection[str], started: list[Pod]) -> list[Pod]:
+        """Surge as many of the node's pods as its options allow, if they all fit elsewhere, and return them."""
+        options = self._options[node]
+        room = options.surge_ahead - len(self._surged) - len(started)
+        if room <= 0:
+            return []
+        watched_pods = self._pods_to_surge(node)
+        if not watched_pods:
+            return []
+        placed_first = [*self._pods_on(_UNSCHEDULED), *started]
+        if self._capacity.unplaced(watched_pods, out={*self._waiting, *draining}, before=placed_first):
+            return []
+
+        current_pods = [pod for pod in pods_on(self._client, node) if self._may_surge(pod, options)]
+        chosen = current_pods[:room]
+        for pod in chosen:
+            self.surges.start(pod)
+        return chosen
+
+    def blocker(self, node: str, draining: Collection[str]) -> Wait | None:
+        """Return why the node had better not drain yet, if there is a reason."""
+        options = self._options[node]
+        pending = [pod.key for pod in self._surged if pod.node == node and self.surges.is_pending(pod, options)]
+        if pending:
+            return Wait("surge", "replacements of pods are starting", names(pending))
+        others_draining = set(draining) - {node}
+        if not others_draining:
+            return None
+
+        # In a large cluster an estimate for every node would hold up renewals, so the last one stands for a while.
+        if now() >= self._estimate_at:
+            self._sync_informers()
+            began = now()
+            wait_for_room = self._wait_for_room(node, others_draining)
+            self._last_estimate = wait_for_room or self._wait_for_destination(node, others_draining)
+            took = now() - began
+            self._estimate_at = now() + took / _SLOW_ESTIMATE_SHARE if took > _QUICK_ESTIMATE_SECONDS else -math.inf
+        return self._last_estimate
+
+    def _wait_for_room(self, node: str, draining: set[str]) -> Wait | None:
+        """Return a wait if more of the node's pods will fit elsewhere once the `draining` nodes are back."""
+        moving = self._moving_pods(node)
+        placed_first: list[Pod] = []
+        if moving:
+            placed_first += self._pods_on(_UNSCHEDULED)
+            for other in draining:
+                placed_first += self._moving_pods(other)
+
+        unplaced = self._capacity.unplaced(moving, out={node, *draining}, before=placed_first)
+        if not unplaced:
+            return None
+        hopeless = self._capacity.unplaced(moving, back=draining)
+        if len(unplaced) <= len(hopeless):
+            return None
+        pod = min(unplaced.keys() - hopeless.keys())
+        return Wait("room", f"its pods would not fit while {names(sorted(draining))} is out", f"{pod}: {unplaced[pod]}")
+
+    def _wait_for_destination(self, node: str, draining: set[str]) -> Wait | None:
+        """Return a wait if the node's pods can be surged to nodes that have had their turn, once those are back."""
+        may_surge_ahead = self._steers and len(self._surged) < self._options[node].surge_ahead
+        if not may_surge_ahead:
+            return None
+        pods = self._pods_to_surge(node)
+        if pods and not self._capacity.unplaced(pods, out=self._waiting - draining, back=draining):
+            return Wait("surge", "replacements of pods are to start on a node that has had its turn")
+        return None
+
+    def _pods_to_surge(self, node: str) -> list[Pod]:
+        surged_uids = {pod.uid for pod in self._surged}
+        not_surged = (pod for pod in self._pods_on(node) if pod.uid not in surged_uids)
+        return [pod for pod in not_surged if self._may_surge(pod, self._options[node])]
 
     def _may_surge(self, pod: Pod, options: DrainOptions) -> bool:
-        """A ReplicaSet that gets a surged pod back may delete that very pod, so a surge needs the drain's consent."""
+        # A ReplicaSet that gets a surged pod back may delete that very pod, so a surge needs the drain's consent.
         return not pod.surge and self.surges.applies(pod, options) and consent.may_evict(pod, options)
 
-    def _moving(self, node: str) -> list[Pod]:
-        moves = self._options.get(node, DrainOptions()).moves
-        return [pod for pod in self._pods_on(node) if needs_a_place(pod) and moves(pod)]
+    def _moving_pods(self, node: str) -> list[Pod]:
+        """Return the pods that will need a place on another node when this one drains."""
+        options = self._options.get(node, DrainOptions())
+        return [pod for pod in self._pods_on(node) if needs_a_place(pod) and options.moves(pod)]
 
-    def _refresh(self) -> None:
+    def _sync_informers(self) -> None:
         for informer in self._informers:
             informer.sync()
