@@ -13,7 +13,8 @@ from .model import VERSION
 
 class Journal:
     def __init__(self, path: Path, play: str) -> None:
-        self.path, self._play = path, play
+        self.path = path
+        self._play = play
 
     def write(self, event: str, **details: object) -> None:
         entry = {"version": VERSION, "t": time.time(), "play": self._play, "event": event, **details}
@@ -23,10 +24,11 @@ class Journal:
 
 
 class Durations:
-    """Seconds by host, from the last time each succeeded in a play of this name. Only the order depends on them."""
+    """The seconds that each host took when it last succeeded in a play of this name. They only affect the order."""
 
     def __init__(self, state_dir: Path, play: str) -> None:
-        self._path = state_dir / "durations" / f"{hashlib.sha256(play.encode()).hexdigest()[:16]}.json"
+        digest = hashlib.sha256(play.encode()).hexdigest()[:16]
+        self._path = state_dir / "durations" / f"{digest}.json"
         self._newer = False
 
     def recall(self) -> dict[str, float]:
@@ -38,7 +40,7 @@ class Durations:
         return {}
 
     def remember(self, seconds: Mapping[str, float]) -> str:
-        """Returns what kept it from doing so, if anything did."""
+        """Add `seconds` to the stored durations. Return why they could not be stored, or "" if they were."""
         merged = self.recall() | dict(seconds)
         if self._newer:
             return f"{self._path} was written by a newer slotwise.kube"

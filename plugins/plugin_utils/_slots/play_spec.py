@@ -39,9 +39,11 @@ class PlaySpec:
 
     @property
     def store(self) -> str:
-        return "check" if self.check_mode else "lease" if self.settings.kubeconfig else "local"
+        if self.check_mode:
+            return "check"
+        return "lease" if self.settings.kubeconfig else "local"
 
     @property
     def local_store(self) -> LocalStore:
-        """Check mode obeys its own limits, and must leave no trace."""
+        """The store on this controller. Check mode has one of its own: it obeys its limits, and must leave no trace."""
         return LocalStore(self.run_dir / "slots" if self.check_mode else self.state_dir)

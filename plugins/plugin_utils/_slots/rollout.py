@@ -22,7 +22,7 @@ from .progress import Progress
 from .scheduler import PlayResults
 
 _MOST_RESTARTS = 3
-_SILENCE = 120.0  # A daemon that has said nothing for this long, while hosts run, is replaced.
+_LONGEST_SILENCE = 120.0  # A daemon that has said nothing for this long, while hosts run, is replaced.
 _SHUTDOWN_SECONDS = 90.0
 
 
@@ -48,7 +48,7 @@ class PlaybookState:
     _batched: dict[str, set[str]] = field(default_factory=dict)
 
     def later(self, play: str, selected: Iterable[str], batch: Iterable[str]) -> list[str]:
-        """The hosts of `play` that are in no batch so far."""
+        """Note `batch` as begun, and return the `selected` hosts of the play that are in no batch so far."""
         batched = self._batched.setdefault(play, set())
         batched.update(batch)
         return [host for host in selected if host not in batched]
@@ -57,7 +57,7 @@ class PlaybookState:
 @dataclass
 class ActiveHost:
     since: float
-    lost: str = ""
+    lost: str = ""  # Why the host has lost its slot, if it has.
     failed: bool = False
     step: str = ""
 
@@ -66,39 +66,51 @@ class Rollout:
     def __init__(
         self, spec: PlaySpec, run: PlaybookState, results: PlayResults, forks: int, journal: Journal, output: Output
     ) -> None:
-        self.spec, self.run, self.results, self.journal = spec, run, results, journal
-        self.active: dict[str, ActiveHost] = {}
-        self.waiting: dict[str, None] = {}
-        self.set_aside: dict[str, str] = {}  # Hosts that will not be admitted, each with the reason.
-        self.lock = threading.RLock()
-        self._forks, self._output = forks, output
+        self.spec = spec
+        self.run = run
+        self.results = results
+        self.journal = journal
+        self._forks = forks
+        self._output = output
+
         self.candidates = {candidate.host: candidate for candidate in spec.candidates}
+        self.active: dict[str, ActiveHost] = {}
+        self.waiting: dict[str, None] = {}  # An ordered set, as is `_unstarted`.
+        self.set_aside: dict[str, str] = {}  # By host, why it will not be admitted.
         self._unstarted = dict.fromkeys(self.candidates)
         self._deadlines = SlotDeadlines(self.candidates, spec.config.wait_timeout)
         self._progress = Progress(spec.candidates, spec.config.limits, forks, now())
-        self._took: dict[str, float] = {}
+        self._durations: dict[str, float] = {}
+
+        self.lock = threading.RLock()
         self._inbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._resources = ExitStack()
-        self._restarts, self._heard_at = 0, now()
-        self._closing = self._exited = self._ended = False
+        self._restarts = 0
+        self._heard_at = now()
+        self._closing = False
+        self._daemon_gone = False
+        self._ended = False
 
     def start(self, results_pipe: int | None = None) -> None:
-        """Call it before any worker is forked, for they must inherit the lifeline and the deadlines."""
+        """Start the daemon. Call this before any worker is forked, for workers inherit the lifeline and deadlines."""
         SlotDeadlines.current = self._deadlines
-        spec, limits = self.spec, self.spec.config.limits
-        self._results_pipe, self._inherit = results_pipe, []
+        spec = self.spec
+        self._results_pipe = results_pipe
+        self._inherited_fds: list[int] = []
         if spec.store != "lease":
             presence = self._resources.enter_context(spec.local_store.attend(spec.config.holder))
-            self._inherit.append(presence.fileno())
-        self._lifeline, ours = os.pipe()
+            self._inherited_fds.append(presence.fileno())
+
+        self._lifeline, write_end = os.pipe()
         self._resources.callback(os.close, self._lifeline)
-        self._resources.callback(os.close, ours)
+        self._resources.callback(os.close, write_end)
         self._spawn()
+
         self.journal.write(
             "play",
             hosts=list(self.candidates),
-            window=limits.window,
-            limits=dict(limits.groups),
+            window=spec.config.limits.window,
+            limits=dict(spec.config.limits.groups),
             store=spec.store,
             holder=spec.config.holder,
         )
@@ -113,23 +125,25 @@ class Rollout:
         self._inbox.put({"event": "wake"})
 
     def interrupt(self, signal_name: str) -> None:
-        """Safe in a signal handler."""
+        """Have the next `pump` stop the run. This is safe to call in a signal handler."""
         self._inbox.put({"event": "stopped", "why": f"{signal_name} received (a second one stops at once)"})
 
     def pump(self, timeout: float = 0.0) -> None:
-        """Take in what the daemon has said, waiting up to `timeout` for the first of it."""
+        """Handle the daemon's events, waiting up to `timeout` for the first. Kill a daemon that has gone silent."""
         with suppress(queue.Empty):
             event = self._inbox.get(timeout=timeout)
             while True:
                 with self.lock:
                     self._handle(event)
                 event = self._inbox.get_nowait()
-        if now() - self._heard_at > max(_SILENCE, 0 if self.active else self.spec.config.wait_timeout):
+
+        allowed_silence = _LONGEST_SILENCE if self.active else max(_LONGEST_SILENCE, self.spec.config.wait_timeout)
+        if now() - self._heard_at > allowed_silence:
             self._heard_at = now()
             self._daemon.kill()
 
     def may_proceed(self, host: str) -> bool:
-        """Whether a task may start on this host now. If not, its flight is either lost or waits for a renewal."""
+        """Whether a task may start on this host now. If not, its slot is either lost or waits for a renewal."""
         if self.active[host].lost:
             return False
         until = self._deadlines.get(host)
@@ -152,7 +166,7 @@ class Rollout:
             self.journal.write("step", host=host, step=step)
 
     def fail(self, host: str) -> None:
-        """As soon as it is known, though the host may still have `always` tasks to run."""
+        """Count the host as failed. Call this as soon as that is known, though `always` tasks may still run."""
         if not self.active[host].failed:
             self.active[host].failed = True
             if why := self.results.fail(host, self.candidates[host].trials):
@@ -161,68 +175,84 @@ class Rollout:
     def release(self, host: str, outcome: Outcome) -> None:
         if outcome is Outcome.OK:
             self.results.succeeded += 1
-            self._took[host] = now() - self.active[host].since
-            if new := self.candidates[host].trials - self.results.proven:
-                self.results.proven |= new
-                self._daemon.send("prove", new)
+            self._durations[host] = now() - self.active[host].since
+            newly_proven = self.candidates[host].trials - self.results.proven
+            if newly_proven:
+                self.results.proven |= newly_proven
+                self._daemon.send("prove", newly_proven)
         else:
             self.fail(host)
+
         del self.active[host]
         self._deadlines.set(host, NO_SLOT)
         self._daemon.send("release", host, str(outcome))
         if self.results.succeeded <= self.results.canary:
             self._daemon.send("allow", *self.results.room(self._forks))
+
         self.journal.write("released", host=host, outcome=outcome)
         self._output.say(self._progress.released(host, outcome, now()))
 
     def stop(self, why: str) -> None:
         """Admit nobody new, in this play or a later one. Running hosts finish."""
-        if not self.run.stopped:
-            why = self.run.stopped = why.rstrip(".")
-            self._progress.stopping = True
-            self._daemon.send("stop")
-            self.journal.write("stopped", why=why)
-            if self.active:
-                self._output.say(f"Stopping: {why}. No new host starts; those that run will finish.")
+        if self.run.stopped:
+            return
+        why = why.rstrip(".")
+        self.run.stopped = why
+        self._progress.stopping = True
+        self._daemon.send("stop")
+        self.journal.write("stopped", why=why)
+        if self.active:
+            self._output.say(f"Stopping: {why}. No new host starts; those that run will finish.")
 
     def end(self, why: str) -> None:
-        """The play itself wants no more hosts. That is no failure, and later plays run."""
-        if not self._ended:
-            self._ended = self._progress.stopping = True
-            self._daemon.send("stop")
-            if self.waiting:
-                self._output.say(f"{why}, so these do not start: {names(list(self.waiting), 20)}.")
-            self.waiting.clear()
-            self.set_aside.clear()
+        """Admit nobody new, because the play itself wants no more hosts. That is no failure, and later plays run."""
+        if self._ended:
+            return
+        self._ended = True
+        self._progress.stopping = True
+        self._daemon.send("stop")
+        if self.waiting:
+            self._output.say(f"{why}, so these do not start: {names(list(self.waiting), 20)}.")
+        self.waiting.clear()
+        self.set_aside.clear()
 
     def finish(self, later: Iterable[str] = (), workers_gone: bool = True) -> list[str]:
-        """Returns the hosts that were not reached, `later` (those of batches to come) among them if the run stops."""
+        """Let go of the daemon, and return the hosts that were not reached.
+
+        `later` are the hosts of batches to come. They count as not reached if the run stops.
+        """
         self._closing = True
         for host in self.active:
             self.journal.write("released", host=host, outcome=Outcome.INTERRUPTED)
         if workers_gone:
             self._daemon.send("close")
         self._resources.close()
+
         deadline = now() + _SHUTDOWN_SECONDS
-        while workers_gone and not self._exited and now() < deadline:
+        while workers_gone and not self._daemon_gone and now() < deadline:
             self.pump(1.0)
         if self.spec.store != "lease":
+            # Listing the claims removes the files of runs that have gone.
             with suppress(SlotwiseError):
                 self.spec.local_store.claims()
-        remembers = self.spec.settings.longest_first and self._took and not self.spec.check_mode
-        if remembers and (obstacle := Durations(self.spec.state_dir, self.spec.config.play).remember(self._took)):
-            self._output.warn(f"This run's durations are not remembered: {obstacle}.")
+        self._remember_durations()
+
         not_reached = [*self._unstarted, *later] if self.run.stopped else [*self.set_aside, *self.waiting]
         self.journal.write("end", not_reached=not_reached)
         return not_reached
 
+    def _remember_durations(self) -> None:
+        if not self.spec.settings.longest_first or not self._durations or self.spec.check_mode:
+            return
+        obstacle = Durations(self.spec.state_dir, self.spec.config.play).remember(self._durations)
+        if obstacle:
+            self._output.warn(f"This run's durations are not remembered: {obstacle}.")
+
     def _spawn(self) -> None:
-        spec = replace(
-            self.spec,
-            candidates=[self.candidates[host] for host in self._unstarted | self.waiting if host not in self.set_aside],
-            running=[self.candidates[host] for host in self.active] if self._restarts else None,
-        )
-        self._daemon = DaemonClient(spec, self._hear, self._lifeline, self._results_pipe, self._inherit)
+        to_admit = [self.candidates[host] for host in self._unstarted | self.waiting if host not in self.set_aside]
+        to_adopt = [self.candidates[host] for host in self.active] if self._restarts else None
+        spec = replace(self.spec, candidates=to_admit, running=to_adopt)
+        self._daemon = DaemonClient(spec, self._hear, self._lifeline, self._results_pipe, self._inherited_fds)
         self._daemon.send("prove", self.results.proven)
         self._daemon.send("allow", *self.results.room(self._forks))
 
@@ -242,28 +272,40 @@ class Rollout:
                 self._deadlines.set(host, LOST if self.active[host].lost else until)
             case {"event": "lost", "host": host, "why": why} if host in self.active:
                 self._lose(host, why)
-            case {"event": "waiting", "reasons": reasons, "patience": patience} if not self._progress.stopping:
-                for reason in reasons:
-                    if reason["changed"]:
-                        self.journal.write("waiting", hosts=reason["changed"], kind=reason["kind"], why=reason["why"])
-                    for line in self._progress.waiting([reason], patience, now()):
-                        self._output.waiting(line, reason["kind"], patience is not None)
             case {"event": "set_aside", "host": host, "why": why}:
-                self.set_aside[host] = why
-                self.waiting.pop(host, None)
-                self._progress.set_aside()
-                self.journal.write("waiting", hosts=[host], kind="budget", why=why)
-                self._output.warn(f"{host} is left out: {why}")
-            case {"event": "surging", "pods": pods, "seconds": seconds}:
-                self._output.say(self._progress.surging(pods, seconds, now()))
+                self._leave_out(host, why)
             case {"event": "stopped", "why": why}:
                 self.stop(why)
+            case {"event": "exited", "status": status}:
+                self._daemon_exited(status)
+            case _:
+                self._tell_operator(event)
+
+    def _tell_operator(self, event: dict[str, Any]) -> None:
+        """Handle the events that change no host's state."""
+        match event:
+            case {"event": "waiting", "reasons": reasons, "patience": patience} if not self._progress.stopping:
+                for reason in reasons:
+                    self._report_wait(reason, patience)
+            case {"event": "surging", "pods": pods, "seconds": seconds}:
+                self._output.say(self._progress.surging(pods, seconds, now()))
             case {"event": "note", "text": text}:
                 self._output.say(text)
             case {"event": "warning", "text": text}:
                 self._output.warn(text)
-            case {"event": "exited", "status": status}:
-                self._daemon_exited(status)
+
+    def _report_wait(self, reason: dict[str, Any], patience: float | None) -> None:
+        if reason["changed"]:
+            self.journal.write("waiting", hosts=reason["changed"], kind=reason["kind"], why=reason["why"])
+        for line in self._progress.waiting([reason], patience, now()):
+            self._output.waiting(line, reason["kind"], patience is not None)
+
+    def _leave_out(self, host: str, why: str) -> None:
+        self.set_aside[host] = why
+        self.waiting.pop(host, None)
+        self._progress.set_aside()
+        self.journal.write("waiting", hosts=[host], kind="budget", why=why)
+        self._output.warn(f"{host} is left out: {why}")
 
     def _admitted(self, host: str, until: float) -> None:
         if self.run.stopped or self._closing or self._ended:
@@ -288,7 +330,8 @@ class Rollout:
             if not self.run.stopped:
                 self._daemon.send("offer", list(self.waiting))
             return
-        self._exited = True
+
+        self._daemon_gone = True
         if not self._closing:
             self.stop("the process that renews the slots keeps ending")
             for host in self.active:

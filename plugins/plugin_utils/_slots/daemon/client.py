@@ -16,33 +16,47 @@ from ....module_utils._node import codec
 from ..held_claims import Emit
 from ..play_spec import PlaySpec
 
+_MAIN_MODULE = f"{__name__.rpartition('.')[0]}.main"
+
+
+def _python_path() -> str:
+    """Return a PYTHONPATH on which a plain interpreter finds the collection, as nested namespace packages."""
+    collections_root = Path(__file__).parents[__name__.count(".")]
+    entries = [str(collections_root)]
+    if inherited := os.environ.get("PYTHONPATH"):
+        entries.append(inherited)
+    return os.pathsep.join(entries)
+
 
 class DaemonClient:
-    """Its events go to `emit`, from another thread. The last of them is `exited`."""
+    """Starts the daemon, and passes its events to `emit` from another thread. The last event is `exited`."""
 
-    def __init__(self, spec: PlaySpec, emit: Emit, lifeline: int, results: int | None, inherit: Sequence[int]) -> None:
-        ours, theirs = Pipe()
-        self._channel = Channel(ours)
-        # A plain interpreter finds the collection as nested namespace packages.
-        collections = Path(__file__).parents[__name__.count(".")]
-        search_path = os.pathsep.join(filter(None, (str(collections), os.environ.get("PYTHONPATH"))))
-        optional = [] if results is None else [results]
-        with theirs:
-            arguments = map(str, (theirs.fileno(), lifeline, os.getpid(), *optional))
+    def __init__(
+        self, spec: PlaySpec, emit: Emit, lifeline: int, results_pipe: int | None, inherited_fds: Sequence[int]
+    ) -> None:
+        our_end, daemon_end = Pipe()
+        self._channel = Channel(our_end)
+        with daemon_end:
+            arguments = [daemon_end.fileno(), lifeline, os.getpid()]
+            passed_fds = [daemon_end.fileno(), lifeline, *inherited_fds]
+            if results_pipe is not None:
+                arguments.append(results_pipe)
+                passed_fds.append(results_pipe)
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__name__.rpartition('.')[0]}.main", *arguments],
-                env=os.environ | {"PYTHONPATH": search_path},
+                [sys.executable, "-P", "-m", _MAIN_MODULE, *map(str, arguments)],
+                env=os.environ | {"PYTHONPATH": _python_path()},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                pass_fds=(theirs.fileno(), lifeline, *optional, *inherit),
+                pass_fds=passed_fds,
                 start_new_session=True,
             )
+
         threading.Thread(target=self._listen, args=(emit,), daemon=True).start()
         with suppress(OSError):
             self._channel.send(spec)
 
     def send(self, *command: object) -> None:
-        """A daemon that has died is reported by `exited`, not here."""
+        """Send a command. If the daemon has died, the event `exited` reports that, and this raises nothing."""
         with suppress(OSError):
             self._channel.send(command)
 

@@ -12,7 +12,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -21,7 +21,7 @@ from ..._common import SlotwiseError
 from ..admission import Admission
 from ..checks.local import LocalChecks
 from ..held_claims import Emit
-from ..model import now
+from ..model import Candidate, now
 from ..play_spec import PlaySpec
 from ..scheduler import longest_first
 from ..stores.store import Store
@@ -30,28 +30,39 @@ from .client import Channel
 HEARTBEAT = 5.0
 RELEASE_PATIENCE = 30.0  # How long to keep trying to release, at the end, when the API server is away.
 
+Inbox = queue.SimpleQueue[Sequence[Any]]  # Commands: a name, and then its arguments.
+Outbox = queue.SimpleQueue[dict[str, Any] | None]  # Events, and None after the last.
+
 
 class SlotDaemon:
     def __init__(self, spec: PlaySpec, emit: Emit) -> None:
-        self._spec, self._tell = spec, emit
-        store, self._checks = _open(spec, emit)
-        self._admission = Admission(spec.config, store, self._checks, now, self._emit, random.Random())
+        self._spec = spec
+        self._tell_controller = emit
+        store, self._checks = _store_and_checks(spec, emit)
+        self._admission = Admission(spec.config, store, self._checks, now, self._on_admission_event, random.Random())
         if spec.running is not None:
             self._admission.adopt(spec.running)
             self._admission.tick()
+
         try:
-            candidates = self._checks.prepare()
-            self._admission.set_groups(self._checks.spec.config.groups_of)
-            chains = self._checks.chains(candidates) if spec.settings.longest_first else {}
-            if spec.settings.longest_first:
-                candidates = longest_first(candidates, spec.config.limits, chains)
-            self._candidates = self._checks.in_order(candidates, chains)
+            self._candidates = self._prepare()
         except SlotwiseError as error:
             self._candidates = ()
             emit({"event": "stopped", "why": str(error)})
 
-    def run(self, inbox: queue.SimpleQueue[Sequence[Any]], controller_alive: Callable[[], bool]) -> None:
-        commands: dict[str, Callable[..., None]] = {
+    def _prepare(self) -> Sequence[Candidate]:
+        """Get ready to admit, and return the hosts that can have a turn, in the order of their turns."""
+        candidates = self._checks.prepare()
+        self._admission.set_groups(self._checks.spec.config.groups_of)
+        chains: Mapping[str, float] = {}
+        if self._spec.settings.longest_first:
+            chains = self._checks.chains(candidates)
+            candidates = longest_first(candidates, self._spec.config.limits, chains)
+        return self._checks.in_order(candidates, chains)
+
+    def run(self, inbox: Inbox, controller_alive: Callable[[], bool]) -> None:
+        """Obey commands, admit hosts and renew their slots, until the command `close`."""
+        handlers: dict[str, Callable[..., None]] = {
             "offer": self._offer,
             "allow": self._admission.allow,
             "prove": self._admission.prove,
@@ -59,20 +70,22 @@ class SlotDaemon:
             "release": self._release,
             "stop": self._admission.stop,
         }
-        pause, beat_at = 0.0, now()
+        pause = 0.0
+        heartbeat_at = now()
         while True:
             with suppress(queue.Empty):
-                command = inbox.get(timeout=min(pause, 1.0))
-                while command[0] != "close":
-                    commands[command[0]](*command[1:])
-                    command = inbox.get_nowait()
+                name, *arguments = inbox.get(timeout=min(pause, 1.0))
+                while name != "close":
+                    handlers[name](*arguments)
+                    name, *arguments = inbox.get_nowait()
                 return
+
             if not controller_alive():
                 self._admission.stop()
             pause = self._admission.tick()
-            if now() >= beat_at:
-                beat_at = now() + HEARTBEAT
-                self._tell({"event": "heartbeat"})
+            if now() >= heartbeat_at:
+                heartbeat_at = now() + HEARTBEAT
+                self._tell_controller({"event": "heartbeat"})
 
     def close(self) -> None:
         self._admission.close()
@@ -80,7 +93,9 @@ class SlotDaemon:
         pause = 0.0
         while not self._admission.settled:
             if now() >= deadline:
-                self._tell({"event": "warning", "text": "Some slots could not be released. They will expire."})
+                self._tell_controller(
+                    {"event": "warning", "text": "Some slots could not be released. They will expire."}
+                )
                 break
             time.sleep(min(pause, 1.0))
             pause = self._admission.tick()
@@ -94,13 +109,13 @@ class SlotDaemon:
         self._admission.release(host)
         self._checks.released(host, outcome)
 
-    def _emit(self, event: dict[str, Any]) -> None:
-        self._tell(event)
+    def _on_admission_event(self, event: dict[str, Any]) -> None:
+        self._tell_controller(event)
         if event["event"] == "admitted":
             self._checks.admitted(event["host"])
 
 
-def _open(spec: PlaySpec, emit: Emit) -> tuple[Store, LocalChecks]:
+def _store_and_checks(spec: PlaySpec, emit: Emit) -> tuple[Store, LocalChecks]:
     if spec.store == "lease":
         # Imported here, so that a play with no cluster starts sooner.
         from ..._kube import logins
@@ -112,46 +127,56 @@ def _open(spec: PlaySpec, emit: Emit) -> tuple[Store, LocalChecks]:
     return spec.local_store, LocalChecks(spec)
 
 
-def main(channel: Channel, lifeline: int, controller: int, results: int | None = None) -> None:
-    """`results` is the pipe on which workers report to the controller."""
+def _start_thread(target: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=target, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def _receive_commands(channel: Channel, inbox: Inbox) -> None:
+    with suppress(EOFError, OSError):
+        while True:
+            inbox.put(channel.recv())
+
+
+def _send_events(channel: Channel, outbox: Outbox) -> None:
+    # In a thread, because a stopped controller reads nothing and must not hold up a renewal.
+    with suppress(OSError):
+        while event := outbox.get():
+            channel.send(event)
+
+
+def _close_after_last_worker(lifeline: int, inbox: Inbox) -> None:
+    os.read(lifeline, 1)
+    inbox.put(("close",))
+
+
+def _discard_orphaned_results(results_pipe: int, controller_alive: Callable[[], bool]) -> None:
+    # With the controller dead, a worker with a large result would block for ever, and we would wait for it.
+    while controller_alive():
+        time.sleep(1)
+    while os.read(results_pipe, 1 << 16):
+        pass
+
+
+def main(channel: Channel, lifeline: int, controller_pid: int, results_pipe: int | None = None) -> None:
+    """Run the daemon for one play. `results_pipe` is the pipe on which workers report to the controller."""
     # A service manager or CI runner signals every process of a job. We go when the workers have gone.
     for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(signum, lambda _signum, _frame: None)
-    inbox: queue.SimpleQueue[Sequence[Any]] = queue.SimpleQueue()
-    outbox: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+    inbox: Inbox = queue.SimpleQueue()
+    outbox: Outbox = queue.SimpleQueue()
 
     def controller_alive() -> bool:
-        return os.getppid() == controller
-
-    def receive() -> None:
-        with suppress(EOFError, OSError):
-            while True:
-                inbox.put(channel.recv())
-
-    def send() -> None:
-        # In a thread, because a stopped controller reads nothing and must not hold up a renewal.
-        with suppress(OSError):
-            while event := outbox.get():
-                channel.send(event)
-
-    def await_last_worker() -> None:
-        os.read(lifeline, 1)
-        inbox.put(("close",))
-
-    def relieve_orphans(pipe: int) -> None:
-        # With the controller dead, a worker with a large result would block for ever, and we would wait for it.
-        while controller_alive():
-            time.sleep(1)
-        while os.read(pipe, 1 << 16):
-            pass
+        return os.getppid() == controller_pid
 
     spec = channel.recv()
-    sender = threading.Thread(target=send, daemon=True)
-    sender.start()
-    threading.Thread(target=receive, daemon=True).start()
-    threading.Thread(target=await_last_worker, daemon=True).start()
-    if results is not None:
-        threading.Thread(target=relieve_orphans, args=(results,), daemon=True).start()
+    sender = _start_thread(_send_events, channel, outbox)
+    _start_thread(_receive_commands, channel, inbox)
+    _start_thread(_close_after_last_worker, lifeline, inbox)
+    if results_pipe is not None:
+        _start_thread(_discard_orphaned_results, results_pipe, controller_alive)
+
     try:
         daemon = SlotDaemon(spec, outbox.put)
     except SlotwiseError as error:
@@ -159,8 +184,9 @@ def main(channel: Channel, lifeline: int, controller: int, results: int | None =
     else:
         daemon.run(inbox, controller_alive)
         daemon.close()
+
     if not controller_alive():
-        # It may hold borrowed credentials, and a controller that was killed could not remove it.
+        # The run's directory may hold borrowed credentials, and a controller that was killed could not remove it.
         shutil.rmtree(spec.run_dir, ignore_errors=True)
     outbox.put(None)
     sender.join(HEARTBEAT)
