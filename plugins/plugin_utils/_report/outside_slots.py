@@ -5,7 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 CLUSTER = ""  # In place of a host's name.
-OK, FAILED, INTERRUPTED, NOT_REACHED = "ok", "failed", "interrupted", "not reached"
+
+OK = "ok"
+FAILED = "failed"
+INTERRUPTED = "interrupted"
+NOT_REACHED = "not reached"
 
 
 @dataclass
@@ -41,23 +45,27 @@ class OutsideSlots:
 
 
 def build(events: Iterable[Mapping[str, Any]]) -> OutsideSlots:
-    found = OutsideSlots()
+    outside = OutsideSlots()
     for event in events:
-        found.times.append(moment := event["t"])
+        moment = event["t"]
+        outside.times.append(moment)
         match event:
             case {"event": "planned", "work": work, "joins": joins}:
-                found.work |= {name: Work() for name in work}
-                found.joins += joins
-            case {"event": "began", "work": name} if name in found.work:
-                found.work[name] = Work(INTERRUPTED, found.work[name].began or moment)
-            case {"event": "ended", "work": name, "outcome": outcome} if name in found.work:
-                began = found.work[name].began or moment
-                found.work[name] = Work(outcome, began, round(max(0, moment - began), 3))
+                outside.work |= {name: Work() for name in work}
+                outside.joins += joins
+            case {"event": "began", "work": name} if name in outside.work:
+                outside.work[name] = Work(INTERRUPTED, outside.work[name].began or moment)
+            case {"event": "ended", "work": name, "outcome": outcome} if name in outside.work:
+                began = outside.work[name].began or moment
+                seconds = round(max(0, moment - began), 3)
+                outside.work[name] = Work(outcome, began, seconds)
             case {"event": "failed", "failure": failure}:
-                found.failures.append(Failure(**failure))
+                outside.failures.append(Failure(**failure))
             case {"event": "rescued", "hosts": hosts}:
-                found.failures = [failure for failure in found.failures if failure.host not in hosts]
-    for failure in found.failures:
-        if (work := found.work.get(failure.host)) and work.outcome != OK:
+                outside.failures = [failure for failure in outside.failures if failure.host not in hosts]
+
+    for failure in outside.failures:
+        work = outside.work.get(failure.host)
+        if work and work.outcome != OK:
             work.outcome = failure.outcome
-    return found
+    return outside

@@ -8,7 +8,7 @@ from jinja2 import Environment, StrictUndefined
 from .._common import names, span
 from .timeline import WAITING, WORKING, Play, Report, Row, Span
 
-# By the class that colours them.
+# What each look means. A look is the CSS class that colours a bar.
 LEGEND = {
     "queued": "waiting for a slot",
     "budget": "waiting for a PodDisruptionBudget",
@@ -18,9 +18,9 @@ LEGEND = {
     "verifying": "verifying",
     WORKING: "other work",
 }
-_WAITS = {"budget": "budget", "paused": "held", "hours": "held", "gate": "held", "api": "held"}
-_TICKS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
-_DENSE_FROM = 40
+_LOOK_OF_WAIT = {"budget": "budget", "paused": "held", "hours": "held", "gate": "held", "api": "held"}
+_TICK_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
+_DENSE_FROM_HOSTS = 40
 
 
 @dataclass(frozen=True)
@@ -39,50 +39,47 @@ class ChangeRow:
 
 
 class Chart:
-    """One play, in percent of its length."""
+    """The timeline of one play, with all positions in percent of the play's length."""
 
     def __init__(self, play: Play) -> None:
         self.play = play
-        self.dense = len(play.hosts) >= _DENSE_FROM
+        self.dense = len(play.hosts) >= _DENSE_FROM_HOSTS
         self._length = max(play.end - play.start, 0.001)
-        self.ceiling = max(1, min(play.window, len(play.hosts)), *(running for _moment, running in play.slot_use))
+        usable_slots = min(play.window, len(play.hosts))
+        self.ceiling = max(1, usable_slots, play.peak_slots)
 
     def bars(self, row: Row) -> list[Bar]:
-        merged: list[Span] = []
-        for each in row.spans:
-            if merged and each.step == merged[-1].step == WAITING and _look(each) == _look(merged[-1]):
-                merged[-1] = replace(each, start=merged[-1].start)
-            else:
-                merged.append(each)
-        return [
-            Bar(
-                _look(each),
-                self._percent(each.start),
-                round(self._percent(each.end) - self._percent(each.start), 3),
-                f"{row.host}: {each.step} {span(each.end - each.start)}{f', {each.why}' if each.why else ''}",
-            )
-            for each in merged
-        ]
+        return [self._bar(row.host, period) for period in _merge_waits(row.spans)]
+
+    def _bar(self, host: str, period: Span) -> Bar:
+        left = self._percent(period.start)
+        width = round(self._percent(period.end) - left, 3)
+        title = f"{host}: {period.step} {span(period.seconds)}"
+        if period.why:
+            title += f", {period.why}"
+        return Bar(_look(period), left, width, title)
 
     def ticks(self) -> list[tuple[float, str]]:
-        step = next((tick for tick in _TICKS if self._length / tick <= 8), _TICKS[-1])
+        """Return the position and the label of each mark on the time axis."""
+        step = next((tick for tick in _TICK_SECONDS if self._length / tick <= 8), _TICK_SECONDS[-1])
         offsets = [offset for offset in range(0, int(self._length) + 1, step) if offset <= 0.96 * self._length]
         return [(self._percent(self.play.start + offset), span(offset)) for offset in offsets]
 
     def slot_path(self) -> str:
+        """Return the SVG path that shows how many slots were in use over time."""
         steps = (f"H{self._percent(moment)}V{self.ceiling - running}" for moment, running in self.play.slot_use)
         return f"M0 {self.ceiling}{''.join(steps)}H100V{self.ceiling}Z"
 
     def overview(self) -> dict[str, str]:
-        """All rows at once, one unit high each: an SVG path for each look."""
+        """Return an SVG path for each look, which together draw all rows, each one unit high."""
         paths: dict[str, list[str]] = {}
         for number, row in enumerate(self.play.hosts):
-            for piece in self.bars(row):
-                paths.setdefault(piece.look, []).append(f"M{piece.left} {number}h{piece.width}v1H{piece.left}z")
+            for bar in self.bars(row):
+                paths.setdefault(bar.look, []).append(f"M{bar.left} {number}h{bar.width}v1H{bar.left}z")
         return {look: "".join(parts) for look, parts in paths.items()}
 
     def legend(self) -> dict[str, str]:
-        shown = {piece.look for row in self.play.hosts for piece in self.bars(row) if piece.width >= 0.1}
+        shown = {bar.look for row in self.play.hosts for bar in self.bars(row) if bar.width >= 0.1}
         return {look: label for look, label in LEGEND.items() if look in shown}
 
     def _percent(self, moment: float) -> float:
@@ -93,21 +90,35 @@ def render(run: Report) -> str:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"span": span, "names": names}
     template = environment.from_string(Path(__file__).with_name("page.html.j2").read_text(encoding="utf-8"))
-    untouched = [host for host, wanted in run.plan.items() if not wanted["actions"]]
+    untouched = [host for host, host_plan in run.plan.items() if not host_plan["actions"]]
     return template.render(run=run, charts=map(Chart, run.plays), changes=_changes(run), untouched=untouched)
 
 
-def _look(each: Span) -> str:
-    if each.step == WAITING:
-        return _WAITS.get(each.kind, "queued")
-    return each.step if each.step in ("draining", "applying", "verifying") else WORKING
+def _merge_waits(spans: list[Span]) -> list[Span]:
+    """Join the waits that follow each other and look the same. The last one gives the reason."""
+    merged: list[Span] = []
+    for period in spans:
+        previous = merged[-1] if merged else None
+        if previous and period.step == previous.step == WAITING and _look(period) == _look(previous):
+            merged[-1] = replace(period, start=previous.start)
+        else:
+            merged.append(period)
+    return merged
+
+
+def _look(period: Span) -> str:
+    if period.step == WAITING:
+        return _LOOK_OF_WAIT.get(period.kind, "queued")
+    return period.step if period.step in ("draining", "applying", "verifying") else WORKING
 
 
 def _changes(run: Report) -> dict[ChangeRow, list[str]]:
-    """Hosts with the same plan and the same outcome share a line."""
+    """Return the hosts of each row in the table of changes. Hosts with the same plan and outcome share a row."""
     outcomes = run.outcomes
     changes: dict[ChangeRow, list[str]] = {}
-    for host, wanted in run.plan.items():
-        if reasons := tuple(action["reason"] for action in wanted["actions"]):
-            changes.setdefault(ChangeRow(wanted["level"], reasons, outcomes.get(host, "")), []).append(host)
+    for host, host_plan in run.plan.items():
+        reasons = tuple(action["reason"] for action in host_plan["actions"])
+        if reasons:
+            row = ChangeRow(host_plan["level"], reasons, outcomes.get(host, ""))
+            changes.setdefault(row, []).append(host)
     return changes
