@@ -5,12 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.values import Problems
-from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import (
-    drain,
-    eviction,
-    preconditions,
-    recreation,
-)
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import health
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain, preconditions
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain_options import DrainOptions
 from tools.lab.shell import wait_for
 
@@ -40,8 +36,7 @@ def run(client, node, monkeypatch):
 @pytest.fixture
 def background(run, monkeypatch):
     """Starts a drain, and returns once it has said that it waits for `obstacle`."""
-    for module in (drain, eviction, preconditions, recreation):
-        monkeypatch.setattr(module, "PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(health, "PROGRESS_SECONDS", 0)
 
     def start(obstacle, **variables):
         lines = []

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import SlotwiseError
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import health
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import Access, Client
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain, eviction_record, recreation
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain_options import DEFAULTS
@@ -89,13 +90,14 @@ def test_drain_does_not_sit_out_a_budget_that_waits_for_the_missing_pod(world, n
 
 @pytest.mark.usefixtures("impatient")
 def test_drain_that_was_killed_is_judged_by_the_next_and_forgotten_with_its_cordon(client, world, node, run):
-    def die(_line):
-        raise KeyboardInterrupt
+    def die(line):
+        if "has yet to create a pod again" in line:
+            raise KeyboardInterrupt
 
     world.controller("web", 1)
     world.pod("web-a", node)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(recreation, "PROGRESS_SECONDS", 0)
+        patch.setattr(health, "PROGRESS_SECONDS", 0)
         run(die)
     with pytest.raises(SlotwiseError, match=FAILED):
         run()

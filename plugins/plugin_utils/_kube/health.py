@@ -1,5 +1,6 @@
-"""Waits for a node to be fit for work again. Each has a deadline, and on missing it says what it waited for."""
+"""The controller's one wait, and the waits for a node to be fit for work again that are built on it."""
 
+import math
 import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -10,29 +11,67 @@ from .client import Client, Json, Unavailable
 from .objects.pods import Pod, pods_on
 from .records import get_node, is_ready, node_path, ready_condition
 
+PROGRESS_SECONDS = 30
+
 
 class WaitTimeout(SlotwiseError):
     pass
 
 
-def wait(obstacle: Callable[[], str | None], timeout: float, failure: str, advice: str) -> None:
-    """Ask until there is no obstacle. An API server that is away is one more obstacle: we restart them ourselves."""
+def poll(
+    obstacle: Callable[[], str | None],
+    timeout: float = math.inf,
+    *,
+    interval: float | None = None,
+    progress: Callable[[str], None] | None = None,
+    state: Callable[[], object] = lambda: None,
+) -> str | None:
+    """Asks until `obstacle` names none, and returns None; or until the deadline, and returns the last obstacle.
+
+    `progress` is given the obstacle every PROGRESS_SECONDS. Without a fixed `interval` the pauses grow, and the last
+    one ends at the deadline. They start short again whenever a call of `obstacle` has changed `state`.
+    """
     start = time.monotonic()
+    changed_at = start
+    reported_at = start
     while True:
+        state_before = state()
+        reason = obstacle()
+        now = time.monotonic()
+        if reason is None or now - start >= timeout:
+            return reason
+
+        if state() != state_before:
+            changed_at = now
+        if progress and now - reported_at >= PROGRESS_SECONDS:
+            reported_at = now
+            progress(reason)
+
+        if interval is None:
+            time.sleep(min(_growing_pause(now - changed_at), timeout - (now - start)))
+        else:
+            time.sleep(interval)
+
+
+def wait(obstacle: Callable[[], str | None], timeout: float, failure: str, advice: str) -> None:
+    """Polls until there is no obstacle, and raises WaitTimeout at the deadline.
+
+    An API server that is away is one more obstacle, since we restart API servers ourselves.
+    """
+
+    def obstacle_or_outage() -> str | None:
         try:
-            reason = obstacle()
+            return obstacle()
         except Unavailable as error:
-            reason = str(error)
-        if reason is None:
-            return
-        waited = time.monotonic() - start
-        if waited >= timeout:
-            raise WaitTimeout(f"{failure} after {timeout:g}s: {reason.rstrip('.')}. {advice}")
-        time.sleep(min(poll_interval(waited), timeout - waited))
+            return str(error)
+
+    reason = poll(obstacle_or_outage, timeout)
+    if reason is not None:
+        raise WaitTimeout(f"{failure} after {timeout:g}s: {reason.rstrip('.')}. {advice}")
 
 
-def poll_interval(waited: float) -> float:
-    """Short while a quick answer is likely, then longer, so that polling adds about a tenth to any wait."""
+def _growing_pause(waited: float) -> float:
+    """Returns a pause that is short while a quick answer is likely, so that polling adds about a tenth to any wait."""
     return min(max(0.1, waited / 10), 2.0)
 
 

@@ -13,7 +13,7 @@ from ..records import Cordon
 from . import consent, eviction_record, preconditions, recreation, surge
 from .consent import ConsentError
 from .drain_options import DrainOptions
-from .eviction import PROGRESS_SECONDS, PodRemover
+from .eviction import PodRemover
 from .preconditions import DrainError
 from .recreation import NotRecreated, RecreationCheck
 from .surge import Surges
@@ -150,42 +150,45 @@ def _await_jobs(client: Client, node: str, options: DrainOptions, progress: Call
 
     Nothing is evicted meanwhile, so a Job that outlasts the deadline leaves the node as it was.
     """
-    timeout = options.eviction.timeout * (options.eviction.retries + 1)
-    began = time.monotonic()
-    told = began
     orphans = OrphanFinder(client)
-    while True:
+    pods: list[Pod] = []
+
+    def obstacle() -> str | None:
+        nonlocal pods
         pods = [pod for pod in orphans.resolved(pods_on(client, node)) if options.moves(pod)]
         consent.require(node, pods, options, f"{node} did not drain:")
         jobs = [pod for pod in pods if consent.is_awaited(pod, options)]
         if not jobs:
-            return pods
-        waited = time.monotonic() - began
-        if waited >= timeout:
-            heading = f"{node} did not drain, as a Job still runs after {span(timeout)} (drain_timeout, drain_retries):"
-            consent.require_eviction(node, pods, options, heading)
-            return pods
-        if time.monotonic() - told >= PROGRESS_SECONDS:
-            told = time.monotonic()
-            progress(f"{node} is draining: the Job's pod {jobs[0].key} has yet to finish ({jobs[0].protection})")
-        time.sleep(min(health.poll_interval(waited), timeout - waited))
+            return None
+        return f"{node} is draining: the Job's pod {jobs[0].key} has yet to finish ({jobs[0].protection})"
+
+    timeout = options.eviction.timeout * (options.eviction.retries + 1)
+    still_running = health.poll(obstacle, timeout, progress=progress)
+    if still_running:
+        heading = f"{node} did not drain, as a Job still runs after {span(timeout)} (drain_timeout, drain_retries):"
+        consent.require_eviction(node, pods, options, heading)
+    return pods
 
 
 def _start_replacements(
     client: Client, node: str, options: DrainOptions, surges: Surges, progress: Callable[[str], None]
 ) -> None:
-    """Returns when each is Ready, or has been given up."""
-    told = time.monotonic()
-    while pods := [pod for pod in pods_on(client, node) if surges.applies(pod, options)]:
-        for pod in (pod for pod in pods if not pod.surge):
-            surges.start(pod)
+    """Surges the node's pods, and returns when each replacement is Ready or has been given up.
+
+    The wait has no deadline here, because `Surges.is_pending` keeps one for each pod.
+    """
+
+    def obstacle() -> str | None:
+        pods = [pod for pod in pods_on(client, node) if surges.applies(pod, options)]
+        for pod in pods:
+            if not pod.surge:
+                surges.start(pod)
         late = [pod for pod in pods if not pod.surge or surges.is_pending(pod, options)]
         if not late:
-            break
-        if time.monotonic() - told >= PROGRESS_SECONDS:
-            told = time.monotonic()
-            progress(f"{node} is draining: the replacement of pod {late[0].key} is not Ready yet")
-        time.sleep(0.3)
+            return None
+        return f"{node} is draining: the replacement of pod {late[0].key} is not Ready yet"
+
+    health.poll(obstacle, interval=0.3, progress=progress)
 
 
 def _remove_pods(client: Client, node: str, options: DrainOptions, removal: PodRemover, warnings: list[str]) -> None:

@@ -4,12 +4,10 @@ import time
 from collections.abc import Callable, Iterable
 
 from ..client import ApiError, Client, Conflict, Forbidden, Json, NotFound, Unavailable
-from ..health import poll_interval
+from ..health import poll
 from ..objects.pods import Pod, pods_on
 from ..records import get_node, is_ready
 from .drain_options import Attempts
-
-PROGRESS_SECONDS = 30
 
 
 class PodRemover:
@@ -51,24 +49,20 @@ class PodRemover:
         return self.left.keys() <= self._refused_for_good
 
     def _attempt(self, attempts: Attempts, delete: bool) -> None:
-        start = moved = told = time.monotonic()
-        while True:
-            state = len(self.left), len(self._accepted)
+        def obstacle() -> str | None:
             try:
                 self._refresh()
                 self._guard(self)
                 self._request_removals(attempts.grace_period, delete)
             except Unavailable as error:
                 self._why = dict.fromkeys(self.left, f"is out of reach: {error}")
-            now = time.monotonic()
-            if self._settled() or now - start >= attempts.timeout:
-                return
-            if state != (len(self.left), len(self._accepted)):
-                moved = now
-            if now - told >= PROGRESS_SECONDS:
-                told, more = now, f" ({len(self.left) - 1} more to go)" if len(self.left) > 1 else ""
-                self._progress(f"{self._node} is draining: {self.obstacles()[0]}{more}")
-            time.sleep(min(poll_interval(now - moved), start + attempts.timeout - now))
+            if self._settled():
+                return None
+
+            more = f" ({len(self.left) - 1} more to go)" if len(self.left) > 1 else ""
+            return f"{self._node} is draining: {self.obstacles()[0]}{more}"
+
+        poll(obstacle, attempts.timeout, progress=self._progress, state=lambda: (len(self.left), len(self._accepted)))
 
     def _refresh(self) -> None:
         present = {pod.uid: pod for pod in pods_on(self._client, self._node)}

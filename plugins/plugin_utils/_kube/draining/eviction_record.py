@@ -23,6 +23,9 @@ class EvictionRecord:
     controllers: Sequence[Baseline]
     failed: bool = False  # Whether the drain has given up waiting for them.
 
+    def has_controller(self, wanted: Baseline) -> bool:
+        return any(controller.key == wanted.key for controller in self.controllers)
+
 
 def read_all(client: Client, own_node: str = "") -> list[EvictionRecord]:
     """Someone who may not list Nodes gets only the record of `own_node`."""

@@ -1,16 +1,15 @@
 """What must hold before a node is cordoned. Nothing here writes to the API."""
 
-import time
 from collections.abc import Callable, Sequence
 
 from ....module_utils._node.smoke import WAIVERS
 from ..._common import SlotwiseError, bullets
 from ..client import Client, Forbidden
+from ..health import poll
 from ..objects.pods import Pod, pods_on
 from . import consent, local_volumes, webhook_outages
 from .disruption_budgets import Workloads
 from .drain_options import DrainOptions
-from .eviction import PROGRESS_SECONDS
 from .surge import Surges
 from .workloads import SECOND_LOOK, OrphanFinder, load_node
 
@@ -20,20 +19,26 @@ class DrainError(SlotwiseError):
 
 
 def drainable(client: Client, node: str, options: DrainOptions, surges: Surges) -> Workloads:
-    """The node's pods and their budgets, if they may and can move."""
-    deadline = time.monotonic() + SECOND_LOOK
-    while True:
-        workloads = load_node(client, node)
-        pods = OrphanFinder(client).resolved(workloads.pods_on(node))
+    """Returns the node's pods and their budgets. Raises if the pods may not move, or never can."""
+    workloads = Workloads()
+
+    def obstacle() -> str | None:
+        nonlocal workloads
+        loaded = load_node(client, node)
+        pods = OrphanFinder(client).resolved(loaded.pods_on(node))
         consent.require(node, filter(options.moves, pods), options, _left_alone(node))
-        workloads = Workloads(pods, workloads.budgets.values())
+
+        workloads = Workloads(pods, loaded.budgets.values())
         workloads.surges = surges.applies
         reasons = workloads.never(node, options)
         if not reasons:
-            return workloads
-        if time.monotonic() >= deadline:
-            raise DrainError(bullets(_left_alone(node), [*reasons, *surges.declines()]))
-        time.sleep(0.5)
+            return None
+        return bullets(_left_alone(node), [*reasons, *surges.declines()])
+
+    refusal = poll(obstacle, SECOND_LOOK, interval=0.5)
+    if refusal:
+        raise DrainError(refusal)
+    return workloads
 
 
 def require_consent_to_remove(client: Client, node: str, options: DrainOptions) -> None:
@@ -53,28 +58,29 @@ def require_webhooks(
     if options.waives_webhooks:
         return []
 
+    evicted = [pod for pod in workloads.pods_on(node) if pod.active and options.moves(pod)]
+    blocking: list[webhook_outages.Outage] = []
+
     def takes_all(pods: Sequence[Pod]) -> str | None:
         return node if workloads.takes_all(node, pods, options) else None
 
-    evicted = [pod for pod in workloads.pods_on(node) if pod.active and options.moves(pod)]
-    told = time.monotonic()
-    deadline = told + options.eviction.timeout
-    while True:
-        try:
-            blocking = [outage for outage in webhook_outages.find(client, evicted, takes_all) if outage.blocks]
-        except Forbidden:
-            return [
-                "The admission webhooks were not checked, for want of permission. Apply rbac/maintenance.yml again."
-            ]
-        if not blocking:
-            return []
-        if not (progress and time.monotonic() < deadline and all(outage.may_pass for outage in blocking)):
-            reasons = bullets(_left_alone(node), [outage.message for outage in blocking])
-            raise DrainError(f"{reasons}\nTo go on regardless: -e {WAIVERS}={webhook_outages.CHECK}")
-        if time.monotonic() - told >= PROGRESS_SECONDS:
-            told = time.monotonic()
-            progress(f"{node} is waiting to drain: {blocking[0].message}")
-        time.sleep(1)
+    def passing_outage() -> str | None:
+        nonlocal blocking
+        blocking = [outage for outage in webhook_outages.find(client, evicted, takes_all) if outage.blocks]
+        if blocking and all(outage.may_pass for outage in blocking):
+            return f"{node} is waiting to drain: {blocking[0].message}"
+        return None
+
+    timeout = options.eviction.timeout if progress else 0
+    try:
+        poll(passing_outage, timeout, interval=1, progress=progress)
+    except Forbidden:
+        return ["The admission webhooks were not checked, for want of permission. Apply rbac/maintenance.yml again."]
+
+    if blocking:
+        reasons = bullets(_left_alone(node), [outage.message for outage in blocking])
+        raise DrainError(f"{reasons}\nTo go on regardless: -e {WAIVERS}={webhook_outages.CHECK}")
+    return []
 
 
 def _left_alone(node: str) -> str:

@@ -14,10 +14,9 @@ from ....module_utils._node.smoke import Smoke
 from ..._common import SlotwiseError
 from .. import records
 from ..client import Client
-from ..health import poll_interval
+from ..health import poll
 from ..objects.pods import Pod
 from . import eviction_record, replacements, webhook_outages
-from .eviction import PROGRESS_SECONDS
 from .eviction_record import EvictionRecord
 from .replacements import Baseline, Controller
 
@@ -131,10 +130,18 @@ class RecreationCheck:
         The wait simply ends at its deadline: the other drain may be dead, or held up by a PodDisruptionBudget.
         """
         began = time.monotonic()
-        for before in controllers:
-            rivals = {record.node for record in others if any(each.key == before.key for each in record.controllers)}
-            while rivals and time.monotonic() - began < self._turn_seconds(before, rivals):
-                time.sleep(poll_interval(time.monotonic() - began))
+        unsettled = list(controllers)
+
+        def obstacle() -> str | None:
+            while unsettled:
+                before = unsettled[0]
+                rivals = {record.node for record in others if record.has_controller(before)}
+                if rivals and time.monotonic() - began < self._turn_seconds(before, rivals):
+                    return f"another drain has the first turn with {before.title}"
+                unsettled.pop(0)
+            return None
+
+        poll(obstacle)
 
     def _turn_seconds(self, before: Baseline, rivals: Collection[str]) -> float:
         """How long this drain leaves the controller's pods to the drains of the Nodes `rivals`, as things are now."""
@@ -148,13 +155,16 @@ class RecreationCheck:
         return HEAD_START if self._node < min(rivals) and not rival_has_begun else _TURN_SECONDS
 
     def _await(self, awaited: Sequence[_Awaited]) -> None:
-        began = time.monotonic()
-        told = began
-        while awaited := self._still_short(awaited):
-            if time.monotonic() - told >= PROGRESS_SECONDS:
-                told = time.monotonic()
-                self._progress(f"{self._node} is draining: {awaited[0].before.title} has yet to create a pod again")
-            time.sleep(poll_interval(time.monotonic() - began))
+        """Waits until the controllers have their pods again. `_still_short` keeps a deadline for each controller."""
+
+        def obstacle() -> str | None:
+            nonlocal awaited
+            awaited = self._still_short(awaited)
+            if not awaited:
+                return None
+            return f"{self._node} is draining: {awaited[0].before.title} has yet to create a pod again"
+
+        poll(obstacle, progress=self._progress)
 
     def _still_short(self, awaited: Sequence[_Awaited]) -> list[_Awaited]:
         """Raises NotRecreated once one of the controllers has had its time."""
