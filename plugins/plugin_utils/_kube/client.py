@@ -54,7 +54,10 @@ class ApiError(SlotwiseError):
 
     def __init__(self, status: int, reason: str, body: Json | None = None, request: str = "") -> None:
         super().__init__(status, reason, body, request)
-        self.status, self.reason, self.body, self.request = status, reason, body or {}, request
+        self.status = status
+        self.reason = reason
+        self.body = body or {}
+        self.request = request
 
     @property
     def message(self) -> str:
@@ -66,11 +69,14 @@ class ApiError(SlotwiseError):
         return {cause.get("reason", ""): cause.get("message", "") for cause in causes}
 
     def __str__(self) -> str:
-        advice = {
-            401: " The credentials in the kubeconfig are wrong or have expired; try them with kubectl.",
-            403: " See docs/rbac.md for the RBAC permissions that are needed." if " cannot " in self.message else "",
-        }.get(self.status, "")
-        return f"{self.request + ': ' if self.request else ''}{self.message.rstrip('.')}.{advice}"
+        text = f"{self.message.rstrip('.')}."
+        if self.request:
+            text = f"{self.request}: {text}"
+        if self.status == 401:
+            text += " The credentials in the kubeconfig are wrong or have expired; try them with kubectl."
+        if self.status == 403 and " cannot " in self.message:
+            text += " See docs/rbac.md for the RBAC permissions that are needed."
+        return text
 
 
 class NotFound(ApiError):
@@ -86,11 +92,11 @@ class Forbidden(ApiError):
 
 
 class Unavailable(ApiError):
-    """Worth another try. The request may or may not have taken effect."""
+    """The request is worth another try. It may or may not have taken effect."""
 
 
 def segment(name: str) -> str:
-    """A name as one segment of a path."""
+    """Quotes a name as one segment of a URL's path."""
     return quote(name, safe="")
 
 
@@ -99,7 +105,7 @@ def field_selector(key: str, value: str) -> str:
 
 
 class Client:
-    """Safe to share between threads, and to use on both sides of a fork."""
+    """A client is safe to share between threads, and to use on both sides of a fork."""
 
     def __init__(
         self, access: Access, timeout: float = READ_TIMEOUT, before_write: Callable[[], None] = lambda: None
@@ -113,20 +119,22 @@ class Client:
 
     @property
     def ca_pem(self) -> str:
-        """Empty if the kubeconfig names no CA."""
+        """The cluster's CA, which is empty if the kubeconfig names none."""
         return self._transport.context.ca_pem
 
     @property
     def server(self) -> str:
-        """Where the next call goes."""
+        """The URL of the API server that the next call goes to."""
         return self._transport.server
 
     def server_time(self) -> datetime:
-        """The API server's clock at its last answer. Ours may be far off from the times that it stamps."""
-        return parsedate_to_datetime(self._transport.date) if self._transport.date else datetime.now(UTC)
+        """Returns the API server's clock at its last answer. Ours may be far off from the times that it stamps."""
+        if not self._transport.date:
+            return datetime.now(UTC)
+        return parsedate_to_datetime(self._transport.date)
 
     def patient(self, seconds: float) -> Client:
-        """A view whose every call is repeated while the API is Unavailable, for up to `seconds`."""
+        """Returns a view of this client that repeats each call while the API is Unavailable, for up to `seconds`."""
         view = copy.copy(self)
         view._patience = seconds
         return view
@@ -144,14 +152,15 @@ class Client:
             return None
 
     def list(self, path: str, **query: Any) -> Iterator[Json]:
-        """The items of one consistent list, fetched a page at a time. `limit=0` asks for a single page."""
+        """Yields the items of one consistent list, fetched a page at a time. `limit=0` asks for a single page."""
         for page in self.pages(path, **query):
             yield from page.get("items") or ()
 
     def pages(self, path: str, **query: Any) -> Iterator[Json]:
         query.setdefault("limit", PAGE)
         while True:
-            yield (page := self.get(path, **query))
+            page = self.get(path, **query)
+            yield page
             query["continue"] = page["metadata"].get("continue")
             if not query["continue"]:
                 return
@@ -162,7 +171,8 @@ class Client:
         def on_line(line: bytes) -> None:
             event = json.loads(line)
             if event["type"] == "ERROR":
-                raise ApiError(event["object"]["code"], event["object"]["reason"], event["object"], f"watch {path}")
+                status = event["object"]
+                raise ApiError(status["code"], status["reason"], status, f"watch {path}")
             on_event(event["type"], event["object"])
 
         query = {"watch": "true", "resourceVersion": since, "timeoutSeconds": seconds}
@@ -175,14 +185,15 @@ class Client:
         return self._call(_Request("PUT", path, body=body))
 
     def patch(self, path: str, body: Mapping[str, Any]) -> Json:
-        """A JSON merge patch. Without `metadata.resourceVersion` in it, it overwrites blindly."""
+        """Sends a JSON merge patch. A patch without `metadata.resourceVersion` overwrites blindly."""
         return self._call(_Request("PATCH", path, body=body))
 
     def delete(self, path: str, body: Mapping[str, Any] | None = None, **query: object) -> Json:
         return self._call(_Request("DELETE", path, query, body))
 
     def _call(self, request: _Request) -> Json:
-        deadline, pause = time.monotonic() + self._patience, 0.05
+        deadline = time.monotonic() + self._patience
+        pause = 0.05
         while True:
             try:
                 if request.method != "GET":
@@ -196,7 +207,7 @@ class Client:
 
 
 class _Transport:
-    """Connections, credentials and the choice of server."""
+    """Keeps the connections and the credentials, and chooses the server."""
 
     def __init__(self, access: Access) -> None:
         try:
@@ -219,26 +230,15 @@ class _Transport:
 
     def call(self, request: _Request, timeout: float) -> Json:
         server = self.server
-        what = f"{request.method} {server}{request.path}"
+        request_line = f"{request.method} {server}{request.path}"
         try:
-            status, answer = self._send(server, request, timeout)
-            if status == 401 and (rejected := self._credentials) and rejected.login:
-                self._credentials, self._rejected = None, rejected.login
-                status, answer = self._send(server, request, timeout)
+            status, answer = self._send_renewing_login(server, request, timeout)
             # A server that has just started refuses everyone until it has read the RBAC rules.
-            starting = status == 403 and self._send(server, _Request("GET", "/readyz"), timeout)[0] != 200
+            starting = status == 403 and not self._is_ready(server, timeout)
         except (self._urllib3.exceptions.HTTPError, OSError) as error:
-            self._leave(server)
-            cause = _root_cause(error)
-            # Of the errors of TLS, only those about the certificate's signer or name are ValueErrors.
-            distrusted = isinstance(error, self._urllib3.exceptions.SSLError) and isinstance(cause, ValueError)
-            if distrusted and len(self._servers) == 1:
-                reason = (
-                    f"the server's certificate does not fit the kubeconfig ({getattr(cause, 'verify_message', cause)})"
-                )
-                raise ApiError(0, reason, None, what) from None
-            reason = f"no answer from the API server ({getattr(cause, 'strerror', None) or cause})"
-            raise Unavailable(0, reason, None, what) from None
+            self._fail_over(server)
+            raise self._connection_error(error, request_line) from None
+
         if request.accept == TEXT and status == 200:
             return {"text": answer.decode(errors="replace")}
         try:
@@ -248,30 +248,64 @@ class _Transport:
         else:
             if 200 <= status < 300:
                 return document
-        failure = ApiError(status, str(document.get("reason") or f"HTTP {status}"), document, what)
-        kind = Unavailable if starting else _kind(failure)
+
+        failure = ApiError(status, str(document.get("reason") or f"HTTP {status}"), document, request_line)
+        error_class = Unavailable if starting else _error_class(failure)
         if status == 401:
             self._credentials = None
-        if kind is Unavailable and status != 429:
-            self._leave(server)
-        raise kind(*failure.args)
+        if error_class is Unavailable and status != 429:
+            self._fail_over(server)
+        raise error_class(*failure.args)
 
-    def _leave(self, server: str) -> None:
+    def _send_renewing_login(self, server: str, request: _Request, timeout: float) -> tuple[int, bytes]:
+        """Sends the request, and once more with a new login if the server has rejected the last login."""
+        status, answer = self._send(server, request, timeout)
+        credentials = self._credentials
+        if status == 401 and credentials and credentials.login:
+            self._rejected = credentials.login
+            self._credentials = None
+            return self._send(server, request, timeout)
+        return status, answer
+
+    def _is_ready(self, server: str, timeout: float) -> bool:
+        status, _answer = self._send(server, _Request("GET", "/readyz"), timeout)
+        return status == 200
+
+    def _connection_error(self, error: BaseException, request_line: str) -> ApiError:
+        cause = _root_cause(error)
+        # Of the errors of TLS, only those about the certificate's signer or name are ValueErrors.
+        distrusted = isinstance(error, self._urllib3.exceptions.SSLError) and isinstance(cause, ValueError)
+        if distrusted and len(self._servers) == 1:
+            detail = getattr(cause, "verify_message", cause)
+            return ApiError(0, f"the server's certificate does not fit the kubeconfig ({detail})", None, request_line)
+
+        detail = getattr(cause, "strerror", None) or cause
+        return Unavailable(0, f"no answer from the API server ({detail})", None, request_line)
+
+    def _fail_over(self, server: str) -> None:
+        """Moves on from `server` to the next one, unless another thread has done so."""
         if self.server == server:
-            self.server = self._servers[(self._servers.index(server) + 1) % len(self._servers)]
+            following = (self._servers.index(server) + 1) % len(self._servers)
+            self.server = self._servers[following]
 
     def _send(self, server: str, request: _Request, timeout: float) -> tuple[int, bytes]:
-        method, body = request.method, request.body
+        method = request.method
+        body = request.body
         parameters = urlencode({key: value for key, value in request.query.items() if value is not None})
+        url = server + request.path
+        if parameters:
+            url += f"?{parameters}"
+
         pool, credentials = self._pool(server)
         headers = {"Accept": request.accept, "Accept-Encoding": "gzip", "User-Agent": USER_AGENT}
         if body is not None:
             headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else JSON
         if server.startswith("https:"):
             headers.update(credentials.headers)
+
         response = pool.request(
             method,
-            server + request.path + (f"?{parameters}" if parameters else ""),
+            url,
             body=None if body is None else json.dumps(body).encode(),
             headers=headers,
             timeout=self._urllib3.Timeout(connect=min(CONNECT_TIMEOUT, timeout), read=timeout),
@@ -280,6 +314,7 @@ class _Transport:
             preload_content=request.on_line is None,
         )
         self.date = response.headers.get("Date", self.date)
+
         if request.on_line and response.status == 200:
             with closing(response):
                 for line in response:
@@ -288,7 +323,8 @@ class _Transport:
         return response.status, response.data
 
     def _forget_connections(self) -> None:
-        self._pid, self._lock = os.getpid(), threading.Lock()
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
         self._pools: dict[str, Any] = {}
 
     def _pool(self, server: str) -> tuple[Any, Credentials]:
@@ -297,8 +333,10 @@ class _Transport:
         with self._lock:
             credentials = self._credentials
             if credentials is None or time.monotonic() >= credentials.good_until:
-                credentials = self._credentials = self.context.credentials(self._run_dir, self._rejected)
-                self._pools, self._rejected = {}, None
+                credentials = self.context.credentials(self._run_dir, self._rejected)
+                self._credentials = credentials
+                self._pools = {}
+                self._rejected = None
             if server not in self._pools:
                 self._pools[server] = self._connect(server, credentials)
             return self._pools[server], credentials
@@ -312,9 +350,13 @@ class _Transport:
             options["server_hostname"] = self.context.server_name if server == self.context.server else "kubernetes"
         if not self.context.verify:
             self._urllib3.disable_warnings(self._urllib3.exceptions.InsecureRequestWarning)
+
         proxy = self.context.proxy(server)
         if proxy is None:
             return self._urllib3.PoolManager(**options)
+        return self._connect_through(proxy, options)
+
+    def _connect_through(self, proxy: str, options: dict[str, Any]) -> Any:
         parts = urlsplit(proxy)
         if parts.scheme == "socks5":
             try:
@@ -326,10 +368,11 @@ class _Transport:
         if parts.username:
             pair = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
             options["proxy_headers"] = self._urllib3.make_headers(proxy_basic_auth=pair)
-        return self._urllib3.ProxyManager(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", **options)
+        host_and_port = parts.netloc.rpartition("@")[2]
+        return self._urllib3.ProxyManager(f"{parts.scheme}://{host_and_port}", **options)
 
 
-def _kind(error: ApiError) -> type[ApiError]:
+def _error_class(error: ApiError) -> type[ApiError]:
     if error.status == 429:
         return ApiError if "DisruptionBudget" in error.causes else Unavailable
     if error.status == 500:
@@ -340,5 +383,9 @@ def _kind(error: ApiError) -> type[ApiError]:
 
 
 def _root_cause(error: BaseException) -> BaseException:
-    inner = error.__cause__ or next((item for item in error.args if isinstance(item, BaseException)), None)
-    return _root_cause(inner) if inner else error
+    if error.__cause__:
+        return _root_cause(error.__cause__)
+    for argument in error.args:
+        if isinstance(argument, BaseException):
+            return _root_cause(argument)
+    return error

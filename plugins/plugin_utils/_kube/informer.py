@@ -16,7 +16,7 @@ from .client import ApiError, Client, Json
 
 T = TypeVar("T")
 Subscriber = Callable[[T, bool], None]
-"""Is given an object, and whether it still exists."""
+"""A subscriber is given an object, and whether that object still exists."""
 
 WATCH_SECONDS = 1
 MOST_LAG = 2.0
@@ -25,15 +25,19 @@ _GONE = 410
 
 
 class Informer(Generic[T]):
-    """Its thread only collects. Subscribers are told by `sync`, on the caller's thread."""
+    """An informer's thread only collects changes. `sync` tells the subscribers, on the caller's thread."""
 
     def __init__(self, client: Client, path: str, parse: Callable[[Json], T]) -> None:
-        self._client, self._path, self._parse = client, path, parse
-        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._client = client
+        self._path = path
+        self._parse = parse
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
         self._objects: dict[str, T] = {}  # By UID.
         self._changes: dict[str, tuple[T, bool]] = {}
         self._subscribers: list[Subscriber[T]] = []
-        self._version, self._events = "", 0
+        self._version = ""
+        self._events = 0
         self._whole_at = -math.inf
         self._watching = False
         self._list()
@@ -47,7 +51,7 @@ class Informer(Generic[T]):
             return list(self._objects.values())
 
     def watch(self) -> None:
-        """Only for a process that does not fork."""
+        """Starts the thread that watches. Only a process that does not fork may call this."""
         self._watching = True
         threading.Thread(target=self._follow, daemon=True).start()
 
@@ -55,31 +59,45 @@ class Informer(Generic[T]):
         self._closed.set()
 
     def sync(self) -> bool:
-        """Whether the subscribers now know all that happened up to MOST_LAG ago."""
+        """Tells the subscribers what has changed. Returns whether they now know all up to MOST_LAG ago."""
         with self._lock:
-            changes, self._changes, whole_at = self._changes, {}, self._whole_at
-        for found, exists in changes.values():
+            changes = self._changes
+            self._changes = {}
+            whole_at = self._whole_at
+
+        for changed, exists in changes.values():
             for subscriber in self._subscribers:
-                subscriber(found, exists)
+                subscriber(changed, exists)
         return self._watching and time.monotonic() - whole_at <= MOST_LAG
 
     def _list(self) -> None:
-        asked, objects, version = time.monotonic(), dict[str, T](), ""
+        asked_at = time.monotonic()
+        objects: dict[str, T] = {}
+        version = ""
+
         # Parsed JSON has no cycles, but would set off pass after pass of the collector over all that is kept so far.
-        collecting = gc.isenabled()
+        was_collecting = gc.isenabled()
         gc.disable()
         try:
             for page in self._client.pages(self._path):
-                objects.update((item["metadata"]["uid"], self._parse(item)) for item in page.get("items") or ())
+                for item in page.get("items") or ():
+                    objects[item["metadata"]["uid"]] = self._parse(item)
                 version = page["metadata"]["resourceVersion"]
         finally:
-            if collecting:
+            if was_collecting:
                 gc.enable()
+
         with self._lock:
-            # Those that are gone come first, as a new object may have the name of one.
-            self._changes |= {uid: (found, False) for uid, found in self._objects.items() if uid not in objects}
-            self._changes |= {uid: (found, True) for uid, found in objects.items() if found != self._objects.get(uid)}
-            self._objects, self._version, self._whole_at = objects, version, asked
+            # The objects that are gone come first, as a new object may have the name of one.
+            for uid, old in self._objects.items():
+                if uid not in objects:
+                    self._changes[uid] = (old, False)
+            for uid, new in objects.items():
+                if new != self._objects.get(uid):
+                    self._changes[uid] = (new, True)
+            self._objects = objects
+            self._version = version
+            self._whole_at = asked_at
 
     def _follow(self) -> None:
         while not self._closed.is_set():
@@ -92,23 +110,29 @@ class Informer(Generic[T]):
                 self._closed.wait(WATCH_SECONDS)
 
     def _watch_once(self) -> None:
-        ends, self._events = time.monotonic() + WATCH_SECONDS, 0
+        ends = time.monotonic() + WATCH_SECONDS
+        self._events = 0
         try:
-            self._client.watch(self._path, self._version, WATCH_SECONDS, self._take)
+            self._client.watch(self._path, self._version, WATCH_SECONDS, self._on_event)
         except ApiError as error:
             if error.status == _GONE:
                 self._version = ""
             raise
-        if (early := ends - time.monotonic()) > 0:
-            self._closed.wait(early)
+
+        seconds_early = ends - time.monotonic()
+        if seconds_early > 0:
+            self._closed.wait(seconds_early)
         elif self._events <= _MOST_EVENTS:
             with self._lock:
                 self._whole_at = ends
 
-    def _take(self, kind: str, item: Json) -> None:
-        uid, found, exists = item["metadata"]["uid"], self._parse(item), kind != "DELETED"
+    def _on_event(self, event_type: str, item: Json) -> None:
+        uid = item["metadata"]["uid"]
+        parsed = self._parse(item)
+        exists = event_type != "DELETED"
         with self._lock:
-            self._objects[uid], self._changes[uid] = found, (found, exists)
+            self._objects[uid] = parsed
+            self._changes[uid] = (parsed, exists)
             if not exists:
                 del self._objects[uid]
         self._version = item["metadata"]["resourceVersion"]

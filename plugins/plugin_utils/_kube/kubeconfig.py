@@ -51,10 +51,11 @@ class _Entry:
             raise KubeconfigError(f"{self.source} names the {key} {path}: {error.strerror}.") from None
 
     def pem(self, key: str) -> bytes | None:
-        if not self.values.get(f"{key}-data"):
+        embedded = self.values.get(f"{key}-data")
+        if not embedded:
             return self.read(key) if self.values.get(key) else None
         try:
-            return base64.b64decode(self.values[f"{key}-data"])
+            return base64.b64decode(embedded)
         except (ValueError, TypeError):
             raise KubeconfigError(f"{self.source}: {key}-data is not base64. Copy the file again.") from None
 
@@ -65,16 +66,21 @@ class Context:
         entries, current = _merge(kubeconfig)
         name = name or current
         self._given = kubeconfig, name
-        contexts = ", ".join(sorted(entries["context"])) or "none"
         if name not in entries["context"]:
+            contexts = ", ".join(sorted(entries["context"])) or "none"
             cause = f"has no context {name!r}" if name else "has no current-context"
             raise KubeconfigError(f"{kubeconfig} {cause}. Set rolling_slots_context; its contexts are: {contexts}.")
+
         context = entries["context"][name].values
-        for kind in ("cluster", "user") if context.get("user") else ("cluster",):
+        required = ["cluster"]
+        if context.get("user"):
+            required.append("user")
+        for kind in required:
             if str(context.get(kind)) not in entries[kind]:
                 raise KubeconfigError(
                     f"{kubeconfig}: context {name} names the {kind} {context.get(kind)!r}, which is missing."
                 )
+
         self._cluster = entries["cluster"][str(context["cluster"])]
         self._user = entries["user"].get(str(context.get("user")), _Entry(self._cluster.source, {}))
         self.server = server_url(self._cluster.values.get("server"), f"{kubeconfig}: the server of context {name}")
@@ -83,39 +89,57 @@ class Context:
         self.ca_pem = (self._cluster.pem("certificate-authority") or b"").decode(errors="replace")
 
     def proxy(self, url: str) -> str | None:
-        """The proxy for `url`: the cluster's `proxy-url`, else the environment's, by Go's rules."""
+        """Returns the proxy for `url`: the cluster's `proxy-url`, or else the environment's, by Go's rules."""
         if self._cluster.values.get("proxy-url"):
             return str(self._cluster.values["proxy-url"])
-        parts, proxies = urlsplit(url), getproxies_environment()
-        exempt = ["localhost", "127.0.0.0/8", "::1", *proxies.get("no", "").lower().replace(",", " ").split()]
-        if parts.scheme not in proxies or any(_covers(rule, parts.hostname or "", parts.netloc) for rule in exempt):
+
+        parts = urlsplit(url)
+        proxies = getproxies_environment()
+        if parts.scheme not in proxies:
             return None
+        no_proxy = proxies.get("no", "").lower().replace(",", " ").split()
+        exempt = ["localhost", "127.0.0.0/8", "::1", *no_proxy]
+        if any(_covers(rule, parts.hostname or "", parts.netloc) for rule in exempt):
+            return None
+
         proxy = proxies[parts.scheme]
         return proxy if "://" in proxy else f"http://{proxy}"
 
     def credentials(self, directory: str | None = None, rejected: Login | None = None) -> Credentials:
-        """`directory` is the run's private one."""
+        """Reads or obtains the user's credentials. A login is kept in `directory`, which is private to the run."""
         user = self._user.values
-        certificate, key = self._user.pem("client-certificate"), self._user.pem("client-key")
-        token, lifetime, login = user.get("token"), float("inf"), None
+        certificate = self._user.pem("client-certificate")
+        key = self._user.pem("client-key")
+        token = user.get("token")
+        lifetime = float("inf")
+        login = None
         if user.get("tokenFile"):
-            token, lifetime = self._user.read("tokenFile").decode(), _REREAD_SECONDS
+            token = self._user.read("tokenFile").decode()
+            lifetime = _REREAD_SECONDS
         elif self.logs_in:
             login = self._log_in(directory, rejected)
-            token, lifetime = login.token, login.renew_at - time.time()
+            token = login.token
+            lifetime = login.renew_at - time.time()
             if login.certificate:
-                certificate, key = login.certificate.encode(), login.key.encode()
+                certificate = login.certificate.encode()
+                key = login.key.encode()
+        return Credentials(self._headers(token), certificate, key, time.monotonic() + lifetime, login)
+
+    def _headers(self, token: object) -> dict[str, str]:
+        user = self._user.values
         headers = {}
         if token:
-            headers["Authorization"] = f"Bearer {''.join(str(token).split())}"
+            without_whitespace = "".join(str(token).split())
+            headers["Authorization"] = f"Bearer {without_whitespace}"
         elif user.get("username"):
             pair = f"{user['username']}:{user.get('password', '')}"
             headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+
         if user.get("as-groups") or user.get("as-uid") or user.get("as-user-extra"):
             raise KubeconfigError(f"{self._user.source}: only a user can be impersonated. Remove the as-* settings.")
         if user.get("as"):
             headers["Impersonate-User"] = str(user["as"])
-        return Credentials(headers, certificate, key, time.monotonic() + lifetime, login)
+        return headers
 
     def tls(self, credentials: Credentials) -> ssl.SSLContext:
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -142,10 +166,14 @@ class Context:
 
     @property
     def logs_in(self) -> bool:
-        """Whether its credentials have to be obtained, and are then kept in the run's directory."""
+        """Whether the user's credentials have to be obtained, and are then kept in the run's directory."""
         user = self._user.values
-        static = any(user.get(key) for key in ("token", "client-certificate", "client-certificate-data"))
-        return not user.get("tokenFile") and bool(user.get("auth-provider") or (user.get("exec") and not static))
+        if user.get("tokenFile"):
+            return False
+        if user.get("auth-provider"):
+            return True
+        has_static = any(user.get(key) for key in ("token", "client-certificate", "client-certificate-data"))
+        return bool(user.get("exec")) and not has_static
 
     def _log_in(self, directory: str | None, rejected: Login | None) -> Login:
         def obtain(last: Login | None) -> Login:
@@ -170,7 +198,8 @@ class Context:
 
 def server_url(typed: object, what: str) -> str:
     url = str(typed or "").strip().rstrip("/")
-    url = url if "://" in url else f"https://{url}"
+    if "://" not in url:
+        url = f"https://{url}"
     try:
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
@@ -181,15 +210,24 @@ def server_url(typed: object, what: str) -> str:
 
 
 def _merge(kubeconfig: str) -> tuple[dict[str, dict[str, _Entry]], str]:
+    """Returns the entries of all the files, by kind and then by name, and the name of the current context."""
     paths = [Path(os.path.expanduser(part)).absolute() for part in kubeconfig.split(os.pathsep) if part]
-    if "\n" in kubeconfig.strip() or kubeconfig.lstrip().startswith("{") or not paths:
+    is_content = "\n" in kubeconfig.strip() or kubeconfig.lstrip().startswith("{")
+    if is_content or not paths:
         raise KubeconfigError("rolling_slots_kubeconfig must be the path of a kubeconfig on the controller.")
+
+    # A missing file is an error only if all are missing.
+    existing = [path for path in paths if os.path.exists(path)]
+    if existing:
+        paths = existing
+
     entries: dict[str, dict[str, _Entry]] = {"cluster": {}, "user": {}, "context": {}}
     current = ""
-    for path in [path for path in paths if os.path.exists(path)] or paths:
+    for path in paths:
         try:
             document = yaml_text.load(path.read_bytes()) or {}
-            current = current or str(document.get("current-context") or "")
+            if not current:
+                current = str(document.get("current-context") or "")
             for kind, named in entries.items():
                 for item in document.get(f"{kind}s") or ():
                     named.setdefault(str(item["name"]), _Entry(path, dict(item.get(kind) or {})))

@@ -43,22 +43,28 @@ class Login:
 
 
 def speak_through(say: Callable[[str], None]) -> None:
-    """For what a plugin tells the operator, such as a URL to log in at. A worker has no standard error of its own."""
+    """Sends to `say` what a plugin tells the operator, such as a URL to log in at. A worker has no standard error."""
 
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             say(record.getMessage())
 
-    _LOG.handlers, _LOG.propagate = [Handler()], False
+    _LOG.handlers = [Handler()]
+    _LOG.propagate = False
 
 
 def shared(
     directory: str | None, who: object, obtain: Callable[[Login | None], Login], rejected: Login | None
 ) -> Login:
-    """Each of Ansible's tasks is a fork, so the run's private directory is where they find the last one."""
+    """Returns the run's last login while that is good, and else obtains a new one.
+
+    Each of Ansible's tasks is a fork, so they share the login through the run's private `directory`.
+    """
     if directory is None:
         return obtain(rejected)
-    path = Path(directory, f"login-{hashlib.sha256(json.dumps(who, default=str).encode()).hexdigest()[:32]}")
+
+    digest = hashlib.sha256(json.dumps(who, default=str).encode()).hexdigest()
+    path = Path(directory, f"login-{digest[:32]}")
     with open(f"{path}.lock", "wb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         last = Login(**json.loads(path.read_bytes())) if path.exists() else None
@@ -72,23 +78,24 @@ def run_plugin(source: Path, plugin: Mapping[str, Any], cluster: Mapping[str, An
     command = os.path.expanduser(str(plugin.get("command")))
     if os.sep in command:
         command = str(source.parent / command)
-    spec = {"interactive": False, **({"cluster": cluster} if plugin.get("provideClusterInfo") else {})}
-    request = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
-    environment = os.environ | {item["name"]: str(item["value"]) for item in plugin.get("env") or ()}
-    failed, said = f"{source}: the credential plugin {command}", list[str]()
+    environment = _plugin_environment(plugin, cluster)
+    subject = f"{source}: the credential plugin {command}"
+
+    stderr_lines: list[str] = []
     reader, writer = os.pipe()
 
     def relay() -> None:
         with open(reader, errors="replace", encoding="utf-8") as lines:
             for line in lines:
-                said.append(line)
+                stderr_lines.append(line)
                 _LOG.warning("%s", line.rstrip())
 
-    (relaying := threading.Thread(target=relay, daemon=True)).start()
+    relaying = threading.Thread(target=relay, daemon=True)
+    relaying.start()
     try:
-        done = subprocess.run(
+        process = subprocess.run(
             [command, *map(str, plugin.get("args") or ())],
-            env=environment | {"KUBERNETES_EXEC_INFO": json.dumps(request)},
+            env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=writer,
@@ -97,48 +104,72 @@ def run_plugin(source: Path, plugin: Mapping[str, Any], cluster: Mapping[str, An
         )
     except OSError as error:
         hint = plugin.get("installHint") or "Install it on the controller."
-        raise LoginError(f"{failed} cannot be run: {error.strerror}. {hint}") from None
+        raise LoginError(f"{subject} cannot be run: {error.strerror}. {hint}") from None
     except subprocess.TimeoutExpired:
-        raise LoginError(f"{failed} took over {TIMEOUT}s. Log in with kubectl first.") from None
+        raise LoginError(f"{subject} took over {TIMEOUT}s. Log in with kubectl first.") from None
     finally:
         os.close(writer)
-        # A browser that it has started may keep the pipe open.
+        # A browser that the plugin has started may keep the pipe open.
         relaying.join(1)
-    if done.returncode:
-        raise LoginError(f"{failed} exited with {done.returncode}: {''.join(said).strip()[-500:]}")
+
+    if process.returncode:
+        stderr = "".join(stderr_lines).strip()
+        raise LoginError(f"{subject} exited with {process.returncode}: {stderr[-500:]}")
+    login = _parse_exec_credential(process.stdout)
+    if login is None:
+        raise LoginError(f"{subject} printed no ExecCredential. Try it with kubectl.")
+    return login
+
+
+def _plugin_environment(plugin: Mapping[str, Any], cluster: Mapping[str, Any]) -> dict[str, str]:
+    spec: dict[str, object] = {"interactive": False}
+    if plugin.get("provideClusterInfo"):
+        spec["cluster"] = cluster
+    request = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
+    configured = {item["name"]: str(item["value"]) for item in plugin.get("env") or ()}
+    return os.environ | configured | {"KUBERNETES_EXEC_INFO": json.dumps(request)}
+
+
+def _parse_exec_credential(output: bytes) -> Login | None:
     try:
-        status = json.loads(done.stdout)["status"]
-        token, certificate, key = (
-            status.get(name) or "" for name in ("token", "clientCertificateData", "clientKeyData")
-        )
+        status = json.loads(output)["status"]
+        token = status.get("token") or ""
+        certificate = status.get("clientCertificateData") or ""
+        key = status.get("clientKeyData") or ""
         expiry = status.get("expirationTimestamp")
-        if token or certificate:
-            return Login(
-                token, certificate, key, _renew_at(datetime.fromisoformat(expiry).timestamp() if expiry else None)
-            )
+        expires = datetime.fromisoformat(expiry).timestamp() if expiry else None
     except (ValueError, LookupError, TypeError, AttributeError):
-        pass
-    raise LoginError(f"{failed} printed no ExecCredential. Try it with kubectl.")
+        return None
+    if not (token or certificate):
+        return None
+    return Login(token, certificate, key, _renew_at(expires))
 
 
 def oidc(source: Path, config: Mapping[str, Any], last: Login | None, directory: str | None) -> Login:
-    """The stored token while it is good, and else a new one, which is saved as kubectl would."""
-    stored, refresh_token = str(config.get("id-token") or ""), config.get("refresh-token")
+    """Returns the stored token while it is good, and else a new one, which is saved as kubectl would save it."""
+    stored = str(config.get("id-token") or "")
+    refresh_token = config.get("refresh-token")
+    if not refresh_token:
+        if stored:
+            return Login(stored)
+        raise LoginError(f"{source}: this auth-provider is not supported. Use an exec plugin.")
+
     expires = _expiry(stored)
-    if stored and not refresh_token:
-        return Login(stored)
-    if stored and (expires or float("inf")) > time.time() + _MARGIN and not (last and last.token == stored):
+    is_fresh = not expires or expires > time.time() + _MARGIN
+    is_spent = last is not None and last.token == stored
+    if stored and is_fresh and not is_spent:
         if not find_spec("kubernetes"):
             _LOG.warning("The OIDC token cannot be refreshed without the Python package kubernetes. %s", _INSTALL)
         return Login(stored, renew_at=_renew_at(expires))
-    if not refresh_token:
-        raise LoginError(f"{source}: this auth-provider is not supported. Use an exec plugin.")
-    new = _refreshed(
-        source, {**config, "refresh-token": (last and last.unsaved_refresh_token) or refresh_token}, directory
-    )
+
+    if last and last.unsaved_refresh_token:
+        refresh_token = last.unsaved_refresh_token
+    new = _refreshed(source, {**config, "refresh-token": refresh_token}, directory)
+
     unsaved = ""
+    replacements = {str(config[name]): new[name] for name in new if config.get(name)}
     try:
-        _save(source.resolve(), {str(config[name]): new[name] for name in new if config.get(name)})
+        _save(source.resolve(), replacements)
     except OSError as error:
         _LOG.warning(
             "The new OIDC token cannot be saved in %s (%s). You may have to log in again.", source, error.strerror
@@ -156,41 +187,49 @@ def _refreshed(source: Path, config: Mapping[str, Any], directory: str | None) -
         raise LoginError(
             f"Refreshing the OIDC token in {source} needs the Python package kubernetes. {_INSTALL}"
         ) from None
-    given, cause = {"client-secret": "", **config, "id-token": _EXPIRED}, ["it gave no token"]
+
+    provider = {"client-secret": "", **config, "id-token": _EXPIRED}  # The package writes the new tokens into this.
+    cause = "it gave no token"
 
     def refresh(scratch: str) -> None:
+        nonlocal cause
         # With no CA named, the package would check no certificate; with one embedded, it would leave a file behind.
-        ca = source.parent / (
-            config.get("idp-certificate-authority") or ssl.get_default_verify_paths().cafile or certifi.where()
-        )
+        ca_file = config.get("idp-certificate-authority")
+        if not ca_file:
+            ca_file = ssl.get_default_verify_paths().cafile or certifi.where()
+        ca = source.parent / ca_file
         try:
-            if embedded := given.pop("idp-certificate-authority-data", None):
-                (ca := Path(scratch, "ca")).write_bytes(base64.b64decode(embedded))
-            given["idp-certificate-authority"] = str(ca)
+            if embedded := provider.pop("idp-certificate-authority-data", None):
+                ca = Path(scratch, "ca")
+                ca.write_bytes(base64.b64decode(embedded))
+            provider["idp-certificate-authority"] = str(ca)
             document = {
                 "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
                 "clusters": [{"name": "a", "cluster": {}}],
-                "users": [{"name": "a", "user": {"auth-provider": {"name": "oidc", "config": given}}}],
+                "users": [{"name": "a", "user": {"auth-provider": {"name": "oidc", "config": provider}}}],
             }
             KubeConfigLoader(document, "a", temp_file_path=scratch).load_and_set(Configuration())
         except Exception as error:  # pylint: disable=broad-except
-            # Its text may quote the request.
-            cause.append(str(getattr(error, "error", None) or type(getattr(error, "reason", error)).__name__))
+            # The error's text may quote the request, so only its OAuth code or its class is shown.
+            oauth_code = getattr(error, "error", None)
+            underlying = getattr(error, "reason", error)
+            cause = str(oauth_code or type(underlying).__name__)
 
     with tempfile.TemporaryDirectory(dir=directory) as scratch:
         # The package has no time-out.
-        (refreshing := threading.Thread(target=refresh, args=(scratch,), daemon=True)).start()
+        refreshing = threading.Thread(target=refresh, args=(scratch,), daemon=True)
+        refreshing.start()
         refreshing.join(TIMEOUT)
-    if given["id-token"] == _EXPIRED:
+    if provider["id-token"] == _EXPIRED:
         raise LoginError(
-            f"{source}: {config.get('idp-issuer-url')} did not refresh the OIDC token ({cause[-1]}). Log in again, "
+            f"{source}: {config.get('idp-issuer-url')} did not refresh the OIDC token ({cause}). Log in again, "
             "and try it with kubectl."
         )
-    return {name: given[name] for name in ("id-token", "refresh-token")}
+    return {name: provider[name] for name in ("id-token", "refresh-token")}
 
 
 def _save(path: Path, replacements: Mapping[str, str]) -> None:
-    """A provider may accept each refresh token once. All else in the file stays as it was typed."""
+    """Saves the new tokens, as a provider may accept each refresh token once. The rest of the file stays as typed."""
     content = path.read_bytes()
     for old, new in replacements.items():
         content = content.replace(old.encode(), new.encode())
@@ -204,10 +243,15 @@ def _save(path: Path, replacements: Mapping[str, str]) -> None:
 
 def _expiry(token: str) -> float | None:
     try:
-        return float(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["exp"])
+        payload = token.split(".")[1]
+        claims = json.loads(base64.urlsafe_b64decode(payload + "=="))
+        return float(claims["exp"])
     except (ValueError, LookupError, TypeError):
         return None
 
 
 def _renew_at(expires: float | None) -> float:
-    return float("inf") if expires is None else expires - min(_MARGIN, max(0.0, expires - time.time()) / 2)
+    if expires is None:
+        return float("inf")
+    seconds_left = max(0.0, expires - time.time())
+    return expires - min(_MARGIN, seconds_left / 2)
