@@ -30,7 +30,8 @@ class PauseOrStop:
     id: str = ""
 
     def __str__(self) -> str:
-        return f"by {self.by} at {self.since}{f' ({self.reason})' if self.reason else ''}"
+        reason = f" ({self.reason})" if self.reason else ""
+        return f"by {self.by} at {self.since}{reason}"
 
 
 @dataclass(frozen=True)
@@ -40,15 +41,19 @@ class Controls:
     stop: PauseOrStop | None = None
 
     def paused(self, groups: Collection[str]) -> str | None:
-        """Why a host in these groups may not start."""
+        """Returns why a host in these groups may not start, or None if it may."""
         for group, order in self.pauses.items():
-            if group == EVERYONE or group in groups:
-                return f"{'the rollout' if group == EVERYONE else f'group {group}'} was paused {order}"
+            if group == EVERYONE:
+                return f"the rollout was paused {order}"
+            if group in groups:
+                return f"group {group} was paused {order}"
         return None
 
     def stops(self, baseline: str) -> str | None:
-        """Why a run must stop, given its `baseline`."""
-        return f"stopped {self.stop}" if self.stop and self.stop.id != baseline else None
+        """Returns why a run must stop, or None. `baseline` is the id of the stop that was there when the run began."""
+        if self.stop and self.stop.id != baseline:
+            return f"stopped {self.stop}"
+        return None
 
 
 def leases_path(namespace: str) -> str:
@@ -61,7 +66,8 @@ def parse(lease: Mapping[str, Any] | None) -> Controls:
         return Controls()
     try:
         pauses = {group: PauseOrStop(**order) for group, order in record["pauses"].items()}
-        return Controls(pauses, PauseOrStop(**record["stop"]) if record["stop"] else None)
+        stop = PauseOrStop(**record["stop"]) if record["stop"] else None
+        return Controls(pauses, stop)
     except (KeyError, TypeError, AttributeError):
         raise records.RecordError(f"The Lease {NAME} is damaged. Delete it, which lifts every pause.") from None
 
@@ -71,7 +77,7 @@ def read(client: Client, namespace: str) -> Controls:
 
 
 def baseline(controls: Controls, directory: Path) -> str:
-    """The id of the stop that was already there when this run first asked. `directory` is the run's own."""
+    """Returns the id of the stop that was already there when this run first asked. `directory` is the run's own."""
     path = directory / "stop-baseline"
     if not path.exists():
         with tempfile.NamedTemporaryFile("w", dir=directory) as partial, contextlib.suppress(FileExistsError):
@@ -90,15 +96,15 @@ def update(client: Client, namespace: str, change: Callable[[Controls], Controls
         after = change(before)
         if after == before:
             return before
-        body: Json = lease or {"metadata": {"name": NAME, "labels": {records.PREFIX + "lease": "controls"}}, "spec": {}}
+
+        body = lease or _new_lease()
         records.write(body, _RECORD, asdict(after))
         try:
             if lease is None:
                 client.post(leases_path(namespace), body)
             elif after == Controls():
-                client.delete(
-                    path, {"preconditions": {key: body["metadata"][key] for key in ("uid", "resourceVersion")}}
-                )
+                preconditions = {key: body["metadata"][key] for key in ("uid", "resourceVersion")}
+                client.delete(path, {"preconditions": preconditions})
             else:
                 client.put(path, body)
         except Conflict:
@@ -109,3 +115,7 @@ def update(client: Client, namespace: str, change: Callable[[Controls], Controls
             continue
         return before
     raise SlotwiseError(f"The Lease {namespace}/{NAME} changed under each of {_ATTEMPTS} writes. Try again.")
+
+
+def _new_lease() -> Json:
+    return {"metadata": {"name": NAME, "labels": {records.PREFIX + "lease": "controls"}}, "spec": {}}

@@ -13,7 +13,7 @@ EVENTS = "/api/v1/namespaces/default/events"
 
 
 def operator() -> str:
-    """Who is at work, for people to read."""
+    """Returns who is at work, as user@host, for people to read."""
     try:
         user = getpass.getuser()
     except (KeyError, OSError):
@@ -23,7 +23,7 @@ def operator() -> str:
 
 
 def emit(client: Client, node: str, reason: str, message: str, warning: bool = False) -> None:
-    """One attempt. A lost Event is no reason to hold up or fail the work that it describes."""
+    """Posts an Event, in one attempt. A lost Event is no reason to hold up or fail the work that it describes."""
     now = timestamp()
     event = {
         "metadata": {"generateName": f"{node[:200].rstrip('.-')}.slotwise-"},

@@ -76,29 +76,37 @@ def _growing_pause(waited: float) -> float:
 
 
 def unready(node: Json, since: int | None = None, version: str | None = None) -> str | None:
-    """Why the Node does not show a Ready kubelet of that version, heard from at or after `since`."""
+    """Returns why the Node does not show a Ready kubelet of that version, heard from at or after `since`."""
     condition = ready_condition(node)
     if not condition:
         return "its kubelet has not reported yet"
     if not is_ready(node):
-        return f"Ready is {condition['status']} ({condition.get('message') or condition.get('reason') or 'no reason'})"
+        detail = condition.get("message") or condition.get("reason") or "no reason"
+        return f"Ready is {condition['status']} ({detail})"
+
     running = node["status"].get("nodeInfo", {}).get("kubeletVersion", "")
     if version and _release(running) != _release(version):
         return f"its kubelet reports {running}, not {version}"
-    heard = condition.get("lastHeartbeatTime")
-    if since is not None and (not heard or datetime.fromisoformat(heard).timestamp() < since):
-        return f"its last report ({heard}) is from before the restart"
+
+    heartbeat = condition.get("lastHeartbeatTime")
+    if since is not None and (not heartbeat or datetime.fromisoformat(heartbeat).timestamp() < since):
+        return f"its last report ({heartbeat}) is from before the restart"
     return None
 
 
 def await_ready(
     client: Client, node: str, *, timeout: float, since: int | None = None, version: str | None = None
 ) -> None:
-    """`since` is in epoch seconds on the node's own clock: Ready may be the word of a kubelet that is gone."""
+    """Waits for a Ready report from `since` or later, as an earlier one may come from a kubelet that is gone.
+
+    `since` is in epoch seconds on the node's own clock.
+    """
 
     def obstacle() -> str | None:
-        found = client.find(node_path(node))
-        return unready(found, since, version) if found else "the cluster has no Node of that name"
+        stored = client.find(node_path(node))
+        if not stored:
+            return "the cluster has no Node of that name"
+        return unready(stored, since, version)
 
     wait(obstacle, timeout, f"{node} is not Ready", "See `journalctl -u kubelet` on the host.")
 

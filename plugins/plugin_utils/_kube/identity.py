@@ -41,61 +41,71 @@ class Identity:
 
     @classmethod
     def read(cls, host: str, lookup: Lookup, problems: Problems | None = None) -> Identity:
-        """A bad name is noted in `problems`, or without them raises InputError.
+        """Reads the host's variables. A bad name is noted in `problems`, or without them raises InputError.
 
         An address that cannot be templated is only no evidence: it often needs facts that are absent.
         """
-        noted, ignored = problems or Problems(), Problems()
-        stated, override = (noted.read(lookup, name, text, "").lower() for name in (STATED, OVERRIDE))
+        noted = problems or Problems()
+        stated = noted.read(lookup, STATED, text, "").lower()
+        override = noted.read(lookup, OVERRIDE, text, "").lower()
         if problems is None:
             noted.check()
+
+        ignored = Problems()
         addresses = {name: ignored.read(lookup, name, text, "") for name in ADDRESSES}
         through_gateway = _through_gateway(lookup)
         for name in TARGETS:
             # In a task, Ansible fills in the host's name, which must not compete with kube_override_hostname.
             if through_gateway or addresses[name] == host:
                 del addresses[name]
-        return cls(host, stated, override, tuple(dict.fromkeys(filter(None, addresses.values()))))
+
+        distinct = dict.fromkeys(address for address in addresses.values() if address)
+        return cls(host, stated, override, tuple(distinct))
 
     @property
     def default(self) -> str:
-        """Its name if it matches no Node."""
+        """The Node name that the host goes by if it matches no Node."""
         return (self.stated or self.override or self.host).lower()
 
 
 class Nodes:
-    """The cluster's Nodes, from the addresses of each."""
+    """An index of the cluster's Nodes by name, by short name and by address."""
 
     def __init__(self, addresses: Mapping[str, Collection[str]]) -> None:
         self._names = frozenset(addresses)
         self._by_name = {_canonical(node): node for node in addresses}
         self._by_address: dict[str, set[str]] = defaultdict(set)
         self._by_short_name: dict[str, set[str]] = defaultdict(set)
-        for node, own in addresses.items():
+        for node, node_addresses in addresses.items():
             self._by_short_name[short_name(node)].add(node)
-            for address in (node, *own):
+            for address in (node, *node_addresses):
                 self._by_address[_canonical(address)].add(node)
 
     def __contains__(self, node: object) -> bool:
         return node in self._names
 
     def find(self, identity: Identity, rivals: Iterable[Identity] = ()) -> str | None:
-        """The host's Node; None if there is none. `rivals` are read only if a short name has to decide."""
+        """Returns the host's Node, or None if it has none. `rivals` are read only if a short name has to decide."""
         if identity.stated:
             return identity.default if identity.default in self else None
+
         evidence = self._strong_evidence(identity)
-        similar, contenders = self._short_name_matches(identity), list[str]()
-        if similar and not (evidence and similar & set.intersection(*evidence.values())):
+        similar = self._short_name_matches(identity)
+        contenders: list[str] = []
+        if similar and similar.isdisjoint(_agreed(evidence)):
             similar, contenders = self._contest(identity, similar, rivals)
         if similar:
             evidence[f"its short name {short_name(identity.default)}"] = similar
         if not evidence:
             return None
-        agreed = set.intersection(*evidence.values())
+
+        agreed = _agreed(evidence)
         if len(agreed) == 1 and not contenders:
             return agreed.pop()
+
         clues = [f"{clue} fits {names(sorted(nodes))}" for clue, nodes in evidence.items()]
-        clues += [f"{names(contenders)} of the inventory has that short name too"] * bool(contenders)
+        if contenders:
+            clues.append(f"{names(contenders)} of the inventory has that short name too")
         raise Ambiguous(
             f"It is not clear which Node {identity.host} is: {'; '.join(clues)}. "
             f"Set {STATED} for {identity.host} to the name of its Node.",
@@ -103,18 +113,24 @@ class Nodes:
         )
 
     def _strong_evidence(self, identity: Identity) -> dict[str, set[str]]:
-        """The Nodes that each clue fits. Nodes behind one NAT share an address, which then only narrows the choice."""
+        """Returns the Nodes that each clue fits. Nodes behind one NAT share an address, which then only narrows it."""
         evidence = {}
         if node := self._by_name.get(_canonical(identity.default)):
             evidence[f"its name {identity.default}"] = {node}
-        for address in (*identity.addresses, *([identity.host] if _ip(identity.host) else [])):
-            if not _is_local(address) and (nodes := self._by_address.get(_canonical(address))):
+
+        addresses = list(identity.addresses)
+        if _ip(identity.host):
+            addresses.append(identity.host)
+        for address in addresses:
+            nodes = self._by_address.get(_canonical(address))
+            if nodes and not _is_local(address):
                 evidence[f"its address {address}"] = nodes
         return evidence
 
     def _short_name_matches(self, identity: Identity) -> set[str]:
-        """Two qualified names with different domains are different machines."""
-        name, short = _canonical(identity.default), short_name(identity.default)
+        """Returns the Nodes that match but for a domain. Two names with different domains are different machines."""
+        name = _canonical(identity.default)
+        short = short_name(identity.default)
         if name in self._by_name or _ip(name):
             return set()
         if name == short:
@@ -122,22 +138,27 @@ class Nodes:
         return {self._by_name[short]} if short in self._by_name else set()
 
     def _contest(self, identity: Identity, similar: set[str], rivals: Iterable[Identity]) -> tuple[set[str], list[str]]:
-        """Those of `similar` that no rival has a better claim to, and the rivals whose claim is as good."""
-        left, weak = set(similar), {}
+        """Returns the `similar` Nodes that no rival has a better claim to, and the rivals whose claim is as good."""
+        unclaimed = set(similar)
+        weak_claims = {}
         for rival in rivals:
             if rival.host == identity.host:
                 continue
             if rival.stated:
-                left.discard(rival.default)
+                unclaimed.discard(rival.default)
                 continue
-            strong, short = self._strong_evidence(rival), self._short_name_matches(rival)
-            agreed = set.intersection(*strong.values()) if strong else set()
-            settled = agreed & short or agreed
-            if len(settled) == 1:
-                left -= settled
-            if len(agreed & short) != 1:
-                weak[rival.host] = short
-        return left, sorted(host for host, nodes in weak.items() if nodes & left)
+
+            by_evidence = _agreed(self._strong_evidence(rival))
+            by_short_name = self._short_name_matches(rival)
+            by_both = by_evidence & by_short_name
+            best_claim = by_both or by_evidence
+            if len(best_claim) == 1:
+                unclaimed -= best_claim
+            if len(by_both) != 1:
+                weak_claims[rival.host] = by_short_name
+
+        contenders = sorted(host for host, nodes in weak_claims.items() if nodes & unclaimed)
+        return unclaimed, contenders
 
 
 class Inventory:
@@ -153,30 +174,42 @@ class Inventory:
         return self._by_short_name.get(short, [])
 
     def node_of(self, identity: Identity, nodes: Nodes) -> str:
-        """Its default name if it matches no Node. Raises Ambiguous."""
+        """Returns the host's Node, or the host's default name if it matches no Node. Raises Ambiguous."""
         return nodes.find(identity, self._rivals(identity)) or identity.default
 
     def node_called(self, name: str, nodes: Nodes) -> str:
-        """The Node that an operator means by the name or address of a host or a Node. Raises Ambiguous."""
-        typed, short = _canonical(name), short_name(name)
-        similar = [host for host in self.sharing(short) if typed == short or _canonical(host) in (typed, short)]
-        same = [host for host in similar if host == name] or [host for host in similar if _canonical(host) == typed]
+        """Returns the Node that an operator means by the name or address of a host or a Node. Raises Ambiguous."""
+        typed = _canonical(name)
+        similar_hosts = self._hosts_like(name)
+        named_hosts = [host for host in similar_hosts if host == name]
+        if not named_hosts:
+            named_hosts = [host for host in similar_hosts if _canonical(host) == typed]
+
         try:
-            meant = {self.node_of(self._read(host), nodes) for host in same}
+            meant = {self.node_of(self._read(host), nodes) for host in named_hosts}
         except Ambiguous:
             if typed not in nodes:
                 raise
             return typed
-        if not any(node in nodes for node in meant):
-            try:
-                found = nodes.find(Identity(name)) if not same or typed in nodes else None
-                meant = {found} if found else meant
-            except Ambiguous as error:
-                meant = set(error.candidates)
-        meant = meant or {self.node_of(self._read(host), nodes) for host in similar}
+
+        host_has_node = any(node in nodes for node in meant)
+        may_name_node = not named_hosts or typed in nodes
+        if may_name_node and not host_has_node:
+            meant = _nodes_called(name, nodes) or meant
+        if not meant:
+            meant = {self.node_of(self._read(host), nodes) for host in similar_hosts}
+
         if len(meant) > 1:
             raise Ambiguous(f"{name} could be any of {names(sorted(meant))}. Give the full name of the Node.", meant)
         return meant.pop() if meant else name.lower()
+
+    def _hosts_like(self, name: str) -> list[str]:
+        """Returns the hosts that have this name, but for a domain on one side."""
+        typed = _canonical(name)
+        short = short_name(name)
+        if typed == short:
+            return self.sharing(short)
+        return [host for host in self.sharing(short) if _canonical(host) in (typed, short)]
 
     def _rivals(self, identity: Identity) -> Iterator[Identity]:
         for host in self.sharing(short_name(identity.default)):
@@ -184,28 +217,45 @@ class Inventory:
                 yield self._read(host)
 
 
+def _nodes_called(name: str, nodes: Nodes) -> set[str]:
+    """Returns the Nodes that a name or an address may stand for, with no help from the inventory."""
+    try:
+        node = nodes.find(Identity(name))
+    except Ambiguous as error:
+        return set(error.candidates)
+    return {node} if node else set()
+
+
+def _agreed(evidence: Mapping[str, set[str]]) -> set[str]:
+    """Returns the Nodes that every clue fits, and none if there is no clue."""
+    return set.intersection(*evidence.values()) if evidence else set()
+
+
 def short_name(name: str) -> str:
-    """An address has no shorter form."""
+    """Returns the name without its domain. An address has no shorter form."""
     canonical = _canonical(name)
     return canonical if _ip(canonical) else canonical.partition(".")[0]
 
 
 def read_nodes(client: Client) -> Nodes:
-    """A Table gives only each Node's first internal and first external address."""
+    """Reads all Nodes from a Table, which gives only each Node's first internal and first external address."""
     table = read_table(client)
-    columns = [at for at, column in enumerate(table["columnDefinitions"]) if column["name"] in _ADDRESS_COLUMNS]
-    rows = (row["cells"] for row in table.get("rows") or ())
-    return Nodes({cells[0]: [cells[at] for at in columns if cells[at] != "<none>"] for cells in rows})
+    columns = [index for index, column in enumerate(table["columnDefinitions"]) if column["name"] in _ADDRESS_COLUMNS]
+    addresses = {}
+    for row in table.get("rows") or ():
+        cells = row["cells"]
+        addresses[cells[0]] = [cells[index] for index in columns if cells[index] != "<none>"]
+    return Nodes(addresses)
 
 
 def read_table(client: Client, **query: Any) -> dict[str, Any]:
-    """All Nodes in one request. A row of a Table is some fifty times smaller than its Node."""
+    """Reads all Nodes in one request. A row of a Table is some fifty times smaller than its Node."""
     accept = "application/json;as=Table;v=v1;g=meta.k8s.io"
     return client.get("/api/v1/nodes", accept=accept, includeObject="None", **query)
 
 
 def _through_gateway(lookup: Lookup) -> bool:
-    """With a port of its own, ansible_host is probably a machine that forwards to many."""
+    """Whether the host has an SSH port of its own. Then ansible_host is probably a machine that forwards to many."""
     try:
         return any(str(lookup(name) or 22).strip() != "22" for name in PORTS)
     except InputError:
@@ -229,4 +279,6 @@ def _canonical(name: str) -> str:
 
 def _is_local(address: str) -> bool:
     parsed = _ip(address)
-    return parsed.is_loopback or parsed.is_unspecified if parsed else _canonical(address) == "localhost"
+    if parsed:
+        return parsed.is_loopback or parsed.is_unspecified
+    return _canonical(address) == "localhost"

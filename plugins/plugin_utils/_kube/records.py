@@ -16,8 +16,8 @@ PREFIX = "slotwise.kube/"
 VERSION = 1
 NODES = "/api/v1/nodes"
 CORDON = "cordon"
-OWNED, ROLLOUT = "owned", "rollout"
-"""On kubeadm-config and on add-ons: the values that we set, and what was there before a change that is under way."""
+OWNED = "owned"  # On kubeadm-config and on add-ons: the values that we set.
+ROLLOUT = "rollout"  # On add-ons: what was there before a change that is under way.
 _ATTEMPTS = 20
 
 
@@ -32,7 +32,7 @@ class Cordon(enum.Enum):
 
 
 def timestamp(moment: datetime | None = None) -> str:
-    """Of a moment in UTC; by default, now."""
+    """Formats a moment in UTC, by default now, as the API does."""
     return (moment or datetime.now(UTC)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
@@ -41,7 +41,7 @@ def node_path(name: str) -> str:
 
 
 def read(node: Mapping[str, Any], name: str) -> Json | None:
-    """The record without its version; None if there is none. This works on any object, not only a Node."""
+    """Returns the record without its version, or None if there is none. It works on any object, not only a Node."""
     stored = (node["metadata"].get("annotations") or {}).get(PREFIX + name)
     if stored is None:
         return None
@@ -76,7 +76,7 @@ def write(node: Json, name: str, data: Mapping[str, Any] | None) -> None:
 
 
 def annotations(by_name: Mapping[str, Mapping[str, Any] | None]) -> dict[str, str | None]:
-    """For a merge patch that sets these records, or removes them."""
+    """Returns the annotations for a merge patch that sets these records, and removes those that are None."""
     return {PREFIX + name: None if data is None else _text(data) for name, data in by_name.items()}
 
 
@@ -104,6 +104,7 @@ def update_node(client: Client, name: str, change: Callable[[Json], None]) -> Js
         patch = _difference(before, after)
         if not patch:
             return before
+
         patch.setdefault("metadata", {})["resourceVersion"] = before["metadata"]["resourceVersion"]
         try:
             return client.patch(node_path(name), patch)
@@ -122,7 +123,7 @@ def is_ready(node: Mapping[str, Any]) -> bool:
 
 
 def cordon_of(node: Mapping[str, Any]) -> Cordon:
-    """Whose cordon this is. A record that we cannot read counts as ours, so that the node keeps its slot."""
+    """Returns whose cordon the Node has. A record that we cannot read counts as ours, so the node keeps its slot."""
     if not (node.get("spec") or {}).get("unschedulable"):
         return Cordon.NONE
     recorded = PREFIX + CORDON in (node["metadata"].get("annotations") or {})
@@ -135,33 +136,38 @@ def cordoned_by_us(node: Mapping[str, Any]) -> bool:
 
 def cordon(client: Client, name: str, by: str, **notes: object) -> Cordon:
     """Cordon the Node and record it, with `notes`, in one write. Returns the cordon that it had before."""
-    found: list[Cordon] = []
+    seen: list[Cordon] = []  # One for each attempt to write.
 
     def change(node: Json) -> None:
         read(node, CORDON)  # Raises for a record that is damaged or newer than ours.
-        found.append(cordon_of(node))
-        if found[-1] is Cordon.NONE:
+        current = cordon_of(node)
+        seen.append(current)
+        if current is Cordon.NONE:
             node.setdefault("spec", {})["unschedulable"] = True
             write(node, CORDON, {"by": by, "since": timestamp(), **notes})
-        elif found[-1] is Cordon.OPERATOR:
+        elif current is Cordon.OPERATOR:
             write(node, CORDON, None)
 
     update_node(client, name, change)
-    return Cordon.OPERATOR if found[-1] is Cordon.OPERATOR else found[0]
+    if seen[-1] is Cordon.OPERATOR:
+        return Cordon.OPERATOR
+    # A later attempt may have seen the cordon of an earlier one, whose answer was lost.
+    return seen[0]
 
 
 def uncordon(client: Client, name: str) -> Cordon:
     """Lift our cordon; an operator's stays. Returns the cordon that the Node had before."""
-    found: list[Cordon] = []
+    seen: list[Cordon] = []  # One for each attempt to write.
 
     def change(node: Json) -> None:
-        found.append(cordon_of(node))
+        current = cordon_of(node)
+        seen.append(current)
         write(node, CORDON, None)
-        if found[-1] is Cordon.OURS:
+        if current is Cordon.OURS:
             del node["spec"]["unschedulable"]
 
     update_node(client, name, change)
-    return found[0]
+    return seen[0]
 
 
 def _cordoned_again(node: Mapping[str, Any]) -> bool:
@@ -178,13 +184,16 @@ def _cordoned_again(node: Mapping[str, Any]) -> bool:
 
 
 def _difference(before: Mapping[str, Any], after: Mapping[str, Any]) -> Json:
-    """The JSON merge patch from one to the other."""
+    """Returns the JSON merge patch that turns `before` into `after`."""
     patch: Json = dict.fromkeys(before.keys() - after.keys())
     for key, value in after.items():
         old = before.get(key)
+        if old is None and value == []:
+            # The API leaves out a list that is empty.
+            continue
         if isinstance(value, dict) and isinstance(old or {}, dict):
             if inner := _difference(old or {}, value):
                 patch[key] = inner
-        elif value != old and (old is not None or value != []):
+        elif value != old:
             patch[key] = value
     return patch

@@ -15,9 +15,10 @@ DAEMON_SETS = "/apis/apps/v1/namespaces/kube-system/daemonsets"
 
 
 def cluster_info(client: Client) -> tuple[str, str]:
-    """The endpoint and the CA that kubeadm tells new nodes of."""
+    """Returns the endpoint and the CA that kubeadm gives to new nodes."""
     try:
-        entry = config_document(client, "cluster-info", "kubeconfig", "kube-public")["clusters"][0]["cluster"]
+        kubeconfig = config_document(client, "cluster-info", "kubeconfig", "kube-public")
+        entry = kubeconfig["clusters"][0]["cluster"]
         return entry["server"], base64.b64decode(entry["certificate-authority-data"]).decode()
     except (LookupError, TypeError, ValueError):
         raise SlotwiseError(
@@ -27,14 +28,18 @@ def cluster_info(client: Client) -> tuple[str, str]:
 
 
 def api_server_pods(client: Client, nodes: Collection[str]) -> dict[str, Json]:
-    """The mirror pod of a Node that was removed stays for a while."""
+    """Returns the API servers' pods on these `nodes` only, as the mirror pod of a removed Node stays for a while."""
     pods = client.list(SYSTEM_PODS, labelSelector="component=kube-apiserver,tier=control-plane")
     return {pod["spec"]["nodeName"]: pod for pod in pods if pod["spec"].get("nodeName") in nodes}
 
 
 def api_server_versions(pods: Mapping[str, Json]) -> dict[str, Version]:
-    images = {node: own_container("kube-apiserver", pod)["image"] for node, pod in pods.items()}
-    return {node: version for node, image in images.items() if (version := Version.of_image(image))}
+    versions = {}
+    for node, pod in pods.items():
+        image = own_container("kube-apiserver", pod)["image"]
+        if version := Version.of_image(image):
+            versions[node] = version
+    return versions
 
 
 def config_map_path(name: str, namespace: str = "kube-system") -> str:
@@ -42,7 +47,8 @@ def config_map_path(name: str, namespace: str = "kube-system") -> str:
 
 
 def config_map(client: Client, name: str) -> dict[str, str]:
-    return dict((client.find(config_map_path(name)) or {}).get("data") or {})
+    stored = client.find(config_map_path(name)) or {}
+    return dict(stored.get("data") or {})
 
 
 def config_document(client: Client, name: str, key: str, namespace: str = "kube-system") -> dict[str, Any]:
@@ -53,7 +59,8 @@ def document_in(stored: Json | None, key: str) -> dict[str, Any]:
     if stored is None:
         return {}
     try:
-        return dict(yaml_text.load((stored.get("data") or {}).get(key, "")) or {})
+        data = stored.get("data") or {}
+        return dict(yaml_text.load(data.get(key, "")) or {})
     except (yaml.YAMLError, ValueError, TypeError):
         where = f"{stored['metadata']['namespace']}/{stored['metadata']['name']}"
         raise SlotwiseError(

@@ -17,12 +17,15 @@ def read(node: Json) -> Json | None:
 
 
 def is_marked(node: Json) -> bool:
-    """A record that we cannot read counts, so that the node keeps its slot."""
+    """Whether the Node has the record. One that we cannot read counts, so that the node keeps its slot."""
     return LABEL in (node["metadata"].get("annotations") or {})
 
 
 def mark(client: Client, name: str, **notes: object) -> Json:
-    """Returns the record. An existing one is kept: the host has been unfinished since then. `notes` may give `by`."""
+    """Marks the Node as unfinished, and returns the record. `notes` may give `by`.
+
+    An existing record is kept, since the host has been unfinished from that time on.
+    """
 
     def change(node: Json) -> None:
         if read(node) is None:
@@ -33,23 +36,24 @@ def mark(client: Client, name: str, **notes: object) -> Json:
 
 
 def clear(client: Client, name: str) -> bool:
-    """Whether there was a record. A Node that is gone has none."""
-    found: list[bool] = []
+    """Removes the record, and returns whether there was one. A Node that is gone has none."""
+    was_marked: list[bool] = []
 
     def change(node: Json) -> None:
-        found.append(is_marked(node))
+        was_marked.append(is_marked(node))
         records.write(node, RECORD, None)
-        (node["metadata"].get("labels") or {}).pop(LABEL, None)
+        labels = node["metadata"].get("labels") or {}
+        labels.pop(LABEL, None)
 
     try:
         records.update_node(client, name, change)
     except NotFound:
         return False
-    return found[-1]
+    return was_marked[-1]
 
 
 class Tracker:
-    """The unfinished Nodes, for one who asks often and may only list Nodes."""
+    """Tracks the unfinished Nodes, for a caller that asks often and may only list Nodes."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -57,9 +61,10 @@ class Tracker:
 
     def current(self) -> set[str]:
         labelled = self._marked(labelSelector=LABEL, limit=0)
-        # Either it is finished, or someone has removed only the label.
-        rest = [name for name in self._known - labelled if self._marked(fieldSelector=f"metadata.name={name}")]
-        self._known = labelled.union(rest)
+        # A Node that has lost the label is either finished, or someone has removed only the label.
+        unlabelled = self._known - labelled
+        still_marked = [name for name in unlabelled if self._marked(fieldSelector=f"metadata.name={name}")]
+        self._known = labelled.union(still_marked)
         return self._known
 
     def _marked(self, **query: object) -> set[str]:
