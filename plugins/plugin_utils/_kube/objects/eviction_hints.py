@@ -18,22 +18,22 @@ def is_safe_to_evict(annotations: Mapping[str, str]) -> bool:
 
 
 def scratch_data(spec: Mapping[str, Any], annotations: Mapping[str, str]) -> tuple[str, ...]:
-    """The names of the emptyDir volumes that are on disk, and that no annotation gives up."""
+    """Returns the names of the emptyDir volumes that are on disk, and that no annotation gives up."""
     if is_safe_to_evict(annotations):
         return ()
     given_up = {name.strip() for name in annotations.get(SAFE_VOLUMES, "").split(",")}
-    found = []
+    on_disk = []
     for volume in spec.get("volumes") or ():
         if "emptyDir" not in volume or volume["name"] in given_up:
             continue
         medium = volume["emptyDir"].get("medium", "")
         if not medium.startswith(("Memory", "HugePages")):
-            found.append(volume["name"])
-    return tuple(found)
+            on_disk.append(volume["name"])
+    return tuple(on_disk)
 
 
 def protection(annotations: Mapping[str, str], start_time: str | None) -> str:
-    """The annotation that asks for the pod not to be evicted, with its value. It is empty if there is none."""
+    """Returns the annotation that asks for the pod not to be evicted, with its value, or "" if there is none."""
     if annotations.get(SAFE_TO_EVICT) == "false":
         return f"{SAFE_TO_EVICT}=false"
     for key in (DO_NOT_DISRUPT, _DO_NOT_EVICT):
@@ -50,4 +50,6 @@ def _karpenter_protects(value: str, start_time: str | None) -> bool:
         seconds = duration(value)
     except ValueError:
         return False
-    return start_time is None or time.time() < datetime.fromisoformat(start_time).timestamp() + seconds
+    if start_time is None:
+        return True
+    return time.time() < datetime.fromisoformat(start_time).timestamp() + seconds

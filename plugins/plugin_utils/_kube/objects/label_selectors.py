@@ -7,12 +7,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-_KEY, _VALUE = r"(?P<key>(?:[a-z0-9][-a-z0-9.]*/)?\w[-\w.]*)", r"[-\w.]*"
+_KEY = r"(?P<key>(?:[a-z0-9][-a-z0-9.]*/)?\w[-\w.]*)"
+_VALUE = r"[-\w.]*"
 _FORMS = (
     re.compile(rf"(?P<not>!)?\s*{_KEY}", re.ASCII),
     re.compile(rf"{_KEY}\s*(?:==?|(?P<not>!=))\s*(?P<values>{_VALUE})", re.ASCII),
     re.compile(rf"{_KEY}\s+(?P<not>not)?in\s*\((?P<values>[-\w.,\s]*)\)", re.ASCII),
 )
+_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^(]*\))")
+_ADVICE = "give a label selector as kubectl takes it, such as app!=db,tier in (web,api)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,17 +25,19 @@ class Requirement:
     negated: bool = False
 
     def holds(self, labels: Mapping[str, str]) -> bool:
-        return (self.key in labels and (self.values is None or labels[self.key] in self.values)) != self.negated
+        has_label = self.key in labels and (self.values is None or labels[self.key] in self.values)
+        return not has_label if self.negated else has_label
 
     def __str__(self) -> str:
         if self.values is None:
             return f"!{self.key}" if self.negated else self.key
-        return f"{self.key} {'notin' if self.negated else 'in'} ({','.join(sorted(self.values))})"
+        operator = "notin" if self.negated else "in"
+        return f"{self.key} {operator} ({','.join(sorted(self.values))})"
 
 
 @dataclass(frozen=True, slots=True)
 class Selector:
-    """With no requirement it matches everything."""
+    """A selector with no requirement matches everything."""
 
     requirements: tuple[Requirement, ...] = ()
 
@@ -44,22 +49,28 @@ class Selector:
 
     @classmethod
     def from_spec(cls, spec: Mapping[str, Any]) -> Selector:
-        found = [Requirement(key, frozenset([value])) for key, value in (spec.get("matchLabels") or {}).items()]
+        match_labels = spec.get("matchLabels") or {}
+        requirements = [Requirement(key, frozenset([value])) for key, value in match_labels.items()]
         for expression in spec.get("matchExpressions") or ():
             values = frozenset(expression["values"]) if expression.get("values") else None
-            found.append(Requirement(expression["key"], values, expression["operator"] in ("NotIn", "DoesNotExist")))
-        return cls(tuple(found))
+            negated = expression["operator"] in ("NotIn", "DoesNotExist")
+            requirements.append(Requirement(expression["key"], values, negated))
+        return cls(tuple(requirements))
 
     @classmethod
     def parse(cls, typed: object) -> Selector:
-        if isinstance(typed, str) and not typed.strip():
+        if not isinstance(typed, str):
+            raise ValueError(_ADVICE)
+        if not typed.strip():
             return cls()
-        found = []
-        for term in re.split(r",(?![^(]*\))", typed if isinstance(typed, str) else "?"):
-            match = next(filter(None, (form.fullmatch(term.strip()) for form in _FORMS)), None)
-            if match is None:
-                raise ValueError("give a label selector as kubectl takes it, such as app!=db,tier in (web,api)")
+        terms = _COMMA_OUTSIDE_BRACKETS.split(typed)
+        return cls(tuple(_parse_requirement(term.strip()) for term in terms))
+
+
+def _parse_requirement(term: str) -> Requirement:
+    for form in _FORMS:
+        if match := form.fullmatch(term):
             listed = match.groupdict().get("values")
             values = None if listed is None else frozenset(value.strip() for value in listed.split(","))
-            found.append(Requirement(match["key"], values, match["not"] is not None))
-        return cls(tuple(found))
+            return Requirement(match["key"], values, negated=match["not"] is not None)
+    raise ValueError(_ADVICE)

@@ -14,14 +14,31 @@ _NAME = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"
 _PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _RULE = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
 # One annotation records both, and all of a Node's annotations together hold 256 KiB.
-_MOST_LABELS, _MOST_LABEL_KIB = 5000, 192
-_MOST_TAINTS, _MOST_TAINT_KIB = 1000, 48
+_MOST_LABELS = 5000
+_MOST_LABEL_KIB = 192
+_MOST_TAINTS = 1000
+_MOST_TAINT_KIB = 48
 _LONGEST_KEY = 253 + len("/") + 63
 _LONGEST_TAINT = _LONGEST_KEY + len("=") + 63 + len(":PreferNoSchedule")
 
 
 class TaintKey(NamedTuple):
     key: str
+    effect: str
+
+
+class MetadataDifference(NamedTuple):
+    kind: str  # `label` or `taint`.
+    subject: str
+    before: str
+    after: str
+
+
+class _TypedTaint(NamedTuple):
+    """The parts of a taint as the inventory gives them, not yet checked."""
+
+    key: str
+    value: object
     effect: str
 
 
@@ -33,10 +50,13 @@ class Metadata:
     """Only in our record of a Node: the values that ours took the place of."""
 
     def taint_objects(self) -> list[dict[str, str]]:
-        return [
-            {"key": key, "effect": effect} | ({"value": value} if value else {})
-            for (key, effect), value in self.taints.items()
-        ]
+        objects = []
+        for (key, effect), value in self.taints.items():
+            taint = {"key": key, "effect": effect}
+            if value:
+                taint["value"] = value
+            objects.append(taint)
+        return objects
 
 
 @dataclass(frozen=True)
@@ -58,30 +78,38 @@ def parse_labels(value: object) -> dict[str, str]:
 
 
 def parse_taints(value: object) -> dict[TaintKey, str]:
-    taints: dict[TaintKey, str] = {}
     entries = values.sequence(value)
     _check_count(len(entries), _MOST_TAINTS, "taints")
+
+    taints: dict[TaintKey, str] = {}
     for entry in entries:
-        if isinstance(entry, Mapping):
-            key, item, effect = str(entry.get("key", "")), entry.get("value"), str(entry.get("effect", ""))
-        elif (length := len("".join(str(entry).split()))) > _LONGEST_TAINT:
-            raise LimitError(f"a taint has {length:,} characters, and the limit is {_LONGEST_TAINT}")
-        else:
-            pair, _colon, effect = str(entry).rpartition(":")
-            key, _equals, item = pair.partition("=")
-        known = next((name for name in EFFECTS if name.lower() == effect.strip().lower()), None)
-        if known is None:
+        typed = _split_taint(entry)
+        effect = next((name for name in EFFECTS if name.lower() == typed.effect.strip().lower()), None)
+        if effect is None:
             raise ValueError(f"write {values.show(entry)} as key=value:Effect, with one of {', '.join(EFFECTS)}")
-        key = parse_key(key)
-        text = _value(key, item)
-        if taints.setdefault(TaintKey(key, known), text) != text:
-            raise ValueError(f"{key}:{known} has two values; keep one")
+        key = parse_key(typed.key)
+        text = _value(key, typed.value)
+        if taints.setdefault(TaintKey(key, effect), text) != text:
+            raise ValueError(f"{key}:{effect} has two values; keep one")
+
     _check_record(Metadata(taints=taints).taint_objects(), _MOST_TAINT_KIB, "taints")
     return taints
 
 
+def _split_taint(entry: object) -> _TypedTaint:
+    if isinstance(entry, Mapping):
+        return _TypedTaint(str(entry.get("key", "")), entry.get("value"), str(entry.get("effect", "")))
+
+    length = len("".join(str(entry).split()))
+    if length > _LONGEST_TAINT:
+        raise LimitError(f"a taint has {length:,} characters, and the limit is {_LONGEST_TAINT}")
+    pair, _colon, effect = str(entry).rpartition(":")
+    key, _equals, value = pair.partition("=")
+    return _TypedTaint(key, value, effect)
+
+
 def taints_of(objects: Iterable[Mapping[str, str]] | None) -> dict[TaintKey, str]:
-    """From the API's form."""
+    """Reads taints from the form that they have in a Node's spec."""
     return {TaintKey(taint["key"], taint["effect"]): taint.get("value", "") for taint in objects or ()}
 
 
@@ -95,7 +123,8 @@ def as_record(ours: Metadata) -> dict[str, Any] | None:
     if not ours.labels and not ours.taints:
         return None
     record: dict[str, Any] = {"labels": dict(ours.labels), "taints": ours.taint_objects()}
-    if ours.originals and (originals := as_record(ours.originals)):
+    originals = as_record(ours.originals) if ours.originals else None
+    if originals:
         record["originals"] = originals
     return record
 
@@ -126,14 +155,19 @@ def parse_key(typed: str) -> str:
 def _value(key: str, typed: object) -> str:
     if isinstance(typed, float):
         raise ValueError(f"put the value of {key} in quotes, since YAML reads 1.1 and 1.10 as the same number")
-    value = "" if typed is None else str(typed).lower() if isinstance(typed, bool) else str(typed).strip()
+    if typed is None:
+        return ""
+    value = str(typed).lower() if isinstance(typed, bool) else str(typed).strip()
     if not re.fullmatch(f"(?:{_NAME})?", value, re.ASCII):
         raise ValueError(f"the value of {key} is not legal; it takes {_RULE}")
     return value
 
 
 def converge(running: Metadata, ours: Metadata, wanted: Metadata) -> tuple[Metadata, Metadata]:
-    """The Node's metadata afterwards, and our part of it. What was already right, and is not ours, stays not ours."""
+    """Returns the Node's metadata afterwards, and our part of it.
+
+    A value that was already right, and is not ours, does not become ours.
+    """
     originals = ours.originals or Metadata()
     labels = ownership.merge(running.labels, _entries(originals.labels, ours.labels), wanted.labels)
     taints = ownership.merge(running.taints, _entries(originals.taints, ours.taints), wanted.taints)
@@ -154,27 +188,26 @@ def _values(entries: Mapping[Any, ownership.Entry]) -> dict[Any, str]:
     return {key: entry.value for key, entry in entries.items()}
 
 
-def differences(before: Metadata, after: Metadata) -> Iterator[tuple[str, str, str, str]]:
-    """The kind, the subject, and both values."""
-    pairs: tuple[tuple[str, Mapping[Any, str], Mapping[Any, str]], ...] = (
-        ("label", before.labels, after.labels),
-        ("taint", before.taints, after.taints),
-    )
-    for kind, old, new in pairs:
-        for key in sorted(old.keys() | new.keys()):
-            if old.get(key) != new.get(key):
-                shown = [values.show(side[key]) if key in side else "none" for side in (old, new)]
-                yield kind, f"{kind} {key if kind == 'label' else ':'.join(key)}", shown[0], shown[1]
+def differences(before: Metadata, after: Metadata) -> Iterator[MetadataDifference]:
+    for label in _changed_keys(before.labels, after.labels):
+        yield MetadataDifference("label", f"label {label}", _shown(before.labels, label), _shown(after.labels, label))
+    for taint in _changed_keys(before.taints, after.taints):
+        subject = f"taint {taint.key}:{taint.effect}"
+        yield MetadataDifference("taint", subject, _shown(before.taints, taint), _shown(after.taints, taint))
+
+
+def _changed_keys(old: Mapping[Any, str], new: Mapping[Any, str]) -> list[Any]:
+    return [key for key in sorted(old.keys() | new.keys()) if old.get(key) != new.get(key)]
+
+
+def _shown(entries: Mapping[Any, str], key: object) -> str:
+    return values.show(entries[key]) if key in entries else "none"
 
 
 def misplaced(pods: Iterable[Placement], node: str, before: Metadata, after: Metadata) -> list[str]:
-    """Those that the scheduler would no longer put on the node."""
-    added = [(key, value) for key, value in _added(before, after) if key.effect != "PreferNoSchedule"]
-    return [
-        pod.pod
-        for pod in pods
-        if any(_toleration(pod, *taint) is None for taint in added) or loses_match(pod, node, before, after)
-    ]
+    """Returns the pods that the scheduler would no longer put on the node."""
+    added = dict(_added(before, after))
+    return [pod.pod for pod in pods if not tolerates(pod, added) or loses_match(pod, node, before, after)]
 
 
 def loses_match(pod: Placement, node: str, before: Metadata, after: Metadata) -> bool:
@@ -182,13 +215,17 @@ def loses_match(pod: Placement, node: str, before: Metadata, after: Metadata) ->
 
 
 def is_evicted(pod: Placement, before: Metadata, after: Metadata) -> bool:
-    """By a new NoExecute taint, at once or after its tolerationSeconds. No PodDisruptionBudget is asked."""
-    used = (_toleration(pod, key, value) for key, value in _added(before, after) if key.effect == "NoExecute")
-    return any(toleration is None or toleration.get("tolerationSeconds") is not None for toleration in used)
+    """Whether a new NoExecute taint evicts the pod, at once or after its tolerationSeconds. No budget is asked."""
+    for taint, value in _added(before, after):
+        if taint.effect == "NoExecute":
+            toleration = _toleration(pod, taint, value)
+            if toleration is None or toleration.get("tolerationSeconds") is not None:
+                return True
+    return False
 
 
 def tolerates(pod: Placement, taints: Mapping[TaintKey, str]) -> bool:
-    """Whether the scheduler would place it there."""
+    """Whether the scheduler would place the pod on a node with these taints."""
     return all(
         _toleration(pod, key, value) is not None for key, value in taints.items() if key.effect != "PreferNoSchedule"
     )
@@ -199,15 +236,14 @@ def _added(before: Metadata, after: Metadata) -> list[tuple[TaintKey, str]]:
 
 
 def _toleration(pod: Placement, taint: TaintKey, value: str) -> Mapping[str, Any] | None:
-    """The first that matches is the one that counts."""
-    matching = (
-        toleration
-        for toleration in pod.tolerations
-        if toleration.get("effect") in (None, "", taint.effect)
-        and toleration.get("key") in (None, "", taint.key)
-        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == value)
-    )
-    return next(matching, None)
+    """Returns the pod's first toleration of the taint, which is the one that counts."""
+    for toleration in pod.tolerations:
+        covers_effect = toleration.get("effect") in (None, "", taint.effect)
+        covers_key = toleration.get("key") in (None, "", taint.key)
+        covers_value = toleration.get("operator") == "Exists" or toleration.get("value", "") == value
+        if covers_effect and covers_key and covers_value:
+            return toleration
+    return None
 
 
 def fits(pod: Placement, node: str, labels: Mapping[str, str]) -> bool:
@@ -220,10 +256,18 @@ def fits(pod: Placement, node: str, labels: Mapping[str, str]) -> bool:
 
 
 def _meets(rule: Mapping[str, Any], value: str | None) -> bool:
-    operator, listed = rule["operator"], rule.get("values") or []
+    operator = rule["operator"]
+    listed = rule.get("values") or []
     if operator in ("Gt", "Lt"):
         if value is None or not re.fullmatch(r"-?\d+", value):
             return False
-        return int(value) > int(listed[0]) if operator == "Gt" else int(value) < int(listed[0])
-    positive = value in listed if operator in ("In", "NotIn") else value is not None
-    return positive == (operator in ("In", "Exists"))
+        bound = int(listed[0])
+        return int(value) > bound if operator == "Gt" else int(value) < bound
+
+    if operator == "In":
+        return value in listed
+    if operator == "NotIn":
+        return value not in listed
+    if operator == "Exists":
+        return value is not None
+    return value is None

@@ -30,17 +30,22 @@ class NodePod(Placement):
 
 
 def read(client: Client, node: str, drain: DrainOptions) -> tuple[NodePod, ...]:
-    """Oldest first, which is the order in which a starting kubelet admits them."""
+    """Returns the node's pods oldest first, which is the order in which a starting kubelet admits them."""
     listed = sorted(list_on(client, node), key=lambda pod: pod["metadata"]["creationTimestamp"])
-    return tuple(filter(None, (parse(pod, drain, client.server_time()) for pod in listed)))
+    parsed = (parse(item, drain, client.server_time()) for item in listed)
+    return tuple(pod for pod in parsed if pod is not None)
 
 
 def parse(item: Json, drain: DrainOptions, now: datetime) -> NodePod | None:
-    """None for a pod that has ended, or is about to."""
-    pod, spec = Pod.parse(item), item["spec"]
+    """Returns None for a pod that has ended, or is about to."""
+    pod = Pod.parse(item)
+    spec = item["spec"]
     if not pod.active:
         return None
-    conditions = item["status"].get("conditions") or ()
+
+    status = item["status"]
+    conditions = {condition["type"]: condition["status"] for condition in status.get("conditions") or ()}
+    sysctls = (spec.get("securityContext") or {}).get("sysctls") or ()
     return NodePod(
         **vars(placement(pod.key, spec)),
         workload=pod.workload,
@@ -48,21 +53,25 @@ def parse(item: Json, drain: DrainOptions, now: datetime) -> NodePod | None:
         static=pod.mirror,
         drainable=drain.moves(pod),
         ready=pod.ready,
-        containers_ready=any(each["type"] == "ContainersReady" and each["status"] == "True" for each in conditions),
-        crashing=any(_is_crashing(status, now) for status in item["status"].get("containerStatuses") or ()),
+        containers_ready=conditions.get("ContainersReady") == "True",
+        crashing=any(_is_crashing(container, now) for container in status.get("containerStatuses") or ()),
         requests=requests(spec),
-        sysctls=tuple(entry["name"] for entry in (spec.get("securityContext") or {}).get("sysctls") or ()),
+        sysctls=tuple(entry["name"] for entry in sysctls),
     )
 
 
 def _is_crashing(status: Mapping[str, Any], now: datetime) -> bool:
-    """Its last run was short, and this one has not outlasted that yet. One restart alone proves nothing."""
-    last, state = status.get("lastState", {}).get("terminated") or {}, status.get("state") or {}
+    """Whether a container's last run was short, and this run has not outlasted it. One restart alone proves nothing."""
+    state = status.get("state") or {}
     if state.get("waiting", {}).get("reason") in ("CrashLoopBackOff", "ImagePullBackOff", "ErrImagePull"):
         return True
-    if not (last.get("startedAt") and last.get("finishedAt")) or last.get("reason") == "Unknown":
+
+    last_run = status.get("lastState", {}).get("terminated") or {}
+    if not (last_run.get("startedAt") and last_run.get("finishedAt")) or last_run.get("reason") == "Unknown":
         return False
-    lasted = datetime.fromisoformat(last["finishedAt"]) - datetime.fromisoformat(last["startedAt"])
+
+    lasted = datetime.fromisoformat(last_run["finishedAt"]) - datetime.fromisoformat(last_run["startedAt"])
     began = state.get("running", {}).get("startedAt")
-    young = began is None or now - datetime.fromisoformat(began) < lasted + _MARGIN
-    return young and lasted < (_BACK_OFF_RESET if status.get("restartCount", 0) > 1 else _MARGIN)
+    is_young = began is None or now - datetime.fromisoformat(began) < lasted + _MARGIN
+    short_run = _BACK_OFF_RESET if status.get("restartCount", 0) > 1 else _MARGIN
+    return is_young and lasted < short_run

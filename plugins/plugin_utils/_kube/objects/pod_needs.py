@@ -32,39 +32,63 @@ _remembered: dict[object, Needs] = {}
 
 
 def needs(spec: Mapping[str, Any], template: object) -> Needs:
-    """Pods of one `template` share the answer, which would cost more to work out than all the rest of a pod."""
-    if (found := _remembered.get(template)) is None:
-        if len(_remembered) > _MOST_REMEMBERED:
-            _remembered.clear()
-        affinities = tuple(
-            PodAffinity(Selector.from_spec(term["labelSelector"]), term["topologyKey"], kind == "podAffinity")
-            for kind in ("podAffinity", "podAntiAffinity")
-            for term in ((spec.get("affinity") or {}).get(kind) or {}).get(_REQUIRED) or ()
-            if "labelSelector" in term and not term.keys() & {"namespaces", "namespaceSelector"}
-        )
-        found = _remembered[template] = Needs(placement("", spec), requests(spec), requests(spec, "limits"), affinities)
-    return found
+    """Returns what the pod asks of a node.
+
+    Pods of one `template` share the answer, which would cost more to work out than all the rest of a pod.
+    """
+    remembered = _remembered.get(template)
+    if remembered is not None:
+        return remembered
+
+    if len(_remembered) > _MOST_REMEMBERED:
+        _remembered.clear()
+    parsed = Needs(placement("", spec), requests(spec), requests(spec, "limits"), _pod_affinities(spec))
+    _remembered[template] = parsed
+    return parsed
+
+
+def _pod_affinities(spec: Mapping[str, Any]) -> tuple[PodAffinity, ...]:
+    affinity = spec.get("affinity") or {}
+    rules = []
+    for kind in ("podAffinity", "podAntiAffinity"):
+        terms = (affinity.get(kind) or {}).get(_REQUIRED) or ()
+        for term in terms:
+            spans_namespaces = "namespaces" in term or "namespaceSelector" in term
+            if "labelSelector" in term and not spans_namespaces:
+                selector = Selector.from_spec(term["labelSelector"])
+                rules.append(PodAffinity(selector, term["topologyKey"], attracts=kind == "podAffinity"))
+    return tuple(rules)
 
 
 def placement(pod: str, spec: Mapping[str, Any]) -> Placement:
-    required = ((spec.get("affinity") or {}).get("nodeAffinity") or {}).get(_REQUIRED) or {}
-    terms, tolerations = tuple(required.get("nodeSelectorTerms", ())), tuple(spec.get("tolerations") or ())
+    node_affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
+    required = node_affinity.get(_REQUIRED) or {}
+    terms = tuple(required.get("nodeSelectorTerms", ()))
+    tolerations = tuple(spec.get("tolerations") or ())
     return Placement(pod, spec.get("nodeSelector") or {}, terms, tolerations)
 
 
 def requests(spec: Mapping[str, Any], kind: str = "requests") -> dict[str, Decimal]:
-    """As the kubelet counts them: the most that the pod needs at once, while it starts or afterwards."""
+    """Returns the most that the pod needs at once, while it starts or afterwards. The kubelet counts the same way."""
 
     def amounts(quantities: Mapping[str, str] | None) -> Counter[str]:
         return Counter({resource: amount(size) for resource, size in (quantities or {}).items()})
 
-    def own(owner: Mapping[str, Any]) -> Counter[str]:
+    def declared_by(owner: Mapping[str, Any]) -> Counter[str]:
         return amounts((owner.get("resources") or {}).get(kind))
 
-    running, starting = Counter[str](), Counter[str]()
+    # Of two Counters, `|` takes the larger amount of each resource.
+    running: Counter[str] = Counter()
+    starting: Counter[str] = Counter()
     for container in spec.get("initContainers") or ():
-        starting |= running + own(container)
+        starting |= running + declared_by(container)
         if container.get("restartPolicy") == "Always":
-            running += own(container)
-    total = Counter({**(sum(map(own, spec["containers"]), running) | starting), **own(spec)})
-    return {resource: Decimal(size) for resource, size in (total + amounts(spec.get("overhead"))).items()}
+            running += declared_by(container)
+    for container in spec["containers"]:
+        running += declared_by(container)
+
+    peak = running | starting
+    # What the pod as a whole declares takes the place of its containers' amounts.
+    effective = Counter({**peak, **declared_by(spec)})
+    total = effective + amounts(spec.get("overhead"))
+    return {resource: Decimal(size) for resource, size in total.items()}

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import records
 from ..client import Client, field_selector
@@ -27,7 +27,7 @@ _OF_CRON_JOB = re.compile(r"(.+)-\d{8}")  # A CronJob names each Job by the minu
 
 @dataclass(frozen=True, slots=True)
 class SurgeRecord:
-    """On a pod that we have taken from its ReplicaSet, so that this starts another."""
+    """The record on a pod that we have taken from its ReplicaSet, so that the ReplicaSet starts another."""
 
     replica_set: str
     template_hash: str
@@ -37,15 +37,48 @@ class SurgeRecord:
 
     @classmethod
     def read(cls, pod: Mapping[str, Any]) -> SurgeRecord | None:
-        """None also once someone has given the pod its label back."""
-        if TEMPLATE_HASH in (pod["metadata"].get("labels") or {}) or (record := records.read(pod, "surge")) is None:
+        """Returns None if the pod has no record, or if someone has given the pod its label back."""
+        if TEMPLATE_HASH in (pod["metadata"].get("labels") or {}):
             return None
+        record = records.read(pod, "surge")
+        if record is None:
+            return None
+
         try:
-            replica_set, template_hash, by = (str(record[key]) for key in ("replica_set", "template_hash", "by"))
-            argo_options = tuple(key for key in ARGO_OPTIONS if key in record.get("argo_options", ()))
-            return cls(replica_set, template_hash, by, float(record["since"]), argo_options)
+            return cls(
+                replica_set=str(record["replica_set"]),
+                template_hash=str(record["template_hash"]),
+                by=str(record["by"]),
+                since=float(record["since"]),
+                argo_options=tuple(key for key in ARGO_OPTIONS if key in record.get("argo_options", ())),
+            )
         except (KeyError, ValueError, TypeError):
             raise records.damaged(pod, "surge") from None
+
+
+class _PodOwner(NamedTuple):
+    name: str | None
+    kind: str
+    template_hash: str | None
+    is_daemon_set: bool
+
+    @classmethod
+    def read(cls, metadata: Mapping[str, Any], surge: SurgeRecord | None) -> _PodOwner:
+        """A surged pod counts as owned by the ReplicaSet that we took it from."""
+        references = metadata.get("ownerReferences") or ()
+        controller: Mapping[str, Any] = next((owner for owner in references if owner.get("controller")), {})
+        kind = controller.get("kind", "")
+        is_daemon_set = kind == "DaemonSet" and controller.get("apiVersion", "").startswith("apps/")
+        if surge:
+            return cls(surge.replica_set, "ReplicaSet", surge.template_hash, is_daemon_set)
+        labels = metadata.get("labels") or {}
+        return cls(controller.get("name"), kind, labels.get(TEMPLATE_HASH), is_daemon_set)
+
+    @property
+    def deployment(self) -> str:
+        if self.kind == "ReplicaSet" and self.template_hash:
+            return str(self.name).removesuffix(f"-{self.template_hash}")
+        return ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +121,7 @@ class Pod:
 
     @property
     def application(self) -> str:
-        """As `workload`, by the name that outlasts a Deployment's rollouts."""
+        """The namespace/name of its workload, by the name that outlasts a Deployment's rollouts."""
         return f"{self.namespace}/{self.deployment or self.owner or self.name}"
 
     @property
@@ -98,7 +131,8 @@ class Pod:
             return "Pod", self.key
         if self.deployment:
             return "Deployment", self.application
-        if self.owner_kind == "Job" and (scheduled := _OF_CRON_JOB.fullmatch(self.owner)):
+        scheduled = _OF_CRON_JOB.fullmatch(self.owner)
+        if self.owner_kind == "Job" and scheduled:
             return "CronJob", f"{self.namespace}/{scheduled[1]}"
         return self.owner_kind, self.workload
 
@@ -120,12 +154,12 @@ class Pod:
 
     @property
     def stays(self) -> bool:
-        """A drain leaves it: it would come straight back."""
+        """Whether a drain leaves the pod, because it would come straight back."""
         return self.mirror or (self.daemon and not self.finished)
 
     @property
     def guarded(self) -> bool:
-        """The API server consults PodDisruptionBudgets before evicting it."""
+        """Whether the API server consults PodDisruptionBudgets before evicting the pod."""
         return self.active and self.phase != "Pending"
 
     def eviction(self) -> dict[str, Any]:
@@ -133,28 +167,26 @@ class Pod:
 
     @classmethod
     def parse(cls, pod: Mapping[str, Any]) -> Pod:
-        metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
-        owner: Mapping[str, Any] = next((r for r in metadata.get("ownerReferences") or () if r.get("controller")), {})
-        ready = next(
-            (c for c in status.get("conditions") or () if c["type"] == "Ready" and c["status"] == "True"), None
-        )
-        volumes = spec.get("volumes") or ()
-        running = (status.get("containerStatuses") or [{}])[0].get("state", {}).get("running") or {}
+        metadata = pod["metadata"]
+        spec = pod["spec"]
+        status = pod.get("status") or {}
         labels = metadata.get("labels") or {}
         annotations = metadata.get("annotations") or {}
+        volumes = spec.get("volumes") or ()
+        claims = [volume["persistentVolumeClaim"] for volume in volumes if "persistentVolumeClaim" in volume]
+        ready = _ready_condition(status)
+
+        surge = None
+        bad_record = ""
         try:
-            surge, bad_record = SurgeRecord.read(pod), ""
+            surge = SurgeRecord.read(pod)
         except records.RecordError as error:
-            surge, bad_record = None, str(error)
-        owner_name, template_hash = (
-            (surge.replica_set, surge.template_hash) if surge else (owner.get("name"), labels.get(TEMPLATE_HASH))
-        )
-        of_deployment = template_hash and (surge or owner.get("kind") == "ReplicaSet")
-        revision = template_hash or labels.get("controller-revision-hash")
-        template = (metadata["namespace"], owner_name, revision) if revision else metadata["uid"]
-        stuck = (
-            c for c in status.get("conditions") or () if c.get("reason") == "Unschedulable" and c["status"] == "False"
-        )
+            bad_record = str(error)
+
+        owner = _PodOwner.read(metadata, surge)
+        revision = owner.template_hash or labels.get("controller-revision-hash")
+        template = (metadata["namespace"], owner.name, revision) if revision else metadata["uid"]
+
         return cls(
             namespace=sys.intern(metadata["namespace"]),
             name=metadata["name"],
@@ -164,26 +196,24 @@ class Pod:
             phase=sys.intern(status.get("phase", "Pending")),
             ready=ready is not None,
             terminating="deletionTimestamp" in metadata,
-            owner=owner_name,
-            owner_kind=sys.intern("ReplicaSet" if surge else owner.get("kind", "")),
-            daemon=owner.get("kind") == "DaemonSet" and owner.get("apiVersion", "").startswith("apps/"),
+            owner=owner.name,
+            owner_kind=sys.intern(owner.kind),
+            daemon=owner.is_daemon_set,
             mirror="kubernetes.io/config.mirror" in annotations,
-            claims=any("persistentVolumeClaim" in volume or "ephemeral" in volume for volume in volumes),
+            claims=bool(claims) or any("ephemeral" in volume for volume in volumes),
             empty_dir=any("emptyDir" in volume for volume in volumes),
             scratch_data=eviction_hints.scratch_data(spec, annotations),
             safe_to_evict=eviction_hints.is_safe_to_evict(annotations),
             protection=eviction_hints.protection(annotations, status.get("startTime")),
             argo_options=tuple((key, annotations[key]) for key in ARGO_OPTIONS if key in annotations),
             tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations") or ())),
-            started=running.get("startedAt", ""),
+            started=_first_container_start(status),
             startup_seconds=_startup_seconds(spec, status, ready),
-            deployment=str(owner_name).removesuffix(f"-{template_hash}") if of_deployment else "",
+            deployment=owner.deployment,
             surge=surge,
             bad_record=bad_record,
-            unschedulable=next((condition.get("message") or "no node fits" for condition in stuck), ""),
-            volumes=tuple(
-                each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each
-            ),
+            unschedulable=_why_unschedulable(status),
+            volumes=tuple(claim["claimName"] for claim in claims),
             needs=needs(spec, template),
         )
 
@@ -196,9 +226,34 @@ def list_on(client: Client, node: str) -> list[dict[str, Any]]:
     return list(client.list(PODS, fieldSelector=field_selector("spec.nodeName", node), limit=0))
 
 
+def _ready_condition(status: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """Returns the pod's condition Ready, if that is true."""
+    conditions: Sequence[Mapping[str, Any]] = status.get("conditions") or ()
+    for condition in conditions:
+        if condition["type"] == "Ready" and condition["status"] == "True":
+            return condition
+    return None
+
+
+def _why_unschedulable(status: Mapping[str, Any]) -> str:
+    for condition in status.get("conditions") or ():
+        if condition.get("reason") == "Unschedulable" and condition["status"] == "False":
+            return str(condition.get("message") or "no node fits")
+    return ""
+
+
+def _first_container_start(status: Mapping[str, Any]) -> str:
+    containers = status.get("containerStatuses")
+    if not containers:
+        return ""
+    running = containers[0].get("state", {}).get("running") or {}
+    return str(running.get("startedAt") or "")
+
+
 def _tolerates_cordon(toleration: Mapping[str, Any]) -> bool:
-    keys, effects = (None, "node.kubernetes.io/unschedulable"), (None, "NoSchedule")
-    return toleration.get("key") in keys and toleration.get("effect") in effects
+    covers_key = toleration.get("key") in (None, "node.kubernetes.io/unschedulable")
+    covers_effect = toleration.get("effect") in (None, "NoSchedule")
+    return covers_key and covers_effect
 
 
 def _startup_seconds(spec: Mapping[str, Any], status: Mapping[str, Any], ready: Mapping[str, Any] | None) -> float:
@@ -206,12 +261,15 @@ def _startup_seconds(spec: Mapping[str, Any], status: Mapping[str, Any], ready: 
     declared = float(max((probe.get("initialDelaySeconds", 0) for probe in probes if probe), default=0))
     if not (ready and ready.get("lastTransitionTime") and status.get("startTime")):
         return declared
+
     took = datetime.fromisoformat(ready["lastTransitionTime"]) - datetime.fromisoformat(status["startTime"])
     # Much longer means that it turned Ready again after a restart or a failed probe, which says nothing of its start.
-    return max(declared, took.total_seconds()) if took.total_seconds() <= declared + 1800 else declared
+    if took.total_seconds() > declared + 1800:
+        return declared
+    return max(declared, took.total_seconds())
 
 
 def own_container(name: str, pod: Mapping[str, Any]) -> dict[str, Any]:
-    """The container of that name, or else the first. A sidecar may stand before it."""
+    """Returns the container of that name, as a sidecar may stand before it; or else the first."""
     containers: list[dict[str, Any]] = pod["spec"]["containers"]
     return next((container for container in containers if container.get("name") == name), containers[0])

@@ -22,20 +22,22 @@ class Volume:
     @classmethod
     def parse(cls, volume: Mapping[str, Any]) -> "Volume":
         spec = volume["spec"]
-        claim = "/".join((spec.get("claimRef") or {}).get(part, "") for part in ("namespace", "name"))
-        terms = ((spec.get("nodeAffinity") or {}).get("required") or {}).get("nodeSelectorTerms", ())
+        claim = spec.get("claimRef") or {}
+        required = (spec.get("nodeAffinity") or {}).get("required") or {}
+        access_modes = spec.get("accessModes") or ()
+        on_node = spec.get("local") or spec.get("hostPath") or {}
         return cls(
-            claim=claim,
-            placement=Placement("", terms=tuple(terms)),
-            shareable=not {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(spec.get("accessModes") or ()),
+            claim=f"{claim.get('namespace', '')}/{claim.get('name', '')}",
+            placement=Placement("", terms=tuple(required.get("nodeSelectorTerms", ()))),
+            shareable="ReadWriteMany" in access_modes or "ReadOnlyMany" in access_modes,
             name=volume["metadata"]["name"],
             uid=volume["metadata"]["uid"],
-            path=(spec.get("local") or spec.get("hostPath") or {}).get("path", ""),
+            path=on_node.get("path", ""),
         )
 
 
 class Volumes:
-    """They are read once, and only when they are asked for."""
+    """The cluster's PersistentVolumes. They are read once, and only when they are asked for."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -46,7 +48,7 @@ class Volumes:
 
     @cached_property
     def claimed(self) -> list[Volume]:
-        """Also those whose claim was deleted, since they keep its data."""
+        """The volumes that have a claim, also one that was deleted, since they keep its data."""
         listed = self._client.list("/api/v1/persistentvolumes")
         return [Volume.parse(volume) for volume in listed if volume["spec"].get("claimRef")]
 

@@ -51,36 +51,48 @@ class Backends:
 
 
 def read(client: Client) -> list[Webhook]:
-    found = []
+    webhooks = []
     for kind in _KINDS:
         for configuration in client.list(f"/apis/admissionregistration.k8s.io/v1/{kind}"):
             for webhook in configuration.get("webhooks") or ():
                 fails_closed = webhook.get("failurePolicy") != "Ignore"
                 if fails_closed and webhook["clientConfig"].get("service") and webhook.get("rules"):
-                    found.append(Webhook.parse(webhook))
-    return found
+                    webhooks.append(Webhook.parse(webhook))
+    return webhooks
 
 
 def backends(client: Client, webhook: Webhook) -> Backends:
-    namespace = f"namespaces/{segment(webhook.namespace)}"
-    service = client.find(f"/api/v1/{namespace}/services/{segment(webhook.service)}")
+    service = client.find(f"/api/v1/namespaces/{segment(webhook.namespace)}/services/{segment(webhook.service)}")
     if service is None:
         return Backends(outage="does not exist")
+
     spec = service["spec"]
     if spec.get("type") == "ExternalName":
         return Backends()
-    if not spec.get("selector"):
-        of_service = f"kubernetes.io/service-name={webhook.service}"
-        slices = client.list(f"/apis/discovery.k8s.io/v1/{namespace}/endpointslices", labelSelector=of_service)
-        return Backends() if any(map(_has_ready_endpoint, slices)) else Backends(outage="has no endpoints")
-    selector = Selector.from_spec({"matchLabels": spec["selector"]})
-    listed = map(Pod.parse, client.list(f"/api/v1/{namespace}/pods", labelSelector=str(selector), limit=0))
+    if spec.get("selector"):
+        return _backends_by_selector(client, webhook, spec)
+    return _backends_by_endpoint_slices(client, webhook)
+
+
+def _backends_by_selector(client: Client, webhook: Webhook, service_spec: Json) -> Backends:
+    path = f"/api/v1/namespaces/{segment(webhook.namespace)}/pods"
+    selector = Selector.from_spec({"matchLabels": service_spec["selector"]})
+    listed = map(Pod.parse, client.list(path, labelSelector=str(selector), limit=0))
     pods = [pod for pod in listed if pod.active]
-    serving = tuple(pod for pod in pods if pod.ready or spec.get("publishNotReadyAddresses"))
+
+    serving = tuple(pod for pod in pods if pod.ready or service_spec.get("publishNotReadyAddresses"))
     if serving:
         return Backends(serving)
     if pods:
         return Backends(outage=f"has no endpoints, as its pod {pods[0].name} is not Ready", starting=True)
+    return Backends(outage="has no endpoints")
+
+
+def _backends_by_endpoint_slices(client: Client, webhook: Webhook) -> Backends:
+    path = f"/apis/discovery.k8s.io/v1/namespaces/{segment(webhook.namespace)}/endpointslices"
+    slices = client.list(path, labelSelector=f"kubernetes.io/service-name={webhook.service}")
+    if any(map(_has_ready_endpoint, slices)):
+        return Backends()
     return Backends(outage="has no endpoints")
 
 
