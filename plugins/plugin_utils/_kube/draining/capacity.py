@@ -39,15 +39,15 @@ class SchedulableNode:
 
     @classmethod
     def parse(cls, node: Mapping[str, Any]) -> SchedulableNode:
-        binding = (taint for taint in node["spec"].get("taints") or () if taint["effect"] != "PreferNoSchedule")
-        taints = (taint for taint in binding if taint["key"] not in TRANSIENT_TAINTS)
+        taints = [taint for taint in node["spec"].get("taints") or () if _is_lasting_bar(taint)]
+        allocatable = node["status"].get("allocatable") or {}
         return cls(
-            node["metadata"]["name"],
-            node["metadata"].get("labels") or {},
-            labels.taints_of(taints),
-            {resource: amount(size) for resource, size in (node["status"].get("allocatable") or {}).items()},
-            is_ready(node),
-            bool(node["spec"].get("unschedulable")),
+            name=node["metadata"]["name"],
+            labels=node["metadata"].get("labels") or {},
+            taints=labels.taints_of(taints),
+            allocatable={resource: amount(size) for resource, size in allocatable.items()},
+            ready=is_ready(node),
+            cordoned=bool(node["spec"].get("unschedulable")),
         )
 
 
@@ -71,7 +71,8 @@ class Capacity:
         pods_on: Callable[[str], Sequence[Pod]],
         volumes_of: Callable[[Pod], Sequence[Volume]] = lambda _pod: (),
     ) -> None:
-        self._pods_on, self._volumes_of = pods_on, volumes_of
+        self._pods_on = pods_on
+        self._volumes_of = volumes_of
         # The emptiest first, where a search ends soonest.
         self._nodes = {node.name: node for node in sorted(nodes, key=lambda node: len(pods_on(node.name)))}
         self._free: dict[str, dict[str, Decimal]] = {}
@@ -82,9 +83,11 @@ class Capacity:
         self._nodes[node.name] = node
         if not exists:
             del self._nodes[node.name]
-        if not (exists and before and (before.labels, before.taints) == (node.labels, node.taints)):
+
+        suits_the_same = before is not None and before.labels == node.labels and before.taints == node.taints
+        if not (exists and suits_the_same):
             self._suitable.clear()
-            vars(self).pop("_by_label", None)
+            vars(self).pop("_by_label", None)  # Resets the cached property.
         self.pods_changed(node.name)
 
     def pods_changed(self, node: str) -> None:
@@ -92,89 +95,128 @@ class Capacity:
 
     @cached_property
     def _by_label(self) -> dict[tuple[str, str], list[str]]:
-        found = defaultdict(list)
+        nodes_by_label = defaultdict(list)
         for node in self._nodes.values():
             for label in node.labels.items():
-                found[label].append(node.name)
-        return found
+                nodes_by_label[label].append(node.name)
+        return nodes_by_label
 
     def unplaced(
         self, pods: Iterable[Pod], out: Collection[str] = (), before: Iterable[Pod] = (), back: Collection[str] = ()
     ) -> dict[str, str]:
-        """By pod, why those of `pods` that fit on no other node do not.
+        """Returns the `pods` that fit on no other node, by key, each with the reason.
 
         Nodes that are `out` take none, the pods `before` are placed first, and nodes that are `back` count as open.
         """
         placed: dict[str, _Placed] = defaultdict(_Placed)
         for pod in before:
             self._place(pod, placed, out, back)
-        largest_first = sorted(pods, key=lambda pod: [-pod.needs.requests.get(name, 0) for name in ("cpu", "memory")])
-        return {pod.key: why for pod in largest_first if (why := self._place(pod, placed, out, back))}
+
+        reasons = {}
+        for pod in sorted(pods, key=_cpu_and_memory, reverse=True):
+            if reason := self._place(pod, placed, out, back):
+                reasons[pod.key] = reason
+        return reasons
 
     def _place(self, pod: Pod, placed: dict[str, _Placed], out: Collection[str], back: Collection[str]) -> str | None:
+        """Adds the pod to `placed` on the first node that takes it, or returns why no node does."""
         volumes = [volume.placement for volume in self._volumes_of(pod) if volume.placement.terms]
-        suitable = self._suitable_nodes(pod.needs.placement)
-        why = (
-            "no other node has its volume" if volumes else "no other node suits its selector, affinity and tolerations"
-        )
-        for node in map(self._nodes.__getitem__, self._candidates(volumes[0]) if volumes else suitable):
-            if node.name == pod.node or node.name not in suitable:
-                continue
-            if not all(labels.fits(volume, node.name, node.labels) for volume in volumes):
-                continue
-            if node.name in out or not ((node.ready and not node.cordoned) or node.name in back):
-                why = why if why.startswith("no node that") else "every node that suits it is out of service"
+        refusal = None  # From the last node that is in service.
+        any_out_of_service = False
+        for node in self._other_nodes_for(pod, volumes):
+            is_open = (node.ready and not node.cordoned) or node.name in back
+            if node.name in out or not is_open:
+                any_out_of_service = True
             elif lacking := self._lacking(pod, node, placed[node.name]):
-                why = f"no node that suits it has enough {lacking} left"
+                refusal = f"no node that suits it has enough {lacking} left"
             elif not all(self._meets_affinity(rule, pod, node, placed) for rule in pod.needs.affinities):
-                why = "no node that suits it meets its affinity to other pods"
+                refusal = "no node that suits it meets its affinity to other pods"
             else:
                 placed[node.name].add(pod)
                 return None
-        return why
+
+        if refusal:
+            return refusal
+        if any_out_of_service:
+            return "every node that suits it is out of service"
+        if volumes:
+            return "no other node has its volume"
+        return "no other node suits its selector, affinity and tolerations"
+
+    def _other_nodes_for(self, pod: Pod, volumes: Sequence[Placement]) -> Iterator[SchedulableNode]:
+        """Yields the nodes, other than the pod's own, that suit both the pod and its volumes."""
+        suitable = self._suitable_nodes(pod.needs.placement)
+        candidates = self._candidates(volumes[0]) if volumes else suitable
+        for name in candidates:
+            if name == pod.node or name not in suitable:
+                continue
+            node = self._nodes[name]
+            if all(labels.fits(volume, name, node.labels) for volume in volumes):
+                yield node
 
     def _suitable_nodes(self, placement: Placement) -> dict[str, None]:
-        """Most workloads ask the same of a node, and share one pass over the nodes."""
-        if (key := repr(placement)) not in self._suitable:
+        """Returns the names of the nodes that suit. Most workloads ask the same, and share one pass over the nodes."""
+        key = repr(placement)
+        if key not in self._suitable:
             candidates = (self._nodes[name] for name in self._candidates(placement))
             allowed = (node for node in candidates if labels.fits(placement, node.name, node.labels))
             self._suitable[key] = {node.name: None for node in allowed if labels.tolerates(placement, node.taints)}
         return self._suitable[key]
 
     def _candidates(self, placement: Placement) -> Iterator[str]:
-        """Those that may fit, found without a pass over all where a label is named."""
-        for label in placement.selector.items():
-            return iter(self._by_label.get(label, ()))
-        for rule in placement.terms[0].get("matchExpressions") or () if len(placement.terms) == 1 else ():
-            if rule["operator"] == "In":
-                return (node for value in rule["values"] for node in self._by_label.get((rule["key"], value), ()))
+        """Returns the names of the nodes that may fit. Where a label is named, that takes no pass over all nodes."""
+        if placement.selector:
+            first_label = next(iter(placement.selector.items()))
+            return iter(self._by_label.get(first_label, ()))
+        if len(placement.terms) == 1:
+            for rule in placement.terms[0].get("matchExpressions") or ():
+                if rule["operator"] == "In":
+                    return (node for value in rule["values"] for node in self._by_label.get((rule["key"], value), ()))
         return iter(self._nodes)
 
     def _free_on(self, name: str) -> dict[str, Decimal]:
         if name not in self._free:
-            free = self._free[name] = dict(self._nodes[name].allocatable)
+            free = dict(self._nodes[name].allocatable)
             for pod in self._active_on(name):
                 for resource, size in _requests(pod).items():
                     free[resource] = free.get(resource, Decimal(0)) - size
+            self._free[name] = free
         return self._free[name]
 
     def _lacking(self, pod: Pod, node: SchedulableNode, added: _Placed) -> str | None:
-        for resource, size in _requests(pod).items() if node.allocatable else ():
-            if size and size + added.requests.get(resource, 0) > self._free_on(node.name).get(resource, 0):
+        """Returns a resource of which the node has too little left for the pod."""
+        if not node.allocatable:
+            return None
+        free = self._free_on(node.name)
+        for resource, size in _requests(pod).items():
+            if size and size + added.requests.get(resource, 0) > free.get(resource, 0):
                 return resource
         return None
 
     def _meets_affinity(self, rule: PodAffinity, pod: Pod, node: SchedulableNode, placed: dict[str, _Placed]) -> bool:
-        domain = self._by_label.get((rule.topology_key, node.labels.get(rule.topology_key, "")), ())
-        others = (other for each in domain for other in (*self._active_on(each), *placed[each].pods))
-        near = any(
-            o.uid != pod.uid and o.namespace == pod.namespace and rule.selector.matches(o.labels) for o in others
-        )
+        def is_selected(other: Pod) -> bool:
+            return other.uid != pod.uid and other.namespace == pod.namespace and rule.selector.matches(other.labels)
+
+        topology_label = (rule.topology_key, node.labels.get(rule.topology_key, ""))
+        domain = self._by_label.get(topology_label, ())
+        neighbours = (other for name in domain for other in (*self._active_on(name), *placed[name].pods))
+        has_selected_neighbour = any(map(is_selected, neighbours))
+        if not rule.attracts:
+            return not has_selected_neighbour
         # The scheduler lets the first of a group that keeps together go anywhere.
-        return (near or rule.selector.matches(pod.labels)) if rule.attracts else not near
+        return has_selected_neighbour or rule.selector.matches(pod.labels)
 
     def _active_on(self, node: str) -> Iterator[Pod]:
         return (pod for pod in self._pods_on(node) if pod.active)
+
+
+def _is_lasting_bar(taint: Mapping[str, str]) -> bool:
+    """Whether the taint keeps pods away, also once the node is back in service."""
+    return taint["effect"] != "PreferNoSchedule" and taint["key"] not in TRANSIENT_TAINTS
+
+
+def _cpu_and_memory(pod: Pod) -> tuple[Decimal, Decimal]:
+    return pod.needs.requests.get("cpu", Decimal(0)), pod.needs.requests.get("memory", Decimal(0))
 
 
 def _requests(pod: Pod) -> dict[str, Decimal]:
@@ -182,5 +224,5 @@ def _requests(pod: Pod) -> dict[str, Decimal]:
 
 
 def needs_a_place(pod: Pod) -> bool:
-    """Whether its eviction has another pod made. A surged one has had its replacement."""
+    """Whether evicting the pod makes its controller create another. A surged pod has had its replacement."""
     return pod.owner is not None and pod.active and not pod.surge

@@ -59,18 +59,18 @@ class Loss:
 
 
 def losses(pods: Iterable[Pod], options: DrainOptions) -> list[Loss]:
-    """What draining these pods destroys. A Job that is waited for loses nothing, unless it may be evicted after all."""
-    found: dict[str, Loss] = {}
+    """Returns what draining these pods destroys. A Job that is waited for loses nothing, unless it may be evicted."""
+    by_id: dict[str, Loss] = {}
     for pod in sorted(pods, key=lambda pod: pod.key):
         if is_awaited(pod, options) and not may_evict(pod, options):
             continue
         for loss in _losses_of(pod, options):
-            if earlier := found.get(loss.id):
+            if earlier := by_id.get(loss.id):
                 both = earlier.consented and loss.consented
-                found[loss.id] = replace(earlier, pods=(*earlier.pods, *loss.pods), consented=both)
+                by_id[loss.id] = replace(earlier, pods=(*earlier.pods, *loss.pods), consented=both)
             else:
-                found[loss.id] = loss
-    return list(found.values())
+                by_id[loss.id] = loss
+    return list(by_id.values())
 
 
 def is_awaited(pod: Pod, options: DrainOptions) -> bool:
@@ -100,36 +100,44 @@ def require_eviction(node: str, pods: Iterable[Pod], options: DrainOptions, head
 
 
 def require_of_all(by_node: Mapping[str, Sequence[Loss]], options: Sequence[DrainOptions], heading: str) -> None:
-    refused: dict[str, dict[str, None]] = {}
-    for node, some in by_node.items():
-        for loss in some:
-            if not loss.consented:
-                refused.setdefault(loss.refusal, {})[node] = None
-    if refused:
-        lines = [f"{names(list(nodes))}: {refusal}" for refusal, nodes in refused.items()]
-        every_loss = [loss for some in by_node.values() for loss in some]
+    """Raises ConsentError if any loss on any node lacks consent, and names the arguments that would give it."""
+    every_loss: list[Loss] = []
+    nodes_by_refusal: dict[str, list[str]] = {}
+    for node, node_losses in by_node.items():
+        every_loss.extend(node_losses)
+        refusals = dict.fromkeys(loss.refusal for loss in node_losses if not loss.consented)
+        for refusal in refusals:
+            nodes_by_refusal.setdefault(refusal, []).append(node)
+
+    if nodes_by_refusal:
+        lines = [f"{names(nodes)}: {refusal}" for refusal, nodes in nodes_by_refusal.items()]
         raise ConsentError(f"{bullets(heading, lines)}\n{way_out(arguments(every_loss, options))}")
 
 
 def arguments(every_loss: Collection[Loss], options: Sequence[DrainOptions]) -> str:
-    """The arguments that consent, quoted for a shell. There are none under an approved plan, which they cannot widen.
+    """Returns the arguments that consent, quoted for a shell; or none under an approved plan, which they cannot widen.
 
     `-e` replaces a variable on every host, so the arguments repeat the consent that the inventory gives already.
     """
-    if any(each.approved_losses is not None for each in options):
+    if any(host_options.approved_losses is not None for host_options in options):
         return ""
+
     lacking = {loss.kind.variable: loss.kind for loss in every_loss if not loss.consented}
     words = []
     for variable, kind in sorted(lacking.items()):
         workloads = {loss.workload for loss in every_loss if loss.kind.variable == variable}
-        on_every_host = set.intersection(*(set(kind.patterns(each)) for each in options)) - {EVERYTHING}
+        patterns_by_host = [set(kind.patterns(host_options)) for host_options in options]
+        on_every_host = set.intersection(*patterns_by_host) - {EVERYTHING}
         patterns = [*sorted(workloads), *sorted(on_every_host - workloads)]
         words += ["-e", f"{variable}={','.join(patterns)}"]
     return shlex.join(words)
 
 
 def way_out(consenting: str) -> str:
-    """The arguments have a line to themselves, and never the last, so that no full stop is copied with them."""
+    """Returns the advice that ends a refusal.
+
+    The arguments have a line to themselves, and never the last, so that no full stop is copied with them.
+    """
     if not consenting:
         return "Only the losses that the approved plan lists have consent. Move what it lacks, or approve a new plan."
     return f"To consent, add this to the command:\n    {consenting}\nOr move first what would be lost."
@@ -141,7 +149,7 @@ def save_approved(run_dir: Path, ids: Collection[str]) -> None:
 
 
 def under_approval(options: DrainOptions, run_dir: Path) -> DrainOptions:
-    """The options with the losses of this run's approved plan, if it has one."""
+    """Returns the options with the losses of this run's approved plan, if it has one."""
     path = run_dir / _APPROVED_LOSSES
     if not path.exists():
         return options
@@ -167,5 +175,6 @@ def _loss(pod: Pod, kind: LossKind, effect: str, options: DrainOptions) -> Loss:
     if pod.owner is None:
         # A namesake that is made later is another pod, with other data.
         identity += f"@{pod.uid}"
-    consented = is_given(identity, kind, (workload.lower(), pod.workload.lower(), pod.key), options)
+    known_as = [workload.lower(), pod.workload.lower(), pod.key]
+    consented = is_given(identity, kind, known_as, options)
     return Loss(identity, kind, workload, f"{owner_kind} {workload} {effect}", (pod.key,), consented)

@@ -15,6 +15,8 @@ from ..objects.label_selectors import Selector
 from ..objects.pods import Pod
 from .drain_options import DEFAULTS, DrainOptions
 
+_ANY_POD = ()  # In the index of budgets, it stands in for a label that every pod has.
+
 
 @dataclass(frozen=True, slots=True)
 class DisruptionBudget:
@@ -38,23 +40,30 @@ class DisruptionBudget:
 
     @property
     def capacity(self) -> int:
-        """What it allows when all its pods are healthy."""
+        """How many disruptions the budget allows when all its pods are healthy."""
         return self.expected - self.desired
 
     @property
     def shut(self) -> bool:
+        """Whether the budget allows no disruption, even with all its pods healthy."""
         return self.current and self.capacity <= 0 and self.allowed <= 0
 
     def charges(self, pod: Pod) -> bool:
         """Whether evicting the pod takes one of the allowed disruptions."""
         if not pod.guarded or pod.name in self.disrupted:
             return False
-        spare = self.unhealthy_policy == "IfHealthyBudget" and self.healthy >= self.desired > 0
-        return pod.ready or not (spare or self.unhealthy_policy == "AlwaysAllow")
+        if pod.ready:
+            return True
+        if self.unhealthy_policy == "IfHealthyBudget":
+            has_enough_healthy = self.healthy >= self.desired > 0
+            return not has_enough_healthy
+        return self.unhealthy_policy != "AlwaysAllow"
 
     @classmethod
     def parse(cls, budget: Mapping[str, Any]) -> DisruptionBudget:
-        metadata, spec, status = budget["metadata"], budget["spec"], budget.get("status") or {}
+        metadata = budget["metadata"]
+        spec = budget["spec"]
+        status = budget.get("status") or {}
         return cls(
             namespace=metadata["namespace"],
             name=metadata["name"],
@@ -81,9 +90,9 @@ class Workloads:
     def __init__(self, pods: Iterable[Pod] = (), budgets: Iterable[DisruptionBudget] = ()) -> None:
         self.budgets: dict[str, DisruptionBudget] = {}
         self._pods: dict[str, list[Pod]] = defaultdict(list)
-        self._by_label: dict[tuple[str, ...], list[str]] = {}
-        self._covered: dict[str, dict[str, list[Pod]]] = {}
-        self._members: dict[str, dict[str, list[Pod]]] = {}
+        self._by_label: dict[tuple[str, ...], list[str]] = {}  # The budgets' keys, by namespace and label.
+        self._covered: dict[str, dict[str, list[Pod]]] = {}  # The pods under budgets, by node and then by budget.
+        self._members: dict[str, dict[str, list[Pod]]] = {}  # The same lists, by budget and then by node.
         self.surges: Callable[[Pod, DrainOptions], bool] = lambda _pod, _options: False
         """Whether a pod's replacement comes first. It then takes nothing from its budget."""
         for pod in pods:
@@ -91,11 +100,14 @@ class Workloads:
         self.set_budgets(budgets)
 
     def set_budgets(self, budgets: Iterable[DisruptionBudget]) -> None:
-        before = {key: budget.selector for key, budget in self.budgets.items()}
+        old_selectors = {key: budget.selector for key, budget in self.budgets.items()}
         self.budgets = {budget.key: budget for budget in budgets}
-        if before == {key: budget.selector for key, budget in self.budgets.items()}:
+        if old_selectors == {key: budget.selector for key, budget in self.budgets.items()}:
             return
-        self._by_label, self._covered, self._members = defaultdict(list), {}, {key: {} for key in self.budgets}
+
+        self._by_label = defaultdict(list)
+        self._covered = {}
+        self._members = {key: {} for key in self.budgets}
         for key, budget in self.budgets.items():
             for label in _index_labels(budget.selector):
                 self._by_label[(budget.namespace, *label)].append(key)
@@ -106,13 +118,17 @@ class Workloads:
         known = self.budgets.get(budget.key)
         if exists and known and known.selector == budget.selector:
             self.budgets[budget.key] = budget
-        else:
-            self.set_budgets([*(each for each in self.budgets.values() if each is not known), *[budget] * exists])
+            return
+
+        budgets = [other for other in self.budgets.values() if other is not known]
+        if exists:
+            budgets.append(budget)
+        self.set_budgets(budgets)
 
     def set_pod(self, pod: Pod, exists: bool) -> None:
-        # It may have been waiting for a node.
+        # The pod may have been waiting for a node, and is then kept under the empty name.
         for node in dict.fromkeys(("", pod.node)):
-            others = [each for each in self.pods_on(node) if each.uid != pod.uid]
+            others = [other for other in self.pods_on(node) if other.uid != pod.uid]
             if exists and node == pod.node:
                 self.set_pods(node, [*others, pod])
             elif len(others) < len(self.pods_on(node)):
@@ -121,20 +137,27 @@ class Workloads:
     def set_pods(self, node: str, pods: list[Pod]) -> None:
         for key in self._covered.get(node, ()):
             del self._members[key][node]
-        self._pods[node], self._covered[node] = pods, {}
+
+        covered: dict[str, list[Pod]] = {}
         for pod in pods:
             for budget in self.covering(pod):
-                self._members[budget.key][node] = self._covered[node].setdefault(budget.key, [])
-                self._members[budget.key][node].append(pod)
+                covered.setdefault(budget.key, []).append(pod)
+
+        self._pods[node] = pods
+        self._covered[node] = covered
+        for key, members in covered.items():
+            self._members[key][node] = members
 
     def set_members(self, budget: DisruptionBudget, pods: Iterable[Pod]) -> None:
         """Replace the pods under one budget, wherever they run."""
-        old, new = dict(self._members[budget.key]), defaultdict(list)
+        old = dict(self._members[budget.key])
+        new = defaultdict(list)
         for pod in pods:
             new[pod.node].append(pod)
         for node in old.keys() | new.keys():
             replaced = {pod.uid for pod in (*old.get(node, ()), *new[node])}
-            self.set_pods(node, [pod for pod in self.pods_on(node) if pod.uid not in replaced] + new[node])
+            kept = [pod for pod in self.pods_on(node) if pod.uid not in replaced]
+            self.set_pods(node, kept + new[node])
 
     def pods(self) -> Iterator[Pod]:
         return (pod for pods in self._pods.values() for pod in pods)
@@ -143,12 +166,17 @@ class Workloads:
         return self._pods.get(node, [])
 
     def covering(self, pod: Pod) -> list[DisruptionBudget]:
-        labels = ((), *pod.labels.items())
-        candidates = (self.budgets[key] for label in labels for key in self._by_label.get((pod.namespace, *label), ()))
-        return [budget for budget in candidates if budget.selector and budget.selector.matches(pod.labels)]
+        """Returns the budgets that select the pod."""
+        budgets = []
+        for label in (_ANY_POD, *pod.labels.items()):
+            for key in self._by_label.get((pod.namespace, *label), ()):
+                budget = self.budgets[key]
+                if budget.selector and budget.selector.matches(pod.labels):
+                    budgets.append(budget)
+        return budgets
 
     def blocker(self, node: str, admitted: Collection[str], options: DrainOptions = DEFAULTS) -> str | None:
-        """Why draining `node` would only wait, given the nodes that are draining or about to."""
+        """Returns why draining `node` would only wait, given the nodes that are draining or about to."""
         block = self.block(node, admitted, options)
         return block.reason if block else None
 
@@ -160,25 +188,23 @@ class Workloads:
                 return Block(budget, f"{budget} has changed, and its controller has not caught up")
             if budget.allowed <= 0:
                 return Block(budget, f"{budget} allows 0 disruptions ({self._shortfall(budget)})")
-            members = self._members[budget.key]
-            rivals = [other for other in members if other != node and other in admitted]
-            claims = {
-                other: count for other in rivals if (count := len(self._charged_pods(budget, members[other], options)))
-            }
+
+            claims = self._rival_claims(budget, node, admitted, options)
             # Alone, a node may start with less than it needs, or one with many pods would never have its turn.
             # Two such nodes could each take a part of the budget and wait for the other's capacity to come back.
             if claims and sum(claims.values()) + len(pods) > budget.allowed:
-                allowed = f"{budget.allowed} disruption{'s' if budget.allowed > 1 else ''}"
+                allowed = "1 disruption" if budget.allowed == 1 else f"{budget.allowed} disruptions"
                 ahead = names(sorted(claims), 4)
                 return Block(budget, f"{budget} allows {allowed}, needed by {ahead} first")
         return None
 
     def never(self, node: str, options: DrainOptions = DEFAULTS) -> list[str]:
-        """Why `node` cannot be drained until somebody changes something."""
+        """Returns why `node` cannot be drained until somebody changes something."""
         moving = [pod for pod in self.pods_on(node) if options.moves(pod)]
         reasons = [pod.bad_record for pod in moving if pod.bad_record]
         if options.insists:
             return reasons
+
         for pod in moving:
             keys = sorted(budget.key for budget in self.covering(pod) if not options.is_dynamic(budget.key))
             if pod.guarded and len(keys) > 1:
@@ -186,11 +212,11 @@ class Workloads:
                     f"pod {pod.key} is under the PodDisruptionBudgets {' and '.join(keys)}, and Kubernetes evicts no "
                     "pod that has more than one; narrow their selectors"
                 )
-        reasons += [
-            f"{budget} never allows evicting {names([pod.name for pod in pods], 4)}: {_why_shut(budget)}"
-            for budget, pods in self._charged_budgets(node, options)
-            if budget.shut
-        ]
+
+        for budget, pods in self._charged_budgets(node, options):
+            if budget.shut:
+                held = names([pod.name for pod in pods], 4)
+                reasons.append(f"{budget} never allows evicting {held}: {_why_shut(budget)}")
         return reasons
 
     def takes_all(self, node: str, pods: Sequence[Pod], options: DrainOptions) -> bool:
@@ -199,17 +225,18 @@ class Workloads:
             return False
         budgets = (budget for pod in pods for budget in self.covering(pod))
         # A budget with more pods than these is content while the others are healthy.
-        held = not options.fallback and any(each.healthy - len(pods) < each.desired for each in budgets)
+        held = not options.fallback and any(budget.healthy - len(pods) < budget.desired for budget in budgets)
         return not held and not any(self.surges(pod, options) for pod in pods)
 
     def chain_seconds(self, nodes: Collection[str], options: DrainOptions = DEFAULTS) -> dict[str, float]:
-        """For each node, the least time in which its slowest budget lets the pods on all of `nodes` move."""
-        under: dict[str, dict[str, list[Pod]]] = defaultdict(dict)
+        """Returns for each node the least time in which its slowest budget lets the pods on all `nodes` move."""
+        by_budget: dict[str, dict[str, list[Pod]]] = defaultdict(dict)
         for node in nodes:
             for budget, pods in self._charged_budgets(node, options):
-                under[budget.key][node] = pods
+                by_budget[budget.key][node] = pods
+
         chains = dict.fromkeys(nodes, 0.0)
-        for key, by_node in under.items():
+        for key, by_node in by_budget.items():
             starts = [max(pod.startup_seconds, 1.0) for pods in by_node.values() for pod in pods]
             capacity = max(self.budgets[key].capacity, 1)
             seconds = sum(starts) / capacity if len(starts) > capacity else 0.0
@@ -218,21 +245,39 @@ class Workloads:
         return chains
 
     def _charged_budgets(self, node: str, options: DrainOptions) -> Iterator[tuple[DisruptionBudget, list[Pod]]]:
+        """Yields each budget that the node's drain takes disruptions from, with the pods that take them."""
         for key, pods in self._covered.get(node, {}).items():
-            if not options.is_dynamic(key) and (charged := self._charged_pods(self.budgets[key], pods, options)):
-                yield self.budgets[key], charged
+            if options.is_dynamic(key):
+                continue
+            budget = self.budgets[key]
+            if charged := self._charged_pods(budget, pods, options):
+                yield budget, charged
 
     def _charged_pods(self, budget: DisruptionBudget, pods: list[Pod], options: DrainOptions) -> list[Pod]:
         return [pod for pod in pods if budget.charges(pod) and options.moves(pod) and not self.surges(pod, options)]
 
+    def _rival_claims(
+        self, budget: DisruptionBudget, node: str, admitted: Collection[str], options: DrainOptions
+    ) -> dict[str, int]:
+        """Returns how many of the budget's disruptions each other admitted node needs, if it needs any."""
+        claims = {}
+        for other, pods in self._members[budget.key].items():
+            if other == node or other not in admitted:
+                continue
+            if charged := self._charged_pods(budget, pods, options):
+                claims[other] = len(charged)
+        return claims
+
     def _shortfall(self, budget: DisruptionBudget) -> str:
-        pods = (pod for pods in self._members[budget.key].values() for pod in pods)
-        late = [pod for pod in pods if pod.active and not pod.ready]
-        if not late:
+        members = (pod for pods in self._members[budget.key].values() for pod in pods)
+        unready = [pod for pod in members if pod.active and not pod.ready]
+        if not unready:
             return f"{budget.healthy} of {budget.expected} pods are healthy, and it needs {budget.desired}"
-        pod = min(late, key=lambda pod: pod.name)
-        state = f"on {pod.node} is not Ready" if pod.node else "is not scheduled"
-        return f"{pod.name} {state}{f', and {len(late) - 1} more' if late[1:] else ''}"
+
+        first = min(unready, key=lambda pod: pod.name)
+        state = f"on {first.node} is not Ready" if first.node else "is not scheduled"
+        more = f", and {len(unready) - 1} more" if len(unready) > 1 else ""
+        return f"{first.name} {state}{more}"
 
 
 def _why_shut(budget: DisruptionBudget) -> str:
@@ -242,10 +287,10 @@ def _why_shut(budget: DisruptionBudget) -> str:
 
 
 def _index_labels(selector: Selector | None) -> list[tuple[str, ...]]:
-    """Labels of which every matching pod has exactly one; the empty label stands for any pod."""
+    """Returns labels of which every pod that the selector matches has exactly one."""
     if selector is None:
         return []
     for requirement in selector.requirements:
         if requirement.values and not requirement.negated:
             return [(requirement.key, value) for value in requirement.values]
-    return [()]
+    return [_ANY_POD]

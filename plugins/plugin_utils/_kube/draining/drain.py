@@ -12,6 +12,7 @@ from ..objects.pods import Pod, pods_on
 from ..records import Cordon
 from . import consent, eviction_record, preconditions, recreation, surge
 from .consent import ConsentError
+from .disruption_budgets import Workloads
 from .drain_options import DrainOptions
 from .eviction import PodRemover
 from .preconditions import DrainError
@@ -24,7 +25,7 @@ API_PATIENCE = 120
 
 @dataclass
 class DrainResult:
-    cordon: Cordon  # As it was found.
+    cordon: Cordon  # The cordon that the Node had before.
     changed: bool = False
     evicted: list[str] = field(default_factory=list)
     deleted: list[str] = field(default_factory=list)
@@ -32,56 +33,50 @@ class DrainResult:
 
 
 def preview(client: Client, node: str, options: DrainOptions) -> DrainResult:
-    """What `drain` would do. It fails as that would for a node that can never drain."""
+    """Returns what `drain` would do. For a node that can never drain, it fails as `drain` would."""
     patient = client.patient(API_PATIENCE)
-    found = records.cordon_of(records.get_node(patient, node))
+    cordon = records.cordon_of(records.get_node(patient, node))
     if not options.enabled:
-        return DrainResult(found)
+        return DrainResult(cordon)
+
     workloads = preconditions.drainable(patient, node, options, Surges(client))
     warnings = preconditions.require_webhooks(patient, node, workloads, options, progress=None)
     if not options.waives_recreation:
         recreation.require_no_failed_drain(patient, node)
+
     moving = sorted(pod.key for pod in workloads.pods_on(node) if options.moves(pod))
-    return DrainResult(found, changed=bool(moving) or found is Cordon.NONE, evicted=moving, warnings=warnings)
+    return DrainResult(cordon, changed=bool(moving) or cordon is Cordon.NONE, evicted=moving, warnings=warnings)
 
 
 def drain(client: Client, node: str, options: DrainOptions, progress: Callable[[str], None]) -> DrainResult:
     """Cordon the node and move its pods. If that fails, our cordon is lifted: the node is as fit for work as before."""
     if not options.enabled:
         return preview(client, node, options)
+
     patient = client.patient(API_PATIENCE)
     surges = Surges(patient, events.operator())
     boot = _boot_id(patient, node)
-    before = preconditions.drainable(patient, node, options, surges)
-    warnings = preconditions.require_webhooks(patient, node, before, options, progress)
-    recreated = RecreationCheck(patient, node, progress, waived=options.waives_recreation)
-    recreated.require_earlier_drains()
-    pods = before.pods_on(node)
-    found = records.cordon(
-        patient,
-        node,
-        events.operator(),
-        boot=boot,
-        unready_daemonsets=sorted({pod.workload for pod in health.unready_daemons(pods)}),
-        daemon_starts=sorted({pod.started for pod in pods if pod.daemon and pod.started}),
-    )
+    workloads = preconditions.drainable(patient, node, options, surges)
+    warnings = preconditions.require_webhooks(patient, node, workloads, options, progress)
+    recreation_check = RecreationCheck(patient, node, progress, waived=options.waives_recreation)
+    recreation_check.require_earlier_drains()
+
+    cordon_before = _cordon(patient, node, boot, workloads.pods_on(node))
     events.emit(client, node, "DrainStarted", f"{events.operator()} is draining the node")
 
     def guard(removal: PodRemover) -> None:
         # A pod may be given an annotation while a PodDisruptionBudget holds it.
         consent.require_eviction(node, removal.left.values(), options, f"{node} did not drain:")
-        recreated.look(removal.removed)
+        recreation_check.look(removal.removed)
 
     removal = PodRemover(client, node, progress, guard)
-    outcome = DrainResult(found, warnings=warnings)
+    outcome = DrainResult(cordon_before, warnings=warnings)
     try:
-        recreated.begin(_await_jobs(patient, node, options, progress))
+        recreation_check.begin(_await_jobs(patient, node, options, progress))
         try:
             if options.surge:
                 _start_replacements(patient, node, options, surges, progress)
-                # By the budgets as they were: one that only a surge could open would hold every attempt to its end.
-                if surges.declined and (reasons := before.never(node, options)):
-                    raise DrainError(bullets(f"{node} did not drain:", [*reasons, *surges.declines()]))
+                _require_drainable_after_surges(node, workloads, options, surges)
             _remove_pods(patient, node, options, removal, outcome.warnings)
             tolerated = None
         except SlotwiseError as error:
@@ -89,12 +84,13 @@ def drain(client: Client, node: str, options: DrainOptions, progress: Callable[[
                 raise
             tolerated = error
             _abandon(client, node, options, error)
-        recreated.finish([*removal.removed, *removal.abandoned])
+        recreation_check.finish([*removal.removed, *removal.abandoned])
     except SlotwiseError as error:
         with suppress(SlotwiseError):
-            recreated.give_up(removal.removed)
+            recreation_check.give_up(removal.removed)
         _abandon(client, node, options, error)
         raise DrainError(f"{error}\n{_uncordon_after_failure(patient, node, options)}") from None
+
     if tolerated:
         outcome.warnings.append(f"{tolerated}\nGoing on, since upgrade_node_fail_if_drain_fails is false.")
     else:
@@ -113,36 +109,53 @@ def uncordon(
     daemonsets: bool = False,
 ) -> Cordon:
     """Wait until the node is fit for pods, then lift our cordon. If it is not, it stays cordoned and keeps its slot."""
-    patient, deadline = client.patient(API_PATIENCE), time.monotonic() + timeout
-    found = records.get_node(patient, node)
-    record = records.read(found, records.CORDON) or {}
+    patient = client.patient(API_PATIENCE)
+    deadline = time.monotonic() + timeout
+    stored = records.get_node(patient, node)
+    record = records.read(stored, records.CORDON) or {}
     try:
         health.await_ready(client, node, timeout=timeout, since=since, version=version)
-        if daemonsets and records.cordon_of(found) is not Cordon.OPERATOR:
-            left = max(round(deadline - time.monotonic()), 0)
-            old_starts = record.get("daemon_starts", ()) if record.get("boot") != _boot_id(patient, node) else ()
-            health.await_daemonsets(client, node, left, record.get("unready_daemonsets", ()), old_starts)
+        if daemonsets and records.cordon_of(stored) is not Cordon.OPERATOR:
+            seconds_left = max(round(deadline - time.monotonic()), 0)
+            has_rebooted = record.get("boot") != _boot_id(patient, node)
+            old_starts = record.get("daemon_starts", ()) if has_rebooted else ()
+            health.await_daemonsets(client, node, seconds_left, record.get("unready_daemonsets", ()), old_starts)
     except health.WaitTimeout as error:
         events.emit(client, node, "VerificationFailed", str(error), warning=True)
-        if records.cordoned_by_us(found):
+        if records.cordoned_by_us(stored):
             raise health.WaitTimeout(
                 f"{error} The node stays cordoned, and keeps its slot until a run finishes it."
             ) from None
         raise
-    eviction_record.clear_interrupted(patient, found)
+
+    eviction_record.clear_interrupted(patient, stored)
     cordon = records.uncordon(patient, node)
     if cordon is Cordon.OURS:
         events.emit(client, node, "Uncordoned", f"{events.operator()} found the node Ready and put it back in service")
     return cordon
 
 
-def warnings_after_uncordon(node: str, found: Cordon) -> list[str]:
-    stays = f"{node} stays cordoned: someone else cordoned it. `kubectl uncordon {node}` lifts that."
-    return [stays] if found is Cordon.OPERATOR else []
+def warnings_after_uncordon(node: str, cordon: Cordon) -> list[str]:
+    if cordon is Cordon.OPERATOR:
+        return [f"{node} stays cordoned: someone else cordoned it. `kubectl uncordon {node}` lifts that."]
+    return []
+
+
+def _cordon(client: Client, node: str, boot: str, pods: list[Pod]) -> Cordon:
+    """Cordons the node, and records how its DaemonSet pods are, for `uncordon` to compare with."""
+    return records.cordon(
+        client,
+        node,
+        events.operator(),
+        boot=boot,
+        unready_daemonsets=sorted({pod.workload for pod in health.unready_daemons(pods)}),
+        daemon_starts=sorted({pod.started for pod in pods if pod.daemon and pod.started}),
+    )
 
 
 def _boot_id(client: Client, node: str) -> str:
-    return str(records.get_node(client, node).get("status", {}).get("nodeInfo", {}).get("bootID", ""))
+    status = records.get_node(client, node).get("status", {})
+    return str(status.get("nodeInfo", {}).get("bootID", ""))
 
 
 def _await_jobs(client: Client, node: str, options: DrainOptions, progress: Callable[[str], None]) -> list[Pod]:
@@ -191,6 +204,17 @@ def _start_replacements(
     health.poll(obstacle, interval=0.3, progress=progress)
 
 
+def _require_drainable_after_surges(node: str, workloads: Workloads, options: DrainOptions, surges: Surges) -> None:
+    """Raises DrainError if a budget needs a surge that was declined, as it would hold every attempt to its end.
+
+    `workloads` has the budgets as they were before the drain.
+    """
+    if not surges.declined:
+        return
+    if reasons := workloads.never(node, options):
+        raise DrainError(bullets(f"{node} did not drain:", [*reasons, *surges.declines()]))
+
+
 def _remove_pods(client: Client, node: str, options: DrainOptions, removal: PodRemover, warnings: list[str]) -> None:
     def remaining(pods: list[Pod]) -> list[Pod]:
         abandoned = {pod.uid for pod in removal.abandoned}
@@ -206,14 +230,18 @@ def _remove_pods(client: Client, node: str, options: DrainOptions, removal: PodR
             raise DrainError(bullets(f"{node} did not drain ({limits}):", removal.obstacles()))
 
     remove(remaining(OrphanFinder(client).resolved(pods_on(client, node))))
+
     # The scheduler may have placed a pod here before it saw the cordon.
-    back = remaining(pods_on(client, node))
-    if late := [pod for pod in back if not pod.tolerates_cordon]:
+    arrivals = remaining(pods_on(client, node))
+    late = [pod for pod in arrivals if not pod.tolerates_cordon]
+    if late:
         remove(late)
-        back = remaining(pods_on(client, node))
-    if back:
-        consent.require_eviction(node, back, options, f"{node} did not drain, as pods came in spite of the cordon:")
-        warnings.append(f"Pods came back to {node} in spite of the cordon: {', '.join(pod.key for pod in back)}.")
+        arrivals = remaining(pods_on(client, node))
+    if arrivals:
+        heading = f"{node} did not drain, as pods came in spite of the cordon:"
+        consent.require_eviction(node, arrivals, options, heading)
+        warnings.append(f"Pods came back to {node} in spite of the cordon: {', '.join(pod.key for pod in arrivals)}.")
+
     if options.detach_timeout and any(pod.claims for pod in removal.removed):
         try:
             health.await_volumes_detached(client.patient(0), node, options.detach_timeout)
@@ -226,13 +254,14 @@ def _note_removed(node: str, removal: PodRemover, outcome: DrainResult) -> None:
     outcome.evicted = sorted(pod.key for pod in gone if pod.uid not in removal.deleted)
     outcome.deleted = sorted(pod.key for pod in gone if pod.uid in removal.deleted)
     outcome.changed = bool(gone) or outcome.cordon is Cordon.NONE
-    for what, keys in (
-        ("deleted in spite of any PodDisruptionBudget (drain_fallback_enabled)", outcome.deleted),
-        ("gone for good, having no controller", [pod.key for pod in gone if not (pod.owner or pod.finished)]),
-        ("not confirmed stopped, since the node is not Ready", [pod.key for pod in removal.abandoned]),
-    ):
+
+    def warn(fate: str, keys: list[str]) -> None:
         if keys:
-            outcome.warnings.append(f"Pods on {node} {what}: {', '.join(keys)}.")
+            outcome.warnings.append(f"Pods on {node} {fate}: {', '.join(keys)}.")
+
+    warn("deleted in spite of any PodDisruptionBudget (drain_fallback_enabled)", outcome.deleted)
+    warn("gone for good, having no controller", [pod.key for pod in gone if not (pod.owner or pod.finished)])
+    warn("not confirmed stopped, since the node is not Ready", [pod.key for pod in removal.abandoned])
 
 
 def _abandon(client: Client, node: str, options: DrainOptions, error: SlotwiseError) -> None:
@@ -248,8 +277,8 @@ def _uncordon_after_failure(client: Client, node: str, options: DrainOptions) ->
     if not options.uncordon_on_failure:
         return "It stays cordoned (upgrade_node_uncordon_after_drain_failure), and keeps its slot."
     try:
-        found = records.uncordon(client, node)
+        cordon = records.uncordon(client, node)
     except SlotwiseError as error:
         return f"It stays cordoned until the next run, since lifting the cordon failed too: {error}"
-    state = "It was cordoned before, and stays so." if found is Cordon.OPERATOR else "Its cordon was lifted."
+    state = "It was cordoned before, and stays so." if cordon is Cordon.OPERATOR else "Its cordon was lifted."
     return f"{state} Clear the cause and run again; docs/steering.md lists the remedies."

@@ -22,7 +22,10 @@ EVERYTHING = "*/*"
 
 
 def _grace_period(value: object) -> int | None:
-    return None if str(value).strip().startswith("-") and integer(value, None) else math.ceil(duration(value))
+    # As in kubectl, a negative number leaves each pod its own grace period.
+    if str(value).strip().startswith("-") and integer(value, None):
+        return None
+    return math.ceil(duration(value))
 
 
 def _timeout(value: object) -> float:
@@ -40,6 +43,7 @@ def _budget_patterns(value: object) -> tuple[str, ...]:
 def _workloads(value: object, what: str = "workloads or pods") -> tuple[str, ...]:
     with suppress(ValueError):
         return (EVERYTHING,) if boolean(value) else ()
+
     advice = f"give true, false, or {what} as namespace/name"
     try:
         patterns = tuple(pattern.lower() for pattern in strings(value))
@@ -70,14 +74,14 @@ class Attempts:
 
 @dataclass(frozen=True)
 class DrainOptions:
-    enabled: bool = variable("drain_nodes", boolean, True)
+    enabled: bool = variable("drain_nodes", boolean, default=True)
     selector: Selector = variable("drain_pod_selector", Selector.parse, Selector())
     eviction: Attempts = Attempts()
-    fallback: bool = variable("drain_fallback_enabled", boolean, False)
+    fallback: bool = variable("drain_fallback_enabled", boolean, default=False)
     """Delete the pods that eviction could not move, whatever their budgets say."""
     deletion: Attempts = Attempts(retries=0)
-    required: bool = variable("upgrade_node_fail_if_drain_fails", boolean, True)
-    uncordon_on_failure: bool = variable("upgrade_node_uncordon_after_drain_failure", boolean, True)
+    required: bool = variable("upgrade_node_fail_if_drain_fails", boolean, default=True)
+    uncordon_on_failure: bool = variable("upgrade_node_uncordon_after_drain_failure", boolean, default=True)
     force: tuple[str, ...] = variable(FORCE, _workloads, ())
     """The pods that may be evicted although they have no controller, or ask not to be evicted."""
     delete_empty_dir: tuple[str, ...] = variable(DELETE_EMPTY_DIR, _workloads, ())
@@ -97,15 +101,16 @@ class DrainOptions:
         return self.enabled and not pod.stays and self.selector.matches(pod.labels)
 
     def asks_surge(self, pod: Pod) -> bool:
-        serves = pod.deployment and pod.ready and not pod.terminating and self.moves(pod)
-        return bool(serves) and any(fnmatchcase(pod.application, each) for each in self.surge)
+        if not (pod.deployment and pod.ready and self.moves(pod)) or pod.terminating:
+            return False
+        return any(fnmatchcase(pod.application, pattern) for pattern in self.surge)
 
     def is_dynamic(self, budget: str) -> bool:
         return any(fnmatchcase(budget, pattern) for pattern in self.dynamic_budgets)
 
     @property
     def insists(self) -> bool:
-        """The work goes ahead even if a budget never gives way."""
+        """Whether the work goes ahead even if a budget never gives way."""
         return self.fallback or not self.required
 
     @property
@@ -119,12 +124,12 @@ class DrainOptions:
 
     @classmethod
     def parse(cls, lookup: Lookup, problems: Problems) -> DrainOptions:
-        given = partial(problems.read_fields, lookup=lookup)
-        eviction = Attempts(**given(Attempts, prefix="drain_"))
-        deletion = replace(DEFAULTS.deletion, **given(Attempts, prefix="drain_fallback_"))
+        read_fields = partial(problems.read_fields, lookup=lookup)
+        eviction = Attempts(**read_fields(Attempts, prefix="drain_"))
+        deletion = replace(DEFAULTS.deletion, **read_fields(Attempts, prefix="drain_fallback_"))
         waivers: tuple[str, ...] = problems.read(lookup, WAIVERS, strings, ())
         waived = frozenset(name.lower().replace("_", "-") for name in waivers)
-        return cls(eviction=eviction, deletion=deletion, waived=waived, **given(cls))
+        return cls(eviction=eviction, deletion=deletion, waived=waived, **read_fields(cls))
 
 
 DEFAULTS = DrainOptions()

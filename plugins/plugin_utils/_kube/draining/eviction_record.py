@@ -28,18 +28,19 @@ class EvictionRecord:
 
 
 def read_all(client: Client, own_node: str = "") -> list[EvictionRecord]:
-    """Someone who may not list Nodes gets only the record of `own_node`."""
+    """Returns the records that still count. Someone who may not list Nodes gets only the record of `own_node`."""
     try:
         nodes = list(client.list(records.NODES, labelSelector=LABEL, limit=0))
     except Forbidden:
         nodes = [records.get_node(client, own_node)] if own_node else []
-    found = []
+
+    current = []
     for node in nodes:
         record = _parse(node)
         # A drain that was killed is over once someone has lifted its cordon.
         if record and (record.failed or record.node == own_node or node["spec"].get("unschedulable")):
-            found.append(record)
-    return found
+            current.append(record)
+    return current
 
 
 def save(client: Client, record: EvictionRecord) -> None:
@@ -53,13 +54,14 @@ def save(client: Client, record: EvictionRecord) -> None:
 
 
 def clear(client: Client, record: EvictionRecord) -> None:
-    """A record that a later drain has written in its place stays."""
+    """Removes the record from its Node, unless a later drain has written another in its place."""
 
     def change(node: Json) -> None:
-        found = _parse(node)
-        if found and found.since == record.since:
+        stored = _parse(node)
+        if stored and stored.since == record.since:
             records.write(node, RECORD, None)
-            (node["metadata"].get("labels") or {}).pop(LABEL, None)
+            labels = node["metadata"].get("labels") or {}
+            labels.pop(LABEL, None)
 
     with suppress(NotFound):
         records.update_node(client, record.node, change)
@@ -79,14 +81,14 @@ def _parse(node: Mapping[str, Any]) -> EvictionRecord | None:
     try:
         controllers = [
             Baseline(
-                kind=each["kind"],
-                namespace=each["namespace"],
-                name=each["name"],
-                title=each["title"],
-                count=int(each["count"]),
-                leaving=tuple(each["leaving"]),
+                kind=controller["kind"],
+                namespace=controller["namespace"],
+                name=controller["name"],
+                title=controller["title"],
+                count=int(controller["count"]),
+                leaving=tuple(controller["leaving"]),
             )
-            for each in stored["controllers"]
+            for controller in stored["controllers"]
         ]
         return EvictionRecord(node["metadata"]["name"], stored["since"], controllers, stored["failed"])
     except (KeyError, TypeError, ValueError):

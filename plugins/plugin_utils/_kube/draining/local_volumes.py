@@ -17,19 +17,23 @@ _HOSTNAME = "kubernetes.io/hostname"
 
 
 def losses(client: Client, leaving: Mapping[str, DrainOptions]) -> dict[str, list[Loss]]:
-    """By Node that leaves. A volume counts whether or not a pod uses it, and whether or not its node is alive."""
+    """Returns the lost volumes of each Node that leaves.
+
+    A volume counts whether or not a pod uses it, and whether or not its node is alive.
+    """
     claimed = Volumes(client).claimed
     if not claimed:
         return {}
+
     nodes = [SchedulableNode.parse(node) for node in client.list(NODES)]
     staying = [node for node in nodes if node.name not in leaving]
-    found = {}
+    by_node = {}
     for node in nodes:
         if node.name in leaving:
             pods = pods_on(client, node.name)
             lost = [volume for volume in claimed if _is_only_on(volume, node, pods, staying)]
-            found[node.name] = [_loss(volume, _users(volume, pods), leaving[node.name]) for volume in lost]
-    return found
+            by_node[node.name] = [_loss(volume, _users(volume, pods), leaving[node.name]) for volume in lost]
+    return by_node
 
 
 def _is_only_on(volume: Volume, node: SchedulableNode, pods: Sequence[Pod], staying: Sequence[SchedulableNode]) -> bool:
@@ -45,16 +49,20 @@ def _is_only_on(volume: Volume, node: SchedulableNode, pods: Sequence[Pod], stay
 
 
 def _names_the_node(volume: Volume, node: SchedulableNode) -> bool:
-    """As the CSI drivers of local disks do, each with a label of its own."""
+    """Whether the volume's affinity names the node. The CSI drivers of local disks do so, each by its own label."""
+    node_names = {node.name, node.labels.get(_HOSTNAME)}
     for term in volume.placement.terms:
-        for rule in [*(term.get("matchExpressions") or ()), *(term.get("matchFields") or ())]:
-            if {node.name, node.labels.get(_HOSTNAME)}.intersection(rule.get("values") or ()):
+        expressions = term.get("matchExpressions") or ()
+        fields = term.get("matchFields") or ()
+        for rule in (*expressions, *fields):
+            if node_names.intersection(rule.get("values") or ()):
                 return True
     return False
 
 
 def _users(volume: Volume, pods: Sequence[Pod]) -> list[str]:
-    return sorted(pod.key for pod in pods if volume.claim in (f"{pod.namespace}/{claim}" for claim in pod.volumes))
+    namespace, _slash, claim = volume.claim.partition("/")
+    return sorted(pod.key for pod in pods if pod.namespace == namespace and claim in pod.volumes)
 
 
 def _loss(volume: Volume, pods: Sequence[str], options: DrainOptions) -> Loss:

@@ -42,7 +42,10 @@ def drainable(client: Client, node: str, options: DrainOptions, surges: Surges) 
 
 
 def require_consent_to_remove(client: Client, node: str, options: DrainOptions) -> None:
-    """The pods that drain_nodes or drain_pod_selector spare are destroyed with a Node, and so are its volumes."""
+    """Raises ConsentError unless all that is destroyed with the Node has consent.
+
+    That includes its volumes, and the pods that drain_nodes or drain_pod_selector spare.
+    """
     pods = OrphanFinder(client).resolved(pods_on(client, node))
     consent.require(node, (pod for pod in pods if not pod.stays), options, _left_alone(node))
     consent.require_of_all(local_volumes.losses(client, {node: options}), [options], _left_alone(node))

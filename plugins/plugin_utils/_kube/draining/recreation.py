@@ -18,7 +18,7 @@ from ..health import poll
 from ..objects.pods import Pod
 from . import eviction_record, replacements, webhook_outages
 from .eviction_record import EvictionRecord
-from .replacements import Baseline, Controller
+from .replacements import Baseline, Controller, ControllerKey
 
 REJECTED_PATIENCE = 8.0  # For a controller that has tried to create a pod, and was turned down.
 SILENT_PATIENCE = 45.0  # For one that has not tried. A controller manager may have to win an election first.
@@ -38,7 +38,7 @@ class _Awaited:
     """A controller that may owe pods to the drain of `record.node`."""
 
     record: EvictionRecord
-    before: Baseline
+    baseline: Baseline
     short_since: float | None = None
     excused_until: float = -math.inf
 
@@ -57,7 +57,10 @@ class RecreationCheck:
         self._next_look = -math.inf
 
     def require_earlier_drains(self) -> None:
-        """Before the cordon: raises NotRecreated while an earlier drain's pods are missing, and else forgets it."""
+        """Raises NotRecreated while an earlier drain's pods are missing, and else removes that drain's record.
+
+        It is called before the cordon.
+        """
         for record in eviction_record.read_all(self._client, self._node):
             is_ours = record.node == self._node
             if self._waived:
@@ -68,7 +71,7 @@ class RecreationCheck:
                 eviction_record.clear(self._client, record)
             elif is_ours:
                 # A run was killed in the middle of this node's drain.
-                self._await([_Awaited(record, before) for before in record.controllers])
+                self._await([_Awaited(record, baseline) for baseline in record.controllers])
                 eviction_record.clear(self._client, record)
 
     def begin(self, pods: Sequence[Pod]) -> None:
@@ -76,21 +79,23 @@ class RecreationCheck:
         controllers = [] if self._waived else replacements.baselines(self._client, pods)
         if not controllers:
             return
+
         self._record = EvictionRecord(self._node, records.timestamp(self._client.server_time()), controllers)
         # Each drain writes before it reads, so of two that start together at least one sees the other.
         eviction_record.save(self._client, self._record)
         others = [record for record in eviction_record.read_all(self._client) if record.node != self._node]
         self._await_turn(controllers, others)
-        ours = {before.key for before in controllers}
-        theirs = [_Awaited(record, before) for record in others for before in record.controllers]
-        self._await([each for each in theirs if each.before.key in ours or each.record.failed])
-        if any(each.before.key in ours for each in theirs):
+
+        ours = {baseline.key for baseline in controllers}
+        theirs = [_Awaited(record, baseline) for record in others for baseline in record.controllers]
+        self._await([awaited for awaited in theirs if awaited.baseline.key in ours or awaited.record.failed])
+        if any(awaited.baseline.key in ours for awaited in theirs):
             # The first count may have fallen between the other drain's eviction and the pod that replaced it.
             self._record = replace(self._record, controllers=replacements.baselines(self._client, pods))
             eviction_record.save(self._client, self._record)
 
     def look(self, removed: Iterable[Pod]) -> None:
-        """For the middle of a drain, which a PodDisruptionBudget would keep waiting for a pod that never comes."""
+        """Checks once, in the middle of a drain, where a budget would keep waiting for a pod that never comes."""
         self._note_gone(removed)
         began = time.monotonic()
         if began < self._next_look:
@@ -105,11 +110,11 @@ class RecreationCheck:
             eviction_record.clear(self._client, self._record)
 
     def give_up(self, removed: Iterable[Pod]) -> None:
-        """For a drain that has failed. Its record keeps only the controllers that still owe it pods."""
+        """Ends the check of a drain that has failed. Its record keeps only the controllers that still owe pods."""
         if not self._record:
             return
         self._note_gone(removed)
-        owing = [each.before for each in self._awaited if _shortfall(self._client, each.before)]
+        owing = [awaited.baseline for awaited in self._awaited if _shortfall(self._client, awaited.baseline)]
         if owing:
             eviction_record.save(self._client, replace(self._record, controllers=owing, failed=True))
         else:
@@ -120,9 +125,12 @@ class RecreationCheck:
             return
         newly_gone = [pod for pod in removed if pod.uid not in self._seen_gone]
         self._seen_gone.update(pod.uid for pod in newly_gone)
-        owners = {(pod.owner_kind, pod.namespace, pod.owner) for pod in newly_gone}
-        owners -= {each.before.key for each in self._awaited}
-        self._awaited += [_Awaited(self._record, before) for before in self._record.controllers if before.key in owners]
+
+        owners = {ControllerKey(pod.owner_kind, pod.namespace, pod.owner) for pod in newly_gone if pod.owner}
+        owners -= {awaited.baseline.key for awaited in self._awaited}
+        for baseline in self._record.controllers:
+            if baseline.key in owners:
+                self._awaited.append(_Awaited(self._record, baseline))
 
     def _await_turn(self, controllers: Sequence[Baseline], others: Sequence[EvictionRecord]) -> None:
         """Where drains side by side would take all pods of a controller, the first Node by name tries one pod first.
@@ -134,25 +142,28 @@ class RecreationCheck:
 
         def obstacle() -> str | None:
             while unsettled:
-                before = unsettled[0]
-                rivals = {record.node for record in others if record.has_controller(before)}
-                if rivals and time.monotonic() - began < self._turn_seconds(before, rivals):
-                    return f"another drain has the first turn with {before.title}"
+                baseline = unsettled[0]
+                rivals = {record.node for record in others if record.has_controller(baseline)}
+                if rivals and time.monotonic() - began < self._turn_seconds(baseline, rivals):
+                    return f"another drain has the first turn with {baseline.title}"
                 unsettled.pop(0)
             return None
 
         poll(obstacle)
 
-    def _turn_seconds(self, before: Baseline, rivals: Collection[str]) -> float:
-        """How long this drain leaves the controller's pods to the drains of the Nodes `rivals`, as things are now."""
-        controller = replacements.read(self._client, *before.key)
+    def _turn_seconds(self, baseline: Baseline, rivals: Collection[str]) -> float:
+        """Returns how long this drain leaves the controller's pods to the drains of `rivals`, as things are now."""
+        controller = replacements.read(self._client, baseline.key)
         if controller is None:
             return 0
         elsewhere = [pod for pod in controller.pods if pod.node != self._node and not pod.finished]
         if not elsewhere or any(pod.active and pod.node not in rivals for pod in elsewhere):
             return 0
+
         rival_has_begun = any(pod.terminating for pod in elsewhere)
-        return HEAD_START if self._node < min(rivals) and not rival_has_begun else _TURN_SECONDS
+        if self._node < min(rivals) and not rival_has_begun:
+            return HEAD_START
+        return _TURN_SECONDS
 
     def _await(self, awaited: Sequence[_Awaited]) -> None:
         """Waits until the controllers have their pods again. `_still_short` keeps a deadline for each controller."""
@@ -162,20 +173,20 @@ class RecreationCheck:
             awaited = self._still_short(awaited)
             if not awaited:
                 return None
-            return f"{self._node} is draining: {awaited[0].before.title} has yet to create a pod again"
+            return f"{self._node} is draining: {awaited[0].baseline.title} has yet to create a pod again"
 
         poll(obstacle, progress=self._progress)
 
-    def _still_short(self, awaited: Sequence[_Awaited]) -> list[_Awaited]:
-        """Raises NotRecreated once one of the controllers has had its time."""
+    def _still_short(self, candidates: Sequence[_Awaited]) -> list[_Awaited]:
+        """Returns the controllers that still miss pods. Raises NotRecreated once one of them has had its time."""
         short = []
-        for each in awaited:
-            controller = _shortfall(self._client, each.before)
+        for awaited in candidates:
+            controller = _shortfall(self._client, awaited.baseline)
             if controller is None:
                 continue
-            short.append(each)
-            if self._is_overdue(each, controller):
-                raise NotRecreated(_failure(self._client, each.record, each.before, controller))
+            short.append(awaited)
+            if self._is_overdue(awaited, controller):
+                raise NotRecreated(_failure(self._client, awaited.record, awaited.baseline, controller))
         return short
 
     def _is_overdue(self, awaited: _Awaited, controller: Controller) -> bool:
@@ -185,22 +196,24 @@ class RecreationCheck:
         waited = now - awaited.short_since
         if waited >= _MOST_SECONDS:
             return True
+
         # A pod counts against a ResourceQuota until it is gone.
         ending = any(pod.terminating and pod.node == awaited.record.node for pod in controller.pods)
         if ending or (waited >= REJECTED_PATIENCE and webhook_outages.is_any_starting(self._client)):
             # A controller that is turned down waits longer each time, so its next try is about as far off again.
             awaited.excused_until = now + min(waited, _MOST_BACK_OFF)
             return False
+
         idle = now - max(awaited.short_since, awaited.excused_until)
         if idle < REJECTED_PATIENCE:
             return False
         if idle >= SILENT_PATIENCE:
             return True
-        return bool(replacements.rejection(self._client, awaited.before, controller, awaited.record.since))
+        return bool(replacements.rejection(self._client, awaited.baseline, controller, awaited.record.since))
 
 
 def require_no_failed_drain(client: Client, own_node: str = "") -> None:
-    """What a drain would find before its cordon, for a plan or check mode. It writes nothing."""
+    """Raises what a drain would raise before its cordon. It writes nothing, and so suits a plan or check mode."""
     for record in eviction_record.read_all(client, own_node):
         if record.failed:
             _require_settled(client, record)
@@ -208,24 +221,24 @@ def require_no_failed_drain(client: Client, own_node: str = "") -> None:
 
 def _require_settled(client: Client, record: EvictionRecord) -> None:
     """Raises NotRecreated if pods that this record's drain evicted are missing now."""
-    for before in record.controllers:
-        if controller := _shortfall(client, before):
-            raise NotRecreated(_failure(client, record, before, controller))
+    for baseline in record.controllers:
+        if controller := _shortfall(client, baseline):
+            raise NotRecreated(_failure(client, record, baseline, controller))
 
 
-def _shortfall(client: Client, before: Baseline) -> Controller | None:
-    """The controller, if it is missing pods."""
-    controller = replacements.read(client, *before.key)
-    return controller if controller and controller.missing(before) else None
+def _shortfall(client: Client, baseline: Baseline) -> Controller | None:
+    """Returns the controller if it is missing pods, and else None."""
+    controller = replacements.read(client, baseline.key)
+    return controller if controller and controller.missing(baseline) else None
 
 
-def _failure(client: Client, record: EvictionRecord, before: Baseline, controller: Controller) -> str:
-    pods = "1 pod" if before.count == 1 else f"{before.count} pods"
+def _failure(client: Client, record: EvictionRecord, baseline: Baseline, controller: Controller) -> str:
+    pods = "1 pod" if baseline.count == 1 else f"{baseline.count} pods"
     problem = f"it has {len(controller.active)}, as what was evicted from {record.node} has not been created again"
-    if cause := replacements.rejection(client, before, controller, record.since):
+    if cause := replacements.rejection(client, baseline, controller, record.since):
         problem += f": {cause[:500]}"
-    describe = f"kubectl -n {before.namespace} describe {before.kind.lower()} {before.name}"
-    return (
-        f"{smoke.failure(Smoke.PODS_RECREATED, f'{before.title} had {pods}', problem)} "
-        f"No node is drained until it has them again; see `{describe}`.\n{smoke.waiver([Smoke.PODS_RECREATED])}"
-    )
+
+    failure = smoke.failure(Smoke.PODS_RECREATED, f"{baseline.title} had {pods}", problem)
+    describe = f"kubectl -n {baseline.namespace} describe {baseline.kind.lower()} {baseline.name}"
+    waiver = smoke.waiver([Smoke.PODS_RECREATED])
+    return f"{failure} No node is drained until it has them again; see `{describe}`.\n{waiver}"

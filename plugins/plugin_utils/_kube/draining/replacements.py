@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..client import Client, Forbidden, Json, field_selector, segment
 from ..objects.label_selectors import Selector
@@ -19,6 +20,12 @@ _PATHS = {
     "StatefulSet": "/apis/apps/v1/namespaces/{}/statefulsets/{}",
     "ReplicationController": "/api/v1/namespaces/{}/replicationcontrollers/{}",
 }
+
+
+class ControllerKey(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
 
 
 @dataclass(frozen=True)
@@ -33,31 +40,34 @@ class Baseline:
     leaving: tuple[str, ...] = ()  # The names of a StatefulSet's pods that the drain evicts.
 
     @property
-    def key(self) -> tuple[str, str, str]:
-        return self.kind, self.namespace, self.name
+    def key(self) -> ControllerKey:
+        return ControllerKey(self.kind, self.namespace, self.name)
 
 
 @dataclass(frozen=True)
 class Controller:
-    """A controller as it is now. `found` is empty if it may not be read, and then its pods are only counted."""
+    """A controller as it is now."""
 
-    found: Json
+    manifest: Json  # It is empty if we may not read the controller, whose pods are then only counted.
     pods: Sequence[Pod]  # Also those that are terminating.
 
     @property
     def active(self) -> list[Pod]:
         return [pod for pod in self.pods if pod.active]
 
-    def missing(self, before: Baseline) -> int:
-        """How many of the pods that it had before, and still wants, it does not have."""
-        wanted = self.found.get("spec", {}).get("replicas", before.count)
-        if before.kind == "StatefulSet":
-            return sum(self._owes(name, wanted) for name in before.leaving)
-        return max(0, min(before.count, wanted) - len(self.active))
+    def missing(self, baseline: Baseline) -> int:
+        """Returns how many pods the controller lacks, of those that it had before and still wants."""
+        wanted = self.manifest.get("spec", {}).get("replicas", baseline.count)
+        if baseline.kind == "StatefulSet":
+            return sum(self._owes(name, wanted) for name in baseline.leaving)
+        return max(0, min(baseline.count, wanted) - len(self.active))
 
     def _owes(self, name: str, wanted: int) -> bool:
-        """A StatefulSet makes a namesake once the old pod is gone, and by default only when those before it serve."""
-        spec = self.found.get("spec", {})
+        """Whether a StatefulSet should have created the pod of that name again by now.
+
+        It creates a namesake once the old pod is gone, and by default only when the pods before it serve.
+        """
+        spec = self.manifest.get("spec", {})
         if any(pod.name == name for pod in self.pods):
             return False
         first = (spec.get("ordinals") or {}).get("start", 0)
@@ -65,10 +75,11 @@ class Controller:
             return False
         if spec.get("podManagementPolicy") == "Parallel":
             return True
+
         earlier = [pod for pod in self.pods if _ordinal(pod.name) < _ordinal(name)]
         if any(pod.terminating or not pod.ready for pod in earlier):
             return False
-        available = self.found.get("status", {}).get("availableReplicas", 0)
+        available = self.manifest.get("status", {}).get("availableReplicas", 0)
         return not (spec.get("minReadySeconds") and available < len(earlier))
 
 
@@ -77,48 +88,54 @@ def baselines(client: Client, evicted: Iterable[Pod]) -> list[Baseline]:
     for pod in evicted:
         # A surged pod has had its replacement.
         if pod.active and pod.owner and pod.owner_kind in _PATHS and not pod.surge:
-            by_controller[pod.owner_kind, pod.namespace, pod.owner].append(pod)
-    found = []
-    for (kind, namespace, name), pods in by_controller.items():
-        if controller := read(client, kind, namespace, name):
+            by_controller[ControllerKey(pod.owner_kind, pod.namespace, pod.owner)].append(pod)
+
+    counted = []
+    for key, pods in by_controller.items():
+        if controller := read(client, key):
             title = " ".join(pods[0].lasting_owner)
-            leaving = tuple(pod.name for pod in pods) if kind == "StatefulSet" else ()
-            found.append(Baseline(kind, namespace, name, title, len(controller.active), leaving))
-    return found
+            leaving = tuple(pod.name for pod in pods) if key.kind == "StatefulSet" else ()
+            counted.append(Baseline(key.kind, key.namespace, key.name, title, len(controller.active), leaving))
+    return counted
 
 
-def read(client: Client, kind: str, namespace: str, name: str) -> Controller | None:
+def read(client: Client, key: ControllerKey) -> Controller | None:
     """Returns None for a controller that is gone or is being deleted, and so owes nothing."""
     try:
-        found = client.find(_PATHS[kind].format(segment(namespace), segment(name)))
+        manifest = client.find(_PATHS[key.kind].format(segment(key.namespace), segment(key.name)))
     except Forbidden:
-        found = {}
-    if found is None or "deletionTimestamp" in found.get("metadata", {}):
+        manifest = {}
+    if manifest is None or "deletionTimestamp" in manifest.get("metadata", {}):
         return None
-    selector = found.get("spec", {}).get("selector") or {}
-    if kind == "ReplicationController":
+
+    selector = manifest.get("spec", {}).get("selector") or {}
+    if key.kind == "ReplicationController":
         selector = {"matchLabels": selector}
-    path = f"/api/v1/namespaces/{segment(namespace)}/pods"
+    path = f"/api/v1/namespaces/{segment(key.namespace)}/pods"
     # The controller's own status stands still while a webhook keeps it waiting, so the pods are counted here.
     listed = map(Pod.parse, client.list(path, labelSelector=str(Selector.from_spec(selector))))
-    return Controller(found, [pod for pod in listed if (pod.owner_kind, pod.owner) == (kind, name) and not pod.surge])
+    owned = [pod for pod in listed if pod.owner_kind == key.kind and pod.owner == key.name and not pod.surge]
+    return Controller(manifest, owned)
 
 
-def rejection(client: Client, before: Baseline, controller: Controller, since: str) -> str:
-    """What the API server told the controller when it tried to create a pod. It is empty if nothing is known."""
-    for condition in controller.found.get("status", {}).get("conditions") or ():
+def rejection(client: Client, baseline: Baseline, controller: Controller, since: str) -> str:
+    """Returns what the API server told the controller when it tried to create a pod, or "" if nothing is known."""
+    for condition in controller.manifest.get("status", {}).get("conditions") or ():
         if condition["type"] == "ReplicaFailure" and condition["status"] == "True":
             return str(condition.get("message", ""))
-    fields = {"involvedObject.kind": before.kind, "involvedObject.name": before.name, "reason": "FailedCreate"}
+
+    fields = {"involvedObject.kind": baseline.kind, "involvedObject.name": baseline.name, "reason": "FailedCreate"}
     selector = ",".join(field_selector(key, value) for key, value in fields.items())
     try:
-        events = list(client.list(f"/api/v1/namespaces/{segment(before.namespace)}/events", fieldSelector=selector))
+        events = list(client.list(f"/api/v1/namespaces/{segment(baseline.namespace)}/events", fieldSelector=selector))
     except Forbidden:
         return ""
+
     recent = [event for event in events if (event.get("lastTimestamp") or "") >= since]
     if not recent:
         return ""
-    return str(max(recent, key=lambda event: event["lastTimestamp"]).get("message", ""))
+    latest = max(recent, key=lambda event: event["lastTimestamp"])
+    return str(latest.get("message", ""))
 
 
 def _ordinal(name: str) -> int:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ..._common.quantities import amount
 from .. import records
@@ -39,34 +39,55 @@ class Deployment:
 
     @classmethod
     def parse(cls, deployment: Mapping[str, Any], pods: Iterable[Pod]) -> "Deployment":
-        metadata, spec = deployment["metadata"], deployment["spec"]
-        strategy = spec.get("strategy") or {}
-        no_surge = str((strategy.get("rollingUpdate") or {}).get("maxSurge")) in ("0", "0%")
-        forbids = "the strategy Recreate" if strategy.get("type") == "Recreate" else "maxSurge 0" * no_surge
-        failures = (c for c in deployment["status"].get("conditions") or () if c["type"] == "ReplicaFailure")
-        failure = next((each.get("message", "") for each in failures if each["status"] == "True"), "")
-        active = [pod for pod in pods if pod.active]
-        return cls(f"{metadata['namespace']}/{metadata['name']}", spec["replicas"], active, forbids, failure)
+        metadata = deployment["metadata"]
+        spec = deployment["spec"]
+        return cls(
+            key=f"{metadata['namespace']}/{metadata['name']}",
+            replicas=spec["replicas"],
+            pods=[pod for pod in pods if pod.active],
+            forbids=_forbidding_setting(spec.get("strategy") or {}),
+            failure=_replica_failure(deployment["status"]),
+        )
 
     @property
     def spare(self) -> int:
         return sum(pod.ready for pod in self.pods) - self.replicas
 
     def is_replaced(self, pod: Pod) -> bool:
-        """The Ready pods to spare go to the surged ones in turn, so that no two drains count on the same."""
-        turns = sorted((each.surge.since, each.uid) for each in self.pods if each.surge and each.ready)
+        """Whether a surged pod has a Ready replacement.
+
+        The Ready pods to spare go to the surged ones in turn, so that no two drains count on the same replacement.
+        """
+        turns = sorted((other.surge.since, other.uid) for other in self.pods if other.surge and other.ready)
         uids = [uid for _since, uid in turns]
         return pod.uid not in uids or uids.index(pod.uid) < self.spare
+
+
+def _forbidding_setting(strategy: Mapping[str, Any]) -> str:
+    if strategy.get("type") == "Recreate":
+        return "the strategy Recreate"
+    max_surge = (strategy.get("rollingUpdate") or {}).get("maxSurge")
+    if str(max_surge) in ("0", "0%"):
+        return "maxSurge 0"
+    return ""
+
+
+def _replica_failure(status: Mapping[str, Any]) -> str:
+    for condition in status.get("conditions") or ():
+        if condition["type"] == "ReplicaFailure" and condition["status"] == "True":
+            return str(condition.get("message", ""))
+    return ""
 
 
 def obstacle(
     pod: Pod, deployment: Deployment, volumes: Iterable[Volume], quotas: Iterable[Json], services: Iterable[Json] = ()
 ) -> str | None:
-    """Why one pod more would be unsafe, or cannot work."""
+    """Returns why one pod more would be unsafe, or cannot work."""
     if deployment.forbids:
         return f"it has {deployment.forbids}"
-    for volume in (volume for volume in volumes if not volume.shareable):
-        return f"its volume {volume.claim} is ReadWriteOnce"
+    for volume in volumes:
+        if not volume.shareable:
+            return f"its volume {volume.claim} is ReadWriteOnce"
     for service in services:
         selector = service["spec"].get("selector") or {}
         if TEMPLATE_HASH in selector and selector.items() <= pod.labels.items():
@@ -75,34 +96,52 @@ def obstacle(
         return "its pods tolerate a cordon, so the replacement may start on the same node"
     if deployment.spare < 0:
         return f"only {deployment.replicas + deployment.spare} of its {deployment.replicas} replicas are Ready"
+    return _quota_obstacle(pod, quotas)
+
+
+def _quota_obstacle(pod: Pod, quotas: Iterable[Json]) -> str | None:
     asks = {"pods": Decimal(1), "count/pods": Decimal(1), **pod.needs.requests}
     asks |= {f"requests.{name}": size for name, size in pod.needs.requests.items()}
     asks |= {f"limits.{name}": size for name, size in pod.needs.limits.items()}
-    for quota in (each for each in quotas if not each["spec"].keys() & {"scopes", "scopeSelector"}):
-        hard, used = (quota["status"].get(part) or {} for part in ("hard", "used"))
-        for name in (
-            name for name in hard if asks.get(name) and amount(used.get(name)) + asks[name] > amount(hard[name])
-        ):
-            return f"the ResourceQuota {quota['metadata']['name']} has no more {name}"
+
+    for quota in quotas:
+        if "scopes" in quota["spec"] or "scopeSelector" in quota["spec"]:
+            continue
+        hard = quota["status"].get("hard") or {}
+        used = quota["status"].get("used") or {}
+        for name, limit in hard.items():
+            if asks.get(name) and amount(used.get(name)) + asks[name] > amount(limit):
+                return f"the ResourceQuota {quota['metadata']['name']} has no more {name}"
     return None
 
 
 def failure(deployment: Deployment, waited: float, timeout: float) -> str | None:
-    """Why a replacement that was asked for that many seconds ago will not come."""
-    unplaced = next((pod.unschedulable for pod in deployment.pods if pod.unschedulable), "")
+    """Returns why a replacement that was asked for `waited` seconds ago will not come, or None if it still may."""
     if deployment.failure:
         return f"no more pods can be created ({deployment.failure[:300]})"
-    if unplaced and waited > _UNSCHEDULABLE_SECONDS:
-        return f"there is no room for one more pod ({unplaced.partition(' preemption:')[0][:300]})"
-    return f"its replacement was not Ready after {timeout:g}s (drain_timeout)" if waited > timeout else None
+
+    unschedulable = next((pod.unschedulable for pod in deployment.pods if pod.unschedulable), "")
+    if unschedulable and waited > _UNSCHEDULABLE_SECONDS:
+        cause = unschedulable.partition(" preemption:")[0]
+        return f"there is no room for one more pod ({cause[:300]})"
+    if waited > timeout:
+        return f"its replacement was not Ready after {timeout:g}s (drain_timeout)"
+    return None
+
+
+class _CachedRead(NamedTuple):
+    read_at: float
+    value: Any
 
 
 class Surges:
     """The surges of one drain, or of one play."""
 
     def __init__(self, client: Client, by: str = "", volumes: Volumes | None = None) -> None:
-        self._client, self._by, self._volumes = client, by, volumes or Volumes(client)
-        self._cache: dict[str, tuple[float, Any]] = {}
+        self._client = client
+        self._by = by
+        self._volumes = volumes or Volumes(client)
+        self._cache: dict[str, _CachedRead] = {}
         self._since: dict[str, float] = {}
         self._starts: Counter[str] = Counter()
         self._given_up: dict[str, str] = {}
@@ -112,25 +151,34 @@ class Surges:
         """Whether the pod is surged, or can be."""
         if not options.asks_surge(pod):
             return False
+
         # This is asked of many pods, so the answers age more the more there are.
         age = max(_FRESH_SECONDS, len(self._cache) / _READS_PER_SECOND)
-        key, deployment = pod.application, self._deployment(pod, age)
-        if deployment is None or pod.surge:
-            return deployment is not None
-        quotas, services = (self._list_in_namespace(pod, kind, age) for kind in ("resourcequotas", "services"))
-        if why := self._given_up.get(key) or obstacle(pod, deployment, self._volumes.of(pod), quotas, services):
-            self.declined[key] = why
+        deployment = self._deployment(pod, age)
+        if deployment is None:
+            return False
+        if pod.surge:
+            return True
+
+        quotas = self._list_in_namespace(pod, "resourcequotas", age)
+        services = self._list_in_namespace(pod, "services", age)
+        why = self._given_up.get(pod.application)
+        if not why:
+            why = obstacle(pod, deployment, self._volumes.of(pod), quotas, services)
+        if why:
+            self.declined[pod.application] = why
         return not why
 
     def declines(self) -> list[str]:
         return [f"no surge for the Deployment {key}: {why}" for key, why in self.declined.items()]
 
     def start(self, pod: Pod) -> None:
-        shield = _with_argo_options(pod)
-        record = SurgeRecord(str(pod.owner), pod.labels[TEMPLATE_HASH], self._by, time.time(), tuple(shield))
+        argo_annotations = _with_argo_options(pod)
+        record = SurgeRecord(str(pod.owner), pod.labels[TEMPLATE_HASH], self._by, time.time(), tuple(argo_annotations))
         stored = json.dumps({**asdict(record), "version": records.VERSION}, sort_keys=True)
-        _relabel(self._client, pod, {TEMPLATE_HASH: None, SURGE: "true"}, {SURGE: stored, **shield})
+        _relabel(self._client, pod, {TEMPLATE_HASH: None, SURGE: "true"}, {SURGE: stored, **argo_annotations})
         self._cache.pop(_deployment_path(pod), None)
+
         self._starts[pod.uid] += 1
         if self._starts[pod.uid] > _MOST_STARTS:
             self._given_up[pod.application] = f"something keeps putting {TEMPLATE_HASH} back"
@@ -140,19 +188,26 @@ class Surges:
         deployment = self._deployment(pod, _FRESH_SECONDS)
         if deployment is None or deployment.is_replaced(pod):
             return False
-        waited = time.monotonic() - self._since.setdefault(pod.uid, time.monotonic())
-        if why := failure(deployment, waited, options.eviction.timeout):
-            self.declined[deployment.key] = self._given_up[deployment.key] = why
-            give_back(self._client, [pod])
-        return not why
+
+        since = self._since.setdefault(pod.uid, time.monotonic())
+        why = failure(deployment, time.monotonic() - since, options.eviction.timeout)
+        if not why:
+            return True
+
+        self.declined[deployment.key] = why
+        self._given_up[deployment.key] = why
+        give_back(self._client, [pod])
+        return False
 
     def _deployment(self, pod: Pod, age: float) -> Deployment | None:
         def read() -> Deployment | None:
-            if not (found := self._client.find(_deployment_path(pod))):
+            stored = self._client.find(_deployment_path(pod))
+            if not stored:
                 return None
-            selector, pods = Selector.from_spec(found["spec"]["selector"]), f"/api/v1/namespaces/{pod.namespace}/pods"
-            listed = map(Pod.parse, self._client.list(pods, labelSelector=str(selector), limit=0))
-            return Deployment.parse(found, (each for each in listed if each.deployment == pod.deployment))
+            selector = Selector.from_spec(stored["spec"]["selector"])
+            path = f"/api/v1/namespaces/{pod.namespace}/pods"
+            listed = map(Pod.parse, self._client.list(path, labelSelector=str(selector), limit=0))
+            return Deployment.parse(stored, [other for other in listed if other.deployment == pod.deployment])
 
         return self._cached(_deployment_path(pod), read, age)
 
@@ -161,14 +216,15 @@ class Surges:
         return self._cached(path, lambda: list(self._client.list(path)), age)
 
     def _cached(self, key: str, read: Callable[[], T], age: float) -> T:
-        if key not in self._cache or time.monotonic() - self._cache[key][0] > age:
-            self._cache[key] = (time.monotonic(), read())
-        value: T = self._cache[key][1]
+        now = time.monotonic()
+        if key not in self._cache or now - self._cache[key].read_at > age:
+            self._cache[key] = _CachedRead(now, read())
+        value: T = self._cache[key].value
         return value
 
 
 def surged(client: Client) -> list[Pod]:
-    """In the whole cluster."""
+    """Returns the surged pods of the whole cluster."""
     return [pod for pod in map(Pod.parse, client.list(PODS, labelSelector=SURGE)) if pod.surge and not pod.terminating]
 
 
@@ -177,12 +233,16 @@ def abandoned(pods: Iterable[Pod], live_runs: Collection[str], claimed: Collecti
 
 
 def give_back(client: Client, pods: Iterable[Pod]) -> None:
-    """Its ReplicaSet adopts each again, and ends one pod, an unready one first."""
-    for pod, record in ((pod, pod.surge) for pod in pods if pod.surge and not pod.terminating):
+    """Gives surged pods their label back. The ReplicaSet then adopts each, and ends one pod, an unready one first."""
+    for pod in pods:
+        record = pod.surge
+        if record is None or pod.terminating:
+            continue
+
         annotations = {SURGE: None, **_without_argo_options(pod, record)}
         _relabel(client, pod, {TEMPLATE_HASH: record.template_hash, SURGE: None}, annotations)
         if not client.find(_deployment_path(pod)):
-            # It would have gone with its Deployment.
+            # The pod would have gone with its Deployment.
             with suppress(NotFound):
                 client.post(f"{pod.path}/eviction", pod.eviction())
 
@@ -192,7 +252,7 @@ def _deployment_path(pod: Pod) -> str:
 
 
 def _with_argo_options(pod: Pod) -> dict[str, str]:
-    """The annotations that lack our option, each with that option added."""
+    """Returns the pod's Argo CD annotations that lack our option, each with that option added."""
     changed = {}
     for key, option in ARGO_OPTIONS.items():
         present = _argo_options(pod, key)
@@ -210,7 +270,8 @@ def _without_argo_options(pod: Pod, record: SurgeRecord) -> dict[str, str | None
 
 
 def _argo_options(pod: Pod, key: str) -> list[str]:
-    return [option for option in dict(pod.argo_options).get(key, "").split(",") if option]
+    annotation = dict(pod.argo_options).get(key, "")
+    return [option for option in annotation.split(",") if option]
 
 
 def _relabel(client: Client, pod: Pod, labels: Mapping[str, str | None], annotations: Mapping[str, str | None]) -> None:

@@ -32,7 +32,8 @@ def clear(client: Client, nodes: Iterable[str]) -> None:
 
 
 def clear_stale(client: Client, live_runs: Collection[str], among: Callable[[str], bool]) -> None:
-    clear(client, filter(among, stale(client.list(NODES), live_runs)))
+    stale_nodes = stale(client.list(NODES), live_runs)
+    clear(client, filter(among, stale_nodes))
 
 
 def unmark(node: Json) -> None:
@@ -41,9 +42,9 @@ def unmark(node: Json) -> None:
 
 
 def stale(nodes: Iterable[Mapping[str, Any]], live_runs: Collection[str]) -> list[str]:
-    """The Nodes that a run other than these has marked."""
-    live = {None, *map(_value, live_runs)}
-    return [node["metadata"]["name"] for node in nodes if marked_by(node) not in live]
+    """Returns the Nodes that a run other than the live ones has marked."""
+    unmarked_or_live = {None, *map(_value, live_runs)}
+    return [node["metadata"]["name"] for node in nodes if marked_by(node) not in unmarked_or_live]
 
 
 def marked_by(node: Mapping[str, Any]) -> str | None:

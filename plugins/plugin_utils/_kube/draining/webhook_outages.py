@@ -24,14 +24,19 @@ class Outage:
 
 
 def find(client: Client, evicted: Sequence[Pod], takes_all: Callable[[Sequence[Pod]], str | None]) -> Iterator[Outage]:
-    """`takes_all` names the node whose drain has all the given pods gone at once, if there is such a node."""
+    """Yields the outages that bear on the evicted pods.
+
+    `takes_all` names the node whose drain has all the given pods gone at once, if there is such a node.
+    """
     replaced = [pod for pod in evicted if pod.owner]
     if not replaced:
         return
+
     by_service = defaultdict(list)
     for webhook in webhooks.read(client):
         by_service[webhook.service_key].append(webhook)
     namespaces = _namespace_labels(client) if by_service else {}
+
     for service, served in sorted(by_service.items()):
         backends = webhooks.backends(client, served[0])
         if backends.outage:
@@ -45,7 +50,8 @@ def find(client: Client, evicted: Sequence[Pod], takes_all: Callable[[Sequence[P
 def is_any_starting(client: Client) -> bool:
     """Whether new pods may be rejected only because a webhook's own pods are not Ready yet."""
     try:
-        return any(webhooks.backends(client, each).starting for each in webhooks.read(client) if each.on_new_pods)
+        on_new_pods = [webhook for webhook in webhooks.read(client) if webhook.on_new_pods]
+        return any(webhooks.backends(client, webhook).starting for webhook in on_new_pods)
     except Forbidden:
         return False
 
@@ -76,7 +82,7 @@ def _goes_down(
 
 
 def _intercepted(webhook: Webhook, pods: Sequence[Pod], namespaces: Mapping[str, Mapping[str, str]]) -> list[Pod]:
-    """The pods whose replacements the webhook would be asked about."""
+    """Returns the pods whose replacements the webhook would be asked about."""
     if not webhook.on_new_pods:
         return []
     selected = (pod for pod in pods if webhook.objects.matches(pod.labels))
@@ -85,4 +91,4 @@ def _intercepted(webhook: Webhook, pods: Sequence[Pod], namespaces: Mapping[str,
 
 def _namespace_labels(client: Client) -> dict[str, Mapping[str, str]]:
     listed = client.list("/api/v1/namespaces", accept=METADATA)
-    return {each["metadata"]["name"]: each["metadata"].get("labels") or {} for each in listed}
+    return {namespace["metadata"]["name"]: namespace["metadata"].get("labels") or {} for namespace in listed}

@@ -25,12 +25,12 @@ _FEW_BUDGETS = 100  # So many cost little to read again before a "yes", whatever
 
 
 def load(client: Client) -> Workloads:
-    """Every pod and budget in the cluster, as of now."""
+    """Reads every pod and budget in the cluster, as of now."""
     return Workloads(Informer(client, PODS, Pod.parse).objects(), read_budgets(client))
 
 
 def load_node(client: Client, node: str) -> Workloads:
-    """Enough to say whether one node can ever drain."""
+    """Reads enough to say whether one node can ever drain: its pods, and all budgets."""
     return Workloads(pods_on(client, node), read_budgets(client))
 
 
@@ -39,7 +39,7 @@ def read_budgets(client: Client) -> list[DisruptionBudget]:
 
 
 class OrphanFinder:
-    """A pod whose DaemonSet is gone has no controller, and nothing will put it back. Each DaemonSet is read once."""
+    """Finds the pods whose DaemonSet is gone, so that nothing will put them back. Each DaemonSet is read once."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -62,7 +62,7 @@ class OrphanFinder:
 
 
 class LiveWorkloads:
-    """The questions of `Workloads`. Any of them may raise ApiError; the snapshot stays usable."""
+    """Answers the questions of `Workloads` from fresh data. Any may raise ApiError, and the snapshot stays usable."""
 
     def __init__(
         self,
@@ -70,21 +70,31 @@ class LiveWorkloads:
         clock: Callable[[], float] = time.monotonic,
         surges: Callable[[Pod, DrainOptions], bool] = lambda _pod, _options: False,
     ) -> None:
-        self._client, self._clock = client, clock
-        self.pods, self.budgets = Informer(client, PODS, Pod.parse), Informer(client, BUDGETS, DisruptionBudget.parse)
+        self._client = client
+        self._clock = clock
+        self.pods = Informer(client, PODS, Pod.parse)
+        self.budgets = Informer(client, BUDGETS, DisruptionBudget.parse)
         self._snapshot = Workloads(self.pods.objects(), self.budgets.objects())
         self.pods.subscribe(self._snapshot.set_pod)
         self.budgets.subscribe(self._snapshot.set_budget)
         self._snapshot.surges = surges
-        self._loaded = self._budgets_read = clock()
+        self._loaded = clock()
+        self._budgets_read = self._loaded
         self._nodes_read: dict[str, float] = {}
         self._members_due: dict[str, float] = {}
         self._admitted: set[str] = set()
 
     def blocker(self, node: str, admitted: Collection[str], options: DrainOptions = DEFAULTS) -> str | None:
-        snapshot, current = self._snapshot, self.pods.sync() & self.budgets.sync()
-        if block := (snapshot.block if current else self._polled_block)(node, admitted, options):
+        snapshot = self._snapshot
+        pods_are_current = self.pods.sync()
+        budgets_are_current = self.budgets.sync()
+        if pods_are_current and budgets_are_current:
+            block = snapshot.block(node, admitted, options)
+        else:
+            block = self._polled_block(node, admitted, options)
+        if block:
             return block.reason
+
         if len(snapshot.budgets) <= _FEW_BUDGETS:
             self._poll_budgets()
         if snapshot.budgets:
@@ -102,7 +112,7 @@ class LiveWorkloads:
         return self._snapshot.chain_seconds(nodes, options)
 
     def pods_on(self, node: str) -> list[Pod]:
-        """As last read."""
+        """Returns the node's pods as they were last read, with no request."""
         return self._snapshot.pods_on(node)
 
     def _polled_block(self, node: str, admitted: Collection[str], options: DrainOptions) -> Block | None:
@@ -110,11 +120,13 @@ class LiveWorkloads:
         self._poll_budgets()
         if not snapshot.budgets:
             return None
+
         # Once is enough: an admitted node is about to be cordoned, and from then on it only loses pods.
         self._admitted.intersection_update(admitted)
         for other in set(admitted) - self._admitted:
             self._read_node(other)
             self._admitted.add(other)
+
         block = snapshot.block(node, admitted, options)
         if block and self._read_members(block.budget):
             block = snapshot.block(node, admitted, options)
@@ -135,12 +147,15 @@ class LiveWorkloads:
             self._nodes_read[node] = self._clock()
 
     def _read_members(self, budget: DisruptionBudget) -> bool:
+        """Reads the budget's pods again if that is due, and returns whether it was."""
         now = self._clock()
         if now < self._members_due.get(budget.key, now):
             return False
+
         path = f"/api/v1/namespaces/{budget.namespace}/pods"
         pods = [Pod.parse(pod) for pod in self._client.list(path, labelSelector=str(budget.selector), limit=0)]
         self._snapshot.set_members(budget, pods)
+
         self._members_due = {key: due for key, due in self._members_due.items() if due > now}
         pause = max(2 * FRESH_SECONDS, len(self._members_due) / _LISTS_PER_SECOND) + len(pods) / _OBJECTS_PER_SECOND
         self._members_due[budget.key] = now + pause
