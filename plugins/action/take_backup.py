@@ -16,6 +16,7 @@ from ..plugin_utils._common import (
     SlotwiseError,
     bullets,
     mebibytes,
+    names,
     text,
 )
 from ..plugin_utils._plan import Host
@@ -113,7 +114,8 @@ class ActionModule(NodeAction, ClusterAction):
             raise SlotwiseError(
                 f"{bullets(heading, written.faults)}\nKeep your earlier backups. Fix that, and run again."
             )
+        gaps = f" It is not whole: it has none of the files of {names(written.unsaved)}." if written.unsaved else ""
         Console().plain(
             f"Backup: {written.path} ({mebibytes(written.size)}, verified), at revision {written.revision} from the "
-            f"etcd member {written.member}. It holds every key and Secret of the cluster."
+            f"etcd member {written.member}.{gaps} It holds every key and Secret of the cluster."
         )

@@ -168,19 +168,26 @@ def test_a_control_plane_that_does_not_answer_keeps_its_files(lab, nightly, tmp_
     lab.inventory.host_vars("cp3", ansible_port=1)
     try:
         beside = assert_kept(lab, nightly, "none of the files of cp3")
-        assert "none of the files of cp3" in back_up(lab, f"{tmp_path}/dated/").output
+        assert "It is not whole: it has none of the files of cp3" in back_up(lab, f"{tmp_path}/dated/").output
     finally:
         lab.reset_inventory()
     assert contents(beside)["missing"] == {"cp3": []}
 
 
-def test_an_etcd_that_came_back_empty_replaces_no_backup_and_one_that_was_restored_does(lab, nightly):
+def test_an_etcd_that_came_back_empty_replaces_no_backup_and_one_that_was_restored_does(lab, tmp_path, last_release):
     word = write_through(lab, "cp1")
+    nightly = tmp_path / "nightly.tar"
+    of_last_release = tmp_path / "last-release.tar"
     back_up(lab, nightly)
+    lab.playbook(
+        last_release / "playbooks/backup.yml", vars={"slotwise_backup_file": of_last_release}, cwd=last_release
+    )
+    assert "revision" not in contents(of_last_release)
     before = contents(nightly)
     disasters.lose_etcd_data(lab, PLANES)
     wait_for("an empty etcd on cp1", lambda: has_leader(lab, "cp1"), 180)
     assert_kept(lab, nightly, "revision went back", "seems to have lost its data")
+    assert_kept(lab, of_last_release, "revision went back")
 
     bad_day.restore(lab, nightly)
     back_up(lab, nightly)
@@ -188,3 +195,5 @@ def test_an_etcd_that_came_back_empty_replaces_no_backup_and_one_that_was_restor
     assert after["revision"] > before["revision"]
     assert after["cluster_id"] != before["cluster_id"]
     assert word in member_of(nightly, "etcd.db")
+    back_up(lab, of_last_release)
+    assert contents(of_last_release)["revision"] >= after["revision"]

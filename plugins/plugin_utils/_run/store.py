@@ -90,6 +90,7 @@ class WrittenBackup:
     faults: list[str]
     kept: str  # The earlier backup that was not replaced, if there is one.
     losses: list[str]  # Why it was not.
+    unsaved: list[str]  # The control planes and etcd members of which it has no file.
 
 
 class Table(Generic[T]):

@@ -132,7 +132,8 @@ def write(
             on_node([snapshots.DiscardSnapshot(remote)])
     faults += [f"it lacks {names(host.needed)}, which {host.name} needs" for host in plan.hosts if host.needed]
     kept = str(plan.path) if losses else ""
-    return WrittenBackup(str(path), taken["size"], source.name, source.status.revision, faults, kept, losses)
+    unsaved = [name for name, paths in contents["missing"].items() if not paths]
+    return WrittenBackup(str(path), taken["size"], source.name, source.status.revision, faults, kept, losses, unsaved)
 
 
 def warnings_about(plan: BackupPlan) -> list[str]:
