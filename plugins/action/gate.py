@@ -1,16 +1,23 @@
 # Copyright (c) The slotwise.kube authors
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ..module_utils._node.gate import RunGate
+from ..plugin_utils._ansible.cluster_action import ClusterAction
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._ansible.node_action import NodeAction
+from ..plugin_utils._common import SlotwiseError
 from ..plugin_utils._common.node_calls import ask
+from ..plugin_utils._kube import unfinished
+from ..plugin_utils._plan.inventory.wanted import Gate
+from ..plugin_utils._plan.verification import operator_checks
 from ..plugin_utils._run.store import RunStore
 
 
-class ActionModule(NodeAction):
+class ActionModule(NodeAction, ClusterAction):
     ARGUMENTS = {"position": {"type": "int", "required": True}}  # noqa: RUF012
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
@@ -19,7 +26,9 @@ class ActionModule(NodeAction):
         store = RunStore(run_dir())
         gate = store.observations.load(self.host).host.wanted.gates[args["position"]]
         answer = ask(self.on_node, RunGate(gate.command, store.plans.load(self.host).node))
-        if answer["status"] == 0:
+        passed = answer["status"] == 0
+        self._record(store, gate, passed)
+        if passed:
             return {"passed": True}
         lines = [
             f"The gate {gate.name} does not pass: on {gate.delegate_to or self.host}, "
@@ -28,3 +37,11 @@ class ActionModule(NodeAction):
             "Fix the cause, or give the gate a longer timeout, and run the same command again.",
         ]
         return {"passed": False, "failed": True, "msg": "\n".join(lines)}
+
+    def _record(self, store: RunStore, gate: Gate, passed: bool) -> None:
+        """Notes the outcome on the Node, for the next run's plan. An API error must not hide the gate's own."""
+        gate_id = operator_checks.id_of(gate, store.cluster.load())
+        edit = partial(operator_checks.with_outcome, gate_id=gate_id, passed=passed)
+        with suppress(SlotwiseError):
+            client = self.slot_guarded_client(store.connection.load().access).patient(0)
+            unfinished.amend(client, store.plans.load(self.host).node, edit)

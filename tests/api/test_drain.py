@@ -199,6 +199,15 @@ def test_pods_on_a_dead_node_are_not_waited_for(world, node, run):
     assert "not confirmed stopped" in run().warnings[0]
 
 
+def test_pods_on_a_node_that_has_just_turned_not_ready_are_waited_for(client, world, node, background):
+    world.pod("web-a", node, terminationGracePeriodSeconds=600)
+    condition = {"type": "Ready", "status": "False", "lastTransitionTime": records.timestamp()}
+    client.patch(f"{records.node_path(node)}/status", {"status": {"conditions": [condition]}})
+    future = background("is still terminating")
+    world.finish("web-a")
+    assert future.result().warnings == []
+
+
 def test_fallback_deletes_only_what_eviction_could_not_move(world, node, run):
     world.pod("db-0", node)
     world.pod("web-a", node)

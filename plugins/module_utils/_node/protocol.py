@@ -88,6 +88,10 @@ class NodeTask(Task):
     def needs_lock(self) -> bool:
         return True
 
+    def admin_rights(self) -> tuple[str, ...]:
+        """What the host's admin.conf must be allowed for this task to work. The plan checks that."""
+        return ()
+
     def run(self) -> Result | None:
         """None says that it has changed something, and no more."""
         raise NotImplementedError

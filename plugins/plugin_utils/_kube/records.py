@@ -19,6 +19,8 @@ CORDON = "cordon"
 OWNED = "owned"  # On kubeadm-config and on add-ons: the values that we set.
 ROLLOUT = "rollout"  # On add-ons: what was there before a change that is under way.
 _ATTEMPTS = 20
+MOMENT = 90.0
+"""Seconds for which a Node may be NotReady before it counts as down. A restart of its kubelet or runtime takes less."""
 
 
 class RecordError(SlotwiseError):
@@ -120,6 +122,17 @@ def ready_condition(node: Mapping[str, Any]) -> Json:
 
 def is_ready(node: Mapping[str, Any]) -> bool:
     return ready_condition(node).get("status") == "True"
+
+
+def not_ready_since(node: Mapping[str, Any]) -> float | None:
+    """In epoch seconds. None if the Node is Ready, or does not say."""
+    changed = ready_condition(node).get("lastTransitionTime")
+    return datetime.fromisoformat(changed).timestamp() if changed and not is_ready(node) else None
+
+
+def is_recent(since: float | None, now: float) -> bool:
+    """A time far in the future is that of a wrong clock, and must not be waited for."""
+    return since is not None and abs(now - since) < MOMENT
 
 
 def cordon_of(node: Mapping[str, Any]) -> Cordon:

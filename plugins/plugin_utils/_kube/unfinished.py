@@ -4,6 +4,8 @@ The annotation is the record. The label only lets admission list such Nodes by s
 and the record counts without it.
 """
 
+from collections.abc import Callable
+
 from . import events, records
 from .client import METADATA, Client, Json, NotFound
 
@@ -33,6 +35,17 @@ def mark(client: Client, name: str, **notes: object) -> Json:
         node["metadata"].setdefault("labels", {})[LABEL] = "true"
 
     return read(records.update_node(client, name, change)) or {}
+
+
+def amend(client: Client, name: str, edit: Callable[[Json], Json]) -> None:
+    """Changes the record, if the Node has one."""
+
+    def change(node: Json) -> None:
+        record = read(node)
+        if record is not None and (edited := edit(record)) != record:
+            records.write(node, RECORD, edited)
+
+    records.update_node(client, name, change)
 
 
 def clear(client: Client, name: str) -> bool:

@@ -7,6 +7,7 @@ from .._kube.objects.nodes import Node
 from . import Cluster, Draft, Goal, Host, Level, Phase, restarts
 from .subjects import version
 from .subjects.kubelet import PlannedStart
+from .verification import operator_checks
 from .verification.kubelet_logs import CheckKubeletLogs
 from .verification.node_health import CheckRollback, MarkFinished, MarkUnfinished, Uncordon, WaitForNode
 from .verification.pod_readiness import WaitForPods
@@ -24,6 +25,7 @@ def add_steps(host: Host, cluster: Cluster, goal: Goal, restart: PlannedStart | 
     elif node.unfinished is not None:
         reason = "a run changed it, and its last check has not passed; its checks, gates and hooks are repeated"
         draft.change("unfinished", Level.RESTART, reason)
+    operator_checks.announce(host, node, cluster, draft)
     if node.cordon == "operator" and (upgrades or node.unfinished):
         draft.note("someone else has cordoned it, and it stays cordoned")
     if not draft.proposal.needs_slot_on(host.is_control_plane):
@@ -36,7 +38,8 @@ def add_steps(host: Host, cluster: Cluster, goal: Goal, restart: PlannedStart | 
     # A worker whose drain fails is as it was, and must not keep its slot.
     early = host.is_control_plane and {Phase.BEFORE_DRAIN, Phase.KUBEADM} & {s.phase for s in draft.proposal.steps}
     record = {"goal": goal.value, "ready": list(pods.ready), "broken": list(pods.broken)}
-    draft.step(Phase.CHECK if early else Phase.MARK, MarkUnfinished(record))
+    checks = operator_checks.to_record(host, node, cluster)
+    draft.step(Phase.CHECK if early else Phase.MARK, MarkUnfinished(record, checks))
     was_broken = not node.ready and host.kubelet.version is not None and node.unfinished is None
     starts, settings = (version.of_next_start(host, cluster), host.wanted.settings) if upgrades else (None, {})
     draft.step(Phase.VERIFY, WaitForNode(starts, settings, was_broken))

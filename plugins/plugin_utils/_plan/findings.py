@@ -19,6 +19,7 @@ class Check(enum.Enum):
     ETCD_ALARM = "etcd-alarm"
     ETCD_HEALTH = "etcd-health"
     ETCD_SPACE = "etcd-space"
+    ADMIN_CONF = "admin-conf"
     PLACEMENT = "placement"
     WEBHOOKS = "webhooks"
 

@@ -4,8 +4,22 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from .._kube.objects.nodes import Node
-from . import Cluster, Draft, Goal, Host, Level, Phase, Proposal, Refusal, Role, completion, restarts
-from .preflight import checks
+from . import (
+    Cluster,
+    Draft,
+    Goal,
+    Host,
+    Level,
+    Phase,
+    Proposal,
+    Refusal,
+    Role,
+    TransientRefusal,
+    completion,
+    node_state,
+    restarts,
+)
+from .preflight import admin_access, checks
 
 
 def merge(host: Host, cluster: Cluster, proposals: Iterable[Proposal], goal: Goal | None) -> Proposal:
@@ -29,6 +43,7 @@ def merge(host: Host, cluster: Cluster, proposals: Iterable[Proposal], goal: Goa
                 completion.add_steps(host, cluster, goal, start, draft)
             if cluster.goal in (Goal.PLAN, Goal.UPGRADE) and (goal or host.roles == {Role.ETCD}):
                 checks.run(host, cluster, draft)
+            admin_access.check(host, cluster, draft)
             _check_that_all_steps_run(host, draft.proposal)
     merged = checks.with_waivers(host, draft.proposal)
     return replace(
@@ -44,10 +59,18 @@ def _drain(host: Host, node: Node, draft: Draft) -> None:
         return
     if not host.wanted.drain:
         draft.note("it is not drained, as drain_nodes is false")
-    elif not (node.ready and host.kubelet_runs):
-        draft.note("it is not drained: with its kubelet down or NotReady, no evicted pod would ever end")
+    elif node_state.is_down(host, node):
+        draft.note(
+            "it is not drained: with its kubelet down or NotReady, no evicted pod would ever end; "
+            "if it is Ready by its turn, it is drained"
+        )
+    elif node.ready:
+        draft.add(drain=True)
+    elif host.in_slot:
+        raise TransientRefusal("Its Node has just turned NotReady, so it cannot be drained yet. Run again.")
     else:
         draft.add(drain=True)
+        draft.note("its Node has just turned NotReady; it is waited for, and drained unless it stays down")
 
 
 def _check_that_all_steps_run(host: Host, merged: Proposal) -> None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...module_utils._node.observe import Observe
+from ...module_utils._node.subjects.admin_access import FindAdminDenied
 from ...module_utils._node.subjects.etcd_health import FindEtcdView
 from .._common import Lookup, Problems, text, write_private
 from .._common.node_calls import OnNode, ask
@@ -70,6 +71,8 @@ def observe(store: RunStore, host: Host, on_node: OnNode, borrow_credentials: bo
     probes = [probe for subject in subjects.SUBJECTS if subject.probe and (probe := subject.probe(host))]
     if groups.runs_control_plane_or_etcd(host.groups):
         probes.append(FindEtcdView())
+    if groups.CONTROL_PLANE in host.groups:
+        probes.append(FindAdminDenied())
     borrows = borrow_credentials and groups.CONTROL_PLANE in host.groups
     if containerd.may_hold_passwords(host):
         store.guard()

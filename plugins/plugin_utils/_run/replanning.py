@@ -9,11 +9,10 @@ from ...module_utils._node.runner import run_tasks
 from ...module_utils._node.subjects.etcd_upkeep import Defragment
 from .._common import SlotwiseError, bullets, names
 from .._common.node_calls import OnNode, ask, succeeded
-from .._plan import Cluster, Goal, Host, HostPlan, beyond, downloads
+from .._plan import Cluster, Goal, Host, HostPlan, Level, beyond, downloads, node_state
 from .._plan.planner import PlanInput, certified_name, make_plan
 from .._plan.proposal import Question
 from .._plan.rendering import plan_text
-from .._plan.runtime import runtimes
 from .._plan.verification.pod_readiness import WaitForPods
 from . import approved_plan, cluster_reader, observing
 from .store import RunStore
@@ -83,6 +82,7 @@ def recheck(store: RunStore, name: str, on_node: OnNode, ansible: AnsibleView) -
     goal, client, planned = store.outline.load().goal, store.connection.load().client(), store.cluster.load()
     before, earlier = store.observations.load(name), store.plans.load(name)
     pods, deadline = earlier.find(WaitForPods), time.monotonic() + before.host.wanted.timeout
+    began = time.monotonic()
     first = replace(before.host, staged=True, in_slot=True, configz=None, broken_pods=pods.broken if pods else ())
     first = replace(first, may_defragment=earlier.find(Defragment) is not None)
     while True:
@@ -97,7 +97,10 @@ def recheck(store: RunStore, name: str, on_node: OnNode, ansible: AnsibleView) -
             (host,) = cluster_reader.with_pods(client, hosts, {name: before.drain} if pods else {})
             plan = with_dry_runs(store, host, cluster, on_node)
             if not plan.refusals:
-                break
+                if time.monotonic() - began >= _wait_for_drain(host, cluster, plan, earlier):
+                    break
+                time.sleep(_POLL)
+                continue
             why = " ".join(plan.refusals)
         if not (down or plan.transient) or time.monotonic() >= deadline:
             raise SlotwiseError(f"{name} was left as it is. {why}")
@@ -135,13 +138,20 @@ def _observe_again(store: RunStore, planned: Host, on_node: OnNode) -> Host:
 
 def _newly_down(host: Host, planned: Cluster, now: Cluster, goal: Goal) -> list[str]:
     """A moment of NotReady would otherwise cost this node its drain, or fail the run."""
-    runs = host.kubelet_runs and not _needs_containerd(host)
-    matter = [host.node_name] if runs else []
+    matter = [host.node_name] if node_state.can_end_pods(host) else []
     if goal is Goal.UPGRADE and host.facts and host.facts.control_plane:
         matter += [node.name for node in now.control_planes if node.name != host.node_name]
     both = [(planned.nodes[name], now.nodes[name]) for name in matter if name in planned.nodes and name in now.nodes]
     return [before.name for before, after in both if before.ready and not after.ready]
 
 
-def _needs_containerd(host: Host) -> bool:
-    return bool(host.seen.containerd and not host.seen.containerd.running and runtimes.uses_containerd(host))
+def _wait_for_drain(host: Host, cluster: Cluster, plan: HostPlan, earlier: HostPlan) -> float:
+    """Seconds to wait before a host that needs a drain is changed without one, because it looks to be down."""
+    changes_in_place = plan.find(WaitForPods) is not None
+    if plan.drain or not (changes_in_place and host.wanted.drain):
+        return 0
+    # With its kubelet down, the plan cannot see that pods would not be admitted again, and so has a lower level.
+    needs_drain = plan.level >= Level.DRAIN or (earlier.drain and not node_state.can_end_pods(host))
+    if not needs_drain:
+        return 0
+    return node_state.time_to_recover(host, cluster.node_of(host), was_up=earlier.drain)

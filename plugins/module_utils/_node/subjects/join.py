@@ -18,6 +18,7 @@ from ..system.commands import proxied, run
 from ..system.packages.package_manager import Source
 from ..system.packages.package_managers import MANAGERS
 from ..system.systemd import journal, units
+from . import admin_access
 from .kubelet_change import restart_kubelet
 from .version import install_release, unstage
 
@@ -91,6 +92,9 @@ class ShareCertificates(NodeTask):
     documents: str  # Its InitConfiguration, in JSON on one line, and then the cluster's.
     patches: str | None
     wanted_files: list[str]
+
+    def admin_rights(self) -> tuple[str, ...]:
+        return admin_access.TO_SHARE_CERTIFICATES
 
     def run(self) -> Result:
         """kubeadm encrypts the certificates into a Secret. Files that the flags name go by the controller."""

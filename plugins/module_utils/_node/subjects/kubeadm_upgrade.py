@@ -19,7 +19,7 @@ from ..system.commands import run, wait, wait_out_errors
 from ..system.processes import Process, end_server, host_processes
 from ..transaction import Values
 from ..undo_log import UndoLog
-from . import control_plane
+from . import admin_access, control_plane
 from .component_config import ReconfigureComponents, is_up
 from .control_plane import CheckQuorum
 from .kubeadm_config import KUBEADM_CONFIG
@@ -52,6 +52,11 @@ class KubeadmUpgrade(NodeTask):
     without_new_settings: dict[str, str] = empty(dict)
     """By component whose settings change too, its manifest of the new version without them. That is the way back."""
     api_server_url: str | None = None  # At which the one that is replaced listens.
+
+    def admin_rights(self) -> tuple[str, ...]:
+        if self.quorum is None:
+            return ()
+        return admin_access.TO_UPGRADE_FIRST if self.first else admin_access.TO_UPGRADE
 
     def run(self) -> Result:
         message = ""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from ..client import ApiError, Client, Conflict, Forbidden, Json, NotFound, Unavailable
 from ..health import poll_interval
 from ..objects.pods import Pod, pods_on
-from ..records import get_node, is_ready
+from ..records import get_node, is_ready, is_recent, not_ready_since
 from .drain_options import Attempts
 
 PROGRESS_SECONDS = 30
@@ -55,7 +55,7 @@ class PodRemover:
         while True:
             state = len(self.left), len(self._accepted)
             try:
-                self._refresh()
+                self._refresh(out_of_time=time.monotonic() - start >= attempts.timeout)
                 self._guard(self)
                 self._request_removals(attempts.grace_period, delete)
             except Unavailable as error:
@@ -70,15 +70,22 @@ class PodRemover:
                 self._progress(f"{self._node} is draining: {self.obstacles()[0]}{more}")
             time.sleep(min(poll_interval(now - moved), start + attempts.timeout - now))
 
-    def _refresh(self) -> None:
+    def _refresh(self, out_of_time: bool) -> None:
         present = {pod.uid: pod for pod in pods_on(self._client, self._node)}
         self.removed += [self._first_seen[uid] for uid in self.left if uid not in present]
         self.left = {uid: self._as_first_seen(present[uid]) for uid in self.left if uid in present}
         terminating = [pod for pod in self.left.values() if pod.terminating]
         for pod in terminating:
             self._why[pod.uid] = "is still terminating; look at its grace period and its finalizers"
-        if terminating and not is_ready(get_node(self._client, self._node)):
+        if terminating and self._is_down(out_of_time):
             self.abandoned += [self.left.pop(pod.uid) for pod in terminating]
+
+    def _is_down(self, out_of_time: bool) -> bool:
+        """A node that has only just turned NotReady may yet end its pods in order."""
+        node = get_node(self._client, self._node)
+        if is_ready(node):
+            return False
+        return out_of_time or not is_recent(not_ready_since(node), time.time())
 
     def _as_first_seen(self, pod: Pod) -> Pod:
         is_orphan = pod.daemon and self._first_seen[pod.uid].owner is None

@@ -31,6 +31,7 @@ class Node:
     """Our record that a run began to change it, and that its last check has not passed."""
     broken_before_cordon: tuple[str, ...] = ()  # The DaemonSets whose pod was not Ready when we cordoned it.
     uid: str = ""
+    not_ready_since: float | None = None
 
     @property
     def is_unfinished(self) -> bool:
@@ -60,6 +61,7 @@ def parse_node(node: Json) -> Node:
         unfinished=unfinished.read(node),
         broken_before_cordon=tuple(cordon.get("unready_daemonsets", ())),
         uid=node["metadata"].get("uid", ""),
+        not_ready_since=records.not_ready_since(node),
     )
 
 

@@ -9,7 +9,7 @@ from ..._common.quantities import amount
 from ..._kube.objects import labels
 from ..._kube.objects.node_pods import NodePod
 from ..._kube.objects.nodes import Node
-from .. import Draft, Host, Level, Refusal
+from .. import Draft, Host, Level, Refusal, node_state
 from . import eviction_thresholds, kubelet_settings
 from .kubelet_settings import Settings
 from .next_start import NextStart
@@ -32,7 +32,7 @@ def check(host: Host, node: Node, start: NextStart, draft: Draft) -> None:
     failing = rejected(host.pods)
     if not failing:
         return
-    if not (node.ready and host.kubelet_runs):
+    if node_state.is_down(host, node):
         draft.note(f"its kubelet will not admit {names(failing)} again, and being down, it cannot be drained first")
         return
     if staying := rejected(pod for pod in host.pods if not pod.drainable):

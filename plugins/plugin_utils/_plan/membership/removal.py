@@ -12,7 +12,7 @@ from ....module_utils._node.subjects.removal import RemoveEtcdMember, ResetNode
 from ..._kube import records
 from ..._kube.client import NotFound
 from ..._kube.objects.nodes import Node
-from .. import Api, ApiTask, Cluster, Draft, Host, Level, Phase, Refusal, TransientRefusal, proposes
+from .. import Api, ApiTask, Cluster, Draft, Host, Level, Phase, Refusal, TransientRefusal, node_state, proposes
 from ..control_plane import quorum
 from ..kubelet import layouts
 from ..subjects import load_balancer
@@ -86,6 +86,9 @@ def _has_joined(host: Host) -> bool:
 def _check_node(host: Host, node: Node, joined: bool, draft: Draft) -> None:
     if joined and node.ready:
         draft.add(drain=True)
+    elif joined and host.wanted.ungraceful and node_state.may_recover(host, node):
+        draft.add(drain=True)
+        draft.note("its Node has only just turned NotReady, so it is drained in spite of allow_ungraceful_removal")
     elif host.facts and not joined and node.cordon == "ours":
         draft.note("an earlier run has drained and reset it")
     elif host.wanted.ungraceful:

@@ -11,16 +11,20 @@ from ..._kube.objects.nodes import configz
 from ..._kube.records import Cordon
 from .. import UNCHANGED, Api, ApiTask, Recovery, Result, from_earlier_step
 from ..kubelet import kubelet_settings, running_settings
-from . import kubelet_logs
+from . import kubelet_logs, operator_checks
 from .pod_readiness import WaitForPods
 
 
 class MarkUnfinished(ApiTask):
     record: Mapping[str, object]
+    checks: Mapping[str, str] | None = None  # The operator's. Unlike the rest, they are added to an existing record.
 
     def run(self, api: Api) -> Result:
         logs = {kubelet_logs.WORKED: kubelet_logs.problem(api.client, api.node) is None}
-        stored = unfinished.mark(api.client, api.node, **self.record, **logs)
+        checks = {operator_checks.CHECKS: dict(self.checks)} if self.checks else {}
+        stored = unfinished.mark(api.client, api.node, **self.record, **logs, **checks)
+        if self.checks and stored.get(operator_checks.CHECKS) != self.checks:
+            unfinished.amend(api.client, api.node, lambda record: record | checks)
         return Result(values={"unfinished_since": stored.get("since")})
 
 
