@@ -33,9 +33,12 @@ class ActionModule(ClusterAction):
         store.options.save(store.options.find() or chosen)
         if goal is Goal.RESTORE:
             return {}
-        etcd = etcd_trouble.assess(observations)
         if goal:
             host_lock.refuse_during_restore(each.host for each in observations)
+        if goal is Goal.REJOIN:
+            return {}
+        etcd = etcd_trouble.assess(observations)
+        if goal:
             etcd_trouble.refuse_two_clusters(etcd)
         with etcd_trouble.explained(etcd):
             is_offline = self._connect_or_go_offline(store, goal, observations, etcd.state.is_full)

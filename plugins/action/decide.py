@@ -11,7 +11,7 @@ from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._plan import Goal, Plan
 from ..plugin_utils._plan.rendering import plan_text
 from ..plugin_utils._run import annotating, planning, presenting, stale_leases
-from ..plugin_utils._run.recovery import restoring, starting
+from ..plugin_utils._run.recovery import rejoining, restoring, starting
 from ..plugin_utils._run.store import RunStore
 
 
@@ -28,6 +28,8 @@ class ActionModule(Action):
         store, goal, inventory, again = RunStore(run_dir()), Goal(args["goal"]), self.groups, args["after_dry_runs"]
         if goal is Goal.RESTORE:
             plan, given = restoring.plan(store, inventory)
+        elif goal is Goal.REJOIN:
+            plan, given = rejoining.plan(store, inventory)
         elif args["offline"]:
             plan, given = starting.plan(store, goal, inventory)
         elif store.is_offline.find():

@@ -12,10 +12,21 @@ from ..plugin_utils._common import HostUnreachable, SlotwiseError, names
 from ..plugin_utils._common.node_calls import ask
 from ..plugin_utils._plan import Goal
 from ..plugin_utils._plan.recovery import offline
-from ..plugin_utils._run.recovery import backup_file, etcd_trouble, host_lock, restoring, starting
+from ..plugin_utils._run.recovery import backup_file, etcd_trouble, host_lock, rejoining, restoring, starting
 from ..plugin_utils._run.store import RunStore
 
-_STEPS = ["lock", "plan_again", "unlock", "fetch", "open", "inspect", "upload", "forget_old_runs"]
+_STEPS = [
+    "lock",
+    "plan_again",
+    "unlock",
+    "fetch",
+    "open",
+    "inspect",
+    "inspect_for_rejoin",
+    "upload",
+    "open_etcd",
+    "forget_old_runs",
+]
 
 
 class ActionModule(NodeAction, ClusterAction):
@@ -42,8 +53,11 @@ class ActionModule(NodeAction, ClusterAction):
             self._store.lock_refused.save(False)
 
     def _work(self) -> str:
-        if self._store.outline.load().goal is Goal.RESTORE:
+        goal = self._store.outline.load().goal
+        if goal is Goal.RESTORE:
             return offline.RESTORE
+        if goal is Goal.REJOIN:
+            return offline.REJOIN
         if etcd_trouble.assess(self._store.observations.values()).state.is_full:
             return offline.CURE
         return offline.RENEWAL
@@ -61,16 +75,22 @@ class ActionModule(NodeAction, ClusterAction):
             restoring.fetch(self._store, typed, self.on_node)
 
     def _open(self) -> None:
-        restoring.open_backup(self._store, self._typed())
-
-    def _inspect(self) -> None:
         def addresses_of(name: str) -> list[str]:
             return [str(self.variable_of(name, "ip") or self.variable_of(name, "ansible_host") or name)]
 
+        restoring.open_backup(self._store, self._typed())
+        restoring.find_left_out(self._store, self.groups, addresses_of)
+
+    def _inspect(self) -> None:
         if offline.has_lock(host := self._store.observations.load(self.host).host):
-            restoring.inspect(
-                self._store, host, restoring.left_out(self._store, self.groups), addresses_of, self.on_node
-            )
+            restoring.inspect(self._store, host, self.on_node)
+
+    def _inspect_for_rejoin(self) -> None:
+        if offline.has_lock(host := self._store.observations.load(self.host).host):
+            rejoining.inspect(self._store, host, self.on_node)
+
+    def _open_etcd(self) -> bool:
+        return restoring.open_etcd(self._store, self.host, self.on_node)
 
     def _upload(self) -> bool:
         return restoring.upload(self._store, self.host, self.on_node)

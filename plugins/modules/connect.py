@@ -17,7 +17,7 @@ options:
   goal:
     description: If given, the cluster is also read, for a plan with this goal.
     type: str
-    choices: [plan, scale, upgrade, remove, restore, balance]
+    choices: [plan, scale, upgrade, remove, restore, rejoin, balance]
 """
 
 EXAMPLES = r"""

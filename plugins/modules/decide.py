@@ -25,7 +25,7 @@ options:
     description: What the playbook is for.
     required: true
     type: str
-    choices: [plan, scale, upgrade, remove, restore, balance]
+    choices: [plan, scale, upgrade, remove, restore, rejoin, balance]
 """
 
 EXAMPLES = r"""

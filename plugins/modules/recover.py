@@ -16,7 +16,7 @@ options:
   step:
     description: Which part.
     type: str
-    choices: [lock, plan_again, unlock, fetch, open, inspect, upload, forget_old_runs]
+    choices: [lock, plan_again, unlock, fetch, open, inspect, inspect_for_rejoin, upload, open_etcd, forget_old_runs]
     required: true
   completed:
     description: For V(unlock), whether a restore has come to its end.

@@ -22,6 +22,7 @@ class Etcd:
         addresses = {f"m{number}": f"127.0.0.{number}" for number in range(1, count + 1)}
         peers = {name: f"http://{address}:{free_port()}" for name, address in addresses.items()}
         self.urls = {name: f"http://{address}:{free_port()}" for name, address in addresses.items()}
+        self.peers = peers
         self.gateway = Gateway([self.urls["m1"]], None, None, None)
         self.processes = {}
         for name in addresses:

@@ -65,7 +65,7 @@ class CheckedLab(Lab):
             self.checking = True
 
     def start_playbook(self, name, *arguments, vars=None, **how):
-        if name not in CHANGING or not self.checking:
+        if str(name).removeprefix("slotwise.kube.") not in CHANGING or not self.checking:
             return super().start_playbook(name, *arguments, vars=vars, **how)
         variables = {"slotwise_plan_file": self.directory / f"plan-{uuid.uuid4().hex[:8]}.json", **(vars or {})}
         self.open_window()

@@ -98,7 +98,7 @@ HARMLESS = """
     runc_binary_checksum runc_checksums runc_version scheduler_extra_volumes skip_confirmation slotwise_after_tasks
     slotwise_allow_patch_downgrade slotwise_approved_plan slotwise_backup_before_upgrade slotwise_backup_file
     slotwise_before_tasks slotwise_certificate_renewal_window slotwise_discard_edits slotwise_drain_delete_emptydir_data
-    slotwise_remove_local_volumes
+    slotwise_destroyed_hosts slotwise_remove_local_volumes
     slotwise_drain_detach_timeout slotwise_drain_dynamic_budgets slotwise_drain_force slotwise_drain_surge
     slotwise_drain_surge_ahead slotwise_etcd_client slotwise_etcd_defragment
     slotwise_fail_on_drift slotwise_force_level

@@ -2,8 +2,9 @@
 
 import pytest
 
+from tests import manual
 from tests.cluster import bad_day
-from tests.cluster.bad_day import assert_healed, assert_restored, expire_and_restart, heal, planes, restore
+from tests.cluster.bad_day import assert_healed, assert_restored, expire_and_restart, planes, restore
 from tests.cluster.outside import own_lab
 from tools.lab import archives, disasters
 
@@ -32,7 +33,8 @@ def test_expired_certificates_heal_with_one_command(lab):
     assert all("the kubelet's certificate expired 2 days ago" in each for each in said.values())
     assert all(f"{name} expired" in said[host] for host in planes(lab) for name in ("apiserver", "scheduler.conf"))
     assert all("etcd" in said[host] for host in planes(lab))
-    output = heal(lab, "-vvv").output
+    with lab.without_api():
+        output = manual.run(lab, "certificate has expired", "-vvv").output
     assert "PRIVATE KEY" not in output
     assert_healed(lab, before)
 
@@ -41,7 +43,7 @@ def test_a_restore_after_the_loss_of_quorum_and_of_every_member(lab, backup):
     before = bad_day.uids(lab)
     for lost in {tuple(planes(lab)[-2:]), tuple(planes(lab))}:
         disasters.lose_etcd_data(lab, lost)
-        assert "the backup is " in restore(lab, backup).output
+        assert "the backup is " in manual.run(lab, "lost its data", vars={"skip_confirmation": True}).output
         assert_restored(lab, before)
 
 

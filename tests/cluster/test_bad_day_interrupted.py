@@ -69,8 +69,8 @@ def test_hosts_that_are_gone_are_left_out_only_by_name_and_only_if_they_are_sile
     assert effects.changes == []
     for host in ("cp2", "cp3"):
         lab.stop(host)
-    assert "--limit 'all,!cp2,!cp3'" in restore(lab, backup, check=False).output
-    restore(lab, backup, limit)
+    assert "-e slotwise_destroyed_hosts=cp2,cp3" in restore(lab, backup, check=False).output
+    restore(lab, backup, limit, slotwise_destroyed_hosts="cp2,cp3")
     wait_for("the Secret", lambda: lab.get("/api/v1/namespaces/default/secrets/precious"))
     for host in ("cp2", "cp3"):
         with lab.without_api():

@@ -7,6 +7,7 @@ import tarfile
 
 import pytest
 
+from tests import manual
 from tests.cluster import bad_day
 from tests.cluster.bad_day import assert_healed, heal, kill_at, restore
 from tests.cluster.outside import assert_converged, failed, node_code, notes, own_lab, refused, watching
@@ -140,7 +141,7 @@ def test_a_patch_release_is_taken_back_workers_first(lab):
     back["slotwise_allow_patch_downgrade"] = True
     assert "The kubelet on w1, w2 would be newer" in refused(lab, "upgrade", "--limit=cp1", **back)
     with watching(lab) as effects:
-        lab.playbook("upgrade", vars=back)
+        manual.run(lab, "patch release is bad")
     changes = [event["objectRef"].get("name") for event in effects.writes if event["verb"] in ("create", "patch")]
     order = [
         name for name in dict.fromkeys(changes) if name in ("slotwise-w1", "slotwise-w2", "kube-proxy", "slotwise-cp1")

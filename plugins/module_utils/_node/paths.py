@@ -23,6 +23,7 @@ CONTAINERD_DROP_IN = "/etc/systemd/system/containerd.service.d/slotwise.conf"
 HOME = "/var/lib/slotwise"
 OWNED = "/var/lib/slotwise/owned.json"
 JOIN = "/var/lib/slotwise/join.json"
+REJOIN = "/var/lib/slotwise/rejoin.json"
 SAVED_NODE = "/var/lib/slotwise/node.json"
 PREVIOUS = "/var/lib/slotwise/previous"
 SNAPSHOTS = "/var/lib/slotwise/snapshots"
@@ -48,7 +49,15 @@ OWNED_OF = {
 SET_ASIDE = "/var/lib/slotwise/set-aside"
 COPIES_OF_SECRETS = (SNAPSHOTS, SET_ASIDE)
 RECOVERY_LOCK = "/run/slotwise-recovery.json"
-RECORDS = (OWNED, *OWNED_OF.values(), JOIN, SAVED_NODE, RECOVERY_LOCK, *(f"{log}/index.json" for log in UNDO_LOGS))
+RECORDS = (
+    OWNED,
+    *OWNED_OF.values(),
+    JOIN,
+    REJOIN,
+    SAVED_NODE,
+    RECOVERY_LOCK,
+    *(f"{log}/index.json" for log in UNDO_LOGS),
+)
 FORMAT = 1  # Of each of the RECORDS.
 
 STAGED = ".slotwise-"

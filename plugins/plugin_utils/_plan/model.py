@@ -35,6 +35,7 @@ class Goal(enum.Enum):
     UPGRADE = "upgrade"
     REMOVE = "remove"
     RESTORE = "restore"
+    REJOIN = "rejoin"
     BALANCE = "balance"  # Only the lists of API servers and of etcd members, after one came or went.
 
 

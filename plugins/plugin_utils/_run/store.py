@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from ...module_utils._node import codec
+from ...module_utils._node.recovery.restored_etcd import OpenRestoredEtcd
 from ...module_utils._node.system.etcd_state import EtcdState
 from .._common import SlotwiseError, Version, write_private
 from .._kube.client import Access, Client
@@ -23,7 +24,9 @@ from .._plan.inventory.groups import Groups
 from .._plan.inventory.options import RunOptions
 from .._plan.proposal import Question
 from .._plan.recovery.backup import BackupFile, SavedHost
+from .._plan.recovery.left_out import LeftOut
 from .._plan.recovery.restore import Inspection
+from .._plan.recovery.snapshot import SnapshotContents
 from .._report import EVENTS
 from .._slots.journal import Journal
 from . import cleanup_process
@@ -136,6 +139,10 @@ class RunStore:
         self.backup_is_planned = Table[bool](directory, "planned backup")
         self.written_backup = Table[WrittenBackup](directory, "written backup")
         self.backup = Table[BackupFile](directory, "backup")  # That is to be restored.
+        self.snapshot_contents = Table[SnapshotContents](directory, "snapshot")
+        self.left_out = Table[LeftOut](directory, "left-out host")
+        self.etcd_opening = Table[OpenRestoredEtcd](directory, "etcd opening")  # For the one host that does it.
+        self.encryption = Table[str](directory, "encryption")  # By host, the fingerprint that a rejoin compares.
         self.inspections = Table[Inspection](directory, "inspection")
         self.connection = Table[ApiConnection](directory, "connection")
         self.cluster = Table[Cluster](directory, "cluster")

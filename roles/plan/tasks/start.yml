@@ -23,6 +23,11 @@
   ansible.builtin.import_tasks: phases.yml
   vars: {slotwise_phases: [restarted]}
 
+- name: Have the restored etcd take writes
+  slotwise.kube.recover:
+    step: open_etcd
+  when: slotwise_goal == 'restore'
+
 - name: Wait for the control plane
   ansible.builtin.import_tasks: phases.yml
   vars: {slotwise_phases: [verify]}

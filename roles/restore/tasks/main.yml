@@ -5,7 +5,9 @@
 - name: Have the restore confirmed
   ansible.builtin.import_tasks: ../../plan/tasks/confirm.yml
   vars:
-    slotwise_question: Type yes to stop the control plane and restore this backup
+    slotwise_question: >-
+      Revocations since the backup are undone: deleted tokens, service accounts and role bindings are valid again.
+      Type yes to stop the control plane and restore this backup
     slotwise_asks: "{{ not ansible_check_mode }}"
 
 - name: Restore

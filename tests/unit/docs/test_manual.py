@@ -2,7 +2,9 @@
 
 import json
 import re
+import shlex
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -13,7 +15,9 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining impor
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, Plan, subjects
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.cost import Cost
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import options
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.recovery import old_cluster
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.rendering import plan_json
+from tests import manual
 from tests.unit.plan.builders import ACCEPTED, answered, cluster, host, want
 
 ROOT = Path(__file__).parents[3]
@@ -55,7 +59,7 @@ def test_every_variable_of_kubesprays_that_gives_a_warning_is_mapped():
 
 def test_every_kind_of_change_is_listed():
     source = "".join(path.read_text() for path in ROOT.glob("plugins/plugin_utils/_plan/**/*.py"))
-    kinds = set(re.findall(r'draft\.(?:change|differs)\(\s*"(\w+)"', source)) - {"remove", "restore"}
+    kinds = set(re.findall(r'draft\.(?:change|differs)\(\s*"(\w+)"', source)) - {"remove", "restore", "rejoin"}
     assert len(kinds) > 10
     assert kinds <= {kind for row in rows(page("changes.md")) for kind in quoted(row[-1])}
 
@@ -82,6 +86,21 @@ def test_links_lead_somewhere(path):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", linked.read_text())
             assert anchor in {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}, target
+
+
+@pytest.mark.parametrize("command", sorted(set(manual.commands().values())))
+def test_a_recovery_command_names_a_playbook_and_variables_that_exist(command):
+    _program, playbook, *arguments = shlex.split(command)
+    assert (ROOT / "playbooks" / f"{playbook.removeprefix('slotwise.kube.')}.yml").exists()
+    given = dict(value.split("=") for option, value in pairwise(arguments) if option == "-e")
+    assert given.keys() <= {*subjects.VARIABLES, *options.VARIABLES}
+    want(**given)
+
+
+def test_the_readme_and_the_messages_give_the_recovery_commands_of_the_manual():
+    assert manual.command("expired certificates", "README.md") == manual.command("certificate has expired")
+    assert manual.command("two clusters") == old_cluster.COMMAND
+    assert manual.command("etcd is full") in page("etcd.md")
 
 
 def test_every_smoke_check_is_listed():

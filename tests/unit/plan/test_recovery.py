@@ -17,6 +17,8 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.recovery.backu
     EtcdMember,
     SavedHost,
 )
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.recovery.left_out import LeftOut
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.recovery.snapshot import SnapshotContents
 from tests.unit.plan.builders import (
     authority,
     cluster,
@@ -92,10 +94,10 @@ def test_a_wrong_clock_renews_nothing_while_the_api_answers_either():
 
 MEMBER = EtcdMember("cp1", "https://10.0.0.1:2380", "/var/lib/etcd", binary="/usr/local/bin/etcd")
 FILES = {
-    "/manifest": {"content": "old", "kind": "control plane"},
-    "/certificate": {"content": "old", "kind": "credential"},
-    "/kubelet": {"content": "old", "kind": "kubelet"},
-    "/removed": {"content": "old", "kind": "system"},
+    "/manifest": {"content": "b2xk", "kind": "control plane"},
+    "/certificate": {"content": "b2xk", "kind": "credential"},
+    "/kubelet": {"content": "b2xk", "kind": "kubelet"},
+    "/removed": {"content": "b2xk", "kind": "system"},
 }
 SAVED = SavedHost("cp1", ["10.0.0.1"], MEMBER, "1.33.4", "v1.33.4", "/usr/local/bin", None, ["kubelet"], files=FILES)
 
@@ -103,8 +105,12 @@ SAVED = SavedHost("cp1", ["10.0.0.1"], MEMBER, "1.33.4", "v1.33.4", "/usr/local/
 def restoring(one, *others, saved=SAVED, has=("/manifest", "/certificate", "/kubelet"), tool="/bin", **changes):
     source = BackupFile("b", 0, 1, "sum", time.time() - 3 * 86400, x509.key_hashes(CA), [], "3.5.16", {"cp1": saved})
     inspection = restore.Inspection({path: {"content": "new"} for path in has}, tool)
-    given = (dataclasses.replace(source, **changes), [one, *others], {"cp1": inspection}, [], "me", time.time())
-    return restore.make_plan(restore.RestoreInput(*given))
+    source = dataclasses.replace(source, **changes)
+    contents = SnapshotContents(keys=100)
+    given = restore.RestoreInput(
+        source, [one, *others], {"cp1": inspection}, contents, LeftOut(), (), "me", time.time()
+    )
+    return restore.make_plan(given)
 
 
 def member(version="3.5.16", **how):

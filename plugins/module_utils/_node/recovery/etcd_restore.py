@@ -10,7 +10,7 @@ from typing import Iterator, Mapping
 
 from ..protocol import NodeError, NodeTask, Result
 from ..subjects.version import install_release, unstage
-from ..system import files, images
+from ..system import etcd, files, images
 from ..system.commands import SEARCH_PATH, run
 from ..system.packages.package_manager import private_directory
 from ..system.processes import stop_server
@@ -53,12 +53,15 @@ class PrepareEtcdData(NodeTask):
     data_dir: str
     image: str  # etcd's, which may have etcdutl.
     tool_dir: str  # Where the host has it, in case the image does not.
+    has_checksum: bool
+    spare_room: int  # In bytes, for a defragmentation afterwards.
 
     def run(self) -> None:
         prepared = f"{self.data_dir}/{_PREPARED}"
         os.makedirs(self.data_dir, mode=0o700, exist_ok=True)
         shutil.rmtree(prepared, ignore_errors=True)
         cluster = ",".join(f"{name}={url}" for name, urls in self.peers.items() for url in urls.split(","))
+        unchecked = [] if self.has_checksum else ["--skip-hash-check"]
         try:
             with self._tool() as tool:
                 status = json.loads(
@@ -69,8 +72,11 @@ class PrepareEtcdData(NodeTask):
                     *(f"--initial-cluster={cluster}", f"--initial-advertise-peer-urls={self.peers[self.name]}"),
                     f"--initial-cluster-token={self.token}",
                     *(f"--bump-revision={max(self.revision - status['revision'], 10**9)}", "--mark-compacted"),
+                    *unchecked,
                     timeout=_TIMEOUT,
                 )
+            files.remove(self.snapshot)
+            etcd.require_room(self.data_dir, self.spare_room)
         except (NodeError, ValueError, KeyError) as error:
             shutil.rmtree(prepared, ignore_errors=True)
             raise NodeError(f"This host's etcd cannot restore the snapshot, and nothing was stopped. {error}") from None

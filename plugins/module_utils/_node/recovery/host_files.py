@@ -113,7 +113,7 @@ class PutFiles(NodeTask):
         # Links first: other paths may lead through them.
         for path, entry in sorted(self.entries.items(), key=lambda item: ("content" in item[1], item[0])):
             if "content" in entry or "link" in entry:
-                self._set_aside(path)
+                _set_aside(path, self.aside)
             if "link" in entry:
                 files.symlink(entry["link"], path)
                 continue
@@ -124,14 +124,29 @@ class PutFiles(NodeTask):
             os.chown(path, entry["uid"], entry["gid"])
             os.chmod(path, entry["mode"])
 
-    def _set_aside(self, path: str) -> None:
-        if os.path.lexists(path):
-            os.makedirs(self.aside, mode=0o700, exist_ok=True)
-            os.makedirs(os.path.dirname(self.aside + path), exist_ok=True)
-            if os.path.isdir(path) and not os.path.islink(path):
-                shutil.move(path, self.aside + path)
-            else:
-                shutil.copy2(path, self.aside + path, follow_symlinks=False)
+
+class RewriteFiles(NodeTask):
+    """Of files that exist. They keep their owners and modes."""
+
+    texts: Mapping[str, str]
+    aside: str  # Where what they replace is kept.
+
+    def run(self) -> None:
+        for path, text in self.texts.items():
+            _set_aside(path, self.aside)
+            files.write(path, text)
+
+
+def _set_aside(path: str, aside: str) -> None:
+    """If a run replaces a file twice, the first version is kept: that is what the host had."""
+    if not os.path.lexists(path) or os.path.isfile(aside + path):
+        return
+    os.makedirs(aside, mode=0o700, exist_ok=True)
+    os.makedirs(os.path.dirname(aside + path), exist_ok=True)
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.move(path, aside + path)
+    else:
+        shutil.copy2(path, aside + path, follow_symlinks=False)
 
 
 class PrepareSystem(NodeTask):

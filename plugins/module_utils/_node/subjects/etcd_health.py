@@ -7,6 +7,8 @@ import shutil
 from dataclasses import dataclass
 
 from ..protocol import Probe
+from ..recovery import restore_record
+from ..recovery.restore_record import RestoredEtcd
 from ..system import etcd_state, processes
 from ..system.etcd_gateway import Gateway
 from ..system.etcd_state import EtcdState
@@ -16,6 +18,7 @@ from ..system.etcd_state import EtcdState
 class EtcdView:
     state: EtcdState  # As this host's API server reaches etcd; or else its own member.
     free_disk: int | None = None  # Beside the database of the member that runs here, if one does.
+    restored: RestoredEtcd | None = None  # If the playbook restore made this etcd, or has left this host out.
 
 
 class FindEtcdView(Probe):
@@ -23,7 +26,8 @@ class FindEtcdView(Probe):
         gateway = Gateway.of_host()
         if not gateway.endpoints:
             return None
-        return EtcdView(etcd_state.read(gateway), free_disk())
+        state = etcd_state.read(gateway)
+        return EtcdView(state, free_disk(), restore_record.find(gateway, state))
 
 
 def free_disk() -> int | None:

@@ -59,9 +59,9 @@ class JoinEtcd(NodeTask):
         warnings = [] if member and member.name else self._set_data_aside()
         try:
             if member is None:
-                wait_out_errors(self._add, self.timeout)
+                wait_out_errors(lambda: etcd.add_learner(self.gateway, [self.peer_url]), self.timeout)
             self._start()
-            wait_out_errors(self._promote, self.timeout)
+            wait_out_errors(lambda: etcd.promote(self.gateway, self._addresses()), self.timeout)
         except (NodeError, OSError) as error:
             raise NodeError(f"{error}\n{self._withdraw()}") from None
         return Result(warnings=warnings)
@@ -81,13 +81,6 @@ class JoinEtcd(NodeTask):
         os.rename(old, aside)
         return [f"The data of an earlier etcd member was set aside as {aside}."]
 
-    def _add(self) -> str | None:
-        if failing := etcd.blocking_members(etcd.members(self.gateway), ()):
-            return f"these etcd members are not healthy: {', '.join(failing)}. Fix them, or use remove_node first"
-        if not self._member():
-            self.gateway.ask("/v3/cluster/member/add", {"peerURLs": [self.peer_url], "isLearner": True})
-        return None
-
     def _start(self) -> None:
         peers = [(each.name, url) for each in etcd.listed(self.gateway) for url in each.peer_urls]
         cluster = ",".join(f"{self.name if url == self.peer_url else name}={url}" for name, url in peers)
@@ -97,13 +90,6 @@ class JoinEtcd(NodeTask):
         os.makedirs(self.data_dir, mode=0o700, exist_ok=True)
         run("systemctl", "enable", "etcd")
         etcd_service.start(self.timeout)
-
-    def _promote(self) -> str | None:
-        """etcd refuses until the learner has caught up."""
-        if (member := self._member()) and member.learner:
-            self.gateway.ask("/v3/cluster/member/promote", {"ID": member.id})
-        voter = etcd.own(etcd.members(self.gateway), self._addresses())
-        return None if voter and voter.healthy else "the new etcd member is not healthy"
 
     def _withdraw(self) -> str:
         try:

@@ -7,7 +7,7 @@ from ..system import etcd, etcd_state
 from ..system.commands import wait, wait_out_errors
 from ..system.etcd import Member
 from ..system.etcd_gateway import Gateway
-from ..system.etcd_state import NOSPACE, EtcdState, MemberStatus
+from ..system.etcd_state import NOSPACE, Alarm, EtcdState, MemberStatus
 from .etcd_health import free_disk
 
 _LONGEST_REQUEST = 800  # A database of 8 GiB on a slow disk. Another run's step waits 900 s for this one.
@@ -63,14 +63,17 @@ def defragment(gateway: Gateway, url: str) -> None:
     next(gateway.call(url, "/v3/maintenance/defragment", {}, _LONGEST_REQUEST))
 
 
+def disarm(gateway: Gateway, alarm: Alarm) -> None:
+    gateway.ask("/v3/maintenance/alarm", {"action": "DEACTIVATE", "memberID": alarm.member_id, "alarm": alarm.name})
+
+
 def clear_space_alarm(gateway: Gateway, timeout: float) -> None:
     """Each member that met its quota has raised an alarm of its own."""
 
     def attempt() -> str | None:
         for alarm in etcd_state.read(gateway).alarms:
             if alarm.name == NOSPACE:
-                body = {"action": "DEACTIVATE", "memberID": alarm.member_id, "alarm": NOSPACE}
-                gateway.ask("/v3/maintenance/alarm", body)
+                disarm(gateway, alarm)
         # A full etcd refuses a lease as it does any write. This one holds no key, and ends by itself.
         gateway.ask("/v3/lease/grant", {"TTL": 5})
         return f"etcd still has the alarm {NOSPACE}" if etcd_state.read(gateway).is_full else None

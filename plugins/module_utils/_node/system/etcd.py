@@ -79,6 +79,24 @@ def own(everyone: Sequence[Member], addresses: Sequence[str]) -> Member | None:
     return next((member for member in everyone if set(member.peer_hosts) & set(addresses)), None)
 
 
+def add_learner(gateway: Gateway, peer_urls: Sequence[str]) -> str | None:
+    """One attempt. Returns what stands in the way."""
+    if failing := blocking_members(members(gateway), ()):
+        return f"these etcd members are not healthy: {', '.join(failing)}. Fix them, or use remove_node first"
+    if not own(listed(gateway), [urlsplit(url).hostname or "" for url in peer_urls]):
+        gateway.ask("/v3/cluster/member/add", {"peerURLs": list(peer_urls), "isLearner": True})
+    return None
+
+
+def promote(gateway: Gateway, addresses: Sequence[str]) -> str | None:
+    """One attempt: etcd refuses until the learner has caught up. Returns what stands in the way."""
+    member = own(listed(gateway), addresses)
+    if member and member.learner:
+        gateway.ask("/v3/cluster/member/promote", {"ID": member.id})
+    voter = own(members(gateway), addresses)
+    return None if voter and voter.healthy else "the new etcd member is not healthy"
+
+
 def transfer_leadership(addresses: Sequence[str], timeout: float, through: Gateway | None = None) -> None:
     """If the member at one of these addresses leads, have another lead.
 

@@ -45,6 +45,7 @@ class RunOptions:
     metrics_file: str | None = variable("slotwise_metrics_file", text)
     approved_plan: str | None = variable("slotwise_approved_plan", text)
     backup_file: str | None = variable("slotwise_backup_file", text)
+    destroyed_hosts: tuple[str, ...] = variable("slotwise_destroyed_hosts", strings, ())
     backs_up_first: bool = variable("slotwise_backup_before_upgrade", boolean, False)
     fail_on_drift: bool = variable("slotwise_fail_on_drift", boolean, False)
     list_not_compared: bool = variable("slotwise_list_not_compared", boolean, False)

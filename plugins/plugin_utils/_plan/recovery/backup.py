@@ -94,6 +94,7 @@ class BackupFile:
     quorum: bool | None = None
     """False if etcd had no quorum, so that the snapshot may be older than `created`. 0.2.0 did not record it."""
     alarms: list[str] = field(default_factory=list)  # Those of etcd that concern the snapshot, such as NOSPACE.
+    has_checksum: bool = True  # A copy of a member's own database has none.
     missing: Mapping[str, list[str]] = field(default_factory=dict)
     """By host, the files that could not be read. The list is empty if the backup has no file of that host."""
 
@@ -119,8 +120,17 @@ def member_of(host: Host) -> EtcdMember | None:
 
 
 def images_of(host: SavedHost) -> list[str]:
-    manifests = {name: host.files.get(f"{paths.MANIFESTS}/{name}.yaml", {}).get("content") for name in COMPONENTS}
-    return [_container(name, b64decode(text).decode())[0]["image"] for name, text in manifests.items() if text]
+    return [_container(name, text)[0]["image"] for name, text in _saved_manifests(host).items()]
+
+
+def inputs_of(host: SavedHost) -> set[str]:
+    """The files that the flags of the saved components name."""
+    return {path for name, text in _saved_manifests(host).items() for _mount, path in _inputs(name, text)}
+
+
+def _saved_manifests(host: SavedHost) -> dict[str, str]:
+    contents = {name: host.files.get(f"{paths.MANIFESTS}/{name}.yaml", {}).get("content") for name in COMPONENTS}
+    return {name: b64decode(content).decode() for name, content in contents.items() if content}
 
 
 def files_to_read(host: Host, of_runtime: Collection[str] = ()) -> ReadFiles:

@@ -1,5 +1,6 @@
 """What the plans that need no API have in common."""
 
+import time
 from collections.abc import Mapping, Sequence
 
 from ....module_utils._node import paths
@@ -11,6 +12,7 @@ from ..inventory import groups
 
 RENEWAL, RESTORE = "a renewal of expired certificates", "a restore"  # What a run holds the hosts' lock for.
 CURE = "the cure of a full etcd"
+REJOIN = "a rejoin"
 LOCKED = "locked"  # The round of the hosts that have that lock.
 
 
@@ -24,6 +26,11 @@ def locked_for(host: Host) -> str | None:
     if record.get("stopped"):
         return RESTORE
     return record["work"] if record.get("work") in (RENEWAL, CURE) else None
+
+
+def stamp(moment: float) -> str:
+    """For the names of what a run sets aside."""
+    return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(moment))
 
 
 def ca_of(host: Host) -> str:

@@ -4,26 +4,32 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ....module_utils._node import paths
 from ....module_utils._node.recovery import etcd_restore, snapshots
 from ....module_utils._node.recovery.host_files import Entry, PrepareSystem, PutFiles
 from ....module_utils._node.recovery.lock import HoldLock
+from ....module_utils._node.recovery.rejoin import FinishRejoin
+from ....module_utils._node.recovery.restore_record import RestoreRecord
+from ....module_utils._node.recovery.restored_etcd import OpenRestoredEtcd
 from ....module_utils._node.subjects.version import PullImages, StageRelease
+from ....module_utils._node.system.etcd_state import NOSPACE
 from ....module_utils._node.system.programs import Release
-from ..._common import Version, long_span, names, x509
+from ..._common import Version, long_span, mebibytes, names, x509
 from .. import KUBELET, Draft, Goal, Host, Level, Phase, Plan, Refusal, downloads
-from ..control_plane import kubeadm
-from ..etcd import etcd_hosts
+from ..etcd import etcd_hosts, health
 from ..inventory import groups
 from ..membership import join
 from ..subjects.version import way_back
-from . import backup, offline, startup
+from . import adjustments, backup, instance_config, left_out, offline, old_cluster, snapshot, startup, stopping
+from .adjustments import RestoredHost
 from .backup import BackupFile, EtcdMember, FileKind, SavedHost
+from .left_out import LeftOut
+from .snapshot import SnapshotContents
 
 SNAPSHOT = f"{snapshots.IN_TRANSIT}restore"
 _REVISIONS_A_SECOND = 10_000  # More than any cluster makes, so that each restore ends above all before it.
-_LOCAL_URL = "https://127.0.0.1:{}"
 
 
 @dataclass(frozen=True)
@@ -40,68 +46,121 @@ class RestoreInput:
     backup: BackupFile
     hosts: Sequence[Host]
     inspections: Mapping[str, Inspection]
-    left_out: Sequence[str]  # Control planes and members that --limit does not select.
+    contents: SnapshotContents
+    left_out: LeftOut
+    destroyed: Sequence[str]
     holder: str
     now: float
 
+    @cached_property
+    def restored(self) -> list[Host]:
+        """The control planes and the etcd hosts, but for those that are left out."""
+        staying = [host for host in self.hosts if host.name not in self.destroyed]
+        return [host for host in staying if groups.runs_control_plane_or_etcd(host.groups)]
+
     @property
     def stamp(self) -> str:
-        return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(self.now))
+        return offline.stamp(self.now)
+
+    @property
+    def aside(self) -> str:
+        """Where the files are kept that this restore replaces."""
+        return f"{paths.SET_ASIDE}/{self.stamp}"
+
+
+@dataclass(frozen=True)
+class NewEtcd:
+    """The etcd cluster that the restore makes."""
+
+    members: Mapping[str, EtcdMember]  # By host.
+    hosts: Sequence[RestoredHost]
+    record: RestoreRecord
+    defragments: bool
 
 
 def saved_for(host: Host, source: BackupFile) -> SavedHost | None:
     """By its address, as etcd and the certificates know it; a name may have been given to another machine."""
     own = set(host.seen.system.addresses)
     by_address = (each for each in source.hosts.values() if own.intersection(each.addresses))
-    return next(by_address, None) or source.hosts.get(host.name)
+    saved = next(by_address, None) or source.hosts.get(host.name)
+    return instance_config.completed(saved) if saved else None
 
 
 def make_plan(given: RestoreInput) -> Plan:
-    drafts, members = {host.name: Draft() for host in given.hosts}, dict[str, EtcdMember]()
-    restored = [host for host in given.hosts if groups.runs_control_plane_or_etcd(host.groups)]
+    drafts = {host.name: Draft() for host in given.hosts}
+    members: dict[str, EtcdMember] = {}
     for host in given.hosts:
-        with drafts[host.name]:
-            _check_identity(host, given.backup)
-            if host in restored and (member := _member(host, given, restored)):
-                members[host.name] = member
-    version = _version_afterwards(given.backup, restored)
-    for host in (host for host in given.hosts if not drafts[host.name].proposal.refusals):
         with drafts[host.name] as draft:
-            if host in restored:
-                _restore(host, given, members, draft)
+            if host.name in given.destroyed:
+                _check_destroyed(host, draft)
+                continue
+            _check_identity(host, given.backup)
+            if host in given.restored and (member := _member(host, given)):
+                members[host.name] = member
+    refused = {name for name, draft in drafts.items() if draft.proposal.refusals}
+
+    etcd = _new_etcd(given, members)
+    version = _version_afterwards(given.backup, given.restored)
+    for host in given.hosts:
+        if host.name in refused or host.name in given.destroyed:
+            continue
+        with drafts[host.name] as draft:
+            if host.facts:
+                left_out.check_api_address(host, given.left_out)
+            if host in given.restored:
+                _restore(host, given, etcd, draft)
             if not _is_control_plane(host, given.backup):
                 _worker(host, version, draft)
+
     with Draft() as whole:
-        _describe(given, version, whole)
-        if not (members or any(draft.proposal.refusals for draft in drafts.values())):
-            raise Refusal(
-                "No host of kube_control_plane or etcd has an etcd member. Add etcd's hosts to the inventory."
-            )
+        _describe(given, version, etcd, whole)
+        # A host that is refused would count as left out, and its own refusal says more.
+        if not any(host.name in refused for host in given.restored):
+            _check_hosts(given, etcd, whole)
     proposals = {name: draft.proposal for name, draft in drafts.items()}
     return offline.plan_of(Goal.RESTORE, given.hosts, proposals, whole.proposal)
 
 
-def _describe(given: RestoreInput, version: Version | None, draft: Draft) -> None:
-    source, age = given.backup, max(0.0, given.now - given.backup.created)
-    old = long_span(age)
+def _new_etcd(given: RestoreInput, members: Mapping[str, EtcdMember]) -> NewEtcd:
+    answering = [RestoredHost(host, saved_for(host, given.backup)) for host in given.restored if host.facts]
+    hosts = [each for each in answering if each.host.name in members]
+    dropped = {url for each in answering for url in each.etcd_servers() if given.left_out.leads_to(url)}
+    record = RestoreRecord(given.now, list(members), given.left_out.to_watch, sorted(dropped))
+    # A snapshot is as large as the database was, with its history and its free pages.
+    is_large = any(given.backup.size > each.quota * health.NEARLY_FULL for each in hosts)
+    return NewEtcd(members, hosts, record, defragments=is_large or NOSPACE in given.contents.alarms)
+
+
+def _describe(given: RestoreInput, version: Version | None, etcd: NewEtcd, draft: Draft) -> None:
+    source = given.backup
+    age = long_span(max(0.0, given.now - source.created))
     taken = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(source.created))
-    reason = f"API outage: all objects go back to {taken}; the backup is {old} old, and what changed since is lost"
+    reason = f"API outage: all objects go back to {taken}; the backup is {age} old, and what changed since is lost"
     draft.change("restore", Level.API, reason, outcome=source.sha256)
     if not source.hosts:
         draft.note(
             "this is a bare snapshot, whose origin is unchecked: nothing says that it is of this cluster",
             f"the control plane stays at {version}; if the snapshot is from before an upgrade, run that again",
         )
-    for name, where in (item for each in given.inspections.values() for item in each.still_running.items()):
-        raise Refusal(
-            f"{name} is left out, and still answers at {where}. It would go on with the old data. Include it, or "
-            "switch it off."
-        )
-    if given.left_out:
-        draft.note(
-            f"{names(given.left_out)} is left out of etcd; before it is switched on again, reinstall it. Then "
-            "remove_node and scale bring it back"
-        )
+    snapshot.describe(source, given.contents, draft)
+    if etcd.defragments:
+        sizes = f"it has {mebibytes(source.size)}, of which objects take {mebibytes(given.contents.live_size)}"
+        draft.change("restore", Level.API, f"the restored etcd is defragmented: {sizes}")
+
+
+def _check_hosts(given: RestoreInput, etcd: NewEtcd, draft: Draft) -> None:
+    if not etcd.members:
+        raise Refusal("No host of kube_control_plane or etcd has an etcd member. Add etcd's hosts to the inventory.")
+    still_running = {name: where for each in given.inspections.values() for name, where in each.still_running.items()}
+    left_out.describe(given.left_out, still_running, given.destroyed, draft)
+    if not any(_is_control_plane(host, given.backup) for host in given.restored):
+        raise Refusal("No control plane is among the hosts, so there would be no API. Include one.")
+
+
+def _check_destroyed(host: Host, draft: Draft) -> None:
+    if host.facts:
+        raise Refusal(f"It is named in {left_out.DESTROYED}, and answers. Take it out of that, to restore it too.")
+    draft.note("it is named as destroyed, and is left out")
 
 
 def _check_identity(host: Host, source: BackupFile) -> None:
@@ -126,12 +185,12 @@ def _version_afterwards(source: BackupFile, restored: Sequence[Host]) -> Version
     return min(filter(None, saved), default=None) or min(filter(None, running), default=None)
 
 
-def _member(host: Host, given: RestoreInput, restored: Sequence[Host]) -> EtcdMember | None:
+def _member(host: Host, given: RestoreInput) -> EtcdMember | None:
     if not host.facts:
-        limit = ",".join(f"!{each.name}" for each in restored if not each.facts)
+        silent = [each.name for each in given.restored if not each.facts]
         raise Refusal(
-            f"It does not answer ({host.failure}), and would come back with the old data. If it is gone for good, "
-            f"leave it out: --limit 'all,{limit}'"
+            f"It does not answer ({host.failure}), and would come back with the old data. Start it. If it is gone for "
+            f"good, say so: -e {left_out.DESTROYED}={','.join([*given.destroyed, *silent])}"
         )
     saved = saved_for(host, given.backup)
     if saved and (lost := set(saved.addresses) - set(host.seen.system.addresses)):
@@ -151,34 +210,39 @@ def _member(host: Host, given: RestoreInput, restored: Sequence[Host]) -> EtcdMe
     return member
 
 
-def _restore(host: Host, given: RestoreInput, members: Mapping[str, EtcdMember], draft: Draft) -> None:
-    saved, member, plane = saved_for(host, given.backup), members.get(host.name), host.seen.control_plane
+def _restore(host: Host, given: RestoreInput, etcd: NewEtcd, draft: Draft) -> None:
+    saved = saved_for(host, given.backup)
+    member = etcd.members.get(host.name)
+    plane = host.seen.control_plane
     for phase in (Phase.PREPARE, Phase.STAGE, Phase.CHECK, Phase.DRAINED, Phase.APPLY):
         draft.step(phase, HoldLock(given.holder, stops=phase is Phase.DRAINED))
-    static_pods = {}
-    if _is_control_plane(host, given.backup):
-        static_pods = {name: _LOCAL_URL.format(port) for name, port in kubeadm.PORTS.items()} | kubeadm.health_urls(
-            plane
-        )
-        static_pods |= {"etcd": _LOCAL_URL.format(2379)} if member and member.image else {}
+    stop = stopping.stop_task(host, member, _is_control_plane(host, given.backup))
+    if stop.static_pods:
         draft.change("restore", Level.RESTART, "its control plane is stopped meanwhile")
-        draft.restart(KUBELET, *static_pods)
-    draft.step(Phase.DRAINED, etcd_restore.StopControlPlane(static_pods, bool(member and member.binary)))
+        draft.restart(KUBELET, *stop.static_pods)
+    draft.step(Phase.DRAINED, stop)
     if saved:
         _put_back(host, saved, given, draft)
     elif plane and given.backup.hosts and offline.version_of(plane) != _version_afterwards(given.backup, []):
         raise Refusal("The backup has none of its files, and is of another version. Leave it out, and switch it off.")
+    afterwards = RestoredHost(host, saved)
+    adjustments.drop_endpoints(afterwards, etcd.hosts, given.left_out, given.aside, draft)
     if member:
-        _restore_member(host, member, given, members, draft)
+        _restore_member(host, member, given, etcd, draft)
+        adjustments.raise_quota(afterwards, given.backup, given.contents, given.aside, draft)
+    if old_cluster.is_rejoining(host):
+        draft.step(Phase.APPLY, FinishRejoin())
 
 
-def _restore_member(
-    host: Host, member: EtcdMember, given: RestoreInput, members: Mapping[str, EtcdMember], draft: Draft
-) -> None:
-    own, tool_dir, source = etcd_hosts.service(host), given.inspections[host.name].tool_dir, given.backup
+def _restore_member(host: Host, member: EtcdMember, given: RestoreInput, etcd: NewEtcd, draft: Draft) -> None:
+    source = given.backup
+    tool_dir = given.inspections[host.name].tool_dir
+    own = etcd_hosts.service(host)
     has = own.program.version_on_disk if own else None
-    if member.binary and has and source.etcd and Version.of_program(has)[:2] < Version.of_program(source.etcd)[:2]:
-        raise Refusal(f"Its etcd {has} cannot open a snapshot of etcd {source.etcd}. Install that release first.")
+    if member.binary and has:
+        snapshot.check_release(given.contents, source, has)
+    elif member.image and not source.hosts:
+        snapshot.check_release(given.contents, source, member.image)
     if member.binary and not (has and tool_dir):
         release = Release("etcd", has or source.etcd, os.path.dirname(member.binary), None, host.wanted.proxies)
         why = "for its etcdutl" if has else "and installed"
@@ -189,25 +253,35 @@ def _restore_member(
     prepare = etcd_restore.PrepareEtcdData(
         snapshot=SNAPSHOT,
         name=member.name,
-        peers={each.name: each.peer_urls for each in members.values()},
+        peers={each.name: each.peer_urls for each in etcd.members.values()},
         token=f"restore-{given.stamp}",
         revision=int(given.now) * _REVISIONS_A_SECOND,
         data_dir=member.data_dir,
         image=member.image,
         tool_dir=tool_dir or "",
+        has_checksum=source.has_checksum,
+        spare_room=given.contents.live_size if etcd.defragments else 0,
     )
     reason = f"its etcd member gets the snapshot; any data that it has is kept as {member.data_dir}/member.DATE"
     draft.change("restore", Level.RESTART, reason, outcome=source.sha256)
     draft.restart("etcd")
     draft.step(Phase.CHECK, prepare, HoldLock(given.holder))
     draft.step(Phase.APPLY, etcd_restore.SwapEtcdData(member.data_dir, f"member.{given.stamp}"))
+    if host.name == etcd.record.members[0]:
+        draft.step(Phase.VERIFY, OpenRestoredEtcd(etcd.record, etcd.defragments, host.wanted.timeout))
 
 
 def _put_back(host: Host, saved: SavedHost, given: RestoreInput, draft: Draft) -> None:
-    has, facts = given.inspections[host.name].files, host.seen
+    has = given.inspections[host.name].files
+    facts = host.seen
     is_new = not (facts.kubelet and facts.kubelet_conf if saved.kubelet else etcd_hosts.service(host))
+    _check_missing_files(saved, given, has, draft)
     moves = bool(saved.api_server or is_new) and _install_kubernetes(host, saved, draft)
-    replaced = {FileKind.CONTROL_PLANE, *[FileKind.KUBELET] * (moves or is_new), *[FileKind.RUNTIME] * is_new}
+    replaced = {FileKind.CONTROL_PLANE}
+    if moves or is_new:
+        replaced.add(FileKind.KUBELET)
+    if is_new:
+        replaced.add(FileKind.RUNTIME)
     added = set(FileKind) if is_new else {FileKind.CREDENTIAL, *replaced}
 
     def goes_back(path: str, entry: Entry) -> bool:
@@ -219,7 +293,7 @@ def _put_back(host: Host, saved: SavedHost, given: RestoreInput, draft: Draft) -
     early = {
         path: entry for path, entry in chosen.items() if entry["kind"] in (FileKind.RUNTIME, FileKind.PACKAGE_SOURCE)
     }
-    aside = f"{paths.SET_ASIDE}/{given.stamp}"
+    aside = given.aside
     if is_new:
         draft.change("restore", Level.RESTART, "it was reinstalled, and gets its files from the backup")
         draft.step(Phase.PREPARE, PutFiles(early, aside))
@@ -240,9 +314,29 @@ def _put_back(host: Host, saved: SavedHost, given: RestoreInput, draft: Draft) -
         draft.step(Phase.CHECK, PullImages(backup.images_of(saved)))
 
 
+def missing_files(saved: SavedHost, source: BackupFile) -> list[str]:
+    """Those that the host had, and that could not be put into the backup."""
+    names_then = [name for name, each in source.hosts.items() if each.node == saved.node]
+    return [path for name in names_then for path in source.missing.get(name, ())]
+
+
+def _check_missing_files(saved: SavedHost, given: RestoreInput, has: Mapping[str, Entry], draft: Draft) -> None:
+    lacking = [path for path in missing_files(saved, given.backup) if path not in has]
+    if not lacking:
+        return
+    if needed := sorted(backup.inputs_of(saved).intersection(lacking)):
+        raise Refusal(
+            f"Its control plane does not start without {names(needed)}, which neither the backup nor the host has. "
+            "Copy that to the host, or use another backup."
+        )
+    draft.note(f"neither the backup nor the host has {names(lacking)}")
+
+
 def _install_kubernetes(host: Host, saved: SavedHost, draft: Draft) -> bool:
     """Whether its kubelet gets another binary."""
-    kubelet, wanted, server = host.seen.kubelet, Version.find(saved.kubelet), Version.find(saved.api_server)
+    kubelet = host.seen.kubelet
+    wanted = Version.find(saved.kubelet)
+    server = Version.find(saved.api_server)
     running = offline.version_of(host.seen.control_plane)
     if server and running and running != server:
         draft.differs("restore", Level.RESTART, "the control plane", running, server)

@@ -17,6 +17,7 @@ from typing import IO, Any
 
 from ..._common import SlotwiseError
 from ..._plan.recovery.backup import BackupFile, SavedHost
+from . import etcd_database
 
 VARIABLE = "slotwise_backup_file"
 VERSION = 1
@@ -24,6 +25,7 @@ SNAPSHOT, CONTENTS, SUMS = "etcd.db", "backup.json", "SHA256SUMS"
 STAMP = "%Y%m%dT%H%M%SZ"
 _PIECE = 1 << 20
 _MOST_CONTENTS = 1 << 30
+_SECTOR = 512  # A database is a whole number of these. etcd tells a snapshot from it by the 32 bytes of the checksum.
 _BOLT_MAGIC = bytes.fromhex("edda0ced")  # At offset 16 of etcd's database.
 
 
@@ -117,7 +119,7 @@ def _sums(snapshot: str, contents: bytes) -> bytes:
 
 
 def read(path: Path, typed: str) -> BackupFile:
-    """A backup or a bare snapshot, with every checksum verified."""
+    """A backup or a bare snapshot, with every checksum verified; or a copy of a member's database, which has none."""
 
     def refusal(why: str, advice: str = "Use another copy.") -> SlotwiseError:
         return SlotwiseError(f"{VARIABLE} ({typed}) {why}. Nothing was changed. {advice}")
@@ -127,6 +129,10 @@ def read(path: Path, typed: str) -> BackupFile:
             head = file.read(tarfile.BLOCKSIZE)
         if head[16:20] == _BOLT_MAGIC:
             found = BackupFile(str(path), 0, path.stat().st_size, "", _taken_at(typed, path))
+            if found.size % _SECTOR == 0:
+                if damage := etcd_database.header_damage(found):
+                    raise refusal(f"is corrupt or truncated: it has no checksum, and {damage}")
+                return replace(found, sha256=_sha256(path), has_checksum=False)
             return replace(found, sha256=_verified_sha256(found))
         if not head.startswith(f"{SNAPSHOT}\0".encode()):
             raise refusal("is neither a backup nor an etcd snapshot", "If it is encrypted or compressed, undo that.")
@@ -169,6 +175,11 @@ def _verified_sha256(backup: BackupFile) -> str:
         raise ValueError
     digest.update(tail)
     return digest.hexdigest()
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _read_member(archive: tarfile.TarFile, name: str) -> bytes:

@@ -1,22 +1,35 @@
 """Stops a run that has met two etcd clusters, and names etcd as the cause when the API cannot be used."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from ..._common import SlotwiseError, bullets
 from ..._plan import Goal
 from ..._plan.etcd import health
 from ..._plan.etcd.health import EtcdHealth, Trouble
-from ..._plan.recovery import offline
-from ..store import Observation
+from ..._plan.recovery import offline, old_cluster
+from ..store import Observation, in_play
 
-_TAKE_THE_API_DOWN = (Trouble.UNKNOWN, Trouble.NO_QUORUM, Trouble.CUT_OFF, Trouble.FULL, Trouble.ALARM)
+_TAKE_THE_API_DOWN = (
+    Trouble.UNKNOWN,
+    Trouble.TWO_CLUSTERS,
+    Trouble.NO_QUORUM,
+    Trouble.CUT_OFF,
+    Trouble.FULL,
+    Trouble.ALARM,
+)
 
 
-def assess(observations: Iterable[Observation]) -> EtcdHealth:
+def assess(observations: Sequence[Observation]) -> EtcdHealth:
     """From the hosts alone."""
     hosts = [each.host for each in observations]
-    return health.assess(hosts, offline.cluster_of(hosts, Goal.PLAN))
+    found = health.assess(hosts, offline.cluster_of(hosts, Goal.PLAN))
+    leaving = [host.name for host in in_play(observations, Goal.REMOVE)]
+    # After a restore of ours it is known which of two clusters is to be kept.
+    if problem := old_cluster.problem(hosts, leaving):
+        return replace(found, problems=(problem,))
+    return found
 
 
 def refuse_two_clusters(etcd: EtcdHealth) -> None:

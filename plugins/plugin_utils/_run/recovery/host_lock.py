@@ -17,6 +17,7 @@ from ..._plan.recovery import offline
 
 SILENCE = 120.0
 """A run silent for this long is taken for dead. If it is alive, its next step finds the lock taken, and stops it."""
+_PLANNED_ONCE = frozenset({offline.RESTORE, offline.REJOIN})
 _LONGEST_WAIT, _POLL = 1800.0, 3.0
 
 
@@ -26,13 +27,13 @@ def holder() -> str:
 
 
 def take(on_node: OnNode, work: str, say: Callable[[str], None]) -> None:
-    """A renewal waits for a run that is at work, and then looks again. A restore's plan would be stale by then."""
+    """A renewal waits for a run that is at work, and then looks again. Any other plan would be stale by then."""
     first, dead, deadline = None, None, time.monotonic() + _LONGEST_WAIT
-    while (other := ask(on_node, TakeLock(holder(), work, dead))) or (first and not dead and work == offline.RESTORE):
+    while (other := ask(on_node, TakeLock(holder(), work, dead))) or (first and not dead and work in _PLANNED_ONCE):
         record = other.get("record") or first or {}
         who = f"{record['holder']} is at {record['work']}"
         is_alive = first is not None and (not other or record != first)
-        if (is_alive and offline.RESTORE in (work, record["work"])) or time.monotonic() > deadline:
+        if (is_alive and _PLANNED_ONCE & {work, record["work"]}) or time.monotonic() > deadline:
             raise SlotwiseError(f"{who}. Nothing was changed. Wait until that has ended, and look again.")
         dead = record if other["silent"] > SILENCE or _has_ended(record) else None
         if dead is None:

@@ -1,7 +1,7 @@
 """The I/O of a restore that is no step of its plan."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,8 +10,9 @@ from ....module_utils._node.recovery import snapshots
 from ....module_utils._node.recovery.etcd_restore import FindEtcdTool, PrepareEtcdData
 from ....module_utils._node.recovery.host_files import FindListeners, ReadFiles
 from ....module_utils._node.recovery.lock import HoldLock
-from ..._common import NodeFailure, SlotwiseError
-from ..._common.node_calls import OnNode, ask
+from ....module_utils._node.recovery.restored_etcd import OpenRestoredEtcd
+from ..._common import NodeFailure, SlotwiseError, names
+from ..._common.node_calls import OnNode, ask, succeeded
 from ..._kube import controls, records, unfinished
 from ..._kube.client import Client, NotFound
 from ..._kube.draining import surge, waiting_taint
@@ -19,11 +20,12 @@ from ..._plan import Goal, Host, Plan
 from ..._plan.etcd import etcd_hosts
 from ..._plan.inventory import groups
 from ..._plan.planner import PlanInput
-from ..._plan.recovery import offline, restore
+from ..._plan.recovery import left_out, offline, restore
+from ..._plan.recovery.left_out import UnusedHost
 from ..._plan.recovery.restore import Inspection, RestoreInput
 from ..._slots.stores import lease_store
 from ..store import RunStore, in_play
-from . import backing_up, backup_file, host_lock
+from . import backing_up, backup_file, host_lock, snapshot_contents
 
 _PIECE = 8 << 20
 
@@ -55,41 +57,65 @@ def open_backup(store: RunStore, typed: str) -> None:
         found = backup_file.read(Path(typed).expanduser(), typed)
         store.guard()
         store.backup.save(found)
+    store.snapshot_contents.save(snapshot_contents.read(store.backup.load()))
 
 
-def left_out(store: RunStore, inventory: groups.Groups) -> list[str]:
-    chosen = {host.name for host in in_play(store.observations.values(), Goal.RESTORE)}
-    everyone = dict.fromkeys(
-        [*groups.members(inventory, groups.CONTROL_PLANE), *groups.members(inventory, groups.ETCD)]
-    )
-    return [name for name in everyone if name not in chosen]
-
-
-def inspect(
-    store: RunStore, host: Host, others: Sequence[str], addresses_of: Callable[[str], Iterable[str]], on_node: OnNode
-) -> None:
-    """`others` are left out of the restore."""
-    source, service = store.backup.load(), etcd_hosts.service(host)
-    saved = restore.saved_for(host, source)
-    known = {name: source.hosts[name].addresses if name in source.hosts else [*addresses_of(name)] for name in others}
-    files, tool, listeners = (
-        ask(on_node, task)
-        for task in (
-            ReadFiles(list(saved.files if saved else ()), recursive=False),
-            FindEtcdTool(service.program.path.rpartition("/")[0] if service else ""),
-            FindListeners(known),
+def find_left_out(store: RunStore, inventory: groups.Groups, addresses_of: Callable[[str], Iterable[str]]) -> None:
+    destroyed = store.options.load().destroyed_hosts
+    chosen = [host for host in in_play(store.observations.values(), Goal.RESTORE) if host.name not in destroyed]
+    etcd_group = groups.members(inventory, groups.ETCD)
+    everyone = dict.fromkeys([*groups.members(inventory, groups.CONTROL_PLANE), *etcd_group])
+    absent = [name for name in everyone if name not in {host.name for host in chosen}]
+    unused = {name: UnusedHost(list(addresses_of(name)), name in etcd_group) for name in absent}
+    restored = [host for host in chosen if offline.has_lock(host)]
+    found = left_out.find(restored, unused, store.backup.load(), store.snapshot_contents.load())
+    known = {*inventory["all"], *found.addresses, *found.members, *store.backup.load().hosts}
+    if unknown := [name for name in destroyed if name not in known]:
+        raise SlotwiseError(
+            f"{left_out.DESTROYED} names {names(unknown)}, which is neither a host of the inventory nor a member of "
+            "etcd. Correct it."
         )
-    )
+    store.left_out.save(found)
+
+
+def inspect(store: RunStore, host: Host, on_node: OnNode) -> None:
+    source = store.backup.load()
+    service = etcd_hosts.service(host)
+    saved = restore.saved_for(host, source)
+    compared = [*saved.files, *restore.missing_files(saved, source)] if saved else []
+    files = ask(on_node, ReadFiles(compared, recursive=False))
+    tool = ask(on_node, FindEtcdTool(service.program.path.rpartition("/")[0] if service else ""))
+    listeners = ask(on_node, FindListeners(store.left_out.load().addresses))
     store.inspections.save(Inspection(files["entries"], tool["directory"], listeners), host.name)
 
 
 def plan(store: RunStore, inventory: groups.Groups) -> tuple[Plan, PlanInput]:
     seen = {host.name: host for host in in_play(store.observations.values(), Goal.RESTORE)}
     hosts = [seen[name] for name in inventory["all"] if name in seen]
-    inspections = {host.name: store.inspections.load(host.name) for host in hosts if offline.has_lock(host)}
-    source, others = store.backup.load(), left_out(store, inventory)
-    given = RestoreInput(source, hosts, inspections, others, host_lock.holder(), time.time())
-    return restore.make_plan(given), PlanInput(Goal.RESTORE, offline.cluster_of(hosts, Goal.RESTORE), hosts)
+    given = RestoreInput(
+        backup=store.backup.load(),
+        hosts=hosts,
+        inspections={host.name: store.inspections.load(host.name) for host in hosts if offline.has_lock(host)},
+        contents=store.snapshot_contents.load(),
+        left_out=store.left_out.load(),
+        destroyed=store.options.load().destroyed_hosts,
+        holder=host_lock.holder(),
+        now=time.time(),
+    )
+    made = restore.make_plan(given)
+    # The plan that starts the cluster replaces this one.
+    for name, host_plan in made.hosts.items():
+        if opening := host_plan.find(OpenRestoredEtcd):
+            store.etcd_opening.save(opening, name)
+    return made, PlanInput(Goal.RESTORE, offline.cluster_of(hosts, Goal.RESTORE), hosts)
+
+
+def open_etcd(store: RunStore, name: str, on_node: OnNode) -> bool:
+    """Returns whether the host is the one that does it."""
+    opening = store.etcd_opening.find(name)
+    if opening:
+        succeeded(on_node([HoldLock(host_lock.holder()), opening])[-1])
+    return opening is not None
 
 
 def upload(store: RunStore, name: str, on_node: OnNode) -> bool:

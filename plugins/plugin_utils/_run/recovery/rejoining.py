@@ -1,0 +1,26 @@
+"""The I/O of a rejoin that is no step of its plan."""
+
+import time
+
+from ....module_utils._node.recovery.host_files import ReadFiles
+from ..._common.node_calls import OnNode, ask
+from ..._plan import Goal, Host, Plan
+from ..._plan.inventory.groups import Groups
+from ..._plan.planner import PlanInput
+from ..._plan.recovery import offline, rejoin
+from ..store import RunStore, hosts_and_others
+from . import host_lock
+
+
+def inspect(store: RunStore, host: Host, on_node: OnNode) -> None:
+    """Only a hash of the encryption configuration is kept."""
+    named = rejoin.encryption_files(host)
+    entries = ask(on_node, ReadFiles(named, recursive=True))["entries"] if named else {}
+    store.encryption.save(rejoin.fingerprint(entries), host.name)
+
+
+def plan(store: RunStore, inventory: Groups) -> tuple[Plan, PlanInput]:
+    hosts, _others = hosts_and_others(store.observations_by_host(), Goal.REJOIN, inventory)
+    encryption = {host.name: store.encryption.load(host.name) for host in hosts if offline.has_lock(host)}
+    given = rejoin.RejoinInput(hosts, encryption, host_lock.holder(), time.time())
+    return rejoin.make_plan(given), PlanInput(Goal.REJOIN, offline.cluster_of(hosts, Goal.REJOIN), hosts)
