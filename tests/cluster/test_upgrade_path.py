@@ -21,7 +21,7 @@ PATH = {"kube_version": releases.NEW, "slotwise_upgrade_path": [releases.OLD]}
 
 @pytest.fixture(scope="module")
 def lab():
-    yield from own_lab(workers=2, version=releases.OLDEST)
+    yield from own_lab(workers=2, version=releases.OLDER)
 
 
 def test_control_planes_make_each_step_and_workers_and_kube_proxy_move_once_also_after_a_kill(lab):

@@ -31,7 +31,7 @@ def parser() -> argparse.ArgumentParser:
     up.add_argument("--spares", type=int, default=0, help="hosts with containerd, but no Kubernetes")
     up.add_argument("--bare", type=int, default=0, help="hosts with only sshd and Python")
     up.add_argument("--virtual", type=int, default=0, help="bare hosts with a kernel of their own, under QEMU")
-    up.add_argument("--version", choices=(releases.OLDEST, *releases.VERSIONS), default=releases.OLD)
+    up.add_argument("--version", choices=(*releases.EARLIER, *releases.VERSIONS), default=releases.OLD)
     up.add_argument("--flavour", choices=FLAVOURS, default=FLAVOURS[0])
     up.add_argument("--balancer", action="store_true", help="put haproxy before a single control plane, too")
     up.add_argument("--calico-etcd", action="store_true", help="kubespray: give nodes the files of Calico on etcd")

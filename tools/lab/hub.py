@@ -22,7 +22,7 @@ def serve(state: State) -> None:
         _start_balancer(state.directory, state.shape)
     # The lab's own directory comes first, so that a test can plant a corrupt download.
     sites = {"": state.directory / "mirror", "debian": debian.repository()}
-    versions = {state.shape.version, *releases.VERSIONS}
+    versions = [*releases.earlier_from(state.shape.version), *releases.VERSIONS]
     sites |= {releases.site_path(version): releases.binaries(version) for version in versions}
     if state.shape.flavour == "packages":
         sites[debs.SITE_PATH] = debs.repositories()

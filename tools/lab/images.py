@@ -43,11 +43,11 @@ def storage(with_coredns: bool = False, version: str = releases.OLD) -> Path:
         run("cp", "-al", f"{base}/.", target)
         if with_coredns:
             _add_coredns(target / "docker/registry/v2")
-        if is_oldest:
-            _add_release(target / "docker/registry/v2", version)
+        for release in earlier:
+            _add_release(target / "docker/registry/v2", release)
 
-    is_oldest = version == releases.OLDEST
-    return cached("images-more", (base.name, with_coredns, is_oldest), extend) if with_coredns or is_oldest else base
+    earlier = releases.earlier_from(version)
+    return cached("images-more", (base.name, with_coredns, earlier), extend) if with_coredns or earlier else base
 
 
 def _build(target: Path) -> None:

@@ -10,7 +10,7 @@ from .cache import ARCH, cached, sha256
 from .shell import LabError, run
 
 OLD, NEW_FIRST, NEW = VERSIONS = ("1.33.4", "1.34.0", "1.34.3")
-OLDEST = "1.32.3"  # Only for a cluster that starts there.
+OLDEST, OLDER = EARLIER = ("1.31.4", "1.32.3")  # Fetched only for a cluster that starts at one of them.
 NODE_PROGRAMS = ("kubeadm", "kubelet", "kubectl")
 IMAGE_PROGRAMS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy")
 PROGRAMS = NODE_PROGRAMS + IMAGE_PROGRAMS
@@ -21,6 +21,13 @@ OFFICIAL_SITE = "https://dl.k8s.io"
 
 # Two micromamba processes contend for one package cache.
 _conda = threading.Lock()
+
+
+def earlier_from(version: str) -> list[str]:
+    """The releases that a cluster of this version needs besides `VERSIONS`: its own, and those on its way up."""
+    if version not in EARLIER:
+        return []
+    return list(EARLIER[EARLIER.index(version) :])
 
 
 def binaries(version: str) -> Path:

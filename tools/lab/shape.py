@@ -62,10 +62,11 @@ class Shape:
     coredns: bool = False
 
     def __post_init__(self) -> None:
-        if self.version == releases.OLDEST and self.flavour in ("packages", "rpm"):
+        if self.version in releases.EARLIER and self.flavour in ("packages", "rpm"):
             raise LabError(f"The lab has no packages of {self.version}. Choose another flavour.")
-        if self.version not in (releases.OLDEST, *releases.VERSIONS):
-            raise LabError(f"The lab has no version {self.version}. Choose from {', '.join(releases.VERSIONS)}.")
+        versions = (*releases.EARLIER, *releases.VERSIONS)
+        if self.version not in versions:
+            raise LabError(f"The lab has no version {self.version}. Choose from {', '.join(versions)}.")
         if self.flavour not in FLAVOURS:
             raise LabError(f"The lab has no flavour {self.flavour}. Choose from {', '.join(FLAVOURS)}.")
         if (self.calico_etcd or self.local_haproxy) and self.flavour != "kubespray":

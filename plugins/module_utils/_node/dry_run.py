@@ -123,7 +123,8 @@ def _run_all(program: list[str], dry_run: DryRun, directory: str) -> list[dict[s
         done = run(*clean, *program, *arguments, check=dry_run.reads_api)
         if done.returncode in _NOT_STARTED:
             raise NodeError(f"{dry_run.program} cannot be run: {done.stderr}")
-        written = {path.stem: path.read_text(encoding="utf-8") for path in Path(output).glob("*.yaml")}
+        # kubeadm 1.31 writes into a directory of its own inside the one that it is given.
+        written = {path.stem: path.read_text(encoding="utf-8") for path in Path(output).rglob("*.yaml")}
         stdout, stderr = "" if dry_run.quiet else done.stdout, done.stderr.replace(f"{directory}/", "")
         results.append({"status": done.returncode, "stdout": stdout, "stderr": stderr, "written": written})
         shutil.rmtree(output)

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import json
+import textwrap
 
 import pytest
 import yaml
@@ -17,7 +18,8 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubel
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet_change import RestartKubelet
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions import Version
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.control_plane import kubeadm
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.control_plane import kubeadm, manifest_upgrade
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.dry_runs import CommandOutput
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.plan import Plan
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.rendering import plan_json
@@ -254,6 +256,31 @@ def test_only_the_rbac_objects_that_the_release_adds_are_created():
     assert list(decided.find(KubeadmUpgrade).create) == ["/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/added"]
     assert [change.kind for change in decided.cluster_changes] == ["kubeadm_config", "rbac"]
     assert upgrade(to="1.33.5").find(KubeadmUpgrade).create == {}
+
+
+def test_rbac_objects_are_read_as_kubeadm_1_31_indents_them():
+    heading, _newline, body = BINDING.format("old").partition("\n")
+    stdout = f"{heading}\n{textwrap.indent(body, chr(9))}[bootstrap-token] Configured RBAC rules\n"
+    found = manifest_upgrade.rbac_objects(CommandOutput(0, stdout, "", {}))
+    assert list(found) == ["/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/old"]
+
+
+def test_no_rbac_object_counts_as_new_if_the_running_release_lists_none():
+    decided = upgrade(answer=lambda order: said() if order.reads_api and order.version == "1.33.4" else programs(order))
+    assert decided.find(KubeadmUpgrade).create == {}
+    assert "the dry run of kubeadm 1.33.4 is of no use: it lists none" in " ".join(decided.notes)
+
+
+@pytest.mark.parametrize("version", ["1.33.4", "1.34.3"])
+def test_a_dry_run_that_writes_no_manifest_is_refused_by_name(version):
+    def answer(order):
+        if order.version == version and "configured" in order.files:
+            return {"results": said()["results"] * len(order.commands)}
+        return programs(order)
+
+    assert f"The dry run of kubeadm {version} wrote no manifest of etcd, kube-apiserver" in refusal(
+        upgrade(answer=answer)
+    )
 
 
 def test_what_cannot_be_fetched_is_named_and_once_staged_is_required():

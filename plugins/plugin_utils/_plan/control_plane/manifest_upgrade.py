@@ -1,6 +1,7 @@
 """What `kubeadm upgrade` will do to a control plane: rendered ahead, compared with what runs, and hand edits kept."""
 
 import re
+import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -9,7 +10,7 @@ from typing import Any
 from ....module_utils._node import paths
 from ....module_utils._node.dry_run import DryRun
 from ....module_utils._node.subjects.control_plane import ControlPlane
-from ..._common import Version, yaml_text
+from ..._common import Version, names, yaml_text
 from .. import Change, Check, Cluster, Draft, Host, Level, Refusal, dry_runs
 from ..dry_runs import CommandOutput
 from ..kubelet import kubelet_settings
@@ -19,6 +20,10 @@ from .manifests import Difference, Tree
 
 _EXTRAS = ("extraArgs", "extraVolumes", "extraEnvs")
 _RBAC = "rbac.authorization.k8s.io/v1"
+_PHASES_NOT_FOR_RBAC = (
+    *("preflight", "kubelet-start", "control-plane", "etcd", "wait-control-plane", "upload-config", "upload-certs"),
+    *("mark-control-plane", "kubelet-finalize", "addon", "show-join-command"),
+)
 Edits = Mapping[str, Callable[[Tree], Tree]]  # By component, what the inventory changes besides.
 
 
@@ -92,8 +97,15 @@ def _render(
             "kube-system/kubeadm-config, or the patches in kubeadm_patches_dir."
         )
     halves = results[: len(phases)], results[len(phases) :]
-    written = ({name: text for result in half for name, text in result.written.items()} for half in halves)
-    return _Rendered(version, *written)
+    configured, default = ({name: text for each in half for name, text in each.written.items()} for half in halves)
+    expected = set(kubeadm.PORTS) if cluster.external_etcd else {*kubeadm.PORTS, "etcd"}
+    if missing := sorted(expected - (configured.keys() & default.keys())):
+        raise Refusal(
+            f"The dry run of kubeadm {dry_run.version} wrote no manifest of {names(missing)}, so hand edits cannot be "
+            "told from kubeadm's own values. Check that the host's kubeadm is an unmodified release, and that /var/tmp "
+            "has room."
+        )
+    return _Rendered(version, configured, default)
 
 
 def _without_extras(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -193,18 +205,18 @@ def try_flags(host: Host, name: str, tree: Tree, image: str, version: str, draft
 
 def _new_rbac(host: Host, cluster: Cluster, target: Version, draft: Draft) -> dict[str, dict[str, object]]:
     """kubeadm's phase would also put back what an operator has removed, so only what its release adds is created."""
-    command = ["init", "phase", "bootstrap-token", "--dry-run", "--skip-token-print", "--config=config"]
-    files = {"config": kubeadm.documents(cluster.config, host)}
     subject = f"which RBAC objects are new in kubeadm {target}"
     old, new = (
-        dry_runs.ask(
-            host, draft, DryRun("kubeadm", str(each), [command], files, reads_api=True), subject, required=False
-        )
+        dry_runs.ask(host, draft, _rbac_dry_run(host, cluster, each), subject, required=False)
         for each in (cluster.version, target)
     )
     if old is None or new is None:
         return {}
     known = rbac_objects(old[0])
+    if old[0].status or not known:
+        why = old[0].complaint if old[0].status else "it lists none"
+        draft.note(f"not compared: {subject} (the dry run of kubeadm {cluster.version} is of no use: {why})")
+        return {}
     added = {path: item for path, item in rbac_objects(new[0]).items() if path not in known}
     for item in added.values():
         reason = f"the {item['kind']} {item['metadata']['name']} is new in kubeadm {target}, and is created if absent"
@@ -212,11 +224,23 @@ def _new_rbac(host: Host, cluster: Cluster, target: Version, draft: Draft) -> di
     return added
 
 
+def _rbac_dry_run(host: Host, cluster: Cluster, version: Version) -> DryRun:
+    options = ["--dry-run", "--skip-token-print", "--config=config"]
+    if version.minor >= 32:
+        files = {"config": kubeadm.documents(cluster.config, host)}
+        return DryRun("kubeadm", str(version), [["init", "phase", "bootstrap-token", *options]], files, reads_api=True)
+    # kubeadm 1.31 looks for admin.conf in a directory with a random name. So it writes its own, with a throwaway CA.
+    files = {"config": kubeadm.documents(cluster.config, host, certificatesDir="/nonexistent")}
+    command = ["init", f"--skip-phases={','.join(_PHASES_NOT_FOR_RBAC)}", *options]
+    return DryRun("kubeadm", str(version), [command], files)
+
+
 def rbac_objects(result: CommandOutput) -> dict[str, dict[str, Any]]:
     """Those that a dry run of kubeadm says it would write, by their paths in the API."""
     found = {}
     for text in re.findall(r"(?ms)^\[dryrun\] Attached object:\n(.*?)(?=^\[|\Z)", result.stdout):
-        item = yaml_text.load(text)
+        # kubeadm 1.31 indents each object with a tab.
+        item = yaml_text.load(textwrap.dedent(text))
         if item.get("apiVersion") == _RBAC:
             scope = f"/namespaces/{namespace}" if (namespace := item["metadata"].get("namespace")) else ""
             found[f"/apis/{_RBAC}{scope}/{item['kind'].lower()}s/{item['metadata']['name']}"] = item
