@@ -6,6 +6,7 @@ from typing import Any
 
 from ..plugin_utils._ansible import reporting
 from ..plugin_utils._ansible.console import Console
+from ..plugin_utils._ansible.host_variables import HostVariables
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._ansible.node_action import NodeAction
 from ..plugin_utils._ansible.task_file_context import TaskFileContext
@@ -13,7 +14,7 @@ from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._common import HostUnreachable, NodeFailure, SlotwiseError
 from ..plugin_utils._plan import Goal, Host
 from ..plugin_utils._plan.inventory import groups
-from ..plugin_utils._plan.inventory.wanted import ARCH_MARK, BINARIES, VERSION_MARK, Wanted
+from ..plugin_utils._plan.inventory.wanted import Wanted
 from ..plugin_utils._plan.subjects import etcd_version
 from ..plugin_utils._run import observing, other_hosts, replanning
 from ..plugin_utils._run.store import Observation, RunStore
@@ -31,6 +32,7 @@ class ActionModule(NodeAction):
         "purpose": {"type": "str", "choices": _PURPOSES, "default": "plan"},
         "optional": {"type": "bool", "default": False},
     }
+    _variables: HostVariables | None = None  # Once this host's own have been read.
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
         self._store, purpose = RunStore(run_dir()), args["purpose"]
@@ -43,6 +45,8 @@ class ActionModule(NodeAction):
     def _plan(self, optional: bool) -> dict[str, Any]:
         observation = replace(self._read(), goal=self.variable("slotwise_goal") or Goal.PLAN.value)
         earlier = self._store.observations.find(self.host)
+        if self._variables and self._variables.assumed:
+            self._store.assumed_defaults.save(self._variables.assumed, self.host)
         observation = observing.with_hooks(observation, earlier, TaskFileContext(self))
         self._store.observations.save(observation, self.host)
         if observation.goal != Goal.PLAN.value:
@@ -57,18 +61,10 @@ class ActionModule(NodeAction):
     def _read(self) -> Observation:
         defined, directory = [str(name) for name in self.task_vars], plain(self.task_vars.get("inventory_dir"))
         inside = plain(self.task_vars["group_names"])
-        found = observing.read_variables(self.host, inside, self._lookup, defined, directory)
+        self._variables = HostVariables(self, observing.defaults_for(self._store, self.host))
+        found = observing.read_variables(self.host, inside, self._variables, defined, directory)
         ignored = "bastion" in self.task_vars["groups"]["all"] and "ansible_ssh_common_args" not in defined
         return replace(found, warnings=(*found.warnings, _BASTION)) if ignored else found
-
-    def _lookup(self, name: str) -> Any:
-        if not name.endswith("_download_url") or self.task_vars.get(name) is None:
-            return self.variable(name)
-        # Kubespray's URLs refer to these two, which are role defaults there and are not known yet here.
-        program = name.removesuffix("_download_url")
-        version = f"{'kube' if program in BINARIES else program}_version"
-        prefix = "v" if str(self.variable(version)).startswith("v") else ""
-        return self.variable(name, **{version: prefix + VERSION_MARK}, image_arch=ARCH_MARK)
 
     def _reference(self) -> dict[str, Any]:
         store, name = self._store, self.delegate
@@ -105,8 +101,11 @@ class ActionModule(NodeAction):
         return {"level": str(plan.level), "msg": reasons or "Nothing is left to do."}
 
     def _observe(self, seen: Observation, needs: list[str], tolerated: tuple[type[Exception], ...]) -> dict[str, Any]:
+        failure = self._variables.failure if self._variables else None
         has_credentials = self.task_vars.get("rolling_slots_kubeconfig") is not None or self._store.connection.find()
         try:
+            if failure:
+                raise failure
             borrow = not has_credentials and seen.goal != Goal.REMOVE.value
             host = observing.observe(self._store, seen.host, self.on_node, borrow)
         except tolerated as error:

@@ -1,16 +1,17 @@
 """The base of our action plugins: the edge between Ansible's dicts and typed code."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
 from ...module_utils._node.redaction import secrets_in
-from .._common import HostUnreachable, SlotwiseError, check_size, redact, redact_document
+from .._common import HostUnreachable, SlotwiseError, check_size, kubespray_defaults, redact, redact_document
 from .._kube import logins
 from . import internals, known_secrets
 from .console import Console
-from .variables import check_untemplated, plain, templating
+from .variables import check_untemplated, plain, templating, with_defaults
 from .vault import VaultTracer
 
 logins.speak_through(lambda line: Display().display(redact(line), stderr=True, screen_only=True))
@@ -72,7 +73,12 @@ class Action(ActionBase):
         if self._told == 1 or (self._told.bit_count() == 1 and not Console.brief):
             Display().display(redact(line), stderr=True)
 
-    def variable(self, name: str, **as_if: str) -> Any:
+    def variable(
+        self,
+        name: str,
+        as_if: Mapping[str, str] | None = None,
+        defaults: Mapping[str, object] = kubespray_defaults.ALL,
+    ) -> Any:
         """One variable of this host, templated, with `as_if` in place of those others; None if it is not set.
 
         Only what is asked for is templated: Kubespray inventories hold variables that cannot be, or that write files.
@@ -81,10 +87,12 @@ class Action(ActionBase):
             return None
         with templating(name):
             check_untemplated(name, self.task_vars)
-            templar = (
-                self._templar.copy_with_new_env(available_variables=self.task_vars | as_if) if as_if else self._templar
-            )
-            tracer = VaultTracer(name, self.task_vars, self._loader)
+            given = {**self.task_vars, **as_if} if as_if else self.task_vars
+            variables = with_defaults(self.task_vars[name], given, defaults)
+            templar = self._templar
+            if variables is not self.task_vars:
+                templar = templar.copy_with_new_env(available_variables=variables)
+            tracer = VaultTracer(name, variables, self._loader)
             value = None
             try:
                 with tracer.watching():

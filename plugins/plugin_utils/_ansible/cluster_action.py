@@ -1,15 +1,16 @@
 """The base of the actions that speak to the API."""
 
+from contextlib import suppress
 from typing import Any
 
-from .._common import Problems, strings, text
+from .._common import Problems, TemplateError, strings, text
 from .._kube.client import Access, Client, Forbidden
 from .._kube.identity import PORTS, TARGETS, Identity, Inventory, read_nodes
 from .._run.store import RunStore
 from .._slots.deadlines import SlotDeadlines
 from .action import Action
 from .internals import run_dir
-from .variables import plain, templating
+from .variables import plain, templating, with_defaults
 
 ACCESS_ARGUMENTS: dict[str, Any] = {"kubeconfig": {"type": "str"}, "context": {"type": "str"}}
 NAMESPACE_ARGUMENTS = {**ACCESS_ARGUMENTS, "namespace": {"type": "str"}}
@@ -72,5 +73,13 @@ class ClusterAction(Action):
         return problems.parse(name, self.variable(name), text, "")
 
     def variable_of(self, host: str, name: str) -> object:
+        hostvars = self.task_vars["hostvars"]
+        with suppress(TemplateError), templating(name):
+            value = hostvars[host].get(name)
+            if not isinstance(value, str) or "{{" not in value:
+                return plain(value)
+        # It may be built on a default of Kubespray's. Up to 2.18, `hostvars` then gives the template itself.
+        own = hostvars.raw_get(host)
         with templating(name):
-            return plain(self.task_vars["hostvars"][host].get(name))
+            templar = self._templar.copy_with_new_env(available_variables=with_defaults(own[name], own))
+            return plain(templar.template(own[name]))

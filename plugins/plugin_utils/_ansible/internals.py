@@ -33,6 +33,7 @@ _RELIED_ON = {
     "variable_manager": ("_inventory._sources", "_loader"),
     "action": (
         *("_execute_module", "_remove_tmp_path", "_connection._play_context", "_templar.copy_with_new_env"),
+        "_task.get_variable_manager",
         *("_loader._FILE_CACHE", "_loader._vault.secrets", "_loader._vault.decrypt_and_get_vault_id"),
     ),
 }

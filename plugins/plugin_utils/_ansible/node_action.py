@@ -14,7 +14,7 @@ from .._common import HostUnreachable, NodeFailure
 from .action import Action
 from .variables import plain
 
-_FOR_ANSIBLE = ("ansible_facts", "warnings", "deprecations")
+_FOR_ANSIBLE = ("warnings", "deprecations")
 
 
 class NodeAction(Action):
@@ -27,12 +27,14 @@ class NodeAction(Action):
         was, context.no_log = context.no_log, True
         try:
             arguments = {"request": codec.dumps({"tasks": list(tasks), "proxies": dict(self.proxies)})}
-            result = self._execute_module("slotwise.kube.run_steps", arguments, task_vars=self._quiet_variables())
+            result = self._execute_module("slotwise.kube.run_steps", arguments, task_vars=self.quiet_variables())
         except AnsibleConnectionFailure as error:
             raise HostUnreachable(str(error)) from error
         finally:
             context.no_log = was
         self.for_ansible |= {key: result[key] for key in _FOR_ANSIBLE if result.get(key)}
+        if facts := result.get("ansible_facts"):
+            self.for_ansible["ansible_facts"] = {**self.for_ansible.get("ansible_facts", {}), **facts}
         if result.get("failed") or "answer" not in result:
             said = plain(result.get("module_stdout") or "")
             details = [plain(result.get("msg")), plain(result.get("module_stderr")), "" if "{" in said else said]
@@ -42,7 +44,7 @@ class NodeAction(Action):
             )
         return list(codec.loads(result["answer"], within=codec.NODE_TYPES))
 
-    def _quiet_variables(self) -> dict[str, Any]:
+    def quiet_variables(self) -> dict[str, Any]:
         """Any Python will do for our module, so which one Ansible finds is worth no warning."""
         delegated = self.task_vars.get("ansible_delegated_vars") or {}
         variables = delegated.get(self.delegate, self.task_vars)

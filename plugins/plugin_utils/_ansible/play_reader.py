@@ -16,7 +16,7 @@ from ansible.errors import AnsibleError
 from ansible.template import Templar
 from ansible.vars.plugins import get_vars_from_inventory_sources, get_vars_from_path
 
-from .._common import InputError, Lookup, Problems, near_miss
+from .._common import InputError, LimitError, Lookup, Problems, near_miss
 from .._kube.draining.drain_options import DrainOptions
 from .._kube.events import operator
 from .._kube.identity import ADDRESSES, Identity, Inventory, short_name
@@ -28,7 +28,7 @@ from .._slots.play_spec import InventoryHost, PlaySpec
 from .._slots.scheduler import PlayResults, with_shared_trials
 from .._slots.settings import GROUP_LIMIT, MOST_GROUPS, MOST_HOSTS, SlotSettings
 from .internals import run_dir
-from .variables import check_untemplated, plain, templating
+from .variables import check_untemplated, plain, templating, with_defaults
 
 Variables = Mapping[str, Any]
 _HOST_LISTS = ("ansible_play_hosts_all", "ansible_play_hosts", "ansible_play_batch")
@@ -57,13 +57,13 @@ class PlayReader:
         # Setting up a Templar for each address of each host would be felt in a large inventory.
         if isinstance(value, str) and "{" not in value and not value.startswith("#jinja2"):
             return plain(value)
-        return plain(Templar(loader=self._loader, variables=variables).template(value))
+        return plain(Templar(loader=self._loader, variables=with_defaults(value, variables)).template(value))
 
     def text(self, value: Any, variables: Variables) -> str:
         """For what is read in mid-play, where a bad template must not abandon the hosts in progress."""
         try:
             return str(self.template(value, variables) or "")[:63]
-        except AnsibleError:
+        except (AnsibleError, LimitError):
             return ""
 
     def spec(self, hosts: Sequence[Any], started: float, problems: Problems) -> PlaySpec:

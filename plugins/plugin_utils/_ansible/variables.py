@@ -1,10 +1,13 @@
 """Ansible's variables as plain data, within our limits on their size."""
 
 import re
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from types import MappingProxyType
 from typing import Any
 
+from ansible import template
 from ansible.errors import AnsibleError
 
 from .._common import (
@@ -15,6 +18,7 @@ from .._common import (
     LimitError,
     TemplateError,
     check_size,
+    kubespray_defaults,
     leaves,
     too_many_items,
 )
@@ -22,6 +26,8 @@ from .._common import (
 _MOST_ITEMS_REFERRED_TO = 1_000_000
 """More than for a variable that we read, since a template may pick one entry from a large table."""
 _ANSIBLES_OWN = frozenset(("vars", "hostvars", "groups", "ansible_facts"))
+_NONE: Mapping[str, Any] = MappingProxyType({})
+_VALUE = "a value"  # No variable has this name.
 
 
 def plain(value: Any) -> Any:
@@ -71,23 +77,53 @@ def check_untemplated(name: str, variables: Mapping[str, Any]) -> None:
 
 def referred_to(name: str, variables: Mapping[str, Any]) -> set[str]:
     """The variable itself, those that its templates name, and so on. Raises LimitError if one is too large."""
+    return {name, *(word for word in names_in(name, variables) if word in variables and word not in _ANSIBLES_OWN)}
+
+
+def names_in(
+    name: str, variables: Mapping[str, Any], defaults: Mapping[str, Any] = _NONE, as_if: Mapping[str, Any] = _NONE
+) -> set[str]:
+    """The words in a variable's templates, in those of the variables that they name, and so on."""
+    known = ChainMap[str, Any](as_if, variables, defaults)  # type: ignore[arg-type]
+    words: set[str] = set()
     followed = {name}
     pending = [name]
     while pending:
         current = pending.pop()
         try:
-            texts = {leaf for leaf in leaves(variables[current], _MOST_ITEMS_REFERRED_TO) if isinstance(leaf, str)}
+            texts = {leaf for leaf in leaves(known[current], _MOST_ITEMS_REFERRED_TO) if isinstance(leaf, str)}
         except LimitError as error:
             raise LimitError(f"it refers to {current}, and {error.found}") from None
-        words = {word for text in texts for word in _names_in_templates(text) if word in variables} - _ANSIBLES_OWN
-        pending += sorted(words - followed)
-        followed |= words
-    return followed
+        found = {word for text in texts for word in _names_in_templates(text)}
+        words |= found
+        new = {word for word in found if word in known} - _ANSIBLES_OWN - followed
+        pending += sorted(new)
+        followed |= new
+    return words
+
+
+def with_defaults(
+    value: object, variables: Mapping[str, Any], defaults: Mapping[str, object] = kubespray_defaults.ALL
+) -> Mapping[str, Any]:
+    """The variables for templating `value`: with those of Kubespray's defaults that it needs."""
+    missing = names_in(_VALUE, variables, defaults, {_VALUE: value}) & defaults.keys() - variables.keys()
+    if not missing:
+        return variables
+    return {**{name: _trusted(defaults[name]) for name in missing}, **variables}
+
+
+def _trusted(value: object) -> object:
+    """From ansible-core 2.19 on, only text that is marked so is a template."""
+    if isinstance(value, str) and hasattr(template, "trust_as_template"):
+        return template.trust_as_template(value)
+    return value
 
 
 def _names_in_templates(text: str) -> Iterator[str]:
     for part in re.split(r"\{[{%]", text)[1:]:
-        yield from re.findall(r"(?<![\w.])[A-Za-z_]\w*", re.split(r"[}%]\}", part, maxsplit=1)[0])
+        expression = re.split(r"[}%]\}", part, maxsplit=1)[0]
+        # A fact is named as an attribute too, as in `hostvars[inventory_hostname].ansible_eth1`.
+        yield from re.findall(r"(?<![\w.])[A-Za-z_]\w*|(?<=\.)ansible_\w+", expression)
 
 
 @contextmanager

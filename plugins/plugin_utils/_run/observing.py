@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from .._common import Lookup, Problems, text, write_private
 from .._common.node_calls import OnNode, ask
 from .._kube.draining import drain_options
 from .._plan import Host, subjects
-from .._plan.inventory import groups, kubespray_variables, options
+from .._plan.inventory import groups, kubespray_variables, layout_defaults, options
 from .._plan.inventory.wanted import VariableReader, Wanted
 from .._plan.membership import join
 from .._plan.planner import node_name
@@ -46,6 +46,25 @@ def read_variables(
         not_compared=(*kubespray_variables.not_compared(defined), *wanted.untemplated - {"ansible_host"}),
         variables=lookup.hashes,
     )
+
+
+def defaults_for(store: RunStore, name: str) -> Mapping[str, object]:
+    """Kubespray's defaults, by the host's layout once it has been observed. A new host is to get a control plane's."""
+    seen = store.observations.find(name)
+    if seen is None or seen.host.facts is None:
+        return layout_defaults.of(None)
+    if layout_defaults.has_layout(seen.host.facts):
+        return layout_defaults.of(seen.host.facts)
+    return store.control_planes_defaults.find() or layout_defaults.of(None)
+
+
+def was_read_with_other_defaults(store: RunStore, name: str) -> bool:
+    """Whether the host's variables have to be read again, now that the layout is known."""
+    assumed = store.assumed_defaults.find(name)
+    if not assumed:
+        return False
+    found = defaults_for(store, name)
+    return any(found.get(default) != value for default, value in assumed.items())
 
 
 def with_hooks(seen: Observation, earlier: Observation | None, ansible: AnsibleView) -> Observation:
@@ -93,6 +112,8 @@ def save(store: RunStore, observation: Observation, needs: Iterable[str]) -> Non
     for need in needs:
         if other_hosts.meets(observation.host, need):
             store.needs_met.save(observation.host.name, need)
+            if need == other_hosts.CONTROL_PLANE:
+                store.control_planes_defaults.save(dict(layout_defaults.of(observation.host.facts)))
 
 
 def _find_task_files(wanted: Wanted, inventory_dir: str | None, problems: Problems) -> Wanted:

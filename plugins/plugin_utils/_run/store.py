@@ -130,6 +130,9 @@ class RunStore:
         self.events = Journal(directory / EVENTS, "")  # What happens outside the slots, for the report.
         self.report_paths = Table[list[str | None]](directory, "report")  # For JSON, and for HTML.
         self.observations = Table[Observation](directory, "observation")
+        self.assumed_defaults = Table[dict[str, object]](directory, "assumed default")
+        """By host: those of Kubespray's defaults that its variables were read with, and that depend on the layout."""
+        self.control_planes_defaults = Table[dict[str, object]](directory, "default")  # Kubespray's, by its layout.
         self.options = Table[RunOptions](directory, "option")
         self.is_offline = Table[bool](directory, "outage")  # Whether the run works from the hosts alone.
         self.lock_refused = Table[bool](directory, "lock")

@@ -14,7 +14,7 @@ from .._plan.inventory.groups import Groups
 from .._plan.inventory.options import RunOptions
 from .._plan.inventory.wanted import Gate, Wanted
 from .._plan.verification.node_health import Uncordon
-from . import other_hosts
+from . import observing, other_hosts
 from .phases import batches
 from .store import RunOutline, RunStore
 
@@ -67,6 +67,9 @@ class Views:
 
     def is_offline(self) -> bool:
         return bool(self._store.is_offline.find())
+
+    def must_read_again(self) -> bool:
+        return observing.was_read_with_other_defaults(self._store, self._plain(self._variables["inventory_hostname"]))
 
     def control_planes_and_etcd(self) -> list[str]:
         self.nodes()

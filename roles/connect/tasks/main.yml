@@ -7,6 +7,9 @@
   become: true
   run_once: true  # noqa: run-once[task]
 
+- name: Read again the variables that depend on the layout
+  ansible.builtin.import_role: {name: slotwise.kube.connect, tasks_from: by_layout, rolespec_validate: false}
+
 - name: Check the input and reach the API
   slotwise.kube.connect:
     goal: "{{ slotwise_goal | default(omit) }}"
