@@ -85,3 +85,4 @@ class HostVariables:
         action._task.get_variable_manager().set_host_facts(action.host, facts)
         short = {name.removeprefix("ansible_"): value for name, value in facts.items()}
         action.task_vars = {**facts, **action.task_vars, "ansible_facts": short}
+        action._templar = action._templar.copy_with_new_env(available_variables=action.task_vars)
