@@ -1,8 +1,13 @@
-"""The kubeconfigs that kubeadm writes on a node: reading them, changing them, and calling the API with them."""
+"""The kubeconfigs on a node: reading them, changing them, and calling the API with them.
+
+A node has no library for YAML. A kubeconfig with one cluster, one user and each value on its key's line is read here,
+since a worker may have no kubectl. Any other is first put into that form by kubectl.
+"""
 
 from __future__ import annotations
 
 import base64
+import functools
 import http.client
 import json
 import os
@@ -10,22 +15,28 @@ import re
 import socket
 import ssl
 from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import Any, Iterator
 from urllib.parse import urlsplit
 
 from .. import paths
 from ..protocol import NodeError
 from . import files
+from .commands import run
 
 CREDENTIALS = ("certificate-authority", "client-certificate", "client-key")
+_SETTINGS = ("server", "tls-server-name", "token", *CREDENTIALS, *(f"{key}-data" for key in CREDENTIALS))
+_DOUBLE_QUOTED = r'"(?:[^"\\\n]|\\["\\/]|\\u[0-9a-fA-F]{4})*"'
+_SINGLE_QUOTED = r"'(?:[^'\n]|'')*'"
+_PLAIN = r"""[^\s"'#&*!|>,{}](?:[^\s,}]| +(?=[^\s#,}]))*"""
+_SCALAR = f"{_DOUBLE_QUOTED}|{_SINGLE_QUOTED}|{_PLAIN}"
+_COMMENT = r"(?<![^\s\ufeff])#.*"
 _PARTIAL_CHAIN = 0x80000
 """Trust an intermediate CA by itself, as Go does. Python has a name for this flag only from 3.10."""
 
 
 def value(text: str, key: str) -> str | None:
-    match = re.search(rf"""(?m)(?:^[\s\ufeff-]*|[{{,]\s*)["']?{key}["']?\s*:[ \t]*["']?([^\s"',}}]+)""", text)
-    return match.group(1) if match else None
+    """A setting of the current context's cluster or user. None if it is empty."""
+    return next(filter(None, map(_value_of, _entries(_simplified(text), key))), None)
 
 
 def named_file(text: str, key: str) -> str | None:
@@ -41,15 +52,13 @@ def pem(text: str, key: str) -> str | None:
 
 def repointed(text: str, server: str | None, certificate: str | None) -> str:
     """With that server, and with that file for both its certificate and its key. None leaves a part as it is."""
-    parts = {"server": server, "client-certificate": certificate, "client-key": certificate}
-
-    def replace(match: re.Match[str]) -> str:
-        new = parts[match["key"]]
-        quote = match["quote"]
-        return f"{quote}{match['key']}{quote}: {quote}{new}{quote}" if new else match.group()
-
-    entry = rf"""(?<![\w-])(?P<quote>["']?)(?P<key>{"|".join(parts)})(?:-data)?(?P=quote):[ \t]*["']?[^\s"',}}]+["']?"""
-    return re.sub(entry, replace, text)
+    if server and server != value(text, "server"):
+        text = _with_setting(text, "server", server, instead_of="server")
+    if certificate:
+        for key in ("client-certificate", "client-key"):
+            if named_file(text, key) != certificate:
+                text = _with_setting(text, key, certificate, instead_of=f"{key}(?:-data)?")
+    return text
 
 
 def root_has_copy() -> bool:
@@ -58,14 +67,19 @@ def root_has_copy() -> bool:
 
 
 def admin() -> str | None:
-    """With any file that it names embedded, so that it works on the controller."""
-
-    def embed(match: re.Match[str]) -> str:
-        content = Path(paths.KUBERNETES, match.group(2)).read_bytes()
-        return f"{match.group(1)}-data: {base64.b64encode(content).decode()}"
-
+    """Its one cluster and user, with the files that it names embedded, so that it works on the controller."""
     text = files.read(paths.ADMIN_KUBECONFIG)
-    return text and re.sub(rf"\b({'|'.join(CREDENTIALS)}): *(\S+)", embed, files.readable(text))
+    if not text:
+        return None
+    text = _simplified(files.readable(text))
+    for key in CREDENTIALS:
+        if path := named_file(text, key):
+            content = files.read(path)
+            if not content:
+                raise NodeError(f"{paths.ADMIN_KUBECONFIG} names {path}, which is missing or empty. Put it back.")
+            embedded = base64.b64encode(content.encode(errors="surrogateescape")).decode()
+            text = _with_setting(text, f"{key}-data", embedded, instead_of=f"{key}(?:-data)?")
+    return text
 
 
 def call(kubeconfig: str, method: str, path: str, body: object = None) -> tuple[int, Any]:
@@ -131,3 +145,55 @@ def _tls(text: str) -> ssl.SSLContext:
             file.flush()
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password="")
     return context
+
+
+def _entries(text: str, keys: str) -> list[re.Match[str]]:
+    """The entries whose key matches the pattern `keys`. The group `value` is None unless it is on the key's line."""
+    key = rf"""(?<![^\s\ufeff{{,])(?P<quote>["']?)(?:{keys})(?P=quote)[ \t]*:"""
+    found = re.finditer(rf"{_COMMENT}|(?P<key>{key})(?:[ \t]*(?P<value>{_SCALAR}))?", text)
+    return [entry for entry in found if entry["key"]]
+
+
+def _value_of(entry: re.Match[str]) -> str:
+    typed = entry["value"] or ""
+    if typed.startswith('"'):
+        return str(json.loads(typed, strict=False))
+    if typed.startswith("'"):
+        return typed[1:-1].replace("''", "'")
+    return "" if typed in ("null", "~") else typed
+
+
+def _with_setting(text: str, key: str, new: str, instead_of: str) -> str:
+    """Replaces the entries whose key matches the pattern `instead_of`. In a simple kubeconfig, all other bytes stay."""
+    text = _simplified(text)
+    for entry in reversed(_entries(text, instead_of)):
+        quote = entry["quote"]
+        needs_quotes = quote or not re.fullmatch(r"\w[\w/.:+=-]*|/[\w/.+=-]*", new)
+        typed = json.dumps(new) if needs_quotes else new
+        text = f"{text[: entry.start()]}{quote}{key}{quote}: {typed}{text[entry.end() :]}"
+    return text
+
+
+def _is_simple(text: str) -> bool:
+    users = [
+        entry for entry in _entries(text, "user") if entry["value"] is None
+    ]  # A context's has a name as its value.
+    if len(users) > 1 or len(_entries(text, "server")) > 1:
+        return False
+    return all(entry["value"] is not None for entry in _entries(text, "|".join(_SETTINGS)))
+
+
+def _simplified(text: str) -> str:
+    return text if _is_simple(text) else _current_context_by_kubectl(text)
+
+
+@functools.lru_cache(maxsize=None)
+def _current_context_by_kubectl(text: str) -> str:
+    view = ("config", "view", "--kubeconfig=/dev/stdin", "--minify", "--raw", "--output=json")
+    try:
+        return run("kubectl", *view, stdin=files.readable(text)).stdout
+    except NodeError as error:
+        raise NodeError(
+            f"A kubeconfig in {paths.KUBERNETES} has several clusters or users, or a value that is not on its key's "
+            f"line, and only kubectl reads that. Install kubectl on this host, or simplify the file. {error}"
+        ) from None
