@@ -5,6 +5,7 @@ import pytest
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_client import EtcdCertificates
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_members import JoinEtcd
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_service import (
+    CheckV2Store,
     EtcdOnHosts,
     EtcdService,
     UpgradeEtcd,
@@ -135,3 +136,22 @@ def test_api_servers_follow_the_members_unless_their_list_is_somebodys_choice(li
     )
     state = dataclasses.replace(STATE, config={"etcd": {"external": {"endpoints": configured}}})
     assert etcd_hosts.endpoints(one, state, listed) == wanted
+
+
+@pytest.mark.parametrize(
+    ("complaint", "way_out"),
+    [
+        ("Error: detected custom content in v2store", "Move or delete that data"),
+        ("Error: detected custom v2 content in WAL records", "Move or delete that data"),
+        ("Error: wal: file not found", "Make that check pass"),
+        ("", None),
+    ],
+)
+def test_3_6_is_refused_with_etcdutls_own_line_whenever_its_check_fails(complaint, way_out):
+    one = member("cp1", "3.5.32", etcd_version="3.6.11")
+    (key,) = [key for key, asked in plan(one, STATE).questions.items() if isinstance(asked.task, CheckV2Store)]
+    decided = plan(dataclasses.replace(one, answers={key: {"complaint": complaint}}), STATE)
+    if way_out:
+        assert f"fails: {complaint}. {way_out}" in refusal(decided)
+    else:
+        assert reasons(decided) == ["restart: etcd: running 3.5.32, wanted 3.6.11"]

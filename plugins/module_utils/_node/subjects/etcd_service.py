@@ -104,18 +104,26 @@ def _is_script(path: str) -> bool:
 
 
 class CheckV2Store(NodeTask):
-    """Its value is `found`: whether the old store has data, or None if this host's etcdutl cannot tell."""
+    """Its value is `complaint`: etcdutl's own line if the check fails, for whatever reason, and else empty."""
 
     etcdutl: str
     data_dir: str
+    wal_dir: str = ""
 
     def needs_lock(self) -> bool:
         return False
 
     def run(self) -> Result:
-        done = run("env", self.etcdutl, "check", "v2store", f"--data-dir={self.data_dir}", check=False)
-        found = True if "detected custom content" in done.stderr else None if done.returncode else False
-        return Result(changed=False, values={"found": found})
+        program = self.etcdutl if os.path.exists(self.etcdutl) else "etcdutl"
+        options = [f"--data-dir={self.data_dir}"]
+        if self.wal_dir:
+            options.append(f"--wal-dir={self.wal_dir}")
+        done = run("env", program, "check", "v2store", *options, check=False)
+        if done.returncode == 0:
+            return Result(changed=False, values={"complaint": ""})
+        lines = done.stderr.strip().splitlines() or [f"it exits with status {done.returncode}"]
+        errors = [line for line in lines if line.startswith(("Error: ", "panic: "))]
+        return Result(changed=False, values={"complaint": (errors or lines)[-1].strip()[:400]})
 
 
 class UpgradeEtcd(Transaction):

@@ -121,13 +121,23 @@ def _check_options(host: Host, own: EtcdService, wanted: Version, draft: Draft) 
     if gone:
         raise Refusal(f"etcd {wanted} no longer has the option {', '.join(gone)}. Take it out of etcd.service's files.")
     if wanted.minor == 6:
-        check = CheckV2Store(f"{os.path.dirname(own.program.path)}/etcdutl", own.options.get("data-dir", ""))
-        found = (questions.ask(host, draft, check) or {"found": False})["found"]
-        if found:
-            raise Refusal(f"etcd {wanted} does not start with data in the v2 store. Move or delete that data first.")
-        draft.note(
-            *["not compared: whether the v2 store is empty, which this host's etcdutl cannot tell"] * (found is None)
-        )
+        _check_v2_store(host, own, wanted, draft)
+
+
+def _check_v2_store(host: Host, own: EtcdService, wanted: Version, draft: Draft) -> None:
+    etcdutl = f"{os.path.dirname(own.program.path)}/etcdutl"
+    check = CheckV2Store(etcdutl, own.options.get("data-dir", ""), own.options.get("wal-dir", ""))
+    answer = questions.ask(host, draft, check)
+    if not answer or not answer["complaint"]:
+        return
+    if "detected custom" in answer["complaint"]:
+        way_out = "Move or delete that data. What is only in the WAL goes once etcd has taken its next snapshot"
+    else:
+        way_out = f"Make that check pass; it needs {etcdutl} of {ETCD_FLOORS[6]} or a later 3.5 release"
+    raise Refusal(
+        f"etcd {wanted} does not start with data in the v2 store, and `etcdutl check v2store` fails: "
+        f"{answer['complaint'].rstrip('.')}. {way_out}."
+    )
 
 
 def probe(host: Host) -> Probe | None:
