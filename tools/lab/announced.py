@@ -244,6 +244,8 @@ def _covers_manifest(promise: Promise, name: str) -> bool:
 
 
 def _covers_file(promise: Promise, path: str) -> bool:
+    if f"containerd's settings are changed in {path}" in promise.notes:
+        return True
     patterns = [pattern for action in promise.actions for pattern in _FILES.get(action["kind"], ())]
     patterns += ["/var/lib/slotwise/*"] if promise.actions else []
     patterns += [f"/etc/kubernetes/manifests/{program}.yaml" for program in promise.restarts]

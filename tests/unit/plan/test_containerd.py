@@ -182,3 +182,94 @@ def test_a_mirror_with_a_header_is_shown_once():
     entry = {"prefix": "docker.io", "mirrors": [{"host": "http://m:8080", "header": {"X-Team": ["a"]}}]}
     (reason,) = reasons(planned({CONFIG: READY}, {"containerd_registries_mirrors": [entry]}))
     assert reason.endswith("wanted http://m:8080")
+
+
+def test_the_plan_names_a_configuration_that_is_not_in_the_usual_place():
+    decided = planned({"/etc/own.toml": READY}, {"pod_infra_version": "3.10"})
+    assert "containerd's settings are changed in /etc/own.toml" in decided.notes
+    assert [each.path for each in decided.find(RestartKubelet).containerd.writes if "toml" in each.path] == [
+        "/etc/own.toml"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("login", "why"),
+    [
+        ({"username": "me", "password": None}, "password is missing or empty"),
+        ({"username": "me", "password": ""}, "password is missing or empty"),
+        ({"username": None, "password": "swordfish"}, "username is missing or empty"),
+        ({"auth": None}, "missing or empty"),
+        ({"registry": None, "auth": "swordfish"}, "registry is missing or empty"),
+        ({"username": "me", "password": False}, "put each password in quotes"),
+        ({"username": "me", "password": 1.10}, "put each password in quotes"),
+        ({"username": "me", "password": ["swordfish"]}, "put each password in quotes"),
+    ],
+)
+def test_a_login_with_a_part_that_is_empty_or_no_text_is_refused(login, why):
+    with pytest.raises(InputError, match=why) as error:
+        want(containerd_registry_auth=[{"registry": "r", **login}])
+    assert "swordfish" not in str(error.value)
+
+
+def test_an_empty_username_and_password_beside_auth_are_left_out():
+    login = {"containerd_registry_auth": [{"registry": "r", "username": None, "password": None, "auth": "bWU6eA=="}]}
+    config = tomllib.loads(applied({CONFIG: READY}, login, "restart")[CONFIG])
+    assert config["plugins"][CRI]["registry"]["configs"]["r"]["auth"] == {"auth": "bWU6eA=="}
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "url"),
+    [
+        ("localhost:5000", "http://localhost:5000"),
+        ("127.0.0.1:5000", "http://127.0.0.1:5000"),
+        ("[::1]:5000", "http://[::1]:5000"),
+        ("https://localhost:5000", "https://localhost:5000"),
+        ("localhost.example.com:5000", "https://localhost.example.com:5000"),
+    ],
+)
+def test_a_mirror_that_moves_to_a_file_keeps_the_scheme_that_containerd_gave_it(endpoint, url):
+    old = f'version = 2\n[plugins."{CRI}".registry.mirrors."quay.io"]\nendpoint = ["{endpoint}"]\n'
+    moved = applied({CONFIG: old}, MIRRORS, "restart")[HOSTS.replace("docker", "quay")]
+    assert list(tomllib.loads(moved)["host"]) == [url]
+
+
+@pytest.mark.parametrize("kind", ["deb", "rpm"])
+def test_runc_inside_containerds_package_comes_from_its_release_page(kind):
+    def release(package):
+        decided = planned({CONFIG: READY}, {"runc_version": "1.4.3"}, "1.4.0", package)
+        (found,) = decided.find(RestartKubelet).containerd.releases
+        return found.package, found.directory, [each.url.rpartition("/download/")[2] for each in decided.downloads]
+
+    assert release(Package(kind, "containerd.io")) == (None, "/usr/local/bin", ["v1.4.3/runc.amd64"])
+    assert release(Package(kind, "runc")) == (Package(kind, "runc"), "/usr/bin", [])
+
+
+TO_2 = {"containerd_version": "2.0.5"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("cri-default-runtime", "cri-untrusted-workload-runtime", "cri-runtime-root", "cri-runtime-engine"),
+        *("cri-criu-path", "one-of-a-later-release"),
+    ],
+)
+def test_containerd_2_is_refused_for_each_deprecation_that_is_not_known_to_be_harmless(name):
+    used = [f"io.containerd.deprecation/{each}" for each in ("cri-registry-mirrors", name)]
+    assert f"in use here: {used[1]}. " in refusal(planned({CONFIG: READY}, TO_2, deprecations=used))
+    assert str(planned({CONFIG: READY}, TO_2, deprecations=used[:1]).level) == "drain"
+
+
+@pytest.mark.parametrize(
+    ("table", "key", "value"),
+    [
+        ("default_runtime", "runtime_type", "io.containerd.runsc.v1"),
+        ("untrusted_workload_runtime", "runtime_type", "io.containerd.kata.v2"),
+        ("runtimes.nvidia", "runtime_engine", "/usr/bin/nvidia-container-runtime"),
+        ("runtimes.runc", "runtime_type", "io.containerd.runc.v1"),
+    ],
+)
+def test_a_removed_setting_is_refused_also_where_containerd_reports_nothing(table, key, value):
+    config = f'{READY}[plugins."{CRI}".containerd.{table}]\n{key} = "{value}"\n'
+    assert f"containerd.{table}.{key} in {CONFIG}" in refusal(planned({CONFIG: config}, TO_2))
+    assert str(planned({CONFIG: config.replace(value, "")}, TO_2).level) == "drain"

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from .. import paths
 from ..protocol import NodeTask, Probe, Result
-from ..system import files, programs
+from ..system import envfile, files, programs
 from ..system.commands import SEARCH_PATH, flag, run
 from ..system.processes import changed_since_start
 from ..system.programs import Program
@@ -34,10 +34,11 @@ class Containerd:
     root: str = "/var/lib/containerd"
     complaint: str = ""  # Against its configuration, if the settings were asked for.
     pods_use_systemd: bool | None = None  # As their cgroup driver. Only asked before a restart.
+    config_file: str = paths.CONTAINERD_CONFIG
 
 
 def observe(unit: Unit, with_settings: bool) -> Containerd:
-    path, *imported = _config_files(unit)
+    path, *imported = config_files(unit)
     # The keys before the first table are containerd's own.
     root = re.search(r"""(?m)^\s*root\s*=\s*["'](.+?)["']""", re.split(r"(?m)^\s*\[", _readable(path))[0])
     inputs = [path, *imported, *unit.files, *unit.environment_files]
@@ -48,8 +49,8 @@ def observe(unit: Unit, with_settings: bool) -> Containerd:
         complaint = dump.stderr.strip().rpartition("\n")[2][:300] if dump.returncode else ""
     options = list(files.read_all(glob.glob(_OPTIONS_OF_PODS)).values()) if newer else []
     systemd = any('"systemd_cgroup":true' in each for each in options) if options else None
-    place = root[1] if root else Containerd.root
-    return Containerd(unit.process is not None, settings, newer, place, complaint, systemd)
+    place = _option(unit, "root") or (root[1] if root else Containerd.root)
+    return Containerd(unit.process is not None, settings, newer, place, complaint, systemd, path)
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class ReadContainerdFiles(NodeTask):
 
     def run(self) -> Result:
         unit = units("containerd").get("containerd")
-        configs = _config_files(unit) if unit else [paths.CONTAINERD_CONFIG]
+        configs = config_files(unit)
         drop_ins = [path for path in unit.files[1:] if path.startswith("/etc/")] if unit else []
         # Ours names a binary that the new host does not get.
         drop_ins = [path for path in drop_ins if path != paths.CONTAINERD_DROP_IN]
@@ -111,7 +112,7 @@ class FindContainerdSetup(Probe):
         unit = units("containerd").get("containerd") if self.asked or any(map(os.path.exists, _RECORDS)) else None
         if unit is None:
             return None
-        configs = {path: files.read(path) or "" for path in _config_files(unit)}
+        configs = {path: files.read(path) or "" for path in config_files(unit)}
         text = "\n".join(map(files.readable, configs.values()))
         places = [paths.CONTAINERD_HOSTS, *(":".join(_values("config_path", text)).split(":"))]
         registry_files = sorted({path for place in places if place for path in glob.glob(f"{glob.escape(place)}/*/*")})
@@ -126,7 +127,7 @@ class FindContainerdSetup(Probe):
             missing=[path for path in self.names if not os.path.exists(path)],
             sandbox_image=next(iter(_values("sandbox(?:_image)?", dump)), ""),
             programs=found,
-            deprecations=_deprecations() if moves else [],
+            deprecations=_deprecations(unit, text) if moves else [],
             registry_files=registry_files,
         )
 
@@ -146,20 +147,33 @@ def _program(name: str, unit: Unit, config: str, wanted: str) -> Program:
     return programs.observe(named[0] if named else shutil.which("runc", path=SEARCH_PATH) or "runc", None, wanted)
 
 
-def _deprecations() -> list[str]:
+def _deprecations(unit: Unit, config: str) -> list[str]:
     """Of the features that it has seen in use. Releases before 1.6.25 cannot say."""
-    listed = run("sh", "-c", "ctr deprecations list --format json", check=False).stdout
+    grpc = re.search(r"(?ms)^\s*\[grpc\](.*?)(?=^\s*\[|\Z)", config)
+    address = _option(unit, "address", "a") or next(iter(_values("address", grpc[1] if grpc else "")), None)
+    options = [f"--address={address}"] if address else []
+    listed = run("env", "ctr", *options, "deprecations", "list", "--format", "json", check=False).stdout
     return [warning["id"] for warning in json.loads(listed) or ()] if listed.startswith("[") else []
 
 
 def dump_command(unit: Unit) -> list[str]:
-    path = _config_files(unit)[0]
+    path = config_files(unit)[0]
     return [unit.command[0], *([f"--config={path}"] if os.path.exists(path) else []), "config", "dump"]
 
 
-def _config_files(unit: Unit) -> list[str]:
+def _option(unit: Unit, *names: str) -> str | None:
+    """containerd takes each name of an option after one dash or two. Its unit may have the option in a variable."""
+    words = envfile.expand(unit.command, unit.environment, files.read_all(unit.environment_files).values())
+    spelling = re.compile(rf"^--?(?:{'|'.join(names)})(?==|$)")
+    return flag([spelling.sub(f"--{names[0]}", word) for word in words], names[0])
+
+
+def config_files(unit: Unit | None) -> list[str]:
     """The main one, and those that it imports."""
-    path = flag(unit.command, "config") or paths.CONTAINERD_CONFIG
+    if unit is None:
+        return [paths.CONTAINERD_CONFIG]
+    # A relative path starts from the service's working directory.
+    path = os.path.join("/", _option(unit, "config", "c") or paths.CONTAINERD_CONFIG)
     imports = re.search(r"^\s*imports\s*=\s*\[(.*?)\]", _readable(path), re.M | re.S)
     patterns = re.findall(r"[\"']([^\"']+)[\"']", imports.group(1)) if imports else []
     found = [match for pattern in patterns for match in glob.glob(os.path.join(os.path.dirname(path), pattern))]

@@ -12,6 +12,8 @@ from ..redaction import redact
 from ..system import download, files, images, kubeconfig
 from ..system.commands import proxied, run
 from ..system.packages.package_managers import MANAGERS
+from ..system.systemd import units
+from .containerd import config_files
 
 _TIMEOUT = 15
 
@@ -79,7 +81,7 @@ class FindImage(PreflightQuestion):
     def answer(self) -> dict[str, Any]:
         if self.image in images.present():
             return {"present": True}
-        config = files.read(paths.CONTAINERD_CONFIG) or ""
+        config = "\n".join(files.read_all(config_files(units("containerd").get("containerd"))).values())
         named = re.findall(r"""(?m)^\s*config_path\s*=\s*["']([^"':]+)""", config)
         hosts = f"--hosts-dir={(named or [paths.CONTAINERD_HOSTS])[0]}"
         done = run("ctr", "content", "fetch-object", hosts, self.image, timeout=_TIMEOUT, check=False)

@@ -78,7 +78,7 @@ def _check(containerd: Containerd, driver: str) -> None:
     if has != driver:
         raise Refusal(
             f"Its containerd uses the {has} cgroup driver, and the cluster {driver}. Set SystemdCgroup = "
-            f"{str(driver == 'systemd').lower()} in {paths.CONTAINERD_CONFIG}, and restart it."
+            f"{str(driver == 'systemd').lower()} in {containerd.config_file}, and restart it."
         )
 
 
@@ -104,7 +104,7 @@ def _like_the_peers(renaming: Renaming, theirs: ContainerdFiles, driver: str) ->
     _check_programs(renaming, whole, programs)
     new |= {path: containerd_config.dump(config) for path, config in configs.items() if config != read[path]}
     copies = theirs.packed | {path: _packed(theirs.packed.get(path, "644:"), text) for path, text in new.items()}
-    if not any(main in texts[path] for path in theirs.drop_ins if path in texts):
+    if not any(main in texts.get(path, "") for path in (*theirs.drop_ins, *theirs.environment_files)):
         copies[paths.CONTAINERD_CONFIG] = copies.pop(main)
     if theirs.too_large:
         renaming.draft.note(f"not copied from {peer}, for being over 1 MiB: {names(theirs.too_large)}")

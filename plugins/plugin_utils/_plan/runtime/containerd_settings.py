@@ -19,12 +19,21 @@ _LOGIN = ("username", "password", "auth")
 
 
 def parse_logins(value: object) -> dict[str, dict[str, str]]:
+    """No error quotes a value."""
     found = {}
     for entry in map(mapping, sequence(value)):
-        fields = _LOGIN[:2] if set(_LOGIN[:2]) <= entry.keys() else _LOGIN[2:]
-        if not {"registry", *fields} <= entry.keys():
-            raise ValueError("give each entry a registry, and a username and a password or else auth")
-        found[text(entry["registry"])] = {name: str(entry[name]) for name in fields}
+        given = {name: item for name, item in entry.items() if item is not None and item != ""}
+        fields = ("auth",) if "auth" in given and not {"username", "password"} <= given.keys() else _LOGIN[:2]
+        if missing := [name for name in ("registry", *fields) if name not in given]:
+            raise ValueError(
+                f"an entry's {missing[0]} is missing or empty; give each entry a registry, and a username and a "
+                "password or else auth"
+            )
+        if unquoted := [
+            name for name in fields if isinstance(given[name], bool) or not isinstance(given[name], str | int)
+        ]:
+            raise ValueError(f"put each {unquoted[0]} in quotes, since YAML does not read it as text")
+        found[text(given["registry"])] = {name: str(given[name]) for name in fields}
     return found
 
 
@@ -129,6 +138,8 @@ def compare(
     changes = {file.place(key): value for key, value in found.changes.items()} | more
     if not changes:
         return []
+    if file.path != paths.CONTAINERD_CONFIG:
+        draft.note(f"containerd's settings are changed in {file.path}")
     if file.ambiguous:
         raise Refusal(
             "Its containerd's configuration has no `version = 2`, and without that containerd 1 ignores the tables "

@@ -1,5 +1,6 @@
 """Registry mirrors, as the files hosts.toml. containerd reads those for each pull, so nothing restarts."""
 
+import ipaddress
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -96,7 +97,18 @@ def to_move(
 
 
 def _full(url: str) -> str:
-    return url.rstrip("/") if "://" in url else f"https://{url}"
+    """With the scheme that containerd gives an endpoint in config.toml."""
+    if "://" in url:
+        return url.rstrip("/")
+    return f"{'http' if _is_local(url) else 'https'}://{url}"
+
+
+def _is_local(address: str) -> bool:
+    try:
+        host = urlsplit(f"//{address}").hostname or ""
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 def compare(

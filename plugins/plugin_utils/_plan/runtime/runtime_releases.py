@@ -7,14 +7,21 @@ from ....module_utils._node import paths
 from ....module_utils._node.subjects.containerd import ContainerdSetup
 from ....module_utils._node.system.files import Write
 from ....module_utils._node.system.programs import Release
-from ..._common import Version
+from ..._common import Version, names
 from .. import Draft, Host, Level, Refusal, downloads
 from ..kubelet import layouts
 from . import containerd_config
 
 _BESIDE_PACKAGES = "/usr/local/bin"  # It comes before /usr/bin in a service's PATH.
 _LONG_TERM_STEPS = {((1, 7), (2, 0)), ((1, 7), (2, 3))}
-_GONE_IN_2 = ("runtime-v1", "runtime-runc-v1", "aufs", "cri-api-v1alpha2", "pull-schema-1-image")
+_STILL_IN_2 = (
+    *("cri-registry-mirrors", "cri-registry-auths", "cri-registry-configs", "cri-cni-bin-dir"),
+    *("tracing-processor-config", "tracing-service-config"),
+)
+"""The deprecations of containerd 1 that are known to go on working in containerd 2."""
+_RUNTIME_KEYS_GONE_IN_2 = ("runtime_engine", "runtime_root", "criupath", "systemd_cgroup")
+_TABLES_GONE_IN_2 = (("containerd", "default_runtime"), ("containerd", "untrusted_workload_runtime"))
+_RUNTIMES_GONE_IN_2 = ("io.containerd.runtime.v1.linux", "io.containerd.runc.v1")
 
 
 def compare(
@@ -32,7 +39,11 @@ def compare(
     if program.version_on_disk == str(wanted):
         return [], []
     package, directory, writes = program.package, os.path.dirname(program.path) or _BESIDE_PACKAGES, []
-    if package and (layouts.is_kubespray(host.facts) or downloads.names_a_download(host, name)):
+    # Docker's containerd.io has runc too, and its version is containerd's.
+    is_numbered_alike = package is not None and name in package.name
+    if package and (
+        not is_numbered_alike or layouts.is_kubespray(host.facts) or downloads.names_a_download(host, name)
+    ):
         if name == "runc" and program.path in "".join(setup.configs.values()):
             raise Refusal(
                 f"containerd's configuration names {program.path}, which is a package's. Take that out first."
@@ -44,6 +55,8 @@ def compare(
             writes = [Write(paths.CONTAINERD_DROP_IN, f"[Service]\nExecStart=\nExecStart={command}\n", 0o644)]
     elif package:
         draft.note(f"{name} {wanted} comes from the host's repositories, as the package {package.name}")
+        if package.name == "containerd.io":
+            draft.note(f"the package {package.name} also replaces {directory}/runc")
     release = Release(name, str(wanted), directory, package, host.wanted.proxies)
     downloads.stage(host, release, draft)
     return [release], writes
@@ -55,11 +68,34 @@ def _check_step(setup: ContainerdSetup, running: Version, wanted: Version, draft
         version = containerd_config.version(containerd_config.load(text, path))
         if version > containerd_config.newest_read_by(str(wanted)):
             raise Refusal(f"containerd {wanted} cannot read {path}, which is of version {version}. Keep a newer one.")
-    gone = [each for each in setup.deprecations if each.rpartition("/")[2].startswith(_GONE_IN_2)]
-    if gone and running.major < 2 <= wanted.major:
-        raise Refusal(f"containerd {wanted} lacks what is in use here: {', '.join(gone)}. See `ctr deprecations list`.")
     if running.major < 2 <= wanted.major:
+        _check_removed_features(setup, wanted)
         draft.note("under containerd 2, containers cannot use io_uring, and may get a lower limit on open files")
     is_next = running.major == wanted.major and wanted.minor <= running.minor + 1
     if wanted > running and not is_next and (running[:2], wanted[:2]) not in _LONG_TERM_STEPS:
         draft.note(f"containerd's maintainers do not test the step from {running} to {wanted}, which skips a release")
+
+
+def _check_removed_features(setup: ContainerdSetup, wanted: Version) -> None:
+    """containerd 2 ignores a setting that it no longer has, so a default runtime such as gVisor would become runc."""
+    if reported := [each for each in setup.deprecations if each.rpartition("/")[2] not in _STILL_IN_2]:
+        raise Refusal(
+            f"containerd {wanted} lacks what is in use here: {', '.join(reported)}. `ctr deprecations list` says what "
+            "replaces each. Change to that, and restart containerd, which keeps reporting them until then."
+        )
+    # A containerd that is stopped, or older than 1.6.25, reports nothing.
+    for path, text in setup.configs.items():
+        settings = containerd_config.load(text, path).items()
+        if gone := [containerd_config.dotted(key[2:]) for key, value in settings if _is_gone_in_2(key, value)]:
+            raise Refusal(
+                f"containerd {wanted} would ignore or reject {names(gone)} in {path}. Put each runtime under "
+                "`runtimes`, with a current shim and its `options`, and name the default in default_runtime_name."
+            )
+
+
+def _is_gone_in_2(key: containerd_config.Path, value: object) -> bool:
+    if not value or key[:2] not in (("plugins", "cri"), ("plugins", "io.containerd.grpc.v1.cri")):
+        return False
+    if key[-1] == "runtime_type":
+        return value in _RUNTIMES_GONE_IN_2 or key[2:4] in _TABLES_GONE_IN_2
+    return key[-1].lower() in _RUNTIME_KEYS_GONE_IN_2
