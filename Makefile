@@ -110,4 +110,4 @@ endef
 	$(call environment,11,'ansible-core==2.18.*')
 
 .venv-newest/.ready: tests/requirements.txt | packages
-	$(call environment,12,'ansible-core>=2.21')
+	$(call environment,13,'ansible-core>=2.21')
