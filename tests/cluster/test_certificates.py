@@ -61,7 +61,7 @@ def test_an_unreadable_etcd_ca_is_an_error(lab):
 
 @pytest.mark.long
 def test_only_certificates_near_their_end_are_renewed_and_a_missing_name_is_added(lab):
-    age(lab, "apiserver-kubelet-client", "ca", 300)
+    age(lab, "apiserver-etcd-client", "etcd/ca", 300)
     assert levels(lab.plan("--limit", "cp1")) == {}
 
     age(lab, "etcd/healthcheck-client", "etcd/ca", 10)

@@ -22,7 +22,7 @@ def authority(lab: Lab, name: str = "ca") -> pki.Identity:
 
 
 def age(lab: Lab, name: str, ca: str, days: int, host: str = "cp1") -> None:
-    """Sign a certificate again for that many days, with its key and names, and with its old time stamp."""
+    """Sign a certificate again for that many days, with its key and names, and with its old modification time."""
     lab.ssh(
         host,
         f"cd {PKI} && openssl x509 -in {name}.crt -CA {ca}.crt -CAkey {ca}.key -days {days} -set_serial {days} "

@@ -10,6 +10,7 @@ from typing import Iterable
 from urllib.parse import quote
 
 from .system import files
+from .system.processes import Process
 
 
 class UndoLog:
@@ -24,6 +25,11 @@ class UndoLog:
         self.worked: list[str] = stored.get("worked", [])
         self._mark: str = stored.get("mark", "")
         self._existed: dict[str, bool] = stored.get("existed", {})
+        self._changed_at: dict[str, float] = stored.get("changed_at", {})
+        """By path: when a kept file had last changed."""
+        self._put_back: dict[str, dict[str, float]] = stored.get("put_back", {})
+        """By path: `at` which change time a rollback put the file back, when the change that it undid `began`, and when
+        the file had `changed` before."""
 
     @property
     def paths(self) -> list[str]:
@@ -39,6 +45,7 @@ class UndoLog:
             self.began = time.time()
             self.worked = []
             self._existed = {}
+            self._changed_at = {}
             self._store()
             files.remove(*(path for path in files.tree(self.directory) if path != self._index))
         self._mark = mark
@@ -47,6 +54,8 @@ class UndoLog:
             if path not in self._existed:
                 self._existed[path] = os.path.exists(path)
                 if self._existed[path]:
+                    put_back = self._as_put_back(path)
+                    self._changed_at[path] = put_back["changed"] if put_back else os.stat(path).st_ctime
                     # Nothing writes into a binary, but kubeadm and editors do write into the other files.
                     keep = files.link if _is_binary(path) else files.copy
                     keep(path, self.kept_copy(path))
@@ -62,16 +71,32 @@ class UndoLog:
         for path, existed in self._existed.items():
             if existed:
                 files.copy(self.kept_copy(path), path)
+                changed = self._changed_at.get(path, 0.0)
+                self._put_back[path] = {"at": os.stat(path).st_ctime, "began": self.began, "changed": changed}
             else:
                 files.remove(path)
         self.is_open = True
         self._existed = {}
         self._store()
 
+    def has_changed_under(self, process: Process, path: str) -> bool:
+        """Whether the process may have read other content. It did not if it outlived a change and its rollback."""
+        put_back = self._as_put_back(os.path.realpath(path))
+        if put_back and process.started < put_back["began"]:
+            return process.started < put_back["changed"]
+        return process.predates(path)
+
     def close(self) -> None:
         if self.is_open:
             self.is_open = False
             self._store()
+
+    def _as_put_back(self, path: str) -> dict[str, float] | None:
+        """The record of the file's last rollback, unless the file has changed since."""
+        put_back = self._put_back.get(path)
+        if put_back and os.path.exists(path) and os.stat(path).st_ctime == put_back["at"]:
+            return put_back
+        return None
 
     def _is_as_kept(self, path: str) -> bool:
         if self._existed[path] and os.path.exists(path) and os.path.exists(self.kept_copy(path)):
@@ -84,7 +109,8 @@ class UndoLog:
     def _store(self) -> None:
         os.makedirs(self.directory, mode=0o700, exist_ok=True)
         state = {"open": self.is_open, "began": self.began, "mark": self._mark}
-        files.write(self._index, files.record(**state, worked=self.worked, existed=self._existed))
+        kept = {"existed": self._existed, "changed_at": self._changed_at, "put_back": self._put_back}
+        files.write(self._index, files.record(**state, worked=self.worked, **kept))
 
 
 def _is_binary(path: str) -> bool:

@@ -47,7 +47,8 @@ class FindAuditPolicies(Probe):
         names = list(filter(None, [pki.api_server_flag("audit-policy-file"), *self.names]))
         texts = files.read_all(names)
         server = host_processes("kube-apiserver").get("kube-apiserver") if texts else None
-        newer = [path for path in texts if server and os.stat(path).st_mtime > server.started]
+        log = UndoLog(paths.PREVIOUS_COMPONENTS)
+        newer = [path for path in texts if server and log.has_changed_under(server, path)]
         return AuditPolicies(names, texts, newer)
 
 

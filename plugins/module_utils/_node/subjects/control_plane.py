@@ -12,6 +12,7 @@ from ..protocol import UNCHANGED, NodeError, NodeTask, Recovery, Result, empty
 from ..system import etcd, files, kubeconfig, pki
 from ..system.commands import answers, wait
 from ..system.processes import host_processes
+from ..undo_log import UndoLog
 
 COMPONENTS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd")
 READ_AT_START = {
@@ -65,13 +66,12 @@ def observe(patches_dir: str) -> ControlPlane | None:
             not_embedded.append(name)
     running = host_processes(*set(READ_AT_START.values()))
     newer: dict[str, list[str]] = {}
+    log = UndoLog(paths.PREVIOUS_COMPONENTS)
     for name, component in READ_AT_START.items():
-        if (
-            name in certificates
-            and component in running
-            and os.stat(places[name]).st_mtime > running[component].started
-        ):
-            newer.setdefault(component, []).append(places[name])
+        if name in certificates and component in running:
+            for path in _files_of(name, places[name]):
+                if log.has_changed_under(running[component], path):
+                    newer.setdefault(component, []).append(path)
     authorities = {name: pki.certificates_in(files.read(f"{root}/{stem}.crt")) for name, stem in _AUTHORITIES.items()}
     patches = files.read_all(sorted(glob.glob(f"{glob.escape(patches_dir)}/*"))) if patches_dir else {}
     return ControlPlane(
@@ -85,6 +85,12 @@ def observe(patches_dir: str) -> ControlPlane | None:
         not_embedded=not_embedded,
         root_has_admin_conf=kubeconfig.root_has_copy(),
     )
+
+
+def _files_of(name: str, path: str) -> list[str]:
+    """A certificate's file; or a kubeconfig, and the certificate that it names."""
+    named = kubeconfig.named_file(files.read(path) or "", "client-certificate") if name in _KUBECONFIGS else None
+    return [path, named] if named else [path]
 
 
 class CheckQuorum(NodeTask):

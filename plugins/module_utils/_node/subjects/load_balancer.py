@@ -44,7 +44,7 @@ class FindLoadBalancer(Probe):
             config, manifest = files.read(config_path), files.read(manifest_path)
             if config is not None and manifest is not None:
                 process = running(program, port(config))
-                newer = process is not None and os.stat(config_path).st_mtime > process.started
+                newer = process is not None and UndoLog(paths.PREVIOUS_BALANCER).has_changed_under(process, config_path)
                 return LoadBalancer(program, config_path, config, manifest_path, manifest, newer)
         return None
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import glob
-import os
 import re
 from typing import Mapping, Sequence
 
 from .. import paths
 from ..protocol import NodeError, NodeTask, Result
-from ..system import files, images
+from ..system import files, images, programs
 from ..system.commands import proxied, run
 from ..system.packages import package_managers
 
@@ -63,7 +62,7 @@ def install_release(
             package_managers.MANAGERS[package].install(names, version)
         return
     for name in names:
-        files.link(paths.staged(bin_dir, name, version), os.path.realpath(f"{bin_dir}/{name}"))
+        programs.put_in_place(paths.staged(bin_dir, name, version), f"{bin_dir}/{name}")
 
 
 def unstage(bin_dir: str, version: str) -> None:

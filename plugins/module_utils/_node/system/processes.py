@@ -41,7 +41,8 @@ class Process:
     def predates(self, path: str) -> bool:
         """By the inode's change time: `mv`, `rsync -a` and package managers put a file in place with an old mtime."""
         try:
-            return os.stat(path).st_ctime > self.started
+            # A symbolic link may have been pointed at another file, however old.
+            return max(os.stat(path).st_ctime, os.lstat(path).st_ctime) > self.started
         except OSError:
             return False
 

@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 
 from ..protocol import NodeError, NodeTask
 from . import files
-from .commands import proxied, run
+from .commands import SEARCH_PATH, proxied, run
 from .packages.package_managers import MANAGERS, Package, package_of
 from .processes import Process
 
+_SELINUX = "/sys/fs/selinux/enforce"  # It is there in permissive mode too.
 _IN_ARCHIVE = re.compile(r"(?:.*/)?(containerd[\w-]*|ctr|etcd|etcdctl|etcdutl)")
 
 
@@ -40,6 +41,14 @@ def version_of(path: str) -> str | None:
     except NodeError:
         return None
     return match[0] if match else None
+
+
+def put_in_place(staged: str, path: str) -> None:
+    """SELinux labels a program by its name, and a hard link keeps the label that the file got under its staged name."""
+    path = os.path.realpath(path)
+    files.link(staged, path)
+    if os.path.exists(_SELINUX) and shutil.which("restorecon", path=SEARCH_PATH):
+        run("restorecon", path)
 
 
 @dataclass(frozen=True)
@@ -74,7 +83,7 @@ class Release:
                 MANAGERS[self.package.format].install_other(self.package.name, self.version)
             return
         for path in self.replaced_files():
-            files.link(f"{self.unpacked}/{os.path.basename(path)}", os.path.realpath(path))
+            put_in_place(f"{self.unpacked}/{os.path.basename(path)}", path)
 
     def unstage(self) -> None:
         """Also the releases that earlier runs staged in vain."""

@@ -15,7 +15,7 @@ from typing import Iterator, Mapping, Sequence
 from ...protocol import NodeError
 from ...redaction import redact
 from .. import files
-from ..commands import run
+from ..commands import run, wait
 from ..download import sha256, split_login
 from . import apt_sources, openpgp
 from .package_manager import SLOW, PackageManager, Source, private_copy, private_directory, read_latin1
@@ -24,6 +24,7 @@ _TRUSTED = ("/etc/apt/trusted.gpg", "/etc/apt/trusted.gpg.d/*.gpg", "/etc/apt/tr
 ADOPTED_KEY = "/etc/apt/trusted.gpg.d/kubernetes.gpg"
 _SIGNATURES = ("InRelease", "Release.gpg")
 _BUILD = r"(?:(?:-|\+|~ds)\S+)?"  # What a distribution puts after a release's number.
+_LOCK_SECONDS = 300
 _SMALL_INDEX = 1 << 21  # A distribution's has no kubelet, and would take long to read.
 
 
@@ -31,7 +32,7 @@ class Apt(PackageManager):
     DIRECTORY = "/etc/apt/sources.list.d"
     FILES = ("/etc/apt/sources.list", f"{DIRECTORY}/*.list", f"{DIRECTORY}/*.sources")
     _ARCHIVES = "/var/cache/apt/archives"
-    _UNATTENDED = ("-o", "DPkg::Lock::Timeout=300", "-o", "Dpkg::Options::=--force-confold")
+    _UNATTENDED = ("-o", f"DPkg::Lock::Timeout={_LOCK_SECONDS}", "-o", "Dpkg::Options::=--force-confold")
     _INSTALL = (
         *("apt-get", "install", "--yes", "--reinstall", "--allow-change-held-packages", "--allow-downgrades"),
         *_UNATTENDED,
@@ -83,7 +84,20 @@ class Apt(PackageManager):
         return match[1] if match else None
 
     def _hold(self, names: Sequence[str]) -> None:
-        run("apt-mark", "hold", *names, check=False)
+        installed = [name for name in names if _is_installed(name)]
+
+        def obstacle() -> str | None:
+            done = run("apt-mark", "hold", *installed, check=False)
+            if done.returncode == 0:
+                return None
+            failure = f"{', '.join(installed)} cannot be held: {' '.join(done.stderr.split()).rstrip('.')}"
+            if re.search(r"\block", done.stderr):
+                return failure
+            raise NodeError(f"{failure}.")
+
+        if installed:
+            # Unlike apt-get, apt-mark cannot be told to wait for dpkg's lock.
+            wait(obstacle, _LOCK_SECONDS, interval=1)
 
     def _entries(self, path: str, text: str) -> Iterator[Source]:
         return apt_sources.entries(path, text)
