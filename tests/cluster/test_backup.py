@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests import manual
 from tests.cluster import bad_day
 from tests.cluster.outside import node_code, own_lab
 from tools.lab import disasters, wait_for
@@ -150,6 +151,15 @@ def test_with_the_first_member_cut_off_a_backup_has_a_write_from_after_the_cut(l
     assert word in member_of(nightly, "etcd.db")
     assert contents(nightly)["quorum"] is True
     assert contents(nightly)["member"] != "cp1"
+    await_etcd(lab)
+
+
+def test_the_manuals_command_works_with_a_member_cut_off(lab):
+    with cut_off(lab, "cp1", "2380"):
+        word = write_through(lab, "cp2")
+        manual.run(lab, "is cut off")
+    (file,) = (lab.directory / "backups").iterdir()
+    assert word in member_of(file, "etcd.db")
     await_etcd(lab)
 
 

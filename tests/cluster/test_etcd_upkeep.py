@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from tests import manual
 from tests.cluster import bad_day
 from tests.cluster.outside import (
     assert_converged,
@@ -146,7 +147,8 @@ def test_an_etcd_that_is_full_of_objects_stays_so_until_some_are_deleted(lab):
     assert run.returncode != 0 and "etcd stays full" in run.output, run.output
 
     throw_ballast_out(lab)
-    bad_day.heal(lab)
+    with lab.without_api():
+        manual.run(lab, "etcd is full")
     assert_cured(lab, uids)
 
 

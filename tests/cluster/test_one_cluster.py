@@ -125,7 +125,8 @@ def without_instance_config(file):
 def test_a_reinstalled_control_plane_is_rebuilt_from_an_older_backup_and_can_be_upgraded(lab, backup):
     before = bad_day.uids(lab)
     without_instance_config(backup)
-    archives.publish(lab)
+    if lab.shape.flavour == "kubespray":
+        archives.publish(lab)
     disasters.reimage(lab, "cp2")
     manual.run(lab, "was reinstalled", vars={**YES, "github_url": archives.GITHUB})
     assert "containerd.sock" in lab.ssh("cp2", f"cat {paths.KUBEADM_INSTANCE_CONFIG}")
