@@ -62,8 +62,7 @@ def test_a_new_control_plane_gets_its_files_and_the_pod_with_its_own_name_and_in
     assert "admission-controls.yaml (kube-apiserver --admission-control-config-file)" in refused(lab, "scale")
     for path, document in FILES.items():
         lab.put("cp1", path, yaml.safe_dump(document), 0o600)
-    output = lab.playbook("scale").output
-    assert "and not as cp1 has it: kube-apiserver" in output
+    assert f"copied from cp1: {CONTROLS}/admission-controls.yaml" in lab.playbook("scale").output
     assert lab.ssh("new1", f"stat -c %a {' '.join(FILES)}").split() == ["600"] * 3
     assert any(
         "admission-control" in word

@@ -40,7 +40,7 @@ def test_a_dual_stack_peers_flags_and_lists_are_made_right_and_logs_can_be_read(
         assert "has no IPv6 address" in lab.playbook("scale", "--limit=new1", check=False).output
         lab.ssh("new1", "ip address add fd77::101/64 dev eth0 nodad")
         output = lab.playbook("scale", "--limit=new1").output
-        assert "lists the cluster's nodes, and gets 10.77.0.101 too; existing nodes must follow" in output
+        assert "lists the cluster's nodes, and gets 10.77.0.101 too; the existing nodes follow" in output
         assert addresses(lab, "new1") == [lab.address("new1"), "fd77::101", "new1"]
         assert f"NO_PROXY={everyone},10.77.0.101" in lab.ssh("new1", "cat /proc/$(pidof kubelet)/environ")
         lab.settle()

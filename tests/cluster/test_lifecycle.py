@@ -118,6 +118,25 @@ def test_a_node_whose_drain_fails_is_not_removed(lab):
 
 
 @pytest.mark.long
+def test_a_node_with_a_local_volume_is_not_removed_without_consent(lab):
+    on_w1 = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["w1"]}]}
+    spec = {
+        "capacity": {"storage": "1Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "local": {"path": "/srv/data"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [on_w1]}},
+        "claimRef": {"namespace": "default", "name": "data-db-0"},
+    }
+    lab.apply({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": spec})
+    try:
+        output = refused(lab, "remove_node", node="w1", skip_confirmation=True)
+    finally:
+        lab.kubectl("delete", "persistentvolume", "disk")
+    assert "PersistentVolume disk (/srv/data) and its claim default/data-db-0 would be lost" in output
+    assert "slotwise_remove_local_volumes=default/data-db-0" in output
+
+
+@pytest.mark.long
 def test_a_dead_host_is_removed_only_on_an_explicit_word(lab):
     lab.inventory.add("new1")
     lab.playbook("scale")

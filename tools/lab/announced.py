@@ -234,7 +234,7 @@ def _covers_manifest(promise: Promise, name: str) -> bool:
     component, _space, part = name.partition(" ")
     subjects = [reason.partition(": running")[0] for reason in promise.reasons("manifest", "control_plane", "etcd")]
     # A component_config reason names a flag (then perhaps an item of its list) or a volume, but not the volume's mount.
-    ours = [reason.partition(": running")[0].split()[:2] for reason in promise.reasons("component_config")]
+    ours = [reason.partition(": running")[0].split()[:2] for reason in promise.reasons("component_config", "node_list")]
     own = [each[1] for each in ours if each[0] == component]
     if part in own or (part.startswith("volumeMounts.") and any(each.startswith("volumes.") for each in own)):
         return True
@@ -250,9 +250,8 @@ def _covers_file(promise: Promise, path: str) -> bool:
     patterns += ["/var/lib/slotwise/*"] if promise.actions else []
     patterns += [f"/etc/kubernetes/manifests/{program}.yaml" for program in promise.restarts]
     name = _certificate(path)
-    named = promise.names(path, "kubelet_repair", "leftover", "registry_mirror", "component_config") or any(
-        path in note for note in promise.notes
-    )
+    kinds = ("kubelet_repair", "leftover", "registry_mirror", "component_config", "node_list")
+    named = promise.names(path, *kinds) or any(path in note for note in promise.notes)
     return (
         any(fnmatchcase(path, each) for each in patterns) or named or bool(name and promise.names(name, "certificate"))
     )

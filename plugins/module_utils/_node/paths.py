@@ -47,6 +47,7 @@ OWNED_OF = {
     for name in ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "certificate", "containerd", "mirrors")
 }
 SET_ASIDE = "/var/lib/slotwise/set-aside"
+DISPLACED = "/var/lib/slotwise/displaced"  # Files of others that were in our way. No run deletes these.
 COPIES_OF_SECRETS = (SNAPSHOTS, SET_ASIDE)
 RECOVERY_LOCK = "/run/slotwise-recovery.json"
 RECORDS = (

@@ -27,6 +27,7 @@ def _files_to_send() -> None:
     # pylint: disable=unused-import
     from . import dry_run, gate, observe
     from .recovery import etcd_restore, host_files, lock, rejoin, restored_etcd, snapshots, startup
+    from .subjects import component_files, foreign_files
     from .subjects import add_ons, certificates, component_config, etcd_client, etcd_members, etcd_service, join
     from .subjects import kubeadm_config, kubeadm_upgrade, kubelet_change, load_balancer, node_labels, preflight
     from .subjects import etcd_health, etcd_upkeep, named_files, reboot, removal, version

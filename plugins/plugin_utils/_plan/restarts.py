@@ -131,7 +131,7 @@ def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft:
         draft.step(Phase.CHECK, check)
     if check or (host.is_control_plane and starts != running):
         draft.step(Phase.VERIFY, wait_for_control_plane(host, cluster))
-    runtime = containerd.change(host, Draft()) if CONTAINERD in draft.proposal.restarts else None
+    runtime = containerd.change(host, cluster, Draft()) if CONTAINERD in draft.proposal.restarts else None
     undoes = bool(runtime and (runtime.writes or runtime.releases))
     restart = RestartKubelet(
         checks=smoke_checks.of_restart(host, cluster, planned.start, runtime),

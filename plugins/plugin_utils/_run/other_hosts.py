@@ -31,7 +31,7 @@ def meets(host: Host, need: str) -> bool:
 def to_observe(
     goal: Goal, inventory: Groups, hosts: Sequence[Host], seen: Sequence[Host], cluster: Cluster
 ) -> dict[str, list[str]]:
-    """The holders of etcd's CA, and a peer for a new worker, where a control plane will not do as its model."""
+    """The holders of etcd's CA, the peers of a new control plane, and a model for a new worker that needs one."""
     needs: dict[str, list[str]] = {}
     known, members = {host.name for host in seen}, planner.members(seen, cluster)
     nodes_to_be = [host for host in hosts if not groups.runs_only_etcd(host.groups) and goal in (Goal.PLAN, Goal.SCALE)]
@@ -46,6 +46,11 @@ def to_observe(
         needs |= {host: [SIGNER] for host in etcd if host not in known}
     for model in {peer.named(host) for host in new} & set(inventory["all"]) - known:
         needs.setdefault(model, []).append(f"the model {model}")
+    if any(groups.CONTROL_PLANE in host.groups for host in new):
+        # A new control plane gets the hand edits that all of them share.
+        for plane in groups.members(inventory, groups.CONTROL_PLANE):
+            if plane not in known:
+                needs.setdefault(plane, []).append(f"the control plane {plane}")
     new = [host for host in new if not peer.named(host)]
     if not new or not any(map(_has_own_settings, members)):
         return needs

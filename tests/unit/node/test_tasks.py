@@ -136,20 +136,23 @@ def test_a_kubeadm_of_another_release_is_refused_and_an_image_that_is_missing_is
     assert (result.error, [warning.split()[0] for warning in result.warnings]) == ("", ["lack:1"])
 
 
-def test_a_reset_leaves_no_record_and_no_data_but_keeps_a_mount_point(programs):
+def test_a_reset_leaves_no_record_and_no_data_but_keeps_the_data_directory(programs):
     for path in (*paths.RECORDS, "/var/lib/etcd/member/db", DROP_IN):
         files.write(path, "x")
-    assert run_tasks([ResetNode("kubeadm", ["/var/lib/etcd", DROP_IN], None, "unix:///s")]) == [Result()]
+    (result,) = run_tasks([ResetNode("kubeadm", [DROP_IN], None, "unix:///s", "/var/lib/etcd")])
+    assert (result.changed, result.error, list(result.warnings)) == (True, "", [])
     assert (os.listdir("/var/lib/etcd"), os.path.exists(paths.HOME), files.read(DROP_IN)) == ([], False, None)
 
 
 @pytest.mark.parametrize("reset", [True, False])
 def test_an_etcd_member_that_is_reset_keeps_no_copy_of_the_data(programs, reset):
-    copies = ["/data/member/db", "/data/member.20260101/db", *(f"{each}/copy" for each in paths.COPIES_OF_SECRETS)]
-    for path in (*copies, "/data/unrelated"):
+    copies = ["/data/member/db", "/data/member.20260101T000000Z/db", "/keys/ca-key.pem", "/keys/node-w1-key.pem"]
+    copies += [f"{each}/copy" for each in paths.COPIES_OF_SECRETS]
+    others = ["/data/unrelated", "/data/member.bak/db", "/keys/web-key.pem"]
+    for path in (*copies, *others):
         files.write(path, "x")
     assert run_tasks([ResetEtcd("/data", "/keys", clear_copies=True) if reset else ResetEtcd()]) == [Result()]
-    assert list(files.read_all([*copies, "/data/unrelated"])) == [*([] if reset else copies), "/data/unrelated"]
+    assert list(files.read_all([*copies, *others])) == [*([] if reset else copies), *others]
 
 
 def test_swap_is_turned_off_for_good_and_the_rest_of_fstab_stays(programs):

@@ -1,6 +1,7 @@
 """Hosts and clusters as data, for the planner."""
 
 import dataclasses
+import os
 import time
 from functools import cache
 
@@ -12,6 +13,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_
     EtcdCertificates,
     EtcdClientFiles,
 )
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.foreign_files import Survey, SurveyFiles
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import Kubelet, KubeletConf
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.values import Problems
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions import Version
@@ -161,10 +163,25 @@ def answered(one, answer, state=None, staged=False):
     return decided
 
 
-def asked(one, answer, state=None, references=None):
+def surveyed(task, on_disk):
+    """What a host finds whose files are `on_disk`, each path with its fingerprint."""
+    found = {path: on_disk[path] for path in on_disk if path in task.names}
+    for path in on_disk:
+        if any(path.startswith(f"{tree}/") for tree in task.trees) or os.path.dirname(path) in task.directories:
+            found[path] = on_disk[path]
+    return {"survey": Survey(found)}
+
+
+def asked(one, answer, state=None, references=None, goal=Goal.SCALE, on_disk=None):
     """The plan once each of its questions has been answered: `answer(question)` gives the values."""
-    while (decided := plan(one, state, Goal.SCALE, references)).questions:
-        answers = {key: answer(question) for key, question in decided.questions.items()}
+
+    def values(question):
+        if isinstance(question.task, SurveyFiles):
+            return surveyed(question.task, on_disk or {})
+        return answer(question)
+
+    while (decided := plan(one, state, goal, references)).questions:
+        answers = {key: values(question) for key, question in decided.questions.items()}
         one = dataclasses.replace(one, answers={**one.answers, **answers})
     return decided
 

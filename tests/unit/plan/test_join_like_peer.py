@@ -9,7 +9,6 @@ import pytest
 import yaml
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
-from ansible_collections.slotwise.kube.plugins.module_utils._node.dry_run import RunDryRuns
 from ansible_collections.slotwise.kube.plugins.module_utils._node.facts import System
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd import (
     ContainerdFiles,
@@ -20,7 +19,6 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.join 
     FindPackageVersion,
     JoinNode,
     PrepareHost,
-    ShareCertificates,
 )
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.removal import ResetNode
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import envfile
@@ -28,6 +26,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.system.network
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.runtime import containerd_config
 from tests.unit.plan.builders import UNIT, asked, cluster, control_plane, host, kubelet, plan, refusal
+from tests.unit.plan.control_plane_joins import joining, rendered
 
 ENV, DROP_IN = "/etc/default/kubelet", "/etc/systemd/system/kubelet.service.d/20-own.conf"
 PROXY = "/etc/systemd/system/containerd.service.d/proxy.conf"
@@ -135,7 +134,7 @@ def test_a_list_of_the_clusters_addresses_gains_the_new_one_and_the_peers_own_is
 
     decided = joined(worker({DROP_IN: unit(theirs)}))
     assert decided.find(JoinNode).files[DROP_IN] == unit(mine)
-    assert any("existing nodes must follow" in note for note in decided.notes) == others_follow
+    assert any("existing nodes follow at their next upgrade" in note for note in decided.notes) == others_follow
 
 
 def test_a_service_on_the_peer_is_still_the_peers_and_its_password_is_not_shown():
@@ -153,6 +152,7 @@ def test_an_api_server_whose_proxy_would_be_in_the_way_is_named():
         return plan(host("new"), references=[host("cp1", control_plane=plane)]).notes
 
     assert "add 10.0.0.21 to its NO_PROXY" in notes("10.0.0.1,10.0.0.11")[0]
+    assert "until the next upgrade adds 10.0.0.21" in notes("10.0.0.1,10.0.0.11,10.0.0.12")[0]
     assert notes("10.0.0.0/8") == ()
 
 
@@ -297,25 +297,15 @@ MANIFEST = f"{paths.MANIFESTS}/kube-vip.yml"
 def holder(name="cp1", **pods):
     pods = {MANIFEST: VIP} | {f"{paths.MANIFESTS}/{pod}.yaml": text for pod, text in pods.items()}
     links = [Link(address, "10.0.0.0/24", "eth0") for address in ("10.0.0.1", "10.0.0.100")]
-    return host(name, kubelet=kubelet(static_pods=pods), system=system("10.0.0.1", "10.0.0.100", links=links))
-
-
-def new_control_plane(peer, config=(), files=(), rendered=None):
-    def answer(question):
-        if isinstance(question.task, RunDryRuns):
-            return {"all": {"results": [{"written": rendered or peer.facts.control_plane.manifests}]}}
-        found = {name: {path: 1 for path in files if f"{path}/".startswith(f"{name}/")} for name in question.task.names}
-        return {name: below for name, below in found.items() if below}
-
-    own = system("10.0.0.21", links=[Link("10.0.0.21", "10.0.0.0/24", "ens3")])
-    state = cluster(
-        config={"controlPlaneEndpoint": "10.0.0.100:6443", **dict(config)}, endpoint="https://10.0.0.100:6443"
-    )
-    return asked(host("new", also_in=["kube_control_plane"], system=own), answer, state, [peer])
+    plane = dataclasses.replace(control_plane(), manifests=rendered("10.0.0.1"))
+    own = system("10.0.0.1", "10.0.0.100", links=links)
+    return host(name, kubelet=kubelet(static_pods=pods), control_plane=plane, system=own)
 
 
 def test_a_new_control_plane_gets_the_pod_that_holds_the_address_and_no_other():
-    decided = new_control_plane(holder(backup="kind: Pod\nmetadata: {name: backup}\nspec: {}"))
+    peer = holder(backup="kind: Pod\nmetadata: {name: backup}\nspec: {}")
+    links = [Link("10.0.0.21", "10.0.0.0/24", "ens3")]
+    decided = joining([peer], system=system("10.0.0.21", links=links))
     own = VIP.replace("eth0", "ens3").replace("cp1", "new").replace("10.0.0.1}", "10.0.0.21}").replace("super-", "")
     ((path, text),) = decided.find(JoinNode).late_files.items()
     assert (path, yaml.safe_load(text)) == (MANIFEST, yaml.safe_load(own))
@@ -326,35 +316,3 @@ def test_the_last_control_plane_that_holds_the_address_stays():
     state = cluster(names=("cp1", "cp2"), endpoint="https://10.0.0.100:6443")
     assert "would lose https://10.0.0.100:6443" in refusal(plan(holder(), state, Goal.REMOVE, [host("cp2")]))
     assert plan(holder(), state, Goal.REMOVE, [holder("cp2")]).refusals == ()
-
-
-def test_a_hardened_control_plane_gets_each_file_by_the_longest_mount_and_its_directories_whole():
-    flags = {
-        "admission-control-config-file": "/etc/kubernetes/admission-controls.yaml",
-        "encryption-provider-config": "/etc/kubernetes/ssl/secrets_encryption.yaml",
-        "kubelet-certificate-authority": "/etc/kubernetes/ssl/ca.crt",
-        "audit-log-path": "/var/log/audit/log",
-    }
-    server = {
-        "extraArgs": [{"name": name, "value": value} for name, value in flags.items()],
-        "extraVolumes": [{"hostPath": "/etc/kubernetes/admission-controls", "mountPath": "/etc/kubernetes"}],
-    }
-    config = {"certificatesDir": "/etc/kubernetes/ssl", "apiServer": server}
-    needed = [f"/etc/kubernetes/admission-controls/{name}.yaml" for name in ("admission-controls", "podsecurity")]
-    needed.append(flags["encryption-provider-config"])
-    others = [f"/etc/kubernetes/ssl/{name}" for name in ("ca.crt", "apiserver.key", "own.key")]
-    share = new_control_plane(host("cp1"), config, needed + others).find(ShareCertificates)
-    assert share.wanted_files == needed and '"criSocket": "unix:///run/containerd' in share.documents
-    assert f"{needed[-1]} (kube-apiserver --encryption" in refusal(new_control_plane(host("cp1"), config, needed[:-1]))
-
-
-def test_the_peers_hand_edits_are_named_and_its_address_in_kubeadm_config_is_refused():
-    rendered = control_plane().manifests
-    edited = control_plane()
-    edited.manifests["kube-scheduler"] = rendered["kube-scheduler"].replace(
-        "[kube-scheduler,", "[kube-scheduler, --v=3,"
-    )
-    decided = new_control_plane(host("cp1", control_plane=edited), rendered=rendered)
-    assert decided.notes == ("it gets what kubeadm-config says, and not as cp1 has it: kube-scheduler --v",)
-    config = {"scheduler": {"extraArgs": [{"name": "bind-address", "value": "10.0.0.1"}]}}
-    assert "which is the address of cp1" in refusal(new_control_plane(host("cp1"), config))

@@ -12,7 +12,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import owned_v
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet import layouts
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet.next_start import next_start
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.owned_values import OwnedValues
-from tests.unit.plan.builders import host, kubelet, plan, reasons, refusal
+from tests.unit.plan.builders import cluster, host, kubelet, plan, reasons, refusal
 
 DROP_IN = f"{layouts.DROP_IN_DIR}/{layouts.DROP_IN}"
 BURST = ("eventBurst",)
@@ -41,7 +41,7 @@ class Disk:
 
     def apply(self, variables=None, interrupted_after=None):
         one = self.host(variables)
-        for write in next_start(one, layouts.detect(one.seen), {}).edit.writes()[:interrupted_after]:
+        for write in next_start(one, cluster(), layouts.detect(one.seen), {}).edit.writes()[:interrupted_after]:
             self.files[write.path] = write.content
         self.files = {path: text for path, text in self.files.items() if text is not None}
 

@@ -35,6 +35,7 @@ class Containerd:
     complaint: str = ""  # Against its configuration, if the settings were asked for.
     pods_use_systemd: bool | None = None  # As their cgroup driver. Only asked before a restart.
     config_file: str = paths.CONTAINERD_CONFIG
+    no_proxy: list[str] = field(default_factory=list)  # In each spelling that its unit has.
 
 
 def observe(unit: Unit, with_settings: bool) -> Containerd:
@@ -50,7 +51,9 @@ def observe(unit: Unit, with_settings: bool) -> Containerd:
     options = list(files.read_all(glob.glob(_OPTIONS_OF_PODS)).values()) if newer else []
     systemd = any('"systemd_cgroup":true' in each for each in options) if options else None
     place = _option(unit, "root") or (root[1] if root else Containerd.root)
-    return Containerd(unit.process is not None, settings, newer, place, complaint, systemd, path)
+    environment = envfile.variables(unit.environment, files.read_all(unit.environment_files).values())
+    no_proxy = [value for name, value in environment.items() if name.upper() == "NO_PROXY"]
+    return Containerd(unit.process is not None, settings, newer, place, complaint, systemd, path, no_proxy)
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,19 @@ class ReadContainerdFiles(NodeTask):
         packed = files.pack([*found, *drop_ins, *environment, *_RECORDS])
         large = sorted({path for path in found if path not in packed and os.path.isfile(path)})
         return Result(changed=False, values={"files": ContainerdFiles(packed, configs, drop_ins, environment, large)})
+
+
+class ReadContainerdUnit(NodeTask):
+    """Its value is `texts`: the unit, its drop-ins and its environment files. They may hold a proxy's password."""
+
+    in_slot: bool  # It makes the question a new one, so that the host is asked again when its turn comes.
+
+    def needs_lock(self) -> bool:
+        return False
+
+    def run(self) -> Result:
+        unit = units("containerd")["containerd"]
+        return Result(changed=False, values={"texts": files.read_all([*unit.files, *unit.environment_files])})
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import glob
 import os
+import re
 import shutil
-import time
 from urllib.parse import urlsplit
 
 from .. import paths
@@ -17,7 +16,9 @@ from ..system.etcd_gateway import Gateway
 from ..system.files import Write
 from ..system.programs import Release
 from ..system.systemd import units
-from . import etcd_service
+from . import etcd_service, foreign_files
+
+_KEY = re.compile(r"(ca|(admin|member|node)-[^/]+)-key\.pem(\.previous)?")  # As Kubespray names them, and we do.
 
 
 class ShareEtcdKey(NodeTask):
@@ -73,13 +74,8 @@ class JoinEtcd(NodeTask):
         return etcd.own(etcd.listed(self.gateway), self._addresses())
 
     def _set_data_aside(self) -> list[str]:
-        """Inside its directory, which may be a mount point."""
         run("systemctl", "stop", "etcd", check=False)
-        old, aside = f"{self.data_dir}/member", f"{self.data_dir}/member.{time.strftime('%Y%m%dT%H%M%S')}"
-        if not os.path.isdir(old):
-            return []
-        os.rename(old, aside)
-        return [f"The data of an earlier etcd member was set aside as {aside}."]
+        return foreign_files.set_aside([f"{self.data_dir}/member"])
 
     def _start(self) -> None:
         peers = [(each.name, url) for each in etcd.listed(self.gateway) for url in each.peer_urls]
@@ -129,10 +125,10 @@ class ResetEtcd(NodeTask):
 
     def run(self) -> None:
         run("systemctl", "disable", "--now", "etcd")
-        keys = glob.glob(f"{glob.escape(self.key_dir)}/*-key.pem*") if self.key_dir else []
-        files.remove(*(path for path in keys if path != self.kept_key))
+        if self.key_dir:
+            keys = [path for path in files.tree(self.key_dir) if _KEY.fullmatch(os.path.relpath(path, self.key_dir))]
+            files.remove(*(path for path in keys if path != self.kept_key))
         for directory in paths.COPIES_OF_SECRETS if self.clear_copies else ():
             files.clear(directory)
-        # A restore keeps the old data as member.DATE.
-        for data in glob.glob(f"{glob.escape(self.data_dir)}/member*") if self.data_dir else ():
-            shutil.rmtree(data, ignore_errors=True)
+        if self.data_dir:
+            etcd.erase_data(self.data_dir)

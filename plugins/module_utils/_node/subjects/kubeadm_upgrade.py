@@ -191,17 +191,22 @@ def _require_images(needed: list[str]) -> None:
             )
 
 
-def _patches(task: KubeadmUpgrade) -> dict[str, str]:
-    """kubeadm applies them in the order of their names, so `#` comes before the operator's own, and `~` after."""
-    patches: dict[str, object] = {
-        f"{name}~planned+json.json": [
-            {"op": "replace", "path": f"/{part}", "value": manifest[part]} for part in ("metadata", "spec")
-        ]
-        for name, manifest in task.manifests.items()
+def manifest_patches(manifests: dict[str, dict[str, Any]]) -> dict[str, str]:
+    """The files that make kubeadm write these. It applies patches by their names, so `~` comes after the operator's."""
+    return {
+        f"{name}~planned+json.json": json.dumps(
+            [{"op": "replace", "path": f"/{part}", "value": manifest[part]} for part in ("metadata", "spec")]
+        )
+        for name, manifest in manifests.items()
     }
+
+
+def _patches(task: KubeadmUpgrade) -> dict[str, str]:
+    patches = manifest_patches(task.manifests)
     if task.kubelet_patch:
-        patches["kubeletconfiguration#local+merge.json"] = task.kubelet_patch
-    return {name: json.dumps(patch) for name, patch in patches.items()}
+        # `#` comes before the operator's own.
+        patches["kubeletconfiguration#local+merge.json"] = json.dumps(task.kubelet_patch)
+    return patches
 
 
 def _create(path: str, item: dict[str, object]) -> str | None:

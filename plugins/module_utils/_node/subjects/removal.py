@@ -6,11 +6,11 @@ import contextlib
 import os
 
 from .. import paths
-from ..protocol import UNCHANGED, NodeError, NodeTask, Result
+from ..protocol import UNCHANGED, NodeError, NodeTask, Result, empty
 from ..system import etcd, files
 from ..system.commands import run
 from ..system.etcd_gateway import Gateway
-from . import control_plane
+from . import control_plane, foreign_files
 from .control_plane import CheckQuorum
 
 
@@ -35,20 +35,41 @@ class RemoveEtcdMember(NodeTask):
         return Result()
 
 
+class RemoveEtcdLearner(NodeTask):
+    """Removes a learner that never started. If it has started since the plan was made, it stays."""
+
+    member_id: str
+    timeout: float
+
+    def run(self) -> Result:
+        return Result(changed=etcd.remove_learner(Gateway.of_host(), self._is_meant, self.timeout))
+
+    def _is_meant(self, learner: etcd.Member) -> bool:
+        return learner.id == self.member_id and not learner.name
+
+
 class ResetNode(NodeTask):
     kubeadm: str
     remove: list[str]
     quorum: CheckQuorum | None
     socket: str  # The container runtime's. With two on a host, kubeadm would stop rather than choose.
+    etcd_data_dir: str | None = None
+    set_aside: list[str] = empty(list)  # What kubeadm would delete, and must not.
+    spared: list[str] = empty(list)  # The same, where it is to be back in its place afterwards.
 
-    def run(self) -> None:
+    def run(self) -> Result:
         control_plane.prepare_to_stop(self.quorum)
+        run("systemctl", "stop", "kubelet", check=False)
+        warnings = foreign_files.set_aside(self.set_aside)
         # The etcd member is gone already. If kubeadm could not remove it, it would only warn, and wipe its data.
         reset = ("reset", "--force", "--skip-phases=remove-etcd-member", f"--cri-socket={self.socket}")
-        run(self.kubeadm, *reset, timeout=600)
+        with foreign_files.spared(self.spared):
+            run(self.kubeadm, *reset, timeout=600)
         run("systemctl", "disable", "--now", "kubelet")
+        if self.etcd_data_dir:
+            etcd.erase_data(self.etcd_data_dir)
         for path in [*self.remove, *paths.UNDO_LOGS, *paths.RECORDS]:
-            files.clear(path)
-        for directory in (*paths.UNDO_LOGS, *paths.COPIES_OF_SECRETS, paths.HOME):
-            with contextlib.suppress(OSError):
-                os.rmdir(directory)
+            files.erase(path)
+        with contextlib.suppress(OSError):
+            os.rmdir(paths.HOME)
+        return Result(warnings=warnings)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
+import re
 import shutil
 from dataclasses import dataclass, replace
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 from urllib.parse import urlsplit
 
 from ..protocol import NodeError
+from . import files
 from .commands import wait, wait_out_errors
 from .etcd_gateway import Gateway
 
@@ -161,3 +164,34 @@ def remove_member(node: str, addresses: Sequence[str], timeout: float, gateway: 
         return f"etcd still lists {node or member.name}"
 
     wait(obstacle, timeout)
+
+
+def remove_learner(gateway: Gateway, is_meant: Callable[[Member], bool], timeout: float) -> bool:
+    """Returns whether there was such a learner. One that has got its vote meanwhile stays."""
+    removed = False
+
+    def obstacle() -> str | None:
+        nonlocal removed
+        learner = next((member for member in listed(gateway) if member.learner and is_meant(member)), None)
+        if learner is None:
+            return None
+        gateway.ask("/v3/cluster/member/remove", {"ID": learner.id})
+        removed = True
+        return f"etcd still lists the learner at {', '.join(learner.peer_urls)}"
+
+    wait_out_errors(obstacle, timeout)
+    return removed
+
+
+def is_restores_copy(name: str) -> bool:
+    """Whether an entry of a data directory is the data that a restore replaced, or that it had prepared."""
+    return bool(re.fullmatch(r"member\.\d{8}T\d{6}Z|\.slotwise-restored", name))
+
+
+def erase_data(data_dir: str) -> None:
+    """The member's data, and a restore's copies of it. Whatever else is in the directory stays."""
+    if not os.path.isdir(data_dir):
+        return
+    for name in os.listdir(data_dir):
+        if name == "member" or is_restores_copy(name):
+            files.erase(f"{data_dir}/{name}")

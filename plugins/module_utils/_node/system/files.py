@@ -147,6 +147,16 @@ def clear(path: str) -> None:
             os.unlink(entry.path)
 
 
+def erase(path: str) -> None:
+    """Removes a file, a link or a whole directory. A mount point is only emptied."""
+    if os.path.islink(path) or not os.path.isdir(path):
+        remove(path)
+        return
+    clear(path)
+    if not os.path.ismount(path):
+        os.rmdir(path)
+
+
 def record(**fields: object) -> str:
     return json.dumps({"version": paths.FORMAT, **fields}, indent=1, sort_keys=True) + "\n"
 
@@ -157,8 +167,16 @@ def pack(names: Iterable[str]) -> dict[str, str]:
     for path in names:
         if os.path.isfile(path) and os.path.getsize(path) <= LARGEST_COPY:
             content = base64.b64encode(Path(path).read_bytes()).decode()
-            packed[path] = f"{stat.S_IMODE(os.stat(path).st_mode):o}:{content}"
+            packed[path] = f"{_mode_of_copy(path):o}:{content}"
     return packed
+
+
+def _mode_of_copy(path: str) -> int:
+    """A key may be private only by its directory, and the other host's directory is open to all."""
+    mode = stat.S_IMODE(os.stat(path).st_mode)
+    if all(parent.stat().st_mode & stat.S_IXOTH for parent in Path(path).resolve().parents):
+        return mode
+    return mode & stat.S_IRWXU
 
 
 def unpack(packed: Mapping[str, str]) -> None:

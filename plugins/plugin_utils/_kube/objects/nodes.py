@@ -32,6 +32,7 @@ class Node:
     broken_before_cordon: tuple[str, ...] = ()  # The DaemonSets whose pod was not Ready when we cordoned it.
     uid: str = ""
     not_ready_since: float | None = None
+    created: str = ""  # In RFC 3339, which sorts by time.
 
     @property
     def is_unfinished(self) -> bool:
@@ -62,6 +63,7 @@ def parse_node(node: Json) -> Node:
         broken_before_cordon=tuple(cordon.get("unready_daemonsets", ())),
         uid=node["metadata"].get("uid", ""),
         not_ready_since=records.not_ready_since(node),
+        created=node["metadata"].get("creationTimestamp", ""),
     )
 
 

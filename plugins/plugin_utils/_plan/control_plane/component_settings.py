@@ -1,6 +1,7 @@
 """A component's flags and volumes as single values, whether they stand in its manifest or in kubeadm-config.
 
 A key is ("flag", name), ("item", flag, name) for one entry of a flag that is a list, or ("volume", name).
+A change may also have ("env", name), with the entries that the list in that variable gains.
 """
 
 import copy
@@ -64,6 +65,10 @@ def in_manifest(tree: Tree, changes: Values) -> Tree:
             spec["volumes"][name] = {"hostPath": source, "name": name}
             mount = {"mountPath": new["mountPath"], "name": name} | ({"readOnly": True} if new["readOnly"] else {})
             main["volumeMounts"][new["mountPath"]] = mount
+    for key, entries in changes.items():
+        if key[0] == "env" and key[1] in main["env"]:
+            variable = main["env"][key[1]]
+            variable["value"] = ",".join([variable["value"].rstrip(", "), *entries])
     if ("flag", "bind-address") in changes:
         _point_probes(main)
     return tree

@@ -75,6 +75,16 @@ def certificates_dir(control_plane: ControlPlane) -> str:
     return os.path.dirname(flag(server.argv if server else [], "tls-cert-file") or f"{paths.KUBERNETES}/pki/")
 
 
+def cluster_certificates_dir(config: Mapping[str, Any]) -> str:
+    return os.path.normpath(config.get("certificatesDir") or f"{paths.KUBERNETES}/pki")
+
+
+def etcd_data_dir(config: Mapping[str, Any]) -> str:
+    """Of a stacked etcd, as far as kubeadm knows. A hand edit may have moved it."""
+    local = (config.get("etcd") or {}).get("local") or {}
+    return os.path.normpath(local.get("dataDir") or "/var/lib/etcd")
+
+
 def health_urls(control_plane: ControlPlane | None) -> dict[str, str]:
     return {name: part.health_url for name, part in components(control_plane).items()} if control_plane else {}
 

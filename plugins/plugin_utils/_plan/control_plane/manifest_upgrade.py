@@ -72,11 +72,11 @@ def compare(
 def _render(
     host: Host, control_plane: ControlPlane, cluster: Cluster, version: Version, target: Version, draft: Draft
 ) -> _Rendered | None:
-    phases = [["control-plane", "all"], *([] if cluster.external_etcd else [["etcd", "local"]])]
+    phases = phases_of(cluster)
     files = kubeadm.patch_files(control_plane)
     for name, config, patches in (
         ("configured", cluster.config, "patches"),
-        ("default", _without_extras(cluster.config), ""),
+        ("default", without_extras(cluster.config), ""),
     ):
         files[name] = kubeadm.documents(config, host, patches, kubernetesVersion=f"v{version}")
     commands = [
@@ -108,9 +108,14 @@ def _render(
     return _Rendered(version, configured, default)
 
 
-def _without_extras(config: Mapping[str, Any]) -> dict[str, Any]:
+def phases_of(cluster: Cluster) -> list[list[str]]:
+    """The phases of `kubeadm init` that write a control plane's manifests."""
+    return [["control-plane", "all"], *([] if cluster.external_etcd else [["etcd", "local"]])]
+
+
+def without_extras(config: Mapping[str, Any]) -> dict[str, Any]:
     return {
-        key: _without_extras(value) if isinstance(value, Mapping) else value
+        key: without_extras(value) if isinstance(value, Mapping) else value
         for key, value in config.items()
         if key not in (*_EXTRAS, "imageRepository")
     }

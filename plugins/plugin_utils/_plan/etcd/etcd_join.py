@@ -7,6 +7,7 @@ from ....module_utils._node.subjects import etcd_client as certificates
 from ....module_utils._node.subjects.etcd_client import EtcdCertificates
 from ....module_utils._node.subjects.etcd_members import JoinEtcd, ShareEtcdKey
 from ....module_utils._node.subjects.etcd_service import EtcdService
+from ....module_utils._node.subjects.foreign_files import KeepCopies
 from ....module_utils._node.system import envfile
 from ....module_utils._node.system.etcd import Member
 from ....module_utils._node.system.etcd_gateway import Gateway
@@ -14,10 +15,10 @@ from ....module_utils._node.system.files import Write
 from ....module_utils._node.system.programs import Release
 from ..._common import bracketed, x509
 from .. import Cluster, Draft, Goal, Host, Level, Phase, Refusal, Role, downloads, proposes
-from ..membership import addresses
+from ..membership import addresses, foreign_files
 from ..membership.join_tasks import FailUnreachable
 from ..subjects import etcd_client, etcd_version
-from . import etcd_hosts
+from . import etcd_hosts, member_checks
 
 _PAIRS = (
     ("ETCD_CERT_FILE", "ETCD_KEY_FILE"),
@@ -65,6 +66,7 @@ def _join(host: Host, model: Host, theirs: EtcdService, member: Member | None, c
         raise Refusal(f"No etcd member can be made like {model.name}: {obstacle}. Use the tool that built etcd.")
     if not (ca.has_key and x509.same_authority(ca.certificate, theirs.ca)):
         raise Refusal(f"No etcd member that answered has the key of its CA as {ca.key_path}. Set etcd_cert_dir.")
+    member_checks.clear_the_way(member, model, cluster, Phase.JOIN, draft)
     name, version = _name(host, theirs, member, everyone), str(theirs.program.version)
     environment = _environment(host, model, theirs, name)
     values, others = envfile.parse(environment), [each for each in everyone if each is not member and not each.learner]
@@ -96,9 +98,30 @@ def _join(host: Host, model: Host, theirs: EtcdService, member: Member | None, c
         ca_key_path=ca.key_path,
         timeout=host.wanted.timeout,
     )
+    _keep_what_it_has(host, task, theirs, member, draft)
     draft.step(Phase.JOIN, ShareEtcdKey(ca.key_path), on=model.name)
     draft.step(Phase.JOIN, task)
     draft.add(slot=True)
+
+
+def _keep_what_it_has(host: Host, task: JoinEtcd, theirs: EtcdService, member: Member | None, draft: Draft) -> None:
+    """A host whose etcd has this cluster's CA has our files, or its builder's. Those are only brought up to date."""
+    own = etcd_hosts.service(host)
+    writes: foreign_files.Writes = {}
+    if not (own and x509.same_authority(own.ca, theirs.ca)):
+        values = envfile.parse(task.environment)
+        writes = dict.fromkeys(
+            [task.environment_file, *(values[key] for pair in _PAIRS for key in pair if key in values)]
+        )
+        writes |= foreign_files.of_texts({each.path: each.content or "" for each in task.unit_files})
+        if task.gateway.ca:
+            writes |= foreign_files.of_texts({task.gateway.ca: str(theirs.ca)})
+    data = f"{task.data_dir}/member"
+    if not (member and member.name):
+        writes[data] = None
+    in_the_way = foreign_files.replaced(host, writes, draft) if writes else []
+    if copied := [path for path in in_the_way if path != data]:
+        draft.step(Phase.PREPARE, KeepCopies(copied))
 
 
 def _name(host: Host, theirs: EtcdService, member: Member | None, everyone: list[Member]) -> str:

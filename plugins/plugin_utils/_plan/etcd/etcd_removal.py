@@ -9,8 +9,9 @@ from ....module_utils._node.subjects.removal import RemoveEtcdMember
 from ....module_utils._node.system.etcd import Member
 from ..._common import names, x509
 from .. import Cluster, Draft, Host, HostPlan, Level, Phase, Refusal, Role, proposes
-from ..membership.removal import COPIES_ARE_DELETED
-from . import etcd_hosts
+from ..membership.removal import COPIES_ARE_DELETED, erases_etcd_data
+from . import etcd_hosts, member_checks
+from .health import Trouble
 
 
 def leaves(plan: HostPlan) -> bool:
@@ -58,6 +59,8 @@ def _check(host: Host, member: Member, helper: Host, cluster: Cluster) -> None:
         raise Refusal(
             "It does not answer. If that machine is off for good, run again with -e allow_ungraceful_removal=true."
         )
+    member_checks.require_none_of(cluster, "leave etcd", Trouble.NO_QUORUM)
+    member_checks.check_removal(host, cluster)
     # kubeadm-config follows last, so what it lists, every API server has.
     for listed in (cluster.external_etcd, etcd_hosts.servers_of(helper)):
         if listed == [member.url]:
@@ -76,5 +79,9 @@ def _reset(host: Host, own: EtcdService, cluster: Cluster, draft: Draft) -> Rese
     if only_copy:
         draft.note(f"{ca.key_path} stays on it, as no other host that answered has it; copy it to the other members")
     draft.note(COPIES_ARE_DELETED)
+    if data_dir := own.options.get("data-dir"):
+        draft.note(erases_etcd_data(data_dir))
+    key_dir = ca.key_path.rpartition("/")[0]
+    draft.note(f"the reset deletes the keys of etcd's members and clients in {key_dir}")
     kept_key = ca.key_path if only_copy else None
-    return ResetEtcd(own.options.get("data-dir"), ca.key_path.rpartition("/")[0], kept_key, clear_copies=True)
+    return ResetEtcd(data_dir, key_dir, kept_key, clear_copies=True)

@@ -193,7 +193,7 @@ def _of_members(health: EtcdHealth, hosts: Sequence[Host], cluster: Cluster) -> 
         if _has_stacked_etcd(host) and not health.member_on(host):
             message = (
                 f"{host.name} has etcd's manifest, and is no member of etcd. To make it one again, use remove_node, "
-                "then scale."
+                "then scale. After a join that failed, scale is enough."
             )
             yield EtcdProblem(Trouble.NO_MEMBER, message)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ....module_utils._node import paths
-from .. import Host, Refusal
+from .. import Cluster, Host, Refusal, node_lists
 from . import kubelet_settings, layouts
 from .kubelet_settings import Flags, Settings, name, same
 from .layouts import CONFIG_DIR, Edit, Layout
@@ -18,16 +18,21 @@ class NextStart:
     texts: Mapping[str, str | None]
     flags: Flags
     settings: Settings
+    lists: node_lists.Extension  # Its files are among those of `edit`.
 
 
-def next_start(host: Host, layout: Layout, rewritten: Mapping[str, str]) -> NextStart:
+def next_start(host: Host, cluster: Cluster, layout: Layout, rewritten: Mapping[str, str]) -> NextStart:
     """`rewritten` are the files that earlier steps of the slot will have changed."""
     kubelet = dataclasses.replace(host.kubelet, files={**host.kubelet.files, **rewritten})
     edit = layout.edit(kubelet, Owned.of(host.record(paths.OWNED)), host.wanted.settings, host.wanted.flags)
     texts = {**kubelet.files, **edit.files}
+    of_the_unit = {path: texts.get(path) or "" for path in (*kubelet.unit_files, *kubelet.environment_files)}
+    lists = node_lists.in_unit_files(of_the_unit, host, cluster)
+    edit = dataclasses.replace(edit, files=edit.files | lists.texts)
+    texts |= lists.texts
     flags, from_files = layouts.next_flags(kubelet, texts), layouts.next_settings(kubelet, texts)
     check_overrides(host.wanted.settings, host.wanted.flags, from_files, flags)
-    return NextStart(edit, texts, flags, kubelet_settings.with_flags(from_files, flags))
+    return NextStart(edit, texts, flags, kubelet_settings.with_flags(from_files, flags), lists)
 
 
 def needs_configz(host: Host) -> bool:

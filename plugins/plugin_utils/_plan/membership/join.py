@@ -5,23 +5,29 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ....module_utils._node import paths
+from ....module_utils._node.subjects.control_plane import CheckQuorum
+from ....module_utils._node.subjects.foreign_files import link_to
 from ....module_utils._node.subjects.join import KERNEL_FILES, JoinNode, PrepareHost
 from ....module_utils._node.subjects.load_balancer import LoadBalancer
+from ....module_utils._node.subjects.removal import RemoveEtcdMember
 from ....module_utils._node.subjects.version import StageRelease
 from ....module_utils._node.system.packages.package_managers import FORMATS
-from ..._common import LOOPBACK, names
+from ..._common import LOOPBACK, Version, names
 from ..._kube.objects.labels import Metadata, TaintKey
 from .. import Cause, Cluster, Draft, Host, Level, Phase, Refusal, downloads, proposes
 from ..control_plane import kubeadm
+from ..etcd import member_checks
+from ..etcd.health import Trouble
 from ..inventory import groups
 from ..kubelet import kubelet_settings, layouts, package_source
 from ..kubelet.restart_checks import refuses_swap
 from ..subjects import load_balancer
 from ..verification.node_health import MarkFinished, MarkUnfinished, WaitForNode
 from ..verification.pod_readiness import WaitForPods
-from . import addresses, control_plane_setup, kubelet_setup, peer, removal, runtime_setup, static_pods
+from . import addresses, control_plane_setup, foreign_files, kubelet_setup, peer, removal, runtime_setup, static_pods
 from .control_plane_setup import ControlPlaneSetup
-from .join_checks import check_host
+from .foreign_files import Displacement, Writes, was_interrupted
+from .join_checks import check_host, check_proxies
 from .join_tasks import AdoptNode, CreateToken, DeleteToken, MarkJoined, ReachKubelet
 from .kubelet_setup import KubeletSetup
 from .renaming import Renaming
@@ -45,11 +51,6 @@ _KERNEL_DEFAULTS = {
     "kernel.keys.root_maxbytes": "25000000",
 }
 _CONTROL_PLANE_TAINT = TaintKey("node-role.kubernetes.io/control-plane", "NoSchedule")
-
-
-def was_interrupted(host: Host) -> bool:
-    record = host.record(paths.JOIN)
-    return record is not None and not record["done"]
 
 
 def is_complete(host: Host) -> bool:
@@ -76,13 +77,13 @@ def finish(host: Host, cluster: Cluster, draft: Draft) -> None:
         _last_steps(host, cluster, draft)
 
 
-def _last_steps(host: Host, cluster: Cluster, draft: Draft) -> None:
+def _last_steps(host: Host, cluster: Cluster, draft: Draft, awaits_upgrade: bool = False) -> None:
     """What follows the work on the host. The Node's record comes last, and says that all of it was done."""
     draft.step(Phase.JOIN, DeleteToken(host.is_control_plane), always=True)
     adopt, ready = AdoptNode(host.wanted.metadata), WaitForNode(None, host.wanted.settings)
     others = [node for node in cluster.nodes.values() if node.ready and node.name != host.node_name]
     alike = max(others, key=lambda node: node.control_plane == host.is_control_plane, default=None)
-    reach = ReachKubelet(alike.name if alike else None)
+    reach = ReachKubelet(alike.name if alike else None, awaits_upgrade)
     if host.is_control_plane:
         pods = WaitForPods(control_plane=True, ignored=host.wanted.ignored_daemonsets)
         draft.step(Phase.JOINED, adopt, MarkUnfinished({"goal": "scale"}), ready, pods, MarkFinished())
@@ -93,6 +94,7 @@ def _last_steps(host: Host, cluster: Cluster, draft: Draft) -> None:
 
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    member_checks.require_none_of(cluster, "join", Trouble.NO_QUORUM, Trouble.TWO_CLUSTERS)
     model, facts, wanted = _choose_peer(host, cluster), host.seen, host.wanted
     theirs, as_kubespray = model.kubelet, layouts.is_kubespray(model.facts)
     bin_dir = (not theirs.package and wanted.bin_dir) or os.path.dirname(theirs.binary)
@@ -104,16 +106,19 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     runtime = runtime_setup.choose(host, model, draft)
     kubelet = kubelet_setup.propose(renaming, bin_dir, runtime.endpoint, metadata)
     check_host(renaming, kubelet.settings)
+    awaits_upgrade = check_proxies(renaming)
     setup = runtime_setup.propose(renaming, runtime, str(kubelet.settings.get(("cgroupDriver",), "cgroupfs")))
     binaries = downloads.binaries(theirs) if host.is_control_plane or theirs.package else ["kubeadm", "kubelet"]
     _stage(renaming, setup.copies, bin_dir, binaries)
     late_files, mounted = static_pods.propose(renaming)
+    if host.is_control_plane and not cluster.external_etcd:
+        _make_room_in_etcd(renaming)
     plane = control_plane_setup.propose(renaming, mounted) if host.is_control_plane else ControlPlaneSetup()
     if host.is_control_plane and as_kubespray:
         draft.note(load_balancer.FOLLOW)
     if host.is_control_plane and was_interrupted(host):
         staged = paths.staged(bin_dir, "kubeadm", str(cluster.version))
-        removal.undo(host, model, renaming.addresses, staged, runtime.endpoint, cluster, draft)
+        removal.undo(host, staged, runtime.endpoint, draft)
     balancing, server = _way_to_the_api(host, model, cluster)
     swap_off = (facts.system.swap or facts.system.swap_after_boot) and refuses_swap(kubelet.settings)
     if swap_off:
@@ -122,6 +127,17 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     draft.leaves(Phase.JOIN, *["swap turned off"] * swap_off, f"the kernel's settings in {' and '.join(KERNEL_FILES)}")
     draft.leaves(Phase.JOIN, f"the kubelet's service, enabled, with its files in {bin_dir} and /etc/kubernetes")
     draft.leaves(Phase.JOINED, f"the Node {host.node_name}")
+    registered = not host.is_control_plane and facts.kubelet_conf is not None and host.node_name in cluster.nodes
+    links = {foreign_files.PKI: foreign_files.KUBESPRAYS_PKI} if as_kubespray else {}
+    if registered:
+        displacement = Displacement([], foreign_files.recorded(host))
+    else:
+        writes: Writes = dict.fromkeys(foreign_files.of_any_node(foreign_files.default_pki(model)))
+        writes |= dict.fromkeys(_other_programs(renaming, bin_dir, binaries))
+        writes |= foreign_files.of_texts(kubelet.files | balancing | late_files)
+        writes |= {path: link_to(target) for path, target in links.items()}
+        data_dir = plane.member.data_dir if plane.member else None
+        displacement = foreign_files.of_join(host, writes | plane.writes, data_dir, draft)
     task = JoinNode(
         version=str(cluster.version),
         bin_dir=bin_dir,
@@ -130,7 +146,8 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         files=kubelet.files | balancing,
         late_files=late_files,
         directories=plane.directories,
-        symlinks=({f"{paths.KUBERNETES}/pki": f"{paths.KUBERNETES}/ssl"} if as_kubespray else {}) | plane.symlinks,
+        empty_files=plane.empty_files,
+        symlinks=links | plane.symlinks,
         sysctls=_sysctls(kubelet, cluster),
         swap_off=swap_off,
         runtime=runtime.name,
@@ -140,12 +157,51 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         endpoint=cluster.endpoint,
         ca=cluster.ca,
         server=server,
-        registered=not host.is_control_plane and facts.kubelet_conf is not None and host.node_name in cluster.nodes,
+        registered=registered,
         record=facts.records.get(paths.JOIN),
         timeout=wanted.join_timeout,
+        manifests=plane.manifests,
+        member=plane.member,
+        set_aside=displacement.set_aside,
+        wrote=displacement.wrote,
     )
     draft.step(Phase.JOIN, CreateToken(), task)
-    _last_steps(host, cluster, draft)
+    _last_steps(host, cluster, draft, awaits_upgrade)
+
+
+def _make_room_in_etcd(renaming: Renaming) -> None:
+    """For a stacked member."""
+    host = renaming.host
+    helper = renaming.peer
+    cluster = renaming.cluster
+    draft = renaming.draft
+    is_resumed = was_interrupted(host)
+    own_addresses = list(dict.fromkeys([*renaming.addresses, *_addresses_of_no_other(host, cluster)]))
+    stale = member_checks.stale_stacked_member(host, own_addresses, is_resumed, cluster)
+    member_checks.clear_the_way(stale, helper, cluster, Phase.LEAVE, draft)
+    if stale:
+        reason = f"its earlier etcd member at {', '.join(stale.peer_urls)} is removed first, and it gets a new one"
+        cause = Cause.INTERRUPTION if is_resumed else Cause.DIFFERENCE
+        draft.change("join", Level.JOIN, reason, outcome="a new etcd member", cause=cause)
+    if stale or is_resumed:
+        # A step that a killed run left going may add the member only after etcd was asked.
+        at = stale.peer_hosts if stale else own_addresses
+        draft.step(Phase.LEAVE, RemoveEtcdMember(host.node_name, at, host.wanted.timeout), on=helper.name)
+    draft.step(Phase.JOIN, CheckQuorum([], host.wanted.timeout), on=helper.name)
+
+
+def _addresses_of_no_other(host: Host, cluster: Cluster) -> list[str]:
+    """etcd may have a network of its own. An address that every host has, such as a bridge's, says nothing."""
+    others = {one for plane in cluster.member_planes for one in plane.seen.system.addresses}
+    return [address for address in host.seen.system.addresses if address not in others]
+
+
+def _other_programs(renaming: Renaming, bin_dir: str, binaries: list[str]) -> list[str]:
+    """The programs that the join replaces, unless they are a package's, or the host has this very release."""
+    own = renaming.host.seen.kubelet
+    if renaming.peer.kubelet.package or (own and Version.find(own.binary_version) == renaming.cluster.version):
+        return []
+    return [f"{bin_dir}/{name}" for name in binaries]
 
 
 def _choose_peer(host: Host, cluster: Cluster) -> Host:
@@ -196,7 +252,8 @@ def _stage(renaming: Renaming, copies: dict[str, str], bin_dir: str, binaries: l
     packages = missing_packages(host)
     source = package_source.for_new_host(host, renaming.peer, version, draft) if package else None
     if copies or source or bin_dir not in system.directories:
-        draft.step(Phase.PREPARE, PrepareHost(copies, [bin_dir], source, str(version)))
+        in_the_way = foreign_files.replaced(host, foreign_files.of_packed(copies), draft) if copies else []
+        draft.step(Phase.PREPARE, PrepareHost(copies, [bin_dir], source, str(version), in_the_way))
     if copies:
         draft.note(f"copied from {renaming.peer.name}: {names(sorted(copies), 12)}")
         draft.leaves(Phase.PREPARE, f"containerd's files ({names(sorted(copies), 12)})")
@@ -243,8 +300,11 @@ def _configuration(renaming: Renaming, kubelet: KubeletSetup, metadata: Metadata
         # kubeadm taints a control plane only after it has registered.
         taints = (f"{key}{'=' if value else ''}{value}:{effect}" for (key, effect), value in metadata.taints.items())
         flags["register-with-taints"] = [",".join(taints)]
-    has_static_pods = layouts.is_kubespray(renaming.peer.facts)
-    ignored = kubeadm.ignored_preflight_errors(host, ["DirAvailable--etc-kubernetes-manifests"] * has_static_pods)
+    # The plan has looked into these directories. kubeadm would fail on any file there.
+    not_empty = [paths.MANIFESTS]
+    if host.is_control_plane and not renaming.cluster.external_etcd:
+        not_empty.append(kubeadm.etcd_data_dir(renaming.cluster.config))
+    ignored = kubeadm.ignored_preflight_errors(host, map(foreign_files.emptiness_check, not_empty))
     wait = kubelet_settings.go_duration(host.wanted.join_timeout)
     return {
         "apiVersion": kubeadm.API_VERSION,

@@ -7,7 +7,9 @@ from .. import Host, Refusal
 from ..control_plane import manifests
 from ..kubelet import release_rules
 from ..kubelet.kubelet_settings import Settings
-from .renaming import Renaming, covers
+from ..node_lists import NodeList
+from . import foreign_files
+from .renaming import Renaming
 
 _OLDEST_CLUSTER = Version(1, 31, 0)  # Before it, kubeadm does not read v1beta4.
 _BACKDATED = 300  # The cluster's signer dates a certificate this many seconds back.
@@ -41,19 +43,13 @@ def check_host(renaming: Renaming, settings: Settings) -> None:
                 f"The cluster has a Node {node.name} ({', '.join(node.addresses[:1])}) that is not this host as it is "
                 "now. Set kube_override_hostname, or remove that Node with remove_node."
             )
-    if facts.control_plane and not facts.records:
+    if facts.control_plane and not foreign_files.was_interrupted(host):
         refuse(
             f"It runs a control plane, but the cluster has no Node {host.node_name}. "
             "Restart its kubelet to register it."
         )
     release_rules.check_cgroups(host, settings, cluster.version, True, draft)
     release_rules.check_support(cluster.version, "", draft)
-    for plane in cluster.members:
-        if plane.seen.control_plane and not covers(_no_proxy_of(plane), renaming.addresses[0]):
-            draft.note(
-                f"the API server on {plane.name} has a proxy, and would reach this kubelet only through that: add "
-                f"{renaming.addresses[0]} to its NO_PROXY; this run does not change it"
-            )
     skew = host.clock - peer.clock
     if abs(skew) > _SKEW_WORTH_A_NOTE:
         told = f"clock is {abs(skew):.0f}s {'ahead of' if skew > 0 else 'behind'} that of {peer.name}"
@@ -68,6 +64,27 @@ def check_host(renaming: Renaming, settings: Settings) -> None:
             f"An upgrade is unfinished: the API server on {', '.join(behind)} is not at {cluster.version}. "
             f"Run upgrade first, with kube_version {max([cluster.version, *cluster.api_servers.values()])}."
         )
+
+
+def check_proxies(renaming: Renaming) -> bool:
+    """Returns whether an API server's NO_PROXY lacks the host only until the next upgrade."""
+    host = renaming.host
+    cluster = renaming.cluster
+    address = renaming.addresses[0]
+    others = [node for node in cluster.nodes.values() if node.name != host.node_name]
+    awaits_upgrade = False
+    for plane in cluster.member_planes:
+        exempt = NodeList(_no_proxy_of(plane))
+        if exempt.covers(address):
+            continue
+        problem = f"the API server on {plane.name} has a proxy, and would reach this kubelet only through that"
+        older = [node for node in others if exempt.has(node) or not node.joined]
+        if exempt.follows(host.is_control_plane, older, plane):
+            renaming.draft.note(f"{problem} until the next upgrade adds {address} to its NO_PROXY")
+            awaits_upgrade = True
+        else:
+            renaming.draft.note(f"{problem}: add {address} to its NO_PROXY, which is no list of the nodes")
+    return awaits_upgrade
 
 
 def _no_proxy_of(plane: Host) -> str:

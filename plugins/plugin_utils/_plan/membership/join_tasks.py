@@ -84,6 +84,7 @@ class ReachKubelet(ApiTask):
     """A Ready Node shows only that the kubelet reaches the API. Logs, exec and metrics go the other way."""
 
     other: str | None  # A Node to compare with.
+    awaits_upgrade: bool = False  # Which adds the Node to an API server's NO_PROXY.
 
     def run(self, api: Api) -> Result:
         def obstacle(node: str = api.node) -> str | None:
@@ -97,6 +98,8 @@ class ReachKubelet(ApiTask):
         if cause and re.search(r"tls: internal error|x509: ", cause):
             advice = "Its serving certificate may await approval: see `kubectl get csr`."
             return Result(changed=False, warnings=[f"{subject} yet: {cause}. {advice}"])
+        if cause and self.awaits_upgrade:
+            return Result(changed=False, warnings=[f"{subject} yet: {cause}. Run upgrade, to extend its NO_PROXY."])
         if cause and self.other and obstacle(self.other):
             return Result(changed=False, warnings=[f"{subject}, nor that on {self.other}: {cause}."])
         if cause:

@@ -7,16 +7,18 @@ from urllib.parse import urlsplit
 
 from ....module_utils._node import paths
 from ....module_utils._node.subjects.control_plane import CheckQuorum
-from ....module_utils._node.subjects.etcd_client import CONSUMERS, EtcdCertificates
+from ....module_utils._node.subjects.etcd_client import CONSUMER_FILES, CONSUMERS, EtcdCertificates
 from ....module_utils._node.subjects.removal import RemoveEtcdMember, ResetNode
 from ..._kube import records
 from ..._kube.client import NotFound
 from ..._kube.objects.nodes import Node
 from .. import Api, ApiTask, Cluster, Draft, Host, Level, Phase, Refusal, TransientRefusal, node_state, proposes
-from ..control_plane import quorum
+from ..control_plane import component_settings, kubeadm, manifests, quorum
+from ..etcd import member_checks
+from ..etcd.health import Trouble
 from ..kubelet import layouts
 from ..subjects import load_balancer
-from . import static_pods
+from . import foreign_files, static_pods
 
 COPIES_ARE_DELETED = f"the reset deletes what is in {' and '.join(paths.COPIES_OF_SECRETS)}; copy what you need first"
 
@@ -31,6 +33,9 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     if not has_work(host, cluster):
         draft.note(f"the cluster has no Node {host.node_name}, so there is nothing to remove")
         return
+    member_checks.require_none_of(cluster, "be removed", Trouble.NO_QUORUM)
+    if not host.is_control_plane:
+        member_checks.require_none_of(cluster, "be removed", Trouble.TWO_CLUSTERS)
     if facts and joined:
         layouts.detect(facts)
     if node:
@@ -46,31 +51,27 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         outcome="no Node",
     )
     if staying and not cluster.external_etcd:
+        member_checks.check_removal(host, cluster)
         addresses = node.addresses if node else facts.system.addresses if facts else ()
         leave = RemoveEtcdMember(host.node_name, list(addresses), wanted.timeout)
         draft.step(Phase.CHECK, replace(leave, only_check=True), on=staying.name)
         draft.step(Phase.LEAVE, leave, on=staying.name)
     if facts and facts.kubelet and joined and wanted.reset:
-        if host.is_control_plane:
-            draft.note(COPIES_ARE_DELETED)
-        kubeadm = f"{os.path.dirname(facts.kubelet.binary)}/kubeadm"
         others = quorum.other_servers(host, cluster) if staying else []
         check = CheckQuorum([], wanted.timeout, needs_etcd=False, other_servers=others) if others else None
-        draft.step(
-            Phase.LEAVE,
-            ResetNode(kubeadm, _left_by_reset(host, cluster), check, layouts.runtime_endpoint(facts.kubelet)),
-        )
+        draft.step(Phase.LEAVE, _reset(host, cluster, check, draft))
     if node:
         draft.step(Phase.LEAVE, DeleteNode())
 
 
-def undo(
-    host: Host, staying: Host, addresses: list[str], kubeadm: str, socket: str, cluster: Cluster, draft: Draft
-) -> None:
-    """A control plane's join cannot be resumed, since it may have left a member in etcd. It starts over."""
-    if not cluster.external_etcd:
-        draft.step(Phase.LEAVE, RemoveEtcdMember(host.node_name, addresses, host.wanted.timeout), on=staying.name)
-    draft.step(Phase.LEAVE, ResetNode(kubeadm, _etcd_data(cluster), None, socket), DeleteNode())
+def undo(host: Host, program: str, socket: str, draft: Draft) -> None:
+    """A control plane's join cannot be resumed. It starts over, once its etcd member is gone. `program` is kubeadm."""
+    draft.step(Phase.LEAVE, _reset_of_join(host, program, socket, draft), DeleteNode())
+
+
+def erases_etcd_data(data_dir: str) -> str:
+    """For a note."""
+    return f"the reset deletes etcd's data in {data_dir}: member, and any member.DATE that a restore has kept"
 
 
 class DeleteNode(ApiTask):
@@ -133,15 +134,56 @@ def _check_address(host: Host, staying: Host, cluster: Cluster, draft: Draft) ->
     draft.note(f"its {problem}; make sure that another control plane has")
 
 
-def _etcd_data(cluster: Cluster) -> list[str]:
-    local = (cluster.config.get("etcd") or {}).get("local") or {}
-    return [] if cluster.external_etcd else [local.get("dataDir") or "/var/lib/etcd"]
+def _reset(host: Host, cluster: Cluster, check: CheckQuorum | None, draft: Draft) -> ResetNode:
+    program = f"{os.path.dirname(host.kubelet.binary)}/kubeadm"
+    socket = layouts.runtime_endpoint(host.kubelet)
+    pair = host.fact(EtcdCertificates).clients["node"]
+    if pair.certificate:
+        draft.note(f"the reset deletes {pair.key_path}, which opens etcd, and its certificate")
+    if foreign_files.was_interrupted(host):
+        undone = _reset_of_join(host, program, socket, draft)
+        if not foreign_files.has_recorded_files(host):
+            # Among these are the node's credentials, which must not stay in place.
+            foreign_files.announce(undone.spared, draft)
+            undone = replace(undone, set_aside=undone.spared, spared=[])
+        return replace(undone, remove=[*undone.remove, *_left_by_reset(host)], quorum=check)
+    remove = _left_by_reset(host)
+    data_dir = None
+    if host.is_control_plane:
+        draft.note(COPIES_ARE_DELETED)
+        remove += paths.COPIES_OF_SECRETS
+    if host.is_control_plane and not cluster.external_etcd:
+        data_dir = _etcd_data_dir(host, cluster)
+        draft.note(erases_etcd_data(data_dir))
+    foreign = foreign_files.within_reach_of_reset(host, draft, only_recorded=False)
+    foreign_files.announce(foreign, draft)
+    return ResetNode(program, remove, check, socket, data_dir, set_aside=foreign)
 
 
-def _left_by_reset(host: Host, cluster: Cluster) -> list[str]:
-    """What `kubeadm reset` leaves: our drop-in, etcd's data and its copies, and the keys that still open etcd."""
+def _reset_of_join(host: Host, program: str, socket: str, draft: Draft) -> ResetNode:
+    """It removes what that join had kubeadm and etcd write. All else is in its place afterwards."""
+    foreign = foreign_files.within_reach_of_reset(host, draft, only_recorded=True)
+    generated = [path for path, content in foreign_files.recorded(host).items() if content is None]
+    programs = os.path.dirname(program)
+    return ResetNode(
+        program, [path for path in generated if os.path.dirname(path) != programs], None, socket, spared=foreign
+    )
+
+
+def _etcd_data_dir(host: Host, cluster: Cluster) -> str:
+    """By the manifest, since a hand edit may have moved the data, and left something else in its old place."""
+    text = host.seen.control_plane.manifests.get("etcd") if host.seen.control_plane else None
+    with suppress(Refusal):
+        values = component_settings.of_manifest(manifests.parse("etcd", text)) if text else {}
+        if data_dir := component_settings.on_host(values, "data-dir"):
+            return data_dir
+    return kubeadm.etcd_data_dir(cluster.config)
+
+
+def _left_by_reset(host: Host) -> list[str]:
+    """What `kubeadm reset` leaves: our drop-in, and the keys that still open etcd."""
     pair = host.fact(EtcdCertificates).clients["node"]
     keys = [f"{path}{suffix}" for path in (pair.certificate_path, pair.key_path) for suffix in ("", ".previous")]
     drop_ins = [path for path in host.kubelet.files if os.path.basename(path) == layouts.DROP_IN]
-    data = [*_etcd_data(cluster), *paths.COPIES_OF_SECRETS] if host.is_control_plane else []
-    return [*drop_ins, *keys, *CONSUMERS.values(), *data]
+    links = [f"{directory}/{name}" for directory in CONSUMERS.values() for name in CONSUMER_FILES]
+    return [*drop_ins, *keys, *links]

@@ -2,15 +2,17 @@
 
 import ipaddress
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from ..._common import bracketed, names
 from .. import Cluster, Draft, Host, Refusal
+from ..node_lists import NodeList
 from . import addresses
 
 _HOST_LIST_KEYS = re.compile(r"(?i)no_proxy|IPAddress(Allow|Deny)")
+_OWN_URL_KEYS = re.compile(r"--(listen-[\w-]+|[\w-]*advertise-[\w-]+|etcd-servers)")
+"""Any other URL with the peer's address leads to a service on the peer."""
 _ITEM = re.compile(
     r"(?P<url>\w+://(?:[^/]*@)?)?(?P<host>\[[^]]+\]|[\da-fA-F:]*:[\da-fA-F]*:[\da-fA-F]*|[\w.-]+)(?P<rest>.*)"
 )
@@ -38,7 +40,8 @@ class Renaming:
                 return text
         for at in (at for at, node in listed.items() if node == self.peer.node_name):
             item = items[at]
-            if item["url"] or key.lower() in ("http_proxy", "https_proxy"):
+            is_service = item["url"] and not _OWN_URL_KEYS.fullmatch(key)
+            if is_service or key.lower() in ("http_proxy", "https_proxy"):
                 self.draft.note(f"{place} leads to {self.peer.name}, and is copied as it is")
             else:
                 parts[at] = _with_host(item, self.counterpart(place, _host_of(item)))
@@ -83,26 +86,15 @@ class Renaming:
         added = [
             _with_host(item, mine[kind])
             for kind, item in kinds.items()
-            if kind in mine and not covers(text, mine[kind])
+            if kind in mine and not NodeList(text).covers(mine[kind])
         ]
         if added:
             self.draft.note(
-                f"{place} lists the cluster's nodes, and gets {names(added)} too; existing nodes must follow, and this "
-                "run does not change them"
+                f"{place} lists the cluster's nodes, and gets {names(added)} too; the existing nodes follow at their "
+                "next upgrade"
             )
         separator = parts[1] if parts[1:] else " " if place.startswith("IPAddress") else ","
         return separator.join([text.rstrip(", "), *added]) if added else text
-
-
-def covers(listing: str, name: str) -> bool:
-    """Whether a list such as NO_PROXY's has that name or address, or a network with it."""
-    for entry in re.split(r"[,\s]+", listing):
-        with suppress(ValueError):
-            if ipaddress.ip_address(name) in ipaddress.ip_network(entry, strict=False):
-                return True
-        if entry.lower() in (name, "*"):
-            return True
-    return False
 
 
 def _host_of(item: re.Match[str]) -> str:

@@ -46,7 +46,7 @@ def propose(renaming: Renaming) -> tuple[dict[str, str], list[str]]:
         draft.change(
             "join", Level.JOIN, f"it gets {path} from {peer.name}, since that pod holds the API's address", outcome=path
         )
-        pod = _renamed(renaming, path, "", theirs[path])
+        pod = renamed(renaming, path, "", theirs[path])
         manifests[path] = yaml.safe_dump(pod, sort_keys=False)
         mounted += [str((volume.get("hostPath") or {}).get("path")) for volume in pod["spec"].get("volumes") or ()]
     return manifests, [path for path in mounted if path.startswith("/etc/") and path != paths.ADMIN_KUBECONFIG]
@@ -62,19 +62,20 @@ def _custom_pods(host: Host) -> dict[str, Pod]:
     }
 
 
-def _renamed(renaming: Renaming, path: str, key: str, value: Any) -> Any:
+def renamed(renaming: Renaming, path: str, key: str, value: Any) -> Any:
+    """A part of the peer's manifest at `path`, made right for the new host. `key` is what that part is called."""
     if isinstance(value, dict):
         keys = {name: str(value.get("name") if name == "value" else name) for name in value}
-        return {name: _renamed(renaming, path, keys[name], item) for name, item in value.items()}
+        return {name: renamed(renaming, path, keys[name], item) for name, item in value.items()}
     if isinstance(value, list):
         after = ["", *(str(item) for item in value)]
         flags = [before if before.startswith("--") and "=" not in before else key for before in after]
-        return [_renamed(renaming, path, flag, item) for flag, item in zip(flags, value, strict=False)]
+        return [renamed(renaming, path, flag, item) for flag, item in zip(flags, value, strict=False)]
     if not isinstance(value, str) or key in ("name", "image", "namespace"):
         return value
     if re.match(r"--[\w-]+=", value):
         flag, _equals, rest = value.partition("=")
-        return f"{flag}={_renamed(renaming, path, flag, rest)}"
+        return f"{flag}={renamed(renaming, path, flag, rest)}"
     if key.lower().endswith("interface") and value:
         return _interface(renaming, f"{key} in {path}", value)
     return paths.ADMIN_KUBECONFIG if value == _SUPER_ADMIN else renaming.value(path, key, value)

@@ -8,7 +8,22 @@ from ....module_utils._node.subjects import component_config as on_node
 from ....module_utils._node.subjects.component_config import AuditPolicies, ComponentChange
 from ....module_utils._node.system.files import Write
 from ..._common import Version, names, yaml_text
-from .. import Check, Cluster, Draft, Goal, Host, Level, Phase, Probe, Refusal, Role, Subject, proposes, questions
+from .. import (
+    Check,
+    Cluster,
+    Draft,
+    Goal,
+    Host,
+    Level,
+    Phase,
+    Probe,
+    Refusal,
+    Role,
+    Subject,
+    node_lists,
+    proposes,
+    questions,
+)
 from ..control_plane import (
     audit_policy,
     component_settings,
@@ -38,7 +53,7 @@ class Reconfiguration:
     wanted: Values  # By the inventory.
     running: Values
     convergence: Convergence
-    changes: Values  # Those of `convergence`, and etcd's endpoints.
+    changes: Values  # Those of `convergence`, etcd's endpoints, and NO_PROXY.
 
     def applied(self, tree: Tree) -> Tree:
         """To the manifest that runs, or to the one that an upgrade would write."""
@@ -65,6 +80,8 @@ def _plan(host: Host, cluster: Cluster, name: str, text: str, draft: Draft) -> R
         listed = etcd_hosts.servers_of(host)
         if (servers := etcd_hosts.endpoints(host, cluster, listed)) != listed:
             following = {_ETCD_SERVERS: [",".join(servers)]}
+    if not only_etcd:
+        following |= _exemptions(host, cluster, name, text)
     # The manifest is not even read where nothing is asked of it, since we may be unable to.
     trial = Draft()
     asked = wanted_settings.of_component(host, name, {}, trial) or owned.entries or _newer_policy(host, name)
@@ -87,8 +104,23 @@ def _plan(host: Host, cluster: Cluster, name: str, text: str, draft: Draft) -> R
     if kept := [key[-1] for key in convergence.after.entries if key not in wanted | policy]:
         why = f"{names(unknown)} cannot be templated" if unknown else "Secrets are encrypted with its keys"
         draft.note(f"{name} keeps {names(kept)}, which we set, since {why}")
-    changes = {**({} if _ETCD_SERVERS in wanted else following), **convergence.changes}
+    changes = {key: value for key, value in following.items() if key not in wanted} | dict(convergence.changes)
     return Reconfiguration(name, wanted, running, convergence, changes)
+
+
+def _exemptions(host: Host, cluster: Cluster, name: str, text: str) -> dict[Key, Any]:
+    """The entries that the API server's NO_PROXY lacks. No other component connects to kubelets."""
+    if name != "kube-apiserver" or "no_proxy" not in text.lower():
+        return {}
+    try:
+        environment = manifests.parse(name, text)["main"]["env"]
+    except Refusal:
+        return {}
+    found: dict[Key, Any] = {}
+    for variable, listed in node_lists.proxy_exemptions(environment).items():
+        if entries := node_lists.lacking(listed, host, cluster):
+            found["env", variable] = entries
+    return found
 
 
 def _policy(host: Host, after: Values, running: Values) -> dict[Key, Any]:
@@ -137,6 +169,9 @@ def _describe(host: Host, cluster: Cluster, planned: Reconfiguration, draft: Dra
     if after.get(("flag", ENCRYPTION)) and not running.get(("flag", ENCRYPTION)):
         _check_new_encryption(host, cluster, planned, draft)
     for key, new in planned.changes.items():
+        if key[0] == "env":
+            node_lists.announce(f"{name} env.{key[1]}", new, draft)
+            continue
         if key[0] == "file":
             subject, (old, wanted) = f"{name}'s audit policy {key[1]}", (_rules(running.get(key)), _rules(new))
             wanted = f"{wanted} (others)" if wanted == old else wanted

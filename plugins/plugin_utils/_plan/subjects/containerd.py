@@ -2,11 +2,16 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ....module_utils._node import paths
-from ....module_utils._node.subjects.containerd import Containerd, ContainerdSetup, FindContainerdSetup
+from ....module_utils._node.subjects.containerd import (
+    Containerd,
+    ContainerdSetup,
+    FindContainerdSetup,
+    ReadContainerdUnit,
+)
 from ....module_utils._node.subjects.containerd_change import (
     ConfigureContainerd,
     ContainerdChange,
@@ -27,8 +32,10 @@ from .. import (
     Probe,
     Refusal,
     Subject,
+    node_lists,
     open_transactions,
     proposes,
+    questions,
 )
 from ..control_plane.images import Image
 from ..inventory import groups
@@ -85,7 +92,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         draft.add(not_compared=wanted.given)
     if has_other or not containerd:
         return
-    planned = change(host, draft, joins)
+    planned = change(host, cluster, draft, joins)
     if joins:
         if planned.writes:
             checks = host.wanted.unless_waived(ImagesResolve(planned.socket))
@@ -117,8 +124,25 @@ def _check_restart(containerd: Containerd) -> None:
         )
 
 
-def change(host: Host, draft: Draft, joins: bool = False) -> ContainerdChange:
+def change(host: Host, cluster: Cluster, draft: Draft, joins: bool = False) -> ContainerdChange:
     """What goes with containerd's restart."""
+    planned = _of_the_inventory(host, draft, joins)
+    if joins or not host.wanted.of(Variables).managed:
+        return planned
+    return replace(planned, writes=[*_node_lists(host, cluster, draft), *planned.writes])
+
+
+def _node_lists(host: Host, cluster: Cluster, draft: Draft) -> list[Write]:
+    exemptions = host.seen.containerd.no_proxy if host.seen.containerd else []
+    if not any(node_lists.lacking(text, host, cluster) for text in exemptions):
+        return []
+    answer = questions.ask(host, draft, ReadContainerdUnit(host.in_slot))
+    lists = node_lists.in_unit_files(answer["texts"] if answer else {}, host, cluster)
+    lists.announce(draft)
+    return [Write(path, text) for path, text in lists.texts.items()]
+
+
+def _of_the_inventory(host: Host, draft: Draft, joins: bool) -> ContainerdChange:
     setup, wanted = host.seen.find(ContainerdSetup), host.wanted.of(Variables)
     socket = runtimes.SOCKETS[CONTAINERD].removeprefix("unix://") if joins else runtimes.socket(host)
     if setup is None or not wanted.managed:

@@ -33,11 +33,11 @@ def planned_start(host: Host, cluster: Cluster, draft: Draft) -> PlannedStart:
     layout, change = layouts.detect(host.seen), version.change(host, cluster)
     pin, starts = restart_checks.pinned_name(host, layout, reboot.is_due(host)), version.of_next_start(host, cluster)
     if not (change and change.runs_kubeadm and layout.kubeadm_writes_config):
-        return PlannedStart(next_start(host, layout, pin), starts, pin, None)
+        return PlannedStart(next_start(host, cluster, layout, pin), starts, pin, None)
     flags, dropped = {**host.kubelet.files, **pin}.get(layout.flags_path, ""), set[str]()
     while True:
         rewrite = kubelet_upgrade.rewrite(host, layout, cluster, change.target, flags, dropped)
-        start = next_start(host, layout, rewrite.files)
+        start = next_start(host, cluster, layout, rewrite.files)
         gate = restart_checks.unknown_gate(restart_checks.rejection(host, start, change.target, draft) or "")
         if gate is None or gate in dropped or not kubelet_upgrade.may_drop(host, cluster, gate):
             return PlannedStart(start, starts, pin, rewrite)
@@ -52,6 +52,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         kubelet_upgrade.describe(host, layouts.detect(host.seen), cluster, planned.version, planned.rewrite, draft)
         draft.caused_by_release()
     _compare(host, start, running, draft)
+    start.lists.announce(draft)
     for changed in host.kubelet.newer:
         draft.change("kubelet_stale", Level.RESTART, f"{changed} changed after the kubelet started")
     if host.kubelet.version is None:
