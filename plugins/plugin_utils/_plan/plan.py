@@ -87,6 +87,9 @@ class Plan:
         for name, plan in self.hosts.items():
             for finding in plan.findings:
                 found.setdefault(finding, []).extend([] if finding.of_cluster else [name])
+        if self.cluster:
+            for finding in self.cluster.findings:
+                found.setdefault(finding, [])
         return found
 
     @property

@@ -30,7 +30,9 @@ def test_an_upgrade_that_admin_conf_may_not_do_is_refused(denied, cause, way_out
 
 def test_a_change_of_kubeadm_config_is_refused():
     plane = having(host("cp1", {"kube_kubeadm_scheduler_extra_args": {"v": "3"}}), UNBOUND)
-    assert "on cp1 may not patch configmaps/kubeadm-config" in refusal(whole_plan([plane]).cluster)
+    decided = whole_plan([plane])
+    assert "on cp1 may not patch configmaps/kubeadm-config" in refusal(decided.cluster)
+    assert [finding.check for finding in decided.findings if finding.refuses] == [Check.ADMIN_CONF]
 
 
 @pytest.mark.parametrize("variables", [{}, {"kubelet_max_pods": 120}, {"node_labels": {"a": "b"}}])
