@@ -72,7 +72,8 @@ def test_a_node_that_is_not_ready_for_a_moment_is_drained(lab):
     wait_for("w1 to be NotReady", lambda: not is_ready(lab.nodes()["w1"]), 60)
     run = lab.start_playbook("upgrade", "--limit=w1", vars=DRAIN)
     lab.by_hand("w1")
-    mend = "mv /root/cni/* /etc/cni/net.d/ && rmdir /root/cni"
+    # containerd reloads when a file is written, and not when one is moved in.
+    mend = "cp /root/cni/* /etc/cni/net.d/ && rm -r /root/cni"
     assert_drained_once_it_is_back(lab, run, 10, lambda: lab.ssh("w1", mend))
     assert "has just turned NotReady" in run.output
 

@@ -8,6 +8,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects impor
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.admin_access import AdminDenied
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Check
 from tests.unit.plan.builders import cluster, control_plane, having, host, leaf, plan, refusal, whole_plan
+from tests.unit.plan.control_plane_joins import joining, peer
 
 RIGHTS = [*admin_access.TO_UPGRADE_FIRST, *admin_access.TO_SMOKE_CHECK]
 UNBOUND = AdminDenied(RIGHTS)
@@ -33,6 +34,11 @@ def test_a_change_of_kubeadm_config_is_refused():
     decided = whole_plan([plane])
     assert "on cp1 may not patch configmaps/kubeadm-config" in refusal(decided.cluster)
     assert [finding.check for finding in decided.findings if finding.refuses] == [Check.ADMIN_CONF]
+
+
+def test_a_control_plane_does_not_join_through_a_peer_that_may_not_share_its_certificates():
+    denied = AdminDenied(list(admin_access.TO_SHARE_CERTIFICATES))
+    assert "admin.conf on cp1 may not create secrets" in refusal(joining([having(peer("cp1"), denied)]))
 
 
 @pytest.mark.parametrize("variables", [{}, {"kubelet_max_pods": 120}, {"node_labels": {"a": "b"}}])
