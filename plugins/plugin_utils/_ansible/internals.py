@@ -105,7 +105,8 @@ def stdout_callback() -> Any:
 
 def _executor_frame() -> dict[str, Any]:
     """The variables of the strategy's loop or, between plays, of the playbook's."""
-    callers = (frame.f_locals for frame, _line in traceback.walk_stack(None))
+    # From Python 3.13 on, a frame's locals are a proxy whose keys are no set.
+    callers = (dict(frame.f_locals) for frame, _line in traceback.walk_stack(None))
     return next(each for each in callers if each.keys() & {"iterator", "plays"} and hasattr(each.get("self"), "_tqm"))
 
 
