@@ -14,7 +14,7 @@ def run_again_after_this_play(playbook: Path) -> None:
 
     It does nothing if a host has failed, since the next plan would leave that host out.
     """
-    callers = (frame.f_locals for frame, _line in traceback.walk_stack(None))
+    callers = (dict(frame.f_locals) for frame, _line in traceback.walk_stack(None))
     caller = next((local_names for local_names in callers if {"self", "plays", "play"} <= local_names.keys()), None)
     if caller is None or not hasattr(caller["self"], "_tqm"):
         raise SlotwiseError(internals.moved("slotwise_upgrade_path needs its list of plays", by_strategy=False))
