@@ -34,7 +34,12 @@ class Apt(PackageManager):
     _ARCHIVES = "/var/cache/apt/archives"
     _UNATTENDED = ("-o", f"DPkg::Lock::Timeout={_LOCK_SECONDS}", "-o", "Dpkg::Options::=--force-confold")
     _INSTALL = (
-        *("apt-get", "install", "--yes", "--reinstall", "--allow-change-held-packages", "--allow-downgrades"),
+        "apt-get",
+        "install",
+        "--yes",
+        "--reinstall",
+        "--allow-change-held-packages",
+        "--allow-downgrades",
         *_UNATTENDED,
     )
     _OTHER = ("--no-remove", "--no-install-recommends")
@@ -64,8 +69,10 @@ class Apt(PackageManager):
             self._hold([name])
 
     def owner_of(self, path: str) -> str | None:
-        found = run("dpkg-query", "--search", path, check=False)
-        return None if found.returncode else found.stdout.splitlines()[-1].partition(":")[0]
+        search = run("dpkg-query", "--search", path, check=False)
+        if search.returncode:
+            return None
+        return search.stdout.splitlines()[-1].partition(":")[0]
 
     def files_of(self, name: str) -> list[str]:
         return run("dpkg-query", "--listfiles", name).stdout.splitlines()
@@ -104,15 +111,18 @@ class Apt(PackageManager):
 
     def _offers_kubelet(self, source: Source) -> bool | None:
         indexes = apt_sources.downloaded(source, "Packages")
-        small = read_latin1(path for path in indexes if os.path.getsize(path) < _SMALL_INDEX)
-        return any("Package: kubelet\n" in text for text in small.values()) if small else None
+        small_indexes = read_latin1(path for path in indexes if os.path.getsize(path) < _SMALL_INDEX)
+        if not small_indexes:
+            return None
+        return any("Package: kubelet\n" in text for text in small_indexes.values())
 
     def _with_host_state(self, source: Source) -> Source:
         if source.names_keys:
             return super()._with_host_state(source)
         trusted = read_latin1(path for pattern in _TRUSTED for path in sorted(glob.glob(pattern)))
         signed = read_latin1(path for name in _SIGNATURES for path in apt_sources.downloaded(source, name))
-        if signature := next(iter(signed.values()), "").encode("latin-1"):
+        signature = next(iter(signed.values()), "").encode("latin-1")
+        if signature:
             signing = [path for path, key in trusted.items() if openpgp.signers(signature, key.encode("latin-1"))]
         else:
             signing = [path for path in trusted if not os.path.basename(path).startswith(("debian-", "ubuntu-"))]
@@ -125,12 +135,16 @@ class Apt(PackageManager):
         for name in _SIGNATURES:
             with contextlib.suppress(NodeError):
                 signature = _download_file(f"{source.url}/{name}", scratch)
-                signers += [key for ring in keyrings(source).values() for key in openpgp.signers(signature, ring)]
-        return replace(source, keys={ADOPTED_KEY: signers[0].packets.decode("latin-1")} if signers else {})
+                for keyring in keyrings(source).values():
+                    signers += openpgp.signers(signature, keyring)
+        if not signers:
+            return replace(source, keys={})
+        return replace(source, keys={ADOPTED_KEY: signers[0].packets.decode("latin-1")})
 
     def _prepared(self, source: Source, scratch: str) -> tuple[Source, str]:
-        """With the repository's later copy of its key, as the host's may have expired."""
-        ours, url = keyrings(source), f"{source.url}/Release.key"
+        """Returns the source with the repository's later copy of its key, as the host's copy may have expired."""
+        ours = keyrings(source)
+        url = f"{source.url}/Release.key"
         if not ours or source.minor is None:
             return source, ""
         try:
@@ -142,7 +156,8 @@ class Apt(PackageManager):
             )
         latest = {path: openpgp.refreshed(content, offered) for path, content in ours.items()}
         texts = {path: content.decode("latin-1") for path, content in latest.items()}
-        return replace(source, text=texts.pop(source.path, source.text), keys=texts), _key_advice(latest, offered, url)
+        entry_text = texts.pop(source.path, source.text)
+        return replace(source, text=entry_text, keys=texts), _key_advice(latest, offered, url)
 
     def _require_version(self, source: Source, version: str, scratch: str, key_advice: str) -> None:
         self._update(["kubeadm"], version, key_advice, _private_apt(scratch, source))
@@ -153,7 +168,8 @@ class Apt(PackageManager):
         options = _private_apt(scratch, source)
         update = run("apt-get", *options, "update", timeout=SLOW, check=False)
         offered = run("apt-cache", *options, "madison", *names).stdout
-        return [name for name in names if not _build(offered, name, version)], _complaint(update.stderr, "")
+        lacking = [name for name in names if not _build(offered, name, version)]
+        return lacking, _complaint(update.stderr, "")
 
     def _download(self, names: Sequence[str], version: str, unpack_to: str, key_advice: str) -> None:
         pinned = self._update(names, version, key_advice)
@@ -172,8 +188,9 @@ class Apt(PackageManager):
 
     def _extract(self, pin: str, directory: str, options: Sequence[str] = ()) -> None:
         pattern = f"{glob.escape(pin.replace('=', '_'))}_*.deb"
-        signed = re.findall(r"(?m)^SHA256: (\w+)", run("apt-cache", *options, "show", pin).stdout)
-        package = next((path for path in glob.glob(f"{self._ARCHIVES}/{pattern}") if sha256(path) in signed), None)
+        signed_digests = re.findall(r"(?m)^SHA256: (\w+)", run("apt-cache", *options, "show", pin).stdout)
+        cached = glob.glob(f"{self._ARCHIVES}/{pattern}")
+        package = next((path for path in cached if sha256(path) in signed_digests), None)
         if package is None:
             # Also after a download: apt does not cache what comes from a file: source.
             run("env", "-C", directory, "apt-get", *options, "download", pin, timeout=SLOW)
@@ -186,14 +203,15 @@ class Apt(PackageManager):
         offered = run("apt-cache", *options, "madison", *names).stdout
         pins = []
         for name in names:
-            if not (build := _build(offered, name, version)):
+            build = _build(offered, name, version)
+            if not build:
                 raise NodeError(f"No apt source offers {name} {version}. Check the version and the sources.{complaint}")
             pins.append(f"{name}={build}")
         return pins
 
 
 def _is_installed(name: str) -> bool:
-    """False for a name with a version, which is left to apt to compare."""
+    """Whether dpkg has the package. It is False for a name with a version, which is left to apt to compare."""
     status = run("dpkg-query", "--show", "--showformat=${db:Status-Status}", "--", name, check=False)
     return status.stdout == "installed"
 
@@ -205,20 +223,23 @@ def _build(offered: str, name: str, version: str) -> str | None:
 
 
 def keyrings(source: Source) -> dict[str, bytes]:
-    """By their files. The key may be written in the entry itself."""
-    inside = {source.path: source.text} if "-----BEGIN" in source.text else {}
-    return {path: text.encode("latin-1") for path, text in {**source.keys, **inside}.items()}
+    """Returns the source's keyrings by their files. A key may be written in the entry itself."""
+    texts = dict(source.keys)
+    if "-----BEGIN" in source.text:
+        texts[source.path] = source.text
+    return {path: text.encode("latin-1") for path, text in texts.items()}
 
 
 def _download_file(url: str, scratch: str) -> bytes:
-    """By apt's own means, so with its proxies, credentials and CAs."""
+    """Downloads a file by apt's own means, so that apt's proxies, credentials and CAs count."""
     with tempfile.TemporaryDirectory(dir=scratch, prefix="slotwise-") as directory:
         helper = ("/usr/lib/apt/apt-helper", "-o", "Acquire::Retries=1")
         url, login_options = _with_login_in_file(url, directory)
         done = run(*helper, *login_options, "download-file", url, f"{directory}/file", timeout=60, check=False)
         if done.returncode:
             causes = re.findall(r"(?m)^E: Failed to fetch \S+\s+(.*)", done.stderr)
-            raise NodeError(f"{' '.join((causes[0] if causes else done.stderr).split()).rstrip('.:')}.")
+            cause = causes[0] if causes else done.stderr
+            raise NodeError(f"{' '.join(cause.split()).rstrip('.:')}.")
         return Path(directory, "file").read_bytes()
 
 
@@ -234,12 +255,15 @@ def _with_login_in_file(url: str, directory: str) -> tuple[str, list[str]]:
 
 
 def _key_advice(by_path: Mapping[str, bytes], offered: bytes, url: str) -> str:
-    names, theirs = ", ".join(by_path), [key.fingerprint for key in openpgp.keys(offered) if key.fingerprint]
+    """Returns what to tell the operator about the host's key, should apt refuse the repository."""
+    names = ", ".join(by_path)
+    theirs = [key.fingerprint for key in openpgp.keys(offered) if key.fingerprint]
     ours = [key for content in by_path.values() for key in openpgp.keys(content) if key.fingerprint]
     shared = [key for key in ours if key.fingerprint in theirs]
     if not theirs or not ours:
+        unreadable = names if theirs else url
         return (
-            f"The key in {names} was not refreshed, because no OpenPGP key can be read from {names if theirs else url}."
+            f"The key in {names} was not refreshed, because no OpenPGP key can be read from {unreadable}."
             " If apt refuses the key, put a current copy of it in that file, and run again."
         )
     if not shared:
@@ -257,7 +281,7 @@ def _key_advice(by_path: Mapping[str, bytes], offered: bytes, url: str) -> str:
 
 
 def _complaint(stderr: str, key_advice: str) -> str:
-    """Many a mirror has no Release.key, which is worth a word only if apt has trouble too."""
+    """Returns apt's errors, and the advice only with those: many a mirror has no Release.key, and works."""
     lines = [line for line in stderr.splitlines() if line.strip() and "unsandboxed" not in line]
     return redact("\n".join(["", *lines, key_advice]).rstrip()) if lines else ""
 
@@ -289,7 +313,9 @@ def _private_apt(scratch: str, source: Source | None) -> list[str]:
 @contextlib.contextmanager
 def _no_service_actions() -> Iterator[None]:
     """Keep package scripts from starting the kubelet before its settings are in place."""
-    policy, aside, deny = "/usr/sbin/policy-rc.d", "/usr/sbin/policy-rc.d.slotwise", "#!/bin/sh\n# slotwise\nexit 101\n"
+    policy = "/usr/sbin/policy-rc.d"
+    aside = "/usr/sbin/policy-rc.d.slotwise"
+    deny = "#!/bin/sh\n# slotwise\nexit 101\n"
     if os.path.lexists(policy) and files.read(policy) != deny:
         os.replace(policy, aside)
     files.write(policy, deny, 0o755)

@@ -17,6 +17,7 @@ from ..commands import run
 from .package_manager import SLOW, PackageManager, Source, private_copy, private_directory, read_latin1
 
 HELD = ("kubelet", "kubeadm", "kubectl")
+_MUST_BE_HELD = ("kubelet", "kubeadm")
 _DEPENDENCIES = ("cri-tools", "kubernetes-cni")  # They come from the same repository.
 _LOCK_FILES = ("/etc/dnf/plugins/versionlock.list", "/etc/dnf/versionlock.toml")
 _SECTION = re.compile(r"(?m)^\[(.+?)\].*(?:\n(?!\[).*)*\n?")
@@ -31,15 +32,21 @@ class Dnf(PackageManager):
 
     def install(self, names: Sequence[str], version: str) -> None:
         pins = [f"{name}-{version}" for name in names]
-        before = {name: _installed(name) for name in _locked(_DEPENDENCIES)}
+        dependencies_before = {name: _installed(name) for name in _locked(_DEPENDENCIES)}
+
         # After a rollback the database has the new version, and the disk the old binary.
         present = [pin for pin in pins if _installed(pin)]
-        for verb, some in (("reinstall", present), ("install", [pin for pin in pins if pin not in present])):
-            if some:
-                run(*self._dnf(names), verb, *some, timeout=SLOW)
-        if locked := [*_locked(names), *(name for name, had in before.items() if had != _installed(name))]:
+        absent = [pin for pin in pins if pin not in present]
+        if present:
+            run(*self._dnf(names), "reinstall", *present, timeout=SLOW)
+        if absent:
+            run(*self._dnf(names), "install", *absent, timeout=SLOW)
+
+        to_lock_again = _locked(names)
+        to_lock_again += [name for name, before in dependencies_before.items() if before != _installed(name)]
+        if to_lock_again:
             for verb in ("delete", "add"):
-                run("dnf", "--assumeyes", "versionlock", verb, *locked, timeout=SLOW)
+                run("dnf", "--assumeyes", "versionlock", verb, *to_lock_again, timeout=SLOW)
 
     def install_missing(self, names: Sequence[str]) -> bool:
         missing = [name for name in names if not _installed(name)]
@@ -51,8 +58,8 @@ class Dnf(PackageManager):
         run(*self._dnf([name]), "--refresh", "install", "--downloadonly", f"{name}-{version}", timeout=SLOW)
 
     def owner_of(self, path: str) -> str | None:
-        found = run("rpm", "--query", "--queryformat=%{name}", "--file", path, check=False)
-        return None if found.returncode else found.stdout
+        query = run("rpm", "--query", "--queryformat=%{name}", "--file", path, check=False)
+        return None if query.returncode else query.stdout
 
     def files_of(self, name: str) -> list[str]:
         return run("rpm", "--query", "--list", name).stdout.splitlines()
@@ -60,15 +67,19 @@ class Dnf(PackageManager):
     def offered(self, name: str) -> str | None:
         with private_directory() as scratch:
             query = ("repoquery", "--quiet", "--latest-limit=1", "--queryformat=%{version}\n", f"--whatprovides={name}")
-            found = run("dnf", *_private_dnf(scratch, None), *query, timeout=SLOW, check=False).stdout.split()
-        return found[-1] if found else None
+            versions = run("dnf", *_private_dnf(scratch, None), *query, timeout=SLOW, check=False).stdout.split()
+        return versions[-1] if versions else None
 
     def _dnf(self, names: Sequence[str] = ()) -> list[str]:
-        """dnf 4 says `all` where dnf5 says `*`, and in dnf5 only that gets past a lock."""
+        """Returns the dnf command that gets past the holds on the packages.
+
+        dnf 4 says `all` where dnf5 says `*`, and in dnf5 only that gets past a lock.
+        """
         if _locked((*HELD, *_DEPENDENCIES, *names)):
             return ["dnf", "--assumeyes", "--disableplugin=versionlock", "--setopt=disable_excludes=*,all"]
-        lifted = ["main", *(source.name for source in self.sources())]
-        return ["dnf", "--assumeyes", f"--setopt=disable_excludes={','.join(lifted) if lifted[1:] else '*,all'}"]
+        repositories = [source.name for source in self.sources()]
+        lifted = ",".join(["main", *repositories]) if repositories else "*,all"
+        return ["dnf", "--assumeyes", f"--setopt=disable_excludes={lifted}"]
 
     def _entries(self, path: str, text: str) -> Iterator[Source]:
         for section in _SECTION.finditer(text):
@@ -79,18 +90,23 @@ class Dnf(PackageManager):
 
     def _with_host_state(self, source: Source) -> Source:
         texts = [source.text, *read_latin1(["/etc/dnf/dnf.conf"]).values()]
-        held = all(any(_excludes(text, name) for text in texts) or _locked([name]) for name in HELD[:2])
+
+        def is_held(name: str) -> bool:
+            return any(_excludes(text, name) for text in texts) or bool(_locked([name]))
+
+        held = all(is_held(name) for name in _MUST_BE_HELD)
         lock_file = next((path for path in _LOCK_FILES if _locked((*HELD, *_DEPENDENCIES), [path])), "")
         return replace(super()._with_host_state(source), held=held, lock_file=lock_file)
 
     def _from_peer(self, source: Source, scratch: str) -> Source:
-        """The peer's locks, and its dnf.conf, stay there."""
-        return replace(source, held=all(_excludes(source.text, name) for name in HELD[:2]))
+        """Counts only the source's own `exclude=` as a hold, since the peer's locks and its dnf.conf stay there."""
+        return replace(source, held=all(_excludes(source.text, name) for name in _MUST_BE_HELD))
 
     def _prepared(self, source: Source, scratch: str) -> tuple[Source, str]:
         if source.held:
             return source, ""
-        names, newline = " ".join(HELD), "\r\n" if "\r\n" in source.text else "\n"
+        names = " ".join(HELD)
+        newline = "\r\n" if "\r\n" in source.text else "\n"
         text, extended = _EXCLUDE.subn(rf"\g<0> {names}", source.text, count=1)
         if not extended:
             text = re.sub(r"^[^\r\n]*", rf"\g<0>{newline}exclude={names}", text, count=1)
@@ -107,11 +123,11 @@ class Dnf(PackageManager):
         query = ("repoquery", f"--arch={os.uname().machine}", *(f"{name}-{version}" for name in names))
         # Then its status tells a repository that did not answer from mere warnings.
         strict = "--setopt=*.skip_if_unavailable=false"
-        found = run("dnf", *_private_dnf(scratch, source), strict, *query, timeout=SLOW, check=False)
+        done = run("dnf", *_private_dnf(scratch, source), strict, *query, timeout=SLOW, check=False)
         lacking = [
-            name for name in names if not re.search(rf"{re.escape(name)}-\d+:{re.escape(version)}-", found.stdout)
+            name for name in names if not re.search(rf"{re.escape(name)}-\d+:{re.escape(version)}-", done.stdout)
         ]
-        complaint = re.sub(r"\A(?s:.*?)^(?=Error)", "", found.stderr, flags=re.MULTILINE) if found.returncode else ""
+        complaint = re.sub(r"\A(?s:.*?)^(?=Error)", "", done.stderr, flags=re.MULTILINE) if done.returncode else ""
         return lacking, redact(complaint)
 
     def _download(self, names: Sequence[str], version: str, unpack_to: str, key_advice: str) -> None:
@@ -148,13 +164,17 @@ def _locked(names: Sequence[str], lock_files: Sequence[str] = _LOCK_FILES) -> li
 
 
 def _installed(name: str) -> str | None:
-    found = run("rpm", "--query", name, check=False)
-    return None if found.returncode else found.stdout or name
+    """Returns the installed package's name with its version, or None."""
+    query = run("rpm", "--query", name, check=False)
+    if query.returncode:
+        return None
+    return query.stdout or name
 
 
 def _private_dnf(scratch: str, source: Source | None) -> list[str]:
     options = [f"--setopt={name}={scratch}/{name}" for name in ("cachedir", "system_cachedir", "logdir", "persistdir")]
-    options += [f"--setopt=reposdir={private_copy(source, scratch)}"] if source else []
+    if source:
+        options.append(f"--setopt=reposdir={private_copy(source, scratch)}")
     # The last hides every other version, and the others write files of their own.
     plugins = "--disableplugin=subscription-manager,product-id,generate_completion_cache,versionlock"
     return ["--assumeyes", "--setopt=disable_excludes=*,all", plugins, *options]
@@ -163,10 +183,10 @@ def _private_dnf(scratch: str, source: Source | None) -> list[str]:
 def _package(name: str, version: str, directory: str, dnf: Sequence[str]) -> str:
     arch = os.uname().machine
     run(*dnf, "download", f"--arch={arch}", f"--destdir={directory}", f"{name}-{version}", timeout=SLOW)
-    found = glob.glob(f"{glob.escape(directory)}/{name}-{version}-*.{arch}.rpm")
-    if not found:
+    downloaded = glob.glob(f"{glob.escape(directory)}/{name}-{version}-*.{arch}.rpm")
+    if not downloaded:
         raise NodeError(_not_offered(name, version))
-    return max(found)
+    return max(downloaded)
 
 
 def _not_offered(name: str, version: str) -> str:
@@ -174,7 +194,7 @@ def _not_offered(name: str, version: str) -> str:
 
 
 def _extract(package: str, name: str, directory: str) -> None:
-    """A minimal host has no tar."""
+    """Puts the package's binary in `directory`/usr/bin. Python unpacks it, as a minimal host has no tar."""
     run("sh", "-c", 'rpm2archive - <"$0" >"$0.tgz"', package, timeout=SLOW)
     os.makedirs(f"{directory}/usr/bin", exist_ok=True)
     with tarfile.open(f"{package}.tgz") as archive, open(f"{directory}/usr/bin/{name}", "wb") as binary:

@@ -11,15 +11,50 @@ import math
 import re
 import time
 from dataclasses import dataclass
-from typing import Iterator
+from typing import Iterator, NamedTuple
 
-_SIGNATURE, _PRIMARY_KEY = 2, 6
-_CREATED, _LIFETIME, _ISSUER, _ISSUER_FINGERPRINT = 2, 9, 16, 33
+# The tags of packets.
+_SIGNATURE = 2
+_PRIMARY_KEY = 6
+
+# The types of a signature's subpackets.
+_CREATED = 2
+_LIFETIME = 9
+_ISSUER = 16
+_ISSUER_FINGERPRINT = 33
+
+# The types of signatures.
 _CERTIFICATIONS = (0x10, 0x11, 0x12, 0x13)
-_DIRECT, _REVOCATION = 0x1F, 0x20
-_BEGIN, _END = b"-----BEGIN PGP PUBLIC KEY BLOCK-----", b"-----END PGP PUBLIC KEY BLOCK-----"
+_DIRECT = 0x1F
+_REVOCATION = 0x20
+
+_BEGIN = b"-----BEGIN PGP PUBLIC KEY BLOCK-----"
+_END = b"-----END PGP PUBLIC KEY BLOCK-----"
 # Inside a deb822 source, a block is indented and has a dot for its empty line.
-_BLOCK = re.compile(_BEGIN + rb"[ \t]*(?P<newline>\r?\n)(?P<body>(?s:.*?))^(?P<indent>[ \t]*)" + _END, re.M)
+_BLOCK = re.compile(_BEGIN + rb"[ \t]*(?P<newline>\r?\n)(?P<body>(?s:.*?))^(?P<indent>[ \t]*)" + _END, re.MULTILINE)
+
+
+class _Packet(NamedTuple):
+    tag: int
+    start: int  # The offset of its header.
+    body: bytes
+
+    @property
+    def is_v4_signature(self) -> bool:
+        return self.tag == _SIGNATURE and self.body[0] == 4
+
+
+class _SelfSignature(NamedTuple):
+    """A signature that a key made on itself or on a subkey. These sort by their age."""
+
+    created: int
+    kind: int
+    key_lifetime: int  # In seconds; 0 if it sets none.
+
+    @property
+    def decides_expiry(self) -> bool:
+        """A direct signature is often there for another purpose, and then says nothing of the expiry."""
+        return self.kind in _CERTIFICATIONS or (self.kind == _DIRECT and self.key_lifetime != 0)
 
 
 @dataclass(frozen=True)
@@ -40,7 +75,7 @@ class Key:
 
 
 def keys(keyring: bytes) -> list[Key]:
-    """Of a binary or armored file. Empty if it is damaged, or something else."""
+    """Returns the keys of a binary or armored file. There are none if the file is damaged, or is no keyring."""
     try:
         parts = [keyring] if _is_binary(keyring) else [_dearmor(block["body"]) for block in _BLOCK.finditer(keyring)]
         return [key for part in parts for key in _keys(part)]
@@ -52,8 +87,11 @@ def refreshed(keyring: bytes, offered: bytes) -> bytes:
     """The keyring in its own form, with the later copies that are offered of the keys that it already has."""
     copies = keys(offered)
 
+    def latest_copy(key: Key) -> Key:
+        return next((copy for copy in copies if copy.supersedes(key)), key)
+
     def latest(packets: bytes) -> bytes:
-        return b"".join(next((new for new in copies if new.supersedes(key)), key).packets for key in _keys(packets))
+        return b"".join(latest_copy(key).packets for key in _keys(packets))
 
     def rearmored(block: re.Match[bytes]) -> bytes:
         old = _dearmor(block["body"])
@@ -70,7 +108,7 @@ def signers(signed: bytes, keyring: bytes) -> list[Key]:
     armored = re.search(rb"(?s)-----BEGIN PGP SIGNATURE-----(.*)-----END", signed)
     try:
         packets = _packets(_dearmor(armored[1]) if armored else signed)
-        issuers = [_signature(body)[1] for tag, _start, body in packets if tag == _SIGNATURE and body[0] == 4]
+        issuers = [_signature(packet.body)[1] for packet in packets if packet.is_v4_signature]
     except (ValueError, IndexError):
         return []
     return [key for key in keys(keyring) if any(issuer and issuer in key.packets for issuer in issuers)]
@@ -103,7 +141,7 @@ def _crc24(data: bytes) -> int:
 
 
 def _keys(data: bytes) -> Iterator[Key]:
-    starts = [start for tag, start, _body in _packets(data) if tag == _PRIMARY_KEY]
+    starts = [packet.start for packet in _packets(data) if packet.tag == _PRIMARY_KEY]
     if starts[0] != 0:
         raise ValueError("not a public key")
     for start, end in zip(starts, [*starts[1:], len(data)]):
@@ -111,61 +149,82 @@ def _keys(data: bytes) -> Iterator[Key]:
 
 
 def _key(packets: bytes) -> Key:
-    (_tag, _start, primary), *rest = _packets(packets)
+    first, *rest = _packets(packets)
+    primary = first.body
     if primary[0] != 4:
         return Key("", packets)
+
     digest = hashlib.sha1(b"\x99" + (len(primary) & 0xFFFF).to_bytes(2, "big") + primary).digest()
-    own = []
-    for body in (body for tag, _start, body in rest if tag == _SIGNATURE and body[0] == 4):
-        hashed, issuer = _signature(body)
-        if issuer == digest[-8:]:
-            own.append((_number(hashed.get(_CREATED, b"")), body[1], _number(hashed.get(_LIFETIME, b""))))
-    # A direct signature is often there for another purpose, and then says nothing of the expiry.
-    lifetimes = [life for _made, kind, life in sorted(own) if kind in _CERTIFICATIONS or (kind == _DIRECT and life)]
+    signatures = sorted(_self_signatures(rest, key_id=digest[-8:]))
+    lifetimes = [signature.key_lifetime for signature in signatures if signature.decides_expiry]
     if not lifetimes:
         return Key("", packets)
+
+    created = _number(primary[1:5])
+    lifetime = lifetimes[-1]
     return Key(
         fingerprint=digest.hex().upper(),
         packets=packets,
-        expires=_number(primary[1:5]) + lifetimes[-1] if lifetimes[-1] else math.inf,
-        signed=max(own)[0],
-        revoked=any(kind == _REVOCATION for _made, kind, _life in own),
+        expires=created + lifetime if lifetime else math.inf,
+        signed=signatures[-1].created,
+        revoked=any(signature.kind == _REVOCATION for signature in signatures),
     )
 
 
+def _self_signatures(packets: list[_Packet], key_id: bytes) -> Iterator[_SelfSignature]:
+    for packet in packets:
+        if not packet.is_v4_signature:
+            continue
+        hashed, issuer = _signature(packet.body)
+        if issuer == key_id:
+            yield _SelfSignature(
+                created=_number(hashed.get(_CREATED, b"")),
+                kind=packet.body[1],
+                key_lifetime=_number(hashed.get(_LIFETIME, b"")),
+            )
+
+
 def _signature(body: bytes) -> tuple[dict[int, bytes], bytes]:
-    """The subpackets that it covers, and the ID of the key that made it."""
-    end = 6 + _number(body[4:6])
-    hashed = _subpackets(body[6:end])
-    either = {**_subpackets(body[end + 2 : end + 2 + _number(body[end : end + 2])]), **hashed}
-    return hashed, either.get(_ISSUER_FINGERPRINT, either.get(_ISSUER, b""))[-8:]
+    """Returns the subpackets that a signature covers, and the ID of the key that made it."""
+    hashed_end = 6 + _number(body[4:6])
+    hashed = _subpackets(body[6:hashed_end])
+
+    unhashed_start = hashed_end + 2
+    unhashed_end = unhashed_start + _number(body[hashed_end:unhashed_start])
+    subpackets = {**_subpackets(body[unhashed_start:unhashed_end]), **hashed}
+    issuer = subpackets.get(_ISSUER_FINGERPRINT, subpackets.get(_ISSUER, b""))
+    return hashed, issuer[-8:]
 
 
-def _packets(data: bytes) -> Iterator[tuple[int, int, bytes]]:
-    """The tag, offset and body of each."""
+def _packets(data: bytes) -> Iterator[_Packet]:
     start = 0
     while start < len(data):
         header = data[start]
-        if header & 0xC0 == 0xC0 and not 224 <= data[start + 1] < 255:
-            tag, (length, body) = header & 0x3F, _length(data, start + 1)
-        elif header & 0xC0 == 0x80 and header & 3 != 3:
-            tag, body = header >> 2 & 0xF, start + 1 + (1 << (header & 3))
-            length = _number(data[start + 1 : body])
+        if header & 0xC0 == 0xC0 and not 224 <= data[start + 1] < 255:  # The new format, unless it comes in parts.
+            tag = header & 0x3F
+            length, body_start = _length(data, start + 1)
+        elif header & 0xC0 == 0x80 and header & 3 != 3:  # The old format, unless its length is left open.
+            tag = header >> 2 & 0xF
+            body_start = start + 1 + (1 << (header & 3))
+            length = _number(data[start + 1 : body_start])
         else:
             raise ValueError("not a packet of a key")
-        if body + length > len(data):
+
+        end = body_start + length
+        if end > len(data):
             raise ValueError("truncated")
-        yield tag, start, data[body : body + length]
-        start = body + length
+        yield _Packet(tag, start, data[body_start:end])
+        start = end
 
 
 def _subpackets(data: bytes) -> dict[int, bytes]:
-    found, start = {}, 0
+    by_type = {}
+    start = 0
     while start < len(data):
-        length, body = _length(data, start)
-        found[data[body] & 0x7F] = data[body + 1 : body + length]
-        start = body + length
-    return found
+        length, body_start = _length(data, start)
+        by_type[data[body_start] & 0x7F] = data[body_start + 1 : body_start + length]
+        start = body_start + length
+    return by_type
 
 
 def _length(data: bytes, start: int) -> tuple[int, int]:

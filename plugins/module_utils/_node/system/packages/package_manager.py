@@ -47,8 +47,22 @@ class Source:
 
 
 def source_for(sources: Sequence[Source], version: str) -> Source | None:
-    """The one that offers that version, or else the one to move there."""
-    return max(sources, key=lambda each: (each.minor in (None, _minor(version)), each.minor or 0), default=None)
+    """Returns the source that offers that version, or else the source to move to that version."""
+
+    def preference(source: Source) -> tuple[bool, int]:
+        may_offer_version = source.minor in (None, _minor(version))
+        return may_offer_version, source.minor or 0
+
+    return max(sources, key=preference, default=None)
+
+
+def _may_be_kubernetes(source: Source) -> bool:
+    """Whether the URL has a minor release of Kubernetes in it. CRI-O's repositories are numbered alike."""
+    return (source.minor or 0) >= _FIRST_MINOR and "cri-o" not in f"{source.url} {source.name}"
+
+
+def _is_named_kubernetes(source: Source) -> bool:
+    return bool(re.search(r"(?i)core:?/stable|kube|k8s", f"{source.url} {source.name}"))
 
 
 def _minor(version: str) -> int:
@@ -61,24 +75,29 @@ class PackageManager:
 
     def sources(self) -> list[Source]:
         """The entries that Kubernetes comes from. Other vendors have repositories with a version in the URL too."""
-        found = read_latin1(path for pattern in self.FILES for path in sorted(glob.glob(pattern)))
-        entries = [entry for path, text in found.items() for entry in self._entries(path, text)]
-        offers = [self._offers_kubelet(entry) for entry in entries]
-        known = [entry for entry, offer in zip(entries, offers) if offer]
-        unknown = [
-            entry
-            for entry, offer in zip(entries, offers)
-            if offer is None and (entry.minor or 0) >= _FIRST_MINOR and "cri-o" not in f"{entry.url} {entry.name}"
-        ]
-        named = [entry for entry in unknown if re.search(r"(?i)core:?/stable|kube|k8s", f"{entry.url} {entry.name}")]
-        return [self._with_host_state(entry) for entry in known + named or unknown]
+        texts = read_latin1(path for pattern in self.FILES for path in sorted(glob.glob(pattern)))
+        entries = [entry for path, text in texts.items() for entry in self._entries(path, text)]
+
+        certain = []
+        possible = []
+        for entry in entries:
+            offers_kubelet = self._offers_kubelet(entry)
+            if offers_kubelet:
+                certain.append(entry)
+            elif offers_kubelet is None and _may_be_kubernetes(entry):
+                possible.append(entry)
+
+        chosen = certain + [entry for entry in possible if _is_named_kubernetes(entry)]
+        if not chosen:
+            chosen = possible
+        return [self._with_host_state(entry) for entry in chosen]
 
     def new_path(self, source: Source) -> str:
-        """For a host that gets it from a peer, whose file may hold other entries too."""
+        """Returns where a host keeps a source that it gets from a peer, whose file may hold other entries too."""
         return f"{self.DIRECTORY}/kubernetes{Path(source.path).suffix}"
 
     def add(self, source: Source, version: str) -> None:
-        """A peer's source. Nothing is written unless it works from here."""
+        """Adds a peer's source to this host. Nothing is written unless the source works from here."""
         with private_directory() as scratch:
             source, key_advice = self._prepared(self._from_peer(source.for_version(version), scratch), scratch)
             self._require_version(source, version, scratch, key_advice)
@@ -87,7 +106,8 @@ class PackageManager:
 
     def stage(self, names: Sequence[str], version: str, bin_dir: str) -> None:
         """Download the packages, and put the kubeadm in them where a downloaded one would be."""
-        old, key_advice = source_for(self.sources(), version), ""
+        old = source_for(self.sources(), version)
+        key_advice = ""
         self._hold(names)
         with private_directory() as scratch:
             if old:
@@ -95,7 +115,8 @@ class PackageManager:
                 if new != old:
                     self._require_version(new, version, scratch, key_advice)
                     text = read_latin1([old.path])[old.path]
-                    _write({**new.keys, old.path: text[: old.start] + new.text + text[old.start + len(old.text) :]})
+                    edited = text[: old.start] + new.text + text[old.start + len(old.text) :]
+                    _write({**new.keys, old.path: edited})
             self._download(names, version, scratch, key_advice)
             files.link(f"{scratch}/usr/bin/kubeadm", paths.staged(bin_dir, "kubeadm", version))
 
@@ -104,8 +125,10 @@ class PackageManager:
         try:
             os.makedirs(f"{directory}/usr/bin", exist_ok=True)
             with private_directory(os.path.abspath(directory)) as scratch:
-                found = source_for(self.sources(), version)
-                source, key_advice = self._prepared(found.for_version(version), scratch) if found else (None, "")
+                source = source_for(self.sources(), version)
+                key_advice = ""
+                if source:
+                    source, key_advice = self._prepared(source.for_version(version), scratch)
                 self._fetch(names, version, scratch, source, key_advice)
                 for name in names:
                     os.replace(f"{scratch}/usr/bin/{name}", f"{directory}/usr/bin/{name}")
@@ -113,13 +136,16 @@ class PackageManager:
             raise NodeError(f"Cannot put {' and '.join(names)} {version} in {directory}: {error}.") from None
 
     def lacking(self, names: Sequence[str], version: str, of_kubernetes: bool) -> list[str]:
-        """Those that the repository is known not to have. Nothing on the host changes."""
+        """Returns the packages that the repository is known not to have. Nothing on the host changes."""
         with private_directory() as scratch:
-            found = source_for(self.sources(), version) if of_kubernetes else None
-            source = self._prepared(found.for_version(version), scratch)[0] if found else None
+            source = source_for(self.sources(), version) if of_kubernetes else None
+            if source:
+                source, _key_advice = self._prepared(source.for_version(version), scratch)
             lacking, complaint = self._lacking(names, version, scratch, source)
+
         # A minor release that does not exist has no repository.
-        if lacking and complaint.strip() and not (source and re.search(r"\b404\b", complaint)):
+        has_no_repository = source and re.search(r"\b404\b", complaint)
+        if lacking and complaint.strip() and not has_no_repository:
             raise NodeError(complaint)
         return lacking
 
@@ -131,11 +157,11 @@ class PackageManager:
         raise NotImplementedError
 
     def download_other(self, name: str, version: str) -> None:
-        """A package that is not Kubernetes', from the sources that the host has."""
+        """Downloads a package that is not Kubernetes', from the sources that the host has."""
         raise NotImplementedError
 
     def install_other(self, name: str, version: str) -> None:
-        """It is held afterwards if it was before."""
+        """Installs a package that is not Kubernetes'. The package is held afterwards if it was before."""
         self.install([name], version)
 
     def owner_of(self, path: str) -> str | None:
@@ -149,15 +175,15 @@ class PackageManager:
         raise NotImplementedError
 
     def _entries(self, path: str, text: str) -> Iterator[Source]:
-        """Those in force, with the names of their keys."""
+        """Yields a source file's enabled entries, with the names of their keys."""
         raise NotImplementedError
 
     def _offers_kubelet(self, source: Source) -> bool | None:
-        """None if that cannot be told at once."""
+        """Whether the source has a kubelet package; None if that cannot be told at once."""
         return None
 
     def _with_host_state(self, source: Source) -> Source:
-        """With what its entry does not say: the texts of its keys, and for dnf how the packages are held."""
+        """Adds what the entry does not say: the texts of its keys, and for dnf how the packages are held."""
         return replace(source, keys=read_latin1(source.keys))
 
     def _from_peer(self, source: Source, scratch: str) -> Source:
@@ -165,20 +191,20 @@ class PackageManager:
         raise NotImplementedError
 
     def _prepared(self, source: Source, scratch: str) -> tuple[Source, str]:
-        """As it is to be written, and what to say of its keys should the repository then be refused."""
+        """Returns the source as it is to be written, and what to say of its keys should the repository be refused."""
         raise NotImplementedError
 
     def _hold(self, names: Sequence[str]) -> None:
-        """Before the newer repository is named, so that an unattended upgrade does not take from it."""
+        """Holds the packages before a newer repository is named, so that no unattended upgrade takes from it."""
 
     def _require_version(self, source: Source, version: str, scratch: str, key_advice: str) -> None:
-        """Raises unless the source offers it. Only `scratch` is written to."""
+        """Raises NodeError unless the source offers the version. Only `scratch` is written to."""
         raise NotImplementedError
 
     def _lacking(
         self, names: Sequence[str], version: str, scratch: str, source: Source | None
     ) -> tuple[list[str], str]:
-        """Those not offered, and what went wrong in asking. Only `scratch` is written to."""
+        """Returns the packages that are not offered, and what went wrong in asking. Only `scratch` is written to."""
         raise NotImplementedError
 
     def _download(self, names: Sequence[str], version: str, unpack_to: str, key_advice: str) -> None:
@@ -189,7 +215,7 @@ class PackageManager:
 
 
 def private_copy(source: Source, scratch: str) -> str:
-    """A directory with that source alone. Its keys are in `keys` beside it."""
+    """Returns a new directory with that source alone. The source's keys are in `keys` beside the directory."""
     text = source.text
     for number, (path, key) in enumerate(source.keys.items()):
         copy = f"{scratch}/keys/{number}{Path(path).suffix}"

@@ -22,10 +22,13 @@ class Package:
 
 
 def package_of(path: str) -> Package | None:
-    """For any file. It is slower than `owner`."""
-    for kind, tool in (("rpm", "rpm"), ("deb", "dpkg-query")):
-        if shutil.which(tool) and (name := MANAGERS[kind].owner_of(path)):
-            return Package(kind, name)
+    """Returns the package that owns any file. It is slower than `owner`."""
+    for package_format, tool in (("rpm", "rpm"), ("deb", "dpkg-query")):
+        if not shutil.which(tool):
+            continue
+        name = MANAGERS[package_format].owner_of(path)
+        if name:
+            return Package(package_format, name)
     return None
 
 
