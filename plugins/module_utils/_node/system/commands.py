@@ -44,7 +44,7 @@ def run(*command: str, stdin: str = "", timeout: float = 120, check: bool = True
 
 @contextlib.contextmanager
 def proxied(proxies: Mapping[str, str]) -> Iterator[None]:
-    """Only for downloads: kubeadm would copy these variables into the manifests."""
+    """Sets the proxy variables. It is only for downloads: kubeadm would copy the variables into the manifests."""
     before = dict(os.environ)
     os.environ.update(proxies)
     try:
@@ -55,6 +55,7 @@ def proxied(proxies: Mapping[str, str]) -> Iterator[None]:
 
 
 def wait(obstacle: Callable[[], str | None], timeout: float, interval: float = 0.1) -> None:
+    """Waits until `obstacle` returns None. At the time-out, its last answer is the reason in the NodeError."""
     deadline = time.monotonic() + timeout
     while (reason := obstacle()) is not None:
         if time.monotonic() >= deadline:
@@ -72,7 +73,7 @@ def answers(url: str) -> bool:
 
 
 def without_verification(context: ssl.SSLContext | None = None) -> ssl.SSLContext:
-    """For a server on this host."""
+    """Returns a TLS context that takes any certificate. It is only for a server on this host."""
     context = context or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
@@ -80,7 +81,10 @@ def without_verification(context: ssl.SSLContext | None = None) -> ssl.SSLContex
 
 
 def status_of(url: str, token: str = "", context: ssl.SSLContext | None = None) -> int:
-    """Of a GET from a server on this host, whose certificate is not verified. `context` may have a client's."""
+    """Returns the status of a GET from a server on this host, whose certificate is not verified.
+
+    `context` may have a client certificate.
+    """
     context = without_verification(context)
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context))
     request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"} if token else {})
@@ -126,7 +130,7 @@ def flag(argv: Sequence[str], name: str) -> str | None:
 
 
 def wait_out_errors(attempt: Callable[[], str | None], timeout: float) -> None:
-    """As `wait`, where a NodeError is one more obstacle."""
+    """Waits as `wait` does, and takes a NodeError for one more obstacle."""
 
     def obstacle() -> str | None:
         try:

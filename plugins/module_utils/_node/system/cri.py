@@ -13,9 +13,20 @@ from typing import Any, BinaryIO
 from ..protocol import NodeError
 
 _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-_DATA, _HEADERS, _RESET, _SETTINGS, _GO_AWAY, _WINDOW_UPDATE = 0, 1, 3, 4, 7, 8  # HTTP/2's kinds of frames.
-_END_STREAM = _ACK = 1
+
+# HTTP/2's kinds of frames.
+_DATA = 0
+_HEADERS = 1
+_RESET = 3
+_SETTINGS = 4
+_GO_AWAY = 7
+_WINDOW_UPDATE = 8
+
+# HTTP/2's flags.
+_END_STREAM = 1
+_ACK = 1
 _END_HEADERS = 4
+
 _INITIAL_WINDOW_SIZE = 4
 _WINDOW = 1 << 30  # More than any answer, so that the server never waits for us.
 _RUNNING = 1
@@ -33,7 +44,7 @@ class Container:
 
 
 def digests(endpoint: str) -> list[str]:
-    """Each image that was pulled from a registry, as `repository@digest`."""
+    """Returns each image that was pulled from a registry, as `repository@digest`."""
     images = _fields(_call(endpoint, "ImageService/ListImages", b""), 1)
     return sorted(name.decode() for image in images for name in _fields(image, 3))
 
@@ -44,12 +55,13 @@ def pull(endpoint: str, image: str, timeout: float) -> None:
 
 def running_containers(endpoint: str) -> list[Container]:
     request = _field(1, _field(2, _field(1, _RUNNING)))
-    found = []
+    containers = []
     for message in _fields(_call(endpoint, "RuntimeService/ListContainers", request), 1):
         labels = {_text(entry, 1): _text(entry, 2) for entry in _fields(message, 8)}
         pod = f"{labels.get('io.kubernetes.pod.namespace')}/{labels.get('io.kubernetes.pod.name')}"
-        found.append(Container(_text(message, 1), pod, _fields(message, 7)[0] / 1e9))
-    return found
+        created_nanoseconds = _fields(message, 7)[0]
+        containers.append(Container(id=_text(message, 1), pod=pod, created=created_nanoseconds / 1e9))
+    return containers
 
 
 def stop(endpoint: str, container: Container, grace_seconds: int) -> None:
@@ -108,7 +120,7 @@ def _frame(kind: int, flags: int, stream: int, payload: bytes) -> bytes:
 
 
 def _header(name: str, value: str) -> bytes:
-    """In HPACK's literal form, for texts of fewer than 127 bytes."""
+    """Encodes a header in HPACK's literal form, which here takes texts of fewer than 127 bytes."""
     return bytes([0, len(name)]) + name.encode() + bytes([len(value)]) + value.encode()
 
 
@@ -121,7 +133,7 @@ def _field(number: int, value: bytes | int) -> bytes:
 
 def _fields(message: bytes, number: int) -> list[Any]:
     """The values of one field. The messages that we read hold only numbers, texts and other messages."""
-    found: list[Any] = []
+    values: list[Any] = []
     position = 0
     while position < len(message):
         tag, position = _read_varint(message, position)
@@ -131,8 +143,8 @@ def _fields(message: bytes, number: int) -> list[Any]:
             value = message[position : position + size_or_number]
             position += size_or_number
         if tag >> 3 == number:
-            found.append(value)
-    return found
+            values.append(value)
+    return values
 
 
 def _text(message: bytes, number: int) -> str:

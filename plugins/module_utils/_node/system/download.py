@@ -56,7 +56,8 @@ class FetchFiles(NodeTask):
 
 def fetch(file: RemoteFile, mode: int, timeout: float) -> bool:
     """Puts the file in its place, whole and verified. Returns False if it was there already."""
-    name = UrlParts.of(file.url.partition("://")[2]).address.rpartition("/")[2]
+    address = UrlParts.of(file.url.partition("://")[2]).address
+    name = address.rpartition("/")[2]
     directory, base = os.path.split(file.path)
     # It is written beside its place, so that it gets that directory's SELinux label.
     partial = os.path.join(directory, f".{base}.partial")
@@ -70,8 +71,8 @@ def fetch(file: RemoteFile, mode: int, timeout: float) -> bool:
                 copy.write(block)
             copy.flush()
             os.fsync(copy.fileno())
-        found = sha256(partial)
-        if found == wanted:
+        actual = sha256(partial)
+        if actual == wanted:
             os.chmod(partial, mode)
             os.replace(partial, file.path)
             return True
@@ -79,7 +80,7 @@ def fetch(file: RemoteFile, mode: int, timeout: float) -> bool:
         raise NodeError(f"{name} cannot be downloaded ({error})") from None
     finally:
         files.remove(partial)
-    raise NodeError(f"the download of {name} does not match its checksum (it has {found}, and should have {wanted})")
+    raise NodeError(f"the download of {name} does not match its checksum (it has {actual}, and should have {wanted})")
 
 
 @contextlib.contextmanager
@@ -87,7 +88,8 @@ def opened(url: str, timeout: float) -> Iterator[Any]:
     """Yields the response. Any failure, also while it is read, is a NodeError."""
     from ansible.module_utils.urls import open_url
 
-    user = password = ""
+    user = ""
+    password = ""
     if url.startswith(("http://", "https://")):
         # open_url would take a password with an @ or a / for a part of the address, and send it to a name server.
         url, user, password = split_login(url)

@@ -11,12 +11,12 @@ from . import files
 _ASSIGNMENT = re.compile(
     r"(?<![^\r\n])[ \t]*(?P<name>\w+)="
     r"""(?P<value>"(?P<double>(?:[^"\\]|\\.)*)"|'(?P<single>[^']*)'|(?:[^\r\n\\]|\\\r\n|\\.)*)""",
-    re.S,
+    re.DOTALL,
 )
 
 
 def parse(text: str) -> dict[str, str]:
-    """As in systemd, an assignment right after a byte order mark does not count."""
+    """Returns the file's variables. As in systemd, an assignment right after a byte order mark does not count."""
     values = {}
     for match in _ASSIGNMENT.finditer(text):
         if match["single"] is not None:
@@ -68,15 +68,18 @@ def words(value: str) -> list[str]:
 
 
 def variables(environment: str, texts: Iterable[str]) -> dict[str, str]:
-    """Of a unit, given its Environment= and the texts of its environment files."""
-    found = dict(word.partition("=")[::2] for word in words(environment))
+    """Returns a unit's variables, given its Environment= and the texts of its environment files."""
+    values = {}
+    for assignment in words(environment):
+        name, _equals, value = assignment.partition("=")
+        values[name] = value
     for text in texts:
-        found.update(parse(text))
-    return found
+        values.update(parse(text))
+    return values
 
 
 def expand(command: Iterable[str], environment: str, texts: Iterable[str]) -> list[str]:
-    """The arguments that a unit starts with."""
+    """Returns the arguments that a unit starts with."""
     known = variables(environment, texts)
     return [word for part in command for word in _expand(part, known)]
 
@@ -89,15 +92,23 @@ def _expand(part: str, known: Mapping[str, str]) -> list[str]:
 
 def service(texts: Iterable[str]) -> dict[str, list[str]]:
     """The values of each key under [Service], from a unit file and then its drop-ins. An empty value resets a key."""
-    found: dict[str, list[str]] = {}
+    values: dict[str, list[str]] = {}
     for text in texts:
         section = ""
-        typed = files.readable(text).splitlines()
-        lines = [line.strip() for line in typed if not line.lstrip().startswith(("#", ";"))]
-        for line in "\n".join(lines).replace("\\\n", " ").splitlines():
+        for line in _logical_lines(text):
             key, _equals, value = (part.strip() for part in line.partition("="))
             if line.startswith("["):
                 section = line
             elif section == "[Service]" and key:
-                found[key] = [*found.get(key, ()), value] if value else []
-    return found
+                if value:
+                    values.setdefault(key, []).append(value)
+                else:
+                    values[key] = []
+    return values
+
+
+def _logical_lines(text: str) -> list[str]:
+    """Returns a unit file's lines without the comments, and with continued lines joined."""
+    typed = files.readable(text).splitlines()
+    lines = [line.strip() for line in typed if not line.lstrip().startswith(("#", ";"))]
+    return "\n".join(lines).replace("\\\n", " ").splitlines()

@@ -27,25 +27,36 @@ class Gateway:
 
     @classmethod
     def of_host(cls) -> Gateway:
-        """As its API server reaches etcd, stacked or not. A host with none uses its member's own certificate."""
-        if os.path.exists(f"{paths.MANIFESTS}/kube-apiserver.yaml"):
-            servers, *rest = (api_server_flag(f"etcd-{name}") for name in ("servers", "cafile", "certfile", "keyfile"))
-            return cls(_urls(servers), *rest)
-        return cls.of_service()
+        """Reaches etcd as this host's API server does, stacked or not.
+
+        A host with no API server uses its member's own certificate.
+        """
+        if not os.path.exists(f"{paths.MANIFESTS}/kube-apiserver.yaml"):
+            return cls.of_service()
+        return cls(
+            endpoints=_urls(api_server_flag("etcd-servers")),
+            ca=api_server_flag("etcd-cafile"),
+            certificate=api_server_flag("etcd-certfile"),
+            key=api_server_flag("etcd-keyfile"),
+        )
 
     @classmethod
     def of_service(cls) -> Gateway:
-        """To the member that is etcd.service here, with its own certificate. With no such member it has no endpoint."""
+        """Reaches this host's etcd.service, with its own certificate. With no such service there is no endpoint."""
         unit = units("etcd").get("etcd")
         return cls.of_member(options(unit) if unit else {})
 
     @classmethod
     def of_member(cls, given: dict[str, str]) -> Gateway:
-        credentials = (given.get(name) for name in ("trusted-ca-file", "cert-file", "key-file"))
-        return cls(_urls(given.get("advertise-client-urls")), *credentials)
+        return cls(
+            endpoints=_urls(given.get("advertise-client-urls")),
+            ca=given.get("trusted-ca-file"),
+            certificate=given.get("cert-file"),
+            key=given.get("key-file"),
+        )
 
     def ask(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        """Of the first endpoint that answers."""
+        """Returns the answer of the first endpoint that gives one."""
         failure = NodeError("Neither the API server's manifest nor etcd.service says where etcd is.")
         for endpoint in self.endpoints:
             try:
@@ -55,9 +66,11 @@ class Gateway:
         raise failure
 
     def status(self, endpoint: str | None) -> dict[str, Any]:
-        """Empty if it does not answer."""
+        """Returns what the member at the endpoint says of itself, which is empty if it does not answer."""
+        if not endpoint:
+            return {}
         try:
-            return next(self.call(endpoint, "/v3/maintenance/status", {})) if endpoint else {}
+            return next(self.call(endpoint, "/v3/maintenance/status", {}))
         except NodeError:
             return {}
 
@@ -77,7 +90,10 @@ class Gateway:
                 context.load_cert_chain(str(self.certificate), self.key)
                 connection = http.client.HTTPSConnection(address.netloc, timeout=timeout, context=context)
             try:
-                connection.request("GET" if body is None else "POST", path, None if body is None else json.dumps(body))
+                if body is None:
+                    connection.request("GET", path, None)
+                else:
+                    connection.request("POST", path, json.dumps(body))
                 response = connection.getresponse()
                 if response.status != 200:
                     raise NodeError(f"etcd at {url} answers {response.status}: {response.read(300).decode().strip()}.")
@@ -89,11 +105,18 @@ class Gateway:
 
 
 def options(unit: Unit) -> dict[str, str]:
-    """Of etcd.service, by the names of their flags. Each may also be given as a variable."""
+    """Returns etcd.service's options, by the names of their flags. Each may also be given as a variable."""
     variables = envfile.variables(unit.environment, files.read_all(unit.environment_files).values())
-    found = {name[5:].lower().replace("_", "-"): value for name, value in variables.items() if name[:5] == "ETCD_"}
-    flags = [word[2:].partition("=")[0] for word in unit.command if word.startswith("--")]
-    return {**found, **{name: flag(unit.command, name) or "true" for name in flags}}
+    by_flag = {}
+    for variable, value in variables.items():
+        if variable.startswith("ETCD_"):
+            name = variable[len("ETCD_") :].lower().replace("_", "-")
+            by_flag[name] = value
+    for word in unit.command:
+        if word.startswith("--"):
+            name = word[len("--") :].partition("=")[0]
+            by_flag[name] = flag(unit.command, name) or "true"
+    return by_flag
 
 
 def _urls(listed: str | None) -> list[str]:

@@ -44,7 +44,7 @@ class SnapshotSource:
 
     @property
     def alarms(self) -> list[str]:
-        """Those that concern this member's data."""
+        """The names of the alarms that concern this member's data."""
         raised = {alarm.name for alarm in self.status.alarms}
         if not self.is_corrupt:
             raised.discard(CORRUPT)
@@ -52,18 +52,21 @@ class SnapshotSource:
 
 
 def sources(*states: EtcdState) -> list[SnapshotSource]:
-    """The newest data comes first. A learner gives no snapshot, and a corrupt member counts only if all are.
+    """Returns the members that can give a snapshot, with the newest data first.
 
+    A learner gives no snapshot, and a corrupt member counts only if all are corrupt.
     Members of another cluster count too. After a restore, which raises the revision, the old cluster is the one behind.
     """
-    found = []
+    candidates = []
     for state in states:
-        for member in state.voters:
-            if member.url and member.id in state.statuses:
-                found.append(SnapshotSource(member.name, member.url, state.statuses[member.id]))
-        found += [SnapshotSource(url, url, status) for url, status in state.strangers.items()]
-    sound = [source for source in found if not source.is_corrupt]
-    return sorted(sound or found, key=lambda source: source.status.revision, reverse=True)
+        candidates += [
+            SnapshotSource(member.name, member.url, state.statuses[member.id])
+            for member in state.voters
+            if member.url and member.id in state.statuses
+        ]
+        candidates += [SnapshotSource(url, url, status) for url, status in state.strangers.items()]
+    sound = [source for source in candidates if not source.is_corrupt]
+    return sorted(sound or candidates, key=lambda source: source.status.revision, reverse=True)
 
 
 def current_source(gateway: Gateway, revision: int = 0) -> SnapshotSource | None:
@@ -85,17 +88,17 @@ def current_source(gateway: Gateway, revision: int = 0) -> SnapshotSource | None
 
 
 def await_current_source(gateway: Gateway, revision: int = 0) -> SnapshotSource | None:
-    """As `current_source`, with time for an election."""
-    found = None
+    """Returns what `current_source` does, and leaves time for an election."""
+    source = None
 
     def obstacle() -> str | None:
-        nonlocal found
-        found = current_source(gateway, revision)
-        return None if found else "etcd has no quorum"
+        nonlocal source
+        source = current_source(gateway, revision)
+        return None if source else "etcd has no quorum"
 
     with suppress(NodeError):
         wait(obstacle, _ELECTION_SECONDS, interval=1)
-    return found
+    return source
 
 
 def keep_snapshot() -> str:
@@ -115,7 +118,7 @@ def keep_snapshot() -> str:
 
 
 def save_snapshot(gateway: Gateway, source: SnapshotSource, path: str) -> None:
-    """The stream ends with the SHA-256 of all before it, which a restore checks too."""
+    """Streams a snapshot to the path. The stream ends with the SHA-256 of all before it, which a restore checks too."""
     directory = os.path.dirname(path)
     os.makedirs(directory, mode=0o700, exist_ok=True)
     etcd.require_room(directory, source.status.size)

@@ -41,7 +41,7 @@ class MemberStatus:
 
     @classmethod
     def parse(cls, answer: dict[str, Any]) -> MemberStatus:
-        """The gateway leaves out what is zero."""
+        """Reads a status as the gateway gives it, which leaves out what is zero."""
         header = answer.get("header", {})
         alarms = re.findall(r"(?:memberID:(\d+)\s+)?alarm:(\w+)", "\n".join(answer.get("errors", [])))
         return cls(
@@ -78,12 +78,14 @@ class EtcdState:
     @property
     def in_quorum(self) -> list[Member]:
         """The voting members that answer, and have a leader."""
-        return [each for each in self.voters if each.id in self.statuses and self.statuses[each.id].leader]
+        return [member for member in self.voters if member.id in self.statuses and self.statuses[member.id].leader]
 
     @property
     def leader(self) -> Member | None:
         latest = self._latest()
-        return next((member for member in self.members if latest and member.id == latest.leader), None)
+        if latest is None:
+            return None
+        return next((member for member in self.members if member.id == latest.leader), None)
 
     @property
     def has_quorum(self) -> bool:
@@ -92,7 +94,7 @@ class EtcdState:
 
     @property
     def alarms(self) -> list[Alarm]:
-        """A member that is cut off may still list an alarm that the others have cleared."""
+        """The alarms of the most current member. One that is cut off may list an alarm that the others have cleared."""
         latest = self._latest()
         return latest.alarms if latest else []
 
@@ -105,7 +107,7 @@ class EtcdState:
 
 
 def read(gateway: Gateway) -> EtcdState:
-    """All are asked at once, so that members which do not answer cost one time-out together."""
+    """Asks all members at once, so that those which do not answer cost one time-out together."""
     answers = _statuses(gateway, gateway.endpoints)
     if not answers:
         return EtcdState(failure=f"etcd does not answer at {', '.join(gateway.endpoints) or 'any known address'}")
@@ -129,7 +131,7 @@ def read(gateway: Gateway) -> EtcdState:
 
 
 def status_of(gateway: Gateway, url: str) -> MemberStatus | None:
-    """None if nothing answers there."""
+    """Returns the status of the etcd at the URL, or None if nothing answers there."""
     answer = gateway.status(url)
     if not answer:
         return None
@@ -141,17 +143,20 @@ def status_of(gateway: Gateway, url: str) -> MemberStatus | None:
 
 def _statuses(gateway: Gateway, urls: Iterable[str]) -> dict[str, MemberStatus]:
     with ThreadPoolExecutor(max_workers=9) as pool:
-        asked = {url: pool.submit(status_of, gateway, url) for url in urls}
-    return {url: status for url, question in asked.items() if (status := question.result())}
+        futures = {url: pool.submit(status_of, gateway, url) for url in urls}
+    statuses = {url: future.result() for url, future in futures.items()}
+    return {url: status for url, status in statuses.items() if status}
 
 
 def _quota(gateway: Gateway, url: str) -> int:
-    """Before 3.6, only the metrics have it."""
+    """Reads the quota from the metrics, since before etcd 3.6 the status does not have it."""
     try:
-        found = next((line for line in gateway.lines(url, "/metrics") if line.startswith(_QUOTA_METRIC)), None)
+        sample = next((line for line in gateway.lines(url, "/metrics") if line.startswith(_QUOTA_METRIC)), None)
     except NodeError:
         return 0
-    return max(0, int(float(found.split()[1]))) if found else 0
+    if not sample:
+        return 0
+    return max(0, int(float(sample.split()[1])))
 
 
 def _how_current(status: MemberStatus) -> tuple[bool, int, int]:

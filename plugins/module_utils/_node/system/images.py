@@ -24,7 +24,10 @@ def present() -> set[str]:
 
 
 def pull(image: str) -> bool:
-    """crictl goes through the runtime's mirrors and credentials; ctr knows only its hosts directory."""
+    """Returns whether the image could be pulled.
+
+    crictl comes first, as it goes through the runtime's mirrors and credentials; ctr knows only its hosts directory.
+    """
     for command in (("crictl", "pull"), (*CTR, "pull", f"--hosts-dir={paths.CONTAINERD_HOSTS}")):
         with contextlib.suppress(NodeError):
             run(*command, image, timeout=300)
@@ -55,7 +58,7 @@ def exits_at_once(image: str, socket: str) -> bool:
 
 @contextlib.contextmanager
 def mounted(image: str, root: str) -> Iterator[str]:
-    """Its files, at that directory."""
+    """Mounts the image's files at the directory `root`."""
     os.makedirs(root, exist_ok=True)
     try:
         run(*CTR, "mount", image, root)

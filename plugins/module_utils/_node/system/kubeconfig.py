@@ -35,23 +35,35 @@ _PARTIAL_CHAIN = 0x80000
 
 
 def value(text: str, key: str) -> str | None:
-    """A setting of the current context's cluster or user. None if it is empty."""
-    return next(filter(None, map(_value_of, _entries(_simplified(text), key))), None)
+    """Returns a setting of the current context's cluster or user, or None if it is empty."""
+    for entry in _entries(_simplified(text), key):
+        if setting := _value_of(entry):
+            return setting
+    return None
 
 
 def named_file(text: str, key: str) -> str | None:
-    path = None if value(text, f"{key}-data") else value(text, key)
-    return path and os.path.join(paths.KUBERNETES, path)
+    """Returns the file that a credential is read from, or None if the credential is embedded or absent."""
+    if value(text, f"{key}-data"):
+        return None
+    path = value(text, key)
+    return os.path.join(paths.KUBERNETES, path) if path else None
 
 
 def pem(text: str, key: str) -> str | None:
-    """Embedded, or from the file that is named."""
-    embedded, path = value(text, f"{key}-data"), named_file(text, key)
-    return base64.b64decode(embedded).decode(errors="replace") if embedded else path and files.read(path)
+    """Returns a credential, whether it is embedded or in a file that the kubeconfig names."""
+    embedded = value(text, f"{key}-data")
+    if embedded:
+        return base64.b64decode(embedded).decode(errors="replace")
+    path = named_file(text, key)
+    return files.read(path) if path else None
 
 
 def repointed(text: str, server: str | None, certificate: str | None) -> str:
-    """With that server, and with that file for both its certificate and its key. None leaves a part as it is."""
+    """Returns the kubeconfig with that server, and with that file for both its certificate and its key.
+
+    None leaves a part as it is.
+    """
     if server and server != value(text, "server"):
         text = _with_setting(text, "server", server, instead_of="server")
     if certificate:
@@ -62,12 +74,12 @@ def repointed(text: str, server: str | None, certificate: str | None) -> str:
 
 
 def root_has_copy() -> bool:
-    """Of admin.conf, as kubeadm advises and Kubespray makes."""
+    """Whether root's kubeconfig is a copy of admin.conf, as kubeadm advises and Kubespray makes it."""
     return files.read(paths.ROOTS_KUBECONFIG) == (files.read(paths.ADMIN_KUBECONFIG) or "")
 
 
 def admin() -> str | None:
-    """Its one cluster and user, with the files that it names embedded, so that it works on the controller."""
+    """Returns admin.conf's current cluster and user, with their files embedded, so that it works on the controller."""
     text = files.read(paths.ADMIN_KUBECONFIG)
     if not text:
         return None
@@ -83,13 +95,16 @@ def admin() -> str | None:
 
 
 def call(kubeconfig: str, method: str, path: str, body: object = None) -> tuple[int, Any]:
-    """The status and the answer. A PATCH is a merge patch."""
+    """Calls the API, and returns the status and the decoded answer. A PATCH is a merge patch."""
     with _request(kubeconfig, method, path, body) as response:
         return response.status, json.loads(response.read())
 
 
 def ask(kubeconfig: str, method: str, path: str, body: object = None, through: str = "") -> tuple[int, str]:
-    """The status and the start of the answer. The server `through` must have the name that the file's server has."""
+    """Calls the API, and returns the status and the start of the answer.
+
+    The server `through` must have the name that the kubeconfig's server has.
+    """
     with _request(kubeconfig, method, path, body, through) as response:
         return response.status, response.read(1 << 14).decode(errors="replace")
 
@@ -103,7 +118,7 @@ def metrics(server: str, name: str) -> list[str]:
 
 
 def login(kubeconfig: str) -> ssl.SSLContext:
-    """For a request with its client certificate."""
+    """Returns a TLS context for a request with the kubeconfig's client certificate."""
     try:
         return _tls(files.read(kubeconfig) or "")
     except (OSError, ValueError) as error:
@@ -150,8 +165,8 @@ def _tls(text: str) -> ssl.SSLContext:
 def _entries(text: str, keys: str) -> list[re.Match[str]]:
     """The entries whose key matches the pattern `keys`. The group `value` is None unless it is on the key's line."""
     key = rf"""(?<![^\s\ufeff{{,])(?P<quote>["']?)(?:{keys})(?P=quote)[ \t]*:"""
-    found = re.finditer(rf"{_COMMENT}|(?P<key>{key})(?:[ \t]*(?P<value>{_SCALAR}))?", text)
-    return [entry for entry in found if entry["key"]]
+    matches = re.finditer(rf"{_COMMENT}|(?P<key>{key})(?:[ \t]*(?P<value>{_SCALAR}))?", text)
+    return [entry for entry in matches if entry["key"]]
 
 
 def _value_of(entry: re.Match[str]) -> str:
@@ -175,9 +190,8 @@ def _with_setting(text: str, key: str, new: str, instead_of: str) -> str:
 
 
 def _is_simple(text: str) -> bool:
-    users = [
-        entry for entry in _entries(text, "user") if entry["value"] is None
-    ]  # A context's has a name as its value.
+    # A context has the key `user` too, with a name as its value.
+    users = [entry for entry in _entries(text, "user") if entry["value"] is None]
     if len(users) > 1 or len(_entries(text, "server")) > 1:
         return False
     return all(entry["value"] is not None for entry in _entries(text, "|".join(_SETTINGS)))

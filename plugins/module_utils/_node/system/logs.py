@@ -16,8 +16,10 @@ _COMPLAINT = re.compile(
 
 
 def complaints(lines: list[str]) -> list[str]:
-    """The last errors among the lines; if there are none, the last lines."""
-    return [redact(line)[:400] for line in (list(filter(_COMPLAINT.match, lines)) or lines)[-_MOST_LINES:]]
+    """Returns the last errors among the lines, or the last lines if there are no errors."""
+    errors = [line for line in lines if _COMPLAINT.match(line)]
+    shown = errors or lines
+    return [redact(line)[:400] for line in shown[-_MOST_LINES:]]
 
 
 def of_component(name: str) -> set[str]:
@@ -26,7 +28,13 @@ def of_component(name: str) -> set[str]:
 
 
 def quoted(name: str, logs: Iterable[str]) -> list[str]:
-    """Each line of a container's log starts with a time, a stream and a tag."""
-    lines = [line.split(" ", 3)[-1] for text in files.read_all(sorted(logs)).values() for line in text.splitlines()]
-    unique = {re.sub(r"^[EF]\d{4} \S+", "", line): line for line in complaints(lines)}
-    return [f"From the log of {name}:", *(f"  {line}" for line in unique.values())] if lines else []
+    """Returns the complaints in a container's log files under a heading, each complaint once."""
+    lines = []
+    for text in files.read_all(sorted(logs)).values():
+        # Each line of a container's log starts with a time, a stream and a tag.
+        lines += [line.split(" ", 3)[-1] for line in text.splitlines()]
+    if not lines:
+        return []
+
+    by_message = {re.sub(r"^[EF]\d{4} \S+", "", line): line for line in complaints(lines)}
+    return [f"From the log of {name}:", *(f"  {line}" for line in by_message.values())]

@@ -39,7 +39,10 @@ class Process:
             return False
 
     def predates(self, path: str) -> bool:
-        """By the inode's change time: `mv`, `rsync -a` and package managers put a file in place with an old mtime."""
+        """Whether the file has changed since the process started.
+
+        It goes by the inode's change time: `mv`, `rsync -a` and package managers leave a new file with an old mtime.
+        """
         try:
             # A symbolic link may have been pointed at another file, however old.
             return max(os.stat(path).st_ctime, os.lstat(path).st_ctime) > self.started
@@ -50,21 +53,31 @@ class Process:
 def process(pid: int) -> Process | None:
     try:
         argv = Path(f"/proc/{pid}/cmdline").read_text(errors="replace").split("\0")[:-1]
-        ticks = int(Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()[19])
+        ticks = _start_ticks(Path(f"/proc/{pid}/stat").read_text(errors="replace"))
     except (OSError, IndexError):
         return None
+    if not argv:
+        return None
     booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
-    return Process(pid, argv, booted + (ticks + 1) / os.sysconf("SC_CLK_TCK")) if argv else None
+    return Process(pid, argv, booted + (ticks + 1) / os.sysconf("SC_CLK_TCK"))
+
+
+def _start_ticks(stat: str) -> int:
+    """Returns the ticks from the boot to a process's start, given the text of its /proc/PID/stat."""
+    after_name = stat.rpartition(")")[2]
+    return int(after_name.split()[19])
 
 
 def host_processes(*names: str) -> dict[str, Process]:
     """The oldest process of each name in a static pod on the host's network. A tenant's pod may be on it too."""
-    found: dict[str, Process] = {}
+    oldest: dict[str, Process] = {}
     for pid in _on_host_network():
         for name in names:
-            if name not in found and is_static_pod(pid, name) and (candidate := process(pid)):
-                found[name] = candidate
-    return found
+            if name in oldest or not is_static_pod(pid, name):
+                continue
+            if candidate := process(pid):
+                oldest[name] = candidate
+    return oldest
 
 
 def is_static_pod(pid: int, program: str) -> bool:
@@ -81,16 +94,21 @@ def static_pod_uid(pid: int) -> str | None:
 
 def listeners(port: int) -> Iterator[Process]:
     """The processes on the host's network that listen on that TCP port, at any address. Oldest first."""
-    sockets = {each.link for each in _listening_sockets() if each.port == port}
-    for pid in _on_host_network() if sockets else ():
-        if not sockets.isdisjoint(_open_files(pid)) and (found := process(pid)):
-            yield found
+    sockets = {listening.link for listening in _listening_sockets() if listening.port == port}
+    if not sockets:
+        return
+    for pid in _on_host_network():
+        if sockets.isdisjoint(_open_files(pid)):
+            continue
+        if listener := process(pid):
+            yield listener
 
 
 def listening_addresses(pid: int) -> list[tuple[str, int]]:
     """The addresses and TCP ports at which this host reaches a process on its network."""
     open_files = set(_open_files(pid))
-    return [(_reachable(each.address), each.port) for each in _listening_sockets() if each.link in open_files]
+    sockets = [listening for listening in _listening_sockets() if listening.link in open_files]
+    return [(_reachable(listening.address), listening.port) for listening in sockets]
 
 
 def named(program: str) -> list[int]:
@@ -129,13 +147,16 @@ def _reachable(hexadecimal: str) -> str:
 
 
 def _on_host_network() -> list[int]:
-    """Oldest first. The PID decides between a server and the workers that it forked within the same tick."""
-    found = []
+    """Returns the PIDs on the host's network, oldest first.
+
+    The PID decides between a server and the workers that it forked within the same tick.
+    """
+    starts = []
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         with contextlib.suppress(OSError, IndexError):
             if os.path.samefile(f"/proc/{pid}/ns/net", "/proc/self/ns/net"):
-                found.append((int(_proc(pid, "stat").rpartition(")")[2].split()[19]), pid))
-    return [pid for _ticks, pid in sorted(found)]
+                starts.append((_start_ticks(_proc(pid, "stat")), pid))
+    return [pid for _ticks, pid in sorted(starts)]
 
 
 def _open_files(pid: int) -> Iterator[str]:
@@ -164,7 +185,9 @@ def end_server(server: Process, url: str, *, by_kubelet: bool = False) -> None:
 
     `by_kubelet` says that the kubelet is about to signal it. A second signal would end it at once.
     """
-    address, deadline, listens = urlsplit(url), time.monotonic() + _GRACE_SECONDS, True
+    address = urlsplit(url)
+    deadline = time.monotonic() + _GRACE_SECONDS
+    listens = True
     with contextlib.suppress(ProcessLookupError):
         if not by_kubelet:
             os.kill(server.pid, signal.SIGTERM)
@@ -172,7 +195,8 @@ def end_server(server: Process, url: str, *, by_kubelet: bool = False) -> None:
             try:
                 socket.create_connection((address.hostname, address.port or 443), 1).close()
             except OSError:
-                deadline, listens = min(deadline, time.monotonic() + _LAST_REQUESTS_SECONDS), False
+                deadline = min(deadline, time.monotonic() + _LAST_REQUESTS_SECONDS)
+                listens = False
             if time.monotonic() >= deadline:
                 if not (by_kubelet and listens):
                     os.kill(server.pid, signal.SIGKILL)

@@ -29,10 +29,12 @@ class Program:
 
 def observe(path: str, running: Process | None, wanted: str | None) -> Program:
     on_disk = version_of(path)
+    version = on_disk
     # A process that has ended meanwhile starts again from the disk.
-    other = running.exe if running and not running.runs(path) and os.path.exists(running.exe) else None
-    version = version_of(other) if other else on_disk
-    return Program(path, version, on_disk, package_of(path) if wanted and wanted != on_disk else None)
+    if running and not running.runs(path) and os.path.exists(running.exe):
+        version = version_of(running.exe)
+    package = package_of(path) if wanted and wanted != on_disk else None
+    return Program(path, version, on_disk, package)
 
 
 def version_of(path: str) -> str | None:
@@ -44,7 +46,10 @@ def version_of(path: str) -> str | None:
 
 
 def put_in_place(staged: str, path: str) -> None:
-    """SELinux labels a program by its name, and a hard link keeps the label that the file got under its staged name."""
+    """Links a staged program to its path, and has SELinux label it.
+
+    SELinux labels a program by its name, and a hard link keeps the label that the file got under its staged name.
+    """
     path = os.path.realpath(path)
     files.link(staged, path)
     if os.path.exists(_SELINUX) and shutil.which("restorecon", path=SEARCH_PATH):
@@ -53,7 +58,7 @@ def put_in_place(staged: str, path: str) -> None:
 
 @dataclass(frozen=True)
 class Release:
-    """To be installed: as that package, or else from its download into that directory."""
+    """A program's release to install: as that package, or else from its download into that directory."""
 
     name: str
     version: str
@@ -86,9 +91,12 @@ class Release:
             put_in_place(f"{self.unpacked}/{os.path.basename(path)}", path)
 
     def unstage(self) -> None:
-        """Also the releases that earlier runs staged in vain."""
+        """Removes what is staged of this program, also the releases that earlier runs staged in vain."""
         for path in glob.glob(f"{glob.escape(self.directory)}/.slotwise.{self.name}-*"):
-            (shutil.rmtree if os.path.isdir(path) else os.unlink)(path)
+            if os.path.isdir(path):
+                shutil.rmtree(path)
+            else:
+                os.unlink(path)
 
 
 class StageProgram(NodeTask):
@@ -101,19 +109,20 @@ class StageProgram(NodeTask):
             return
         try:
             _unpack(release)
-            found = version_of(f"{release.unpacked}/{release.name}")
+            version = version_of(f"{release.unpacked}/{release.name}")
         except (tarfile.TarError, EOFError):
-            found = None
-        if found != release.version:
+            version = None
+        if version != release.version:
             release.unstage()
+            problem = f"is {version}" if version else "does not run"
             raise NodeError(
-                f"What was downloaded as {release.name} {release.version} {f'is {found}' if found else 'does not run'}"
+                f"What was downloaded as {release.name} {release.version} {problem}"
                 f" on this host. Check {release.name}_download_url."
             )
 
 
 def _unpack(release: Release) -> None:
-    """Only the programs, and by their names alone, so that no path in the archive leads elsewhere."""
+    """Unpacks only the programs, and by their names alone, so that no path in the archive leads elsewhere."""
     shutil.rmtree(release.unpacked, ignore_errors=True)
     if release.name == "runc":
         files.link(release.download, f"{release.unpacked}/runc")
@@ -121,5 +130,7 @@ def _unpack(release: Release) -> None:
     with tarfile.open(release.download) as archive:
         for member in archive:
             match = _IN_ARCHIVE.fullmatch(member.name)
-            if match and member.isfile() and (content := archive.extractfile(member)):
+            if not match or not member.isfile():
+                continue
+            if content := archive.extractfile(member):
                 files.write(f"{release.unpacked}/{match[1]}", content.read(), 0o755)

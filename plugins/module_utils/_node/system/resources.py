@@ -16,27 +16,25 @@ def free(kubelet_root: str, image_root: str, proc: Path = Path("/proc")) -> dict
     memory = {name: int(size) * 1024 for name, size in lines}
     pids = int((proc / "sys/kernel/pid_max").read_text(encoding="utf-8"))
     threads = int((proc / "loadavg").read_text(encoding="utf-8").split()[3].partition("/")[2])
-    found = {
-        "memory.available": [
-            memory["MemTotal"] - sum(memory.get(name, 0) for name in _WORKING_SET),
-            memory["MemTotal"],
-        ],
+    working_set = sum(memory.get(name, 0) for name in _WORKING_SET)
+    by_signal = {
+        "memory.available": [memory["MemTotal"] - working_set, memory["MemTotal"]],
         "pid.available": [pids - threads, pids],
     }
     for name, root in (("nodefs", kubelet_root), ("imagefs", image_root)):
         with contextlib.suppress(FileNotFoundError):
             disk = os.statvfs(root)
-            found[f"{name}.available"] = [disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize]
-            found[f"{name}.inodesFree"] = [disk.f_ffree, disk.f_files]
+            by_signal[f"{name}.available"] = [disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize]
+            by_signal[f"{name}.inodesFree"] = [disk.f_ffree, disk.f_files]
     # btrfs counts no inodes.
-    return {signal: sizes for signal, sizes in found.items() if sizes[1]}
+    return {signal: [left, total] for signal, (left, total) in by_signal.items() if total}
 
 
 def disks(*places: str) -> dict[str, list[int]]:
-    """For each, its file system's device, and the bytes that root can still write there."""
-    found = {}
+    """Returns for each directory its file system's device, and the bytes that root can still write there."""
+    by_place = {}
     for place in places:
-        existing = next(each for each in (Path(place), *Path(place).parents) if each.exists())
+        existing = next(path for path in (Path(place), *Path(place).parents) if path.exists())
         disk = os.statvfs(existing)
-        found[place] = [existing.stat().st_dev, disk.f_bfree * disk.f_frsize]
-    return found
+        by_place[place] = [existing.stat().st_dev, disk.f_bfree * disk.f_frsize]
+    return by_place

@@ -24,7 +24,7 @@ def is_on_after_boot() -> bool:
 
 
 def turn_off() -> None:
-    """For good. systemd also finds swap partitions and zram by itself, and starts them through its target."""
+    """Turns swap off for good. systemd also finds swap partitions and zram by itself, and its target starts them."""
     if fstab := files.read(FSTAB):
         files.write(FSTAB, _ENTRY.sub(r"# Turned off by slotwise.kube, for the kubelet: \g<0>", fstab))
     run("systemctl", "mask", "swap.target", *(f"{name}.service" for name in units(*_SERVICES)))

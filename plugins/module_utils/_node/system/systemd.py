@@ -30,15 +30,15 @@ class Unit:
 
 
 def units(*names: str) -> dict[str, Unit]:
-    """Those of the services that are installed."""
-    found = {}
+    """Returns the units of those services that are installed."""
+    installed = {}
     shown = run("systemctl", "show", f"--property={_PROPERTIES}", *(f"{name}.service" for name in names)).stdout
     for name, block in zip(names, shown.split("\n\n")):
         pairs = [line.partition("=")[::2] for line in block.splitlines()]
         values = dict(pairs)
         command = re.search(r"argv\[\]=(.*?) ; ignore_errors", values.get("ExecStart", ""))
         if values.get("LoadState") == "loaded" and command:
-            found[name] = Unit(
+            installed[name] = Unit(
                 process=process(int(values["MainPID"])),
                 restarts=int(values.get("NRestarts") or 0),
                 command=_resolved(command.group(1).split()),
@@ -47,7 +47,7 @@ def units(*names: str) -> dict[str, Unit]:
                 files=[values["FragmentPath"], *values.get("DropInPaths", "").split()],
                 outdated=values.get("NeedDaemonReload") == "yes",
             )
-    return found
+    return installed
 
 
 def journal(unit: str, since: float) -> list[str]:
@@ -57,17 +57,22 @@ def journal(unit: str, since: float) -> list[str]:
 
 
 def as_on_disk(name: str, unit: Unit) -> Unit:
-    """Its next start is with what the files say now, which systemd shows only after a reload."""
+    """Returns the unit as its files have it now. It will start so, but systemd shows that only after a reload."""
     if not unit.outdated:
         return unit
-    places = (f"{root}/systemd/system/{name}.service.d/*.conf" for root in ("/usr/lib", "/run", "/etc"))
-    found = [*unit.files[1:], *(path for pattern in places for path in glob.glob(pattern))]
-    drop_ins = {os.path.basename(path): path for path in found if os.path.exists(path)}
-    names = [unit.files[0], *(drop_ins[each] for each in sorted(drop_ins))]
+
+    unit_file, *candidates = unit.files
+    for root in ("/usr/lib", "/run", "/etc"):
+        candidates += glob.glob(f"{root}/systemd/system/{name}.service.d/*.conf")
+    drop_ins = {os.path.basename(path): path for path in candidates if os.path.exists(path)}
+    names = [unit_file, *(drop_ins[file_name] for file_name in sorted(drop_ins))]
+
     service = envfile.service(files.read_all(names).values())
+    exec_starts = service.get("ExecStart")
+    command = envfile.words(exec_starts[-1].lstrip("-")) if exec_starts else []
     return dataclasses.replace(
         unit,
-        command=_resolved(envfile.words((service.get("ExecStart") or [""])[-1].lstrip("-")) or unit.command),
+        command=_resolved(command or unit.command),
         environment=" ".join(service.get("Environment", ())),
         environment_files=[path.lstrip("-") for path in service.get("EnvironmentFile", ())],
         files=names,
@@ -75,5 +80,5 @@ def as_on_disk(name: str, unit: Unit) -> Unit:
 
 
 def _resolved(command: list[str]) -> list[str]:
-    """systemd looks up a program that is named without its directory."""
+    """Gives the program its directory, as systemd looks up a program that is named without one."""
     return [shutil.which(command[0], path=SEARCH_PATH) or command[0], *command[1:]]
