@@ -24,7 +24,7 @@ def dumps(value: object) -> str:
 
 
 def loads(text: str | bytes, within: str = "") -> Any:
-    """It makes only our own dataclasses, named tuples and enums, and of those only the ones `within` that package."""
+    """Decodes JSON. It makes only our own dataclasses, named tuples and enums, from the package `within`."""
 
     def decode(item: dict[str, Any]) -> Any:
         name = item.pop(_TYPE, None)
@@ -40,16 +40,24 @@ def loads(text: str | bytes, within: str = "") -> Any:
 
 
 def _encode(value: Any) -> Any:
-    kind: Any = type(value)
     if isinstance(value, enum.Enum):
-        return {_TYPE: _name(kind), "value": value.value}
+        return {_TYPE: _name(type(value)), "value": value.value}
     if value is None or isinstance(value, (str, int, float)):
         return value
     if isinstance(value, list):
         return [_encode(item) for item in value]
+    if isinstance(value, dict) and _fits_json_object(value):
+        return {key: _encode(item) for key, item in value.items()}
+    return _encode_with_type(value)
+
+
+def _fits_json_object(mapping: dict[Any, Any]) -> bool:
+    return _TYPE not in mapping and all(type(key) is str for key in mapping)  # pylint: disable=unidiomatic-typecheck
+
+
+def _encode_with_type(value: Any) -> dict[str, Any]:
+    kind: Any = type(value)
     if isinstance(value, dict):
-        if _TYPE not in value and all(type(key) is str for key in value):  # pylint: disable=unidiomatic-typecheck
-            return {key: _encode(item) for key, item in value.items()}
         return {_TYPE: "dict", "items": [[_encode(key), _encode(item)] for key, item in value.items()]}
     if kind in (tuple, set, frozenset):
         return {_TYPE: kind.__name__, "items": [_encode(item) for item in value]}
@@ -60,7 +68,9 @@ def _encode(value: Any) -> Any:
 
 @lru_cache(maxsize=None)
 def _field_names(kind: Any) -> list[str]:
-    return list(kind._fields) if issubclass(kind, tuple) else [each.name for each in dataclasses.fields(kind)]
+    if issubclass(kind, tuple):
+        return list(kind._fields)
+    return [field.name for field in dataclasses.fields(kind)]
 
 
 def _name(kind: type) -> str:

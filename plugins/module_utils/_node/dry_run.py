@@ -12,7 +12,7 @@ from typing import Any, Iterator, Mapping, Sequence
 
 from . import paths
 from .protocol import NodeError, NodeTask, Result
-from .redaction import redact
+from .redaction import one_line
 from .system import download, files, images, kubeconfig
 from .system.commands import SEARCH_PATH, proxied, run
 from .system.packages import package_managers
@@ -31,14 +31,14 @@ class DryRun:
     program: str
     version: str
     commands: list[list[str]]
-    files: dict[str, str] = field(default_factory=dict)  # By their paths in that directory.
-    image: str = ""  # That has the program, for when it cannot be downloaded.
+    files: dict[str, str] = field(default_factory=dict)  # By their paths in the private directory.
+    image: str = ""  # An image that has the program, for when it cannot be downloaded.
     reads_api: bool = False  # Then it finds admin.conf in its output directory, and a failure may be only the API's.
     quiet: bool = False  # Whether to drop its standard output, which may list every Node.
 
 
 class RunDryRuns(NodeTask):
-    """Its values are an outcome for each. A program is the installed, staged or running one, or else is fetched."""
+    """Returns an outcome for each dry run. It uses the installed, staged or running program, or else fetches one."""
 
     dry_runs: Mapping[str, DryRun]
     bin_dir: str
@@ -60,7 +60,7 @@ class RunDryRuns(NodeTask):
                         with self._command(dry_run, directory) as command:
                             outcomes[key] = {"results": _run_all(command, dry_run, f"{directory}/{key}")}
                     except NodeError as error:
-                        outcomes[key] = {"unavailable": redact(" ".join(str(error).split())).rstrip(".")[:300]}
+                        outcomes[key] = {"unavailable": one_line(error)}
         except OSError as error:
             unusable = {"unavailable": f"/var/tmp cannot be used ({error})"}
             outcomes = {key: outcomes.get(key, unusable) for key in self.dry_runs}
@@ -92,8 +92,10 @@ class RunDryRuns(NodeTask):
         for path in (f"{self.bin_dir}/{program}", paths.staged(self.bin_dir, program, version), fetched):
             if program in _PACKAGED and _is_release(path, program, version):
                 return path
-        if (running := host_processes(program).get(program)) and _is_release(running.exe, program, version):
+        running = host_processes(program).get(program)
+        if running and _is_release(running.exe, program, version):
             return running.exe
+
         os.makedirs(os.path.dirname(fetched), exist_ok=True)
         if self.package and program in _PACKAGED:
             package_managers.MANAGERS[self.package].fetch([program], version, private)
@@ -117,15 +119,16 @@ def _run_all(program: list[str], dry_run: DryRun, directory: str) -> list[dict[s
         os.makedirs(output)
         if dry_run.reads_api:
             files.write(f"{output}/admin.conf", kubeconfig.admin() or "")
-        places = (f"KUBEADM_{command}_DRYRUN_DIR={output}" for command in ("INIT", "UPGRADE"))
+        output_variables = [f"KUBEADM_{command}_DRYRUN_DIR={output}" for command in ("INIT", "UPGRADE")]
         # kubeadm would copy the proxy variables of its environment into the manifests.
-        clean = ("env", "-i", "-C", directory, f"PATH={SEARCH_PATH}", *places)
-        done = run(*clean, *program, *arguments, check=dry_run.reads_api)
+        clean_environment = ("env", "-i", "-C", directory, f"PATH={SEARCH_PATH}", *output_variables)
+        done = run(*clean_environment, *program, *arguments, check=dry_run.reads_api)
         if done.returncode in _NOT_STARTED:
             raise NodeError(f"{dry_run.program} cannot be run: {done.stderr}")
         # kubeadm 1.31 writes into a directory of its own inside the one that it is given.
         written = {path.stem: path.read_text(encoding="utf-8") for path in Path(output).rglob("*.yaml")}
-        stdout, stderr = "" if dry_run.quiet else done.stdout, done.stderr.replace(f"{directory}/", "")
+        stdout = "" if dry_run.quiet else done.stdout
+        stderr = done.stderr.replace(f"{directory}/", "")
         results.append({"status": done.returncode, "stdout": stdout, "stderr": stderr, "written": written})
         shutil.rmtree(output)
     return results
@@ -134,7 +137,7 @@ def _run_all(program: list[str], dry_run: DryRun, directory: str) -> list[dict[s
 def _is_release(path: str, program: str, version: str) -> bool:
     arguments = ("version", "--output=short") if program == "kubeadm" else ("--version",)
     try:
-        said = run(path, *arguments).stdout.split()[-1]
+        reported = run(path, *arguments).stdout.split()[-1]
     except (NodeError, IndexError):
         return False
-    return said.replace("+", "-").partition("-")[0] == f"v{version}"
+    return reported.replace("+", "-").partition("-")[0] == f"v{version}"

@@ -52,4 +52,4 @@ class Facts:
     of_subjects: list[object] = field(default_factory=list)  # What the subjects' probes found.
 
     def find(self, kind: type[T]) -> T | None:
-        return next((each for each in self.of_subjects if isinstance(each, kind)), None)
+        return next((facts for facts in self.of_subjects if isinstance(facts, kind)), None)

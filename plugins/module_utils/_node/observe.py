@@ -48,16 +48,23 @@ class Observe(NodeTask):
     def _facts(self) -> Facts:
         machine = os.uname().machine
         services = units("kubelet", "containerd", "crio", "cri-docker")
-        agent = kubelet.observe(as_on_disk("kubelet", services["kubelet"])) if "kubelet" in services else None
-        kubelet_conf, system = kubelet.observe_kubeconfig(agent, self.in_slot), _system()
-        runtime = containerd.observe(services["containerd"], not kubelet_conf) if "containerd" in services else None
+        agent = None
+        if "kubelet" in services:
+            agent = kubelet.observe(as_on_disk("kubelet", services["kubelet"]))
+        kubelet_conf = kubelet.observe_kubeconfig(agent, ask_api=self.in_slot)
+        system = _system()
+
+        runtime = None
+        if "containerd" in services:
+            runtime = containerd.observe(services["containerd"], with_settings=not kubelet_conf)
         image_root = runtime.root if runtime else paths.CRIO_ROOT
         package = agent.package if agent and kubelet_conf else FORMATS.get(system.package_manager or "")
+
         return Facts(
             arch=_ARCHITECTURES.get(machine, machine),
             cgroup_v2=os.path.exists("/sys/fs/cgroup/cgroup.controllers"),
             hostname=os.uname().nodename,
-            hostname_at_boot=next(iter(re.findall(r"(?m)^\s*([^#\s]+)", files.read("/etc/hostname") or "")), ""),
+            hostname_at_boot=_hostname_at_boot(),
             machine_id=_machine_id(),
             foreign=next((product for path, product in _FOREIGN.items() if os.path.exists(path)), None),
             kubelet=agent,
@@ -67,14 +74,34 @@ class Observe(NodeTask):
             control_plane=control_plane.observe(self.patches_dir),
             system=system,
             sources=MANAGERS[package].sources() if package else [],
-            free=resources.free(flag(agent.flags, "root-dir") or paths.KUBELET_ROOT, image_root) if agent else {},
-            disks=resources.disks("/", os.path.dirname(agent.binary), paths.CACHE, paths.SNAPSHOTS, image_root)
-            if agent
-            else {},
+            free=_free_resources(agent, image_root),
+            disks=_upgrade_disks(agent, image_root),
             records=files.read_all(paths.RECORDS),
-            of_subjects=[found for probe in self.probes if (found := probe.observe()) is not None],
+            of_subjects=self._run_probes(),
             now=time.time(),
         )
+
+    def _run_probes(self) -> list[object]:
+        findings = [probe.observe() for probe in self.probes]
+        return [finding for finding in findings if finding is not None]
+
+
+def _free_resources(agent: kubelet.Kubelet | None, image_root: str) -> dict[str, list[int]]:
+    if agent is None:
+        return {}
+    kubelet_root = flag(agent.flags, "root-dir") or paths.KUBELET_ROOT
+    return resources.free(kubelet_root, image_root)
+
+
+def _upgrade_disks(agent: kubelet.Kubelet | None, image_root: str) -> dict[str, list[int]]:
+    if agent is None:
+        return {}
+    return resources.disks("/", os.path.dirname(agent.binary), paths.CACHE, paths.SNAPSHOTS, image_root)
+
+
+def _hostname_at_boot() -> str:
+    first_name = re.search(r"(?m)^\s*([^#\s]+)", files.read("/etc/hostname") or "")
+    return first_name[1] if first_name else ""
 
 
 def _machine_id() -> str:
@@ -90,12 +117,21 @@ def _system() -> System:
         return shutil.which(program, path=SEARCH_PATH) is not None
 
     addresses = network.addresses()
-    cni = any(os.path.exists(f"{directory}/loopback") for directory in paths.CNI_DIRECTORIES)
+    missing = [program for program in _PROGRAMS if not has(program)]
+    if not any(os.path.exists(f"{directory}/loopback") for directory in paths.CNI_DIRECTORIES):
+        missing.append("cni")
+
+    package_manager = None
+    if has("apt-get"):
+        package_manager = "apt"
+    elif has("dnf"):
+        package_manager = "dnf"
+
     return System(
         addresses=addresses,
         swap=swap.is_on(),
-        package_manager=next((name for name, program in (("apt", "apt-get"), ("dnf", "dnf")) if has(program)), None),
-        missing=[program for program in _PROGRAMS if not has(program)] + ([] if cni else ["cni"]),
+        package_manager=package_manager,
+        missing=missing,
         directories=[directory for directory in SEARCH_PATH.split(":") if os.path.isdir(directory)],
         links=network.links(addresses),
         swap_after_boot=swap.is_on_after_boot(),

@@ -50,7 +50,7 @@ class NodeError(Exception):
 
 
 def as_node_error(error: Exception) -> NodeError:
-    """Whatever goes wrong on a node has to fail the host, and with words."""
+    """Turns any exception into a NodeError, since whatever goes wrong on a node has to fail the host with words."""
     if isinstance(error, NodeError):
         return error
     if isinstance(error, OSError) and str(error):
@@ -78,8 +78,10 @@ class Task:
         dataclass(frozen=True)(cls)
 
     def with_values(self: T, values: Mapping[str, Any]) -> T:
-        late = (each.name for each in fields(self) if "from_earlier_step" in each.metadata and each.name in values)
-        return replace(self, **{name: values[name] for name in late if getattr(self, name) is None})
+        """Returns the task with its unset `from_earlier_step` fields filled from `values`."""
+        fillable = [task_field.name for task_field in fields(self) if "from_earlier_step" in task_field.metadata]
+        filled = {name: values[name] for name in fillable if name in values and getattr(self, name) is None}
+        return replace(self, **filled)
 
 
 class NodeTask(Task):
@@ -93,7 +95,7 @@ class NodeTask(Task):
         return ()
 
     def run(self) -> Result | None:
-        """None says that it has changed something, and no more."""
+        """Does the task. Returning None says that it has changed something, and has no more to report."""
         raise NotImplementedError
 
 

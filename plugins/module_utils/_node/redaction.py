@@ -87,6 +87,11 @@ def redact(text: str, name: str = "") -> str:
     return _redacted(text)
 
 
+def one_line(error: Exception) -> str:
+    """Returns an error's message, redacted and shortened, to be quoted inside a sentence."""
+    return redact(" ".join(str(error).split())).rstrip(".")[:300]
+
+
 def redact_document(document: Any) -> Any:
     """Redacts each text in JSON data, but for the keys and the identifiers that scripts and later runs go by."""
 
@@ -126,12 +131,12 @@ def is_secret_name(name: str) -> bool:
     if not re.fullmatch(r"[\w.-]+", name):
         return False
     dashed = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_", "-", name.strip("-")).lower()
-    parents, _dot, own = dashed.rpartition(".")
+    parents, _dot, last_part = dashed.rpartition(".")
     if dashed.startswith(_GATES) or parents.endswith(("header", "headers")):
         return True
-    if _SAYS_ONLY_WHERE_OR_HOW.search(own):
+    if _SAYS_ONLY_WHERE_OR_HOW.search(last_part):
         return False
-    return bool(_SECRET_WORD.search(own) or _SECRET_ENDING.search(own))
+    return bool(_SECRET_WORD.search(last_part) or _SECRET_ENDING.search(last_part))
 
 
 def secrets_in(value: Any, name: str = "") -> Iterator[str]:
@@ -225,11 +230,14 @@ def _assigned_secrets(text: str) -> Iterator[tuple[int, int]]:
 @lru_cache(maxsize=1)
 def _remembered_pattern() -> Pattern[str]:
     spellings = {spelling for secret in _remembered for spelling in _spellings(secret) if not is_ordinary(spelling)}
-    alternatives = [
-        re.escape(each) if len(each) >= _STANDS_OUT else rf"(?<![A-Za-z0-9]){re.escape(each)}(?![A-Za-z0-9])"
-        for each in sorted(spellings, key=len, reverse=True)
-    ]
-    return re.compile("|".join(alternatives))
+    longest_first = sorted(spellings, key=len, reverse=True)
+    return re.compile("|".join(map(_pattern_for, longest_first)))
+
+
+def _pattern_for(spelling: str) -> str:
+    if len(spelling) >= _STANDS_OUT:
+        return re.escape(spelling)
+    return rf"(?<![A-Za-z0-9]){re.escape(spelling)}(?![A-Za-z0-9])"
 
 
 def _spellings(secret: str) -> Iterator[str]:

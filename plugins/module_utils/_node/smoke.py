@@ -46,7 +46,7 @@ class SmokeCheck(Task):
 
     name: ClassVar[Smoke]
     advice: ClassVar[str] = ""
-    patience: ClassVar[float] = PATIENCE  # For which it may give a wrong answer. No answer gets PATIENCE at least.
+    patience: ClassVar[float] = PATIENCE  # Seconds in which it may answer wrongly. No answer gets PATIENCE at least.
 
     @property
     def claim(self) -> str:
@@ -86,12 +86,13 @@ def _failing(checks: Sequence[SmokeCheck]) -> list[_Failing]:
 
 
 def expand(checks: Iterable[SmokeCheck]) -> list[SmokeCheck]:
-    return [each for check in checks for each in check.expanded()]
+    return [expanded for check in checks for expanded in check.expanded()]
 
 
 def passing(checks: Sequence[SmokeCheck]) -> list[str]:
-    """The claims that hold before the change."""
-    failing = {each.check.claim for each in _failing([check.before_change() for check in checks])}
+    """Returns the claims that hold before the change."""
+    previous_checks = [check.before_change() for check in checks]
+    failing = {failed.check.claim for failed in _failing(previous_checks)}
     return [check.claim for check in checks if check.claim not in failing]
 
 
@@ -103,9 +104,9 @@ def require(checks: Sequence[SmokeCheck], worked: Sequence[str]) -> None:
     def obstacle() -> str | None:
         waited = time.monotonic() - began
         failing = _failing(pending)
-        if any(waited >= each.patience for each in failing):
+        if any(waited >= failed.patience for failed in failing):
             raise SmokeFailure(_report(failing))
-        pending[:] = [each.check for each in failing]
+        pending[:] = [failed.check for failed in failing]
         return "a smoke check fails" if failing else None
 
     # The deadline is each check's own.
@@ -121,18 +122,19 @@ def waiver(names: Iterable[Smoke]) -> str:
 
 
 def _report(failing: Sequence[_Failing]) -> str:
-    """A line for each name. Checks that fail in the very same way have one cause, and share a line."""
+    """Returns a line for each check's name. Checks that fail in the very same way have one cause, and share a line."""
     lines: list[str] = []
-    told: set[object] = set()
+    reported: set[object] = set()
     for check, problem, _patience in failing:
-        if told.isdisjoint({check.name, problem}):
+        if reported.isdisjoint({check.name, problem}):
             lines.append(f"{failure(check.name, check.claim, problem)} {check.advice}".strip())
-            told |= {check.name, problem}
-    return "\n".join([*lines, waiver(each.check.name for each in failing)])
+            reported |= {check.name, problem}
+    lines.append(waiver(failed.check.name for failed in failing))
+    return "\n".join(lines)
 
 
 class FindWhatWorks(NodeTask):
-    """For a change that is made against the API. Its value is `worked`, the claims that hold on this host."""
+    """Precedes a change that is made against the API. Its value is `worked`, the claims that hold on this host."""
 
     checks: list[SmokeCheck]
 
@@ -144,7 +146,7 @@ class FindWhatWorks(NodeTask):
 
 
 class RequireWhatWorked(NodeTask):
-    """The other half of `FindWhatWorks`."""
+    """Fails unless the claims that `FindWhatWorks` found before the change still hold."""
 
     checks: list[SmokeCheck]
     worked: list[str]

@@ -1,6 +1,6 @@
-"""The one way in which anything on a node is changed: keep what is there, write, restart, smoke-check, and then commit
-or roll back.
+"""The one way in which anything on a node is changed.
 
+It keeps what is there, writes, restarts, smoke-checks, and then commits or rolls back.
 A transaction runs to its end without the controller, and asks no API for anything that a rollback needs.
 """
 
@@ -61,7 +61,7 @@ class Transaction(NodeTask):
         return contextlib.nullcontext({})
 
     def complaints(self, since: float) -> list[str]:
-        """What the service has logged since then."""
+        """Returns the errors that the service has logged since that time."""
         return []
 
     def not_undone(self) -> list[str]:
@@ -69,7 +69,7 @@ class Transaction(NodeTask):
         return []
 
     def after_commit(self) -> None:
-        """A failure here rolls nothing back."""
+        """Runs once the change is committed, so a failure here rolls nothing back."""
 
     def run(self) -> Result:
         return self.carry_out(self.apply)
@@ -108,10 +108,16 @@ class Transaction(NodeTask):
         return Result(values=values)
 
     def roll_back(self, failure: NodeError, checks: Sequence[SmokeCheck]) -> NodeError:
-        """The log is closed only if all works again. Until then, later runs hold the host to what worked before."""
+        """Puts the previous files back, and returns the error to raise.
+
+        The log is closed only if all works again. Until then, later runs hold the host to what worked before.
+        """
         log = UndoLog(self.directory)
         is_up = isinstance(failure, SmokeFailure)
-        lines = [str(failure)] if is_up else [str(failure), *self.complaints(log.began)]
+        lines = [str(failure)]
+        if not is_up:
+            lines += self.complaints(log.began)
+
         changed = log.changed_paths()
         if not log.paths or (is_up and not changed):
             return NodeError("\n".join(lines))

@@ -14,7 +14,10 @@ from .system.processes import Process
 
 
 class UndoLog:
-    """It is open from before the first write until the commit or the rollback. The files stay until the next opens."""
+    """The log is open from before the first write until the commit or the rollback.
+
+    The kept files stay until the log is opened again.
+    """
 
     def __init__(self, directory: str) -> None:
         self.directory = directory
@@ -39,7 +42,7 @@ class UndoLog:
         return [path for path in self.paths if not self._is_as_kept(path)]
 
     def keep(self, names: Iterable[str], worked: Iterable[str] = (), mark: str = "") -> None:
-        """Opens it, or adds to it. A file that is kept already is not kept again: it may be half changed by now."""
+        """Opens the log, or adds to it. A file that is kept already is not kept again: it may be half changed."""
         if not self.is_open:
             self.is_open = True
             self.began = time.time()
@@ -52,14 +55,20 @@ class UndoLog:
         self.worked = sorted({*self.worked, *worked})
         for path in map(os.path.realpath, names):
             if path not in self._existed:
-                self._existed[path] = os.path.exists(path)
-                if self._existed[path]:
-                    put_back = self._as_put_back(path)
-                    self._changed_at[path] = put_back["changed"] if put_back else os.stat(path).st_ctime
-                    # Nothing writes into a binary, but kubeadm and editors do write into the other files.
-                    keep = files.link if _is_binary(path) else files.copy
-                    keep(path, self.kept_copy(path))
+                self._keep_file(path)
         self._store()
+
+    def _keep_file(self, path: str) -> None:
+        self._existed[path] = os.path.exists(path)
+        if not self._existed[path]:
+            return
+        put_back = self._as_put_back(path)
+        self._changed_at[path] = put_back["changed"] if put_back else os.stat(path).st_ctime
+        # Nothing writes into a binary, but kubeadm and editors do write into the other files.
+        if _is_binary(path):
+            files.link(path, self.kept_copy(path))
+        else:
+            files.copy(path, self.kept_copy(path))
 
     def keep_instead(self, path: str, content: str) -> None:
         """Has a rollback give an existing file this content, which it never had."""
@@ -67,7 +76,7 @@ class UndoLog:
         files.write(self.kept_copy(os.path.realpath(path)), content)
 
     def restore(self) -> None:
-        """The files are forgotten then, so that no later rollback overwrites a repair made by hand."""
+        """Puts the kept files back and forgets them, so that no later rollback overwrites a repair made by hand."""
         for path, existed in self._existed.items():
             if existed:
                 files.copy(self.kept_copy(path), path)
@@ -108,9 +117,16 @@ class UndoLog:
 
     def _store(self) -> None:
         os.makedirs(self.directory, mode=0o700, exist_ok=True)
-        state = {"open": self.is_open, "began": self.began, "mark": self._mark}
-        kept = {"existed": self._existed, "changed_at": self._changed_at, "put_back": self._put_back}
-        files.write(self._index, files.record(**state, worked=self.worked, **kept))
+        index = files.record(
+            open=self.is_open,
+            began=self.began,
+            mark=self._mark,
+            worked=self.worked,
+            existed=self._existed,
+            changed_at=self._changed_at,
+            put_back=self._put_back,
+        )
+        files.write(self._index, index)
 
 
 def _is_binary(path: str) -> bool:

@@ -56,12 +56,12 @@ class ResolveName(SmokeCheck):
         return f"{self.through} resolved {self.domain_name}"
 
     def problem(self) -> str | None:
-        found: str | None = "there is no server to ask"
+        problem: str | None = "there is no server to ask"
         for server in self.servers:
-            found = self._problem_of(server)
-            if found is None:
+            problem = self._problem_of(server)
+            if problem is None:
                 break
-        return found
+        return problem
 
     def _problem_of(self, server: str) -> str | None:
         for record_type in _RECORD_TYPES.values():
@@ -70,7 +70,8 @@ class ResolveName(SmokeCheck):
             except (OSError, struct.error) as error:
                 return f"{server} does not answer ({error})"
             if error_code:
-                return f"{server} answers {_DNS_ERRORS.get(error_code, f'with the error {error_code}')}"
+                error_name = _DNS_ERRORS.get(error_code, f"with the error {error_code}")
+                return f"{server} answers {error_name}"
             if answers:
                 return None
         return f"{server} has no address for that name"
@@ -103,7 +104,10 @@ class KubeProxyHasSynced(SmokeCheck):
         return "kube-proxy had programmed the Services"
 
     def problem(self) -> str | None:
-        wait(lambda: "its first sync goes on" if self._is_syncing(_metrics()) else None, _FIRST_SYNC_SECONDS, 0.5)
+        def obstacle() -> str | None:
+            return "its first sync goes on" if self._is_syncing(_metrics()) else None
+
+        wait(obstacle, _FIRST_SYNC_SECONDS, interval=0.5)
         metrics = _metrics()
         if self._total(metrics, "last_timestamp_seconds"):
             return None

@@ -39,7 +39,7 @@ class FindAdminDenied(Probe):
 
 
 def denied(path: str, server: str) -> AdminDenied | None:
-    """One request, where all is as kubeadm left it."""
+    """Returns the rights that the kubeconfig lacks. That takes one request where all is as kubeadm left it."""
     if not os.path.exists(path):
         return AdminDenied(list(_ALL), "does not exist")
     if _may(path, server, _EVERYTHING):

@@ -34,9 +34,10 @@ class RenewCertificates(Transaction):
     reissue_config: str  # If not empty, the API server's certificate is issued again from it.
     timeout: float
     other_pods: RestartStaleStaticPods
-    restart_follows: bool  # Of a component that reads one of them only as it starts. That step ends the transaction.
-    records: list[Write] = empty(list)  # Of the names that we have added.
-    some_expired: bool = False  # Then etcd may not answer until they are renewed.
+    restart_follows: bool
+    """Whether a component that reads a certificate only as it starts is restarted next, which ends the transaction."""
+    records: list[Write] = empty(list)  # They list the names that we have added to the API server's certificate.
+    some_expired: bool = False  # Then etcd may not answer until the certificates are renewed.
 
     @property
     def is_confirmed_later(self) -> bool:
@@ -44,11 +45,16 @@ class RenewCertificates(Transaction):
 
     def replaced_files(self) -> list[str]:
         places = control_plane.certificate_paths(pki.directory())
-        names = {*self.certificates, "apiserver"} if self.reissue_config else set(self.certificates)
+        names = set(self.certificates)
+        if self.reissue_config:
+            names.add("apiserver")
         certificates = [places[name] for name in sorted(names)]
-        keys = [f"{path[:-4]}.key" for path in certificates if path.endswith(".crt")]
-        copies = [paths.ROOTS_KUBECONFIG] if "admin.conf" in names and kubeconfig.root_has_copy() else []
-        return [*certificates, *keys, *copies, *(each.path for each in self.records)]
+        keys = [f"{path[: -len('.crt')]}.key" for path in certificates if path.endswith(".crt")]
+
+        replaced = certificates + keys
+        if "admin.conf" in names and kubeconfig.root_has_copy():
+            replaced.append(paths.ROOTS_KUBECONFIG)
+        return replaced + [record.path for record in self.records]
 
     def prepare(self) -> None:
         if not self.some_expired:
@@ -85,6 +91,7 @@ class RenewCertificates(Transaction):
 
 
 def _serves_its_file() -> bool:
+    """Whether this host's API server serves the certificate that is on the disk now."""
     try:
         server = urlsplit(control_plane_checks.own_server())
         with socket.create_connection((server.hostname, server.port or 443), 3) as connection:
@@ -106,7 +113,10 @@ def renew(kubeadm: str, config: str, names: list[str]) -> None:
 
 
 def _reissue(task: RenewCertificates) -> None:
-    """`certs renew` keeps the old names and `init phase certs` keeps an existing file, so make it somewhere else."""
+    """Issues the API server's certificate with other names.
+
+    `certs renew` keeps the old names and `init phase certs` keeps an existing file, so it is made somewhere else.
+    """
     root = pki.directory()
     with files.scratch() as directory:
         files.write(f"{directory}/config", task.reissue_config.replace(CERTIFICATES_DIR, directory))

@@ -7,7 +7,7 @@ import os
 import re
 import time
 from dataclasses import dataclass
-from typing import Callable, Iterator
+from typing import Callable, Iterator, NamedTuple
 
 from .. import paths
 from ..protocol import NodeError, NodeTask, Probe, Result
@@ -32,8 +32,8 @@ _LONGEST_BACK_OFF = 300
 @dataclass(frozen=True)
 class AuditPolicies:
     looked_for: list[str]
-    texts: dict[str, str]  # Of those that are there.
-    newer: list[str]  # Those that changed after the API server started.
+    texts: dict[str, str]  # By path, the policy files that are there.
+    newer: list[str]  # The policy files that changed after the API server started.
 
 
 class FindAuditPolicies(Probe):
@@ -73,7 +73,7 @@ class ReadEncryptionProviders(NodeTask):
 class ComponentChange:
     name: str
     writes: list[Write]
-    url: str  # That tells that it is well.
+    url: str  # Its health endpoint.
     previous_url: str
 
     def manifest(self) -> str | None:
@@ -83,8 +83,16 @@ class ComponentChange:
         return host_processes(self.name).get(self.name)
 
 
+class _FailedComponent(NamedTuple):
+    """A component as it is before its files are put back."""
+
+    component: ComponentChange
+    manifest: str | None
+    process: Process | None
+
+
 class ReconfigureComponents(Transaction):
-    """All of them, or none. A component with nothing to write is only restarted."""
+    """Changes all the components, or none. A component with nothing to write is only restarted."""
 
     directory = paths.PREVIOUS_COMPONENTS
     service = "The control plane"
@@ -97,7 +105,7 @@ class ReconfigureComponents(Transaction):
     may_restart_kubelet: bool = False
 
     def replaced_files(self) -> list[str]:
-        return [each.path for component in self.components for each in component.writes]
+        return [write.path for component in self.components for write in component.writes]
 
     def prepare(self) -> None:
         if self.quorum:
@@ -121,19 +129,29 @@ class ReconfigureComponents(Transaction):
 
     @contextlib.contextmanager
     def reverting(self, log: UndoLog) -> Iterator[Values]:
-        failed = [(component, component.manifest(), component.process()) for component in self.components]
+        failed = [
+            _FailedComponent(component, component.manifest(), component.process()) for component in self.components
+        ]
         yield {}
         kubelet = units("kubelet")["kubelet"].process
         kubelet_is_new = kubelet is not None and kubelet.started > log.began
         for component, manifest, process in failed:
             # One that was never replaced still has the previous configuration.
             is_untouched = process is not None and process.started < log.began
-            replaced = component.manifest() != manifest
-            _bring_back(component, None if is_untouched else process, replaced, kubelet_is_new, self.timeout)
+            _bring_back(
+                component,
+                failed=None if is_untouched else process,
+                replaced=component.manifest() != manifest,
+                kubelet_is_new=kubelet_is_new,
+                timeout=self.timeout,
+            )
         self.other_pods.restart_and_wait()
 
     def _restart(self, component: ComponentChange) -> None:
-        """The kubelet restarts a container that exits. Moving the manifest away would lose it if we were killed."""
+        """Writes the component's files and ends its process, which the kubelet then starts again.
+
+        Moving the manifest away instead would lose it if we were killed.
+        """
         old = component.process()
         old_pod = old and static_pod_uid(old.pid)
         earlier_logs = logs.of_component(component.name)
@@ -153,13 +171,19 @@ class ReconfigureComponents(Transaction):
         _await_start(component, is_new, earlier_logs, self.timeout)
 
     def _await_back_off(self, component: ComponentChange, is_new: Callable[[Process], bool]) -> None:
-        """The kubelet takes the exit for a crash, and may wait five minutes. A new kubelet forgets earlier crashes."""
+        """Waits for the restart. The kubelet takes the exit for a crash, and may back off for five minutes.
+
+        A new kubelet forgets earlier crashes, so the kubelet is restarted where that is allowed.
+        """
         earlier_logs = logs.of_component(component.name)
 
         def obstacle() -> str | None:
             process = component.process()
-            has_started = (process and is_new(process)) or logs.of_component(component.name) - earlier_logs
-            return None if has_started else f"{component.name} has not started again"
+            if process and is_new(process):
+                return None
+            if logs.of_component(component.name) - earlier_logs:
+                return None
+            return f"{component.name} has not started again"
 
         try:
             wait(obstacle, _START_SECONDS if self.may_restart_kubelet else _LONGEST_BACK_OFF)
@@ -169,25 +193,28 @@ class ReconfigureComponents(Transaction):
 
 
 def components_are_in_effect() -> bool:
-    """Whether each runs, with the manifest, the certificates and the audit policy that are on the disk now."""
-    seen = control_plane.observe("")
-    policies = FindAuditPolicies([]).observe()
-    if seen is None or seen.newer or (policies and policies.newer):
+    """Whether each component runs with the manifest, the certificates and the audit policy that are on the disk now."""
+    observed = control_plane.observe(patches_dir="")
+    policies = FindAuditPolicies(names=[]).observe()
+    if observed is None or observed.newer:
         return False
-    return all(_runs_its_manifest(name) for name in seen.manifests if name != "etcd")
+    if policies and policies.newer:
+        return False
+    return all(_runs_its_manifest(name) for name in observed.manifests if name != "etcd")
 
 
 def is_up(name: str, url: str) -> bool:
-    """Whether it has finished starting, as far as it tells. Whom it lets in is for the smoke checks to find."""
+    """Whether the component says that it has finished starting. Whom it lets in is for the smoke checks to find."""
     if not answers(url):
         return False
     if name != "kube-apiserver":
         return True
     try:
         # Where anonymous requests are refused, only an administrator learns that it is not ready.
-        return control_plane_checks.as_admin("GET", "/readyz")[0] < 500
+        status, _answer = control_plane_checks.as_admin("GET", "/readyz")
     except NodeError:
         return True
+    return status < 500
 
 
 def _runs_its_manifest(name: str) -> bool:
@@ -220,11 +247,12 @@ def _await_stable(component: ComponentChange, obstacle: Callable[[Process | None
     healthy_since: dict[int, float] = {}
 
     def unstable() -> str | None:
-        now = component.process()
-        if (reason := obstacle(now)) or not now:
+        process = component.process()
+        reason = obstacle(process)
+        if reason or not process:
             healthy_since.clear()
             return reason
-        since = healthy_since.setdefault(now.pid, time.monotonic())
+        since = healthy_since.setdefault(process.pid, time.monotonic())
         return None if time.monotonic() - since >= _STABLE_SECONDS else "it keeps restarting"
 
     wait(unstable, timeout + _STABLE_SECONDS, interval=0.3)
@@ -236,8 +264,11 @@ def _bring_back(
     if failed:
         end_server(failed, component.url, by_kubelet=replaced)
 
-    def obstacle(now: Process | None) -> str | None:
-        is_back = now and not (failed and now.pid == failed.pid) and is_up(component.name, component.previous_url)
+    def is_failed(process: Process | None) -> bool:
+        return failed is not None and process is not None and process.pid == failed.pid
+
+    def obstacle(process: Process | None) -> str | None:
+        is_back = process and not is_failed(process) and is_up(component.name, component.previous_url)
         return None if is_back else f"{component.name} does not answer"
 
     if component.name == "kube-apiserver" and kubelet_is_new:
@@ -246,6 +277,6 @@ def _bring_back(
             return
         # A kubelet that has not reached the API since it started ends no pod, and so never starts the restored one.
         restart_kubelet()
-        if failed and (now := component.process()) and now.pid == failed.pid:
+        if failed and is_failed(component.process()):
             end_server(failed, component.url)
     _await_stable(component, obstacle, max(timeout, _LONGEST_BACK_OFF))

@@ -27,15 +27,18 @@ _RESOLVE_SECONDS = 15
 
 @dataclass(frozen=True)
 class ContainerdChange:
-    """With nothing in it, containerd is only restarted."""
+    """What changes in containerd. If nothing is set but the socket, containerd is only restarted."""
 
     socket: str
     writes: list[Write] = field(default_factory=list)
     releases: list[Release] = field(default_factory=list)
-    sandbox_image: str = ""  # If that changes.
+    sandbox_image: str = ""  # Set only if the image changes.
 
     def replaced_files(self) -> list[str]:
-        return [*(each.path for each in self.writes), *(path for one in self.releases for path in one.replaced_files())]
+        replaced = [write.path for write in self.writes]
+        for release in self.releases:
+            replaced += release.replaced_files()
+        return replaced
 
     def install(self) -> None:
         try:
@@ -45,7 +48,7 @@ class ContainerdChange:
             for release in self.releases:
                 release.unstage()
         files.apply(self.writes)
-        remove_empty_registries([each.path for each in self.writes])
+        remove_empty_registries([write.path for write in self.writes])
 
     def start(self) -> None:
         self.restart()
@@ -79,10 +82,13 @@ class ContainerdChange:
             raise NodeError("\n  ".join([f"containerd {what}. From its journal:", *journal("containerd", began)]))
 
     def _lacks_cri(self) -> bool:
-        """A plugin that rejects its settings does not stop containerd. A host may have no ctr to ask."""
+        """Whether the CRI plugin has failed, which does not stop containerd. A host may have no ctr to ask."""
         listed = run("sh", "-c", 'ctr --address "$0" plugins list', self.socket, check=False).stdout
-        rows = [line.split() for line in listed.splitlines()]
-        return any(row[-1] == "error" and (row[1] == "cri" or row[0] == "io.containerd.cri.v1") for row in rows if row)
+        for row in map(str.split, listed.splitlines()):
+            has_failed = bool(row) and row[-1] == "error"
+            if has_failed and (row[1] == "cri" or row[0] == "io.containerd.cri.v1"):
+                return True
+        return False
 
 
 class ImagesResolve(SmokeCheck):
@@ -101,12 +107,16 @@ class ImagesResolve(SmokeCheck):
         by_registry: dict[str, list[str]] = {}
         for image in present:
             by_registry.setdefault(image.partition("/")[0], []).append(image)
-        chosen = [name for name in by_registry if self.registries is None or name in self.registries]
-        return [ImageResolves(self.socket, image) for name in chosen for image in by_registry[name][:_IMAGES_TRIED]]
+
+        checks: list[SmokeCheck] = []
+        for registry, its_images in by_registry.items():
+            if self.registries is None or registry in self.registries:
+                checks += [ImageResolves(self.socket, image) for image in its_images[:_IMAGES_TRIED]]
+        return checks
 
 
 class ImageResolves(SmokeCheck):
-    """By its digest, so that no tag moves and no layer is downloaded."""
+    """Pulls an image by its digest, so that no tag moves and no layer is downloaded."""
 
     name = Smoke.IMAGE_PULL
     advice = "Check the registry's server, mirrors and login."
@@ -151,7 +161,7 @@ class WriteMirrors(Transaction):
     writes: list[Write]
 
     def replaced_files(self) -> list[str]:
-        return [each.path for each in self.writes]
+        return [write.path for write in self.writes]
 
     def apply(self) -> Values:
         files.apply(self.writes)
@@ -166,7 +176,7 @@ class WriteMirrors(Transaction):
 
 
 def remove_empty_registries(written: list[str]) -> None:
-    """Even empty, a registry's directory would hide the one for all registries."""
+    """Removes the directories that have lost their hosts.toml. Even empty, one would hide that for all registries."""
     for path in written:
         if path.endswith("/hosts.toml"):
             with contextlib.suppress(OSError):
@@ -174,7 +184,7 @@ def remove_empty_registries(written: list[str]) -> None:
 
 
 class ConfigureContainerd(Transaction):
-    """On a host that is no node yet."""
+    """Changes containerd on a host that is no node yet."""
 
     directory = paths.PREVIOUS
     service = "containerd"

@@ -43,7 +43,7 @@ class ControlPlane:
 
 
 def certificate_paths(directory: str) -> dict[str, str]:
-    """By kubeadm's names for them. `directory` is its certificatesDir."""
+    """Returns the certificates' files by kubeadm's names for them. `directory` is kubeadm's certificatesDir."""
     return {
         **{name: f"{directory}/{name}.crt" for name in _LEAVES},
         **{f"etcd-{name}": f"{directory}/etcd/{name}.crt" for name in _ETCD_LEAVES},
@@ -57,21 +57,20 @@ def observe(patches_dir: str) -> ControlPlane | None:
         return None
     root = pki.directory()
     places = certificate_paths(root)
-    certificates, not_embedded = {}, []
+    certificates = {}
+    not_embedded = []
     for name, path in places.items():
         text = files.read(path) or ""
-        if pem := pki.in_kubeconfig(text, "client-certificate") if name in _KUBECONFIGS else pki.certificates_in(text):
+        if name in _KUBECONFIGS:
+            pem = pki.in_kubeconfig(text, "client-certificate")
+            if kubeconfig.named_file(text, "client-certificate"):
+                not_embedded.append(name)
+        else:
+            pem = pki.certificates_in(text)
+        if pem:
             certificates[name] = pem
-        if name in _KUBECONFIGS and kubeconfig.named_file(text, "client-certificate"):
-            not_embedded.append(name)
-    running = host_processes(*set(READ_AT_START.values()))
-    newer: dict[str, list[str]] = {}
-    log = UndoLog(paths.PREVIOUS_COMPONENTS)
-    for name, component in READ_AT_START.items():
-        if name in certificates and component in running:
-            for path in _files_of(name, places[name]):
-                if log.has_changed_under(running[component], path):
-                    newer.setdefault(component, []).append(path)
+
+    newer = _changed_since_start({name: places[name] for name in certificates})
     authorities = {name: pki.certificates_in(files.read(f"{root}/{stem}.crt")) for name, stem in _AUTHORITIES.items()}
     patches = files.read_all(sorted(glob.glob(f"{glob.escape(patches_dir)}/*"))) if patches_dir else {}
     return ControlPlane(
@@ -87,8 +86,21 @@ def observe(patches_dir: str) -> ControlPlane | None:
     )
 
 
+def _changed_since_start(places: dict[str, str]) -> dict[str, list[str]]:
+    """Returns by component the certificates that it reads only at its start, and that have changed since."""
+    running = host_processes(*set(READ_AT_START.values()))
+    newer: dict[str, list[str]] = {}
+    log = UndoLog(paths.PREVIOUS_COMPONENTS)
+    for name, component in READ_AT_START.items():
+        if name in places and component in running:
+            for path in _files_of(name, places[name]):
+                if log.has_changed_under(running[component], path):
+                    newer.setdefault(component, []).append(path)
+    return newer
+
+
 def _files_of(name: str, path: str) -> list[str]:
-    """A certificate's file; or a kubeconfig, and the certificate that it names."""
+    """Returns a certificate's file; or a kubeconfig, and the certificate that it names."""
     named = kubeconfig.named_file(files.read(path) or "", "client-certificate") if name in _KUBECONFIGS else None
     return [path, named] if named else [path]
 
@@ -103,13 +115,16 @@ class CheckQuorum(NodeTask):
     other_servers: list[str] = empty(list)  # API servers, of which one must answer.
 
     def run(self) -> Result:
-        """As a step it comes early, so that no drain is in vain. `prepare_to_stop` has the last word."""
+        """As a step, this check comes early, so that no drain is in vain. `prepare_to_stop` has the last word."""
         wait(lambda: _obstacle(self), self.timeout, interval=0.5)
         return UNCHANGED
 
 
 def prepare_to_stop(task: CheckQuorum | None) -> None:
-    """To be called right before an API server or an etcd member is stopped, with nothing slow in between."""
+    """Checks the quorum, and moves etcd's leadership away if this host's member is to stop.
+
+    Call it right before an API server or an etcd member is stopped, with nothing slow in between.
+    """
     if task is None:
         return
     try:
@@ -124,23 +139,25 @@ def prepare_to_stop(task: CheckQuorum | None) -> None:
 def _obstacle(task: CheckQuorum) -> str | None:
     if _member_is_down():
         return None
-    if task.needs_etcd and (problem := etcd.problem(task.addresses if task.stops_etcd else ())):
-        return problem
+    if task.needs_etcd:
+        stopping = task.addresses if task.stops_etcd else ()
+        if problem := etcd.problem(stopping):
+            return problem
     if task.other_servers and not any(answers(f"https://{server}/readyz") for server in task.other_servers):
         return f"no other API server answers ({', '.join(task.other_servers)}). Fix one, then run again"
     return None
 
 
 def _member_is_down() -> bool:
-    """Then this control plane serves nobody, and stopping it takes nothing away."""
+    """Whether this host's stacked etcd member is down. Then it serves nobody, and stopping it takes nothing away."""
     return os.path.exists(f"{paths.MANIFESTS}/etcd.yaml") and not host_processes("etcd") and not etcd.answers()
 
 
 class WaitForControlPlane(NodeTask):
-    """A control plane's components answer, and etcd is whole."""
+    """Waits until a control plane's components answer, and etcd is whole."""
 
-    components: dict[str, str]  # Each with the URL that tells that it is well.
-    seconds: float  # For which the same processes must have done so.
+    components: dict[str, str]  # By component, its health endpoint.
+    seconds: float  # For how long the same processes must have answered.
     addresses: list[str]
     timeout: float
 
@@ -151,15 +168,16 @@ class WaitForControlPlane(NodeTask):
 
         def obstacle() -> str | None:
             nonlocal pids, since
-            now = {name: process.pid for name, process in host_processes("etcd", *self.components).items()}
-            down = [name for name, url in self.components.items() if name not in now or not answers(url)]
-            if down or now != pids:
-                pids, since = now, time.monotonic()
+            current = {name: process.pid for name, process in host_processes("etcd", *self.components).items()}
+            down = [name for name, url in self.components.items() if name not in current or not answers(url)]
+            if down or current != pids:
+                pids = current
+                since = time.monotonic()
             if down:
                 return f"{', '.join(down)} does not answer"
-            return (
-                None if time.monotonic() - since >= self.seconds else "the control plane's components keep restarting"
-            )
+            if time.monotonic() - since >= self.seconds:
+                return None
+            return "the control plane's components keep restarting"
 
         try:
             wait(obstacle, self.timeout, interval=0.5)

@@ -18,24 +18,38 @@ from ..system.processes import host_processes
 
 PORTS = {"kube-apiserver": 6443, "kube-controller-manager": 10257, "kube-scheduler": 10259}
 LOGS_OF_NO_POD = "proxy/containerLogs/kube-system/slotwise-smoke-check/none"
-"""Under a Node's path. It goes the way of `kubectl logs`, and a kubelet that gets it says that there is no such pod."""
+"""A path under a Node's. It goes the way of `kubectl logs`, and a kubelet that gets it says that it has no such pod."""
 _SYSTEM = "/api/v1/namespaces/kube-system"
 _SECRETS = "/api/v1/secrets?limit=50"
 _TOKENS_OF_PODS = f"{paths.KUBELET_ROOT}/pods/*/volumes/kubernetes.io~projected/kube-api-access-*/token"
 _REFUSED = (401, 403)
 _STABLE_GROUPS = (
-    *("apps/v1", "batch/v1", "policy/v1", "autoscaling/v2", "coordination.k8s.io/v1", "discovery.k8s.io/v1"),
-    *("networking.k8s.io/v1", "storage.k8s.io/v1", "scheduling.k8s.io/v1", "node.k8s.io/v1", "events.k8s.io/v1"),
-    *("rbac.authorization.k8s.io/v1", "authorization.k8s.io/v1", "authentication.k8s.io/v1", "certificates.k8s.io/v1"),
-    *("admissionregistration.k8s.io/v1", "apiextensions.k8s.io/v1", "apiregistration.k8s.io/v1"),
+    "apps/v1",
+    "batch/v1",
+    "policy/v1",
+    "autoscaling/v2",
+    "coordination.k8s.io/v1",
+    "discovery.k8s.io/v1",
+    "networking.k8s.io/v1",
+    "storage.k8s.io/v1",
+    "scheduling.k8s.io/v1",
+    "node.k8s.io/v1",
+    "events.k8s.io/v1",
+    "rbac.authorization.k8s.io/v1",
+    "authorization.k8s.io/v1",
+    "authentication.k8s.io/v1",
+    "certificates.k8s.io/v1",
+    "admissionregistration.k8s.io/v1",
+    "apiextensions.k8s.io/v1",
+    "apiregistration.k8s.io/v1",
 )
-"""No release drops these, as it may a beta."""
+"""No release drops these API groups, as it may drop a beta."""
 _ELECTION_REFUSED = re.compile(r"leaderelection\.go.*(?i:forbidden|unauthorized|not found).*")
 _ELECTION_RETRY_SECONDS = 5
 
 
 def own_server(component: str = "kube-apiserver") -> str:
-    """Where the process that runs now listens."""
+    """Returns the URL at which the component's process on this host listens now."""
     process = host_processes(component).get(component)
     if process is None:
         raise NodeError(f"{component} is not running")
@@ -76,7 +90,7 @@ class AdminIsLetIn(ComponentCheck):
 
 
 class AdminReachesTheApi(SmokeCheck):
-    """At the address in admin.conf, which a static pod such as kube-vip may hold."""
+    """Asks at the address in admin.conf, which a static pod such as kube-vip may hold."""
 
     name = Smoke.ADMIN_LOGIN
     claim = "admin.conf reached the API at its usual address"
@@ -107,7 +121,8 @@ class TokensAreAccepted(ComponentCheck):
         checks: list[SmokeCheck] = [NewTokenIsAccepted()]
         # A pod's token may be of an earlier issuer or key than the one that signs now.
         of_pods = files.read_all(sorted(glob.glob(_TOKENS_OF_PODS), key=_written_at))
-        for path, token in list(of_pods.items())[:1]:
+        if of_pods:
+            path, token = next(iter(of_pods.items()))
             checks.append(OldTokenIsAccepted("the oldest token of this host's pods", token, path))
         with contextlib.suppress(NodeError):
             checks.append(OldTokenIsAccepted("a token from just before it", _new_token()))
@@ -120,7 +135,7 @@ class OldTokenIsAccepted(ComponentCheck):
 
     which: str
     token: str
-    path: str = ""  # If it is a pod's. Such a token ends with its pod.
+    path: str = ""  # The file of a pod's token. Such a token ends with its pod.
 
     @property
     def claim(self) -> str:
@@ -277,14 +292,16 @@ class StandsForElection(SmokeCheck):
     def problem(self) -> str | None:
         for path in logs.of_component(self.component):
             is_recent = time.time() - _written_at(path) < _ELECTION_RETRY_SECONDS
-            last_lines = (files.read(path) or "").splitlines()[-3:] if is_recent else []
+            if not is_recent:
+                continue
+            last_lines = (files.read(path) or "").splitlines()[-3:]
             if refusal := _ELECTION_REFUSED.search("\n".join(last_lines)):
                 return f"it keeps logging {refusal[0].partition('] ')[2][:300]}"
         return None
 
 
 def _new_token() -> str:
-    """It has no permissions, and lasts the shortest time that may be asked for."""
+    """Returns a new service-account token, which has no permissions and lasts the shortest time allowed."""
     request = {"spec": {"expirationSeconds": 600}}
     status, text = as_admin("POST", "/api/v1/namespaces/kube-public/serviceaccounts/default/token", request)
     if problem := _problem(status, text):

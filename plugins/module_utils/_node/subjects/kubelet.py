@@ -19,9 +19,9 @@ from ..system.systemd import Unit
 @dataclass(frozen=True)
 class Kubelet:
     binary: str
-    version: str | None  # Of the process; None if none runs.
+    version: str | None  # The running process's; None if none runs.
     binary_version: str | None
-    flags: list[str]  # Of the process.
+    flags: list[str]  # The running process's.
     command: list[str]  # This and the next two give the flags of the next start.
     environment: str
     environment_files: list[str]
@@ -52,7 +52,7 @@ class KubeletConf:
 
 
 class RepairKubelet(NodeTask):
-    """What lets the kubelet come back as the same Node. No rollback undoes it."""
+    """Writes what lets the kubelet come back as the same Node. No rollback undoes it."""
 
     files: dict[str, str] = empty(dict)
     certificate: str | None = None  # A file with a certificate and its key, for the kubeconfig to name.
@@ -68,11 +68,14 @@ class RepairKubelet(NodeTask):
 def observe(unit: Unit) -> Kubelet:
     texts = files.read_all(unit.environment_files)
     binary, *flags = envfile.expand(unit.command, unit.environment, texts.values())
-    config_path, config_dir = flag(flags, "config"), flag(flags, "config-dir")
+    config_path = flag(flags, "config")
+    config_dir = flag(flags, "config-dir")
     drop_ins = [path for path in files.tree(config_dir) if path.endswith(".conf")] if config_dir else []
-    inputs = [*unit.files, *filter(None, [config_path]), *drop_ins]
-    texts.update(files.read_all(inputs))
-    running, bin_dir = unit.process, os.path.dirname(binary)
+    config_files = [config_path, *drop_ins] if config_path else drop_ins
+    texts.update(files.read_all([*unit.files, *config_files]))
+
+    running = unit.process
+    bin_dir = os.path.dirname(binary)
     version = _version(running.exe) if running else None
     newer = changed_since_start(running, binary, [*texts, *_directory_to_check(running, config_dir, drop_ins)])
     return Kubelet(
@@ -91,14 +94,17 @@ def observe(unit: Unit) -> Kubelet:
         package=package_managers.owner(binary),
         tools=[tool for tool in ("kubeadm", "kubectl") if os.path.exists(f"{bin_dir}/{tool}")],
         staged=sorted(glob.glob(f"{glob.escape(bin_dir)}/{paths.STAGED}*")),
-        static_pods=_static_pods(flags, [texts.get(path, "") for path in (config_path or "", *drop_ins)]),
+        static_pods=_static_pods(flags, [texts.get(path, "") for path in config_files]),
     )
 
 
 def _static_pods(flags: list[str], configs: list[str]) -> dict[str, str]:
-    """The kubelet loads every file in the directory, whatever its name ends in, unless it starts with a dot."""
-    named = [path for text in configs if (path := kubeconfig.value(text, "staticPodPath"))]
-    directory = flag(flags, "pod-manifest-path") or (named or [paths.MANIFESTS])[-1]
+    """Reads the static pods. The kubelet loads every file in their directory whose name does not start with a dot."""
+    configured = paths.MANIFESTS
+    for text in configs:
+        if path := kubeconfig.value(text, "staticPodPath"):
+            configured = path
+    directory = flag(flags, "pod-manifest-path") or configured
     return files.read_all(sorted(glob.glob(f"{glob.escape(directory.rstrip('/'))}/*")))
 
 
@@ -110,7 +116,7 @@ def _version(binary: str) -> str | None:
 
 
 def _directory_to_check(running: Process | None, directory: str | None, members: list[str]) -> list[str]:
-    """A deleted drop-in shows only on its directory."""
+    """Returns the drop-ins' directory unless a drop-in is newer itself. A deleted one shows only on its directory."""
     if not running or not directory or any(map(running.predates, members)):
         return []
     return [directory]
@@ -136,7 +142,10 @@ def observe_kubeconfig(kubelet: Kubelet | None, ask_api: bool) -> KubeletConf | 
 
 
 def _unusable(text: str, kubelet: Kubelet) -> str | None:
-    """A running kubelet keeps its connection, so it may be well although a new one could make none."""
+    """Returns why the kubeconfig cannot reach the API, if so.
+
+    A running kubelet keeps its connection, so it may be well although a new kubelet could make none.
+    """
     proxied = re.search(r"(?i)https_proxy=|proxy-url", " ".join([text, kubelet.environment, *kubelet.files.values()]))
     if proxied or not pki.in_kubeconfig(text, "client-certificate"):
         return None

@@ -41,8 +41,8 @@ class KubeletServes(SmokeCheck):
         "certificate requests first."
     )
 
-    urls: list[str]  # Of which one must answer, since the change may be one of its port.
-    logs_in: bool  # With a certificate of the cluster's CA, as an API server does.
+    urls: list[str]  # One of them must answer. There are several, since the change may be one of the port.
+    logs_in: bool  # Whether to show a certificate of the cluster's CA, as an API server does.
 
     @property
     def claim(self) -> str:
@@ -97,7 +97,7 @@ class ResolvConfExists(SmokeCheck):
 
 
 class PodsResolveNames(ResolveName):
-    """With the servers and the domain that the kubelet gives to new pods."""
+    """Resolves a name with the servers and the domain that the kubelet gives to new pods."""
 
     previous_name: str = ""
     previous_servers: list[str] = empty(list)
@@ -118,9 +118,9 @@ class RestartKubelet(Transaction):
     package: str | None
     binaries: list[str]
     writes: list[Write]
-    state_files: list[str]  # With which it would not start, so that they are removed.
+    state_files: list[str]  # They are removed, since the kubelet would not start with them.
     restart_kubelet: bool
-    containerd: ContainerdChange | None  # If it restarts.
+    containerd: ContainerdChange | None  # Set if containerd restarts.
     reboot: bool
     health_url: str | None
     previous_health_url: str | None
@@ -148,7 +148,7 @@ class RestartKubelet(Transaction):
     def replaced_files(self) -> list[str]:
         binaries = [f"{self.bin_dir}/{name}" for name in self.binaries]
         of_containerd = self.containerd.replaced_files() if self.containerd else []
-        return [*binaries, *(each.path for each in self.writes), *self.state_files, *of_containerd]
+        return [*binaries, *(write.path for write in self.writes), *self.state_files, *of_containerd]
 
     def prepare(self) -> None:
         control_plane.prepare_to_stop(self.quorum)
@@ -185,8 +185,8 @@ class RestartKubelet(Transaction):
         return {"since": since}
 
     def is_in_effect(self) -> bool:
-        found = kubelet.observe(as_on_disk("kubelet", units("kubelet")["kubelet"]))
-        return bool(found.version) and not found.newer and not containerd_change.needs_restart()
+        observed = kubelet.observe(as_on_disk("kubelet", units("kubelet")["kubelet"]))
+        return bool(observed.version) and not observed.newer and not containerd_change.needs_restart()
 
     @contextlib.contextmanager
     def reverting(self, log: UndoLog) -> Iterator[Values]:
@@ -215,8 +215,8 @@ class RestartKubelet(Transaction):
     def not_undone(self) -> list[str]:
         packaged = [self.version] if self.package and self.version else []
         if self.containerd:
-            packaged += [f"{one.name} {one.version}" for one in self.containerd.releases if one.package]
-        return [f"The package database may still list {one}; the next upgrade installs it again." for one in packaged]
+            packaged += [f"{release.name} {release.version}" for release in self.containerd.releases if release.package]
+        return [f"The package database may still list {name}; the next upgrade installs it again." for name in packaged]
 
     def after_commit(self) -> None:
         if self.restart_kubelet:
@@ -231,7 +231,7 @@ def restart_kubelet() -> int:
 
 
 def _start(stopped: float) -> int:
-    """Returns the first second whose heartbeats can only be the new process's."""
+    """Starts the kubelet, and returns the first second whose heartbeats can only be the new process's."""
     since = math.floor(stopped) + 1
     time.sleep(max(0.0, since - time.time()))
     run("systemctl", "reset-failed", "kubelet", check=False)

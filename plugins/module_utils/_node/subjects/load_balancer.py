@@ -41,7 +41,8 @@ class LoadBalancer:
 class FindLoadBalancer(Probe):
     def observe(self) -> LoadBalancer | None:
         for program, (config_path, manifest_path) in _PROGRAMS.items():
-            config, manifest = files.read(config_path), files.read(manifest_path)
+            config = files.read(config_path)
+            manifest = files.read(manifest_path)
             if config is not None and manifest is not None:
                 process = running(program, port(config))
                 newer = process is not None and UndoLog(paths.PREVIOUS_BALANCER).has_changed_under(process, config_path)
@@ -55,8 +56,11 @@ def port(config: str) -> int:
 
 
 def running(program: str, on_port: int) -> Process | None:
-    """Neither is enough alone: an ingress has the same name, and another server may have the port at its address."""
-    return next((found for found in listeners(on_port) if is_static_pod(found.pid, program)), None)
+    """Returns the load balancer's process, by its name and its port.
+
+    Neither is enough alone: an ingress has the same name, and another server may have the port at its address.
+    """
+    return next((listener for listener in listeners(on_port) if is_static_pod(listener.pid, program)), None)
 
 
 class RestartLoadBalancer(Transaction):
@@ -69,7 +73,7 @@ class RestartLoadBalancer(Transaction):
     timeout: float
 
     def replaced_files(self) -> list[str]:
-        return [each.path for each in self.writes]
+        return [write.path for write in self.writes]
 
     def apply(self) -> Values:
         with self._restarting(running(self.program, self.port)):
@@ -81,8 +85,8 @@ class RestartLoadBalancer(Transaction):
         return {}
 
     def is_in_effect(self) -> bool:
-        found = FindLoadBalancer().observe()
-        return bool(found and not found.newer and running(self.program, self.port))
+        balancer = FindLoadBalancer().observe()
+        return bool(balancer and not balancer.newer and running(self.program, self.port))
 
     @contextlib.contextmanager
     def reverting(self, log: UndoLog) -> Iterator[Values]:
@@ -98,10 +102,10 @@ class RestartLoadBalancer(Transaction):
 
     @contextlib.contextmanager
     def _restarting(self, old: Process | None) -> Iterator[None]:
-        """Its files are written inside this context."""
+        """Restarts the load balancer on leaving this context, inside which its files are written."""
         pod = self._pod()
         # Its workers may outlive it for a moment, and hold the same socket.
-        stale = {found.pid for found in listeners(self.port)} if old else set()
+        stale = {listener.pid for listener in listeners(self.port)} if old else set()
         yield
         # The manifest holds a checksum of the configuration, and the kubelet replaces a pod whose manifest changes.
         if old and self._pod() == pod:
@@ -110,7 +114,7 @@ class RestartLoadBalancer(Transaction):
         self._await_start(stale)
 
     def _pod(self) -> bytes:
-        """Other line ends, or quotes around the same checksum, make no other pod."""
+        """Returns the manifest without carriage returns and quotes, since a change in those makes no other pod."""
         _config_path, manifest_path = _PROGRAMS[self.program]
         return Path(manifest_path).read_bytes().translate(None, b"\r\"'")
 

@@ -8,8 +8,11 @@ import stat
 from ..protocol import NodeTask, Result
 from ..system import files
 
-FILE, DIRECTORY, SOCKET, DEVICE = "File", "Directory", "Socket", "Device"
-"""The first three are also the names that a hostPath's type has for them."""
+# The first three are also the names that a hostPath's type has for them.
+FILE = "File"
+DIRECTORY = "Directory"
+SOCKET = "Socket"
+DEVICE = "Device"
 
 
 class FindNamedFiles(NodeTask):

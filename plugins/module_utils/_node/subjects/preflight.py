@@ -8,7 +8,7 @@ from typing import Any, Mapping
 
 from .. import paths
 from ..protocol import NodeError, NodeTask, Result
-from ..redaction import redact
+from ..redaction import one_line
 from ..system import download, files, images, kubeconfig
 from ..system.commands import proxied, run
 from ..system.packages.package_managers import MANAGERS
@@ -29,15 +29,11 @@ class PreflightQuestion(NodeTask):
         try:
             return Result(changed=False, values=self.answer())
         except (NodeError, OSError) as error:
-            return Result(changed=False, values={"unknown": _one_line(error)})
-
-
-def _one_line(error: Exception) -> str:
-    return redact(" ".join(str(error).split())).rstrip(".")[:300]
+            return Result(changed=False, values={"unknown": one_line(error)})
 
 
 class FindDownload(PreflightQuestion):
-    """Its `size`, which is 0 if the server does not say; or which URL is `absent`."""
+    """Answers with the download's `size`, which is 0 if the server does not say; or with the URL that is `absent`."""
 
     url: str
     checksum: str
@@ -45,10 +41,14 @@ class FindDownload(PreflightQuestion):
     cached: str = ""
 
     def answer(self) -> dict[str, Any]:
-        if os.path.isfile(cached := os.path.expanduser(self.cached)):
+        cached = os.path.expanduser(self.cached)
+        if os.path.isfile(cached):
             return {"size": os.path.getsize(cached)}
+
+        digest_or_url = self.checksum.partition(":")[2]
+        urls = [url for url in (self.url, digest_or_url) if "://" in url]
         sizes = []
-        for url in (each for each in (self.url, self.checksum.partition(":")[2]) if "://" in each):
+        for url in urls:
             try:
                 # Not HEAD, which many mirrors refuse. The body is not read.
                 with proxied(self.proxies), download.opened(url, _TIMEOUT) as response:
@@ -59,7 +59,7 @@ class FindDownload(PreflightQuestion):
 
 
 class FindPackages(PreflightQuestion):
-    """Those of them that are `absent`."""
+    """Answers with the packages that are `absent` from the repository."""
 
     package: str
     names: list[str]
@@ -74,16 +74,19 @@ class FindPackages(PreflightQuestion):
 
 
 class FindImage(PreflightQuestion):
-    """Whether it is `present` on the host, or `absent` from its registry. Only its manifest is read."""
+    """Answers whether the image is `present` on the host, or `absent` from its registry. Only its manifest is read."""
 
     image: str
 
     def answer(self) -> dict[str, Any]:
         if self.image in images.present():
             return {"present": True}
-        config = "\n".join(files.read_all(config_files(units("containerd").get("containerd"))).values())
-        named = re.findall(r"""(?m)^\s*config_path\s*=\s*["']([^"':]+)""", config)
-        hosts = f"--hosts-dir={(named or [paths.CONTAINERD_HOSTS])[0]}"
+        unit = units("containerd").get("containerd")
+        config = "\n".join(files.read_all(config_files(unit)).values())
+        config_path = re.search(r"""(?m)^\s*config_path\s*=\s*["']([^"':]+)""", config)
+        hosts_dir = config_path[1] if config_path else paths.CONTAINERD_HOSTS
+
+        hosts = f"--hosts-dir={hosts_dir}"
         done = run("ctr", "content", "fetch-object", hosts, self.image, timeout=_TIMEOUT, check=False)
         if not done.returncode:
             return {}
@@ -100,11 +103,12 @@ class ReadDeprecatedRequests(PreflightQuestion):
     servers: Mapping[str, str]
 
     def answer(self) -> dict[str, Any]:
-        found: dict[str, Any] = {"requested": {}, "silent": {}}
+        requested = {}
+        silent = {}
         for name, address in self.servers.items():
             try:
                 lines = kubeconfig.metrics(f"https://{address}", "apiserver_requested_deprecated_apis")
-                found["requested"][name] = [dict(re.findall(r'(\w+)="([^"]*)"', line)) for line in lines]
+                requested[name] = [dict(re.findall(r'(\w+)="([^"]*)"', line)) for line in lines]
             except NodeError as error:
-                found["silent"][name] = _one_line(error)
-        return found
+                silent[name] = one_line(error)
+        return {"requested": requested, "silent": silent}

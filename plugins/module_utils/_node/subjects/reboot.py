@@ -44,6 +44,6 @@ def _kernel_installed_since_boot() -> str | None:
 
 
 def _numbers(release: str) -> list[int]:
-    """Those before the flavour: 6, 1, 0 and 18 for 6.1.0-18-amd64."""
+    """Returns a kernel release's numbers before its flavour: 6, 1, 0 and 18 for 6.1.0-18-amd64."""
     numbered = re.match(r"[\d.-]*", release)
     return [int(number) for number in re.findall(r"\d+", numbered[0] if numbered else "")]

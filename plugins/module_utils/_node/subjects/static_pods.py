@@ -17,7 +17,7 @@ class RestartStaleStaticPods(NodeTask):
     timeout: float
 
     def run(self) -> Result:
-        """It only stops them, and so needs no kubelet. The kubelet starts them again."""
+        """Only stops the stale containers, and so needs no kubelet. The kubelet starts them again."""
         stale = self.stale()
         for container in stale:
             cri.stop(self.socket, container, _GRACE_SECONDS)

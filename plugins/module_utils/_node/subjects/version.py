@@ -18,31 +18,33 @@ class StageRelease(NodeTask):
     bin_dir: str
     package: str | None
     binaries: list[str]
-    kubeadm_config: str = ""  # On a control plane, whose images must be there.
+    kubeadm_config: str = ""  # Set on a control plane, whose images must be there.
 
     def run(self) -> None:
         if self.package:
             package_managers.MANAGERS[self.package].stage(self.binaries, self.version, self.bin_dir)
         kubeadm = paths.staged(self.bin_dir, "kubeadm", self.version)
-        found = run(kubeadm, "version", "--output=short").stdout.strip()
-        if not re.match(rf"v{re.escape(self.version)}\b", found):
+        reported = run(kubeadm, "version", "--output=short").stdout.strip()
+        if not re.match(rf"v{re.escape(self.version)}\b", reported):
             raise NodeError(
-                f"The kubeadm downloaded as {self.version} is {found}. Check the mirror and kubeadm_download_url."
+                f"The kubeadm downloaded as {self.version} is {reported}. Check the mirror and kubeadm_download_url."
             )
         if self.kubeadm_config:
             with files.scratch(config=self.kubeadm_config) as directory:
-                command, config = (kubeadm, "config", "images"), f"--config={directory}/config"
-                if set(run(*command, "list", config).stdout.split()) - images.present():
-                    run(*command, "pull", config, timeout=1800)
+                config = f"--config={directory}/config"
+                needed = set(run(kubeadm, "config", "images", "list", config).stdout.split())
+                if needed - images.present():
+                    run(kubeadm, "config", "images", "pull", config, timeout=1800)
 
 
 class PullImages(NodeTask):
-    """A failure is only a warning: the kubelet would pull them."""
+    """Pulls images ahead of their use. A failure is only a warning, as the kubelet would pull them."""
 
     images: list[str]
 
     def run(self) -> Result:
-        failed = [image for image in sorted(set(self.images) - images.present()) if not images.pull(image)]
+        absent = sorted(set(self.images) - images.present())
+        failed = [image for image in absent if not images.pull(image)]
         advice = "could not be pulled ahead; the kubelet will try when it is needed."
         return Result(warnings=[f"{image} {advice}" for image in failed])
 
