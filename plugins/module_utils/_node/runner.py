@@ -10,10 +10,11 @@ from .system.commands import exclusive
 
 
 def run_tasks(tasks: Sequence[NodeTask]) -> list[Result]:
-    """In order, up to the first that fails."""
+    """Runs the tasks in order, up to the first that fails."""
     results: list[Result] = []
     try:
-        with exclusive() if any(task.needs_lock() for task in tasks) else contextlib.nullcontext():
+        needs_lock = any(task.needs_lock() for task in tasks)
+        with exclusive() if needs_lock else contextlib.nullcontext():
             for task in tasks:
                 values = {name: value for result in results for name, value in result.values.items()}
                 results.append(task.with_values(values).run() or Result())

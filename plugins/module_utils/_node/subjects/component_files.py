@@ -25,8 +25,8 @@ _REFERENCE = re.compile(
 class ComponentFiles:
     fingerprints: dict[str, str] = field(default_factory=dict)  # Empty for a file that cannot be copied.
     named_by: dict[str, str] = field(default_factory=dict)  # The files that another file names, each with that file.
-    sockets: list[str] = field(default_factory=list)  # Those among them that are no regular files.
-    directories: list[str] = field(default_factory=list)  # Those among the paths that were asked about.
+    sockets: list[str] = field(default_factory=list)  # The files that are no regular files.
+    directories: list[str] = field(default_factory=list)  # The paths that were asked about, and are directories.
 
 
 class FindComponentFiles(NodeTask):
@@ -40,23 +40,23 @@ class FindComponentFiles(NodeTask):
         return False
 
     def run(self) -> Result:
-        found = ComponentFiles(directories=[path for path in [*self.names, *self.trees] if os.path.isdir(path)])
+        collected = ComponentFiles(directories=[path for path in [*self.names, *self.trees] if os.path.isdir(path)])
         pending = list(self.names)
         while pending:
             path = pending.pop()
-            if path in found.fingerprints or not os.path.exists(path) or os.path.isdir(path):
+            if path in collected.fingerprints or not os.path.exists(path) or os.path.isdir(path):
                 continue
-            found.fingerprints[path] = fingerprint(os.path.realpath(path))
+            collected.fingerprints[path] = fingerprint(os.path.realpath(path))
             if not os.path.isfile(path):
-                found.sockets.append(path)
-            if found.fingerprints[path]:
+                collected.sockets.append(path)
+            if collected.fingerprints[path]:
                 for other in self._references(path):
-                    found.named_by.setdefault(other, path)
+                    collected.named_by.setdefault(other, path)
                     pending.append(other)
         for tree in self.trees:
             for path in filter(os.path.isfile, files.tree(tree) or [tree]):
-                found.fingerprints.setdefault(path, fingerprint(os.path.realpath(path)))
-        return Result(changed=False, values={"files": found})
+                collected.fingerprints.setdefault(path, fingerprint(os.path.realpath(path)))
+        return Result(changed=False, values={"files": collected})
 
     def _references(self, path: str) -> Iterator[str]:
         for typed in _REFERENCE.findall(files.read(path) or ""):
@@ -69,5 +69,7 @@ class FindComponentFiles(NodeTask):
 
 
 def _on_host(path: str, mounts: Mapping[str, str]) -> str | None:
-    mount = max((point for point in mounts if f"{path}/".startswith(f"{point}/")), key=len, default=None)
+    """Returns the host's path for a path in the containers, or None if no volume has it."""
+    containing = [point for point in mounts if f"{path}/".startswith(f"{point}/")]
+    mount = max(containing, key=len, default=None)
     return mounts[mount] + path[len(mount) :] if mount else None

@@ -29,31 +29,58 @@ _RECORDS = (paths.OWNED_OF["containerd"], paths.OWNED_OF["mirrors"])
 class Containerd:
     running: bool
     settings: str | None = None
-    """Before a join or a restart, the few that must fit, as TOML. Others may hold a registry's password."""
+    """The few settings that must fit before a join or a restart, as TOML. Others may hold a registry's password."""
     newer: list[str] = field(default_factory=list)
     root: str = "/var/lib/containerd"
-    complaint: str = ""  # Against its configuration, if the settings were asked for.
-    pods_use_systemd: bool | None = None  # As their cgroup driver. Only asked before a restart.
+    complaint: str = ""  # What containerd says against its configuration, if the settings were asked for.
+    pods_use_systemd: bool | None = None  # Whether that is their cgroup driver. It is only asked before a restart.
     config_file: str = paths.CONTAINERD_CONFIG
     no_proxy: list[str] = field(default_factory=list)  # In each spelling that its unit has.
 
 
 def observe(unit: Unit, with_settings: bool) -> Containerd:
     path, *imported = config_files(unit)
-    # The keys before the first table are containerd's own.
-    root = re.search(r"""(?m)^\s*root\s*=\s*["'](.+?)["']""", re.split(r"(?m)^\s*\[", _readable(path))[0])
+    root_in_config = _root_in(_readable(path))
     inputs = [path, *imported, *unit.files, *unit.environment_files]
-    settings, complaint, newer = None, "", changed_since_start(unit.process, unit.command[0], inputs)
+    newer = changed_since_start(unit.process, unit.command[0], inputs)
+
+    settings = None
+    complaint = ""
     if with_settings or newer:
         dump = run(*dump_command(unit), check=False)
         settings = "\n".join(filter(_NO_SECRETS.fullmatch, dump.stdout.splitlines()))
-        complaint = dump.stderr.strip().rpartition("\n")[2][:300] if dump.returncode else ""
-    options = list(files.read_all(glob.glob(_OPTIONS_OF_PODS)).values()) if newer else []
-    systemd = any('"systemd_cgroup":true' in each for each in options) if options else None
-    place = _option(unit, "root") or (root[1] if root else Containerd.root)
+        if dump.returncode:
+            complaint = dump.stderr.strip().rpartition("\n")[2][:300]
+
+    pods_use_systemd = _pods_use_systemd() if newer else None
+    root = _option(unit, "root") or root_in_config
     environment = envfile.variables(unit.environment, files.read_all(unit.environment_files).values())
-    no_proxy = [value for name, value in environment.items() if name.upper() == "NO_PROXY"]
-    return Containerd(unit.process is not None, settings, newer, place, complaint, systemd, path, no_proxy)
+    return Containerd(
+        running=unit.process is not None,
+        settings=settings,
+        newer=newer,
+        root=root,
+        complaint=complaint,
+        pods_use_systemd=pods_use_systemd,
+        config_file=path,
+        no_proxy=[value for name, value in environment.items() if name.upper() == "NO_PROXY"],
+    )
+
+
+def _root_in(config: str) -> str:
+    """Returns the root directory that a configuration sets, or else the default."""
+    # The keys before the first table are containerd's own.
+    top_level = re.split(r"(?m)^\s*\[", config)[0]
+    root = re.search(r"""(?m)^\s*root\s*=\s*["'](.+?)["']""", top_level)
+    return root[1] if root else Containerd.root
+
+
+def _pods_use_systemd() -> bool | None:
+    """Whether the running pods have systemd as their cgroup driver; None if no pod runs."""
+    options = files.read_all(glob.glob(_OPTIONS_OF_PODS))
+    if not options:
+        return None
+    return any('"systemd_cgroup":true' in text for text in options.values())
 
 
 @dataclass(frozen=True)
@@ -66,7 +93,7 @@ class ContainerdFiles:
 
 
 class ReadContainerdFiles(NodeTask):
-    """On a peer, for a host that gets containerd. Its values may hold passwords and keys."""
+    """Reads a peer's files, for a host that gets containerd. Its values may hold passwords and keys."""
 
     def needs_lock(self) -> bool:
         return False
@@ -78,15 +105,25 @@ class ReadContainerdFiles(NodeTask):
         # Ours names a binary that the new host does not get.
         drop_ins = [path for path in drop_ins if path != paths.CONTAINERD_DROP_IN]
         environment = unit.environment_files if unit else []
-        found = files.tree(os.path.dirname(paths.CONTAINERD_CONFIG)) + configs
+
+        wanted = files.tree(os.path.dirname(paths.CONTAINERD_CONFIG)) + configs
         # The configuration names a directory of hosts.toml files, and those name certificates.
         for _depth in range(2):
-            texts = "\n".join(files.read_all(path for path in found if path.endswith(".toml")).values())
-            named = re.findall(r"""(?<=["':])/[^"':]+""", " ".join(re.findall(_NAMES_FILES, texts)))
-            found += [file for path in named for file in files.tree(path) or [path]]
-        packed = files.pack([*found, *drop_ins, *environment, *_RECORDS])
-        large = sorted({path for path in found if path not in packed and os.path.isfile(path)})
+            wanted += _files_named_in([path for path in wanted if path.endswith(".toml")])
+
+        packed = files.pack([*wanted, *drop_ins, *environment, *_RECORDS])
+        large = sorted({path for path in wanted if path not in packed and os.path.isfile(path)})
         return Result(changed=False, values={"files": ContainerdFiles(packed, configs, drop_ins, environment, large)})
+
+
+def _files_named_in(toml_files: list[str]) -> list[str]:
+    """Returns the files that these name. A directory stands for all the files below it."""
+    texts = "\n".join(files.read_all(toml_files).values())
+    values = " ".join(re.findall(_NAMES_FILES, texts))
+    named = []
+    for path in re.findall(r"""(?<=["':])/[^"':]+""", values):
+        named += files.tree(path) or [path]
+    return named
 
 
 class ReadContainerdUnit(NodeTask):
@@ -104,7 +141,7 @@ class ReadContainerdUnit(NodeTask):
 
 @dataclass(frozen=True)
 class ContainerdSetup:
-    """Its texts may hold passwords."""
+    """containerd's configuration and programs, as a change to them needs them. The texts may hold passwords."""
 
     command: list[str]
     configs: dict[str, str]  # The main one first.
@@ -117,7 +154,7 @@ class ContainerdSetup:
 
 
 class FindContainerdSetup(Probe):
-    """Only where the inventory asks for something, or has done so."""
+    """Looks only where the inventory asks something of containerd, or has done so before."""
 
     asked: bool
     versions: dict[str, str]  # The wanted ones, by program.
@@ -125,27 +162,39 @@ class FindContainerdSetup(Probe):
     names: list[str]  # Files that the mirrors name.
 
     def observe(self) -> ContainerdSetup | None:
-        unit = units("containerd").get("containerd") if self.asked or any(map(os.path.exists, _RECORDS)) else None
+        if not self.asked and not any(map(os.path.exists, _RECORDS)):
+            return None
+        unit = units("containerd").get("containerd")
         if unit is None:
             return None
+
         configs = {path: files.read(path) or "" for path in config_files(unit)}
         text = "\n".join(map(files.readable, configs.values()))
-        places = [paths.CONTAINERD_HOSTS, *(":".join(_values("config_path", text)).split(":"))]
-        registry_files = sorted({path for place in places if place for path in glob.glob(f"{glob.escape(place)}/*/*")})
+        registry_files = _registry_files(text)
         hosts = [path for path in registry_files if path.endswith("/hosts.toml")]
         dump = run(*dump_command(unit), check=False).stdout if self.with_sandbox_image else ""
-        found = {name: _program(name, unit, text, version) for name, version in self.versions.items()}
-        moves = "containerd" in found and found["containerd"].version != self.versions["containerd"]
+        sandbox_images = _values("sandbox(?:_image)?", dump)
+
+        installed = {name: _program(name, unit, text, version) for name, version in self.versions.items()}
+        changes_release = "containerd" in installed and installed["containerd"].version != self.versions["containerd"]
         return ContainerdSetup(
             command=unit.command,
             configs=configs,
             hosts=files.read_all(hosts),
             missing=[path for path in self.names if not os.path.exists(path)],
-            sandbox_image=next(iter(_values("sandbox(?:_image)?", dump)), ""),
-            programs=found,
-            deprecations=_deprecations(unit, text) if moves else [],
+            sandbox_image=sandbox_images[0] if sandbox_images else "",
+            programs=installed,
+            deprecations=_deprecations(unit, text) if changes_release else [],
             registry_files=registry_files,
         )
+
+
+def _registry_files(config: str) -> list[str]:
+    """Returns each registry's files, below the usual directory and those that the configuration names."""
+    directories = [paths.CONTAINERD_HOSTS]
+    for config_path in _values("config_path", config):
+        directories += [directory for directory in config_path.split(":") if directory]
+    return sorted({path for directory in directories for path in glob.glob(f"{glob.escape(directory)}/*/*")})
 
 
 def _readable(path: str) -> str:
@@ -160,37 +209,51 @@ def _program(name: str, unit: Unit, config: str, wanted: str) -> Program:
     if name == "containerd":
         return programs.observe(unit.command[0], unit.process, wanted)
     named = [path for path in _values("(?i:BinaryName)", config) if path.endswith("/runc")]
-    return programs.observe(named[0] if named else shutil.which("runc", path=SEARCH_PATH) or "runc", None, wanted)
+    if named:
+        return programs.observe(named[0], None, wanted)
+    runc = shutil.which("runc", path=SEARCH_PATH) or "runc"
+    return programs.observe(runc, None, wanted)
 
 
 def _deprecations(unit: Unit, config: str) -> list[str]:
-    """Of the features that it has seen in use. Releases before 1.6.25 cannot say."""
-    grpc = re.search(r"(?ms)^\s*\[grpc\](.*?)(?=^\s*\[|\Z)", config)
-    address = _option(unit, "address", "a") or next(iter(_values("address", grpc[1] if grpc else "")), None)
+    """Returns the deprecated features that containerd has seen in use. Releases before 1.6.25 cannot say."""
+    address = _option(unit, "address", "a") or _grpc_address(config)
     options = [f"--address={address}"] if address else []
     listed = run("env", "ctr", *options, "deprecations", "list", "--format", "json", check=False).stdout
-    return [warning["id"] for warning in json.loads(listed) or ()] if listed.startswith("[") else []
+    if not listed.startswith("["):
+        return []
+    return [warning["id"] for warning in json.loads(listed)]
+
+
+def _grpc_address(config: str) -> str | None:
+    table = re.search(r"(?ms)^\s*\[grpc\](.*?)(?=^\s*\[|\Z)", config)
+    addresses = _values("address", table[1]) if table else []
+    return addresses[0] if addresses else None
 
 
 def dump_command(unit: Unit) -> list[str]:
     path = config_files(unit)[0]
-    return [unit.command[0], *([f"--config={path}"] if os.path.exists(path) else []), "config", "dump"]
+    options = [f"--config={path}"] if os.path.exists(path) else []
+    return [unit.command[0], *options, "config", "dump"]
 
 
 def _option(unit: Unit, *names: str) -> str | None:
-    """containerd takes each name of an option after one dash or two. Its unit may have the option in a variable."""
+    """Returns the value of an option that containerd starts with, by any of the option's names.
+
+    containerd takes each name after one dash or two. Its unit may have the option in a variable.
+    """
     words = envfile.expand(unit.command, unit.environment, files.read_all(unit.environment_files).values())
     spelling = re.compile(rf"^--?(?:{'|'.join(names)})(?==|$)")
     return flag([spelling.sub(f"--{names[0]}", word) for word in words], names[0])
 
 
 def config_files(unit: Unit | None) -> list[str]:
-    """The main one, and those that it imports."""
+    """Returns the main configuration file, and then those that it imports."""
     if unit is None:
         return [paths.CONTAINERD_CONFIG]
     # A relative path starts from the service's working directory.
     path = os.path.join("/", _option(unit, "config", "c") or paths.CONTAINERD_CONFIG)
-    imports = re.search(r"^\s*imports\s*=\s*\[(.*?)\]", _readable(path), re.M | re.S)
+    imports = re.search(r"^\s*imports\s*=\s*\[(.*?)\]", _readable(path), re.MULTILINE | re.DOTALL)
     patterns = re.findall(r"[\"']([^\"']+)[\"']", imports.group(1)) if imports else []
-    found = [match for pattern in patterns for match in glob.glob(os.path.join(os.path.dirname(path), pattern))]
-    return list(dict.fromkeys([path, *sorted(found)]))
+    imported = [match for pattern in patterns for match in glob.glob(os.path.join(os.path.dirname(path), pattern))]
+    return list(dict.fromkeys([path, *sorted(imported)]))

@@ -49,7 +49,7 @@ class SurveyFiles(NodeTask):
 
 
 class KeepCopies(NodeTask):
-    """Of files that a later step replaces, and that a service may need until then."""
+    """Keeps copies of files that a later step replaces, and that a service may need until then."""
 
     names: list[str]
 
@@ -70,7 +70,7 @@ def link_to(target: str) -> str:
 
 
 def fingerprint(path: str) -> str:
-    """Empty for what is neither a link nor a small file."""
+    """Returns a link's target or a small file's digest. It is empty for anything else."""
     if os.path.islink(path):
         return link_to(os.readlink(path))
     if os.path.isfile(path) and os.path.getsize(path) <= files.LARGEST_COPY:
@@ -79,14 +79,14 @@ def fingerprint(path: str) -> str:
 
 
 def set_aside(names: Sequence[str]) -> list[str]:
-    """Moves those that exist into a new directory, under their whole paths. Returns a warning that says where."""
+    """Moves the files that exist into a new directory, under their whole paths. Returns a warning that says where."""
     place = _move_away(names)
     return [f"What was in the way is set aside in {place}."] if place else []
 
 
 @contextlib.contextmanager
 def spared(names: Sequence[str]) -> Iterator[None]:
-    """Keeps these out of reach of a program that would delete them. After a power cut, they are set aside."""
+    """Keeps files out of reach of a program that would delete them. After a power cut, they stay set aside."""
     place = _move_away(names)
     try:
         yield
@@ -111,7 +111,7 @@ def _move_away(names: Sequence[str]) -> str | None:
 
 
 def _move(source: str, destination: str) -> None:
-    """Between file systems, mv keeps the owners, and shutil does not."""
+    """Moves a file or a directory. Between file systems it uses mv, which keeps the owners as shutil does not."""
     os.makedirs(os.path.dirname(destination), mode=0o755, exist_ok=True)
     try:
         os.rename(source, destination)
@@ -150,7 +150,7 @@ def _has_content(path: str) -> bool:
 
 
 def _mount_points() -> set[str]:
-    """The kernel writes a space in a path as an octal escape."""
+    """Returns the host's mount points. The kernel writes a space in a path as an octal escape."""
     lines = (files.read("/proc/self/mounts") or "").splitlines()
     return {re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), line.split()[1]) for line in lines}
 

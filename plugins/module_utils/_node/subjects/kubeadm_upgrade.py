@@ -44,14 +44,14 @@ class KubeadmUpgrade(NodeTask):
     quorum: CheckQuorum | None  # This and the fields below are for a control plane only.
     manifests: dict[str, dict[str, object]] = empty(dict)
     """What kubeadm is to write, by component. Without etcd's, etcd is left alone."""
-    images: list[str] = empty(list)  # Those that the manifests name and kubeadm does not know of.
+    images: list[str] = empty(list)  # The images that the manifests name and kubeadm does not know of.
     create: dict[str, dict[str, object]] = empty(dict)
     """RBAC objects that are new in this release, by their paths in the API."""
     transaction: ReconfigureComponents | None = None
     """It has the smoke checks, and the other files that those manifests need."""
     without_new_settings: dict[str, str] = empty(dict)
     """By component whose settings change too, its manifest of the new version without them. That is the way back."""
-    api_server_url: str | None = None  # At which the one that is replaced listens.
+    api_server_url: str | None = None  # Where the API server that is to be replaced listens.
 
     def admin_rights(self) -> tuple[str, ...]:
         if self.quorum is None:
@@ -59,28 +59,48 @@ class KubeadmUpgrade(NodeTask):
         return admin_access.TO_UPGRADE_FIRST if self.first else admin_access.TO_UPGRADE
 
     def run(self) -> Result:
+        command = self._command()
+        skipped = ["addon"]
+        if self.first:
+            skipped += ["upload-config", "bootstrap-token"]
+
         message = ""
-        command = [self.kubeadm, "upgrade", *(("apply", f"v{self.version}", "--yes") if self.first else ("node",))]
-        if self.ignore_preflight:
-            command.append(f"--ignore-preflight-errors={','.join(self.ignore_preflight)}")
-        skipped = ["addon", *(("upload-config", "bootstrap-token") if self.first else ())]
         if self.quorum:
             _require_images(self.images)
             etcd.await_health(self.timeout)
             if self.first:
                 message = f"etcd snapshot: {etcd_snapshots.keep_snapshot()}"
-            # By themselves, since they take a while, and the quorum is to be checked after them.
+            # The preflight checks run by themselves: they take a while, and the quorum is to be checked after them.
             run(*command, f"--skip-phases={','.join([*skipped, *_PHASES_ON_THE_HOST])}", timeout=_KUBEADM_TIMEOUT)
             skipped.append("preflight")
             # The certificates are renewed already. By itself, kubeadm restarts etcd with every API server.
             command += ["--certificate-renewal=false", f"--etcd-upgrade={str('etcd' in self.manifests).lower()}"]
+
         for path, item in self.create.items():
             wait_out_errors(partial(_create, path, item), self.timeout)
+        self._upgrade_host(command, skipped)
+
+        if self.first:
+            wait_out_errors(partial(_store_version, self.version), self.timeout)
+        if self.quorum:
+            etcd.await_health(self.timeout)
+        return Result(message=message, values={"kept": self._kept} if self.quorum else {})
+
+    def _command(self) -> list[str]:
+        if self.first:
+            command = [self.kubeadm, "upgrade", "apply", f"v{self.version}", "--yes"]
+        else:
+            command = [self.kubeadm, "upgrade", "node"]
+        if self.ignore_preflight:
+            command.append(f"--ignore-preflight-errors={','.join(self.ignore_preflight)}")
+        return command
+
+    def _upgrade_host(self, command: list[str], skipped: list[str]) -> None:
         UndoLog(paths.PREVIOUS).keep([paths.KUBEADM_KUBELET_CONFIG, paths.KUBEADM_FLAGS])
         with files.scratch(**_patches(self)) as directory:
             if self.patches:
                 shutil.copytree(self.patches, directory, dirs_exist_ok=True)
-            command += [f"--skip-phases={','.join(skipped)}", f"--patches={directory}"]
+            command = [*command, f"--skip-phases={','.join(skipped)}", f"--patches={directory}"]
             try:
                 if self.transaction:
                     self._replace_components(self.transaction, command)
@@ -89,25 +109,23 @@ class KubeadmUpgrade(NodeTask):
             finally:
                 if self.kubelet_flags is not None:
                     files.write(paths.KUBEADM_FLAGS, self.kubelet_flags)
-        if self.first:
-            wait_out_errors(partial(_store_version, self.version), self.timeout)
-        if self.quorum:
-            etcd.await_health(self.timeout)
-        return Result(message=message, values={"kept": self._kept} if self.quorum else {})
 
     @property
     def _kept(self) -> str:
         return f"its control plane stays at {self.version}"
 
     def _replace_components(self, transaction: ReconfigureComponents, command: list[str]) -> None:
-        """kubeadm puts the manifests back if a component does not come up, and never once it has succeeded."""
+        """Runs kubeadm inside the transaction.
+
+        kubeadm puts the manifests back if a component does not come up, and never once it has succeeded.
+        """
         transaction = replace(transaction, checks=smoke.expand(transaction.checks))
         upgraded = False
 
         def apply() -> Values:
             nonlocal upgraded
             control_plane.prepare_to_stop(self.quorum)
-            files.apply(each for component in transaction.components for each in component.writes)
+            files.apply(write for component in transaction.components for write in component.writes)
             early_failure = self._run_kubeadm(transaction, command)
             upgraded = True
             for name, manifest in self.without_new_settings.items():
@@ -144,21 +162,26 @@ class KubeadmUpgrade(NodeTask):
         try:
             kubeadm.result()
         except NodeError as error:
-            # Its own rollback has started each again, so only those with more starts than these two have crashed.
-            new = {name: logs.of_component(name) - had for name, had in earlier_logs.items()}
-            quoted = [line for name, some in new.items() if len(some) > 2 for line in logs.quoted(name, some)]
-            raise NodeError("\n".join([*([str(failure)] if failure else []), str(error), *quoted])) from None
+            lines = [str(failure)] if failure else []
+            lines.append(str(error))
+            lines += _logs_of_crashes(earlier_logs)
+            raise NodeError("\n".join(lines)) from None
         return failure
 
     def _try_new_settings(
         self, transaction: ReconfigureComponents, old: Process | None, kubeadm: Future[Any]
     ) -> SmokeFailure | None:
-        """kubeadm would wait five minutes for an API server that locks it or the kubelet out."""
-        (server,) = [each for each in transaction.components if each.name == "kube-apiserver"]
+        """Smoke-checks the new API server while kubeadm runs, and takes its new settings out if it fails.
+
+        kubeadm would wait five minutes for an API server that locks kubeadm or the kubelet out.
+        """
+        (server,) = [component for component in transaction.components if component.name == "kube-apiserver"]
 
         def is_new_and_up() -> bool:
-            now = server.process()
-            return now is not None and not (old and now.pid == old.pid) and is_up(server.name, server.url)
+            process = server.process()
+            if process is None or (old and process.pid == old.pid):
+                return False
+            return is_up(server.name, server.url)
 
         while not (kubeadm.done() or is_new_and_up()):
             time.sleep(0.3)
@@ -177,13 +200,26 @@ class KubeadmUpgrade(NodeTask):
         return None
 
 
+def _logs_of_crashes(earlier_logs: dict[str, set[str]]) -> list[str]:
+    """Quotes the logs of the components that crashed under kubeadm, given the log files that each had before."""
+    new_logs = {name: logs.of_component(name) - earlier for name, earlier in earlier_logs.items()}
+    lines = []
+    for name, log_files in new_logs.items():
+        # kubeadm starts a component once, and its rollback once more. Only a crash makes a third start.
+        if len(log_files) > 2:
+            lines += logs.quoted(name, log_files)
+    return lines
+
+
 def _absent(transaction: ReconfigureComponents) -> str | None:
-    down = [each.name for each in transaction.components if not is_up(each.name, each.url)]
+    down = [component.name for component in transaction.components if not is_up(component.name, component.url)]
     return f"{', '.join(down)} does not answer" if down else None
 
 
 def _require_images(needed: list[str]) -> None:
-    for image in set(needed) - images.present() if needed else ():
+    if not needed:
+        return
+    for image in set(needed) - images.present():
         if not images.pull(image):
             raise NodeError(
                 f"The image {image} cannot be pulled, so nothing was upgraded. Its registry is a hand edit of the "
@@ -192,13 +228,15 @@ def _require_images(needed: list[str]) -> None:
 
 
 def manifest_patches(manifests: dict[str, dict[str, Any]]) -> dict[str, str]:
-    """The files that make kubeadm write these. It applies patches by their names, so `~` comes after the operator's."""
-    return {
-        f"{name}~planned+json.json": json.dumps(
-            [{"op": "replace", "path": f"/{part}", "value": manifest[part]} for part in ("metadata", "spec")]
-        )
-        for name, manifest in manifests.items()
-    }
+    """Returns the patch files that make kubeadm write these manifests.
+
+    kubeadm applies patches in the order of their names, so `~` comes after the operator's own.
+    """
+    patches = {}
+    for name, manifest in manifests.items():
+        operations = [{"op": "replace", "path": f"/{part}", "value": manifest[part]} for part in ("metadata", "spec")]
+        patches[f"{name}~planned+json.json"] = json.dumps(operations)
+    return patches
 
 
 def _patches(task: KubeadmUpgrade) -> dict[str, str]:
@@ -215,7 +253,7 @@ def _create(path: str, item: dict[str, object]) -> str | None:
 
 
 def _store_version(version: str) -> str | None:
-    """The other nodes' kubeadm takes it from there. All else in the ConfigMap stays as it was typed."""
+    """Puts the version in kubeadm-config, for the other nodes' kubeadm. All else there stays as it was typed."""
     status, answer = kubeconfig.call(paths.ADMIN_KUBECONFIG, "GET", KUBEADM_CONFIG)
     if status == 200:
         patch = {

@@ -26,8 +26,14 @@ class Member:
 
     @classmethod
     def parse(cls, entry: dict[str, Any]) -> Member:
-        url, learner = next(iter(entry.get("clientURLs", [])), None), entry.get("isLearner", False)
-        return cls(entry["ID"], entry.get("name", ""), url, entry.get("peerURLs", []), learner=learner)
+        client_urls = entry.get("clientURLs", [])
+        return cls(
+            id=entry["ID"],
+            name=entry.get("name", ""),
+            url=client_urls[0] if client_urls else None,
+            peer_urls=entry.get("peerURLs", []),
+            learner=entry.get("isLearner", False),
+        )
 
     @property
     def peer_hosts(self) -> list[str]:
@@ -39,14 +45,17 @@ def listed(gateway: Gateway) -> list[Member]:
 
 
 def members(gateway: Gateway | None = None) -> list[Member]:
-    """Those that vote, with their health."""
+    """Returns the voting members, with their health."""
     gateway = gateway or Gateway.of_host()
-    return [replace(each, healthy=_is_healthy(gateway, each)) for each in listed(gateway) if not each.learner]
+    voters = [member for member in listed(gateway) if not member.learner]
+    return [replace(member, healthy=_is_healthy(gateway, member)) for member in voters]
 
 
 def _is_healthy(gateway: Gateway, member: Member) -> bool:
+    if not member.url:
+        return False
     try:
-        return bool(member.url) and next(gateway.call(str(member.url), "/health", None)).get("health") == "true"
+        return next(gateway.call(member.url, "/health", None)).get("health") == "true"
     except NodeError:
         return False
 
@@ -73,17 +82,21 @@ def answers() -> bool:
 
 
 def blocking_members(everyone: Sequence[Member], stopping: Sequence[str]) -> list[str]:
-    """One of three or more may be stopped although it is not healthy itself, since that may be its cure."""
+    """Returns the names of the unhealthy members.
+
+    A member that is `stopping` is left out if there are three or more, since the restart may be its cure.
+    """
     stopped = own(everyone, stopping) if len(everyone) >= 3 else None
     return [member.name or member.id for member in everyone if not member.healthy and member is not stopped]
 
 
 def own(everyone: Sequence[Member], addresses: Sequence[str]) -> Member | None:
+    """Returns the member of the host that has these addresses."""
     return next((member for member in everyone if set(member.peer_hosts) & set(addresses)), None)
 
 
 def add_learner(gateway: Gateway, peer_urls: Sequence[str]) -> str | None:
-    """One attempt. Returns what stands in the way."""
+    """Tries once to add a learner at these URLs. Returns what stands in the way."""
     if failing := blocking_members(members(gateway), ()):
         return f"these etcd members are not healthy: {', '.join(failing)}. Fix them, or use remove_node first"
     if not own(listed(gateway), [urlsplit(url).hostname or "" for url in peer_urls]):
@@ -92,7 +105,7 @@ def add_learner(gateway: Gateway, peer_urls: Sequence[str]) -> str | None:
 
 
 def promote(gateway: Gateway, addresses: Sequence[str]) -> str | None:
-    """One attempt: etcd refuses until the learner has caught up. Returns what stands in the way."""
+    """Tries once to promote the learner; etcd refuses until it has caught up. Returns what stands in the way."""
     member = own(listed(gateway), addresses)
     if member and member.learner:
         gateway.ask("/v3/cluster/member/promote", {"ID": member.id})
@@ -111,37 +124,46 @@ def transfer_leadership(addresses: Sequence[str], timeout: float, through: Gatew
         everyone = members(gateway)
         ours = own(everyone, addresses)
         successor = next((member for member in everyone if member is not ours and member.healthy), None)
-        url = ours and successor and ours.url
-        if ours and successor and url and gateway.status(url).get("leader") == ours.id:
-            next(gateway.call(url, "/v3/maintenance/transfer-leadership", {"targetID": successor.id}))
+        if not ours or not ours.url or not successor:
+            return
+        if gateway.status(ours.url).get("leader") == ours.id:
+            next(gateway.call(ours.url, "/v3/maintenance/transfer-leadership", {"targetID": successor.id}))
 
     wait_out_errors(attempt, timeout)
 
 
 def require_room(directory: str, size: int) -> None:
-    """etcd may share that disk, and stops when it is full."""
-    if (free := shutil.disk_usage(directory).free) < (needed := size * 1.1):
+    """Raises NodeError unless the disk has room for `size` bytes. etcd may share it, and stops when it is full."""
+    free = shutil.disk_usage(directory).free
+    needed = size * 1.1
+    if free < needed:
         raise NodeError(f"{directory} has {free >> 20} MiB free, and needs {int(needed) >> 20}. Free some space.")
 
 
 def leaving(everyone: Sequence[Member], node: str, addresses: Sequence[str]) -> Member | None:
-    """The member to remove, if those that stay have a quorum both before and after."""
-    found = own(everyone, addresses) or next((member for member in everyone if node and member.name == node), None)
-    if not found:
+    """Returns the member to remove. Raises NodeError unless there is a quorum both before and after its removal."""
+    leaver = own(everyone, addresses)
+    if leaver is None and node:
+        leaver = next((member for member in everyone if member.name == node), None)
+    if leaver is None:
         return None
+
     voters = [member for member in everyone if not member.learner]
-    staying = [member for member in voters if member is not found]
-    healthy = sum(member.healthy for member in staying)
-    if healthy <= len(staying) // 2 or healthy + found.healthy <= len(voters) // 2:
+    staying = [member for member in voters if member is not leaver]
+    healthy_after = sum(member.healthy for member in staying)
+    healthy_before = healthy_after + 1 if leaver.healthy else healthy_after
+    if healthy_after <= len(staying) // 2 or healthy_before <= len(voters) // 2:
         raise NodeError(
-            f"Without {node or found.name}, etcd would have {healthy} healthy members of {len(staying)}, which is no "
-            "quorum. Fix the others first."
+            f"Without {node or leaver.name}, etcd would have {healthy_after} healthy members of {len(staying)}, "
+            "which is no quorum. Fix the others first."
         )
-    return found
+    return leaver
 
 
 def with_learners(gateway: Gateway) -> list[Member]:
-    return [*members(gateway), *(each for each in listed(gateway) if each.learner)]
+    voters = members(gateway)
+    learners = [member for member in listed(gateway) if member.learner]
+    return voters + learners
 
 
 def remove_member(node: str, addresses: Sequence[str], timeout: float, gateway: Gateway | None = None) -> None:
@@ -167,7 +189,7 @@ def remove_member(node: str, addresses: Sequence[str], timeout: float, gateway: 
 
 
 def remove_learner(gateway: Gateway, is_meant: Callable[[Member], bool], timeout: float) -> bool:
-    """Returns whether there was such a learner. One that has got its vote meanwhile stays."""
+    """Removes the learner that `is_meant`, and returns whether there was one. One that has got its vote stays."""
     removed = False
 
     def obstacle() -> str | None:
@@ -189,7 +211,7 @@ def is_restores_copy(name: str) -> bool:
 
 
 def erase_data(data_dir: str) -> None:
-    """The member's data, and a restore's copies of it. Whatever else is in the directory stays."""
+    """Erases the member's data, and a restore's copies of it. Whatever else is in the directory stays."""
     if not os.path.isdir(data_dir):
         return
     for name in os.listdir(data_dir):

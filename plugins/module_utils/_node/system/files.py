@@ -65,7 +65,7 @@ def _replacing(path: str) -> Iterator[str]:
 
 
 def write(path: str, content: str | bytes, mode: int = 0o600) -> None:
-    """A file that exists keeps its owner and mode, and is left alone if it has this content."""
+    """Writes a file atomically. One that exists keeps its owner and mode, and is left alone if it has this content."""
     path = os.path.realpath(path)
     data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
     old = os.stat(path) if os.path.exists(path) else None
@@ -89,13 +89,13 @@ class Write:
 
 
 def apply(writes: Iterable[Write]) -> None:
-    for each in writes:
-        if each.content is None:
-            remove(each.path)
+    for change in writes:
+        if change.content is None:
+            remove(change.path)
             continue
-        if each.private and os.path.exists(each.path):
-            os.chmod(each.path, 0o600)
-        write(each.path, each.content, each.mode)
+        if change.private and os.path.exists(change.path):
+            os.chmod(change.path, 0o600)
+        write(change.path, change.content, change.mode)
 
 
 def link(source: str, path: str) -> None:
@@ -115,7 +115,7 @@ def symlink(target: str, path: str) -> None:
 
 
 def copy(source: str, path: str) -> None:
-    """With its owner, mode and modification time."""
+    """Copies a file atomically, with its owner, mode and modification time."""
     with _replacing(path) as partial:
         _copy(source, partial)
         with open(partial, "rb") as file:
@@ -162,7 +162,7 @@ def record(**fields: object) -> str:
 
 
 def pack(names: Iterable[str]) -> dict[str, str]:
-    """Small files with their modes, for `unpack` on another host."""
+    """Returns the small files among these with their modes, for `unpack` on another host."""
     packed = {}
     for path in names:
         if os.path.isfile(path) and os.path.getsize(path) <= LARGEST_COPY:
@@ -172,7 +172,10 @@ def pack(names: Iterable[str]) -> dict[str, str]:
 
 
 def _mode_of_copy(path: str) -> int:
-    """A key may be private only by its directory, and the other host's directory is open to all."""
+    """Returns the mode for a copy on another host, whose directory is open to all.
+
+    A key may be private here only by its directory, and then its copy is for its owner alone.
+    """
     mode = stat.S_IMODE(os.stat(path).st_mode)
     if all(parent.stat().st_mode & stat.S_IXOTH for parent in Path(path).resolve().parents):
         return mode
