@@ -3,9 +3,16 @@
 import base64
 import errno
 import os
+from pathlib import Path
+
+import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.recovery import host_files
-from ansible_collections.slotwise.kube.plugins.module_utils._node.recovery.host_files import ReadFiles
+from ansible_collections.slotwise.kube.plugins.module_utils._node.recovery.host_files import (
+    PutFiles,
+    ReadFiles,
+    RewriteFiles,
+)
 
 
 def read(*roots, skipped=()):
@@ -49,3 +56,28 @@ def test_a_directory_that_is_a_link_is_read_where_it_really_is(tmp_path):
     link.symlink_to(real)
     found = read(link, real / "back", skipped=(str(link / "tmp"),))
     assert set(found["entries"]) == {str(link), str(real), str(real / "ca.key"), str(real / "back")}
+
+
+def put(path, text, aside):
+    entry = {"mode": 0o600, "uid": os.getuid(), "gid": os.getgid(), "content": base64.b64encode(text.encode()).decode()}
+    PutFiles({str(path): entry}, str(aside)).run()
+
+
+def rewrite(path, text, aside):
+    RewriteFiles({str(path): text}, str(aside)).run()
+
+
+@pytest.mark.parametrize("overwrite", [put, rewrite])
+def test_what_a_write_through_a_link_replaces_is_kept_in_its_first_version(tmp_path, overwrite):
+    target = tmp_path / "keys-2.yaml"
+    target.write_text("the host's")
+    link = tmp_path / "keys.yaml"
+    link.symlink_to(target.name)
+    aside = tmp_path / "aside"
+
+    overwrite(link, "the backup's", aside)
+    overwrite(link, "adjusted", aside)
+
+    assert link.is_symlink()
+    assert link.read_text() == "adjusted"
+    assert Path(f"{aside}{target.resolve()}").read_text() == "the host's"

@@ -112,13 +112,12 @@ class PutFiles(NodeTask):
     def run(self) -> None:
         # Links first: other paths may lead through them.
         for path, entry in sorted(self.entries.items(), key=lambda item: ("content" in item[1], item[0])):
-            if "content" in entry or "link" in entry:
-                _set_aside(path, self.aside)
             if "link" in entry:
+                _set_aside(path, self.aside)
                 files.symlink(entry["link"], path)
                 continue
             if "content" in entry:
-                files.write(path, base64.b64decode(entry["content"]))
+                _overwrite(path, base64.b64decode(entry["content"]), self.aside)
             else:
                 os.makedirs(os.path.realpath(path), mode=0o700, exist_ok=True)
             os.chown(path, entry["uid"], entry["gid"])
@@ -133,8 +132,14 @@ class RewriteFiles(NodeTask):
 
     def run(self) -> None:
         for path, text in self.texts.items():
-            _set_aside(path, self.aside)
-            files.write(path, text)
+            _overwrite(path, text, self.aside)
+
+
+def _overwrite(path: str, content: str | bytes, aside: str) -> None:
+    """A write goes through a symbolic link, so the file that is kept is the link's target."""
+    replaced = os.path.realpath(path) if os.path.islink(path) else path
+    _set_aside(replaced, aside)
+    files.write(path, content)
 
 
 def _set_aside(path: str, aside: str) -> None:
