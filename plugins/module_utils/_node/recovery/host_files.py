@@ -20,7 +20,7 @@ Entry = Mapping[str, Any]
 
 MOST_BYTES = 32 << 20  # Of one host's files. They travel in one module's result, of which Ansible holds several copies.
 SHARED_DIRECTORIES = re.compile(r"/|/etc|/etc/(ssl|pki|ca-certificates)(/.*)?|/(usr|run|var/(log|run))(/.*)?")
-_LOG = re.compile(r".*\.log(\.\d+)?(\.gz)?")
+LOG_FILE = re.compile(r".*\.log(\.\d+)?(\.gz)?")
 
 
 class ReadFiles(NodeTask):
@@ -59,7 +59,7 @@ class ReadFiles(NodeTask):
         return path not in self.roots, size
 
     def _walk(self, path: str, left_out: dict[str, str]) -> Iterator[tuple[str, os.stat_result]]:
-        if path in (*self.skipped, *map(os.path.realpath, self.skipped)) or _LOG.fullmatch(path):
+        if path in (*self.skipped, *map(os.path.realpath, self.skipped)) or LOG_FILE.fullmatch(path):
             return
         with _noting_failure(path, left_out):
             status = os.lstat(path)

@@ -128,7 +128,7 @@ def _may_have_member(host: Host, cluster: Cluster) -> bool:
     return not (ca and cluster.ca) or x509.same_authority(ca, cluster.ca)
 
 
-def _has_stacked_etcd(host: Host) -> bool:
+def has_stacked_etcd(host: Host) -> bool:
     plane = host.facts.control_plane if host.facts else None
     return plane is not None and "etcd" in plane.manifests
 
@@ -148,7 +148,7 @@ def _member_on(host: Host, state: EtcdState, cluster: Cluster) -> Member | None:
     addresses = set(etcd_hosts.addresses(host, cluster))
     by_address = [member for member in state.members if addresses.intersection(member.peer_hosts)]
     # kubeadm names a member after its Node.
-    by_name = [member for member in state.members if _has_stacked_etcd(host) and member.name == host.node_name]
+    by_name = [member for member in state.members if has_stacked_etcd(host) and member.name == host.node_name]
     return next(iter([*by_address, *by_name]), None)
 
 
@@ -190,7 +190,7 @@ def _of_members(health: EtcdHealth, hosts: Sequence[Host], cluster: Cluster) -> 
         if problem := _of_peer_url(health, member, cluster) or _of_member(health, member):
             yield problem
     for host in hosts:
-        if _has_stacked_etcd(host) and not health.member_on(host):
+        if has_stacked_etcd(host) and not health.member_on(host):
             message = (
                 f"{host.name} has etcd's manifest, and is no member of etcd. To make it one again, use remove_node, "
                 "then scale. After a join that failed, scale is enough."

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ....module_utils._node.recovery.host_files import LOG_FILE
 from ....module_utils._node.subjects.component_files import ComponentFiles, FindComponentFiles
 from ....module_utils._node.subjects.join import FindFiles
 from ..._common import names
@@ -20,7 +21,6 @@ _SHARED_DIRECTORIES = re.compile(
     r"/|/etc|/etc/kubernetes(/pki|/ssl)?(/etcd)?|/etc/(ssl|pki|ca-certificates)(/.*)?|/(usr|run|dev|var/(log|run))(/.*)?"
 )
 """Directories that hold more than a component's configuration."""
-_LOG = re.compile(r".*\.log(\.\d+)?(\.gz)?")
 _OF_THE_HOST = ("/etc/localtime", "/etc/hosts", "/etc/resolv.conf", "/etc/machine-id")
 
 
@@ -143,7 +143,7 @@ def _with_references(named: Mapping[str, str], theirs: ComponentFiles, of_kubead
 
 def _is_configuration(path: str, needs: _Needs, cluster: Cluster) -> bool:
     is_in_tree = any(f"{path}/".startswith(f"{tree}/") for tree in needs.trees)
-    return is_in_tree and not _LOG.fullmatch(path) and path not in _of_kubeadm(cluster)
+    return is_in_tree and not LOG_FILE.fullmatch(path) and path not in _of_kubeadm(cluster)
 
 
 def _obstacle(path: str, by_peer: Mapping[str, ComponentFiles], model: str) -> str | None:

@@ -29,8 +29,11 @@ _KUBELETS_STATE = re.compile(
 _SERVING_PAIR = (f"{_KUBELET_PKI}/kubelet.crt", f"{_KUBELET_PKI}/kubelet.key")
 """The kubelet makes these, unless the operator has put a pair there."""
 _OF_EVERY_NODE = (
-    *(paths.KUBELET_KUBECONFIG, paths.BOOTSTRAP_KUBECONFIG),
-    *(paths.KUBEADM_KUBELET_CONFIG, paths.KUBEADM_FLAGS, f"{paths.KUBELET_ROOT}/instance-config.yaml"),
+    paths.KUBELET_KUBECONFIG,
+    paths.BOOTSTRAP_KUBECONFIG,
+    paths.KUBEADM_KUBELET_CONFIG,
+    paths.KUBEADM_FLAGS,
+    paths.KUBEADM_INSTANCE_CONFIG,
 )
 _SHARED_KEYS = ("ca.key", "sa.key", "sa.pub", "front-proxy-ca.crt", "front-proxy-ca.key", "etcd/ca.crt", "etcd/ca.key")
 _ETCD_MANIFEST = f"{paths.MANIFESTS}/etcd.yaml"

@@ -1,6 +1,6 @@
 """The hosts that a restore goes without, and whether they could go on as a cluster of their own."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
@@ -130,16 +130,16 @@ def check_api_address(host: Host, left_out: LeftOut) -> None:
 
 
 def _by_inventory(restored: Sequence[Host], unused: Mapping[str, UnusedHost], source: BackupFile) -> Electorate:
-    is_stacked = any(_stacked(restored, source))
+    is_stacked = _is_stacked(restored, source)
     missing = [name for name, host in unused.items() if is_stacked or host.in_etcd_group]
     included = [host for host in restored if is_stacked or groups.ETCD in host.groups]
     return Electorate(len(included) + len(missing), missing)
 
 
-def _stacked(restored: Sequence[Host], source: BackupFile) -> Iterator[bool]:
-    """Yields, for each host now and in the backup, whether its etcd is a static pod."""
-    yield from (bool(saved.member and saved.member.image) for saved in source.hosts.values())
-    yield from ("etcd" in plane.manifests for host in restored if (plane := host.seen.control_plane))
+def _is_stacked(restored: Sequence[Host], source: BackupFile) -> bool:
+    """Returns whether etcd is a static pod on any host, in the backup or now."""
+    in_backup = any(saved.member and saved.member.image for saved in source.hosts.values())
+    return in_backup or any(health.has_stacked_etcd(host) for host in restored)
 
 
 def _addresses(member: Member) -> list[str]:

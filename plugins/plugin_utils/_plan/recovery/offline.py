@@ -13,6 +13,7 @@ from ..inventory import groups
 RENEWAL, RESTORE = "a renewal of expired certificates", "a restore"  # What a run holds the hosts' lock for.
 CURE = "the cure of a full etcd"
 REJOIN = "a rejoin"
+STAMP = "%Y%m%dT%H%M%SZ"
 LOCKED = "locked"  # The round of the hosts that have that lock.
 
 
@@ -30,7 +31,7 @@ def locked_for(host: Host) -> str | None:
 
 def stamp(moment: float) -> str:
     """For the names of what a run sets aside."""
-    return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(moment))
+    return time.strftime(STAMP, time.gmtime(moment))
 
 
 def ca_of(host: Host) -> str:

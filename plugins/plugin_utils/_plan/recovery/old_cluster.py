@@ -47,9 +47,8 @@ def has_old_member(host: Host, restored: RestoredEtcd) -> bool:
     """Whether it runs or not. A host that was reinstalled has none, and one that scale is joining has a new one."""
     if not left_out_as(host, restored) or member_on(host, restored) or not join.is_complete(host):
         return False
-    plane = host.seen.control_plane
     service = etcd_hosts.service(host)
-    return bool(plane and "etcd" in plane.manifests) or bool(service and (service.has_data or service.running))
+    return health.has_stacked_etcd(host) or bool(service and (service.has_data or service.running))
 
 
 def sides(restored: RestoredEtcd, old: Sequence[str]) -> str:

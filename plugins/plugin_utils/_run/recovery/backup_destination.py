@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from ..._common import SlotwiseError, mebibytes
+from ..._plan.recovery import offline
 from . import backup_file
 from .backup_file import VARIABLE
 
@@ -32,7 +33,7 @@ def is_free(path: Path) -> bool:
 
 
 def with_time(path: Path) -> Path:
-    return path.with_stem(f"{path.stem}-{time.strftime(backup_file.STAMP, time.gmtime())}")
+    return path.with_stem(f"{path.stem}-{offline.stamp(time.time())}")
 
 
 def require_room(path: Path, size: int) -> None:

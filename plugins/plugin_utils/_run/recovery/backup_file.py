@@ -17,12 +17,12 @@ from typing import IO, Any
 
 from ..._common import SlotwiseError
 from ..._plan.recovery.backup import BackupFile, SavedHost
+from ..._plan.recovery.offline import STAMP
 from . import etcd_database
 
 VARIABLE = "slotwise_backup_file"
 VERSION = 1
 SNAPSHOT, CONTENTS, SUMS = "etcd.db", "backup.json", "SHA256SUMS"
-STAMP = "%Y%m%dT%H%M%SZ"
 _PIECE = 1 << 20
 _MOST_CONTENTS = 1 << 30
 _SECTOR = 512  # A database is a whole number of these. etcd tells a snapshot from it by the 32 bytes of the checksum.

@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterable
 
 from ....module_utils._node.system.etcd import Member
+from ....module_utils._node.system.etcd_snapshots import CORRUPT
+from ....module_utils._node.system.etcd_state import NOSPACE
 from ..._plan.recovery.backup import BackupFile
 from ..._plan.recovery.snapshot import SnapshotContents
 from . import etcd_database
@@ -12,7 +14,7 @@ from .etcd_database import ENTRY_OVERHEAD, PAGE_OVERHEAD, Database
 
 _FILL = 0.9  # How full a defragmentation makes a page.
 _TOMBSTONE_SIZE = 18  # A revision has 17 bytes, and one more if it deletes its key.
-_ALARMS = {1: "NOSPACE", 2: "CORRUPT"}
+_ALARMS = {1: NOSPACE, 2: CORRUPT}
 
 
 def read(source: BackupFile) -> SnapshotContents:
