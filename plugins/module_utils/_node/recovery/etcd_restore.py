@@ -68,10 +68,17 @@ class PrepareEtcdData(NodeTask):
                     run(tool, "snapshot", "status", "--write-out=json", self.snapshot, timeout=_TIMEOUT).stdout
                 )
                 run(
-                    *(tool, "snapshot", "restore", self.snapshot, f"--data-dir={prepared}", f"--name={self.name}"),
-                    *(f"--initial-cluster={cluster}", f"--initial-advertise-peer-urls={self.peers[self.name]}"),
+                    tool,
+                    "snapshot",
+                    "restore",
+                    self.snapshot,
+                    f"--data-dir={prepared}",
+                    f"--name={self.name}",
+                    f"--initial-cluster={cluster}",
+                    f"--initial-advertise-peer-urls={self.peers[self.name]}",
                     f"--initial-cluster-token={self.token}",
-                    *(f"--bump-revision={max(self.revision - status['revision'], 10**9)}", "--mark-compacted"),
+                    f"--bump-revision={max(self.revision - status['revision'], 10**9)}",
+                    "--mark-compacted",
                     *unchecked,
                     timeout=_TIMEOUT,
                 )
@@ -94,8 +101,9 @@ class PrepareEtcdData(NodeTask):
                 with contextlib.suppress(NodeError):
                     root = stack.enter_context(images.mounted(self.image, stack.enter_context(private_directory())))
                     places = [root + directory for directory in SEARCH_PATH.split(":")]
-            if (tool := _tool_in(places) or _tool_in([self.tool_dir])) is None:
-                where = f"the image {self.image} nor " * bool(self.image)
+            tool = _tool_in(places) or _tool_in([self.tool_dir])
+            if tool is None:
+                where = f"the image {self.image} nor " if self.image else ""
                 raise NodeError(
                     f"Neither {where}the host has an etcdutl of 3.5.10 or later. Put one in /usr/local/bin."
                 )
@@ -121,7 +129,8 @@ class SwapEtcdData(NodeTask):
     aside: str  # The old data's new name, in that directory.
 
     def run(self) -> None:
-        member, prepared = f"{self.data_dir}/member", f"{self.data_dir}/{_PREPARED}"
+        member = f"{self.data_dir}/member"
+        prepared = f"{self.data_dir}/{_PREPARED}"
         if not os.path.isdir(f"{prepared}/member"):
             raise NodeError(f"{prepared} has gone, so etcd's data was left as it is. Run again.")
         if os.path.lexists(member):

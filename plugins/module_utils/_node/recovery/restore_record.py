@@ -6,6 +6,7 @@ The record is in etcd and not in a file, because a host that was left out reache
 from __future__ import annotations
 
 import base64
+import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
@@ -88,15 +89,13 @@ def _running_apart(gateway: Gateway, record: RestoreRecord, state: EtcdState, cl
     """Returns, by host, an address at which an etcd answers with a certificate of this cluster's."""
     # A member that starts without a quorum answers its peers, and no client.
     ways = ((state.members[0].peer_urls[0], "/members"), (client_url, "/version"))
-    questions = [
-        (name, address, _at(address, url), path)
-        for name, addresses in record.left_out.items()
-        if not etcd.own(state.members, addresses)
-        for address in addresses
-        for url, path in ways
-    ]
+    outside = {name: addresses for name, addresses in record.left_out.items() if not etcd.own(state.members, addresses)}
+    asked = []
     with ThreadPoolExecutor(max_workers=16) as pool:
-        asked = [(name, address, pool.submit(_answers, gateway, url, path)) for name, address, url, path in questions]
+        for name, addresses in outside.items():
+            for address, (url, path) in itertools.product(addresses, ways):
+                answer = pool.submit(_answers, gateway, _at(address, url), path)
+                asked.append((name, address, answer))
     return {name: address for name, address, answer in asked if answer.result()}
 
 

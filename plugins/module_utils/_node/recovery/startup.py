@@ -76,7 +76,8 @@ class AwaitControlPlane(NodeTask):
     timeout: float
 
     def run(self) -> Result:
-        began, all_ran = time.time(), time.monotonic()
+        began = time.time()
+        all_ran = time.monotonic()
 
         def down() -> list[str]:
             running = host_processes(*self.components)

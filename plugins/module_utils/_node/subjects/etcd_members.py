@@ -46,7 +46,8 @@ class JoinEtcd(NodeTask):
     ca_key: str | None = from_earlier_step()
 
     def run(self) -> Result:
-        member, has_data = self._member(), os.path.isdir(f"{self.data_dir}/member")
+        member = self._member()
+        has_data = os.path.isdir(f"{self.data_dir}/member")
         if member and member.name and not member.learner and has_data:
             return Result(changed=False, message="Another run has added it meanwhile.")
         if member and member.name and not has_data:
@@ -128,7 +129,8 @@ class ResetEtcd(NodeTask):
         if self.key_dir:
             keys = [path for path in files.tree(self.key_dir) if _KEY.fullmatch(os.path.relpath(path, self.key_dir))]
             files.remove(*(path for path in keys if path != self.kept_key))
-        for directory in paths.COPIES_OF_SECRETS if self.clear_copies else ():
-            files.clear(directory)
+        if self.clear_copies:
+            for directory in paths.COPIES_OF_SECRETS:
+                files.clear(directory)
         if self.data_dir:
             etcd.erase_data(self.data_dir)

@@ -55,11 +55,13 @@ class FindEtcdOnHosts(Probe):
     def observe(self) -> EtcdOnHosts | None:
         if os.path.exists(f"{paths.MANIFESTS}/etcd.yaml"):
             return None
-        found, gateway = units("etcd", "etcd-events"), Gateway.of_host()
+        found = units("etcd", "etcd-events")
+        gateway = Gateway.of_host()
         service = _service(found["etcd"], "etcd-events" in found, self.version) if "etcd" in found else None
         listens = not service and (os.path.isdir("/var/lib/etcd/member") or any(listeners(2380)))
         try:
-            members, status = etcd.listed(gateway), gateway.ask("/v3/maintenance/status", {})
+            members = etcd.listed(gateway)
+            status = gateway.ask("/v3/maintenance/status", {})
         except NodeError:
             return EtcdOnHosts(service, listens)
         moves = service and self.version and service.program.version != self.version
@@ -70,8 +72,10 @@ class FindEtcdOnHosts(Probe):
 
 
 def _service(unit: Unit, has_events: bool, wanted: str | None) -> EtcdService:
-    options, binary = etcd_gateway.options(unit), unit.command[0]
-    own, texts = Gateway.of_member(options), files.read_all(unit.environment_files)
+    options = etcd_gateway.options(unit)
+    binary = unit.command[0]
+    own = Gateway.of_member(options)
+    texts = files.read_all(unit.environment_files)
     status = own.status(next(iter(own.endpoints), None)) if unit.process else {}
     client = envfile.variables(unit.environment, texts.values()).get("ETCDCTL_CERT")
     pems = files.read_all(filter(None, [options.get("cert-file"), options.get("peer-cert-file"), client]))

@@ -28,7 +28,9 @@ from .kubelet_change import restart_kubelet
 from .version import install_release, unstage
 
 _WITHDRAWAL_SECONDS = 60
-KERNEL_FILES = MODULES_FILE, SYSCTL_FILE = "/etc/modules-load.d/slotwise.conf", "/etc/sysctl.d/90-slotwise.conf"
+MODULES_FILE = "/etc/modules-load.d/slotwise.conf"
+SYSCTL_FILE = "/etc/sysctl.d/90-slotwise.conf"
+KERNEL_FILES = (MODULES_FILE, SYSCTL_FILE)
 
 
 class FindFiles(NodeTask):
@@ -110,8 +112,10 @@ class ShareCertificates(NodeTask):
         shared = files.pack([*self.wanted_files, *(files.tree(self.patches) if self.patches else [])])
         if missing := [path for path in self.wanted_files if path not in shared]:
             raise NodeError(f"{missing[0]} has gone since the plan was made. Run again.")
-        key, (init, _newline, rest) = secrets.token_hex(32), self.documents.partition("\n")
-        with files.scratch(config=f"{json.dumps({**json.loads(init), 'certificateKey': key})}\n{rest}") as directory:
+        key = secrets.token_hex(32)
+        init, _newline, rest = self.documents.partition("\n")
+        init_with_key = json.dumps({**json.loads(init), "certificateKey": key})
+        with files.scratch(config=f"{init_with_key}\n{rest}") as directory:
             upload = ("init", "phase", "upload-certs", "--upload-certs", "--skip-certificate-key-print")
             run(self.kubeadm, *upload, f"--config={directory}/config")
         members = etcd.listed(Gateway.of_host()) if self.lists_etcd else []
