@@ -28,8 +28,9 @@ def members(host: Host, cluster: Cluster) -> list[Member]:
 
 
 def addresses(host: Host, cluster: Cluster) -> list[str]:
-    own, wanted = service(host), host.wanted
-    advertised = own.options.get("initial-advertise-peer-urls", "").split(",") if own else []
+    unit = service(host)
+    wanted = host.wanted
+    advertised = unit.options.get("initial-advertise-peer-urls", "").split(",") if unit else []
     known = [*(host.facts.system.addresses if host.facts else ()), *(urlsplit(url).hostname for url in advertised)]
     stated = [wanted.access_ip, wanted.ip, *cluster.node_of(host).addresses, host.name]
     # Many hosts may be reached through one address.
@@ -38,9 +39,10 @@ def addresses(host: Host, cluster: Cluster) -> list[str]:
 
 def member(host: Host, cluster: Cluster) -> Member | None:
     """Never by its name: Kubespray calls a member etcd1 for its place in the group."""
-    everyone, own = members(host, cluster), service(host)
-    if own and own.member_id:
-        return next((each for each in everyone if each.id == own.member_id), None)
+    everyone = members(host, cluster)
+    unit = service(host)
+    if unit and unit.member_id:
+        return next((each for each in everyone if each.id == unit.member_id), None)
     return etcd.own(everyone, addresses(host, cluster))
 
 

@@ -31,11 +31,9 @@ _PAIRS = (
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     if Role.ETCD not in host.roles or not cluster.external_etcd or cluster.goal is Goal.BALANCE:
         return
-    everyone, member, own = (
-        etcd_hosts.members(host, cluster),
-        etcd_hosts.member(host, cluster),
-        etcd_hosts.service(host),
-    )
+    everyone = etcd_hosts.members(host, cluster)
+    member = etcd_hosts.member(host, cluster)
+    own = etcd_hosts.service(host)
     if host.facts is None:
         draft.note("it does not answer")
         if everyone and not member and cluster.goal is Goal.SCALE and (host.wanted.ip or host.wanted.access_ip):
@@ -45,9 +43,11 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     if not everyone or (member and member.name and not member.learner and has_member):
         return
     model = _model(host, cluster)
-    if model is None or (not member and (own.member_id if own else has_member)):
-        why = "runs an etcd that is not known as this cluster's" if model else "no member answered to make it like"
-        draft.note(f"it is not made a member of etcd: {'it ' * bool(model)}{why}")
+    runs_etcd = own.member_id if own else has_member
+    if model is None:
+        draft.note("it is not made a member of etcd: no member answered to make it like")
+    elif runs_etcd and not member:
+        draft.note("it is not made a member of etcd: it runs an etcd that is not known as this cluster's")
     elif cluster.goal is Goal.UPGRADE:
         draft.note("it is not a member of etcd yet; scale adds it")
     else:
@@ -61,15 +61,19 @@ def _model(host: Host, cluster: Cluster) -> tuple[Host, EtcdService] | None:
 
 
 def _join(host: Host, model: Host, theirs: EtcdService, member: Member | None, cluster: Cluster, draft: Draft) -> None:
-    everyone, ca = etcd_hosts.members(host, cluster), model.fact(EtcdCertificates).authorities["hosts"]
-    if obstacle := theirs.obstacle or ("" if theirs.environment_file else "its options are not all in one file"):
+    everyone = etcd_hosts.members(host, cluster)
+    ca = model.fact(EtcdCertificates).authorities["hosts"]
+    if theirs.obstacle or not theirs.environment_file:
+        obstacle = theirs.obstacle or "its options are not all in one file"
         raise Refusal(f"No etcd member can be made like {model.name}: {obstacle}. Use the tool that built etcd.")
     if not (ca.has_key and x509.same_authority(ca.certificate, theirs.ca)):
         raise Refusal(f"No etcd member that answered has the key of its CA as {ca.key_path}. Set etcd_cert_dir.")
     member_checks.clear_the_way(member, model, cluster, Phase.JOIN, draft)
-    name, version = _name(host, theirs, member, everyone), str(theirs.program.version)
+    name = _name(host, theirs, member, everyone)
+    version = str(theirs.program.version)
     environment = _environment(host, model, theirs, name)
-    values, others = envfile.parse(environment), [each for each in everyone if each is not member and not each.learner]
+    values = envfile.parse(environment)
+    others = [each for each in everyone if each is not member and not each.learner]
     replaced = member and member.name and not member.learner
     why = "its etcd member has no data, and is removed first" if replaced else "it is not a member of etcd"
     how = f"it joins as the learner {name} at {version}, made like {model.name}, and gets a vote once it has caught up"
@@ -77,7 +81,8 @@ def _join(host: Host, model: Host, theirs: EtcdService, member: Member | None, c
     draft.note(f"it gets the key of etcd's CA from {model.name}, as every member has")
     etcd_hosts.announce(host, cluster, len(others) + 1, draft)
     draft.leaves(Phase.STAGE, "etcd's download and certificates")
-    own, release = etcd_hosts.service(host), None
+    own = etcd_hosts.service(host)
+    release = None
     if not (own and own.program.path == theirs.program.path and own.program.version_on_disk == version):
         release = Release("etcd", version, os.path.dirname(theirs.program.path))
         downloads.stage(host, release, draft)
@@ -125,7 +130,8 @@ def _keep_what_it_has(host: Host, task: JoinEtcd, theirs: EtcdService, member: M
 
 
 def _name(host: Host, theirs: EtcdService, member: Member | None, everyone: list[Member]) -> str:
-    taken, stated = {each.name for each in everyone if each is not member}, host.wanted.of(etcd_version.Variables).name
+    taken = {each.name for each in everyone if each is not member}
+    stated = host.wanted.of(etcd_version.Variables).name
     if stated in taken:
         raise Refusal(f"etcd has a member {stated} already. Give it another etcd_member_name.")
     numbered = (name for number in range(1, len(taken) + 2) if (name := f"etcd{number}") not in taken)
@@ -135,11 +141,14 @@ def _name(host: Host, theirs: EtcdService, member: Member | None, everyone: list
 
 def _environment(host: Host, model: Host, theirs: EtcdService, name: str) -> str:
     """The model's, with this host's name, addresses and certificates."""
-    text, peer = theirs.files[theirs.environment_file], theirs.options.get("initial-advertise-peer-urls", "")
-    known, own = addresses.parse([urlsplit(peer).hostname or ""]), addresses.parse(host.seen.system.addresses)
+    text = theirs.files[theirs.environment_file]
+    peer = theirs.options.get("initial-advertise-peer-urls", "")
+    known = addresses.parse([urlsplit(peer).hostname or ""])
+    own = addresses.parse(host.seen.system.addresses)
     alike = [address for address in own if not known or address.version == known[0].version]
     nearest = min(alike, key=lambda address: int(address) ^ int(known[0]) if known else 0, default=None)
-    if (address := host.wanted.ip or nearest) is None or "," in peer:
+    address = host.wanted.ip or nearest
+    if address is None or "," in peer:
         raise Refusal("It cannot be told at which address its etcd member should be. Set ip.")
 
     def moved(url: str, to: str) -> str:
@@ -156,25 +165,26 @@ def _environment(host: Host, model: Host, theirs: EtcdService, name: str) -> str
             new = f"{os.path.dirname(value)}/{os.path.basename(value).replace(model.name, host.name)}"
         elif value == theirs.options.get("name"):
             new = name
-        text = text if new == value else envfile.assign(text, key, new)
+        if new != value:
+            text = envfile.assign(text, key, new)
     return text
 
 
 def _issue(host: Host, model: Host, theirs: EtcdService, values: dict[str, str], draft: Draft) -> None:
     """The others need no new certificates: a member's only has to name itself."""
-    wanted, ca = host.wanted.of(etcd_client.Variables), model.fact(EtcdCertificates).authorities["hosts"]
+    wanted = host.wanted.of(etcd_client.Variables)
+    ca = model.fact(EtcdCertificates).authorities["hosts"]
     urls = [url for key, value in values.items() if key.endswith("_URLS") for url in value.split(",")]
     ips = addresses.parse(["127.0.0.1", "::1", *(urlsplit(url).hostname or "" for url in urls)])
     names = [f"IP:{ip}" for ip in dict.fromkeys(ips) if not ip.is_unspecified] + ["DNS:localhost"]
-    shared = [
-        name
-        for one in x509.load(theirs.certificates.get(theirs.options.get("cert-file", "")))[:1]
-        for name in one.names
-    ]
+    chain = x509.load(theirs.certificates.get(theirs.options.get("cert-file", "")))
+    shared = chain[0].names if chain else ()
     names += [f"DNS:{name}" for name in shared if name.startswith("etcd.") or name == "etcd"]
     sign = certificates.SignCertificate(ca.certificate_path, ca.key_path, wanted.certificate_days, names)
-    for path, key_path in {values[one]: values[key] for one, key in _PAIRS if one in values and key in values}.items():
-        subject = f"etcd-{'member' if path != values.get('ETCDCTL_CERT') else 'admin'}-{host.name.partition('.')[0]}"
+    key_paths = {values[cert]: values[key] for cert, key in _PAIRS if cert in values and key in values}
+    for path, key_path in key_paths.items():
+        role = "admin" if path == values.get("ETCDCTL_CERT") else "member"
+        subject = f"etcd-{role}-{host.name.partition('.')[0]}"
         draft.step(Phase.STAGE, certificates.CreateSigningRequest(key_path, subject, wanted.key_bits))
         draft.step(Phase.STAGE, sign, on=model.name)
         trusted = values.get("ETCD_TRUSTED_CA_FILE", ca.certificate_path)

@@ -25,9 +25,9 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     helper = next((each for each in cluster.members if (seen := etcd_hosts.view(each)) and seen.members), None)
     if helper is None:
         raise Refusal("No control plane that stays could list etcd's members. Check SSH to them, and etcd.")
-    member, own = etcd_hosts.member(host, cluster), etcd_hosts.service(host)
-    if (own.obstacle or (own.member_id and not member)) if own else etcd_hosts.listens(host):
-        why = (own and own.obstacle) or "it is not this cluster's etcd.service"
+    member = etcd_hosts.member(host, cluster)
+    service = etcd_hosts.service(host)
+    if why := _obstacle(host, service, member):
         raise Refusal(
             f"Its etcd is not removed here, as {why}. Remove the member with the tool that built etcd, take the host "
             "out of the group etcd, then run again."
@@ -40,15 +40,32 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         etcd_hosts.announce(host, cluster, len(etcd_hosts.members(host, cluster)) - 1, draft)
         leave = RemoveEtcdMember("", member.peer_hosts, host.wanted.timeout)
         draft.step(Phase.CHECK, replace(leave, only_check=True), on=helper.name)
-        draft.step(Phase.LEAVE, *[StopEtcdMember(member.peer_hosts, host.wanted.timeout)] * bool(own))
+        if service:
+            draft.step(Phase.LEAVE, StopEtcdMember(member.peer_hosts, host.wanted.timeout))
         draft.step(Phase.LEAVE, leave, on=helper.name)
     elif not host.facts and not (host.wanted.ip or host.wanted.access_ip):
         draft.note("no etcd member has its address; if it is known to etcd by another, set ip")
-    is_ours = own and (member or x509.same_authority(own.ca, helper.fact(EtcdCertificates).clients["apiserver"].ca))
-    if own and is_ours and (member or own.running or (own.has_data and host.wanted.reset)):
-        what = "stopped for good" + ", and its data and keys are deleted" * host.wanted.reset
+    if service and _needs_reset(host, service, member, helper):
+        what = "stopped for good, and its data and keys are deleted" if host.wanted.reset else "stopped for good"
         draft.change("remove", Level.DRAIN, f"its etcd.service is {what}", outcome="no etcd member")
-        draft.step(Phase.LEAVE, _reset(host, own, cluster, draft))
+        draft.step(Phase.LEAVE, _reset(host, service, cluster, draft))
+
+
+def _obstacle(host: Host, service: EtcdService | None, member: Member | None) -> str | None:
+    """Returns why the etcd on this host is not ours to remove."""
+    if service and service.obstacle:
+        return service.obstacle
+    is_foreign = bool(service.member_id and not member) if service else etcd_hosts.listens(host)
+    return "it is not this cluster's etcd.service" if is_foreign else None
+
+
+def _needs_reset(host: Host, service: EtcdService, member: Member | None, helper: Host) -> bool:
+    """A service that is no member any more is known as this cluster's by its CA."""
+    if member:
+        return True
+    if not x509.same_authority(service.ca, helper.fact(EtcdCertificates).clients["apiserver"].ca):
+        return False
+    return service.running or (service.has_data and host.wanted.reset)
 
 
 def _check(host: Host, member: Member, helper: Host, cluster: Cluster) -> None:
@@ -70,7 +87,7 @@ def _check(host: Host, member: Member, helper: Host, cluster: Cluster) -> None:
             )
 
 
-def _reset(host: Host, own: EtcdService, cluster: Cluster, draft: Draft) -> ResetEtcd:
+def _reset(host: Host, service: EtcdService, cluster: Cluster, draft: Draft) -> ResetEtcd:
     if not host.wanted.reset:
         return ResetEtcd()
     staying = [each for each in cluster.observed if each.facts and each.node_name not in cluster.node_counts]
@@ -79,7 +96,7 @@ def _reset(host: Host, own: EtcdService, cluster: Cluster, draft: Draft) -> Rese
     if only_copy:
         draft.note(f"{ca.key_path} stays on it, as no other host that answered has it; copy it to the other members")
     draft.note(COPIES_ARE_DELETED)
-    if data_dir := own.options.get("data-dir"):
+    if data_dir := service.options.get("data-dir"):
         draft.note(erases_etcd_data(data_dir))
     key_dir = ca.key_path.rpartition("/")[0]
     draft.note(f"the reset deletes the keys of etcd's members and clients in {key_dir}")

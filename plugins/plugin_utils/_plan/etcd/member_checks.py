@@ -88,7 +88,7 @@ def check_removal(host: Host, cluster: Cluster) -> None:
         return
     _require_quorum_without(health, member)
     leaving = [each for each in health.hosts.values() if each.node_name in cluster.node_counts]
-    gone = {member.id for each in leaving if (member := health.member_on(each))}
+    gone = {its_member.id for each in leaving if (its_member := health.member_on(each))}
     staying = [each for each in _with_health(health) if not each.learner and each.id not in gone]
     healthy = sum(each.healthy for each in staying)
     if healthy <= len(staying) // 2:

@@ -33,7 +33,8 @@ def has_ipv6(cluster: Cluster) -> bool:
 
 def of_node(host: Host, peer: Host, cluster: Cluster) -> list[str]:
     """One of each family that the peer has, in the peer's order: the inventory's, or else the nearest to the peer's."""
-    own, stated = parse(host.seen.system.addresses), parse(filter(None, (host.wanted.ip6, host.wanted.ip)))
+    own = parse(host.seen.system.addresses)
+    stated = parse(filter(None, (host.wanted.ip6, host.wanted.ip)))
     for address in stated:
         if address not in own:
             name = "ip" if str(address) == host.wanted.ip else "ip6"

@@ -32,7 +32,10 @@ class ControlPlaneSetup:
 
 
 def propose(renaming: Renaming, also_mounted: list[str]) -> ControlPlaneSetup:
-    peer, cluster, draft, theirs = renaming.peer, renaming.cluster, renaming.draft, renaming.peer.seen.control_plane
+    peer = renaming.peer
+    cluster = renaming.cluster
+    draft = renaming.draft
+    theirs = renaming.peer.seen.control_plane
     if theirs is None:
         raise Refusal("No control plane answered, to make this one like it.")
     if not cluster.config.get("controlPlaneEndpoint"):
@@ -122,8 +125,9 @@ def _member(cluster: Cluster, address: str, manifest: Tree | None) -> StackedMem
 def _etcd_links(host: Host, cluster: Cluster) -> dict[str, str]:
     """They make the shared configuration name this host's own etcd certificate."""
     external = (cluster.config.get("etcd") or {}).get("external") or {}
-    own, wanted = host.fact(EtcdCertificates).clients["node"], host.wanted.of(etcd_client.Variables)
+    pair = host.fact(EtcdCertificates).clients["node"]
+    wanted = host.wanted.of(etcd_client.Variables)
     if os.path.dirname(external.get("certFile", "")) != wanted.etcd_cert_dir or wanted.etcd_client is False:
         return {}
-    links = {external["certFile"]: own.certificate_path, external["keyFile"]: own.key_path}
+    links = {external["certFile"]: pair.certificate_path, external["keyFile"]: pair.key_path}
     return {path: target for path, target in links.items() if path != target}

@@ -80,7 +80,8 @@ def finish(host: Host, cluster: Cluster, draft: Draft) -> None:
 def _last_steps(host: Host, cluster: Cluster, draft: Draft, awaits_upgrade: bool = False) -> None:
     """What follows the work on the host. The Node's record comes last, and says that all of it was done."""
     draft.step(Phase.JOIN, DeleteToken(host.is_control_plane), always=True)
-    adopt, ready = AdoptNode(host.wanted.metadata), WaitForNode(None, host.wanted.settings)
+    adopt = AdoptNode(host.wanted.metadata)
+    ready = WaitForNode(None, host.wanted.settings)
     others = [node for node in cluster.nodes.values() if node.ready and node.name != host.node_name]
     alike = max(others, key=lambda node: node.control_plane == host.is_control_plane, default=None)
     reach = ReachKubelet(alike.name if alike else None, awaits_upgrade)
@@ -95,8 +96,11 @@ def _last_steps(host: Host, cluster: Cluster, draft: Draft, awaits_upgrade: bool
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     member_checks.require_none_of(cluster, "join", Trouble.NO_QUORUM, Trouble.TWO_CLUSTERS)
-    model, facts, wanted = _choose_peer(host, cluster), host.seen, host.wanted
-    theirs, as_kubespray = model.kubelet, layouts.is_kubespray(model.facts)
+    model = _choose_peer(host, cluster)
+    facts = host.seen
+    wanted = host.wanted
+    theirs = model.kubelet
+    as_kubespray = layouts.is_kubespray(model.facts)
     bin_dir = (not theirs.package and wanted.bin_dir) or os.path.dirname(theirs.binary)
     renaming = Renaming(host, model, cluster, addresses.of_node(host, model, cluster), draft)
     metadata = wanted.metadata
@@ -124,7 +128,8 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     if swap_off:
         how = "in /etc/fstab, and by masking swap.target"
         draft.change("swap", Level.JOIN, f"its kubelet will not allow swap, so that is turned off for good ({how})")
-    draft.leaves(Phase.JOIN, *["swap turned off"] * swap_off, f"the kernel's settings in {' and '.join(KERNEL_FILES)}")
+        draft.leaves(Phase.JOIN, "swap turned off")
+    draft.leaves(Phase.JOIN, f"the kernel's settings in {' and '.join(KERNEL_FILES)}")
     draft.leaves(Phase.JOIN, f"the kubelet's service, enabled, with its files in {bin_dir} and /etc/kubernetes")
     draft.leaves(Phase.JOINED, f"the Node {host.node_name}")
     registered = not host.is_control_plane and facts.kubelet_conf is not None and host.node_name in cluster.nodes
@@ -219,10 +224,21 @@ def _choose_peer(host: Host, cluster: Cluster) -> Host:
 
 
 def _announce(host: Host, model: Host, cluster: Cluster, draft: Draft) -> None:
-    kind, wanted = "control plane" if host.is_control_plane else "worker", host.wanted.version
+    kind = "control plane" if host.is_control_plane else "worker"
     why = "an earlier join was interrupted" if was_interrupted(host) else "it is not a Node"
-    reason, own = f"{why}; it joins as a {kind} at {cluster.version}, made like {model.name}", host.wanted
-    exact = [own.node_name, own.ip, own.ip6, own.join_like, own.settings, own.flags, own.labels, own.taints]
+    reason = f"{why}; it joins as a {kind} at {cluster.version}, made like {model.name}"
+    stated = host.wanted
+    wanted = stated.version
+    exact = [
+        stated.node_name,
+        stated.ip,
+        stated.ip6,
+        stated.join_like,
+        stated.settings,
+        stated.flags,
+        stated.labels,
+        stated.taints,
+    ]
     draft.change("join", Level.JOIN, reason, outcome=f"a {kind} at {wanted or cluster.version}", exact=exact)
     if wanted and wanted != cluster.version:
         reachable = cluster.version < wanted and wanted.minor <= cluster.version.minor + 1
@@ -232,8 +248,11 @@ def _announce(host: Host, model: Host, cluster: Cluster, draft: Draft) -> None:
 
 def missing_packages(host: Host) -> tuple[str, ...]:
     """Of what a node needs from its distribution."""
-    system, facts = host.seen.system, host.seen
-    missing = [*system.missing, *([] if facts.containerd or facts.other_runtime else ["containerd"])]
+    system = host.seen.system
+    facts = host.seen
+    missing = list(system.missing)
+    if not (facts.containerd or facts.other_runtime):
+        missing.append("containerd")
     if not missing:
         return ()
     if system.package_manager is None:
@@ -242,13 +261,12 @@ def missing_packages(host: Host) -> tuple[str, ...]:
 
 
 def _stage(renaming: Renaming, copies: dict[str, str], bin_dir: str, binaries: list[str]) -> None:
-    host, draft, version, package = (
-        renaming.host,
-        renaming.draft,
-        renaming.cluster.version,
-        renaming.peer.kubelet.package,
-    )
-    system, facts = host.seen.system, host.seen
+    host = renaming.host
+    draft = renaming.draft
+    version = renaming.cluster.version
+    package = renaming.peer.kubelet.package
+    system = host.seen.system
+    facts = host.seen
     packages = missing_packages(host)
     source = package_source.for_new_host(host, renaming.peer, version, draft) if package else None
     if copies or source or bin_dir not in system.directories:
@@ -277,13 +295,16 @@ def _stage(renaming: Renaming, copies: dict[str, str], bin_dir: str, binaries: l
 def _way_to_the_api(host: Host, model: Host, cluster: Cluster) -> tuple[dict[str, str], str | None]:
     """The files of a local load balancer, and where the kubelet connects if that is not the cluster's endpoint."""
     server = model.seen.kubelet_conf.server if model.seen.kubelet_conf else ""
-    local, balancer = urlsplit(server).hostname in LOOPBACK, model.seen.find(LoadBalancer)
+    local = urlsplit(server).hostname in LOOPBACK
+    balancer = model.seen.find(LoadBalancer)
     if local and not host.is_control_plane and not balancer and layouts.is_kubespray(model.facts):
         raise Refusal(
             "The cluster's nodes reach the API on localhost, and no worker answered to copy its load balancer from."
         )
     files = load_balancer.files(balancer, cluster) if balancer else {}
-    return files, server if local and (files or host.is_control_plane) else None
+    if local and (files or host.is_control_plane):
+        return files, server
+    return files, None
 
 
 def _sysctls(kubelet: KubeletSetup, cluster: Cluster) -> dict[str, str]:
@@ -293,7 +314,8 @@ def _sysctls(kubelet: KubeletSetup, cluster: Cluster) -> dict[str, str]:
 
 
 def _configuration(renaming: Renaming, kubelet: KubeletSetup, metadata: Metadata, socket: str) -> dict[str, Any]:
-    host, flags = renaming.host, dict(kubelet.kubeadm_flags)
+    host = renaming.host
+    flags = dict(kubelet.kubeadm_flags)
     if host.wanted.ip or renaming.addresses[1:]:
         flags["node-ip"] = [",".join(renaming.addresses)]
     if groups.CONTROL_PLANE in host.groups and metadata.taints:

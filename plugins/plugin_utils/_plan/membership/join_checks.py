@@ -3,7 +3,7 @@
 import re
 
 from ..._common import Version
-from .. import Host, Refusal
+from .. import Cluster, Draft, Host, Refusal
 from ..control_plane import manifests
 from ..kubelet import release_rules
 from ..kubelet.kubelet_settings import Settings
@@ -18,51 +18,67 @@ _SKEW_WORTH_A_NOTE = 30
 
 def check_host(renaming: Renaming, settings: Settings) -> None:
     """`settings` are those of its kubelet."""
-    host, facts, peer, cluster, draft = (
-        renaming.host,
-        renaming.host.seen,
-        renaming.peer,
-        renaming.cluster,
-        renaming.draft,
-    )
+    _check_identity(renaming.host, renaming.cluster, renaming.draft)
+    version = renaming.cluster.version
+    release_rules.check_cgroups(renaming.host, settings, version, runs_preflight=True, draft=renaming.draft)
+    release_rules.check_support(version, "", renaming.draft)
+    _check_clock(renaming.host, renaming.peer, renaming.draft)
+    _check_versions(renaming.cluster, renaming.draft)
+
+
+def _refuse(draft: Draft, why: str) -> None:
+    """Adds a refusal without raising it, so that the plan lists all of them."""
+    draft.add(refusals=(why,))
+
+
+def _check_identity(host: Host, cluster: Cluster, draft: Draft) -> None:
+    """Refuses a host that is something else already, or whose name or address is taken."""
+    facts = host.seen
     addresses = set(facts.system.addresses)
-
-    def refuse(why: str) -> None:
-        draft.add(refusals=(why,))
-
     if facts.foreign:
-        refuse(f"It has {facts.foreign} on it. Uninstall that first.")
+        _refuse(draft, f"It has {facts.foreign} on it. Uninstall that first.")
     if not re.fullmatch(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?", host.node_name):
-        refuse(f"{host.node_name} is not a legal name for a Node. Set kube_override_hostname.")
+        _refuse(draft, f"{host.node_name} is not a legal name for a Node. Set kube_override_hostname.")
     for node in cluster.nodes.values():
         shared = addresses.intersection(node.addresses)
         if node.name != host.node_name and shared:
-            refuse(f"Its address {min(shared)} is that of the Node {node.name}. Give it another, or remove that Node.")
+            _refuse(
+                draft,
+                f"Its address {min(shared)} is that of the Node {node.name}. Give it another, or remove that Node.",
+            )
         elif node.name == host.node_name and facts.kubelet_conf is None and (node.ready or not shared):
-            refuse(
+            _refuse(
+                draft,
                 f"The cluster has a Node {node.name} ({', '.join(node.addresses[:1])}) that is not this host as it is "
-                "now. Set kube_override_hostname, or remove that Node with remove_node."
+                "now. Set kube_override_hostname, or remove that Node with remove_node.",
             )
     if facts.control_plane and not foreign_files.was_interrupted(host):
-        refuse(
+        _refuse(
+            draft,
             f"It runs a control plane, but the cluster has no Node {host.node_name}. "
-            "Restart its kubelet to register it."
+            "Restart its kubelet to register it.",
         )
-    release_rules.check_cgroups(host, settings, cluster.version, True, draft)
-    release_rules.check_support(cluster.version, "", draft)
+
+
+def _check_clock(host: Host, peer: Host, draft: Draft) -> None:
     skew = host.clock - peer.clock
-    if abs(skew) > _SKEW_WORTH_A_NOTE:
-        told = f"clock is {abs(skew):.0f}s {'ahead of' if skew > 0 else 'behind'} that of {peer.name}"
-        if abs(skew) >= _BACKDATED:
-            refuse(f"Its {told}, so certificates would not be valid. Synchronise it (timedatectl set-ntp true).")
-        else:
-            draft.note(f"its {told}")
+    if abs(skew) <= _SKEW_WORTH_A_NOTE:
+        return
+    problem = f"clock is {abs(skew):.0f}s {'ahead of' if skew > 0 else 'behind'} that of {peer.name}"
+    if abs(skew) >= _BACKDATED:
+        _refuse(draft, f"Its {problem}, so certificates would not be valid. Synchronise it (timedatectl set-ntp true).")
+    else:
+        draft.note(f"its {problem}")
+
+
+def _check_versions(cluster: Cluster, draft: Draft) -> None:
     if cluster.version < _OLDEST_CLUSTER:
-        refuse(f"The cluster runs {cluster.version}; slotwise.kube joins nodes from {_OLDEST_CLUSTER} on.")
+        _refuse(draft, f"The cluster runs {cluster.version}; slotwise.kube joins nodes from {_OLDEST_CLUSTER} on.")
     if behind := sorted(name for name, version in cluster.api_servers.items() if version != cluster.version):
-        refuse(
+        _refuse(
+            draft,
             f"An upgrade is unfinished: the API server on {', '.join(behind)} is not at {cluster.version}. "
-            f"Run upgrade first, with kube_version {max([cluster.version, *cluster.api_servers.values()])}."
+            f"Run upgrade first, with kube_version {max([cluster.version, *cluster.api_servers.values()])}.",
         )
 
 

@@ -94,7 +94,8 @@ class ReachKubelet(ApiTask):
                 return error.message.rstrip(".")
             return None
 
-        cause, subject = obstacle(), f"The API server cannot reach the kubelet on {api.node}"
+        cause = obstacle()
+        subject = f"The API server cannot reach the kubelet on {api.node}"
         if cause and re.search(r"tls: internal error|x509: ", cause):
             advice = "Its serving certificate may await approval: see `kubectl get csr`."
             return Result(changed=False, warnings=[f"{subject} yet: {cause}. {advice}"])

@@ -18,7 +18,8 @@ from .renaming import Renaming
 
 _PERSONAL_SETTINGS = ("providerID", "registerWithTaints", "podCIDR")
 _BIND_ADDRESS_FLAGS = {("address",): "address", ("healthzBindAddress",): "healthz-bind-address"}
-_RESOLV_CONF, _ENDPOINT = ("resolvConf",), ("containerRuntimeEndpoint",)
+_RESOLV_CONF = ("resolvConf",)
+_ENDPOINT = ("containerRuntimeEndpoint",)
 _FLAGS_OF_FILES = ("cloud-config", "image-credential-provider-bin-dir", "image-credential-provider-config")
 _SETTINGS_OF_FILES = (
     ("tlsCertFile",),
@@ -38,13 +39,16 @@ class KubeletSetup:
 
 def propose(renaming: Renaming, bin_dir: str, endpoint: str, metadata: Metadata) -> KubeletSetup:
     """`endpoint` is the container runtime's."""
-    host, theirs, layout = renaming.host, renaming.peer.kubelet, layouts.detect(renaming.peer.seen)
+    host = renaming.host
+    theirs = renaming.peer.kubelet
+    layout = layouts.detect(renaming.peer.seen)
     texts = _peers_files(renaming, layout, bin_dir)
     if layout.kubeadm_writes_config:
         settings = kubelet_settings.flatten(renaming.cluster.kubelet_config)
     else:
         settings = kubelet_settings.load(texts[layout.config_path])
-        settings |= {("registerWithTaints",): metadata.taint_objects()} if metadata.taints else {}
+        if metadata.taints:
+            settings[("registerWithTaints",)] = metadata.taint_objects()
         if endpoint != layouts.runtime_endpoint(theirs):
             settings[_ENDPOINT] = endpoint
     texts[layout.config_path] = kubelet_settings.dump(settings)
@@ -53,7 +57,8 @@ def propose(renaming: Renaming, bin_dir: str, endpoint: str, metadata: Metadata)
     bare = dataclasses.replace(theirs, files=texts, config_dir=config_dir)
     edit = layout.edit(bare, Owned(), host.wanted.settings, host.wanted.flags)
     texts |= {path: text for path, text in {**edit.files, paths.OWNED: edit.owned.record()}.items() if text is not None}
-    flags, from_files = layouts.next_flags(bare, texts), layouts.next_settings(bare, texts)
+    flags = layouts.next_flags(bare, texts)
+    from_files = layouts.next_settings(bare, texts)
     check_overrides(host.wanted.settings, host.wanted.flags, from_files, flags)
     if CONFIG_DIR in flags:
         # The kubelet does not start without the directory.
@@ -100,7 +105,9 @@ def _config(renaming: Renaming, path: str, text: str) -> str:
 
 def _adapted(renaming: Renaming, layout: Layout, texts: dict[str, str], endpoint: str) -> dict[str, str]:
     """Flags for the settings that cannot be right on this host. A flag also wins over the kubelet-config ConfigMap."""
-    theirs, system, flags = renaming.peer.kubelet, renaming.host.seen.system, Flags()
+    theirs = renaming.peer.kubelet
+    system = renaming.host.seen.system
+    flags = Flags()
     settings = kubelet_settings.with_flags(layouts.next_settings(theirs, texts), layouts.next_flags(theirs, texts))
     for setting, flag in _BIND_ADDRESS_FLAGS.items():
         for bound in addresses.parse([str(settings.get(setting))]):

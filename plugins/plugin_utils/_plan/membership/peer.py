@@ -13,8 +13,13 @@ from .peer_units import PERSONAL_FLAGS
 
 WRITTEN_BY_KUBEADM = ("container-runtime-endpoint", "pod-infra-container-image", "hostname-override")
 _ON_ANY_NODE = (
-    *(*WRITTEN_BY_KUBEADM, *PERSONAL_FLAGS),
-    *("bootstrap-kubeconfig", "kubeconfig", "config", layouts.CONFIG_DIR, "node-ip"),
+    *WRITTEN_BY_KUBEADM,
+    *PERSONAL_FLAGS,
+    "bootstrap-kubeconfig",
+    "kubeconfig",
+    "config",
+    layouts.CONFIG_DIR,
+    "node-ip",
 )
 
 
@@ -44,7 +49,8 @@ def choose(host: Host, members: Sequence[Host], control_plane: bool) -> Host | N
 
 def own_settings(peer: Host) -> list[str]:
     """What a new node would get from this one, beyond what kubeadm gives every node."""
-    layout, theirs = layouts.detect(peer.seen), peer.kubelet
+    layout = layouts.detect(peer.seen)
+    theirs = peer.kubelet
     if not layout.kubeadm_writes_config:
         return [layout.config_path]
     texts = {**theirs.files, **layout.edit(theirs, Owned.of(peer.record(paths.OWNED)), {}, {}).files}

@@ -64,9 +64,13 @@ class UnitRewriter:
                 continue
             flag, equals, value = typed[0].partition("=")
             if not equals and pending and not re.match(r"-|\$\w", pending[0]):
-                typed.append(value := pending.pop(0))
+                value = pending.pop(0)
+                typed.append(value)
             new = self._flag(path, flag.lstrip("-").replace("_", "-"), value)
-            yield from typed if new == value else () if new is None else [f"{flag}={new}"]
+            if new == value:
+                yield from typed
+            elif new is not None:
+                yield f"{flag}={new}"
 
     def _flag(self, path: str, name: str, value: str) -> str | None:
         renaming = self.renaming
@@ -81,15 +85,21 @@ class UnitRewriter:
 
 
 def needed_programs(texts: Mapping[str, str]) -> dict[str, str]:
-    """Those that these units cannot start without, and that no distribution brings. Each with its unit."""
-    return {
-        program: path
-        for path, text in texts.items()
-        for key, commands in envfile.service([text]).items()
-        for command in commands
-        if key.startswith(("ExecStart", "ExecCondition")) and not command.startswith("-")
-        if os.path.dirname(program := envfile.words(command)[0].lstrip(_PREFIXES)) not in _OF_THE_DISTRIBUTION
-    }
+    """Returns the programs that these units cannot start without and no distribution brings, each with its unit."""
+    programs = {}
+    for path, text in texts.items():
+        for command in _required_commands(text):
+            program = envfile.words(command)[0].lstrip(_PREFIXES)
+            if os.path.dirname(program) not in _OF_THE_DISTRIBUTION:
+                programs[program] = path
+    return programs
+
+
+def _required_commands(unit: str) -> Iterator[str]:
+    """Yields the commands whose failure keeps the unit from starting."""
+    for key, commands in envfile.service([unit]).items():
+        if key.startswith(("ExecStart", "ExecCondition")):
+            yield from (command for command in commands if not command.startswith("-"))
 
 
 def _quoted(word: str, quote: str) -> str:

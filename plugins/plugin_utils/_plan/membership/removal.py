@@ -29,7 +29,10 @@ def has_work(host: Host, cluster: Cluster) -> bool:
 
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
-    node, facts, wanted, joined = cluster.nodes.get(host.node_name), host.facts, host.wanted, _has_joined(host)
+    node = cluster.nodes.get(host.node_name)
+    facts = host.facts
+    wanted = host.wanted
+    joined = _has_joined(host)
     if not has_work(host, cluster):
         draft.note(f"the cluster has no Node {host.node_name}, so there is nothing to remove")
         return
@@ -44,16 +47,11 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     if staying and facts and facts.kubelet:
         _check_address(host, staying, cluster, draft)
     what = "it is" if host.node_name == host.name else f"it is the Node {host.node_name}, and is"
-    draft.change(
-        "remove",
-        Level.DRAIN,
-        f"{what} removed from the cluster{', and reset' * (joined and wanted.reset)}",
-        outcome="no Node",
-    )
+    and_reset = ", and reset" if joined and wanted.reset else ""
+    draft.change("remove", Level.DRAIN, f"{what} removed from the cluster{and_reset}", outcome="no Node")
     if staying and not cluster.external_etcd:
         member_checks.check_removal(host, cluster)
-        addresses = node.addresses if node else facts.system.addresses if facts else ()
-        leave = RemoveEtcdMember(host.node_name, list(addresses), wanted.timeout)
+        leave = RemoveEtcdMember(host.node_name, _addresses(host, node), wanted.timeout)
         draft.step(Phase.CHECK, replace(leave, only_check=True), on=staying.name)
         draft.step(Phase.LEAVE, leave, on=staying.name)
     if facts and facts.kubelet and joined and wanted.reset:
@@ -70,7 +68,7 @@ def undo(host: Host, program: str, socket: str, draft: Draft) -> None:
 
 
 def erases_etcd_data(data_dir: str) -> str:
-    """For a note."""
+    """Returns the plan's note that a reset deletes this data."""
     return f"the reset deletes etcd's data in {data_dir}: member, and any member.DATE that a restore has kept"
 
 
@@ -84,6 +82,12 @@ def _has_joined(host: Host) -> bool:
     return host.facts is not None and (host.facts.kubelet_conf is not None or paths.JOIN in host.facts.records)
 
 
+def _addresses(host: Host, node: Node | None) -> list[str]:
+    if node:
+        return list(node.addresses)
+    return list(host.facts.system.addresses) if host.facts else []
+
+
 def _check_node(host: Host, node: Node, joined: bool, draft: Draft) -> None:
     if joined and node.ready:
         draft.add(drain=True)
@@ -95,9 +99,9 @@ def _check_node(host: Host, node: Node, joined: bool, draft: Draft) -> None:
     elif host.wanted.ungraceful:
         draft.note("it is not drained (allow_ungraceful_removal); make sure that the machine stays off")
     else:
-        state = (
-            "It does not answer" if host.facts is None else "Its Node is not Ready" if joined else "It has not joined"
-        )
+        state = "Its Node is not Ready" if joined else "It has not joined"
+        if host.facts is None:
+            state = "It does not answer"
         raise Refusal(
             f"{state}, so the pods of the Node {node.name} cannot be ended in order. If that machine is off for good, "
             "run again with -e allow_ungraceful_removal=true."

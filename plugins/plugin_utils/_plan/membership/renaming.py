@@ -32,7 +32,8 @@ class Renaming:
         items = {at: match for at in range(0, len(parts), 2) if (match := _ITEM.fullmatch(parts[at]))}
         owners = self._owners()
         listed = {at: owner for at, item in items.items() if (owner := owners.get(_host_of(item)))}
-        nodes, place = set(listed.values()), f"{key} in {where}"
+        nodes = set(listed.values())
+        place = f"{key} in {where}"
         if _HOST_LIST_KEYS.fullmatch(key) or len(nodes) > 1:
             if self._lists_the_cluster(nodes):
                 return self._extended(place, text, parts, [items[at] for at in listed])
@@ -65,19 +66,22 @@ class Renaming:
 
     def _owners(self) -> dict[str, str]:
         """The Node that each name and address is. An address that moves between control planes is nobody's."""
-        peer, system = self.peer, self.peer.seen.system
+        peer = self.peer
+        system = self.peer.seen.system
         owners = {name: node.name for node in self.cluster.nodes.values() for name in (node.name, *node.addresses)}
         own = [peer.seen.hostname.lower(), *map(str, addresses.node_ips(peer)), *(one.address for one in system.links)]
         owners |= dict.fromkeys(filter(None, own), peer.node_name)
         shared = {*self.host.seen.system.addresses, self.host.node_name}
         endpoint = urlsplit(self.cluster.endpoint).hostname
-        shared |= set() if endpoint in self.cluster.node_of(peer).addresses else {endpoint or ""}
+        if endpoint not in self.cluster.node_of(peer).addresses:
+            shared.add(endpoint or "")
         return {name: node for name, node in owners.items() if name not in shared}
 
     def _lists_the_cluster(self, nodes: set[str]) -> bool:
         """Whether these Nodes are a list of the cluster's, and not just the API servers and perhaps the peer."""
         planes = {node.name for node in self.cluster.control_planes}
-        alike = planes if self.host.is_control_plane else set(self.cluster.nodes) - planes or planes
+        workers = set(self.cluster.nodes) - planes
+        alike = planes if self.host.is_control_plane or not workers else workers
         return len(nodes & alike) > 1 or (alike <= nodes and (len(nodes) > 1 or nodes <= planes))
 
     def _extended(self, place: str, text: str, parts: list[str], items: list[re.Match[str]]) -> str:
@@ -93,7 +97,8 @@ class Renaming:
                 f"{place} lists the cluster's nodes, and gets {names(added)} too; the existing nodes follow at their "
                 "next upgrade"
             )
-        separator = parts[1] if parts[1:] else " " if place.startswith("IPAddress") else ","
+        usual_separator = " " if place.startswith("IPAddress") else ","
+        separator = parts[1] if len(parts) > 1 else usual_separator
         return separator.join([text.rstrip(", "), *added]) if added else text
 
 

@@ -31,7 +31,8 @@ class RuntimeSetup:
 
 
 def choose(host: Host, peer: Host, draft: Draft) -> Runtime:
-    endpoint, installed = layouts.runtime_endpoint(peer.kubelet), runtimes.installed(host.seen)
+    endpoint = layouts.runtime_endpoint(peer.kubelet)
+    installed = runtimes.installed(host.seen)
     theirs = runtimes.of_endpoint(endpoint)
     if not installed and theirs != "containerd":
         raise Refusal(
@@ -83,7 +84,9 @@ def _check(containerd: Containerd, driver: str) -> None:
 
 
 def _like_the_peers(renaming: Renaming, theirs: ContainerdFiles, driver: str) -> RuntimeSetup:
-    peer, main, units = renaming.peer.name, theirs.configs[0], peer_units.UnitRewriter(renaming, {})
+    peer = renaming.peer.name
+    main = theirs.configs[0]
+    units = peer_units.UnitRewriter(renaming, {})
     texts = {path: _unpacked(entry) for path, entry in theirs.packed.items()}
     new = {path: units.unit(path, texts[path]) for path in theirs.drop_ins if path in texts}
     programs = peer_units.needed_programs(new)
@@ -134,7 +137,9 @@ def _renamed(renaming: Renaming, path: str, config: Config) -> Config:
 
 def _downgraded(renaming: Renaming, configs: dict[str, Config]) -> dict[str, Config]:
     """The distribution's containerd may be older than the peer's."""
-    host, draft, version = renaming.host, renaming.draft, max(map(containerd_config.version, configs.values()))
+    host = renaming.host
+    draft = renaming.draft
+    version = max(map(containerd_config.version, configs.values()))
     package = FORMATS.get(host.seen.system.package_manager or "")
     if version <= 2 or not package:
         return configs
@@ -156,10 +161,8 @@ def _downgraded(renaming: Renaming, configs: dict[str, Config]) -> dict[str, Con
 
 
 def _check_programs(renaming: Renaming, config: Config, of_units: dict[str, str]) -> None:
-    table, default = (
-        (*containerd_config.cri(config), "containerd", "runtimes"),
-        containerd_config.default_runtime(config),
-    )
+    table = (*containerd_config.cri(config), "containerd", "runtimes")
+    default = containerd_config.default_runtime(config)
     of_runtimes = {}
     for key, value in ((key, str(value)) for key, value in config.items() if key[:4] == table and value):
         if key[-1].lower() in ("binaryname", "runtime_path") and value != "runc":

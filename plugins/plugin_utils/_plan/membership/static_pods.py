@@ -34,14 +34,17 @@ def holding_the_address(host: Host, cluster: Cluster) -> dict[str, Pod]:
 
 def propose(renaming: Renaming) -> tuple[dict[str, str], list[str]]:
     """The manifests to write, and the peer's files that they mount."""
-    host, peer, draft = renaming.host, renaming.peer, renaming.draft
+    host = renaming.host
+    peer = renaming.peer
+    draft = renaming.draft
     own = {pod["metadata"].get("name") for pod in _custom_pods(host).values()} if host.seen.kubelet else set()
     theirs = {path: pod for path, pod in _custom_pods(peer).items() if pod["metadata"].get("name") not in own}
     copied = theirs.keys() & holding_the_address(peer, renaming.cluster) if host.is_control_plane else set()
     if host.is_control_plane == (peer.seen.control_plane is not None):
         for path in sorted(theirs.keys() - copied):
             draft.note(f"the static pod {path} of {peer.name} is not copied; if this node needs it, put it there")
-    manifests, mounted = {}, []
+    manifests = {}
+    mounted = []
     for path in sorted(copied):
         draft.change(
             "join", Level.JOIN, f"it gets {path} from {peer.name}, since that pod holds the API's address", outcome=path
@@ -83,8 +86,10 @@ def renamed(renaming: Renaming, path: str, key: str, value: Any) -> Any:
 
 def _interface(renaming: Renaming, place: str, theirs: str) -> str:
     """The one on the same network, or else the one with the node's address, or else the one of the same name."""
-    host, on_it = renaming.host, [link for link in renaming.peer.seen.system.links if link.interface == theirs]
-    networks, of_node = {link.network for link in on_it}, renaming.cluster.node_of(renaming.peer).addresses[:1]
+    host = renaming.host
+    on_it = [link for link in renaming.peer.seen.system.links if link.interface == theirs]
+    networks = {link.network for link in on_it}
+    of_node = renaming.cluster.node_of(renaming.peer).addresses[:1]
     own = [link for link in host.seen.system.links if link.network in networks]
     if any(link.address in of_node for link in on_it):
         own += [link for link in host.seen.system.links if link.address == renaming.addresses[0]]
