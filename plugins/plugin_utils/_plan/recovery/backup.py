@@ -1,4 +1,4 @@
-"""What a backup has of each control plane and etcd member. Pure; the file itself is `_run/backup_file.py`."""
+"""What a backup has of each control plane and etcd member. `_run/recovery/backup_file.py` writes the file."""
 
 from __future__ import annotations
 
@@ -100,23 +100,28 @@ class BackupFile:
 
 
 def member_of(host: Host) -> EtcdMember | None:
-    plane, own = host.seen.control_plane, etcd_hosts.service(host)
+    plane = host.seen.control_plane
+    service = etcd_hosts.service(host)
     if plane and "etcd" in plane.manifests:
         container, mounts = _container("etcd", plane.manifests["etcd"])
         options = dict(_flags(container))
         options["data-dir"] = _on_host(options.get("data-dir", ""), mounts)[1]
         program = {"image": container["image"]}
-    elif own and not own.obstacle:
-        options, program = own.options, {"binary": own.program.path}
-    elif own or etcd_hosts.listens(host):
-        why = own.obstacle if own else "it is neither a static pod nor etcd.service"
+    elif service and not service.obstacle:
+        options = service.options
+        program = {"binary": service.program.path}
+    elif service or etcd_hosts.listens(host):
+        why = service.obstacle if service else "it is neither a static pod nor etcd.service"
         raise Refusal(f"Its etcd is not understood: {why}. Use the tool that built it.")
     else:
         return None
-    needed = [options.get(name, "") for name in ("name", "initial-advertise-peer-urls", "data-dir")]
-    if not all(needed):
+
+    name = options.get("name", "")
+    peer_urls = options.get("initial-advertise-peer-urls", "")
+    data_dir = options.get("data-dir", "")
+    if not (name and peer_urls and data_dir):
         raise Refusal("Its etcd is not understood: a name, a peer URL and a data directory must be among its options.")
-    return EtcdMember(needed[0], needed[1], needed[2], wal_dir=options.get("wal-dir", ""), **program)
+    return EtcdMember(name, peer_urls, data_dir, wal_dir=options.get("wal-dir", ""), **program)
 
 
 def images_of(host: SavedHost) -> list[str]:
@@ -147,7 +152,9 @@ def needed_files(host: Host) -> set[str]:
 def saved(
     host: Host, member: EtcdMember | None, entries: Mapping[str, Entry], of_runtime: Collection[str] = ()
 ) -> SavedHost:
-    kinds, kubelet, plane = _kinds(host, of_runtime), host.seen.kubelet, host.seen.control_plane
+    kinds = _kinds(host, of_runtime)
+    kubelet = host.seen.kubelet
+    plane = host.seen.control_plane
 
     def kind(path: str) -> FileKind:
         root = next((str(each) for each in (PurePath(path), *PurePath(path).parents) if str(each) in kinds), None)
@@ -155,7 +162,8 @@ def saved(
         return FileKind.CREDENTIAL if named is FileKind.SYSTEM and _CREDENTIAL.fullmatch(path) else named
 
     addresses = re.findall(r"//\[?([\d.]+|[\da-f:]+)\]?:\d+", member.peer_urls) if member else []
-    addresses += [kubeadm.api_endpoint(plane)["advertiseAddress"]] if plane else []
+    if plane:
+        addresses.append(kubeadm.api_endpoint(plane)["advertiseAddress"])
     version = offline.version_of(plane)
     return SavedHost(
         node=host.node_name,
@@ -173,15 +181,16 @@ def saved(
 
 def _kinds(host: Host, of_runtime: Collection[str]) -> dict[str, FileKind]:
     """Files and directories. What is in a directory is of its kind, unless it is listed too."""
-    facts, own = host.seen, etcd_hosts.service(host)
+    facts = host.seen
+    service = etcd_hosts.service(host)
     found = dict.fromkeys((*_OF_THE_SYSTEM, *_kubelet_inputs(host)), FileKind.SYSTEM)
     found |= dict.fromkeys(of_runtime, FileKind.RUNTIME)
     found |= dict.fromkeys(
         (path for each in facts.sources for path in (each.path, *each.keys)), FileKind.PACKAGE_SOURCE
     )
     found |= dict.fromkeys((os.path.dirname(paths.CONTAINERD_CONFIG), paths.CONTAINERD_DROP_IN), FileKind.RUNTIME)
-    if own:
-        found |= dict.fromkeys(own.files, FileKind.SYSTEM)
+    if service:
+        found |= dict.fromkeys(service.files, FileKind.SYSTEM)
         for path in _etcd_service_inputs(host):
             found |= dict.fromkeys((os.path.dirname(path), path), FileKind.CREDENTIAL)
     if (etcd := facts.find(EtcdCertificates)) and (client := etcd.clients.get("apiserver")):
@@ -200,7 +209,8 @@ def _kinds(host: Host, of_runtime: Collection[str]) -> dict[str, FileKind]:
             for mount, path in _inputs(name, text):
                 found[path] = FileKind.CREDENTIAL if _CREDENTIAL.fullmatch(path) else FileKind.CONTROL_PLANE
                 # One file may name others beside it, as an admission configuration does.
-                found |= {} if mount in found or SHARED_DIRECTORIES.fullmatch(mount) else {mount: FileKind.SYSTEM}
+                if not SHARED_DIRECTORIES.fullmatch(mount):
+                    found.setdefault(mount, FileKind.SYSTEM)
     return found
 
 
@@ -249,14 +259,17 @@ def _inputs(name: str, manifest: str) -> Iterator[tuple[str, str]]:
     """The host's files that a component's flags name, such as the encryption configuration; each with its mount."""
     container, mounts = _container(name, manifest)
     for option, value in _flags(container):
-        if value.startswith("/") and not option.endswith(OUTPUT_FLAG_ENDINGS) and (found := _on_host(value, mounts))[0]:
-            yield found
+        if value.startswith("/") and not option.endswith(OUTPUT_FLAG_ENDINGS):
+            mount, path = _on_host(value, mounts)
+            if mount:
+                yield mount, path
 
 
 def _container(name: str, manifest: str) -> tuple[Mapping[str, Any], dict[str, str]]:
     """The component's container, and the host's path of each of its mounts."""
     try:
-        container = own_container(name, pod := yaml_text.load(manifest))
+        pod = yaml_text.load(manifest)
+        container = own_container(name, pod)
         volumes = {
             one["name"]: one["hostPath"]["path"] for one in pod["spec"].get("volumes") or () if "hostPath" in one
         }

@@ -92,8 +92,12 @@ def _without(restored: Sequence[Host], addresses: Mapping[str, list[str]]) -> di
     """Several hosts may be reached through one address, and an address may have passed to a host that is restored."""
     taken = {*LOOPBACK, *(address for host in restored for address in host.seen.system.addresses)}
     included = {host.name for host in restored}
-    own = {name: [each for each in dict.fromkeys(some) if each not in taken] for name, some in addresses.items()}
-    return {name: some for name, some in own.items() if some and name not in included}
+    remaining = {}
+    for name, of_host in addresses.items():
+        untaken = [address for address in dict.fromkeys(of_host) if address not in taken]
+        if untaken and name not in included:
+            remaining[name] = untaken
+    return remaining
 
 
 def describe(left_out: LeftOut, still_running: Mapping[str, str], destroyed: Sequence[str], draft: Draft) -> None:

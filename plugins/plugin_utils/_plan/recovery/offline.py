@@ -10,9 +10,12 @@ from .. import Cluster, Goal, Host, HostPlan, Plan, Proposal, Round
 from ..control_plane import kubeadm
 from ..inventory import groups
 
-RENEWAL, RESTORE = "a renewal of expired certificates", "a restore"  # What a run holds the hosts' lock for.
+# What a run holds the hosts' lock for.
+RENEWAL = "a renewal of expired certificates"
+RESTORE = "a restore"
 CURE = "the cure of a full etcd"
 REJOIN = "a rejoin"
+
 STAMP = "%Y%m%dT%H%M%SZ"
 LOCKED = "locked"  # The round of the hosts that have that lock.
 
@@ -35,7 +38,10 @@ def stamp(moment: float) -> str:
 
 
 def ca_of(host: Host) -> str:
-    plane, kubelet_conf = (host.facts.control_plane, host.facts.kubelet_conf) if host.facts else (None, None)
+    if not host.facts:
+        return ""
+    plane = host.facts.control_plane
+    kubelet_conf = host.facts.kubelet_conf
     return (plane and plane.authorities.get("ca")) or (kubelet_conf and kubelet_conf.ca) or ""
 
 

@@ -273,8 +273,7 @@ def _restore_member(host: Host, member: EtcdMember, given: RestoreInput, etcd: N
 
 def _put_back(host: Host, saved: SavedHost, given: RestoreInput, draft: Draft) -> None:
     has = given.inspections[host.name].files
-    facts = host.seen
-    is_new = not (facts.kubelet and facts.kubelet_conf if saved.kubelet else etcd_hosts.service(host))
+    is_new = _was_reinstalled(host, saved)
     _check_missing_files(saved, given, has, draft)
     moves = bool(saved.api_server or is_new) and _install_kubernetes(host, saved, draft)
     replaced = {FileKind.CONTROL_PLANE}
@@ -302,16 +301,27 @@ def _put_back(host: Host, saved: SavedHost, given: RestoreInput, draft: Draft) -
         draft.change("restore", Level.RESTART, reason, outcome="the backup's files")
     draft.step(Phase.APPLY, PutFiles({path: entry for path, entry in chosen.items() if path not in early}, aside))
     if is_new and saved.kubelet:
-        if facts.system.swap and not saved.swap:
-            raise Refusal("Its swap is on, with which its kubelet does not start. Turn it off, also in /etc/fstab.")
-        if packages := join.missing_packages(host):
-            draft.add(packages=packages)
-            draft.change("packages", Level.JOIN, f"it gets the packages {', '.join(packages)}", outcome="packages")
-        # The first is for etcd's image to be pulled, and the second for the kernel's settings.
-        draft.step(Phase.CHECK, PrepareSystem(restart_containerd=not facts.other_runtime))
-        draft.step(Phase.APPLY, PrepareSystem(restart_containerd=False), etcd_restore.EnableKubelet())
+        _prepare_reinstalled_node(host, saved, draft)
     if saved.api_server:
         draft.step(Phase.CHECK, PullImages(backup.images_of(saved)))
+
+
+def _was_reinstalled(host: Host, saved: SavedHost) -> bool:
+    if saved.kubelet:
+        return not (host.seen.kubelet and host.seen.kubelet_conf)
+    return not etcd_hosts.service(host)
+
+
+def _prepare_reinstalled_node(host: Host, saved: SavedHost, draft: Draft) -> None:
+    facts = host.seen
+    if facts.system.swap and not saved.swap:
+        raise Refusal("Its swap is on, with which its kubelet does not start. Turn it off, also in /etc/fstab.")
+    if packages := join.missing_packages(host):
+        draft.add(packages=packages)
+        draft.change("packages", Level.JOIN, f"it gets the packages {', '.join(packages)}", outcome="packages")
+    # The first is for etcd's image to be pulled, and the second for the kernel's settings.
+    draft.step(Phase.CHECK, PrepareSystem(restart_containerd=not facts.other_runtime))
+    draft.step(Phase.APPLY, PrepareSystem(restart_containerd=False), etcd_restore.EnableKubelet())
 
 
 def missing_files(saved: SavedHost, source: BackupFile) -> list[str]:

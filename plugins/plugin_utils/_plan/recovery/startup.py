@@ -24,7 +24,8 @@ _NOTE = "the API cannot be used, so only what keeps it down is compared; upgrade
 
 def make_plan(given: PlanInput, holder: str) -> Plan:
     """`holder` is this run, as the hosts' lock names it."""
-    observed, proposals = [host for host in (*given.hosts, *given.others) if host.facts], {}
+    observed = [host for host in (*given.hosts, *given.others) if host.facts]
+    proposals = {}
     etcd = health.assess([*given.others, *given.hosts], given.cluster)
     patients: list[upkeep.Patient] = []
     with Draft() as whole:
@@ -59,13 +60,18 @@ def expired(host: Host) -> dict[str, str]:
 
 def _of_etcd(host: Host) -> dict[str, str | None]:
     """Those that kubeadm does not renew, by path: a member's on a host, and its clients'."""
-    own, found = etcd_hosts.service(host), host.seen.find(EtcdCertificates)
-    clients = [files for place, files in found.clients.items() if place != "shared"] if found else []
-    return {**(own.certificates if own else {}), **{files.certificate_path: files.certificate for files in clients}}
+    service = etcd_hosts.service(host)
+    pems: dict[str, str | None] = dict(service.certificates) if service else {}
+    if seen := host.seen.find(EtcdCertificates):
+        pems |= {
+            files.certificate_path: files.certificate for place, files in seen.clients.items() if place != "shared"
+        }
+    return pems
 
 
 def _propose(host: Host, observed: Sequence[Host], given: PlanInput, holder: str, draft: Draft) -> None:
-    ca, restores = offline.ca_of(host), given.goal is Goal.RESTORE
+    ca = offline.ca_of(host)
+    restores = given.goal is Goal.RESTORE
     if ca and not x509.same_authority(ca, given.cluster.ca):
         raise Refusal(
             "It belongs to another cluster than the first control plane: its CA differs. Check the inventory."
@@ -73,25 +79,37 @@ def _propose(host: Host, observed: Sequence[Host], given: PlanInput, holder: str
     if offline.has_lock(host):
         for phase in (Phase.REPAIR, Phase.RESTARTED, Phase.VERIFY):
             draft.step(phase, HoldLock(holder))
+    _announce_interrupted_work(host, draft)
+    certificates.note_authorities(host, draft)
+
+    renewed = _renew_etcd_certificates(host, observed, draft)
+    service = etcd_hosts.service(host)
+    if service and not service.running and (restores or renewed):
+        draft.step(Phase.RESTARTED, StartEtcd())
+        draft.restart("etcd")
+    if host.seen.kubelet and host.seen.kubelet_conf:
+        _bring_up_node(host, observed, holder, draft, restores=restores)
+
+
+def _announce_interrupted_work(host: Host, draft: Draft) -> None:
     if offline.locked_for(host) == offline.RENEWAL and not expired(host):
         reason = "a renewal is under way or was interrupted; what is down is started"
         draft.change("certificate", Level.RESTART, reason, cause=Cause.INTERRUPTION)
     if offline.locked_for(host) == offline.CURE:
         reason = f"{offline.CURE} is under way or was interrupted; what is down is started"
         draft.change("etcd_alarm", Level.RESTART, reason, cause=Cause.INTERRUPTION)
-    certificates.note_authorities(host, draft)
-    renewed, member = _renew_etcd_certificates(host, observed, draft), etcd_hosts.service(host)
-    if member and not member.running and (restores or renewed):
-        draft.step(Phase.RESTARTED, StartEtcd())
-        draft.restart("etcd")
-    if not (host.seen.kubelet and host.seen.kubelet_conf):
-        return
+
+
+def _bring_up_node(host: Host, observed: Sequence[Host], holder: str, draft: Draft, *, restores: bool) -> None:
+    """Renews the expired certificates of the kubelet and the control plane, and starts both."""
     stale = _renew_kubeadm_certificates(host, observed, draft)
     has_new = kubelet_certificate.renew(host, observed, Phase.RESTARTED, draft)
     urls = kubeadm.health_urls(host.seen.control_plane)
     renews = any(change.cause is not Cause.INTERRUPTION for change in draft.proposal.changes)
     if has_new or (urls and (renews or restores)):
-        repairs = [*kubelet_certificate.keep_name(host), *([] if has_new else _use_rotated(host))]
+        repairs = list(kubelet_certificate.keep_name(host))
+        if not has_new:
+            repairs += _use_rotated(host)
         if urls:
             _restart_other_pods(host, draft)
         draft.step(Phase.RESTARTED, *repairs, StartKubelet({name: urls[name] for name in stale if name in urls}))
@@ -124,7 +142,8 @@ def _restart_other_pods(host: Host, draft: Draft) -> None:
 
 def restarts_after_restore(host: Host) -> bool:
     """A worker's kubelet does, unless it would come back with something that nobody has checked."""
-    kubelet, kubelet_conf = host.seen.kubelet, host.seen.kubelet_conf
+    kubelet = host.seen.kubelet
+    kubelet_conf = host.seen.kubelet_conf
     if not (kubelet and kubelet.version and kubelet_conf) or kubelet.newer or kubelet_conf.missing:
         return False
     return not (kubelet_certificate.keep_name(host) or _use_rotated(host))
@@ -139,7 +158,8 @@ def _use_rotated(host: Host) -> list[RepairKubelet]:
 
 def _renew_kubeadm_certificates(host: Host, observed: Sequence[Host], draft: Draft) -> list[str]:
     """Returns the components that have to restart."""
-    plane, found = host.seen.control_plane, certificates.expired(host)
+    plane = host.seen.control_plane
+    found = certificates.expired(host)
     if not (plane and found):
         return []
     names = [name for name in found if name in plane.certificates]
@@ -171,7 +191,8 @@ def _renew_kubeadm_certificates(host: Host, observed: Sequence[Host], draft: Dra
 
 def _renew_etcd_certificates(host: Host, observed: Sequence[Host], draft: Draft) -> bool:
     """etcd and its clients read them for each new connection."""
-    found, pems = expired(host), _of_etcd(host)
+    found = expired(host)
+    pems = _of_etcd(host)
     known = [
         (one, ca) for one in observed if (seen := one.seen.find(EtcdCertificates)) for ca in seen.authorities.values()
     ]
@@ -187,7 +208,8 @@ def _renew_etcd_certificates(host: Host, observed: Sequence[Host], draft: Draft)
                 "external, have it issue another."
             )
         certificates.check_clocks(host, signer)
-        if (last := max(x509.load(ca.certificate), key=lambda each: each.expires)).expires <= host.seen.now:
+        last = max(x509.load(ca.certificate), key=lambda certificate: certificate.expires)
+        if last.expires <= host.seen.now:
             raise _expired_authority(ca.certificate_path, last.life(host.seen.now))
         days = host.wanted.of(etcd_client.Variables).certificate_days
         sign = SignCertificate(ca.certificate_path, ca.key_path, days, expiring=str(pems[path]))

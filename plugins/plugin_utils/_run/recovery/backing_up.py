@@ -141,9 +141,12 @@ def warnings_about(plan: BackupPlan) -> list[str]:
     warnings = [f"The backup has none of the files of {name}: {why}" for name, why in plan.unsaved.items()]
     newest = plan.sources[0]
     state = next(host.etcd for host in plan.hosts if newest in etcd_snapshots.sources(host.etcd))
-    for name in backup_comparison.members_without_files([host.saved for host in plan.hosts], state.members):
-        if name not in plan.unsaved:
-            warnings.append(f"The backup has none of the files of the etcd member {name}.")
+    without_files = backup_comparison.members_without_files([host.saved for host in plan.hosts], state.members)
+    warnings += [
+        f"The backup has none of the files of the etcd member {name}."
+        for name in without_files
+        if name not in plan.unsaved
+    ]
     if others := [host.name for host in plan.hosts if host.etcd.cluster_id not in ("", newest.status.cluster_id)]:
         warnings.append(
             f"The etcd on {names(others)} is another cluster than that of {newest.name}, and has older data, which is "
@@ -188,11 +191,12 @@ class NoSuchFile(NodeFailure):
 
 
 def pieces_of(path: str, on_node: OnNode) -> Iterator[bytes]:
-    """Of a file on a host."""
+    """Yields a file on a host, a piece at a time."""
     for offset in count(0, _PIECE):
         packed = ask(on_node, snapshots.ReadPiece(path, offset, _PIECE))["piece"]
         if packed is None:
             raise NoSuchFile(f"It has no {path}.")
-        yield (piece := snapshots.unpack(packed))
+        piece = snapshots.unpack(packed)
+        yield piece
         if len(piece) < _PIECE:
             return

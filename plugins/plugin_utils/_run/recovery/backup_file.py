@@ -22,7 +22,9 @@ from . import etcd_database
 
 VARIABLE = "slotwise_backup_file"
 VERSION = 1
-SNAPSHOT, CONTENTS, SUMS = "etcd.db", "backup.json", "SHA256SUMS"
+SNAPSHOT = "etcd.db"
+CONTENTS = "backup.json"
+SUMS = "SHA256SUMS"
 _PIECE = 1 << 20
 _MOST_CONTENTS = 1 << 30
 _SECTOR = 512  # A database is a whole number of these. etcd tells a snapshot from it by the 32 bytes of the checksum.
@@ -67,7 +69,8 @@ def write(
     name_for: Callable[[BackupFile], Path] | None = None,
 ) -> Path:
     """The file gets its name only once it has been read back whole. `name_for` may then choose another than `path`."""
-    snapshot, described = hashlib.sha256(), json.dumps({"version": VERSION, **contents}, default=asdict).encode()
+    snapshot = hashlib.sha256()
+    described = json.dumps({"version": VERSION, **contents}, default=asdict).encode()
 
     def hashed() -> Iterator[bytes]:
         for piece in pieces:
@@ -97,7 +100,8 @@ def unverified_contents(path: Path) -> Any:
 
 class _PieceReader(io.RawIOBase):
     def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._pieces, self._current = pieces, io.BytesIO()
+        self._pieces = pieces
+        self._current = io.BytesIO()
 
     def readable(self) -> bool:
         return True
@@ -110,7 +114,9 @@ class _PieceReader(io.RawIOBase):
 
 def _add(archive: tarfile.TarFile, name: str, size: int, content: IO[bytes]) -> None:
     member = tarfile.TarInfo(name)
-    member.size, member.mode, member.mtime = size, 0o600, int(time.time())
+    member.size = size
+    member.mode = 0o600
+    member.mtime = int(time.time())
     archive.addfile(member, content)
 
 
@@ -137,15 +143,15 @@ def read(path: Path, typed: str) -> BackupFile:
         if not head.startswith(f"{SNAPSHOT}\0".encode()):
             raise refusal("is neither a backup nor an etcd snapshot", "If it is encrypted or compressed, undo that.")
         with tarfile.open(path, "r:") as archive:
-            member, described, sums = (
-                archive.getmember(SNAPSHOT),
-                _read_member(archive, CONTENTS),
-                _read_member(archive, SUMS),
-            )
+            member = archive.getmember(SNAPSHOT)
+            described = _read_member(archive, CONTENTS)
+            sums = _read_member(archive, SUMS)
         found = BackupFile(str(path), member.offset_data, member.size, "", 0)
-        if sums != _sums(sha256 := _verified_sha256(found), described) or path.stat().st_size % tarfile.RECORDSIZE:
+        sha256 = _verified_sha256(found)
+        if sums != _sums(sha256, described) or path.stat().st_size % tarfile.RECORDSIZE:
             raise ValueError
-        if (contents := json.loads(described))["version"] > VERSION:
+        contents = json.loads(described)
+        if contents["version"] > VERSION:
             raise refusal("was written by a newer slotwise.kube", "Upgrade the collection on this controller.")
         hosts = {name: SavedHost.parse(host) for name, host in contents["hosts"].items()}
         known = {name: contents[name] for name in ("created", "ca", "etcd_ca", "etcd")}
@@ -166,7 +172,8 @@ def pieces_of(backup: BackupFile, size: int = _PIECE) -> Iterator[bytes]:
 
 def _verified_sha256(backup: BackupFile) -> str:
     """A snapshot's last 32 bytes are the SHA-256 of the rest. Raises ValueError if they are not."""
-    digest, tail = hashlib.sha256(), b""
+    digest = hashlib.sha256()
+    tail = b""
     for piece in pieces_of(backup):
         tail += piece
         digest.update(tail[:-32])

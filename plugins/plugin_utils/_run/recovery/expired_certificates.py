@@ -27,7 +27,8 @@ class CertificatesExpired(SlotwiseError):
 @contextmanager
 def explained(hosts: Sequence[Host], control_planes: int, borrows: bool) -> Iterator[None]:
     """`control_planes` is how many the inventory has. If none of them can work, the API is not even tried."""
-    fatal, hosts = _FATAL | ({"admin.conf"} if borrows else set()), [host for host in hosts if offline.has_lock(host)]
+    fatal = {*_FATAL, "admin.conf"} if borrows else _FATAL
+    hosts = [host for host in hosts if offline.has_lock(host)]
     if 0 < control_planes <= sum(bool(certificates.expired(host).keys() & fatal) for host in hosts):
         raise CertificatesExpired(hosts)
     try:

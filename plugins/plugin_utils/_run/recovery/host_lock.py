@@ -18,7 +18,8 @@ from ..._plan.recovery import offline
 SILENCE = 120.0
 """A run silent for this long is taken for dead. If it is alive, its next step finds the lock taken, and stops it."""
 _PLANNED_ONCE = frozenset({offline.RESTORE, offline.REJOIN})
-_LONGEST_WAIT, _POLL = 1800.0, 3.0
+_LONGEST_WAIT = 1800.0
+_POLL = 3.0
 
 
 def holder() -> str:
@@ -28,7 +29,9 @@ def holder() -> str:
 
 def take(on_node: OnNode, work: str, say: Callable[[str], None]) -> None:
     """A renewal waits for a run that is at work, and then looks again. Any other plan would be stale by then."""
-    first, dead, deadline = None, None, time.monotonic() + _LONGEST_WAIT
+    first = None
+    dead = None
+    deadline = time.monotonic() + _LONGEST_WAIT
     while (other := ask(on_node, TakeLock(holder(), work, dead))) or (first and not dead and work in _PLANNED_ONCE):
         record = other.get("record") or first or {}
         who = f"{record['holder']} is at {record['work']}"

@@ -119,13 +119,16 @@ def open_etcd(store: RunStore, name: str, on_node: OnNode) -> bool:
 
 
 def upload(store: RunStore, name: str, on_node: OnNode) -> bool:
-    """Whether the host is one that gets the snapshot."""
-    source, task = store.backup.load(), store.plans.load(name).find(PrepareEtcdData)
-    for number, piece in enumerate(backup_file.pieces_of(source, _PIECE) if task else ()):
+    """Puts the snapshot on the host if its plan needs it there, and returns whether it does."""
+    source = store.backup.load()
+    task = store.plans.load(name).find(PrepareEtcdData)
+    if not task:
+        return False
+    for number, piece in enumerate(backup_file.pieces_of(source, _PIECE)):
         write = snapshots.WritePiece(restore.SNAPSHOT, number * _PIECE, snapshots.pack(piece), source.size)
         if error := on_node([HoldLock(host_lock.holder()), write])[-1].error:
             raise NodeFailure(f"The snapshot cannot be put on the host, and nothing was stopped. {error}")
-    return task is not None
+    return True
 
 
 def forget_old_runs(client: Client, namespace: str) -> list[str]:
