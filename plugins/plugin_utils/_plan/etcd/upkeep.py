@@ -77,7 +77,7 @@ def patients(etcd: EtcdHealth, in_run: Sequence[Host]) -> list[Patient]:
 
 def announce_cure(found: Sequence[Patient], draft: Draft) -> None:
     order = ", then ".join(patient.host.name for patient in found)
-    reason = f"etcd is full: its history is dropped, {order} is defragmented, and the alarm {NOSPACE} is cleared"
+    reason = f"etcd is full: its history is dropped, it is defragmented on {order}, and the alarm {NOSPACE} is cleared"
     draft.change("etcd_alarm", Level.RESTART, reason, outcome=f"no alarm {NOSPACE}")
 
 
