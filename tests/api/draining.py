@@ -6,7 +6,7 @@ import pytest
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.values import Problems
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import health
-from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain, eviction, preconditions
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain, preconditions
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain_options import DrainOptions
 from tools.lab.shell import wait_for
 
@@ -36,8 +36,7 @@ def run(client, node, monkeypatch):
 @pytest.fixture
 def background(run, monkeypatch):
     """Starts a drain, and returns once it has said that it waits for `obstacle`."""
-    for module in (eviction, health):
-        monkeypatch.setattr(module, "PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(health, "PROGRESS_SECONDS", 0)
 
     def start(obstacle, **variables):
         lines = []

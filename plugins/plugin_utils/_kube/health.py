@@ -24,26 +24,31 @@ def poll(
     *,
     interval: float | None = None,
     progress: Callable[[str], None] | None = None,
+    state: Callable[[], object] = lambda: None,
 ) -> str | None:
     """Asks until `obstacle` names none, and returns None; or until the deadline, and returns the last obstacle.
 
     `progress` is given the obstacle every PROGRESS_SECONDS. Without a fixed `interval` the pauses grow, and the last
-    one ends at the deadline.
+    one ends at the deadline. They start short again whenever a call of `obstacle` has changed `state`.
     """
     start = time.monotonic()
+    changed_at = start
     reported_at = start
     while True:
+        state_before = state()
         reason = obstacle()
         now = time.monotonic()
         if reason is None or now - start >= timeout:
             return reason
 
+        if state() != state_before:
+            changed_at = now
         if progress and now - reported_at >= PROGRESS_SECONDS:
             reported_at = now
             progress(reason)
 
         if interval is None:
-            time.sleep(min(poll_interval(now - start), timeout - (now - start)))
+            time.sleep(min(_growing_pause(now - changed_at), timeout - (now - start)))
         else:
             time.sleep(interval)
 
@@ -65,7 +70,7 @@ def wait(obstacle: Callable[[], str | None], timeout: float, failure: str, advic
         raise WaitTimeout(f"{failure} after {timeout:g}s: {reason.rstrip('.')}. {advice}")
 
 
-def poll_interval(waited: float) -> float:
+def _growing_pause(waited: float) -> float:
     """Returns a pause that is short while a quick answer is likely, so that polling adds about a tenth to any wait."""
     return min(max(0.1, waited / 10), 2.0)
 

@@ -48,6 +48,19 @@ def test_progress_names_the_obstacle_twice_a_minute():
     assert lines == ["busy", "busy"]
 
 
+def test_pauses_start_short_again_when_the_state_changes(clock):
+    evicted = []
+
+    def obstacle():
+        if clock.monotonic() > 30 and not evicted:
+            evicted.append(len(clock.pauses))
+        return "busy"
+
+    health.poll(obstacle, 40, state=lambda: len(evicted))
+    assert clock.pauses[evicted[0] - 1] == 2
+    assert clock.pauses[evicted[0]] == 0.1
+
+
 @pytest.mark.usefixtures("clock")
 def test_wait_outlasts_an_api_server_that_is_away_and_then_names_it():
     def obstacle():

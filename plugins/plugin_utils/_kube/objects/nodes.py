@@ -1,6 +1,5 @@
 """A Node with our records on it, as the plan sees it."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,11 +7,12 @@ from typing import Any
 from ..._common import Version
 from .. import records, unfinished
 from ..client import ApiError, Client, Forbidden, Json, NotFound
+from ..health import poll
 from . import labels
 from .labels import Metadata
 
-MANAGED, JOINED = "managed", "joined"
-"""Our records on a Node: the labels and taints that we set, and that we saw its join through."""
+MANAGED = "managed"  # Our record on a Node of the labels and taints that we set.
+JOINED = "joined"  # Our record on a Node that we saw its join through.
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,8 @@ class Node:
 
 
 def parse_node(node: Json) -> Node:
-    status, managed = node.get("status") or {}, records.read(node, MANAGED) or {}
+    status = node.get("status") or {}
+    managed = records.read(node, MANAGED) or {}
     cordon = records.read(node, records.CORDON) or {}
     addresses = sorted(status.get("addresses") or (), key=lambda entry: entry["type"] != "InternalIP")
     return Node(
@@ -68,12 +69,13 @@ def parse_node(node: Json) -> Node:
 
 
 def set_labels(client: Client, name: str, wanted: Metadata, claim: bool = False) -> None:
-    """Sets taints too. With `claim`, those that the Node has already count as ours too."""
+    """Sets a Node's labels and taints. With `claim`, the wanted ones that it has already count as ours too."""
 
     def change(node: Json) -> None:
         parsed = parse_node(node)
         after, ours = labels.converge(parsed.metadata, parsed.ours, wanted)
-        ours = wanted if claim else ours
+        if claim:
+            ours = wanted
         node["metadata"]["labels"] = dict(after.labels)
         # Another owner's taint may have a timeAdded.
         had = {(taint["key"], taint["effect"], taint.get("value")): taint for taint in node["spec"].get("taints") or ()}
@@ -86,15 +88,24 @@ def set_labels(client: Client, name: str, wanted: Metadata, claim: bool = False)
 
 
 def configz(client: Client, node: str, patience: float) -> Json | None:
-    """None if the kubelet does not serve it, or cannot be reached; its files then have to speak for it."""
-    deadline = time.monotonic() + patience
-    while True:
+    """Returns the settings that a kubelet runs with.
+
+    Returns None if the kubelet does not serve them, or cannot be reached; its files then have to speak for it.
+    """
+    settings: Json | None = None
+
+    def obstacle() -> str | None:
+        nonlocal settings
         try:
-            return dict(client.patient(0).get(f"{records.node_path(node)}/proxy/configz")["kubeletconfig"])
+            settings = dict(client.patient(0).get(f"{records.node_path(node)}/proxy/configz")["kubeletconfig"])
+        except NotFound:
+            return None
         except ApiError as error:
             # The kubelet refuses too, for as long as it cannot ask its own API server. No permission is missing.
             if isinstance(error, Forbidden) and error.body.get("kind") == "Status":
                 raise
-            if isinstance(error, NotFound) or time.monotonic() >= deadline:
-                return None
-        time.sleep(0.5)
+            return str(error)
+        return None
+
+    poll(obstacle, patience, interval=0.5)
+    return settings
