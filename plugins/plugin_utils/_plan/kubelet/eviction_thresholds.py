@@ -25,20 +25,24 @@ def next_settings(host: Host, start: NextStart) -> Settings:
 
 
 def check_pressure(host: Host, start: NextStart) -> None:
-    """A drain would not help: the node would take no pod afterwards."""
-    running, future = _running(host), next_settings(host, start)
+    """Refuses a threshold that the node is already past. A drain would not help: no pod could come back."""
+    running = _running(host)
+    future = next_settings(host, start)
     for signal, (free, capacity) in host.seen.free.items():
-        now, kinds = (
-            [kind for kind in _KINDS if amount(side.get((kind, signal)), Decimal(capacity)) > free]
-            for side in (running, future)
-        )
-        if kinds and not now:
+        crossed_now = _crossed(running, signal, free, capacity)
+        kinds = _crossed(future, signal, free, capacity)
+        if kinds and not crossed_now:
             size = f"{free:,}" if signal.endswith(("inodesFree", "pid.available")) else f"{free // 2**20:,} MiB"
             raise Refusal(
                 f"kubelet {kinds[0]}.{signal} would be {future[kinds[0], signal]}, and the node has only {size} "
                 f"({free / capacity:.0%}). A restarted kubelet would evict its pods without asking any "
                 "PodDisruptionBudget. Make room on the node, or lower that threshold."
             )
+
+
+def _crossed(settings: Settings, signal: str, free: int, capacity: int) -> list[str]:
+    """Returns the kinds of threshold, hard or soft, that want more free than there is."""
+    return [kind for kind in _KINDS if amount(settings.get((kind, signal)), Decimal(capacity)) > free]
 
 
 def _running(host: Host) -> Settings:
@@ -51,9 +55,12 @@ def _running(host: Host) -> Settings:
 def _in_effect(host: Host, texts: Mapping[str, str | None], flags: Flags, settings: Settings) -> Settings:
     """One threshold in the base file or in the flag turns the defaults off. One in a drop-in does not."""
     base = kubelet_settings.load(texts.get(host.kubelet.config_path or ""))
-    own = any(path[0] == "evictionHard" for path in base) and not base.get(("mergeDefaultEvictionSettings",))
+    has_hard_threshold = any(path[0] == "evictionHard" for path in base)
+    merges_defaults = base.get(("mergeDefaultEvictionSettings",))
+    if (has_hard_threshold and not merges_defaults) or "eviction-hard" in flags:
+        return _without_off(settings)
     defaults: Settings = {("evictionHard", signal): value for signal, value in _DEFAULTS.items()}
-    return _without_off(settings if own or "eviction-hard" in flags else defaults | settings)
+    return _without_off(defaults | settings)
 
 
 def _without_off(settings: Settings) -> Settings:

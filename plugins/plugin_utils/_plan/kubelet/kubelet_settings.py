@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -39,7 +39,7 @@ def flatten(config: Mapping[str, Any], prefix: Path = ()) -> Settings:
 
 
 def bounded(config: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The same settings, if they are within the limits for one variable."""
+    """Returns the settings as they are. Raises LimitError if they are beyond the limits for one variable."""
     paths = flatten(config)
     if len(paths) > MOST_SETTINGS:
         raise LimitError(f"it has {len(paths):,} settings, and the limit is {MOST_SETTINGS:,}")
@@ -61,7 +61,7 @@ def nest(settings: Mapping[Path, Any]) -> dict[str, Any]:
 
 
 def load(text: str | None) -> Settings:
-    """Of a configuration file. One that does not parse has none; the kubelet will say what is wrong with it."""
+    """Returns the settings in a configuration file. One that does not parse has none; the kubelet will say why."""
     return copy.deepcopy(_parsed(text or ""))
 
 
@@ -80,7 +80,7 @@ def dump(settings: Mapping[Path, Any]) -> str:
 
 
 def kind_of(path: Path) -> Any:
-    """A Kind, or a part of the schema. Raises ValueError for a name that the kubelet would silently ignore."""
+    """Returns a setting's Kind, or its part of the schema. Raises ValueError for a name that the kubelet ignores."""
     level: Any = SCHEMA
     for depth, key in enumerate(path):
         if isinstance(level, Kind):
@@ -97,43 +97,52 @@ def coerce(path: Path, value: Any) -> Any:
     """The value in the type and spelling that the kubelet reads."""
     kind = kind_of(path)
     try:
-        match kind:
-            case Kind.BOOL:
-                return typed_values.boolean(value)
-            case Kind.INT:
-                return typed_values.integer(value, None)
-            case Kind.FLOAT:
-                return float(str(value))
-            case Kind.TEXT:
-                return str(value).lower() if isinstance(value, bool) else typed_values.text(value)
-            case Kind.DURATION:
-                return go_duration(value)
-            case Kind.QUANTITY:
-                typed = "".join(str(value).split())
-                if len(typed) > typed_values.LONGEST_NUMBER:
-                    raise ValueError(f"give a quantity of at most {typed_values.LONGEST_NUMBER} characters")
-                if not QUANTITY.fullmatch(typed):
-                    raise ValueError("give a quantity such as 500m, 256Mi or 10%")
-                return typed
-            case Kind.TEXTS:
-                return list(typed_values.strings(value))
-            case Kind.ANY:
-                return value
-        raise ValueError("give a mapping")
+        if not isinstance(kind, Kind):
+            raise ValueError("give a mapping")
+        return _COERCIONS[kind](value)
     except ValueError as error:
         raise ValueError(f"{name(path)} cannot be {typed_values.show(value, name=name(path))}; {error}") from None
 
 
+def _as_text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else typed_values.text(value)
+
+
+def _as_quantity(value: object) -> str:
+    typed = "".join(str(value).split())
+    if len(typed) > typed_values.LONGEST_NUMBER:
+        raise ValueError(f"give a quantity of at most {typed_values.LONGEST_NUMBER} characters")
+    if not QUANTITY.fullmatch(typed):
+        raise ValueError("give a quantity such as 500m, 256Mi or 10%")
+    return typed
+
+
 def go_duration(value: object) -> str:
-    """As it was typed if Go reads that, or else in seconds. Go takes no days, spaces or exponents."""
+    """Returns a duration as typed if Go reads that, or else in seconds. Go takes no days, spaces or exponents."""
     go_syntax = re.fullmatch(r"(\d+(\.\d+)?(ns|us|ms|s|m|h))+", str(value))
     seconds = typed_values.duration(value)
     return str(value) if go_syntax else f"{Decimal(str(seconds)).normalize():f}s"
 
 
+_COERCIONS: dict[Kind, Callable[[Any], Any]] = {
+    Kind.BOOL: typed_values.boolean,
+    Kind.INT: lambda value: typed_values.integer(value, None),
+    Kind.FLOAT: lambda value: float(str(value)),
+    Kind.TEXT: _as_text,
+    Kind.DURATION: go_duration,
+    Kind.QUANTITY: _as_quantity,
+    Kind.TEXTS: lambda value: list(typed_values.strings(value)),
+    Kind.ANY: lambda value: value,
+}
+
+
 def with_parallel_pulls(settings: Settings) -> Settings:
-    """The kubelet defaults its main file before it merges a drop-in, so serializeImagePulls is true by then."""
-    most, serialize = ("maxParallelImagePulls",), ("serializeImagePulls",)
+    """Turns serializeImagePulls off where the settings ask for parallel pulls.
+
+    The kubelet defaults its main file before it merges a drop-in, so serializeImagePulls is true by then.
+    """
+    most = ("maxParallelImagePulls",)
+    serialize = ("serializeImagePulls",)
     pulls = meaning(most, settings.get(most))
     if not isinstance(pulls, int) or pulls <= 1:
         return settings
@@ -146,7 +155,7 @@ def with_parallel_pulls(settings: Settings) -> Settings:
 
 
 def meaning(path: Path, value: Any) -> Any:
-    """Equal for two spellings of one value. The kubelet omits most zero values, so these all mean the same as none."""
+    """Returns what is equal for all spellings of a value. The kubelet omits most zero values, so these give None."""
     with contextlib.suppress(ValueError):
         kind = kind_of(path)
         if kind is Kind.DURATION:
@@ -154,21 +163,32 @@ def meaning(path: Path, value: Any) -> Any:
         if kind is Kind.QUANTITY:
             return quantity(value)
         if path == ("reservedSystemCPUs",):
-            spans = (span.partition("-") for span in str(value or "").split(",") if span.strip())
-            return {
-                cpu for low, _dash, high in spans for cpu in range(int(low), min(int(high or low), 9999) + 1)
-            } or None
+            return _cpu_set(str(value or "")) or None
         if kind is not Kind.ANY and value is not None:
             value = coerce(path, value)
     return _untyped_meaning(value)
 
 
+def _cpu_set(typed: str) -> set[int]:
+    """Returns the CPUs in a list such as 0-3,8."""
+    cpus: set[int] = set()
+    for span in typed.split(","):
+        if span.strip():
+            low, _dash, high = span.partition("-")
+            last = min(int(high or low), 9999)
+            cpus.update(range(int(low), last + 1))
+    return cpus
+
+
 def _untyped_meaning(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {key: item for key, inner in value.items() if (item := _untyped_meaning(inner)) is not None} or None
+        meanings = {key: _untyped_meaning(item) for key, item in value.items()}
+        return {key: item for key, item in meanings.items() if item is not None} or None
     if isinstance(value, list):
         return [_untyped_meaning(item) for item in value] or None
-    return quantity(value) if isinstance(value, str) and value[:1].isdigit() else value or None
+    if isinstance(value, str) and value[:1].isdigit():
+        return quantity(value)
+    return value or None
 
 
 def same(path: Path, one: Any, other: Any) -> bool:
@@ -185,7 +205,7 @@ def show(path: Path, value: Any) -> str:
 
 def parse_flags(words: Iterable[str]) -> Flags:
     flags: Flags = {}
-    awaiting: list[str] | None = None
+    awaiting: list[str] | None = None  # The values of a flag without `=`, whose value may be the next word.
     for word in words:
         if word.startswith("-") and not re.match(r"-\d", word):
             flag, equals, value = word.lstrip("-").partition("=")
@@ -193,7 +213,8 @@ def parse_flags(words: Iterable[str]) -> Flags:
             values.append(value if equals else "true")
             awaiting = None if equals else values
         elif awaiting is not None:
-            awaiting[-1], awaiting = word, None
+            awaiting[-1] = word
+            awaiting = None
         else:
             raise ValueError(f"{typed_values.show(word)} is not a flag; write --name=value, with no space in the value")
         if len(flags) > MOST_SETTINGS:
@@ -224,14 +245,17 @@ def set_by_flag(flag: str, values: list[str]) -> Settings:
 def same_flag(flag: str, wanted: list[str], given: list[str]) -> bool:
     """Whether the last word on that flag is the wanted one."""
     tail = given[-len(wanted) :]
-    mine, theirs = set_by_flag(flag, wanted), set_by_flag(flag, tail) if tail else {}
-    if not mine:
+    wanted_settings = set_by_flag(flag, wanted)
+    given_settings = set_by_flag(flag, tail) if tail else {}
+    if not wanted_settings:
         return tail == wanted
-    return mine.keys() == theirs.keys() and all(same(path, value, theirs[path]) for path, value in mine.items())
+    if wanted_settings.keys() != given_settings.keys():
+        return False
+    return all(same(path, value, given_settings[path]) for path, value in wanted_settings.items())
 
 
 def with_flags(settings: Settings, flags: Flags) -> Settings:
-    """Flags win. One that gives a mapping replaces all of it, but for the feature gates, which merge."""
+    """Applies flags over settings. A flag that gives a mapping replaces all of it, but feature gates merge."""
     for flag, values in flags.items():
         path = path_of_flag(flag)
         if path and path != ("featureGates",):

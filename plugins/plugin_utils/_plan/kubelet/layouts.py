@@ -27,7 +27,7 @@ _DROP_IN_HEADER = "# Written by slotwise.kube. A setting that the inventory name
 
 @dataclass(frozen=True)
 class Edit:
-    files: dict[str, str | None]  # Those that differ. None removes one.
+    files: dict[str, str | None]  # The files that change, by path. None removes one.
     settings: Merge[Path]
     flags: Merge[str]
 
@@ -54,7 +54,7 @@ class Layout:
         raise NotImplementedError
 
     def own_flags(self, kubelet: Kubelet) -> Flags:
-        """Those in the variable that we edit."""
+        """Returns the flags in the variable that we edit."""
         return self.flags_in(kubelet.files.get(self.flags_path, ""))
 
     def flags_in(self, text: str) -> Flags:
@@ -165,16 +165,21 @@ def detect(facts: Facts) -> Layout:
         reads_flags = layout.flags_path in kubelet.environment_files and f"${layout.flags_variable}" in kubelet.command
         if reads_flags and kubelet.config_path == layout.config_path:
             return layout
+
+    foreign = f" ({facts.foreign})" if facts.foreign else ""
     raise Refusal(
-        f"Its layout is unknown{f' ({facts.foreign})' if facts.foreign else ''}: {kubelet.unit_files[0]} starts "
+        f"Its layout is unknown{foreign}: {kubelet.unit_files[0]} starts "
         f"{kubelet.binary} with --config={kubelet.config_path}, and flags from "
         f"{', '.join(kubelet.environment_files) or 'no file'}. Leave the host out with --limit."
     )
 
 
 def describe(facts: Facts | None) -> str | None:
-    layout, package = _detect_or_none(facts), facts and facts.kubelet and facts.kubelet.package
-    return (f"{layout.name}-{package}" if package else layout.name) if layout else None
+    layout = _detect_or_none(facts)
+    if layout is None:
+        return None
+    package = facts.kubelet.package if facts and facts.kubelet else None
+    return f"{layout.name}-{package}" if package else layout.name
 
 
 def is_kubespray(facts: Facts | None) -> bool:
@@ -189,7 +194,7 @@ def _detect_or_none(facts: Facts | None) -> Layout | None:
 
 
 def next_flags(kubelet: Kubelet, texts: Mapping[str, str | None]) -> Flags:
-    """That the kubelet would start with, were its files these."""
+    """Returns the flags that the kubelet would start with, if its files had these texts."""
     return lenient_flags(next_arguments(kubelet, texts))
 
 
@@ -210,7 +215,7 @@ def _config_dir(kubelet: Kubelet, texts: Mapping[str, str | None]) -> str:
 
 
 def next_settings(kubelet: Kubelet, texts: Mapping[str, str | None]) -> Settings:
-    """From the files alone: the base one, then the drop-ins in the order of their names."""
+    """Returns the settings in the files alone: the base file, then the drop-ins in the order of their names."""
     directory = _config_dir(kubelet, texts)
     settings = kubelet_settings.load(texts.get(kubelet.config_path or ""))
     for path in sorted(texts):
@@ -220,7 +225,7 @@ def next_settings(kubelet: Kubelet, texts: Mapping[str, str | None]) -> Settings
 
 
 def settings_on_disk(kubelet: Kubelet) -> Settings:
-    """What its files and flags say together, before any edit of ours."""
+    """Returns what the kubelet's files and flags say together, before any edit of ours."""
     return kubelet_settings.with_flags(next_settings(kubelet, kubelet.files), next_flags(kubelet, kubelet.files))
 
 

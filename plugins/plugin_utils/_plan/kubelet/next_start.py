@@ -26,11 +26,14 @@ def next_start(host: Host, cluster: Cluster, layout: Layout, rewritten: Mapping[
     kubelet = dataclasses.replace(host.kubelet, files={**host.kubelet.files, **rewritten})
     edit = layout.edit(kubelet, Owned.of(host.record(paths.OWNED)), host.wanted.settings, host.wanted.flags)
     texts = {**kubelet.files, **edit.files}
+
     of_the_unit = {path: texts.get(path) or "" for path in (*kubelet.unit_files, *kubelet.environment_files)}
     lists = node_lists.in_unit_files(of_the_unit, host, cluster)
     edit = dataclasses.replace(edit, files=edit.files | lists.texts)
     texts |= lists.texts
-    flags, from_files = layouts.next_flags(kubelet, texts), layouts.next_settings(kubelet, texts)
+
+    flags = layouts.next_flags(kubelet, texts)
+    from_files = layouts.next_settings(kubelet, texts)
     check_overrides(host.wanted.settings, host.wanted.flags, from_files, flags)
     return NextStart(edit, texts, flags, kubelet_settings.with_flags(from_files, flags), lists)
 

@@ -28,7 +28,7 @@ class Owned:
     def of(cls, record: Mapping[str, Any] | None) -> Owned:
         stored = record or {}
         try:
-            values = {tuple(each["key"]): (each["value"], each.get("previous")) for each in stored.get("values", ())}
+            values = {tuple(item["key"]): (item["value"], item.get("previous")) for item in stored.get("values", ())}
 
             def entry(before: Any, *key: str) -> Entry:
                 return Entry(before, *values.get(key, (None, None)))

@@ -14,28 +14,41 @@ _NOTICE_SECONDS = 30 * 86400
 
 def notes(facts: Facts, target: Version | None) -> list[str]:
     """`target` is the version of the packages that the host will get, if it gets any."""
-    found = list(dict.fromkeys(note for source in facts.sources for note in _expiries(source, facts.now, target)))
-    package = facts.sources[0].package if facts.sources else facts.kubelet.package if facts.kubelet else None
-    if target and (staging := list(_staging(source_for(facts.sources, str(target)), package, target))):
-        found.append("; ".join(staging))
-    return found
+    expiries = [note for source in facts.sources for note in _expiries(source, facts.now, target)]
+    lines = list(dict.fromkeys(expiries))
+    if target:
+        staging = list(_staging(source_for(facts.sources, str(target)), _package_format(facts), target))
+        if staging:
+            lines.append("; ".join(staging))
+    return lines
+
+
+def _package_format(facts: Facts) -> str | None:
+    if facts.sources:
+        return facts.sources[0].package
+    return facts.kubelet.package if facts.kubelet else None
 
 
 def for_new_host(host: Host, peer: Host, version: Version, draft: Draft) -> Source | None:
     """The peer's source, if the host has none: a second one with another key would stop apt."""
-    theirs = source_for(peer.seen.sources, str(version))
+    peer_source = source_for(peer.seen.sources, str(version))
     if host.seen.sources:
         draft.note(f"it keeps its own package source, {host.seen.sources[0].path}", *notes(host.seen, version))
         return None
-    if theirs is None:
+    if peer_source is None:
         draft.note(f"no package source of Kubernetes was found on {peer.name}; this host's own must offer {version}")
         return None
-    keys = list(theirs.keys) if theirs.names_keys else [apt.ADOPTED_KEY] * bool(theirs.keys)
-    written = ", ".join([MANAGERS[theirs.package].new_path(theirs), *keys])
+
+    keys = []
+    if peer_source.names_keys:
+        keys = list(peer_source.keys)
+    elif peer_source.keys:
+        keys = [apt.ADOPTED_KEY]
+    written = ", ".join([MANAGERS[peer_source.package].new_path(peer_source), *keys])
     draft.note(f"it gets the package source of {peer.name}, if that works from here, with the packages held: {written}")
-    draft.note(*_expiries(theirs, host.seen.now, version))
+    draft.note(*_expiries(peer_source, host.seen.now, version))
     draft.leaves(Phase.PREPARE, f"the package source ({written}), if it works")
-    return theirs
+    return peer_source
 
 
 def _expiries(source: Source, now: float, target: Version | None) -> Iterator[str]:
@@ -60,5 +73,6 @@ def _staging(source: Source | None, package: str | None, target: Version) -> Ite
         yield f"the locks in {source.lock_file} move to {target}"
     if package == "deb":
         yield "the Kubernetes packages are held (apt-mark hold)"
-        for path in apt.keyrings(source) if source else ():
-            yield f"{path} is refreshed if the repository has a later copy of the same key"
+        if source:
+            for path in apt.keyrings(source):
+                yield f"{path} is refreshed if the repository has a later copy of the same key"

@@ -16,18 +16,24 @@ from .next_start import NextStart
 
 _SIGNALS = {"memory": "memory.available", "ephemeral-storage": "nodefs.available"}
 _SAFE_SYSCTLS = (
-    *("kernel.shm_rmid_forced", "net.ipv4.ip_local_*", "net.ipv4.ip_unprivileged_port_start", "net.ipv4.tcp_?mem"),
-    *("net.ipv4.ping_group_range", "net.ipv4.tcp_syncookies", "net.ipv4.tcp_keepalive_*", "net.ipv4.tcp_fin_timeout"),
+    "kernel.shm_rmid_forced",
+    "net.ipv4.ip_local_*",
+    "net.ipv4.ip_unprivileged_port_start",
+    "net.ipv4.tcp_?mem",
+    "net.ipv4.ping_group_range",
+    "net.ipv4.tcp_syncookies",
+    "net.ipv4.tcp_keepalive_*",
+    "net.ipv4.tcp_fin_timeout",
 )
 
 
 def check(host: Host, node: Node, start: NextStart, draft: Draft) -> None:
     room = allocatable(node.capacity, eviction_thresholds.next_settings(host, start))
-    after = labels.converge(node.metadata, node.ours, host.wanted.metadata)[0].labels
+    metadata, _ours = labels.converge(node.metadata, node.ours, host.wanted.metadata)
     allowed = kubelet_settings.meaning(("allowedUnsafeSysctls",), start.settings.get(("allowedUnsafeSysctls",))) or ()
 
     def rejected(pods: Iterable[NodePod]) -> list[str]:
-        return _rejected(pods, node.name, after, room, allowed)
+        return _rejected(pods, node.name, metadata.labels, room, allowed)
 
     failing = rejected(host.pods)
     if not failing:
@@ -49,37 +55,49 @@ def check(host: Host, node: Node, start: NextStart, draft: Draft) -> None:
 
 
 def allocatable(capacity: Mapping[str, str], settings: Settings) -> dict[str, Decimal]:
-    """Of the resources that the Node has a capacity of."""
+    """Returns how much pods may request, for each resource that the Node has a capacity of."""
     room = {}
     for resource in capacity.keys() & {"cpu", *_SIGNALS}:
         whole = amount(capacity[resource])
         reserved = sum(amount(settings.get((scope, resource))) for scope in ("kubeReserved", "systemReserved"))
-        room[resource] = whole - reserved - amount(settings.get(("evictionHard", _SIGNALS.get(resource, ""))), whole)
+        threshold = amount(settings.get(("evictionHard", _SIGNALS.get(resource, ""))), whole)
+        room[resource] = whole - reserved - threshold
+
     cores = amount(capacity.get("cpu"))
     if cpus := kubelet_settings.meaning(("reservedSystemCPUs",), settings.get(("reservedSystemCPUs",))):
         room["cpu"] = cores - len(cpus)
     if "memory" in room:
         room["memory"] -= sum(amount(size) for kind, size in capacity.items() if kind.startswith("hugepages-"))
-    most = amount(settings.get(("maxPods",))) or Decimal(110)
-    room["pods"] = min(most, amount(settings.get(("podsPerCore",))) * cores or most)
+
+    max_pods = amount(settings.get(("maxPods",))) or Decimal(110)
+    by_cores = amount(settings.get(("podsPerCore",))) * cores
+    room["pods"] = min(max_pods, by_cores) if by_cores else max_pods
     return room
 
 
 def _rejected(
-    pods: Iterable[NodePod], node: str, has: Mapping[str, str], room: Mapping[str, Decimal], sysctls: Iterable[str]
+    pods: Iterable[NodePod],
+    node: str,
+    node_labels: Mapping[str, str],
+    room: Mapping[str, Decimal],
+    sysctls: Iterable[str],
 ) -> list[str]:
-    left, found = dict(room), []
+    """Admits the pods in turn, as the kubelet does, and returns those that it would fail, each with the reason."""
+    left = dict(room)
+    rejected = []
+    allowed = (*_SAFE_SYSCTLS, *sysctls)
     for pod in pods:
         asks = {**pod.requests, "pods": Decimal(1)}
         short = sorted(resource for resource, size in asks.items() if size and size > left.get(resource, size))
-        unsafe = [name for name in pod.sysctls if not any(fnmatchcase(name, ok) for ok in (*_SAFE_SYSCTLS, *sysctls))]
-        if not labels.fits(pod, node, has):
+        unsafe = [name for name in pod.sysctls if not any(fnmatchcase(name, pattern) for pattern in allowed)]
+        if not labels.fits(pod, node, node_labels):
             # A DaemonSet takes such a pod away by itself.
-            found += [] if pod.daemon else [f"{pod.pod} (the node's labels do not match)"]
+            if not pod.daemon:
+                rejected.append(f"{pod.pod} (the node's labels do not match)")
         elif unsafe:
-            found.append(f"{pod.pod} (the sysctl {unsafe[0]} is not allowed)")
+            rejected.append(f"{pod.pod} (the sysctl {unsafe[0]} is not allowed)")
         elif short:
-            found.append(f"{pod.pod} (not enough allocatable {' and '.join(short)})")
+            rejected.append(f"{pod.pod} (not enough allocatable {' and '.join(short)})")
         else:
             left = {resource: size - asks.get(resource, 0) for resource, size in left.items()}
-    return found
+    return rejected

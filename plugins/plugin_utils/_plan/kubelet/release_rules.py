@@ -13,14 +13,15 @@ _CONTAINERD = {
     35: (Version(1, 7, 28), Version(2, 1, 5), Version(2, 2, 0)),
     36: (Version(2, 2, 0),),
 }
-"""What its maintainers list for each release: that patch or a later one, and anything after the last."""
+"""What containerd's maintainers list for each Kubernetes release: that patch or a later one, and all after the last."""
 _PREFLIGHT_CHECK = "SystemVerification"
 
 
 def check_cgroups(host: Host, settings: Settings, version: Version, runs_preflight: bool, draft: Draft) -> None:
     if version.minor >= 35 and not host.seen.cgroup_v2:
         ignored = {name.lower() for name in host.wanted.ignore_preflight} & {_PREFLIGHT_CHECK.lower(), "all"}
-        if str(settings.get(("failCgroupV1",))).lower() != "false" or (runs_preflight and not ignored):
+        kubelet_refuses = str(settings.get(("failCgroupV1",))).lower() != "false"
+        if kubelet_refuses or (runs_preflight and not ignored):
             draft.refuse(
                 Check.CGROUPS,
                 f"Kubernetes {version} refuses this host's cgroup v1. Move it to v2, or both set "
@@ -31,25 +32,34 @@ def check_cgroups(host: Host, settings: Settings, version: Version, runs_preflig
 def check_support(version: Version, runtime: str, draft: Draft) -> None:
     """`runtime` is as a Node reports it."""
     if match := re.match(r"(containerd|cri-o)://v?(\d+)\.(\d+)\.(\d+)", runtime):
-        has = Version(*map(int, match.groups()[1:]))
-        if problem := _containerd(version, has) if match[1] == "containerd" else _crio(version, has):
+        installed = Version(*map(int, match.groups()[1:]))
+        problem = _containerd(version, installed) if match[1] == "containerd" else _crio(version, installed)
+        if problem:
             draft.warn(Check.RUNTIME, problem)
     if version.minor > NEWEST_KNOWN:
         message = f"{version} is newer than the releases whose demands are checked (1.{NEWEST_KNOWN}). Read its notes."
         draft.warn(Check.UNKNOWN_RELEASE, message)
 
 
-def _containerd(version: Version, has: Version) -> str | None:
+def _containerd(version: Version, installed: Version) -> str | None:
     listed = _CONTAINERD.get(min(version.minor, max(_CONTAINERD)), ())
-    if not listed or has >= listed[-1] or any(has[:2] == least[:2] and has >= least for least in listed):
+    if not listed or installed >= listed[-1]:
         return None
-    if version.minor >= _NEEDS_CONTAINERD_2 and has.major == 1:
-        return f"Kubernetes {version} is planned not to run on containerd 1, and this is {has}. Set containerd_version."
+    if any(installed[:2] == least[:2] and installed >= least for least in listed):
+        return None
+    if version.minor >= _NEEDS_CONTAINERD_2 and installed.major == 1:
+        return (
+            f"Kubernetes {version} is planned not to run on containerd 1, and this is {installed}. "
+            "Set containerd_version."
+        )
     supported = f"supports Kubernetes 1.{version.minor} from {' or '.join(map(str, listed))} on"
-    return f"containerd {supported}, and this is {has}. Set containerd_version."
+    return f"containerd {supported}, and this is {installed}. Set containerd_version."
 
 
-def _crio(version: Version, has: Version) -> str | None:
-    if has.minor == version.minor:
+def _crio(version: Version, installed: Version) -> str | None:
+    if installed.minor == version.minor:
         return None
-    return f"CRI-O {has} is made for Kubernetes 1.{has.minor}. Move it to 1.{version.minor}, in slotwise_before_tasks."
+    return (
+        f"CRI-O {installed} is made for Kubernetes 1.{installed.minor}. "
+        f"Move it to 1.{version.minor}, in slotwise_before_tasks."
+    )

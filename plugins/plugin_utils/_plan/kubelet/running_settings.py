@@ -12,7 +12,8 @@ from . import kubelet_settings, layouts
 from .kubelet_settings import Flags, Path, Settings, same
 from .next_start import NextStart
 
-_CPU_STATE, _MEMORY_STATE = (f"{paths.KUBELET_ROOT}/{manager}_manager_state" for manager in ("cpu", "memory"))
+_CPU_STATE = f"{paths.KUBELET_ROOT}/cpu_manager_state"
+_MEMORY_STATE = f"{paths.KUBELET_ROOT}/memory_manager_state"
 _DEFAULTS: Settings = {
     ("cpuManagerPolicy",): "none",
     ("memoryManagerPolicy",): "None",
@@ -26,9 +27,16 @@ _DEFAULTS: Settings = {
 }
 # Pods keep what these were when they started.
 _FIXED_AT_POD_START = (
-    *("topologyManagerPolicy", "topologyManagerScope", "topologyManagerPolicyOptions"),
-    *("clusterDNS", "clusterDomain", "resolvConf", "podPidsLimit"),
-    *("cgroupDriver", "cgroupRoot", "containerRuntimeEndpoint"),
+    "topologyManagerPolicy",
+    "topologyManagerScope",
+    "topologyManagerPolicyOptions",
+    "clusterDNS",
+    "clusterDomain",
+    "resolvConf",
+    "podPidsLimit",
+    "cgroupDriver",
+    "cgroupRoot",
+    "containerRuntimeEndpoint",
 )
 _RESERVATIONS = ("kubeReserved", "systemReserved")
 
@@ -36,8 +44,8 @@ _RESERVATIONS = ("kubeReserved", "systemReserved")
 @dataclass(frozen=True)
 class RunningSettings:
     flags: Flags
-    on_disk: Settings  # In its files, with no flag.
-    configured: Settings  # Those with the flags of the process.
+    on_disk: Settings  # What the kubelet's files say, with no flag.
+    configured: Settings  # What its files and the flags of its process say together.
     in_effect: Settings
     baseline: Settings  # What the next start is compared with.
     disturbing: dict[Path, str | None]
@@ -56,42 +64,52 @@ def compare(host: Host, start: NextStart) -> RunningSettings:
 
 
 def unmet(wanted: Settings, running: Settings) -> list[Path]:
-    """A zero asks for the kubelet's default, so it cannot be checked against what runs."""
-    return [
-        path
-        for path, value in wanted.items()
-        if not same(path, value, running.get(path)) and (isinstance(value, bool) or not same(path, value, None))
-    ]
+    """Returns the wanted settings that do not run. A zero asks for the kubelet's default, and so cannot be checked."""
+    paths_unmet = []
+    for path, value in wanted.items():
+        asks_for_default = not isinstance(value, bool) and same(path, value, None)
+        if not same(path, value, running.get(path)) and not asks_for_default:
+            paths_unmet.append(path)
+    return paths_unmet
 
 
 def health_url(settings: Mapping[Path, Any]) -> str | None:
-    port, address = settings.get(("healthzPort",), 10248), str(settings.get(("healthzBindAddress",)) or "127.0.0.1")
+    port = settings.get(("healthzPort",), 10248)
+    address = str(settings.get(("healthzBindAddress",)) or "127.0.0.1")
     address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
     return f"http://{bracketed(address)}:{port}/healthz" if _number(port) else None
 
 
 def _disturbing(before: Settings, after: Settings) -> dict[Path, str | None]:
-    old, new = (
-        _DEFAULTS | {path: _unaliased(path, value) for path, value in side.items() if not same(path, value, None)}
-        for side in (before, after)
-    )
+    old = _with_defaults(before)
+    new = _with_defaults(after)
     static_cpu = new[("cpuManagerPolicy",)] == "static"
     static_memory = new[("memoryManagerPolicy",)] == "Static"
-    found: dict[Path, str | None] = {}
+    disturbing: dict[Path, str | None] = {}
     for path in sorted(old.keys() | new.keys()):
         key = path[0]
         if same(path, old.get(path), new.get(path)):
             continue
-        reserves = (
-            path[-1] if key in _RESERVATIONS else {"reservedSystemCPUs": "cpu", "reservedMemory": "memory"}.get(key)
-        )
+        reserves = _reserved_resource(path)
         if key in ("cpuManagerPolicy", "cpuManagerPolicyOptions") or (static_cpu and reserves == "cpu"):
-            found[path] = _CPU_STATE
+            disturbing[path] = _CPU_STATE
         elif key == "memoryManagerPolicy" or (static_memory and reserves == "memory"):
-            found[path] = _MEMORY_STATE
+            disturbing[path] = _MEMORY_STATE
         elif key in _FIXED_AT_POD_START or (key == "maxPods" and _number(new[path]) < _number(old[path])):
-            found[path] = None
-    return found
+            disturbing[path] = None
+    return disturbing
+
+
+def _with_defaults(settings: Settings) -> Settings:
+    given = {path: _unaliased(path, value) for path, value in settings.items() if not same(path, value, None)}
+    return _DEFAULTS | given
+
+
+def _reserved_resource(path: Path) -> str | None:
+    """Returns the resource that a setting keeps from pods, if it is such a setting."""
+    if path[0] in _RESERVATIONS:
+        return path[-1]
+    return {"reservedSystemCPUs": "cpu", "reservedMemory": "memory"}.get(path[0])
 
 
 def _unaliased(path: Path, value: Any) -> Any:

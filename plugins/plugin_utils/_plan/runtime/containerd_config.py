@@ -12,7 +12,9 @@ from .. import Refusal
 Path = tuple[str, ...]
 Config = dict[Path, Any]
 
-_CRI, _IMAGES, _RUNTIME = "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.images", "io.containerd.cri.v1.runtime"
+_CRI = "io.containerd.grpc.v1.cri"
+_IMAGES = "io.containerd.cri.v1.images"
+_RUNTIME = "io.containerd.cri.v1.runtime"
 RUNC = "io.containerd.runc.v2"
 _SERVERS = "io.containerd.server.v1."
 _FIRST_RELEASES = {4: (2, 3), 3: (2, 0)}
@@ -22,8 +24,13 @@ _PLUGINS_OF_1_7 = re.compile(
 )
 _BESIDE_RUNTIMES = ("snapshotter", "disable_snapshot_annotations", "discard_unpacked_layers")
 _NEW_IN_2 = {
-    *("cgroup_writable", "concurrent_layer_fetch_buffer", "io_type", "runtime_platforms", "use_internal_loopback"),
-    *("pinned_images", "use_local_image_pull"),
+    "cgroup_writable",
+    "concurrent_layer_fetch_buffer",
+    "io_type",
+    "runtime_platforms",
+    "use_internal_loopback",
+    "pinned_images",
+    "use_local_image_pull",
 }
 _ON_BY_DEFAULT_IN_2 = ("enable_cdi", "enable_unprivileged_icmp", "enable_unprivileged_ports")
 
@@ -34,7 +41,10 @@ def load(text: str, name: str) -> Config:
     def flatten(table: Mapping[str, Any], prefix: Path) -> Config:
         flat: Config = {}
         for key, value in table.items():
-            flat |= flatten(value, (*prefix, key)) if isinstance(value, dict) else {(*prefix, key): value}
+            if isinstance(value, dict):
+                flat |= flatten(value, (*prefix, key))
+            else:
+                flat[(*prefix, key)] = value
         return flat
 
     try:
@@ -52,7 +62,13 @@ def dump(config: Config) -> str:
     tables: dict[Path, list[str]] = {(): []}
     for (*table, key), value in config.items():
         tables.setdefault(tuple(table), []).append(f"{dotted((key,))} = {typed(value)}\n")
-    return "".join((f"\n[{dotted(table)}]\n" if table else "") + "".join(lines) for table, lines in tables.items())
+
+    text = ""
+    for path, lines in tables.items():
+        if path:
+            text += f"\n[{dotted(path)}]\n"
+        text += "".join(lines)
+    return text
 
 
 def dotted(path: Path) -> str:
@@ -64,7 +80,8 @@ def typed(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(typed, value))}]"
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{dotted((key,))} = {typed(item)}' for key, item in value.items())}}}"
+        pairs = [f"{dotted((key,))} = {typed(item)}" for key, item in value.items()]
+        return "{" + ", ".join(pairs) + "}"
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
@@ -89,7 +106,9 @@ def images(config: Config) -> Path:
 
 
 def sandbox_image(config: Config) -> Path:
-    return (*images(config), *(("pinned_images", "sandbox") if version(config) >= 3 else ("sandbox_image",)))
+    if version(config) >= 3:
+        return (*images(config), "pinned_images", "sandbox")
+    return (*images(config), "sandbox_image")
 
 
 def default_runtime(config: Config) -> Path:
@@ -108,7 +127,10 @@ def has_cri(config: Config) -> bool:
 
 def cni_dir(config: Config) -> str:
     table = (*cri(config), "cni")
-    return str(config.get((*table, "bin_dir")) or (config.get((*table, "bin_dirs")) or ["/opt/cni/bin"])[0])
+    if directory := config.get((*table, "bin_dir")):
+        return str(directory)
+    directories = config.get((*table, "bin_dirs")) or ["/opt/cni/bin"]
+    return str(directories[0])
 
 
 def socket(config: Config) -> str | None:
@@ -117,7 +139,7 @@ def socket(config: Config) -> str | None:
 
 
 def downgraded(config: Config, to: int, is_main: bool) -> tuple[Config, list[Path]]:
-    """In that version, and the settings that it has no place for."""
+    """Returns the configuration in the version `to`, and the settings that this version has no place for."""
     lost = []
     for older, move in ((3, _in_version_3), (2, _in_version_2)):
         if version(config) > older >= to:
@@ -136,7 +158,9 @@ def _in_version_3(path: Path, value: Any) -> tuple[Path, Any] | None:
     if path[0] != "plugins" or not path[1].startswith(_SERVERS):
         return path, value
     server = path[1].removeprefix(_SERVERS)
-    return (("grpc", f"tcp_{path[2]}") if server == "grpc-tcp" else (server, *path[2:])), value
+    if server == "grpc-tcp":
+        return ("grpc", f"tcp_{path[2]}"), value
+    return (server, *path[2:]), value
 
 
 def _in_version_2(path: Path, value: Any) -> tuple[Path, Any] | None:
@@ -150,7 +174,8 @@ def _in_version_2(path: Path, value: Any) -> tuple[Path, Any] | None:
     if rest == ["pinned_images", "sandbox"]:
         rest = ["sandbox_image"]
     elif rest == ["cni", "bin_dirs"] and value:
-        rest, value = ["cni", "bin_dir"], value[0]
+        rest = ["cni", "bin_dir"]
+        value = value[0]
     elif rest[-1] == "sandboxer":
         rest = [*rest[:-1], "sandbox_mode"]
     elif plugin == _IMAGES and rest[0] in _BESIDE_RUNTIMES:

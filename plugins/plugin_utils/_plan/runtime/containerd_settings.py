@@ -19,27 +19,27 @@ _LOGIN = ("username", "password", "auth")
 
 
 def parse_logins(value: object) -> dict[str, dict[str, str]]:
-    """No error quotes a value."""
-    found = {}
+    """Returns each registry's login. No error quotes a value."""
+    by_registry = {}
     for entry in map(mapping, sequence(value)):
         given = {name: item for name, item in entry.items() if item is not None and item != ""}
-        fields = ("auth",) if "auth" in given and not {"username", "password"} <= given.keys() else _LOGIN[:2]
+        uses_auth = "auth" in given and not {"username", "password"} <= given.keys()
+        fields = ("auth",) if uses_auth else ("username", "password")
         if missing := [name for name in ("registry", *fields) if name not in given]:
             raise ValueError(
                 f"an entry's {missing[0]} is missing or empty; give each entry a registry, and a username and a "
                 "password or else auth"
             )
-        if unquoted := [
-            name for name in fields if isinstance(given[name], bool) or not isinstance(given[name], str | int)
-        ]:
-            raise ValueError(f"put each {unquoted[0]} in quotes, since YAML does not read it as text")
-        found[text(given["registry"])] = {name: str(given[name]) for name in fields}
-    return found
+        for name in fields:
+            if isinstance(given[name], bool) or not isinstance(given[name], str | int):
+                raise ValueError(f"put each {name} in quotes, since YAML does not read it as text")
+        by_registry[text(given["registry"])] = {name: str(given[name]) for name in fields}
+    return by_registry
 
 
 @dataclass(frozen=True)
 class ConfigFile:
-    """The one that has the last word on images. containerd 1 takes a plugin's whole table from the last import."""
+    """The file that has the last word on images. containerd 1 takes a plugin's whole table from the last import."""
 
     path: str
     text: str
@@ -51,11 +51,14 @@ class ConfigFile:
     def of(cls, setup: ContainerdSetup) -> "ConfigFile":
         loaded = {path: containerd_config.load(content, path) for path, content in setup.configs.items()}
         main = next(iter(loaded))
+
         # A file with no version is of version 1, unless nothing in it says so.
-        plugins = {key[1] for config in loaded.values() for key in config if key[0] == "plugins" and key[1:]}
+        keys = [key for config in loaded.values() for key in config]
+        plugins = {key[1] for key in keys if key[0] == "plugins" and len(key) > 1}
         is_old = any("." not in name for name in plugins) or ("disabled_plugins",) in loaded[main]
-        ambiguous = any("." in name for name in plugins) and not any(("version",) in one for one in loaded.values())
+        ambiguous = any("." in name for name in plugins) and ("version",) not in keys
         version: Config = {("version",): loaded[main].get(("version",), 1 if is_old else 2)}
+
         table = containerd_config.images(version)
         path = next((name for name in reversed(loaded) if any(key[:2] == table for key in loaded[name])), main)
         registry_dirs = frozenset(map(os.path.dirname, [*setup.hosts, *setup.registry_files]))
@@ -83,13 +86,13 @@ class ConfigFile:
         return {os.path.basename(path) for path in self.registry_dirs if os.path.dirname(path) == directory}
 
     def place(self, key: Key) -> Key:
-        """Our record goes by meaning, so that it outlasts a migration to another version."""
+        """Returns where a setting is in this file. Our record goes by meaning, so that it outlasts a migration."""
         if key == SANDBOX:
             return containerd_config.sandbox_image(self.config)
         return (*self.registry, "configs", key[1], "auth", key[2])
 
     def with_hosts_dir(self) -> Config:
-        """This is never undone: by then, others may keep their files there."""
+        """Returns the change that sets config_path. It is never undone: by then, others may keep their files there."""
         legacy = [path for path in self.config if path[: len(self.registry) + 1] == (*self.registry, "mirrors")]
         return {**dict.fromkeys(legacy), (*self.registry, "config_path"): paths.CONTAINERD_HOSTS}
 
@@ -125,17 +128,19 @@ def compare(
 ) -> list[Write]:
     """The settings in `more` are written too, but not recorded as ours, and so never undone."""
     running = {key: file.config.get(file.place(key)) for key in {*wanted, *owned.entries}}
-    found = converge(running, owned, wanted)
-    if SANDBOX in found.changes:
-        old, new = (image or "its default" for image in (running[SANDBOX], found.changes[SANDBOX]))
-        draft.differs("containerd_setting", level, "containerd's sandbox image", old, found.show(SANDBOX, new))
-    for registry in dict.fromkeys(key[1] for key in found.changes if key != SANDBOX):
+    merge = converge(running, owned, wanted)
+    if SANDBOX in merge.changes:
+        old = running[SANDBOX] or "its default"
+        new = merge.changes[SANDBOX] or "its default"
+        draft.differs("containerd_setting", level, "containerd's sandbox image", old, merge.show(SANDBOX, new))
+    for registry in dict.fromkeys(key[1] for key in merge.changes if key != SANDBOX):
         what = "changes" if ("login", registry, "auth") in wanted else "was dropped from the inventory"
         login = [wanted.get(("login", registry, name)) for name in _LOGIN]
         draft.change(
             "containerd_setting", level, f"containerd's login for {registry} {what}", binding=True, exact=login
         )
-    changes = {file.place(key): value for key, value in found.changes.items()} | more
+
+    changes = {file.place(key): value for key, value in merge.changes.items()} | more
     if not changes:
         return []
     if file.path != paths.CONTAINERD_CONFIG:
@@ -148,5 +153,5 @@ def compare(
     if file.config["version",] > 1 and ("version",) not in containerd_config.load(file.text, file.path):
         changes["version",] = file.config["version",]
     content = toml_edit.edited(file.path, file.text, changes)
-    secret = any(key != SANDBOX for key in found.after.entries)
-    return found.recorded("containerd", [Write(file.path, content, 0o600 if secret else 0o644, private=secret)])
+    secret = any(key != SANDBOX for key in merge.after.entries)
+    return merge.recorded("containerd", [Write(file.path, content, 0o600 if secret else 0o644, private=secret)])

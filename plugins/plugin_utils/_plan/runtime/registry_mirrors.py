@@ -20,7 +20,7 @@ _TOML_TEXT = r""" "(?:[^"\\]|\\.)*"|'[^']*' """.strip()
 
 def parse(value: object) -> dict[str, str]:
     """The text of each registry's file. No error quotes a value: a header may hold a password."""
-    found = {}
+    by_registry = {}
     for entry in map(mapping, sequence(value)):
         prefix = text(entry.get("prefix", ""))
         if not re.fullmatch(r"[\w\[][\w.:\]-]*", prefix):
@@ -29,10 +29,10 @@ def parse(value: object) -> dict[str, str]:
         for mirror in map(mapping, sequence(entry.get("mirrors") or [])):
             table = ("host", _url(mirror.get("host", "")))
             config |= {(*table, *key): item for key, item in _options(mirror).items()}
-        found[prefix] = containerd_config.dump(config) or "\n"
-        if _is_ignored(found[prefix]):
-            found[prefix] += "\n[host]\n"
-    return found
+        by_registry[prefix] = containerd_config.dump(config) or "\n"
+        if _is_ignored(by_registry[prefix]):
+            by_registry[prefix] += "\n[host]\n"
+    return by_registry
 
 
 def _is_ignored(content: str) -> bool:
@@ -57,14 +57,22 @@ def _options(mirror: Mapping[str, Any]) -> Config:
         options["ca",] = list(map(directory, sequence(mirror["ca"])))
     if mirror.get("client"):
         options["client",] = [list(map(text, sequence(pair))) for pair in sequence(mirror["client"])]
-    headers = mapping(mirror.get("header") or {}).items()
-    return options | {("header", key): list(map(text, one if isinstance(one, list) else [one])) for key, one in headers}
+    for header, typed in mapping(mirror.get("header") or {}).items():
+        values = typed if isinstance(typed, list) else [typed]
+        options["header", header] = list(map(text, values))
+    return options
 
 
 def named_files(mirrors: Mapping[str, str]) -> list[str]:
-    options = [item for content in mirrors.values() for item in containerd_config.load(content, "").items()]
-    pairs = [pair for key, value in options for pair in {"ca": [value], "client": value}.get(key[-1], ())]
-    return sorted({path for pair in pairs for path in pair if path.startswith("/")})
+    """Returns the certificates and keys that the mirrors name by an absolute path."""
+    named = []
+    for content in mirrors.values():
+        for key, value in containerd_config.load(content, "").items():
+            if key[-1] == "ca":
+                named += value
+            elif key[-1] == "client":
+                named += [path for pair in value for path in pair]
+    return sorted({path for path in named if path.startswith("/")})
 
 
 def migrated(config: Config, registry: Key) -> dict[str, str]:
@@ -74,17 +82,22 @@ def migrated(config: Config, registry: Key) -> dict[str, str]:
             "Its containerd has TLS settings for registries in config.toml, and takes none there beside the "
             "config_path that mirrors need. Move them from that file to containerd_registries_mirrors."
         )
-    found: dict[str, str] = {}
-    for path, endpoints in ((path, each) for path, each in config.items() if path[:-2] == (*registry, "mirrors")):
+    by_registry: dict[str, str] = {}
+    for path, endpoints in config.items():
+        if path[:-2] != (*registry, "mirrors"):
+            continue
         hosts = [{"host": url, "override_path": urlsplit(url).path.strip("/") != ""} for url in map(_full, endpoints)]
-        found |= parse([{"prefix": path[-2].replace("*", "_default"), "mirrors": hosts}])
-    return found
+        by_registry |= parse([{"prefix": path[-2].replace("*", "_default"), "mirrors": hosts}])
+    return by_registry
 
 
 def to_move(
     in_use: Mapping[str, str], has: Mapping[str, str], wanted: Mapping[str, str], draft: Draft
 ) -> dict[str, str]:
-    """All are by path. A file that is there has been idle, and counts as soon as config_path is set."""
+    """Returns the mirrors of config.toml that need a file. The arguments and the result are texts by path.
+
+    A file that is there already has been idle, and counts as soon as config_path is set.
+    """
     for path in sorted(has.keys() - wanted.keys()):
         if path not in in_use:
             draft.note(f"{path} comes into use once config_path is set")
@@ -114,23 +127,33 @@ def _is_local(address: str) -> bool:
 def compare(
     has: Mapping[str, str], owned: OwnedValues, wanted: Mapping[str, str], level: Level, draft: Draft
 ) -> list[Write]:
-    """Both are by path."""
+    """Plans the mirrors' files, and returns the writes. `has` and `wanted` are texts by path."""
     running: dict[Key, str] = {(path,): content for path, content in has.items()}
-    found = converge(running, owned, {(path,): content for path, content in wanted.items()}, _same)
-    for key, new in found.changes.items():
-        old, shown = (_show(each) for each in (running.get(key), new))
-        shown = f"{shown}, with other options" if old == shown else shown
-        draft.differs("registry_mirror", level, f"the mirrors in {key[0]}", old, found.show(key, shown), new)
-    writes = [Write(key[0], new, private=bool(re.search("header|@", new or ""))) for key, new in found.changes.items()]
-    return found.recorded("mirrors", writes) if writes else []
+    merge = converge(running, owned, {(path,): content for path, content in wanted.items()}, _same)
+    writes = []
+    for key, content in merge.changes.items():
+        path = key[0]
+        old = _show(running.get(key))
+        new = _show(content)
+        if old == new:
+            new += ", with other options"
+        draft.differs("registry_mirror", level, f"the mirrors in {path}", old, merge.show(key, new), content)
+        may_hold_login = bool(re.search("header|@", content or ""))
+        writes.append(Write(path, content, private=may_hold_login))
+    return merge.recorded("mirrors", writes) if writes else []
 
 
 def _meaning(path: str, content: str) -> tuple[list[str], Config]:
-    """Kubespray spells the defaults out. The mirrors are tried in their order."""
-    config, usual = containerd_config.load(content, path), f"https://{path.split('/')[-2]}"
-    given = {key: value for key, value in config.items() if value is not False and (key, value) != (("server",), usual)}
-    listed = {key: [value] if key[1:] and isinstance(value, str) else value for key, value in given.items()}
-    return _hosts(content), {key: sorted(one) if key[-1] == "capabilities" else one for key, one in listed.items()}
+    """Returns a file's mirrors in the order of trial, and its settings less the defaults that Kubespray spells out."""
+    default_server = f"https://{path.split('/')[-2]}"
+    settings: Config = {}
+    for key, value in containerd_config.load(content, path).items():
+        if value is False or (key == ("server",) and value == default_server):
+            continue
+        is_single_option = len(key) > 1 and isinstance(value, str)
+        listed = [value] if is_single_option else value
+        settings[key] = sorted(listed) if key[-1] == "capabilities" else listed
+    return _hosts(content), settings
 
 
 def _same(key: Key, wanted: str, running: str | None) -> bool:

@@ -15,8 +15,12 @@ from . import containerd_config
 _BESIDE_PACKAGES = "/usr/local/bin"  # It comes before /usr/bin in a service's PATH.
 _LONG_TERM_STEPS = {((1, 7), (2, 0)), ((1, 7), (2, 3))}
 _STILL_IN_2 = (
-    *("cri-registry-mirrors", "cri-registry-auths", "cri-registry-configs", "cri-cni-bin-dir"),
-    *("tracing-processor-config", "tracing-service-config"),
+    "cri-registry-mirrors",
+    "cri-registry-auths",
+    "cri-registry-configs",
+    "cri-cni-bin-dir",
+    "tracing-processor-config",
+    "tracing-service-config",
 )
 """The deprecations of containerd 1 that are known to go on working in containerd 2."""
 _RUNTIME_KEYS_GONE_IN_2 = ("runtime_engine", "runtime_root", "criupath", "systemd_cgroup")
@@ -30,6 +34,7 @@ def compare(
     program = setup.programs[name]
     if program.version == program.version_on_disk == str(wanted):
         return [], []
+
     running = Version.of_program(program.version or program.version_on_disk or wanted)
     level = Level.RESTART if running[:2] == wanted[:2] else Level.DRAIN
     shown = running if running != wanted else f"{running} ({program.path} is {program.version_on_disk or 'broken'})"
@@ -38,18 +43,18 @@ def compare(
         _check_step(setup, running, wanted, draft)
     if program.version_on_disk == str(wanted):
         return [], []
-    package, directory, writes = program.package, os.path.dirname(program.path) or _BESIDE_PACKAGES, []
-    # Docker's containerd.io has runc too, and its version is containerd's.
-    is_numbered_alike = package is not None and name in package.name
-    if package and (
-        not is_numbered_alike or layouts.is_kubespray(host.facts) or downloads.names_a_download(host, name)
-    ):
+
+    package = program.package
+    directory = os.path.dirname(program.path) or _BESIDE_PACKAGES
+    writes = []
+    if package and not _can_stay_packaged(host, name, package.name):
         if name == "runc" and program.path in "".join(setup.configs.values()):
             raise Refusal(
                 f"containerd's configuration names {program.path}, which is a package's. Take that out first."
             )
         draft.note(f"{name} goes into {_BESIDE_PACKAGES}, and the package {package.name} is no longer used for it")
-        package, directory = None, _BESIDE_PACKAGES
+        package = None
+        directory = _BESIDE_PACKAGES
         if name == "containerd":
             command = shlex.join([f"{directory}/containerd", *setup.command[1:]])
             writes = [Write(paths.CONTAINERD_DROP_IN, f"[Service]\nExecStart=\nExecStart={command}\n", 0o644)]
@@ -57,9 +62,16 @@ def compare(
         draft.note(f"{name} {wanted} comes from the host's repositories, as the package {package.name}")
         if package.name == "containerd.io":
             draft.note(f"the package {package.name} also replaces {directory}/runc")
+
     release = Release(name, str(wanted), directory, package, host.wanted.proxies)
     downloads.stage(host, release, draft)
     return [release], writes
+
+
+def _can_stay_packaged(host: Host, program: str, package: str) -> bool:
+    # Docker's containerd.io has runc too, and its version is containerd's.
+    is_numbered_alike = program in package
+    return is_numbered_alike and not layouts.is_kubespray(host.facts) and not downloads.names_a_download(host, program)
 
 
 def _check_step(setup: ContainerdSetup, running: Version, wanted: Version, draft: Draft) -> None:
@@ -78,7 +90,8 @@ def _check_step(setup: ContainerdSetup, running: Version, wanted: Version, draft
 
 def _check_removed_features(setup: ContainerdSetup, wanted: Version) -> None:
     """containerd 2 ignores a setting that it no longer has, so a default runtime such as gVisor would become runc."""
-    if reported := [each for each in setup.deprecations if each.rpartition("/")[2] not in _STILL_IN_2]:
+    reported = [feature for feature in setup.deprecations if feature.rpartition("/")[2] not in _STILL_IN_2]
+    if reported:
         raise Refusal(
             f"containerd {wanted} lacks what is in use here: {', '.join(reported)}. `ctr deprecations list` says what "
             "replaces each. Change to that, and restart containerd, which keeps reporting them until then."
@@ -86,7 +99,8 @@ def _check_removed_features(setup: ContainerdSetup, wanted: Version) -> None:
     # A containerd that is stopped, or older than 1.6.25, reports nothing.
     for path, text in setup.configs.items():
         settings = containerd_config.load(text, path).items()
-        if gone := [containerd_config.dotted(key[2:]) for key, value in settings if _is_gone_in_2(key, value)]:
+        gone = [containerd_config.dotted(key[2:]) for key, value in settings if _is_gone_in_2(key, value)]
+        if gone:
             raise Refusal(
                 f"containerd {wanted} would ignore or reject {names(gone)} in {path}. Put each runtime under "
                 "`runtimes`, with a current shim and its `options`, and name the default in default_runtime_name."

@@ -17,8 +17,13 @@ def of_endpoint(endpoint: str) -> str:
 
 
 def installed(facts: Facts) -> list[str]:
-    """Docker brings a containerd along, so one beside it is the less likely to be meant."""
-    return [*filter(None, [facts.other_runtime]), *(["containerd"] if facts.containerd else [])]
+    """Returns the host's runtimes, the likeliest first. Docker brings a containerd along, so that one comes last."""
+    names = []
+    if facts.other_runtime:
+        names.append(facts.other_runtime)
+    if facts.containerd:
+        names.append("containerd")
+    return names
 
 
 def uses_containerd(host: Host) -> bool:

@@ -74,7 +74,7 @@ def _with_value(statement: _Statement, inner: Path, value: Any) -> _Statement:
 
 
 def _with_inner(table: dict[str, Any], path: Path, value: Any) -> dict[str, Any]:
-    if path[1:]:
+    if len(path) > 1:
         value = _with_inner(table.get(path[0], {}), path[1:], value) or None
     return {key: item for key, item in (table | {path[0]: value}).items() if item is not None}
 
