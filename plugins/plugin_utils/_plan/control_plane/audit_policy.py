@@ -19,8 +19,9 @@ USUAL_RULES: list[dict[str, Any]] = [
 
 
 def parse_rules(value: object) -> list[dict[str, Any]]:
-    """Kubespray takes them as YAML text."""
-    rules = list(map(mapping, sequence((values.from_yaml(value) if isinstance(value, str) else value) or [])))
+    """Returns the rules, checked. They may be YAML text, which is how Kubespray takes them."""
+    loaded = values.from_yaml(value) if isinstance(value, str) else value
+    rules = [mapping(rule) for rule in sequence(loaded or [])]
     for rule in rules:
         if rule.get("level") not in _LEVELS:
             raise ValueError(f"give each rule a level of {', '.join(_LEVELS)}")

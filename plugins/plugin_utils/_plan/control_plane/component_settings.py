@@ -30,41 +30,48 @@ _PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 
 
 def of_flags(flags: Flags) -> dict[Key, Any]:
-    found: dict[Key, Any] = {("flag", name): values for name, values in flags.items() if name not in LISTS}
+    values: dict[Key, Any] = {("flag", name): given for name, given in flags.items() if name not in LISTS}
     for name in LISTS:
-        items = (item.partition("=") for item in ",".join(flags.get(name, ())).split(",") if item.strip())
-        found |= {("item", name, item.strip()): value.strip() for item, _equals, value in items}
-    return found
+        for entry in ",".join(flags.get(name, ())).split(","):
+            if entry.strip():
+                item, _equals, value = entry.partition("=")
+                values["item", name, item.strip()] = value.strip()
+    return values
 
 
 def volume(host_path: str, mount_path: str, read_only: bool, kind: str | None = None) -> dict[str, Any]:
-    places = {"hostPath": os.path.normpath(host_path), "mountPath": os.path.normpath(mount_path)}
-    return places | {"readOnly": read_only} | ({"pathType": kind} if kind else {})
+    described = {
+        "hostPath": os.path.normpath(host_path),
+        "mountPath": os.path.normpath(mount_path),
+        "readOnly": read_only,
+    }
+    if kind:
+        described["pathType"] = kind
+    return described
 
 
 def of_manifest(tree: Tree) -> dict[Key, Any]:
-    found, volumes, mounts = of_flags(tree["main"]["flags"]), tree["spec"]["volumes"], tree["main"]["volumeMounts"]
-    for mount in mounts.values() if isinstance(mounts, dict) and isinstance(volumes, dict) else ():
+    values = of_flags(tree["main"]["flags"])
+    volumes = tree["spec"]["volumes"]
+    mounts = tree["main"]["volumeMounts"]
+    if not (isinstance(mounts, dict) and isinstance(volumes, dict)):
+        return values
+
+    for mount in mounts.values():
         source = volumes.get(mount["name"], {}).get("hostPath") or {"path": NOT_OF_THE_HOST}
         place = os.path.join(source["path"], mount.get("subPath", ""))
-        found["volume", mount["name"]] = volume(
-            place, mount["mountPath"], bool(mount.get("readOnly")), source.get("type")
-        )
-    return found
+        read_only = bool(mount.get("readOnly"))
+        values["volume", mount["name"]] = volume(place, mount["mountPath"], read_only, source.get("type"))
+    return values
 
 
 def in_manifest(tree: Tree, changes: Values) -> Tree:
     tree = copy.deepcopy(tree)
-    main, spec = tree["main"], tree["spec"]
+    main = tree["main"]
     main["flags"] = _with_flags(main["flags"], changes)
-    for (_kind, name), new in ((key, new) for key, new in changes.items() if key[0] == "volume"):
-        main["volumeMounts"] = {path: mount for path, mount in main["volumeMounts"].items() if mount["name"] != name}
-        spec["volumes"].pop(name, None)
-        if new:
-            source = {"path": new["hostPath"], "type": new.get("pathType", "")}
-            spec["volumes"][name] = {"hostPath": source, "name": name}
-            mount = {"mountPath": new["mountPath"], "name": name} | ({"readOnly": True} if new["readOnly"] else {})
-            main["volumeMounts"][new["mountPath"]] = mount
+    for key, new in changes.items():
+        if key[0] == "volume":
+            _set_volume(tree, key[1], new)
     for key, entries in changes.items():
         if key[0] == "env" and key[1] in main["env"]:
             variable = main["env"][key[1]]
@@ -74,8 +81,24 @@ def in_manifest(tree: Tree, changes: Values) -> Tree:
     return tree
 
 
+def _set_volume(tree: Tree, name: str, new: Mapping[str, Any] | None) -> None:
+    """Replaces a volume and its mounts in the manifest. None removes them."""
+    main = tree["main"]
+    volumes = tree["spec"]["volumes"]
+    main["volumeMounts"] = {path: mount for path, mount in main["volumeMounts"].items() if mount["name"] != name}
+    volumes.pop(name, None)
+    if not new:
+        return
+
+    volumes[name] = {"hostPath": {"path": new["hostPath"], "type": new.get("pathType", "")}, "name": name}
+    mount = {"mountPath": new["mountPath"], "name": name}
+    if new["readOnly"]:
+        mount["readOnly"] = True
+    main["volumeMounts"][new["mountPath"]] = mount
+
+
 def _point_probes(main: Tree) -> None:
-    """As kubeadm does. The API server's go to the address that it advertises."""
+    """Points the probes at the bind address, as kubeadm does. The API server's go to the address that it advertises."""
     bound = main["flags"].get("bind-address", ["0.0.0.0"])[-1]
     everywhere = main["flags"].get("advertise-address", ["127.0.0.1"])[-1]
     for probe in filter(None, (main.get(name, {}).get("httpGet") for name in _PROBES)):
@@ -83,23 +106,27 @@ def _point_probes(main: Tree) -> None:
 
 
 def of_section(name: str, section: Mapping[str, Any]) -> dict[Key, Any]:
-    volumes: Values = {
-        ("volume", one["name"]): volume(
-            one["hostPath"], one["mountPath"], bool(one.get("readOnly")), one.get("pathType")
+    values = of_flags(_flags_of(name, section))
+    for extra in section.get("extraVolumes") or ():
+        read_only = bool(extra.get("readOnly"))
+        values["volume", extra["name"]] = volume(
+            extra["hostPath"], extra["mountPath"], read_only, extra.get("pathType")
         )
-        for one in section.get("extraVolumes") or ()
-    }
-    return {**of_flags(_flags_of(name, section)), **volumes}
+    return values
 
 
 def in_section(name: str, section: Mapping[str, Any], changes: Values, as_mapping: bool) -> dict[str, Any]:
-    """`as_mapping` is for v1beta3."""
+    """Returns a component's section of kubeadm-config with the changes. `as_mapping` is for v1beta3's extraArgs."""
     given = {flag for flag, _value in kubeadm.extra_args(section)} - {key[1] for key in changes}
     flags = _with_flags(_flags_of(name, section), changes)
     pairs = [(flag, value) for flag, values in flags.items() for value in values]
     pairs = [(flag, value) for flag, value in pairs if flag in given or [value] != _KUBEADMS_OWN.get(flag)]
-    volumes = {one["name"]: one for one in section.get("extraVolumes") or ()}
-    volumes |= {key[1]: new and {"name": key[1], **new} for key, new in changes.items() if key[0] == "volume"}
+
+    volumes = {extra["name"]: extra for extra in section.get("extraVolumes") or ()}
+    for key, new in changes.items():
+        if key[0] == "volume":
+            volumes[key[1]] = {"name": key[1], **new} if new else None
+
     arguments = dict(pairs) if as_mapping else [{"name": flag, "value": value} for flag, value in pairs]
     result = {**section, "extraArgs": arguments, "extraVolumes": list(filter(None, volumes.values()))}
     return {key: value for key, value in result.items() if value}
@@ -116,7 +143,8 @@ def _with_flags(flags: Flags, changes: Values) -> Flags:
     after = {key: value for key, value in (of_flags(flags) | dict(changes)).items() if value is not None}
     new = {key[1]: value or [] for key, value in changes.items() if key[0] == "flag"}
     for name in {key[1] for key in changes if key[0] == "item"}:
-        items = [key[2] + f"={value}" * bool(value) for key, value in after.items() if key[:2] == ("item", name)]
+        entries = {key[2]: value for key, value in after.items() if key[:2] == ("item", name)}
+        items = [f"{item}={value}" if value else item for item, value in entries.items()]
         new[name] = [",".join(items)] if items else []
     return {name: values for name, values in (flags | dict(sorted(new.items()))).items() if values}
 
@@ -127,8 +155,11 @@ def same(key: Key, wanted: Any, running: Any) -> bool:
         return bool(wanted == running)
     if key[0] == "volume":
         return bool(wanted.items() <= running.items())
-    mine, theirs = ([_plain(one) for one in (side if key[0] == "flag" else [side])] for side in (wanted, running))
-    return mine == theirs or (len(mine) == 1 and mine[0] in theirs)
+    if key[0] != "flag":
+        return _plain(wanted) == _plain(running)
+    wanted_values = [_plain(value) for value in wanted]
+    running_values = [_plain(value) for value in running]
+    return wanted_values == running_values or (len(wanted_values) == 1 and wanted_values[0] in running_values)
 
 
 def _plain(value: str) -> str:
@@ -136,11 +167,10 @@ def _plain(value: str) -> str:
 
 
 def mount_of(values: Values, path: str) -> Key | None:
-    """The volume that a path in the container is in."""
-    volumes = {key: one["mountPath"].rstrip("/") for key, one in values.items() if key[0] == "volume" and one}
-    return max(
-        (key for key, at in volumes.items() if f"{path}/".startswith(f"{at}/")), key=volumes.__getitem__, default=None
-    )
+    """Returns the innermost volume that holds a path in the container."""
+    mount_paths = {key: value["mountPath"].rstrip("/") for key, value in values.items() if key[0] == "volume" and value}
+    holding = [key for key, mount_path in mount_paths.items() if f"{path}/".startswith(f"{mount_path}/")]
+    return max(holding, key=lambda key: mount_paths[key], default=None)
 
 
 def on_host(values: Values, flag: str) -> str | None:
@@ -163,11 +193,12 @@ def holds_the_keys(values: Values, key: Key) -> bool:
 
 
 def check(name: str, before: Values, after: Values) -> None:
-    """For what a component would come up with, and that would do harm all the same."""
-    named = [(side.get(("flag", ENCRYPTION)), on_host(side, ENCRYPTION)) for side in (before, after)]
-    if named[0][0] and named[0] != named[1]:
+    """Refuses the changes with which a component would come up, and that would do harm all the same."""
+    keys_flag = before.get(("flag", ENCRYPTION))
+    keys_file = on_host(before, ENCRYPTION)
+    if keys_flag and (keys_flag != after.get(("flag", ENCRYPTION)) or keys_file != on_host(after, ENCRYPTION)):
         raise Refusal(
-            f"{name} has its encryption keys from {named[0][1]}, and the inventory would give it others. It could then "
+            f"{name} has its encryption keys from {keys_file}, and the inventory would give it others. It could then "
             f"read no Secret. Leave --{ENCRYPTION} and its volume as they are."
         )
     for flag in ("secure-port", "advertise-address"):
@@ -181,19 +212,33 @@ def check(name: str, before: Values, after: Values) -> None:
             f"With another --etcd-prefix, {name} would show an empty cluster, and the kubelets would end every pod "
             "before a rollback could come. Drop that flag."
         )
-    places = [one["mountPath"] for key, one in after.items() if key[0] == "volume" and one]
-    if twice := next((place for place in places if places.count(place) > 1), None):
+
+    places = [value["mountPath"] for key, value in after.items() if key[0] == "volume" and value]
+    twice = next((place for place in places if places.count(place) > 1), None)
+    if twice:
         raise Refusal(
             f"{name} would have two volumes at {twice}. Give the inventory's the name of the one that is there."
         )
 
 
 def describe(name: str, key: Key, *values: Any) -> list[str]:
-    """Its subject, and how each value is shown."""
+    """Returns what the plan calls the key, followed by each value as the plan shows it."""
     if key[0] == "flag":
         difference = Difference(name, ("main", "flags", key[1]), None, None)
         return [difference.subject, *map(difference.show, values)]
     if key[0] == "item":
-        return [f"{name} --{key[1]} {key[2]}", *("unset" if one is None else one or "listed" for one in values)]
-    shown = (one and f"{one['hostPath']} at {one['mountPath']}{' (read-only)' * one['readOnly']}" for one in values)
-    return [f"{name} volumes.{key[1]}", *(one or "unset" for one in shown)]
+        return [f"{name} --{key[1]} {key[2]}", *map(_show_item, values)]
+    return [f"{name} volumes.{key[1]}", *map(_show_volume, values)]
+
+
+def _show_item(value: str | None) -> str:
+    if value is None:
+        return "unset"
+    return value or "listed"
+
+
+def _show_volume(value: Mapping[str, Any] | None) -> str:
+    if not value:
+        return "unset"
+    mode = " (read-only)" if value["readOnly"] else ""
+    return f"{value['hostPath']} at {value['mountPath']}{mode}"

@@ -24,17 +24,19 @@ class Image(NamedTuple):
         return cls(repository, tag, digest) if colon and "/" not in tag else cls(name, "", digest)
 
     def __str__(self) -> str:
-        return self.repository + (f":{self.tag}" if self.tag else "") + (f"@{self.digest}" if self.digest else "")
+        tag = f":{self.tag}" if self.tag else ""
+        digest = f"@{self.digest}" if self.digest else ""
+        return f"{self.repository}{tag}{digest}"
 
     @property
     def release(self) -> tuple[int, ...]:
-        """Empty if the tag names none."""
+        """The release's numbers, which are empty if the tag names none."""
         match = re.match(r"v?(\d+)\.(\d+)\.(\d+)", self.tag)
         return tuple(map(int, match.groups())) if match else ()
 
 
 def moved(name: str, running: Image, rendered: list[Image], new: Image, draft: Draft) -> Image:
-    """With the new tag. A registry that kubeadm would not have `rendered` is a hand edit, and stays."""
+    """Returns the image to write. A registry that kubeadm would not have `rendered` is a hand edit, and stays."""
     if running.repository not in {image.repository for image in [*rendered, new]}:
         draft.note(f"hand edit kept: {name} image from {running.repository} (kubeadm would write {new.repository})")
         return new._replace(repository=running.repository)
@@ -58,27 +60,39 @@ def etcd_downgrade_note(wanted: Version | str) -> str:
 
 
 def etcd_may_move(running: Image, new: Image, draft: Draft) -> bool:
-    """Says in the plan what happens to etcd's version, either way."""
-    old, wanted = (".".join(map(str, image.release)) or str(image) for image in (running, new))
-    if running.digest or not running.release or running.release > new.release:
-        why = "its image is pinned" if running.digest or not running.release else "it is newer"
+    """Returns whether etcd may get the new image, and says in the plan what happens to its version either way."""
+    old = _release_text(running)
+    wanted = _release_text(new)
+    is_pinned = running.digest or not running.release
+    if is_pinned or running.release > new.release:
+        why = "its image is pinned" if is_pinned else "it is newer"
         draft.note(f"etcd is left as it is, at {old}, since {why}; kubeadm would write {new}")
         return False
     if running.tag == new.tag:
         draft.note(f"etcd stays at {old}")
         return True
+
     step = new.release[1] - running.release[1]
     if step > 1:
         raise Refusal(
             f"etcd runs {old}, and kubeadm would move it to {wanted}, which skips a minor release. Set "
             f"etcd.local.imageTag in the ConfigMap kubeadm-config to a 3.{running.release[1] + 1} release first."
         )
-    draft.differs("etcd", Level.RESTART, "etcd", *((running.tag, new.tag) if old == wanted else (old, wanted)))
+    if old == wanted:
+        draft.differs("etcd", Level.RESTART, "etcd", running.tag, new.tag)
+    else:
+        draft.differs("etcd", Level.RESTART, "etcd", old, wanted)
+
     if step:
         draft.note(etcd_downgrade_note(wanted))
-    if step and running.release < (floor := ETCD_FLOORS.get(new.release[1], ())):
-        draft.note(
-            f"etcd's maintainers want {'.'.join(map(str, floor))} or later on every member before {wanted}; to stay on "
-            f"{old}, set etcd.local.imageTag to {running.tag} in the ConfigMap kubeadm-config"
-        )
+        floor = ETCD_FLOORS.get(new.release[1], ())
+        if running.release < floor:
+            draft.note(
+                f"etcd's maintainers want {'.'.join(map(str, floor))} or later on every member before {wanted}; "
+                f"to stay on {old}, set etcd.local.imageTag to {running.tag} in the ConfigMap kubeadm-config"
+            )
     return True
+
+
+def _release_text(image: Image) -> str:
+    return ".".join(map(str, image.release)) if image.release else str(image)

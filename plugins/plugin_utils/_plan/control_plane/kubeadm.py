@@ -26,7 +26,7 @@ class Component:
     image: str
     argv: list[str]
     health_url: str
-    probe_paths: list[str]  # Of the probes that go by HTTP.
+    probe_paths: list[str]  # The paths of the probes that go by HTTP.
 
     @property
     def version(self) -> Version | None:
@@ -47,17 +47,24 @@ def component(name: str, manifest: str) -> Component:
         given = (container.get(kind) or {} for kind in ("readinessProbe", "livenessProbe", "startupProbe"))
         probes = [probe["httpGet"] for probe in given if "httpGet" in probe]
         argv = [str(word) for word in [*container.get("command", ()), *container.get("args", ())]]
-        # Where anonymous requests are refused, the probes are often made plain TCP ones by hand.
-        usual = {"port": flag(argv, "secure-port") or PORTS[name], "path": "/livez"}
-        bound = flag(argv, "bind-address")
-        usual |= {"host": bound} if bound and bound not in ("0.0.0.0", "::") else {}
-        probe = next(iter(probes), usual)
-        ports = {port.get("name"): port["containerPort"] for port in container.get("ports") or ()}
-        address, port = bracketed(str(probe.get("host", "127.0.0.1"))), ports.get(probe["port"], probe["port"])
+        default_probe = _default_probe(name, argv)
+        probe = probes[0] if probes else default_probe
+        named_ports = {port.get("name"): port["containerPort"] for port in container.get("ports") or ()}
+        address = bracketed(str(probe.get("host", "127.0.0.1")))
+        port = named_ports.get(probe["port"], probe["port"])
         url = f"https://{address}:{port}{probe['path']}"
         return Component(container["image"], argv, url, sorted({probe["path"] for probe in probes}))
     except (yaml.YAMLError, LookupError, TypeError, AttributeError):
         raise Refusal(f"The manifest of {name} is not as kubeadm writes it. Restore it, then run again.") from None
+
+
+def _default_probe(name: str, argv: list[str]) -> dict[str, Any]:
+    """Stands in for an HTTP probe. Where anonymous requests are refused, probes are often made TCP ones by hand."""
+    probe = {"port": flag(argv, "secure-port") or PORTS[name], "path": "/livez"}
+    bound = flag(argv, "bind-address")
+    if bound and bound not in ("0.0.0.0", "::"):
+        probe["host"] = bound
+    return probe
 
 
 def api_endpoint(control_plane: ControlPlane) -> dict[str, Any]:
@@ -80,7 +87,7 @@ def cluster_certificates_dir(config: Mapping[str, Any]) -> str:
 
 
 def etcd_data_dir(config: Mapping[str, Any]) -> str:
-    """Of a stacked etcd, as far as kubeadm knows. A hand edit may have moved it."""
+    """Returns a stacked etcd's data directory, as far as kubeadm knows. A hand edit may have moved it."""
     local = (config.get("etcd") or {}).get("local") or {}
     return os.path.normpath(local.get("dataDir") or "/var/lib/etcd")
 
@@ -90,7 +97,7 @@ def health_urls(control_plane: ControlPlane | None) -> dict[str, str]:
 
 
 def documents(config: Mapping[str, Any], host: Host, patches: str = "", **changes: Any) -> str:
-    """For kubeadm's --config: this control plane's InitConfiguration, and the cluster's with those changes."""
+    """Returns kubeadm's --config: this control plane's InitConfiguration, and the cluster's with those changes."""
     control_plane = host.seen.control_plane
     init = {
         "apiVersion": config.get("apiVersion", API_VERSION),
@@ -98,13 +105,14 @@ def documents(config: Mapping[str, Any], host: Host, patches: str = "", **change
         "localAPIEndpoint": api_endpoint(control_plane) if control_plane else {},
         # With two runtimes on a host, kubeadm would stop rather than choose.
         "nodeRegistration": {"name": host.node_name, "criSocket": layouts.runtime_endpoint(host.kubelet)},
-        **({"patches": {"directory": patches}} if patches else {}),
     }
+    if patches:
+        init["patches"] = {"directory": patches}
     return f"{json.dumps(init)}\n---\n{json.dumps({**config, **changes})}\n"
 
 
 def patch_files(control_plane: ControlPlane) -> dict[str, str]:
-    """For a dry run's directory `patches`, which has to exist even with no patch in it."""
+    """Returns the files of a dry run's directory `patches`, which has to exist even with no patch in it."""
     return {f"patches/{name}": text for name, text in {".keep": "", **control_plane.patch_files}.items()}
 
 

@@ -2,9 +2,10 @@
 
 import re
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 from ....module_utils._node import paths
@@ -21,8 +22,17 @@ from .manifests import Difference, Tree
 _EXTRAS = ("extraArgs", "extraVolumes", "extraEnvs")
 _RBAC = "rbac.authorization.k8s.io/v1"
 _PHASES_NOT_FOR_RBAC = (
-    *("preflight", "kubelet-start", "control-plane", "etcd", "wait-control-plane", "upload-config", "upload-certs"),
-    *("mark-control-plane", "kubelet-finalize", "addon", "show-join-command"),
+    "preflight",
+    "kubelet-start",
+    "control-plane",
+    "etcd",
+    "wait-control-plane",
+    "upload-config",
+    "upload-certs",
+    "mark-control-plane",
+    "kubelet-finalize",
+    "addon",
+    "show-join-command",
 )
 Edits = Mapping[str, Callable[[Tree], Tree]]  # By component, what the inventory changes besides.
 
@@ -55,6 +65,7 @@ def compare(
         )
     if "etcd" in control_plane.manifests and not cluster.external_etcd:
         written_by["etcd"] = min(written_by.values())
+
     rendered = {
         version: _render(host, control_plane, cluster, version, target, draft)
         for version in sorted({target, *written_by.values()})
@@ -65,7 +76,7 @@ def compare(
         return outcome
     for name, version in written_by.items():
         if old := rendered[version]:
-            _component(host, name, (old, new), edits.get(name, lambda tree: tree), cluster, outcome, draft)
+            _compare_component(host, name, (old, new), edits.get(name, lambda tree: tree), cluster, outcome, draft)
     return outcome
 
 
@@ -84,6 +95,7 @@ def _render(
         for name in ("configured", "default")
         for phase in phases
     ]
+
     dry_run = DryRun("kubeadm", str(version), commands, files)
     if version != target and dry_runs.is_unavailable(host, dry_run):
         draft.note(f"kubeadm {version} cannot be had, so where {target} writes otherwise, that counts as a hand edit")
@@ -96,8 +108,9 @@ def _render(
             f"kubeadm {dry_run.version} cannot write the manifests: {failed.complaint}. Correct the ConfigMap "
             "kube-system/kubeadm-config, or the patches in kubeadm_patches_dir."
         )
-    halves = results[: len(phases)], results[len(phases) :]
-    configured, default = ({name: text for each in half for name, text in each.written.items()} for half in halves)
+
+    configured = _written(results[: len(phases)])
+    default = _written(results[len(phases) :])
     expected = set(kubeadm.PORTS) if cluster.external_etcd else {*kubeadm.PORTS, "etcd"}
     if missing := sorted(expected - (configured.keys() & default.keys())):
         raise Refusal(
@@ -108,9 +121,16 @@ def _render(
     return _Rendered(version, configured, default)
 
 
+def _written(results: Iterable[CommandOutput]) -> dict[str, str]:
+    return {name: text for result in results for name, text in result.written.items()}
+
+
 def phases_of(cluster: Cluster) -> list[list[str]]:
     """The phases of `kubeadm init` that write a control plane's manifests."""
-    return [["control-plane", "all"], *([] if cluster.external_etcd else [["etcd", "local"]])]
+    phases = [["control-plane", "all"]]
+    if not cluster.external_etcd:
+        phases.append(["etcd", "local"])
+    return phases
 
 
 def without_extras(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -121,7 +141,7 @@ def without_extras(config: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _component(
+def _compare_component(
     host: Host,
     name: str,
     releases: tuple[_Rendered, _Rendered],
@@ -130,59 +150,94 @@ def _component(
     outcome: ManifestUpgrade,
     draft: Draft,
 ) -> None:
+    """Puts in the plan what changes in one manifest, and adds the manifest to `outcome`."""
     old, new = releases
     target = new.version
     text = host.seen.control_plane.manifests[name] if host.seen.control_plane else ""
-    trees = [
-        manifests.parse(name, each) for each in (text, old.default[name], old.configured[name], new.configured[name])
-    ]
-    running, default, configured, wanted = trees
-    has, *rendered, gets = (Image.parse(tree["main"].pop("image")) for tree in trees)
+    running, running_image = _parse(name, text)
+    default, default_image = _parse(name, old.default[name])
+    configured, configured_image = _parse(name, old.configured[name])
+    wanted, new_image = _parse(name, new.configured[name])
+    rendered_images = [default_image, configured_image]
 
-    def discards(subject: str) -> bool:
-        return any(fnmatchcase(subject, pattern) for pattern in host.wanted.discard_edits)
+    discards = partial(_matches_any, patterns=host.wanted.discard_edits)
 
     def merged(onto: Tree) -> tuple[Tree, list[Difference]]:
         return manifests.merge(name, running, default=default, configured=configured, new=onto, discards=discards)
 
     if discards(f"{name} image"):
-        rendered = [*rendered, has._replace(digest="")]
-        has = has._replace(digest="")
+        running_image = running_image._replace(digest="")
+        rendered_images.append(running_image)
     if name == "etcd":
+        may_move = images.etcd_may_move(running_image, new_image, draft)
+        keeps_image = _keeps_image(running_image, rendered_images, new_image)
         # What a newer kubeadm merely spells otherwise is no reason to stop a member.
-        same = has == gets or (has.tag == gets.tag and has.repository not in {each.repository for each in rendered})
-        if not images.etcd_may_move(has, gets, draft) or (same and merged(configured)[0] == running):
+        if not may_move or (keeps_image and merged(configured)[0] == running):
             return
-    elif Version.of_image(str(has)) == target:
-        gets = has
+    elif Version.of_image(str(running_image)) == target:
+        new_image = running_image
     else:
-        of_cluster = has._replace(tag=str(cluster.config.get("kubernetesVersion")).replace("+", "_"))
-        images.check_component(name, has, [*rendered, of_cluster], gets, target)
-    image = images.moved(name, has, rendered, gets, draft)
-    result, kept = merged(wanted)
+        of_cluster = running_image._replace(tag=str(cluster.config.get("kubernetesVersion")).replace("+", "_"))
+        images.check_component(name, running_image, [*rendered_images, of_cluster], new_image, target)
+    image = images.moved(name, running_image, rendered_images, new_image, draft)
+
+    result, hand_edits = merged(wanted)
     # The inventory's changes are in the plan already.
-    ours = {each.path for each in manifests.differences(name, running, edited(running))}
-    if ours:
+    from_inventory = {change.path for change in manifests.differences(name, running, edited(running))}
+    if from_inventory:
         outcome.without_new_settings[name] = text_of(_with_image(result, image))
     result = edited(result)
     changes = list(manifests.differences(name, edited(running), result))
-    kept = [edit for edit in kept if edit.path not in ours]
-    for change in changes:
-        draft.differs(
-            "manifest", Level.RESTART, change.subject, change.show(change.old), change.show(change.new), change.new
-        )
-    for edit in kept:
-        instead = "has none" if edit.new is None else f"would write {edit.show(edit.new)}"
-        draft.note(f"hand edit kept: {edit.subject} is {edit.show(edit.old)} (kubeadm {instead})")
-    if changes or ours or image != has:
-        draft.restart(name)
-        if yaml_text.has_comments(text):
-            draft.note(f"the comments in the manifest of {name} go; kubeadm keeps the old file in /etc/kubernetes/tmp")
-    if ours or any(each.is_flag and each.old for each in kept) or any(each.is_flag and each.new for each in changes):
+    hand_edits = [edit for edit in hand_edits if edit.path not in from_inventory]
+    _describe(changes, hand_edits, draft)
+
+    if changes or from_inventory or image != running_image:
+        _plan_restart(name, text, draft)
+    if from_inventory or _has_untried_flags(changes, hand_edits):
         release = ".".join(map(str, image.release)) if name == "etcd" else str(target)
         try_flags(host, name, result, str(image), release, draft)
-    outcome.images += [str(image)] if image != gets else []
+
     outcome.manifests[name] = manifests.manifest(_with_image(result, image))
+    if image != new_image:
+        outcome.images.append(str(image))
+
+
+def _parse(name: str, text: str) -> tuple[Tree, Image]:
+    """Returns a manifest without its image, and the image."""
+    tree = manifests.parse(name, text)
+    image = Image.parse(tree["main"].pop("image"))
+    return tree, image
+
+
+def _matches_any(subject: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(subject, pattern) for pattern in patterns)
+
+
+def _keeps_image(running: Image, rendered: list[Image], new: Image) -> bool:
+    has_edited_registry = running.repository not in {image.repository for image in rendered}
+    return running == new or (running.tag == new.tag and has_edited_registry)
+
+
+def _describe(changes: list[Difference], hand_edits: list[Difference], draft: Draft) -> None:
+    for change in changes:
+        old = change.show(change.old)
+        new = change.show(change.new)
+        draft.differs("manifest", Level.RESTART, change.subject, old, new, change.new)
+    for edit in hand_edits:
+        instead = "has none" if edit.new is None else f"would write {edit.show(edit.new)}"
+        draft.note(f"hand edit kept: {edit.subject} is {edit.show(edit.old)} (kubeadm {instead})")
+
+
+def _plan_restart(name: str, manifest: str, draft: Draft) -> None:
+    draft.restart(name)
+    if yaml_text.has_comments(manifest):
+        draft.note(f"the comments in the manifest of {name} go; kubeadm keeps the old file in /etc/kubernetes/tmp")
+
+
+def _has_untried_flags(changes: list[Difference], hand_edits: list[Difference]) -> bool:
+    keeps_a_flag = any(edit.is_flag and edit.old for edit in hand_edits)
+    sets_a_flag = any(change.is_flag and change.new for change in changes)
+    return keeps_a_flag or sets_a_flag
 
 
 def _with_image(tree: Tree, image: Image) -> Tree:
@@ -211,10 +266,8 @@ def try_flags(host: Host, name: str, tree: Tree, image: str, version: str, draft
 def _new_rbac(host: Host, cluster: Cluster, target: Version, draft: Draft) -> dict[str, dict[str, object]]:
     """kubeadm's phase would also put back what an operator has removed, so only what its release adds is created."""
     subject = f"which RBAC objects are new in kubeadm {target}"
-    old, new = (
-        dry_runs.ask(host, draft, _rbac_dry_run(host, cluster, each), subject, required=False)
-        for each in (cluster.version, target)
-    )
+    old = dry_runs.ask(host, draft, _rbac_dry_run(host, cluster, cluster.version), subject, required=False)
+    new = dry_runs.ask(host, draft, _rbac_dry_run(host, cluster, target), subject, required=False)
     if old is None or new is None:
         return {}
     known = rbac_objects(old[0])
@@ -241,12 +294,13 @@ def _rbac_dry_run(host: Host, cluster: Cluster, version: Version) -> DryRun:
 
 
 def rbac_objects(result: CommandOutput) -> dict[str, dict[str, Any]]:
-    """Those that a dry run of kubeadm says it would write, by their paths in the API."""
-    found = {}
+    """Returns the RBAC objects that a dry run of kubeadm says it would write, by their paths in the API."""
+    objects = {}
     for text in re.findall(r"(?ms)^\[dryrun\] Attached object:\n(.*?)(?=^\[|\Z)", result.stdout):
         # kubeadm 1.31 indents each object with a tab.
         item = yaml_text.load(textwrap.dedent(text))
         if item.get("apiVersion") == _RBAC:
-            scope = f"/namespaces/{namespace}" if (namespace := item["metadata"].get("namespace")) else ""
-            found[f"/apis/{_RBAC}{scope}/{item['kind'].lower()}s/{item['metadata']['name']}"] = item
-    return found
+            namespace = item["metadata"].get("namespace")
+            scope = f"/namespaces/{namespace}" if namespace else ""
+            objects[f"/apis/{_RBAC}{scope}/{item['kind'].lower()}s/{item['metadata']['name']}"] = item
+    return objects

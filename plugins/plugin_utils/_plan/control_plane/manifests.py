@@ -43,13 +43,13 @@ class Difference:
         return f"{self.component} {'.'.join(self.path[1:]) or self.path[0]}"
 
     def show(self, value: Any) -> str:
-        """The environment is where credentials are put, so its values stay out of the plan."""
+        """Returns a value as the plan shows it. Values in the environment are hidden, as credentials are put there."""
         if value is None:
             return "unset"
         if {"env", "containers", "initContainers", "httpHeaders"} & set(self.path):
             return HIDDEN
         if self.is_flag:
-            return " and ".join(redact(each, self.path[-1]) for each in value) or '""'
+            return " and ".join(redact(word, self.path[-1]) for word in value) or '""'
         if isinstance(value, str):
             return redact(value, self.path[-1])
         if isinstance(value, dict):
@@ -80,7 +80,8 @@ def parse(name: str, text: str) -> Tree:
 
 def manifest(tree: Tree) -> dict[str, Any]:
     """The pod's `metadata` and `spec`."""
-    main, spec = _listed(tree["main"]), _listed(tree["spec"])
+    main = _listed(tree["main"])
+    spec = _listed(tree["spec"])
     main["command"] = [main["command"], *kubelet_settings.words_of(main.pop("flags"))]
     return {"metadata": tree["metadata"], "spec": {**spec, "containers": [main, *spec["containers"]]}}
 
@@ -95,28 +96,32 @@ def merge(
     """
     kept = []
 
-    def walk(path: Path, mine: Any, plain: Any, base: Any, theirs: Any) -> Any:
-        if _is_compared_by_key(path, mine, base, theirs):
-            plain = plain if isinstance(plain, dict) else {}
-            merged = {
-                key: walk((*path, key), *(side.get(key) for side in (mine, plain, base, theirs)))
-                for key in {**mine, **theirs}
-            }
-            return {key: value for key, value in merged.items() if value is not None}
-        edit = Difference(name, path, mine, theirs)
+    def walk(path: Path, on_host: Any, old_default: Any, old_configured: Any, rendered: Any) -> Any:
+        if _is_compared_by_key(path, on_host, old_configured, rendered):
+            defaults = old_default if isinstance(old_default, dict) else {}
+            merged = {}
+            for key in {**on_host, **rendered}:
+                value = walk(
+                    (*path, key), on_host.get(key), defaults.get(key), old_configured.get(key), rendered.get(key)
+                )
+                if value is not None:
+                    merged[key] = value
+            return merged
+
+        edit = Difference(name, path, on_host, rendered)
         # Some releases sort a repeated flag's values, and the first service-account-issuer is the one that signs.
-        if path in _ONLY_AT_FIRST_START or (edit.is_flag and sorted(mine or ()) == sorted(theirs or ())):
-            return mine
-        if mine in (base, plain, theirs) or discards(edit.subject):
-            return theirs
+        if path in _ONLY_AT_FIRST_START or (edit.is_flag and sorted(on_host or ()) == sorted(rendered or ())):
+            return on_host
+        if on_host in (old_configured, old_default, rendered) or discards(edit.subject):
+            return rendered
         kept.append(edit)
-        return mine
+        return on_host
 
     return walk((), running, default, configured, new), kept
 
 
 def differences(name: str, old: Tree, new: Tree) -> Iterator[Difference]:
-    """A port that only gets a name is the same port."""
+    """Yields what differs between two manifests. A port that only gets a name is the same port."""
 
     def walk(path: Path, before: Any, after: Any) -> Iterator[Difference]:
         if _is_compared_by_key(path, before, after):

@@ -36,18 +36,7 @@ class _Need(NamedTuple):
 
 def check(host: Host, name: str, running: Values, after: Values, draft: Draft) -> None:
     """`running` and `after` are the component's values without and with this plan's changes."""
-    needs = list(_volume_needs(running, after))
-    had = set(_inputs(running))
-    for flag, in_container, on_host in (each for each in _inputs(after) if each not in had):
-        if on_host is None:
-            draft.refuse(
-                Check.FLAGS,
-                f"{name} would not start: --{flag} names {in_container}, which is in none of its volumes. Mount it "
-                "with the component's extra volumes, or correct the path.",
-            )
-        elif not on_host.startswith(NOT_OF_THE_HOST):
-            needs.append(_Need(on_host, FILE, f"--{flag}"))
-
+    needs = [*_volume_needs(running, after), *_flag_needs(name, running, after, draft)]
     planned = _planned_kinds(after)
     needs = [need for need in needs if planned.get(need.path) != need.kind]
     plugins = _plugins_to_check(running, after)
@@ -71,6 +60,24 @@ def check(host: Host, name: str, running: Values, after: Values, draft: Draft) -
             _refuse_plugins(name, missing, f"{to_read} has none", draft)
 
 
+def _flag_needs(name: str, running: Values, after: Values, draft: Draft) -> list[_Need]:
+    """Returns the host's files that the flags newly name. Refuses a file that is in none of the volumes."""
+    had = set(_inputs(running))
+    needs = []
+    for named in _inputs(after):
+        if named in had:
+            continue
+        if named.on_host is None:
+            draft.refuse(
+                Check.FLAGS,
+                f"{name} would not start: --{named.flag} names {named.in_container}, which is in none of its volumes. "
+                "Mount it with the component's extra volumes, or correct the path.",
+            )
+        elif not named.on_host.startswith(NOT_OF_THE_HOST):
+            needs.append(_Need(named.on_host, FILE, f"--{named.flag}"))
+    return needs
+
+
 def _inputs(values: Values) -> Iterator[_Input]:
     """Yields the files that the flags name for reading. The encryption keys have a check that cannot be waived."""
     for key, given in values.items():
@@ -78,7 +85,7 @@ def _inputs(values: Values) -> Iterator[_Input]:
         if key[0] != "flag" or flag == ENCRYPTION or flag.endswith(OUTPUT_FLAG_ENDINGS) or not _INPUT_FLAG.search(flag):
             continue
         for value in given or ():
-            # This one is certificate,key:domain,domain.
+            # The value of --tls-sni-cert-key is certificate,key:domain,domain.
             typed = value.partition(":")[0].split(",") if flag == "tls-sni-cert-key" else [value]
             for path in filter(None, map(str.strip, typed)):
                 # The container's working directory is its root.
@@ -109,10 +116,10 @@ def _planned_kinds(after: Values) -> dict[str, str]:
     return kinds
 
 
-def _check_need(name: str, need: _Need, found: str | None, draft: Draft) -> None:
-    if found == need.kind:
+def _check_need(name: str, need: _Need, actual_kind: str | None, draft: Draft) -> None:
+    if actual_kind == need.kind:
         return
-    problem = f"is a {found.lower()} and not a {need.kind.lower()}" if found else "is not on this host"
+    problem = f"is a {actual_kind.lower()} and not a {need.kind.lower()}" if actual_kind else "is not on this host"
     draft.refuse(
         Check.FLAGS,
         f"{name} would not start: {need.named_by} needs {need.path}, which {problem}. Put it on each control plane "
@@ -121,7 +128,7 @@ def _check_need(name: str, need: _Need, found: str | None, draft: Draft) -> None
 
 
 def _admission_config(values: Values) -> _Input | None:
-    return next((each for each in _inputs(values) if each.flag == _ADMISSION_CONFIG), None)
+    return next((named for named in _inputs(values) if named.flag == _ADMISSION_CONFIG), None)
 
 
 def _plugins_to_check(running: Values, after: Values) -> list[str]:

@@ -20,7 +20,7 @@ def addresses(host: Host, cluster: Cluster) -> list[str]:
 
 
 def other_servers(host: Host, cluster: Cluster) -> list[str]:
-    """Those that can serve meanwhile."""
+    """Returns the addresses of the API servers that can serve while this host's is stopped."""
     others = (node.name for node in cluster.control_planes if node.ready and node.name != host.node_name)
     return [cluster.api_addresses[name] for name in others if name in cluster.api_addresses]
 

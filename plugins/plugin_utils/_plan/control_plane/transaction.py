@@ -29,13 +29,13 @@ def of(
 
 
 def as_they_are(host: Host, names: Collection[str] = COMPONENTS) -> list[ComponentChange]:
-    """For components whose files stay."""
+    """Returns a change with no writes for each of these components, whose files stay."""
     urls = kubeadm.health_urls(host.seen.control_plane)
     return [ComponentChange(name, [], url, url) for name, url in urls.items() if name in names]
 
 
 def smoke_checks(host: Host) -> list[SmokeCheck]:
-    """All of them, whichever component changes: the transaction may have begun with the certificates of all."""
+    """Returns every check, whichever component changes: the transaction may have begun with the certificates of all."""
     components = kubeadm.components(host.seen.control_plane) if host.seen.control_plane else {}
     # A load balancer elsewhere takes its own time to turn to a server again, and we do not restart it.
     of_address = [checks.AdminReachesTheApi()] if other_pods(host).mounted else []
@@ -59,25 +59,34 @@ def smoke_checks(host: Host) -> list[SmokeCheck]:
 def other_pods(host: Host, certificates: Collection[str] | None = None) -> RestartStaleStaticPods:
     """The static pods that are not kubeadm's and mount one of these certificates; by default, any of kubeadm's."""
     plane = host.seen.control_plane
-    directories = {f"{paths.KUBERNETES}/pki", *([kubeadm.certificates_dir(plane)] if plane else [])}
+    directories = {f"{paths.KUBERNETES}/pki"}
+    if plane:
+        directories.add(kubeadm.certificates_dir(plane))
     files = {
         path
         for directory in directories
         for name, path in certificate_paths(directory).items()
         if certificates is None or name in certificates
     }
+
     mounted = {}
     for pod, host_paths in _custom_pods(host):
-        if seen := sorted(path for path in files if any(map(PurePosixPath(path).is_relative_to, host_paths))):
-            mounted[pod] = seen
+        visible = sorted(path for path in files if _is_under_any(path, host_paths))
+        if visible:
+            mounted[pod] = visible
     return RestartStaleStaticPods(runtimes.socket(host), mounted, host.wanted.timeout)
 
 
+def _is_under_any(path: str, directories: Collection[str]) -> bool:
+    return any(PurePosixPath(path).is_relative_to(directory) for directory in directories)
+
+
 def _custom_pods(host: Host) -> Iterator[tuple[str, list[str]]]:
-    """Each by the name of its mirror pod, with the host's paths that it mounts."""
-    kubeadms = {f"{paths.MANIFESTS}/{name}.yaml" for name in COMPONENTS}
+    """Yields each static pod that is not kubeadm's: its mirror pod's name, and the host's paths that it mounts."""
+    kubeadm_manifests = {f"{paths.MANIFESTS}/{name}.yaml" for name in COMPONENTS}
     for path, text in host.kubelet.static_pods.items():
-        if path in kubeadms or not (pod := static_pod(text)):
+        pod = None if path in kubeadm_manifests else static_pod(text)
+        if not pod:
             continue
         name = f"{pod['metadata'].get('namespace') or 'default'}/{pod['metadata'].get('name')}-{host.node_name}"
         volumes = pod["spec"].get("volumes") or ()

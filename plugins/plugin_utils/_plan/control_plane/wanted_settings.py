@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._common import boolean, integer, lenient_variable, mapping, sequence, show, strings, text, variable_group
 from .. import Draft, Host
@@ -17,10 +17,19 @@ from .component_settings import mount_of, volume
 POLICY_FILE = "/etc/kubernetes/audit-policy/apiserver-audit-policy.yaml"
 _LOG = "/var/log/audit/kube-apiserver-audit.log"
 _USE_AUTH_CONFIG = "kube_apiserver_use_authentication_config_file"
+
+
+class _Prefixes(NamedTuple):
+    """How Kubespray's variables name a component."""
+
+    short: str  # In those of its flags and feature gates.
+    long: str  # In that of its volumes.
+
+
 _PREFIXES = {
-    "kube-apiserver": ("apiserver", "apiserver"),
-    "kube-controller-manager": ("controller", "controller_manager"),
-    "kube-scheduler": ("scheduler", "scheduler"),
+    "kube-apiserver": _Prefixes("apiserver", "apiserver"),
+    "kube-controller-manager": _Prefixes("controller", "controller_manager"),
+    "kube-scheduler": _Prefixes("scheduler", "scheduler"),
 }
 _OIDC = {
     "kube_oidc_url": "oidc-issuer-url",
@@ -47,7 +56,7 @@ def _arguments(value: object) -> Flags:
     if len(given) > MOST_SETTINGS or not all(re.fullmatch(r"\w[\w.-]*", name) for name in given):
         raise ValueError(f"give at most {MOST_SETTINGS:,} flags by their names, such as {{event-ttl: 2h}}")
     items = {name: item if isinstance(item, list) else [item] for name, item in given.items() if item != []}
-    return {name.replace("_", "-"): list(map(typed, some)) for name, some in items.items()}
+    return {name.replace("_", "-"): list(map(typed, values)) for name, values in items.items()}
 
 
 def _volume_name(value: object) -> str:
@@ -57,21 +66,27 @@ def _volume_name(value: object) -> str:
 
 
 def _volumes(value: object) -> dict[str, dict[str, Any]]:
-    found = {}
-    for one in map(mapping, sequence(value) if value not in ({}, "{}") else ()):
-        if not {"name", "hostPath", "mountPath"} <= one.keys():
+    if value in ({}, "{}"):
+        return {}
+    volumes = {}
+    for entry in map(mapping, sequence(value)):
+        if not {"name", "hostPath", "mountPath"} <= entry.keys():
             raise ValueError("give each volume a name, a hostPath and a mountPath")
-        name, kind = _volume_name(one["name"]), one.get("pathType", "")
+        name = _volume_name(entry["name"])
+        kind = entry.get("pathType", "")
         if kind not in _PATH_TYPES:
             raise ValueError(f"a pathType is one of {', '.join(_PATH_TYPES[1:])}")
-        read_only = boolean(one["readOnly"]) if "readOnly" in one else not boolean(one.get("writable", False))
-        found[name] = volume(directory(one["hostPath"]) or "/", directory(one["mountPath"]) or "/", read_only, kind)
-    return found
+        read_only = boolean(entry["readOnly"]) if "readOnly" in entry else not boolean(entry.get("writable", False))
+        host_path = directory(entry["hostPath"]) or "/"
+        mount_path = directory(entry["mountPath"]) or "/"
+        volumes[name] = volume(host_path, mount_path, read_only, kind)
+    return volumes
 
 
 def feature_gates(value: object) -> dict[str, bool]:
     pairs = [gate.partition("=") for item in strings(value) for gate in item.split(",")]
-    if bad := [name for name, equals, _on in pairs if not (equals and re.fullmatch(r"\w+", name.strip()))]:
+    bad = [name for name, equals, _on in pairs if not (equals and re.fullmatch(r"\w+", name.strip()))]
+    if bad:
         raise ValueError(f"write {show(bad[0])} as Name=true or Name=false")
     return {name.strip(): boolean(on) for name, _equals, on in pairs}
 
@@ -81,8 +96,8 @@ def _log_path(value: object) -> str:
 
 
 _PARSERS: dict[str, Callable[[object], Any]] = {
-    **{f"{name}_extra_volumes": _volumes for _short, name in _PREFIXES.values()},
-    **{f"kube_{name}_feature_gates": feature_gates for name, _long in _PREFIXES.values()},
+    **{f"{prefixes.long}_extra_volumes": _volumes for prefixes in _PREFIXES.values()},
+    **{f"kube_{prefixes.short}_feature_gates": feature_gates for prefixes in _PREFIXES.values()},
     "kube_feature_gates": feature_gates,
     **dict.fromkeys((f"kube_apiserver_{verb}_admission_plugins" for verb in ("enable", "disable")), strings),
     "kube_api_runtime_config": strings,
@@ -110,30 +125,52 @@ def unknown(host: Host) -> list[str]:
 
 
 def of_component(host: Host, name: str, original: Values, draft: Draft) -> dict[Key, Any]:
-    """`original` are its values without ours."""
-    variables, (short, long) = host.wanted.of(Variables), _PREFIXES[name]
-    given, own_gates = variables.given, f"kube_{short}_feature_gates"
+    """Returns the values that the inventory wants of a component. `original` are its values without ours."""
+    variables = host.wanted.of(Variables)
+    given = variables.given
+    prefixes = _PREFIXES[name]
+
     wanted: dict[Key, Any] = {}
-    for label, one in given.get(f"{long}_extra_volumes", {}).items():
-        alike = (key for key, has in original.items() if key[0] == "volume" and component_settings.same(key, one, has))
-        wanted[next(alike, ("volume", label))] = one
-    gates = given.get(own_gates) or (
-        {} if own_gates in host.wanted.untemplated else given.get("kube_feature_gates", {})
-    )
+    for label, extra in given.get(f"{prefixes.long}_extra_volumes", {}).items():
+        # A volume that the component has already keeps its name.
+        alike = (
+            key for key, has in original.items() if key[0] == "volume" and component_settings.same(key, extra, has)
+        )
+        wanted[next(alike, ("volume", label))] = extra
+
+    gates_variable = f"kube_{prefixes.short}_feature_gates"
+    gates = given.get(gates_variable) or {}
+    if not gates and gates_variable not in host.wanted.untemplated:
+        gates = given.get("kube_feature_gates", {})
     wanted |= {("item", "feature-gates", gate): str(on).lower() for gate, on in gates.items()}
+
     if name == "kube-apiserver":
-        draft.add(not_compared=(_USE_AUTH_CONFIG,) * bool(given.get(_USE_AUTH_CONFIG)))
-        wanted |= _admission(given)
-        wanted |= component_settings.of_flags({"runtime-config": list(given.get("kube_api_runtime_config", ()))})
-        for switch, prefix, feature in (
-            ("kubernetes_audit", "audit_", _audit),
-            ("kube_oidc_auth", "kube_oidc_", _oidc),
-        ):
-            if given.get(switch) and any(each.startswith(prefix) for each in unknown(host)):
-                draft.add(not_compared=(switch,))
-            elif given.get(switch):
-                wanted |= feature(given, {**original, **wanted}, draft)
-    return wanted | component_settings.of_flags(getattr(variables, short))
+        wanted = _with_api_server_features(host, given, original, wanted, draft)
+    return wanted | component_settings.of_flags(getattr(variables, prefixes.short))
+
+
+def _with_api_server_features(
+    host: Host, given: Mapping[str, Any], original: Values, wanted: dict[Key, Any], draft: Draft
+) -> dict[Key, Any]:
+    """Adds admission plugins, the runtime's configuration, the audit log and OIDC to what is wanted."""
+
+    def can_compare(switch: str, prefix: str) -> bool:
+        if not given.get(switch):
+            return False
+        if any(variable.startswith(prefix) for variable in unknown(host)):
+            draft.add(not_compared=(switch,))
+            return False
+        return True
+
+    if given.get(_USE_AUTH_CONFIG):
+        draft.add(not_compared=(_USE_AUTH_CONFIG,))
+    wanted = wanted | _admission(given)
+    wanted |= component_settings.of_flags({"runtime-config": list(given.get("kube_api_runtime_config", ()))})
+    if can_compare("kubernetes_audit", "audit_"):
+        wanted |= _audit(given, {**original, **wanted})
+    if can_compare("kube_oidc_auth", "kube_oidc_"):
+        wanted |= _oidc(given, {**original, **wanted}, draft)
+    return wanted
 
 
 def _admission(given: Mapping[str, Any]) -> dict[Key, Any]:
@@ -147,26 +184,32 @@ def _admission(given: Mapping[str, Any]) -> dict[Key, Any]:
     return {("item", flag, plugin): None for _kind, _flag, plugin in listed for flag in lists} | listed
 
 
-def _audit(given: Mapping[str, Any], has: Values, _draft: Draft) -> dict[Key, Any]:
+def _audit(given: Mapping[str, Any], has: Values) -> dict[Key, Any]:
     """Kubespray's defaults only fill in where the audit log is off. One that is on keeps its settings."""
     is_on = ("flag", "audit-log-path") in has
     policy = given.get("audit_policy_file") or has.get(("flag", "audit-policy-file"), [POLICY_FILE])[-1]
     log = given.get("audit_log_path") or has.get(("flag", "audit-log-path"), [_LOG])[-1]
     flags = {"audit-policy-file": [policy], "audit-log-path": [log]}
-    flags |= {
-        flag: [str(given.get(name, usual))] for name, (flag, usual) in _ROTATION.items() if name in given or not is_on
-    }
+    for name, (flag, usual) in _ROTATION.items():
+        if name in given or not is_on:
+            flags[flag] = [str(given.get(name, usual))]
     wanted = component_settings.of_flags(flags)
+
     folder = os.path.dirname(policy)
-    wanted |= _mounted(has, policy, "audit-policy", volume(folder, folder, True, "DirectoryOrCreate"))
+    wanted |= _mounted(has, policy, "audit-policy", volume(folder, folder, read_only=True, kind="DirectoryOrCreate"))
     if log != "-":
-        place = given.get("audit_log_hostpath", "/var/log/kubernetes/audit")
-        logs, there = volume(place, given.get("audit_log_mountpath", os.path.dirname(log)), False), mount_of(has, log)
-        moved = there and "audit_log_hostpath" in given and has[there]["mountPath"] == logs["mountPath"]
-        wanted |= (
-            {there: logs} if there and moved else _mounted(has, log, given.get("audit_log_name", "audit-logs"), logs)
-        )
+        wanted |= _audit_log_volume(given, has, log)
     return wanted
+
+
+def _audit_log_volume(given: Mapping[str, Any], has: Values, log: str) -> dict[Key, Any]:
+    host_path = given.get("audit_log_hostpath", "/var/log/kubernetes/audit")
+    mount_path = given.get("audit_log_mountpath", os.path.dirname(log))
+    logs = volume(host_path, mount_path, read_only=False)
+    existing = mount_of(has, log)
+    if existing and "audit_log_hostpath" in given and has[existing]["mountPath"] == logs["mountPath"]:
+        return {existing: logs}
+    return _mounted(has, log, given.get("audit_log_name", "audit-logs"), logs)
 
 
 def _oidc(given: Mapping[str, Any], has: Values, draft: Draft) -> dict[Key, Any]:
@@ -177,11 +220,14 @@ def _oidc(given: Mapping[str, Any], has: Values, draft: Draft) -> dict[Key, Any]
         return {}
     wanted = component_settings.of_flags({flag: [given[name]] for name, flag in _OIDC.items() if name in given})
     ca = given.get("kube_oidc_ca_file")
-    return wanted | (_mounted(has, ca, "oidc-ca", volume(ca, ca, True, "File")) if ca else {})
+    if ca:
+        wanted |= _mounted(has, ca, "oidc-ca", volume(ca, ca, read_only=True, kind="File"))
+    return wanted
 
 
 def _mounted(has: Values, path: str, name: str, new: dict[str, Any]) -> dict[Key, Any]:
     """A volume that holds the path already stays. It is wanted too, so that kubeadm-config gets it."""
-    if (key := mount_of(has, path)) and (new["readOnly"] or not has[key]["readOnly"]):
+    key = mount_of(has, path)
+    if key and (new["readOnly"] or not has[key]["readOnly"]):
         return {key: has[key]}
     return {("volume", name): new}
