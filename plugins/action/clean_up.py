@@ -15,6 +15,6 @@ class ActionModule(Action):
         store = RunStore(run_dir())
         client = store.connection.load().client()
         namespace = store.options.load().namespace
-        stale_leases.remove(client, namespace, store.suspects.load(), Console().say)
-        store.suspects.clear()
+        stale_leases.remove(client, namespace, store.leftovers.load(), Console().say)
+        store.leftovers.clear()
         return {}

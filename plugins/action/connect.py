@@ -21,22 +21,26 @@ class ActionModule(ClusterAction):
     ARGUMENTS = {"goal": {"type": "str", "choices": [goal.value for goal in Goal]}}  # noqa: RUF012
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
-        store, goal = RunStore(run_dir()), args["goal"] and Goal(args["goal"])
+        store = RunStore(run_dir())
+        goal = Goal(args["goal"]) if args["goal"] else None
         observations = store.observations.values()
         problems = connecting.problems_of(observations)
         # Without a goal, only the way to the API matters.
-        chosen = options.parse(VariableReader(self.variable, problems if goal and not problems.found else Problems()))
+        option_problems = problems if goal and not problems.found else Problems()
+        chosen = options.parse(VariableReader(self.variable, option_problems))
         if not goal:
             self.setting("rolling_slots_kubeconfig", problems)
         problems.check()
-        self.warn(*dict.fromkeys(warning for each in observations for warning in each.warnings))
+        self.warn(*dict.fromkeys(warning for seen in observations for warning in seen.warnings))
         store.options.save(store.options.find() or chosen)
+
         if goal is Goal.RESTORE:
             return {}
         if goal:
-            host_lock.refuse_during_restore(each.host for each in observations)
+            host_lock.refuse_during_restore(seen.host for seen in observations)
         if goal is Goal.REJOIN:
             return {}
+
         etcd = etcd_trouble.assess(observations)
         if goal:
             etcd_trouble.refuse_two_clusters(etcd)
@@ -51,26 +55,27 @@ class ActionModule(ClusterAction):
     ) -> bool:
         """Returns whether the run has to bring the cluster up from its hosts alone. It tries that once."""
         may_repair = goal in (Goal.PLAN, Goal.UPGRADE) and store.is_offline.find() is not False
-        ours = {host.name: host for host in in_play(observations, goal)} if goal and may_repair else {}
-        if (ours and etcd_is_full) or any(offline.locked_for(host) for host in ours.values()):
+        repairable = {host.name: host for host in in_play(observations, goal)} if goal and may_repair else {}
+        if (repairable and etcd_is_full) or any(offline.locked_for(host) for host in repairable.values()):
             return True
         try:
             self._connect(store, goal, observations)
         except expired_certificates.CertificatesExpired as error:
-            if any(name in ours for name in error.hosts):
+            if any(name in repairable for name in error.hosts):
                 return True
             raise
         except (api_access.NoApiServer, ApiError):
-            if any(map(startup.has_open_change, ours.values())):
+            if any(map(startup.has_open_change, repairable.values())):
                 return True
             raise
         return False
 
     def _connect(self, store: RunStore, goal: Goal | None, observations: list[Observation]) -> None:
-        inventory, chosen = self.groups, store.options.load()
-        staying = [each for each in observations if each.goal != Goal.REMOVE.value]
+        inventory = self.groups
+        chosen = store.options.load()
+        staying = [seen for seen in observations if seen.goal != Goal.REMOVE.value]
         planes = len(groups.members(inventory, groups.CONTROL_PLANE))
-        with expired_certificates.explained([each.host for each in staying], planes, borrows=not chosen.kubeconfig):
+        with expired_certificates.explained([seen.host for seen in staying], planes, borrows=not chosen.kubeconfig):
             connection = store.connection.find() or ApiConnection(api_access.find(store, chosen, staying))
             if goal:
                 access_ip_of = partial(self.variable_of, name="access_ip")

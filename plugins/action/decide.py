@@ -9,6 +9,7 @@ from ..plugin_utils._ansible.action import Action
 from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._plan import Goal, Plan
+from ..plugin_utils._plan.planner import PlanInput
 from ..plugin_utils._plan.rendering import plan_text
 from ..plugin_utils._run import annotating, planning, presenting, stale_leases
 from ..plugin_utils._run.recovery import rejoining, restoring, starting
@@ -25,7 +26,10 @@ class ActionModule(Action):
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
         # This worker keeps most of what it reads. Python's default would search all that for cycles again and again.
         gc.set_threshold(50_000)
-        store, goal, inventory, again = RunStore(run_dir()), Goal(args["goal"]), self.groups, args["after_dry_runs"]
+        store = RunStore(run_dir())
+        goal = Goal(args["goal"])
+        inventory = self.groups
+
         if goal is Goal.RESTORE:
             plan, given = restoring.plan(store, inventory)
         elif goal is Goal.REJOIN:
@@ -36,27 +40,39 @@ class ActionModule(Action):
             # This run changes nothing, so the API stays down, and that plan is all that there is.
             return {}
         else:
-            plan, given = (planning.with_answers if again else planning.first_plan)(store, goal, inventory)
-            if not again and planning.ask_hosts(store, plan, given):
-                return {}
-            plan = plan if goal is Goal.BALANCE else annotating.annotated(store, plan, given, inventory)
-        presenting.present(store, plan, given, inventory, self.check_mode, self._show)
-        if goal not in (Goal.PLAN, Goal.BALANCE) and not (self.check_mode or plan.offline):
-            client, nodes = store.connection.load().client(), {host.node for host in plan.hosts.values()}
-            namespace = store.options.load().namespace
-            noted = stale_leases.note(client, namespace, nodes, given.cluster.nodes.values())
-            if noted.leases and not plan.empty:
-                store.suspects.save(noted)
+            if args["after_dry_runs"]:
+                plan, given = planning.with_answers(store, goal, inventory)
             else:
-                stale_leases.remove(client, namespace, noted, Console().say)
+                plan, given = planning.first_plan(store, goal, inventory)
+                if planning.ask_hosts(store, plan, given):
+                    return {}
+            if goal is not Goal.BALANCE:
+                plan = annotating.annotated(store, plan, given, inventory)
+
+        presenting.present(store, plan, given, inventory, self.check_mode, self._show)
+        self._note_stale_leases(store, goal, plan, given)
         planning.save(store, plan, given, self.check_mode)
         Console().report(store)
         return {}
 
+    def _note_stale_leases(self, store: RunStore, goal: Goal, plan: Plan, given: PlanInput) -> None:
+        """Notes what dead runs may have left, to remove it after the work. With no work or no Lease, removes it now."""
+        if goal in (Goal.PLAN, Goal.BALANCE) or self.check_mode or plan.offline:
+            return
+        client = store.connection.load().client()
+        nodes = {host.node for host in plan.hosts.values()}
+        namespace = store.options.load().namespace
+        noted = stale_leases.note(client, namespace, nodes, given.cluster.nodes.values())
+        if noted.leases and not plan.empty:
+            store.leftovers.save(noted)
+        else:
+            stale_leases.remove(client, namespace, noted, Console().say)
+
     def _show(self, plan: Plan) -> None:
-        console, changed = Console(), sum(bool(host.changes or host.later) for host in plan.hosts.values())
+        console = Console()
+        changed = sum(bool(host.changes or host.later) for host in plan.hosts.values())
         runs = plan.goal is not Goal.PLAN and not self.check_mode and not plan.refusals
-        # On a bad day, nothing is to be left unsaid.
+        # A plan for a cluster with no API is shown in full.
         room = sys.maxsize if plan.offline else console.room_for_plan(changed, len(plan.hosts) - changed, runs)
         text = plan_text.text(plan, self.groups, RunStore(run_dir()).options.load().list_not_compared, room)
         console.plain(text if console.brief else f"\n{text}")

@@ -30,9 +30,10 @@ class ActionModule(NodeAction, ClusterAction):
         self._record(store, gate, passed)
         if passed:
             return {"passed": True}
+
+        where = gate.delegate_to or self.host
         lines = [
-            f"The gate {gate.name} does not pass: on {gate.delegate_to or self.host}, "
-            f"its command ends with status {answer['status']}.",
+            f"The gate {gate.name} does not pass: on {where}, its command ends with status {answer['status']}.",
             *(f"  {line}" for line in answer["output"]),
             "Fix the cause, or give the gate a longer timeout, and run the same command again.",
         ]

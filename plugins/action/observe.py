@@ -35,8 +35,11 @@ class ActionModule(NodeAction):
     _variables: HostVariables | None = None  # Once this host's own have been read.
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
-        self._store, purpose = RunStore(run_dir()), args["purpose"]
-        return self._plan(args["optional"]) if purpose == "plan" else dict(getattr(self, f"_{purpose}")())
+        self._store = RunStore(run_dir())
+        purpose = args["purpose"]
+        if purpose == "plan":
+            return self._plan(args["optional"])
+        return dict(getattr(self, f"_{purpose}")())
 
     def _status(self) -> dict[str, Any]:
         """A bad variable is left at its default: someone may be looking because of it."""
@@ -59,24 +62,31 @@ class ActionModule(NodeAction):
         return self._observe(observation, needs, (HostUnreachable,) if optional else ())
 
     def _read(self) -> Observation:
-        defined, directory = [str(name) for name in self.task_vars], plain(self.task_vars.get("inventory_dir"))
-        inside = plain(self.task_vars["group_names"])
+        defined = [str(name) for name in self.task_vars]
+        inventory_dir = plain(self.task_vars.get("inventory_dir"))
+        group_names = plain(self.task_vars["group_names"])
         self._variables = HostVariables(self, observing.defaults_for(self._store, self.host))
-        found = observing.read_variables(self.host, inside, self._variables, defined, directory)
-        ignored = "bastion" in self.task_vars["groups"]["all"] and "ansible_ssh_common_args" not in defined
-        return replace(found, warnings=(*found.warnings, _BASTION)) if ignored else found
+        observation = observing.read_variables(self.host, group_names, self._variables, defined, inventory_dir)
+        if "bastion" in self.task_vars["groups"]["all"] and "ansible_ssh_common_args" not in defined:
+            return replace(observation, warnings=(*observation.warnings, _BASTION))
+        return observation
 
     def _reference(self) -> dict[str, Any]:
-        store, name = self._store, self.delegate
+        """Observes a host outside the play, if it could meet a need that no other host has met."""
+        store = self._store
+        name = self.delegate
         asked = (store.other_hosts.find() or {}).get(name, [other_hosts.CONTROL_PLANE])
         needs = [need for need in asked if not store.needs_met.find(need)]
         if not needs:
             return {"skipped": True, "skip_reason": "Another host has answered."}
-        # Its own variables are not read, so it is searched where this host would be.
-        own = seen.host.wanted if (seen := store.observations.find(self.host)) else Wanted()
-        wanted = Wanted(patches_dir=own.patches_dir, of_subjects=own.of_subjects)
-        inside = groups.canonical(plain(group) for group, hosts in self.task_vars["groups"].items() if name in hosts)
-        return self._observe(Observation(Host(name, wanted, None, name.lower(), inside - {"all"})), needs, _NO_ANSWER)
+
+        # The delegate's own variables are not read, so it is searched where this host would be.
+        seen = store.observations.find(self.host)
+        model = seen.host.wanted if seen else Wanted()
+        wanted = Wanted(patches_dir=model.patches_dir, of_subjects=model.of_subjects)
+        in_groups = groups.canonical(plain(group) for group, hosts in self.task_vars["groups"].items() if name in hosts)
+        host = Host(name, wanted, None, name.lower(), in_groups - {"all"})
+        return self._observe(Observation(host), needs, _NO_ANSWER)
 
     def _dry_run(self) -> dict[str, Any]:
         host = self._store.observations.load(self.delegate).host

@@ -36,7 +36,8 @@ class ActionModule(NodeAction, ClusterAction):
     }
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
-        self._store, self._completed = RunStore(run_dir()), args["completed"]
+        self._store = RunStore(run_dir())
+        self._completed = args["completed"]
         try:
             return {"changed": bool(getattr(self, f"_{args['step']}")())}
         except HostUnreachable as error:
@@ -48,9 +49,9 @@ class ActionModule(NodeAction, ClusterAction):
     def _lock(self) -> None:
         # Ansible goes on with a loop after an item has failed, and the next host's lock must not be taken then.
         if not self._store.lock_refused.find():
-            self._store.lock_refused.save(True)
+            self._store.lock_refused.save(value=True)
             host_lock.take(self.on_node, self._work(), Console().say)
-            self._store.lock_refused.save(False)
+            self._store.lock_refused.save(value=False)
 
     def _work(self) -> str:
         goal = self._store.outline.load().goal
@@ -70,7 +71,8 @@ class ActionModule(NodeAction, ClusterAction):
         ask(self.on_node, ReleaseLock(host_lock.holder(), self._completed))
 
     def _fetch(self) -> None:
-        typed, seen = self._typed(), self._store.observations.find(self.delegate)
+        typed = self._backup_path()
+        seen = self._store.observations.find(self.delegate)
         if restoring.is_on_a_host(typed) and seen and seen.host.facts and not self._store.backup.find():
             restoring.fetch(self._store, typed, self.on_node)
 
@@ -78,15 +80,17 @@ class ActionModule(NodeAction, ClusterAction):
         def addresses_of(name: str) -> list[str]:
             return [str(self.variable_of(name, "ip") or self.variable_of(name, "ansible_host") or name)]
 
-        restoring.open_backup(self._store, self._typed())
+        restoring.open_backup(self._store, self._backup_path())
         restoring.find_left_out(self._store, self.groups, addresses_of)
 
     def _inspect(self) -> None:
-        if offline.has_lock(host := self._store.observations.load(self.host).host):
+        host = self._store.observations.load(self.host).host
+        if offline.has_lock(host):
             restoring.inspect(self._store, host, self.on_node)
 
     def _inspect_for_rejoin(self) -> None:
-        if offline.has_lock(host := self._store.observations.load(self.host).host):
+        host = self._store.observations.load(self.host).host
+        if offline.has_lock(host):
             rejoining.inspect(self._store, host, self.on_node)
 
     def _open_etcd(self) -> bool:
@@ -96,13 +100,15 @@ class ActionModule(NodeAction, ClusterAction):
         return restoring.upload(self._store, self.host, self.on_node)
 
     def _forget_old_runs(self) -> bool:
-        client, seen = self._store.connection.load().client(), [each.host for each in self._store.observations.values()]
+        client = self._store.connection.load().client()
+        observed_nodes = {observation.host.node_name for observation in self._store.observations.values()}
         nodes = restoring.forget_old_runs(client, self._store.options.load().namespace)
-        if gone := sorted(set(nodes) - {*(host.node_name for host in seen), *self.groups["all"]}):
+        gone = sorted(set(nodes) - observed_nodes - set(self.groups["all"]))
+        if gone:
             self.warn(f"The backup has the Node {names(gone)}, and the inventory does not. If it is gone, delete it.")
         return True
 
-    def _typed(self) -> str:
+    def _backup_path(self) -> str:
         if typed := self._store.options.load().backup_file:
             return typed
         raise SlotwiseError(f"{backup_file.VARIABLE} is not set. Name the backup, or the snapshot, to restore.")

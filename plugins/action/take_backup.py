@@ -41,9 +41,9 @@ class ActionModule(NodeAction, ClusterAction):
         self._store = RunStore(run_dir())
         self._replaces = args["replace"]
         problems = Problems()
-        self._typed = problems.read(self.variable, backup_file.VARIABLE, text, "")
+        self._backup_path = problems.read(self.variable, backup_file.VARIABLE, text, "")
         problems.check()
-        if not self._typed:
+        if not self._backup_path:
             raise SlotwiseError(f"{backup_file.VARIABLE} is not set. Name the file to write, or a directory.")
         if self.check_mode and args["step"] not in _WITHOUT_WRITES:
             return {}
@@ -56,11 +56,11 @@ class ActionModule(NodeAction, ClusterAction):
 
     def _files(self) -> None:
         name = self.delegate
-        inside = groups.canonical(group for group, hosts in self.groups.items() if name in hosts)
+        in_groups = groups.canonical(group for group, hosts in self.groups.items() if name in hosts)
         # A bad variable is left at its default: it must not stand in the way of a backup.
         lookup = partial(self.variable_of, name)
         patches = Problems().read(lookup, "kubeadm_patches_dir", directory, Wanted().patches_dir)
-        host = Host(name, Wanted(patches_dir=patches), None, name.lower(), inside)
+        host = Host(name, Wanted(patches_dir=patches), None, name.lower(), in_groups)
         try:
             self.warn(*backing_up.read_files(self._store, host, self.on_node))
         except HostUnreachable:
@@ -69,7 +69,7 @@ class ActionModule(NodeAction, ClusterAction):
             self._store.unsaved_hosts.save((name, str(error)), name)
 
     def _plan(self) -> None:
-        plan = backing_up.make_plan(self._store, self._typed, replaces=self._replaces)
+        plan = backing_up.make_plan(self._store, self._backup_path, replaces=self._replaces)
         self.warn(*backing_up.warnings_about(plan))
         if self.check_mode:
             newest = plan.sources[0]
@@ -83,7 +83,7 @@ class ActionModule(NodeAction, ClusterAction):
         store = self._store
         if store.written_backup.find() or not store.saved_files.find(self.delegate):
             return {}
-        plan = backing_up.make_plan(store, self._typed, replaces=self._replaces)
+        plan = backing_up.make_plan(store, self._backup_path, replaces=self._replaces)
         inventory = [*groups.members(self.groups, groups.CONTROL_PLANE), *groups.members(self.groups, groups.ETCD)]
         try:
             written = backing_up.write(plan, inventory, self.on_node, without_quorum=without_quorum)

@@ -23,7 +23,7 @@ class Action(ActionBase):
     ARGUMENTS: ClassVar[dict[str, Any]] = {}
     _requires_connection = False
     _supports_check_mode = True
-    _told = 0
+    _progress_count = 0
     task_vars: dict[str, Any]
     for_ansible: dict[str, Any]
     """What Ansible itself wants from a module's result: the interpreter that it found, and warnings."""
@@ -32,7 +32,8 @@ class Action(ActionBase):
         raise NotImplementedError
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
-        self.task_vars, self.for_ansible = task_vars or {}, {}
+        self.task_vars = task_vars or {}
+        self.for_ansible = {}
         result: dict[str, Any] = super().run(tmp, task_vars)
         args = self.validate_argument_spec(self.ARGUMENTS)[1]
         try:
@@ -68,9 +69,10 @@ class Action(ActionBase):
             Display().warning(redact(text))
 
     def progress(self, line: str) -> None:
-        """Ever more seldom. Standard output belongs to the callback, which may be writing JSON."""
-        self._told += 1
-        if self._told == 1 or (self._told.bit_count() == 1 and not Console.brief):
+        """Prints the 1st, 2nd, 4th, 8th... line, to stderr: stdout is the callback's, which may be writing JSON."""
+        self._progress_count += 1
+        is_power_of_two = self._progress_count.bit_count() == 1
+        if self._progress_count == 1 or (is_power_of_two and not Console.brief):
             Display().display(redact(line), stderr=True)
 
     def variable(
@@ -79,7 +81,7 @@ class Action(ActionBase):
         as_if: Mapping[str, str] | None = None,
         defaults: Mapping[str, object] = kubespray_defaults.ALL,
     ) -> Any:
-        """One variable of this host, templated, with `as_if` in place of those others; None if it is not set.
+        """Returns a variable of this host, templated, or None if it is not set. `as_if` overrides other variables.
 
         Only what is asked for is templated: Kubespray inventories hold variables that cannot be, or that write files.
         """
@@ -92,6 +94,7 @@ class Action(ActionBase):
             templar = self._templar
             if variables is not self.task_vars:
                 templar = templar.copy_with_new_env(available_variables=variables)
+
             tracer = VaultTracer(name, variables, self._loader)
             value = None
             try:

@@ -30,7 +30,7 @@ class ClusterAction(Action):
         return Access(kubeconfig, args["context"] or self.setting("rolling_slots_context", problems) or None, servers)
 
     def for_operator(self, args: dict[str, Any], found: Access | None, problems: Problems) -> tuple[Client, str]:
-        """The cluster, as the role `connect` has `found` it if that has run, and the namespace of its Leases."""
+        """Returns a client and the Leases' namespace. `found` is the access of the role `connect`, if that ran."""
         access = found if found and not args["kubeconfig"] else self.access(args, problems)
         namespace = args["namespace"] or self.setting("rolling_slots_namespace", problems) or "kube-system"
         problems.check()
@@ -39,7 +39,8 @@ class ClusterAction(Action):
 
     def slot_guarded_client(self, access: Access) -> Client:
         """A client that writes only while this host's slot, if it has one, is certainly ours."""
-        access = access if access.run_dir else RunStore(run_dir()).for_run(access)
+        if not access.run_dir:
+            access = RunStore(run_dir()).for_run(access)
         return Client(access, before_write=lambda: SlotDeadlines.check(self.host))
 
     def identity(self, args: dict[str, Any], problems: Problems) -> Identity:
@@ -79,7 +80,7 @@ class ClusterAction(Action):
             if not isinstance(value, str) or "{{" not in value:
                 return plain(value)
         # It may be built on a default of Kubespray's. Up to 2.18, `hostvars` then gives the template itself.
-        own = hostvars.raw_get(host)
+        raw = hostvars.raw_get(host)
         with templating(name):
-            templar = self._templar.copy_with_new_env(available_variables=with_defaults(own[name], own))
-            return plain(templar.template(own[name]))
+            templar = self._templar.copy_with_new_env(available_variables=with_defaults(raw[name], raw))
+            return plain(templar.template(raw[name]))

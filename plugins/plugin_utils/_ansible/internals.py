@@ -21,20 +21,39 @@ from .._common import SlotwiseError
 _HOOKS = {"get_hosts_left": ["self", "iterator"], "_queue_task": ["self", "host", "task", "task_vars", "play_context"]}
 _RELIED_ON = {
     "strategy": (
-        *("_blocked_hosts", "_results", "_workers", "_pending_results", "_queued_task_cache", "_hosts_cache"),
-        *("_final_q._reader", "_tqm._unreachable_hosts", "_tqm._failed_hosts", "_tqm._stats.failures"),
-        *("_tqm.RUN_FAILED_BREAK_PLAY", "_tqm._stats.summarize"),
+        "_blocked_hosts",
+        "_results",
+        "_workers",
+        "_pending_results",
+        "_queued_task_cache",
+        "_hosts_cache",
+        "_final_q._reader",
+        "_tqm._unreachable_hosts",
+        "_tqm._failed_hosts",
+        "_tqm._stats.failures",
+        "_tqm.RUN_FAILED_BREAK_PLAY",
+        "_tqm._stats.summarize",
     ),
     "iterator": (
-        *("_blocks", "_play", "get_next_task_for_host", "get_state_for_host", "set_state_for_host"),
-        *("end_play", "is_failed"),
+        "_blocks",
+        "_play",
+        "get_next_task_for_host",
+        "get_state_for_host",
+        "set_state_for_host",
+        "end_play",
+        "is_failed",
     ),
     "play": ("_removed_hosts", "_uuid"),
     "variable_manager": ("_inventory._sources", "_loader"),
     "action": (
-        *("_execute_module", "_remove_tmp_path", "_connection._play_context", "_templar.copy_with_new_env"),
+        "_execute_module",
+        "_remove_tmp_path",
+        "_connection._play_context",
+        "_templar.copy_with_new_env",
         "_task.get_variable_manager",
-        *("_loader._FILE_CACHE", "_loader._vault.secrets", "_loader._vault.decrypt_and_get_vault_id"),
+        "_loader._FILE_CACHE",
+        "_loader._vault.secrets",
+        "_loader._vault.decrypt_and_get_vault_id",
     ),
 }
 
@@ -58,7 +77,7 @@ def require(**objects: object) -> None:
 
 def moved(what: str, by_strategy: bool = True) -> str:
     cannot = "rolling_slots cannot enforce its limits" if by_strategy else "slotwise.kube cannot run"
-    other_way = " slotwise.kube.acquire under host_pinned may work too." * by_strategy
+    other_way = " slotwise.kube.acquire under host_pinned may work too." if by_strategy else ""
     return (
         f"{cannot} on ansible-core {__version__}, whose internals have moved: {what}. "
         f"Upgrade slotwise.kube, or use an older ansible-core.{other_way}"
@@ -95,7 +114,7 @@ def enable_callback(name: str) -> None:
 
 
 def stdout_callback() -> Any:
-    """None in a worker, or if it is not where it was."""
+    """Returns Ansible's stdout callback. Returns None in a worker, or if Ansible keeps it elsewhere by now."""
     with suppress(AttributeError, StopIteration, IndexError):
         manager = _executor_frame()["self"]._tqm
         # Up to 2.18 it is kept apart from the others.
@@ -107,14 +126,16 @@ def _executor_frame() -> dict[str, Any]:
     """The variables of the strategy's loop or, between plays, of the playbook's."""
     # From Python 3.13 on, a frame's locals are a proxy whose keys are no set.
     callers = (dict(frame.f_locals) for frame, _line in traceback.walk_stack(None))
-    return next(each for each in callers if each.keys() & {"iterator", "plays"} and hasattr(each.get("self"), "_tqm"))
+    loops = (variables for variables in callers if variables.keys() & {"iterator", "plays"})
+    return next(variables for variables in loops if hasattr(variables.get("self"), "_tqm"))
 
 
 def results_pipe() -> int | None:
     """The pipe on which workers report, if our caller's callers still have it where they had."""
     with suppress(AttributeError, StopIteration):
         callers: Iterator[Any] = (frame.f_locals.get("self") for frame, _line in traceback.walk_stack(None))
-        return int(next(caller for caller in callers if hasattr(caller, "_final_q"))._final_q._reader.fileno())
+        owner = next(caller for caller in callers if hasattr(caller, "_final_q"))
+        return int(owner._final_q._reader.fileno())
     return None
 
 

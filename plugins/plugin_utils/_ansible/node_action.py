@@ -22,26 +22,26 @@ class NodeAction(Action):
     """The proxy variables that its tasks get in their environment."""
 
     def on_node(self, tasks: Sequence[NodeTask]) -> list[Result]:
-        """Requests and answers hold tokens and kubeconfigs. no_log on the task would hide the errors too."""
+        """Runs the tasks on the host, in one module run that is not logged.
+
+        Requests and answers hold tokens and kubeconfigs. no_log on the task would hide the errors too.
+        """
         context = self._connection._play_context
-        was, context.no_log = context.no_log, True
+        previous_no_log = context.no_log
+        context.no_log = True
         try:
             arguments = {"request": codec.dumps({"tasks": list(tasks), "proxies": dict(self.proxies)})}
             result = self._execute_module("slotwise.kube.run_steps", arguments, task_vars=self.quiet_variables())
         except AnsibleConnectionFailure as error:
             raise HostUnreachable(str(error)) from error
         finally:
-            context.no_log = was
+            context.no_log = previous_no_log
+
         self.for_ansible |= {key: result[key] for key in _FOR_ANSIBLE if result.get(key)}
         if facts := result.get("ansible_facts"):
             self.for_ansible["ansible_facts"] = {**self.for_ansible.get("ansible_facts", {}), **facts}
         if result.get("failed") or "answer" not in result:
-            said = plain(result.get("module_stdout") or "")
-            details = [plain(result.get("msg")), plain(result.get("module_stderr")), "" if "{" in said else said]
-            # From ansible-core 2.19 on, a module that crashes leaves no `msg`. An empty error would count as none.
-            raise NodeFailure(
-                "\n".join(filter(None, details)).strip() or "Our module crashed on the host, and gave no reason."
-            )
+            raise NodeFailure(_failure_message(result))
         return list(codec.loads(result["answer"], within=codec.NODE_TYPES))
 
     def quiet_variables(self) -> dict[str, Any]:
@@ -51,14 +51,12 @@ class NodeAction(Action):
         if constants.config.get_config_value("INTERPRETER_PYTHON", variables=variables) != "auto":
             return self.task_vars
         quiet = {**variables, "ansible_python_interpreter": "auto_silent"}
-        return (
-            {**self.task_vars, "ansible_delegated_vars": {self.delegate: quiet}}
-            if self.delegate in delegated
-            else quiet
-        )
+        if self.delegate in delegated:
+            return {**self.task_vars, "ansible_delegated_vars": {self.delegate: quiet}}
+        return quiet
 
     def ssh_command(self) -> tuple[str, ...]:
-        """As Ansible reaches this host, with its options last. Empty unless that is by OpenSSH with no password."""
+        """Returns the command by which Ansible reaches this host, or nothing unless it is OpenSSH with no password."""
         if self._connection.transport != "ssh" or self._connection.get_option("password"):
             return ()
 
@@ -69,7 +67,17 @@ class NodeAction(Action):
         if not self._connection.get_option("host_key_checking"):
             words += ["-o", "StrictHostKeyChecking=no"]
         for flag, name in (("-p", "port"), ("-l", "remote_user"), ("-i", "private_key_file")):
-            words += [flag, option(name)] if option(name) else []
+            if option(name):
+                words += [flag, option(name)]
         for name in ("ssh_args", "ssh_common_args", "ssh_extra_args"):
             words += shlex.split(option(name))
         return (*words, "--", option("host"))
+
+
+def _failure_message(result: Mapping[str, Any]) -> str:
+    details = [plain(result.get("msg")), plain(result.get("module_stderr"))]
+    stdout = plain(result.get("module_stdout") or "")
+    if "{" not in stdout:
+        details.append(stdout)
+    # From ansible-core 2.19 on, a module that crashes leaves no `msg`. An empty error would count as none.
+    return "\n".join(filter(None, details)).strip() or "Our module crashed on the host, and gave no reason."

@@ -1,4 +1,4 @@
-"""From a play, its inventory and its variables to a Job. All bad input is reported at once."""
+"""Reads a play, its inventory and its variables into a PlaySpec. All bad input is reported at once."""
 
 from __future__ import annotations
 
@@ -40,8 +40,11 @@ _ALIAS = re.compile(r"\{\{ *(\w+) *\}\}")
 class PlayReader:
     def __init__(self, play: Any, variable_manager: Any, task: Any = None) -> None:
         """With a `task`, variables are read as that task sees them."""
-        self._play, self._manager, self._task = play, variable_manager, task
-        self._inventory, self._loader = variable_manager._inventory, variable_manager._loader
+        self._play = play
+        self._manager = variable_manager
+        self._task = task
+        self._inventory = variable_manager._inventory
+        self._loader = variable_manager._loader
         self._play_variables = variable_manager.get_vars(play=play, task=task)
 
     def batch(self) -> list[Any]:
@@ -60,42 +63,47 @@ class PlayReader:
         return plain(Templar(loader=self._loader, variables=with_defaults(value, variables)).template(value))
 
     def text(self, value: Any, variables: Variables) -> str:
-        """For what is read in mid-play, where a bad template must not abandon the hosts in progress."""
+        """Templates a short text in mid-play. A bad template gives "", as it must not abandon the hosts in progress."""
         try:
             return str(self.template(value, variables) or "")[:63]
         except (AnsibleError, LimitError):
             return ""
 
     def spec(self, hosts: Sequence[Any], started: float, problems: Problems) -> PlaySpec:
-        """For a non-empty list of `hosts`. Raises InputError, with whatever `problems` already holds."""
+        """Reads the play for `hosts`, which is not empty. Raises InputError, with whatever `problems` already holds."""
         if len(hosts) > MOST_HOSTS:
             raise InputError(f"The play has {len(hosts)} hosts, and the most is {MOST_HOSTS}. Use --limit or serial.")
         first = self._variables(hosts[0])
         chosen = settings.read(self._lookup(first), problems, started)
         if chosen.context and first.get("rolling_slots_kubeconfig") is None:
             problems.add("rolling_slots_context is set, and rolling_slots_kubeconfig is not. Name the kubeconfig too.")
-        name, state_dir = plain(self._play.get_name()), self._state_dir()
+
+        name = plain(self._play.get_name())
+        state_dir = self._state_dir()
         remembered = Durations(state_dir, name).recall() if chosen.longest_first else {}
-        own_limits = self._own_limits(hosts, problems)
+        group_limits = self._group_limits(hosts, problems)
         one_at_a_time = dict.fromkeys(self.template(first.get(_ONE_AT_A_TIME), first) or (), settings.limit(1))
 
-        candidates, drain_options, identities = [], {}, {}
+        candidates = []
+        drain_options = {}
+        identities = {}
         for host in hosts:
             variables = self._variables(host)
-            self._check_host(host, variables, first, own_limits, problems)
-            lookup, host_name = self._lookup(variables), plain(host.name)
-            own = settings.read_host(host_name, lookup, problems)
-            seconds = remembered.get(host_name) if own.seconds is None else own.seconds
-            drains = own.drains and chosen.kubeconfig is not None
+            self._check_host(host, variables, first, group_limits, problems)
+            lookup = self._lookup(variables)
+            host_name = plain(host.name)
+            host_settings = settings.read_host(host_name, lookup, problems)
+            seconds = remembered.get(host_name) if host_settings.seconds is None else host_settings.seconds
+            drains = host_settings.drains and chosen.kubeconfig is not None
             trials: frozenset[str] = frozenset()
             if chosen.canary:
                 trials = frozenset(self.template(variables.get(_TRIALS), variables) or ())
-            candidates.append(Candidate(host_name, own.node, _groups(host), drains, seconds, trials))
+            candidates.append(Candidate(host_name, host_settings.node, _groups(host), drains, seconds, trials))
             if chosen.kubeconfig:
                 identities[host_name] = Identity.read(host_name, lookup, problems)
             if drains:
                 drain_options[host_name] = DrainOptions.parse(lookup, problems)
-        limits = self._limits(chosen, own_limits | one_at_a_time, problems)
+        limits = self._limits(chosen, group_limits | one_at_a_time, problems)
         problems.check()
 
         holder = f"{operator()}:{os.getpid()}:{secrets.token_hex(3)}"
@@ -115,7 +123,8 @@ class PlayReader:
         rules = []
         if chosen.max_failures is not None:
             rules.append((chosen.max_failures, f"rolling_slots_max_failures is {chosen.max_failures}"))
-        if (percent := self._play.max_fail_percentage) is not None:
+        percent = self._play.max_fail_percentage
+        if percent is not None:
             rules.append((math.floor(percent * len(self.batch()) / 100), f"max_fail_percentage is {percent:g}"))
         return PlayResults(chosen.canary, *min(rules, default=()))
 
@@ -131,8 +140,10 @@ class PlayReader:
         def lookup(name: str) -> object:
             value = variables.get(name)
             # `ip: "{{ ansible_host }}"` is common, and compiling it costs more than reading all of a host's variables.
-            if name in ADDRESSES and isinstance(value, str) and (alias := _ALIAS.fullmatch(value)):
-                value = variables.get(alias[1], value)
+            if name in ADDRESSES and isinstance(value, str):
+                alias = _ALIAS.fullmatch(value)
+                if alias:
+                    value = variables.get(alias[1], value)
             return self._templated(name, value, variables)
 
         return lookup
@@ -150,15 +161,15 @@ class PlayReader:
         if len(problems.found) > 20:
             problems.check()
         for name in settings.PLAY_VARIABLES:
-            if variables.get(name) != first.get(name) and not any(name in found for found in problems.found):
+            differs = variables.get(name) != first.get(name)
+            if differs and not any(name in problem for problem in problems.found):
                 problems.add(
                     f"{name} differs between {first['inventory_hostname']} and {host.name}, and it is one setting for "
                     f"the whole play. Set it in the play or for all hosts; to limit one group, use {GROUP_LIMIT}."
                 )
         groups = _groups(host)
-        if variables.get(GROUP_LIMIT) is not None and (
-            GROUP_LIMIT in self._play_variables or groups.isdisjoint(limited)
-        ):
+        is_outside_groups = GROUP_LIMIT in self._play_variables or groups.isdisjoint(limited)
+        if variables.get(GROUP_LIMIT) is not None and is_outside_groups:
             problems.add(
                 f"{GROUP_LIMIT} is set outside a group's own vars, where it would limit nothing. "
                 "Move it there, or name the group: rolling_slots_limits={web: 1}."
@@ -169,29 +180,32 @@ class PlayReader:
                 f"and have a name of {settings.LONGEST_NAME} characters."
             )
 
-    def _own_limits(self, hosts: Sequence[Any], problems: Problems) -> dict[str, Limit | None]:
-        """Of the groups that set a limit themselves. A host's merged variables would show only one of them."""
-        found: dict[str, Limit | None] = {}
-        for group in {group.name: group for host in hosts for group in host.get_groups()}.values():
-            own = {
+    def _group_limits(self, hosts: Sequence[Any], problems: Problems) -> dict[str, Limit | None]:
+        """Returns the limits that groups set in their own vars. A host's merged variables would show only one."""
+        limits: dict[str, Limit | None] = {}
+        groups = {group.name: group for host in hosts for group in host.get_groups()}
+        for group in groups.values():
+            group_vars = {
                 **group.get_vars(),
                 **get_vars_from_inventory_sources(self._loader, self._inventory._sources, [group], "task"),
                 **get_vars_from_path(self._loader, self._loader.get_basedir(), [group], "task"),
             }
-            if own.get(GROUP_LIMIT) is not None:
-                label, name = f"{GROUP_LIMIT} of group {group.name}", plain(group.name)
+            if group_vars.get(GROUP_LIMIT) is not None:
+                label = f"{GROUP_LIMIT} of group {group.name}"
+                name = plain(group.name)
                 member = next(host for host in hosts if name in _groups(host))
                 try:
-                    value = self._templated(label, own[GROUP_LIMIT], self._variables(member))
+                    value = self._templated(label, group_vars[GROUP_LIMIT], self._variables(member))
                 except InputError as error:
                     problems.add(str(error))
                     value = None
-                found[name] = problems.parse(label, value, settings.limit, None)
-        return found
+                limits[name] = problems.parse(label, value, settings.limit, None)
+        return limits
 
-    def _limits(self, chosen: SlotSettings, own: Mapping[str, Limit | None], problems: Problems) -> Limits:
-        known, limits = self._inventory.groups, dict[str, int]()
-        for name, limit in (*own.items(), *chosen.limits.items()):
+    def _limits(self, chosen: SlotSettings, of_groups: Mapping[str, Limit | None], problems: Problems) -> Limits:
+        known = self._inventory.groups
+        limits: dict[str, int] = {}
+        for name, limit in (*of_groups.items(), *chosen.limits.items()):
             if name not in known:
                 meant = near_miss(name, known, cutoff=0.6)
                 advice = f"did you mean {meant}?" if meant else "add the group, or drop its limit."
@@ -201,6 +215,7 @@ class PlayReader:
                 limits[name] = min(most, limits.get(name, most))
         if len(limits) > MOST_GROUPS:
             problems.add(f"{len(limits)} groups have a limit, and the most is {MOST_GROUPS}.")
+
         pattern = list(chosen.window_of) or self._play.hosts
         whole = self._inventory.get_hosts(pattern, ignore_limits=True, ignore_restrictions=True)
         if not whole:
@@ -213,12 +228,13 @@ class PlayReader:
     def _all_hosts(
         self, in_play: Mapping[str, Identity], limits: Limits, exempt: Iterable[str]
     ) -> dict[str, InventoryHost]:
-        """A broken node counts in its groups also when --limit leaves it out.
+        """Returns every host of the inventory, since a broken node counts in its groups also outside --limit.
 
         Variables are slow to read, so a host that cannot bear on this play's limits goes by its name alone.
         """
         hosts = {plain(host.name): host for host in self._inventory.hosts.values()}
-        groups, identities = {name: _groups(host) for name, host in hosts.items()}, dict(in_play)
+        groups = {name: _groups(host) for name, host in hosts.items()}
+        identities = dict(in_play)
 
         def read(name: str) -> Identity:
             if name not in identities:
@@ -238,7 +254,8 @@ class PlayReader:
         }
 
     def _state_dir(self) -> Path:
-        sources = sorted(os.path.realpath(s) if os.path.exists(s) else s for s in plain(self._inventory._sources))
+        typed = plain(self._inventory._sources)
+        sources = sorted(os.path.realpath(source) if os.path.exists(source) else source for source in typed)
         key = hashlib.sha256("\n".join(sources).encode()).hexdigest()[:16]
         return Path(plain(constants.ANSIBLE_HOME)).expanduser() / "slotwise" / key
 

@@ -46,7 +46,8 @@ def plain(value: Any) -> Any:
             return _plain_scalar(item)
         if depth > MOST_DEPTH:
             raise LimitError(TOO_DEEP)
-        repeated += len(item) if id(item) in seen else 0
+        if id(item) in seen:
+            repeated += len(item)
         if repeated > MOST_ITEMS:
             raise too_many_items()
         seen[id(item)] = item
@@ -77,7 +78,8 @@ def check_untemplated(name: str, variables: Mapping[str, Any]) -> None:
 
 def referred_to(name: str, variables: Mapping[str, Any]) -> set[str]:
     """The variable itself, those that its templates name, and so on. Raises LimitError if one is too large."""
-    return {name, *(word for word in names_in(name, variables) if word in variables and word not in _ANSIBLES_OWN)}
+    named = {word for word in names_in(name, variables) if word in variables}
+    return {name} | (named - _ANSIBLES_OWN)
 
 
 def names_in(
@@ -94,9 +96,9 @@ def names_in(
             texts = {leaf for leaf in leaves(known[current], _MOST_ITEMS_REFERRED_TO) if isinstance(leaf, str)}
         except LimitError as error:
             raise LimitError(f"it refers to {current}, and {error.found}") from None
-        found = {word for text in texts for word in _names_in_templates(text)}
-        words |= found
-        new = {word for word in found if word in known} - _ANSIBLES_OWN - followed
+        named = {word for text in texts for word in _names_in_templates(text)}
+        words |= named
+        new = {word for word in named if word in known} - _ANSIBLES_OWN - followed
         pending += sorted(new)
         followed |= new
     return words
@@ -106,7 +108,8 @@ def with_defaults(
     value: object, variables: Mapping[str, Any], defaults: Mapping[str, object] = kubespray_defaults.ALL
 ) -> Mapping[str, Any]:
     """The variables for templating `value`: with those of Kubespray's defaults that it needs."""
-    missing = names_in(_VALUE, variables, defaults, {_VALUE: value}) & defaults.keys() - variables.keys()
+    named = names_in(_VALUE, variables, defaults, {_VALUE: value})
+    missing = (named & defaults.keys()) - variables.keys()
     if not missing:
         return variables
     return {**{name: _trusted(defaults[name]) for name in missing}, **variables}

@@ -13,10 +13,11 @@ from .store import Observation, RunStore
 
 
 def annotated(store: RunStore, plan: Plan, given: PlanInput, inventory: groups.Groups) -> Plan:
-    # Or each host's facts and pods would be in memory twice.
+    # The planner's hosts replace the stored ones, or each host's facts and pods would be in memory twice.
     seen = {host.name: replace(store.observations.load(host.name), host=host) for host in given.hosts}
     hosts = {name: approved_plan.with_terms(host, seen[name], given.cluster) for name, host in plan.hosts.items()}
     plan = replace(plan, hosts=hosts)
+
     budget_seconds = 0.0
     if drains := consenting.drain_options(store, plan, seen):
         client = store.connection.load().client()
@@ -27,10 +28,14 @@ def annotated(store: RunStore, plan: Plan, given: PlanInput, inventory: groups.G
         plan = consenting.with_recreation_checks(client, plan, forecast)
     if plan.goal is Goal.REMOVE and not plan.empty:
         plan = consenting.with_lost_volumes(store, plan, seen)
+
     if not plan.empty:
-        width = _width(store.options.load().slots.get("window"), inventory)
-        plan = replace(plan, cost=replace(plan.cost, minutes=_minutes(plan, given, width, budget_seconds)))
-    sources: list[Observation | HostPlan] = [*seen.values(), *hosts.values(), *filter(None, [plan.cluster])]
+        window_size = _window_size(store.options.load().slots.get("window"), inventory)
+        plan = replace(plan, cost=replace(plan.cost, minutes=_minutes(plan, given, window_size, budget_seconds)))
+
+    sources: list[Observation | HostPlan] = [*seen.values(), *hosts.values()]
+    if plan.cluster:
+        sources.append(plan.cluster)
     variables = sorted({name for source in sources for name in source.not_compared})
     return replace(plan, unlisted_nodes=tuple(store.unlisted_nodes.load()), not_compared=tuple(variables))
 
@@ -43,14 +48,15 @@ def _with_forecast(plan: Plan, forecast: Forecast) -> Plan:
     return replace(plan, hosts=hosts, cost=cost.of_workloads(forecast, forecast.nodes))
 
 
-def _width(typed: object, inventory: groups.Groups) -> int:
+def _window_size(typed: object, inventory: groups.Groups) -> int:
     window = Problems().parse("", typed, settings.limit, settings.USUAL_WINDOW)
     return window.of(len(groups.members(inventory, groups.NODE)) or 1)
 
 
-def _minutes(plan: Plan, given: PlanInput, width: int, budget_seconds: float) -> int:
+def _minutes(plan: Plan, given: PlanInput, window_size: int, budget_seconds: float) -> int:
     alone = {host.name for host in given.hosts if plan.hosts[host.name].control_plane or groups.ETCD in host.groups}
-    final, stop = given.cluster.final, given.cluster.stop
+    final = given.cluster.final
+    stop = given.cluster.stop
     steps = final.minor - stop.minor + 1 if final and stop else 1
     others = [host for name, host in plan.hosts.items() if name not in alone]
-    return cost.minutes((plan.hosts[name] for name in alone), others, width, budget_seconds, steps)
+    return cost.minutes((plan.hosts[name] for name in alone), others, window_size, budget_seconds, steps)

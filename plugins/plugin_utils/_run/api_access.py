@@ -25,15 +25,14 @@ _PATIENCE = 60.0  # A killed run may have left an API server restarting.
 
 
 class NoApiServer(SlotwiseError):
-    """None answers, at any address."""
+    """No API server answers, at any address."""
 
 
 def find(store: RunStore, options: RunOptions, observations: Sequence[Observation]) -> Access:
     planes = [seen for seen in observations if seen.host.facts and seen.host.facts.control_plane]
     if options.kubeconfig:
-        return _given(
-            store.for_run(Access(options.kubeconfig, options.context, options.api_servers)), planes or observations
-        )
+        access = store.for_run(Access(options.kubeconfig, options.context, options.api_servers))
+        return _checked_against_hosts(access, planes or observations)
     if options.context:
         raise SlotwiseError(
             "rolling_slots_context is set, and rolling_slots_kubeconfig is not. Name the kubeconfig too."
@@ -42,23 +41,34 @@ def find(store: RunStore, options: RunOptions, observations: Sequence[Observatio
         failures = [f"{seen.host.name}: {seen.host.failure}" for seen in observations if seen.host.failure]
         heading = "No control plane gave its admin.conf. Check SSH to them, or set rolling_slots_kubeconfig."
         raise SlotwiseError(bullets(heading, failures[:5]))
+    return _with_borrowed_kubeconfig(store, options, planes)
+
+
+def _with_borrowed_kubeconfig(store: RunStore, options: RunOptions, planes: Sequence[Observation]) -> Access:
+    """Tries a control plane's admin.conf at each API server's address, and then through SSH tunnels too."""
     config = yaml_text.load(store.borrowed_kubeconfig.read_bytes())
-    own = config["clusters"][0]["cluster"]["server"]
-    direct = [*options.api_servers, *(url for plane in planes for url in _addresses(plane))]
-    direct = list(dict.fromkeys(direct if urlsplit(own).hostname in LOOPBACK else [*direct, own]))
-    servers, found = direct, _first_to_answer(store, config, direct, time.monotonic() + _DIRECT_SECONDS)
-    if found is None:
+    configured_server = config["clusters"][0]["cluster"]["server"]
+    direct = list(options.api_servers)
+    for plane in planes:
+        direct += _addresses(plane)
+    if urlsplit(configured_server).hostname not in LOOPBACK:
+        direct.append(configured_server)
+    direct = list(dict.fromkeys(direct))
+
+    servers = direct
+    answering = _first_to_answer(store, config, direct, time.monotonic() + _DIRECT_SECONDS)
+    if answering is None:
         tunnels = _tunnels(store, planes)
-        servers = [*tunnels, *direct]
-        found = _first_to_answer(store, config, servers, time.monotonic() + _PATIENCE)
-        servers = tunnels if found in tunnels else direct
-    if found is None:
+        answering = _first_to_answer(store, config, [*tunnels, *direct], time.monotonic() + _PATIENCE)
+        if answering in tunnels:
+            servers = tunnels
+    if answering is None:
         raise NoApiServer(
             f"No API server answers, neither at {', '.join(direct)} nor through SSH. See whether one runs "
             "(`crictl ps -a`, `journalctl -u kubelet`). If so, allow TCP forwarding in its sshd, or give an address "
             "that works in rolling_slots_api_servers."
         )
-    return Access(_pointed_at(store, config, found), None, tuple(servers), str(store.directory))
+    return Access(_pointed_at(store, config, answering), None, tuple(servers), str(store.directory))
 
 
 def with_every_server(access: Access, addresses: Sequence[str]) -> Access:
@@ -69,28 +79,29 @@ def with_every_server(access: Access, addresses: Sequence[str]) -> Access:
     return dataclasses.replace(access, servers=tuple(dict.fromkeys([*access.servers, *others])))
 
 
-def _given(access: Access, observations: Sequence[Observation]) -> Access:
-    theirs = [
-        s.host for s in observations if s.host.facts and s.host.facts.kubelet_conf and s.host.facts.kubelet_conf.ca
-    ]
+def _checked_against_hosts(access: Access, observations: Sequence[Observation]) -> Access:
+    """Returns the operator's access, unless it leads to a cluster with another CA than the hosts' kubelets trust."""
+    ca_by_host = {}
+    for seen in observations:
+        facts = seen.host.facts
+        if facts and facts.kubelet_conf and facts.kubelet_conf.ca:
+            ca_by_host[seen.host.name] = facts.kubelet_conf.ca
     client = Client(access, _PROBE_SECONDS)
 
     def trusted(ca: str) -> bool:
-        return any(
-            host.facts and host.facts.kubelet_conf and x509.same_authority(ca, host.facts.kubelet_conf.ca)
-            for host in theirs
-        )
+        return any(x509.same_authority(ca, hosts_ca) for hosts_ca in ca_by_host.values())
 
     if trusted(client.ca_pem):
         more = tuple(url for seen in observations for url in _addresses(seen)[:1])
         return dataclasses.replace(access, servers=access.servers or more)
+
     # A proxy in front of the API has a CA of its own. Then the cluster behind it has to say which it is.
     with suppress(SlotwiseError):
-        if not theirs or trusted(cluster_info(client)[1]):
+        if not ca_by_host or trusted(cluster_info(client)[1]):
             return access
     raise SlotwiseError(
         f"rolling_slots_kubeconfig ({access.kubeconfig}) is for another cluster: the CA of {client.server} is not the "
-        f"one that {theirs[0].name} trusts. Choose the right rolling_slots_context, "
+        f"one that {next(iter(ca_by_host))} trusts. Choose the right rolling_slots_context, "
         "or unset both to use the cluster's own credentials."
     )
 
@@ -105,14 +116,19 @@ def _endpoint(seen: Observation) -> tuple[str, int] | None:
 
 def _addresses(seen: Observation) -> list[str]:
     endpoint = _endpoint(seen)
-    hosts = [host for host in (endpoint[0], *seen.ssh[-1:]) if host and host not in LOOPBACK] if endpoint else []
-    return [f"https://{bracketed(host)}:{endpoint[1]}" for host in hosts if endpoint]
+    if endpoint is None:
+        return []
+    advertised, port = endpoint
+    hosts = [advertised, *seen.ssh[-1:]]  # The SSH command ends with the host's address.
+    return [f"https://{bracketed(host)}:{port}" for host in hosts if host and host not in LOOPBACK]
 
 
 def _tunnels(store: RunStore, planes: Sequence[Observation]) -> list[str]:
-    urls, commands = [], []
+    urls = []
+    commands = []
     for plane in planes:
-        if (endpoint := _endpoint(plane)) and plane.ssh:
+        endpoint = _endpoint(plane)
+        if endpoint and plane.ssh:
             with socket.create_server(("127.0.0.1", 0)) as probe:
                 port = probe.getsockname()[1]
             forward = f"127.0.0.1:{port}:{bracketed(endpoint[0])}:{endpoint[1]}"
@@ -126,7 +142,10 @@ def _tunnels(store: RunStore, planes: Sequence[Observation]) -> list[str]:
 
 
 def _pointed_at(store: RunStore, config: dict[str, Any], server: str) -> str:
-    """Every API server's certificate has the name `kubernetes`, but not every address that reaches it."""
+    """Writes the kubeconfig with that server in it, and returns its path.
+
+    Every API server's certificate has the name `kubernetes`, but not every address that reaches it.
+    """
     entry = config["clusters"][0]
     cluster = {**entry["cluster"], "server": server, "tls-server-name": "kubernetes"}
     path = store.directory / f"kubeconfig-{urlsplit(server).netloc.replace(':', '_')}"
@@ -135,7 +154,7 @@ def _pointed_at(store: RunStore, config: dict[str, Any], server: str) -> str:
 
 
 def _first_to_answer(store: RunStore, config: dict[str, Any], servers: Sequence[str], deadline: float) -> str | None:
-    """Tries them all at once: one that is down would otherwise cost its time-out."""
+    """Tries all servers at once, since one that is down would otherwise cost its time-out."""
     answered: queue.SimpleQueue[str] = queue.SimpleQueue()
     over = threading.Event()
 

@@ -27,7 +27,7 @@ _DRAIN = {
 
 
 def read(store: RunStore) -> ApprovedPlan | None:
-    """Once in a run, so that all of it goes by the same content."""
+    """Returns the approved plan. Its file is read once in a run, so that the whole run goes by the same content."""
     typed = store.options.load().approved_plan
     if typed is None:
         return None
@@ -40,7 +40,9 @@ def read(store: RunStore) -> ApprovedPlan | None:
         raise SlotwiseError(f"{VARIABLE} cannot be read: {error}. Nothing was changed. Correct the path.") from None
     if len(content) > _MOST_BYTES:
         raise SlotwiseError(f"{VARIABLE} ({typed}) is no plan: it has more than {_MOST_BYTES >> 20} MiB.")
-    store.approved_plan.save(approved := ApprovedPlan.parse(typed, content))
+
+    approved = ApprovedPlan.parse(typed, content)
+    store.approved_plan.save(approved)
     return approved
 
 
@@ -72,21 +74,23 @@ def with_bindings(store: RunStore, plan: Plan, given: PlanInput) -> Plan:
 
 def bound(plan: Plan, given: PlanInput, observations: Iterable[Observation], approved: ApprovedPlan | None) -> Plan:
     may_join = plan.goal in (Goal.PLAN, Goal.SCALE) and not plan.offline
-    sound = members([*given.others, *given.hosts], given.cluster) if may_join else []
-    member_names = {host.name for host in sound}
+    cluster_members = members([*given.others, *given.hosts], given.cluster) if may_join else []
+    member_names = {host.name for host in cluster_members}
     hosts = dict(plan.hosts)
     for seen in observations:
         host = seen.host
         earlier = approved.binding_of(host.name) if approved else None
         # A plan that was approved while the API was down is still compared once the run has brought it up.
         offline = plan.offline or bool(earlier and earlier.offline)
-        found = binding.of_host(host, given.cluster, seen.variables, seen.hooks, offline)
+        host_binding = binding.of_host(host, given.cluster, seen.variables, seen.hooks, offline)
         if may_join and host.facts and host.name not in member_names and not groups.runs_only_etcd(host.groups):
-            found = binding.with_peer(found, host, given.cluster, sound)
-        own = replace(hosts[host.name], bound=found.as_json())
-        if approval.runs_hooks(own, plan):
-            own = own.with_notes(f"this plan cannot be approved: {reason}" for reason in found.unbindable)
-        hosts[host.name] = own
+            host_binding = binding.with_peer(host_binding, host, given.cluster, cluster_members)
+
+        host_plan = replace(hosts[host.name], bound=host_binding.as_json())
+        if approval.runs_hooks(host_plan, plan):
+            notes = [f"this plan cannot be approved: {reason}" for reason in host_binding.unbindable]
+            host_plan = host_plan.with_notes(notes)
+        hosts[host.name] = host_plan
     return replace(plan, hosts=hosts)
 
 
@@ -104,29 +108,39 @@ def check_host(store: RunStore, plan: HostPlan, seen: Observation, cluster: Clus
 
 def with_terms(plan: HostPlan, seen: Observation, cluster: Cluster) -> HostPlan:
     """Adds the variables that a reviewer should see. They are bound as all others are."""
-    wanted, usual = seen.host.wanted, Wanted()
-    pairs: dict[str, tuple[object, object]] = {}
+    wanted = seen.host.wanted
+    is_removal = seen.goal == Goal.REMOVE.value
+    terms: dict[str, str | None] = {}
     if plan.whole_level >= Level.DRAIN:
-        pairs |= {name: (getattr(seen.drain, key), getattr(DEFAULTS, key)) for name, key in _DRAIN.items()}
-    if seen.goal == Goal.REMOVE.value:
-        pairs |= {"reset_nodes": (wanted.reset, usual.reset), "allow_ungraceful_removal": (wanted.ungraceful, False)}
+        for name, key in _DRAIN.items():
+            terms[name] = _term(getattr(seen.drain, key), default=getattr(DEFAULTS, key))
+    if is_removal:
+        terms["reset_nodes"] = _term(wanted.reset, default=Wanted().reset)
+        terms["allow_ungraceful_removal"] = _term(wanted.ungraceful, default=False)
     if plan.later:
-        pairs["slotwise_upgrade_path"] = ([str(release) for release in wanted.path], [])
-    if wanted.version and wanted.version != cluster.node_of(seen.host).version and plan.whole_level >= Level.RESTART:
-        pairs["slotwise_version_change"] = (wanted.of(version.Variables).version_change, "auto")
-    terms = {name: None if value == default else _text(value) for name, (value, default) in pairs.items()}
-    has_slot = plan.whole_level >= Level.RESTART and seen.goal != Goal.REMOVE.value
-    return replace(plan, terms=terms | dict(_hooks(wanted) if has_slot else {}))
+        terms["slotwise_upgrade_path"] = _term([str(release) for release in wanted.path], default=[])
+
+    restarts = plan.whole_level >= Level.RESTART
+    if wanted.version and wanted.version != cluster.node_of(seen.host).version and restarts:
+        terms["slotwise_version_change"] = _term(wanted.of(version.Variables).version_change, default="auto")
+    if restarts and not is_removal:
+        terms |= _hook_names(wanted)
+    return replace(plan, terms=terms)
 
 
-def _hooks(wanted: Wanted) -> Mapping[str, str | None]:
-    """A command may hold a secret, and a file's directory differs from one controller to the next."""
-    found = {name: [Path(path).name for path in getattr(wanted, key)] for key, name in TASK_FILES.items()}
-    found[GATES] = [gate.name for gate in wanted.gates]
-    return {name: ", ".join(items) or None for name, items in found.items()}
+def _hook_names(wanted: Wanted) -> Mapping[str, str | None]:
+    """Returns only names: a command may hold a secret, and a file's directory differs between controllers."""
+    by_variable = {name: [Path(path).name for path in getattr(wanted, key)] for key, name in TASK_FILES.items()}
+    by_variable[GATES] = [gate.name for gate in wanted.gates]
+    return {name: ", ".join(items) or None for name, items in by_variable.items()}
 
 
-def _text(value: object) -> str:
-    return (
-        ", ".join(value) if isinstance(value, list | tuple) else show(value) if isinstance(value, bool) else str(value)
-    )
+def _term(value: object, *, default: object) -> str | None:
+    """Returns a variable's value as a reviewer sees it, or None if it is the default."""
+    if value == default:
+        return None
+    if isinstance(value, list | tuple):
+        return ", ".join(value)
+    if isinstance(value, bool):
+        return show(value)
+    return str(value)

@@ -16,7 +16,7 @@ _APPROVAL_FILES = ("slotwise_plan_file", "slotwise_plan_markdown_file", "slotwis
 
 
 class RecordingLookup:
-    """Every variable of a run is read through this, so none can be added without being bound."""
+    """A lookup that hashes what it returns. All variables are read through it, so none is added without being bound."""
 
     def __init__(self, lookup: Lookup, inventory_dir: str | None) -> None:
         self._lookup = lookup
@@ -43,7 +43,7 @@ def _as_typed(value: object) -> object:
 
 
 def _portable(value: object, inventory_dir: str | None) -> object:
-    """The inventory is in another directory on another controller."""
+    """Puts a placeholder for the inventory's directory, which differs from one controller to the next."""
     if isinstance(value, dict):
         return {key: _portable(item, inventory_dir) for key, item in value.items()}
     if isinstance(value, list):
@@ -65,8 +65,10 @@ def hooks_of(wanted: Wanted, ansible: AnsibleView) -> Hooks:
         lists.setdefault(GATES, []).append([command, gate.delegate_to])
         if gate.delegate_to in ("localhost", "127.0.0.1"):
             scan.command(command, SearchPath(GATES))
-    found = scan.result()
-    return replace(found, variables={**found.variables, **{name: hash_of(items) for name, items in lists.items()}})
+
+    hooks = scan.result()
+    hashes = {name: hash_of(items) for name, items in lists.items()}
+    return replace(hooks, variables={**hooks.variables, **hashes})
 
 
 def unread_hooks(wanted: Wanted) -> Hooks:

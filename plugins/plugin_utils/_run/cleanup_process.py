@@ -18,7 +18,7 @@ _RECONNECT = 2.0
 
 
 def start(directory: Path, tunnels: Sequence[Sequence[str]] = ()) -> None:
-    """From a worker, whose parent is the run."""
+    """Starts the process. Call this in a worker, whose parent is the run that the process watches."""
     if not tunnels:
         try:
             (directory / "guarded").touch(exist_ok=False)
@@ -54,7 +54,8 @@ def _watch(pid: int, directory: Path, commands: list[list[str]]) -> None:
                 tunnels[index] = subprocess.Popen(command, stdin=subprocess.DEVNULL), time.monotonic()
         time.sleep(0.1)
     if directory.exists():
-        time.sleep(_GRACE if tunnels else 0)
+        if tunnels:
+            time.sleep(_GRACE)
         shutil.rmtree(directory, ignore_errors=True)
     for process, _started in tunnels.values():
         process.terminate()

@@ -25,13 +25,15 @@ def read_cluster(client: Client) -> Cluster:
 
 
 def read_again(client: Client, known: Cluster, only: str) -> Cluster:
-    """Of the workers just that Node is read again, so that the cost does not grow with the cluster."""
-    found = [*client.list(records.NODES, labelSelector="node-role.kubernetes.io/control-plane")]
+    """Reads the cluster again. Of the workers it reads only one Node, so the cost does not grow with the cluster."""
+    fresh = list(client.list(records.NODES, labelSelector="node-role.kubernetes.io/control-plane"))
     again = {only, *(node.name for node in known.control_planes)}
-    unlabelled = again - {node["metadata"]["name"] for node in found}
-    found += filter(None, (client.find(records.node_path(name)) for name in unlabelled))
+    unlabelled = again - {node["metadata"]["name"] for node in fresh}
+    looked_up = [client.find(records.node_path(name)) for name in unlabelled]
+    fresh += [node for node in looked_up if node]
+
     nodes = {name: node for name, node in known.nodes.items() if name not in again}
-    now = _with_nodes(client, nodes | {node.name: node for node in map(parse_node, found)})
+    now = _with_nodes(client, nodes | {node.name: node for node in map(parse_node, fresh)})
     return replace(now, access_ips=known.access_ips, etcd_in_inventory=known.etcd_in_inventory)
 
 
@@ -56,7 +58,7 @@ def _with_nodes(client: Client, nodes: Mapping[str, Node]) -> Cluster:
         ca=ca,
         kubelet_config=config_document(client, "kubelet-config", "kubelet"),
         api_servers=api_server_versions(servers),
-        api_addresses={node: each[_ADVERTISED] for node, each in annotations.items() if _ADVERTISED in each},
+        api_addresses={node: of_pod[_ADVERTISED] for node, of_pod in annotations.items() if _ADVERTISED in of_pod},
         endpoint=endpoint,
         of_subjects=tuple(subject.read_cluster(client) for subject in SUBJECTS if subject.read_cluster),
     )
@@ -65,16 +67,20 @@ def _with_nodes(client: Client, nodes: Mapping[str, Node]) -> Cluster:
 def with_configz(client: Client, hosts: Sequence[Host], known: Cluster) -> list[Host]:
     """Adds the kubelet's own word on its settings, where that bears on the plan."""
     asked = [host for host in hosts if known.node_of(host).ready and needs_configz(host)]
-    return _with(hosts, asked, lambda host: replace(host, configz=configz(client, host.node_name, 10)))
+    return _read_in_parallel(hosts, asked, lambda host: replace(host, configz=configz(client, host.node_name, 10)))
 
 
 def with_pods(client: Client, hosts: Sequence[Host], drains: Mapping[str, DrainOptions]) -> list[Host]:
     """Adds its pods to each of the hosts that `drains` has options for."""
     asked = [host for host in hosts if host.name in drains]
-    return _with(hosts, asked, lambda one: replace(one, pods=node_pods.read(client, one.node_name, drains[one.name])))
+
+    def with_its_pods(host: Host) -> Host:
+        return replace(host, pods=node_pods.read(client, host.node_name, drains[host.name]))
+
+    return _read_in_parallel(hosts, asked, with_its_pods)
 
 
-def _with(hosts: Sequence[Host], asked: Sequence[Host], read: Callable[[Host], Host]) -> list[Host]:
+def _read_in_parallel(hosts: Sequence[Host], asked: Sequence[Host], read: Callable[[Host], Host]) -> list[Host]:
     with ThreadPoolExecutor(_PARALLEL) as pool:
-        found = {host.name: host for host in pool.map(read, asked)}
-    return [found.get(host.name, host) for host in hosts]
+        updated = {host.name: host for host in pool.map(read, asked)}
+    return [updated.get(host.name, host) for host in hosts]

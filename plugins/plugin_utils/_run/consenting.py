@@ -16,13 +16,13 @@ from .store import Observation, RunStore
 
 
 def drain_options(store: RunStore, plan: Plan, seen: Mapping[str, Observation]) -> dict[str, DrainOptions]:
-    """By Node, the options of each drain of the run, also of those in a later step through several releases."""
+    """Returns each drain's options by Node, also for the drains in a later step through several releases."""
     approved_losses = _approved_losses(store)
-    found = {}
+    by_node = {}
     for name, host in plan.hosts.items():
         if host.drain or _drains_later(host, seen[name]):
-            found[host.node] = replace(seen[name].drain, approved_losses=approved_losses)
-    return found
+            by_node[host.node] = replace(seen[name].drain, approved_losses=approved_losses)
+    return by_node
 
 
 def _approved_losses(store: RunStore) -> frozenset[str] | None:
@@ -49,20 +49,20 @@ def with_losses(plan: Plan, forecast: Forecast) -> Plan:
         else:
             pods = forecast.evicted(node)
         by_node[node] = consent.losses(pods, options)
-    return _with_added(plan, by_node, list(forecast.nodes.values()))
+    return _with_losses_added(plan, by_node, list(forecast.nodes.values()))
 
 
 def with_lost_volumes(store: RunStore, plan: Plan, seen: Mapping[str, Observation]) -> Plan:
-    """For a removal. It covers the nodes that are not drained too, such as a dead one."""
+    """Adds the local volumes that a removal loses, also on nodes that are not drained, such as a dead one."""
     approved_losses = _approved_losses(store)
     leaving = {
         host.node: replace(seen[name].drain, approved_losses=approved_losses) for name, host in plan.hosts.items()
     }
     by_node = local_volumes.losses(store.connection.load().client(), leaving)
-    return _with_added(plan, by_node, list(leaving.values()))
+    return _with_losses_added(plan, by_node, list(leaving.values()))
 
 
-def _with_added(plan: Plan, by_node: Mapping[str, Sequence[Loss]], options: Sequence[DrainOptions]) -> Plan:
+def _with_losses_added(plan: Plan, by_node: Mapping[str, Sequence[Loss]], options: Sequence[DrainOptions]) -> Plan:
     hosts = {}
     for name, host in plan.hosts.items():
         losses = by_node.get(host.node, ())
@@ -75,10 +75,10 @@ def _with_added(plan: Plan, by_node: Mapping[str, Sequence[Loss]], options: Sequ
 def with_recreation_checks(client: Client, plan: Plan, forecast: Forecast) -> Plan:
     """Refuses the drains if it is known by now that evicted pods would not be created again."""
     options = forecast.nodes.values()
-    waived = all(each.waives_webhooks for each in options)
+    waived = all(drain.waives_webhooks for drain in options)
     findings = tuple(replace(finding, waived=waived) for finding in webhooks.check(client, forecast))
     refusals = [finding.refusal for finding in findings if finding.severity == "refusal"]
-    if not all(each.waives_recreation for each in options):
+    if not all(drain.waives_recreation for drain in options):
         try:
             recreation.require_no_failed_drain(client)
         except recreation.NotRecreated as error:

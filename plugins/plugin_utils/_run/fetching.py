@@ -20,7 +20,9 @@ def fetch(host: Host, plan: HostPlan, on_node: OnNode) -> bool:
     if plan.packages:
         tasks.append(InstallPackages(FORMATS[str(host.seen.system.package_manager)], list(plan.packages)))
     if plan.downloads and not host.wanted.download_here:
-        tasks.append(FetchFiles([RemoteFile(each.url, each.checksum, each.dest) for each in plan.downloads], 0o755))
+        files = [RemoteFile(file.url, file.checksum, file.dest) for file in plan.downloads]
+        tasks.append(FetchFiles(files, 0o755))
+
     results = list(map(succeeded, on_node(tasks))) if tasks else []
     changed = any(result.changed for result in results)
     if plan.downloads and host.wanted.download_here:
@@ -30,7 +32,7 @@ def fetch(host: Host, plan: HostPlan, on_node: OnNode) -> bool:
 
 def _fetch_into_cache(host: Host, plan: HostPlan) -> bool:
     cache = Path(host.wanted.download_cache).expanduser()
-    wanted = [RemoteFile(each.url, each.checksum, os.path.expanduser(each.cache)) for each in plan.downloads]
+    wanted = [RemoteFile(file.url, file.checksum, os.path.expanduser(file.cache)) for file in plan.downloads]
     try:
         cache.mkdir(mode=0o755, parents=True, exist_ok=True)
         lock = os.open(cache, os.O_RDONLY)

@@ -28,7 +28,7 @@ from .task_files.search import AnsibleView
 def read_variables(
     name: str, in_groups: Iterable[str], lookup: Lookup, defined: Collection[str], inventory_dir: str | None
 ) -> Observation:
-    """All bad input is noted and none raised, so that one message can report that of every host."""
+    """Reads what is wanted of a host. Bad input is noted and not raised, so that one message can cover every host."""
     problems = Problems()
     lookup = RecordingLookup(lookup, inventory_dir)
     read = VariableReader(lookup, problems)
@@ -49,7 +49,7 @@ def read_variables(
 
 
 def defaults_for(store: RunStore, name: str) -> Mapping[str, object]:
-    """Kubespray's defaults, by the host's layout once it has been observed. A new host is to get a control plane's."""
+    """Returns Kubespray's defaults for the host's layout, once that is observed. A new host gets a control plane's."""
     seen = store.observations.find(name)
     if seen is None or seen.host.facts is None:
         return layout_defaults.of(None)
@@ -63,8 +63,8 @@ def was_read_with_other_defaults(store: RunStore, name: str) -> bool:
     assumed = store.assumed_defaults.find(name)
     if not assumed:
         return False
-    found = defaults_for(store, name)
-    return any(found.get(default) != value for default, value in assumed.items())
+    actual = defaults_for(store, name)
+    return any(actual.get(default) != value for default, value in assumed.items())
 
 
 def with_hooks(seen: Observation, earlier: Observation | None, ansible: AnsibleView) -> Observation:
@@ -80,14 +80,18 @@ def with_hooks(seen: Observation, earlier: Observation | None, ansible: AnsibleV
 
 
 def save_report_paths(store: RunStore, lookup: Lookup) -> None:
-    """So early that a run which fails on its input, or reaches no host, has a report too."""
+    """Stores where the reports go, so early that a run which fails on its input, or reaches no host, has one too."""
     paths = [Problems().read(lookup, f"rolling_slots_report_{kind}", text, None) for kind in ("json", "html")]
     if any(paths):
         store.report_paths.save(paths)
 
 
 def observe(store: RunStore, host: Host, on_node: OnNode, borrow_credentials: bool = False) -> Host:
-    probes = [probe for subject in subjects.SUBJECTS if subject.probe and (probe := subject.probe(host))]
+    probes = []
+    for subject in subjects.SUBJECTS:
+        probe = subject.probe(host) if subject.probe else None
+        if probe:
+            probes.append(probe)
     if groups.runs_control_plane_or_etcd(host.groups):
         probes.append(FindEtcdView())
     if groups.CONTROL_PLANE in host.groups:
@@ -95,11 +99,14 @@ def observe(store: RunStore, host: Host, on_node: OnNode, borrow_credentials: bo
     borrows = borrow_credentials and groups.CONTROL_PLANE in host.groups
     if containerd.may_hold_passwords(host):
         store.guard()
-    found = ask(on_node, Observe(host.wanted.patches_dir, probes, borrows, host.in_slot))
-    facts, kubeconfig = found["facts"], found["kubeconfig"]
+
+    answer = ask(on_node, Observe(host.wanted.patches_dir, probes, borrows, host.in_slot))
+    facts = answer["facts"]
+    kubeconfig = answer["kubeconfig"]
     name = node_name(host.name, host.wanted.node_name, facts)
     host = replace(host, facts=facts, node_name=name, clock=facts.now - time.time())
-    # Where this one's admin.conf will not do, another control plane's may.
+
+    # Where this host's admin.conf will not do, another control plane's may.
     if kubeconfig and facts.control_plane and join.is_complete(host) and "admin.conf" not in certificates.expired(host):
         store.guard()
         write_private(store.borrowed_kubeconfig, kubeconfig.encode())
@@ -107,7 +114,7 @@ def observe(store: RunStore, host: Host, on_node: OnNode, borrow_credentials: bo
 
 
 def save(store: RunStore, observation: Observation, needs: Iterable[str]) -> None:
-    """And which of those needs the host meets, so that no other is asked for them."""
+    """Stores the observation, and which of the needs its host meets, so that no other host is asked for them."""
     store.observations.save(observation, observation.host.name)
     for need in needs:
         if other_hosts.meets(observation.host, need):
@@ -117,16 +124,18 @@ def save(store: RunStore, observation: Observation, needs: Iterable[str]) -> Non
 
 
 def _find_task_files(wanted: Wanted, inventory_dir: str | None, problems: Problems) -> Wanted:
-    """Ansible would look beside our playbook, and only once the host is drained."""
+    """Resolves the paths of the operator's task files. Ansible would look beside our playbook, and after the drain."""
     places = list(dict.fromkeys(filter(None, [inventory_dir, os.getcwd()])))
 
     def find(variable: str, typed: str) -> str:
         candidates = [os.path.join(place, os.path.expanduser(typed)) for place in places]
-        if not any(map(os.path.isfile, candidates)):
-            problems.add(f"{variable} names {typed}, which is not in {' or '.join(places)}. Correct the path.")
-        return next(filter(os.path.isfile, candidates), typed)
+        for candidate in candidates:
+            if os.path.isfile(candidate):
+                return candidate
+        problems.add(f"{variable} names {typed}, which is not in {' or '.join(places)}. Correct the path.")
+        return typed
 
-    found: dict[str, Any] = {
-        key: tuple(find(variable, typed) for typed in getattr(wanted, key)) for key, variable in TASK_FILES.items()
-    }
-    return replace(wanted, **found)
+    resolved: dict[str, Any] = {}
+    for key, variable in TASK_FILES.items():
+        resolved[key] = tuple(find(variable, typed) for typed in getattr(wanted, key))
+    return replace(wanted, **resolved)

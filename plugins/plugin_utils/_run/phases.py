@@ -14,9 +14,10 @@ _AFTER_A_FAILURE = {Recovery.ROLL_BACK: Phase.ROLLBACK, Recovery.CHECK_ROLLBACK:
 
 
 def batches(plan: HostPlan, phases: Collection[Phase]) -> list[tuple[str | None, list[int]]]:
-    """The positions of those phases' steps, cut wherever the host that runs them changes. None is the host itself."""
-    positions = (at for at, step in enumerate(plan.steps) if step.phase in phases)
-    return [(host, list(some)) for host, some in groupby(positions, key=lambda at: plan.steps[at].on)]
+    """Returns the positions of those phases' steps, in a batch for each host in turn. None is the host itself."""
+    positions = [position for position, step in enumerate(plan.steps) if step.phase in phases]
+    by_host = groupby(positions, key=lambda position: plan.steps[position].on)
+    return [(host, list(batch)) for host, batch in by_host]
 
 
 @dataclass
@@ -26,7 +27,7 @@ class StepRunner:
     on_node: OnNode
     await_slot: Callable[[], None]
     """Returns while the host's slot is certainly ours. Raises SlotwiseError if it is lost."""
-    values: dict[str, Any]  # Of the earlier steps. Those of these steps are added.
+    values: dict[str, Any]  # What earlier steps have returned. Each step that runs adds its own.
     results: list[Result] = field(default_factory=list)
 
     def run(self, steps: Sequence[Step]) -> None:
@@ -42,21 +43,26 @@ class StepRunner:
         for by_api, tasks in _groups(steps):
             try:
                 self.await_slot()
-                tasks = [task.with_values(self.values) for task in tasks]
-                results = [tasks[0].run(self.api()) or Result()] if by_api else self.on_node(tasks)
+                filled = [task.with_values(self.values) for task in tasks]
+                results = [filled[0].run(self.api()) or Result()] if by_api else self.on_node(filled)
             except HostUnreachable:
                 raise
             except SlotwiseError as error:
                 results = [Result(changed=False, error=str(error) or type(error).__name__)]
             self.results += results
-            self.values.update(item for result in results for item in result.values.items())
+            for result in results:
+                self.values.update(result.values)
             if results[-1].error:
                 return results[-1]
         return None
 
 
 def _groups(steps: Sequence[Step]) -> Iterator[tuple[bool, list[Any]]]:
-    """Tasks that go together: a single one against the API (True), or those of one phase on the node."""
+    """Yields whether tasks run against the API, and the tasks: one for the API, or all of a phase for the node."""
     for (_phase, by_api), alike in groupby(steps, key=lambda step: (step.phase, isinstance(step.task, ApiTask))):
         tasks = [step.task for step in alike]
-        yield from ((True, [task]) for task in tasks) if by_api else [(False, tasks)]
+        if by_api:
+            for task in tasks:
+                yield True, [task]
+        else:
+            yield False, tasks

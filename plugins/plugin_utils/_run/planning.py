@@ -17,33 +17,48 @@ from .store import RunOutline, RunStore, hosts_and_others
 
 
 def first_plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, PlanInput]:
-    """Only the hosts that it would touch have their pods read. What is read is stored with each host's observation."""
-    client, seen = store.connection.load().client(), store.observations_by_host()
+    """Makes the plan, and reads the pods of only the hosts that it touches. Stores them with the observations."""
+    client = store.connection.load().client()
+    seen = store.observations_by_host()
     given = PlanInput(goal, store.cluster.load(), *hosts_and_others(seen, goal, inventory))
     if goal in (Goal.PLAN, Goal.UPGRADE):
         given = replace(given, hosts=cluster_reader.with_configz(client, given.hosts, given.cluster))
     plan = make_plan(given)
-    touched = {h.host: seen[h.host].drain for h in plan.hosts.values() if h.find(MarkFinished) or h.find(SetLabels)}
+
+    touched = {}
+    for host_plan in plan.hosts.values():
+        if host_plan.find(MarkFinished) or host_plan.find(SetLabels):
+            touched[host_plan.host] = seen[host_plan.host].drain
     given = replace(given, hosts=cluster_reader.with_pods(client, given.hosts, touched))
-    for host in (host for host in given.hosts if host is not seen[host.name].host):
-        store.observations.save(replace(seen[host.name], host=host), host.name)
-    return make_plan(given) if touched else plan, given
+    for host in given.hosts:
+        if host is not seen[host.name].host:
+            store.observations.save(replace(seen[host.name], host=host), host.name)
+
+    if touched:
+        plan = make_plan(given)
+    return plan, given
 
 
 def ask_hosts(store: RunStore, plan: Plan, given: PlanInput) -> bool:
-    """Whether the plan needs any dry run or answer. One host makes each dry run for all that are alike."""
+    """Stores who is to make a dry run or answer a question, and returns whether anyone is.
+
+    One host makes each dry run for all that are alike.
+    """
     first_to_ask: dict[str, str] = {}
     questions: dict[str, Question] = {}
     for host in plan.hosts.values():
         for key in (*host.dry_runs, *host.questions):
             first_to_ask.setdefault(key, host.host)
-        questions |= {key: question for key, question in host.questions.items() if key not in questions}
+        for key, question in host.questions.items():
+            questions.setdefault(key, question)
+
     firsts = set(first_to_ask.values())
-    askers = [
-        name
-        for name, host in plan.hosts.items()
-        if name in firsts or not all(q.shared for q in host.questions.values())
-    ]
+    askers = []
+    for name, host in plan.hosts.items():
+        has_unshared_question = not all(question.shared for question in host.questions.values())
+        if name in firsts or has_unshared_question:
+            askers.append(name)
+
     # A peer comes first: what it answers may raise another question for the host that asked.
     peers = {question.host: None for key, question in questions.items() if question.host != first_to_ask[key]}
     if askers:
@@ -55,29 +70,33 @@ def ask_hosts(store: RunStore, plan: Plan, given: PlanInput) -> bool:
 
 def with_answers(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, PlanInput]:
     given = PlanInput(goal, store.cluster.load(), *hosts_and_others(store.observations_by_host(), goal, inventory))
-    outcomes, answers = dict(store.dry_runs.values()), dict(store.answers.values())
+    outcomes = dict(store.dry_runs.values())
+    answers = dict(store.answers.values())
     given = replace(given, hosts=[replace(host, dry_runs=outcomes, answers=answers) for host in given.hosts])
     return make_plan(given), given
 
 
 def save(store: RunStore, plan: Plan, given: PlanInput, check_mode: bool) -> None:
-    """In check mode no round gets a host, and staging only shows what would change."""
+    """Stores the plan for the later plays. In check mode no round gets a host, and staging only shows its changes."""
     hosts = [preview(host) if check_mode else host for host in plan.hosts.values()]
     for host in hosts:
         store.plans.save(host, host.host)
         store.values.save({}, host.host)
     if plan.cluster and not check_mode:
         store.cluster_plan.save(plan.cluster)
-    staged = list(filter(_needs_staging, hosts))
+
+    staged = [host for host in hosts if _needs_staging(host)]
     first = [] if check_mode else rounds.first_to_stage(staged)
     in_order = list(dict.fromkeys([*first, *(host.host for host in staged)]))
     rolled = {} if check_mode else dict(plan.rounds)
     outline = _outline(given, {"stage": in_order, "first_to_stage": first, **rolled})
+
     is_later_step = store.is_stepping.find() and store.backup_is_planned.find()
     if plan.goal is Goal.UPGRADE and not (check_mode or plan.empty or plan.offline or is_later_step):
-        store.backup_is_planned.save(True)
+        store.backup_is_planned.save(value=True)
         answering = [name for name, host in plan.hosts.items() if not host.unreachable]
         outline.plays["backup"] = answering[:1] if store.options.load().backs_up_first else []
+
     if not check_mode:
         observed = [*given.others, *given.hosts]
         outline = replace(
@@ -86,13 +105,20 @@ def save(store: RunStore, plan: Plan, given: PlanInput, check_mode: bool) -> Non
             api_servers_follow=rounds.api_servers_follow(plan, given.cluster, observed),
             stop=given.cluster.stop if plan.goal is Goal.UPGRADE else None,
         )
-        outside = [host.host for host in hosts if host.changes and (plan.offline or not host.needs_slot)]
-        joining = [host.host for host in hosts if any(step.phase is Phase.JOINED for step in host.steps)]
-        whole = [CLUSTER] * bool(plan.cluster and plan.cluster.steps)
         if plan.goal is not Goal.PLAN:
-            store.events.write("planned", work=[*outside, *joining, *whole], joins=joining)
+            _record_work_outside_slots(store, plan)
         store.is_stepping.save(outline.stop is not None or plan.offline)
     store.outline.save(outline)
+
+
+def _record_work_outside_slots(store: RunStore, plan: Plan) -> None:
+    hosts = plan.hosts.values()
+    work = [host.host for host in hosts if host.changes and (plan.offline or not host.needs_slot)]
+    joining = [host.host for host in hosts if any(step.phase is Phase.JOINED for step in host.steps)]
+    work += joining
+    if plan.cluster and plan.cluster.steps:
+        work.append(CLUSTER)
+    store.events.write("planned", work=work, joins=joining)
 
 
 def _needs_staging(host: HostPlan) -> bool:
@@ -102,9 +128,17 @@ def _needs_staging(host: HostPlan) -> bool:
 def _outline(given: PlanInput, plays: dict[str, Sequence[str]]) -> RunOutline:
     removed = [host.name for host in given.hosts] if given.goal is Goal.REMOVE else []
     observed = [*given.others, *given.hosts]
-    sound = members(observed, given.cluster)
-    new = {host.name for host in given.hosts} - {host.name for host in sound}
-    models = [peer.choose(host, sound, groups.CONTROL_PLANE in host.groups) for host in given.hosts if host.name in new]
-    needed = {model.name for model in models if model}
-    helpers = [one.name for one in observed if one.name in needed or one.groups & {groups.CONTROL_PLANE, groups.ETCD}]
+    cluster_members = members(observed, given.cluster)
+    new = {host.name for host in given.hosts} - {host.name for host in cluster_members}
+
+    peers = set()
+    for host in given.hosts:
+        if host.name in new:
+            model = peer.choose(host, cluster_members, groups.CONTROL_PLANE in host.groups)
+            if model:
+                peers.add(model.name)
+
+    helpers = [
+        host.name for host in observed if host.name in peers or host.groups & {groups.CONTROL_PLANE, groups.ETCD}
+    ]
     return RunOutline(given.goal, plays, [name for name in helpers if name not in removed], removed)

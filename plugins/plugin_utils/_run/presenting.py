@@ -14,11 +14,13 @@ from .store import RunStore
 def present(
     store: RunStore, plan: Plan, given: PlanInput, inventory: Groups, check_mode: bool, show: Callable[[Plan], None]
 ) -> None:
-    approved, options = approved_plan.read(store), store.options.load()
+    approved = approved_plan.read(store)
+    options = store.options.load()
     is_later_step = plan.goal is Goal.BALANCE or store.is_stepping.find()
     plan = approved_plan.with_bindings(store, plan, given)
     show(plan)
     publishing.write_files(store, plan, given, inventory)
+
     if approved:
         approved.check_identity(given.cluster)
     if plan.refusals:

@@ -16,26 +16,25 @@ from .store import RunStore
 
 
 def write_files(store: RunStore, plan: Plan, given: PlanInput, inventory: Groups) -> None:
-    options, path = store.options.load(), store.directory / "plan.json"
-    document = plan_json.document(
-        plan, given.cluster, {host.name: layouts.describe(host.facts) for host in given.hosts}
-    )
-    document = redact_document(document)
+    options = store.options.load()
+    path = store.directory / "plan.json"
+    layout_by_host = {host.name: layouts.describe(host.facts) for host in given.hosts}
+    document = redact_document(plan_json.document(plan, given.cluster, layout_by_host))
     is_first = not (path.exists() and (plan.goal is Goal.BALANCE or store.is_stepping.find()))
     if not is_first:
         document = _added_to(json.loads(path.read_bytes()), document, plan.goal)
     content = json.dumps(document, indent=1) + "\n"
     write_private(path, content.encode())
-    # An inventory may well name one file for both.
+
+    # An inventory may well name one file for both the plan to write and the approved plan.
     if options.plan_file and not (options.approved_plan and _is_same(options.plan_file, options.approved_plan)):
         _write("slotwise_plan_file", options.plan_file, content)
     if options.markdown_file and is_first:
         markdown = plan_markdown.markdown(plan, given.cluster, inventory)
         _write("slotwise_plan_markdown_file", options.markdown_file, redact(markdown))
     if options.metrics_file and plan.goal is Goal.PLAN:
-        _write(
-            "slotwise_metrics_file", options.metrics_file, metrics.text(plan, given.hosts, time.time()), at_once=True
-        )
+        metrics_text = metrics.text(plan, given.hosts, time.time())
+        _write("slotwise_metrics_file", options.metrics_file, metrics_text, at_once=True)
 
 
 def _added_to(earlier: dict[str, Any], document: dict[str, Any], goal: Goal) -> dict[str, Any]:

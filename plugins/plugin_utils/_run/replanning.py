@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from ...module_utils._node.dry_run import RunDryRuns
 from ...module_utils._node.runner import run_tasks
@@ -15,7 +16,7 @@ from .._plan.proposal import Question
 from .._plan.rendering import plan_text
 from .._plan.verification.pod_readiness import WaitForPods
 from . import approved_plan, cluster_reader, observing
-from .store import RunStore
+from .store import Observation, RunStore
 from .task_files.search import AnsibleView
 
 _POLL = 2.0
@@ -23,7 +24,8 @@ _POLL = 2.0
 
 def visit(store: RunStore, host: Host, on_node: OnNode) -> None:
     """Has the host answer what the first plan asked of it, and then all that its own plan goes on to ask."""
-    _answer(store, {key: each for key, each in store.questions.load().items() if each.host == host.name}, on_node)
+    questions = {key: question for key, question in store.questions.load().items() if question.host == host.name}
+    _answer(store, questions, on_node)
     if host.name in store.outline.load().plays["askers"]:
         with_dry_runs(store, host, store.cluster.load(), on_node)
 
@@ -38,19 +40,27 @@ def with_dry_runs(store: RunStore, host: Host, cluster: Cluster, on_node: OnNode
         plan = make_plan(PlanInput(outline.goal, cluster, [known], helpers)).hosts[host.name]
         if not (plan.dry_runs or plan.questions):
             return plan
-        if others := sorted({question.host for question in plan.questions.values()} - {host.name}):
+
+        others = sorted({question.host for question in plan.questions.values()} - {host.name})
+        if others:
             raise SlotwiseError(f"{host.name} now needs more from {names(others)} than the plan did. Run again.")
         _answer(store, plan.questions, on_node)
-        for key, outcome in ask(on_node, _dry_runs(host, plan)).items() if plan.dry_runs else ():
-            outcomes[key] = outcome
-            store.dry_runs.save((key, outcome), key)
+        if plan.dry_runs:
+            for key, outcome in ask(on_node, _dry_runs(host, plan)).items():
+                outcomes[key] = outcome
+                store.dry_runs.save((key, outcome), key)
 
 
 def _answer(store: RunStore, questions: Mapping[str, Question], on_node: OnNode) -> None:
-    for where in (on_node, run_tasks):
-        here = {key: each for key, each in questions.items() if each.on_controller == (where is run_tasks)}
-        pending = {key: question.task for key, question in here.items() if not store.answers.find(key)}
-        for key, result in zip(pending, where(list(pending.values())) if pending else (), strict=False):
+    for on_controller, run in ((False, on_node), (True, run_tasks)):
+        pending = {
+            key: question.task
+            for key, question in questions.items()
+            if question.on_controller == on_controller and not store.answers.find(key)
+        }
+        if not pending:
+            continue
+        for key, result in zip(pending, run(list(pending.values())), strict=False):
             answer = succeeded(result).values
             store.guard()
             store.answers.save((key, answer), key)
@@ -58,7 +68,10 @@ def _answer(store: RunStore, questions: Mapping[str, Question], on_node: OnNode)
 
 def _dry_runs(host: Host, plan: HostPlan) -> RunDryRuns:
     programs = {(dry_run.program, dry_run.version) for dry_run in plan.dry_runs.values()}
-    sources = {" ".join(each): source for each in programs if (source := downloads.for_dry_run(host, *each))}
+    sources = {}
+    for program, version in programs:
+        if source := downloads.for_dry_run(host, program, version):
+            sources[f"{program} {version}"] = source
     bin_dir = host.kubelet.binary.rpartition("/")[0]
     return RunDryRuns(plan.dry_runs, bin_dir, host.kubelet.package, sources, host.wanted.proxies)
 
@@ -78,38 +91,16 @@ def after_staging(store: RunStore, name: str, on_node: OnNode) -> list[str]:
 
 
 def recheck(store: RunStore, name: str, on_node: OnNode, ansible: AnsibleView) -> HostPlan:
-    """Now that the host has its slot: another run may have done the work meanwhile."""
-    goal, client, planned = store.outline.load().goal, store.connection.load().client(), store.cluster.load()
-    before, earlier = store.observations.load(name), store.plans.load(name)
-    pods, deadline = earlier.find(WaitForPods), time.monotonic() + before.host.wanted.timeout
-    began = time.monotonic()
-    first = replace(before.host, staged=True, in_slot=True, configz=None, broken_pods=pods.broken if pods else ())
-    first = replace(first, may_defragment=earlier.find(Defragment) is not None)
-    while True:
-        host = _observe_again(store, first, on_node)
-        # The other API servers count as they are by now, and not as they were meant to be.
-        cluster = cluster_reader.read_again(client, planned, host.node_name).for_hosts([host])
-        cluster = replace(cluster, node_counts=planned.node_counts, final=planned.final)
-        if down := _newly_down(host, planned, cluster, goal):
-            why = f"The Node {names(down)} was Ready when the plan was made, and is not. Fix it, and run again."
-        else:
-            hosts = cluster_reader.with_configz(client, [host], cluster) if goal is Goal.UPGRADE else [host]
-            (host,) = cluster_reader.with_pods(client, hosts, {name: before.drain} if pods else {})
-            plan = with_dry_runs(store, host, cluster, on_node)
-            if not plan.refusals:
-                if time.monotonic() - began >= _wait_for_drain(host, cluster, plan, earlier):
-                    break
-                time.sleep(_POLL)
-                continue
-            why = " ".join(plan.refusals)
-        if not (down or plan.transient) or time.monotonic() >= deadline:
-            raise SlotwiseError(f"{name} was left as it is. {why}")
-        time.sleep(_POLL)
+    """Plans again for a host that has got its slot, since another run may have done the work meanwhile."""
+    before = store.observations.load(name)
+    earlier = store.plans.load(name)
+    host, cluster, plan = _plan_in_slot(store, before, earlier, on_node)
     if more := beyond(plan, earlier):
         raise SlotwiseError(
             f"{name} has changed since the plan was made, and now needs more: {names(more, 4)}. It was left as it is. "
             "Run again, for a new plan."
         )
+
     now = replace(before, host=host)
     if store.approved_plan.find():
         now = observing.with_hooks(now, before, ansible)
@@ -118,8 +109,63 @@ def recheck(store: RunStore, name: str, on_node: OnNode, ansible: AnsibleView) -
     return plan
 
 
+class _FreshPlan(NamedTuple):
+    host: Host
+    cluster: Cluster
+    plan: HostPlan
+
+
+def _plan_in_slot(store: RunStore, before: Observation, earlier: HostPlan, on_node: OnNode) -> _FreshPlan:
+    """Observes and plans until no passing obstacle is left. Raises SlotwiseError for one that lasts."""
+    name = before.host.name
+    goal = store.outline.load().goal
+    client = store.connection.load().client()
+    planned = store.cluster.load()
+    pod_check = earlier.find(WaitForPods)
+    planned_host = replace(
+        before.host,
+        staged=True,
+        in_slot=True,
+        configz=None,
+        broken_pods=pod_check.broken if pod_check else (),
+        may_defragment=earlier.find(Defragment) is not None,
+    )
+    deadline = time.monotonic() + before.host.wanted.timeout
+    began = time.monotonic()
+
+    while True:
+        host = _observe_again(store, planned_host, on_node)
+        # The other API servers count as they are by now, and not as they were meant to be.
+        cluster = cluster_reader.read_again(client, planned, host.node_name).for_hosts([host])
+        cluster = replace(cluster, node_counts=planned.node_counts, final=planned.final)
+
+        if down := _newly_down(host, planned, cluster, goal):
+            if time.monotonic() >= deadline:
+                raise SlotwiseError(
+                    f"{name} was left as it is. The Node {names(down)} was Ready when the plan was made, and is not. "
+                    "Fix it, and run again."
+                )
+            time.sleep(_POLL)
+            continue
+
+        if goal is Goal.UPGRADE:
+            (host,) = cluster_reader.with_configz(client, [host], cluster)
+        if pod_check:
+            (host,) = cluster_reader.with_pods(client, [host], {name: before.drain})
+        plan = with_dry_runs(store, host, cluster, on_node)
+        if plan.refusals:
+            if not plan.transient or time.monotonic() >= deadline:
+                raise SlotwiseError(f"{name} was left as it is. {' '.join(plan.refusals)}")
+        elif time.monotonic() - began >= _wait_for_drain(host, cluster, plan, earlier):
+            return _FreshPlan(host, cluster, plan)
+        time.sleep(_POLL)
+
+
 def _observe_again(store: RunStore, planned: Host, on_node: OnNode) -> Host:
-    """With or without an approval: a name or an address may have come to lead to another machine during the run."""
+    """Observes the host, and refuses it if its name or address has come to lead to another machine during the run.
+
+    That holds with or without an approval.
+    """
     if planned.facts is None:
         return planned
     host = observing.observe(store, planned, on_node)
@@ -137,12 +183,15 @@ def _observe_again(store: RunStore, planned: Host, on_node: OnNode) -> Host:
 
 
 def _newly_down(host: Host, planned: Cluster, now: Cluster, goal: Goal) -> list[str]:
-    """A moment of NotReady would otherwise cost this node its drain, or fail the run."""
-    matter = [host.node_name] if node_state.can_end_pods(host) else []
+    """Returns the Nodes that bear on this host's work, and that were Ready for the plan but are not now.
+
+    They are waited for: a moment of NotReady would otherwise cost this node its drain, or fail the run.
+    """
+    relevant = [host.node_name] if node_state.can_end_pods(host) else []
     if goal is Goal.UPGRADE and host.facts and host.facts.control_plane:
-        matter += [node.name for node in now.control_planes if node.name != host.node_name]
-    both = [(planned.nodes[name], now.nodes[name]) for name in matter if name in planned.nodes and name in now.nodes]
-    return [before.name for before, after in both if before.ready and not after.ready]
+        relevant += [node.name for node in now.control_planes if node.name != host.node_name]
+    known = [name for name in relevant if name in planned.nodes and name in now.nodes]
+    return [name for name in known if planned.nodes[name].ready and not now.nodes[name].ready]
 
 
 def _wait_for_drain(host: Host, cluster: Cluster, plan: HostPlan, earlier: HostPlan) -> float:

@@ -24,28 +24,33 @@ _POLL = 0.25
 
 
 @dataclass(frozen=True)
-class Suspects:
-    nodes: list[str]  # Of this run. What concerns others is left.
-    leases: dict[str, str]  # Each with its resourceVersion.
+class Leftovers:
+    """What runs that died may have left behind, as it was when the plan was made."""
+
+    nodes: list[str]  # The Nodes of this run. What concerns other Nodes is left alone.
+    leases: dict[str, str]  # Each Lease's resourceVersion, by its name.
     since: float
     any_taint: bool
 
 
-def note(client: Client, namespace: str, nodes: Collection[str], seen: Collection[Node]) -> Suspects:
+def note(client: Client, namespace: str, nodes: Collection[str], seen: Collection[Node]) -> Leftovers:
     leases = {claim.name: claim.revision for claim in LeaseStore(client, namespace).claims() if _concerns(claim, nodes)}
     taints = (taint.key for node in seen if node.name in nodes for taint in node.metadata.taints)
-    return Suspects(sorted(nodes), leases, now(), waiting_taint.TAINT in taints)
+    return Leftovers(sorted(nodes), leases, now(), waiting_taint.TAINT in taints)
 
 
-def remove(client: Client, namespace: str, noted: Suspects, say: Callable[[str], None]) -> None:
-    """A Lease is watched until its holder writes to it, or for what is left of its duration."""
+def remove(client: Client, namespace: str, noted: Leftovers, say: Callable[[str], None]) -> None:
+    """Removes what dead runs left. A Lease is watched until its holder writes to it, or until its duration is over."""
     claims = HeldClaims(LeaseStore(client.patient(0), namespace), "a cleanup", now, lambda event: say(event["text"]))
     claims.observed(noted.leases, noted.since)
-    live, nodes = LeaseStore(client, namespace).claims(), set(noted.nodes)
+    live = LeaseStore(client, namespace).claims()
+    nodes = set(noted.nodes)
     suspects = [claim for claim in live if noted.leases.get(claim.name) == claim.revision]
-    if (longest := max((noted.since + claim.seconds - now() for claim in suspects), default=0)) > 0:
+    longest = max((noted.since + claim.seconds - now() for claim in suspects), default=0)
+    if longest > 0:
         holders = sorted({claim.holder for claim in suspects})
         say(f"Watching for up to {span(math.ceil(longest))} whether {names(holders)} is still at work.")
+
     deadline = now() + 2 * _LONGEST_WATCH
     while any(claim in live for claim in suspects) and now() < deadline:
         time.sleep(_POLL)
@@ -53,6 +58,7 @@ def remove(client: Client, namespace: str, noted: Suspects, say: Callable[[str],
             live = claims.look()
         except StoreUnavailable:
             claims.forget_observations()
+
     if noted.any_taint:
         waiting_taint.clear_stale(client, [claim.holder for claim in live], lambda node: node in nodes)
     left = surge.abandoned(surge.surged(client), {claim.holder for claim in live}, {claim.node for claim in live})
@@ -64,4 +70,5 @@ def remove(client: Client, namespace: str, noted: Suspects, say: Callable[[str],
 
 
 def _concerns(claim: Claim, nodes: Collection[str]) -> bool:
-    return (claim.turn is not None or claim.node in nodes) and not claim.newer and claim.seconds <= _LONGEST_WATCH
+    is_relevant = claim.turn is not None or claim.node in nodes
+    return is_relevant and not claim.newer and claim.seconds <= _LONGEST_WATCH

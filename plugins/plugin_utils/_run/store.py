@@ -30,7 +30,7 @@ from .._plan.recovery.snapshot import SnapshotContents
 from .._report import EVENTS
 from .._slots.journal import Journal
 from . import cleanup_process
-from .stale_leases import Suspects
+from .stale_leases import Leftovers
 
 T = TypeVar("T")
 API_PATIENCE = 120.0
@@ -80,19 +80,19 @@ class SavedFiles:
     ca: list[str]
     etcd_ca: list[str]
     etcd: EtcdState
-    left_out: Mapping[str, str]  # Why, by path.
-    needed: list[str]  # Those of them without which a component does not start.
+    left_out: Mapping[str, str]  # By path, why a file was not saved.
+    needed: list[str]  # The files left out without which a component does not start.
 
 
 @dataclass(frozen=True)
 class WrittenBackup:
     path: str
-    size: int  # Of the snapshot.
-    member: str  # That gave the snapshot.
+    size: int  # The snapshot's size.
+    member: str  # The etcd member that gave the snapshot.
     revision: int
     faults: list[str]
     kept: str  # The earlier backup that was not replaced, if there is one.
-    losses: list[str]  # Why it was not.
+    losses: list[str]  # Why the earlier backup was not replaced.
     unsaved: list[str]  # The control planes and etcd members of which it has no file.
 
 
@@ -108,10 +108,11 @@ class Table(Generic[T]):
         return codec.loads(self._path(key).read_bytes()) if self._path(key).exists() else None
 
     def load(self, key: str = "") -> T:
-        if (found := self.find(key)) is None:
-            what = f"No {self._directory.name} is known{f' for {key}' if key else ''}"
-            raise SlotwiseError(f"{what}. Run the role slotwise.kube.plan first.")
-        return found
+        value = self.find(key)
+        if value is None:
+            for_key = f" for {key}" if key else ""
+            raise SlotwiseError(f"No {self._directory.name} is known{for_key}. Run the role slotwise.kube.plan first.")
+        return value
 
     def values(self) -> list[T]:
         return [codec.loads(path.read_bytes()) for path in sorted(self._directory.glob("*.json"))]
@@ -141,7 +142,7 @@ class RunStore:
         self.snapshot_failures = Table[str](directory, "snapshot failure")
         self.backup_is_planned = Table[bool](directory, "planned backup")
         self.written_backup = Table[WrittenBackup](directory, "written backup")
-        self.backup = Table[BackupFile](directory, "backup")  # That is to be restored.
+        self.backup = Table[BackupFile](directory, "backup")  # The backup that is to be restored.
         self.snapshot_contents = Table[SnapshotContents](directory, "snapshot")
         self.left_out = Table[LeftOut](directory, "left-out host")
         self.etcd_opening = Table[OpenRestoredEtcd](directory, "etcd opening")  # For the one host that does it.
@@ -151,7 +152,7 @@ class RunStore:
         self.cluster = Table[Cluster](directory, "cluster")
         self.unlisted_nodes = Table[list[str]](directory, "unlisted node")
         self.other_hosts = Table[dict[str, list[str]]](directory, "other host")
-        """Outside the play, that may have to be observed; each with the needs that it could meet."""
+        """The hosts outside the play that may have to be observed, each with the needs that it could meet."""
         self.needs_met = Table[str](directory, "need")
         self.dry_runs = Table[tuple[str, dict[str, Any]]](directory, "dry run")  # Each outcome, with its key.
         self.questions = Table[dict[str, Question]](directory, "question")  # Those of the first plan.
@@ -160,7 +161,7 @@ class RunStore:
         self.plans = Table[HostPlan](directory, "plan")
         self.cluster_plan = Table[HostPlan](directory, "cluster plan")
         self.outline = Table[RunOutline](directory, "outline")
-        self.suspects = Table[Suspects](directory, "suspect")  # What dead runs may have left, until the work is done.
+        self.leftovers = Table[Leftovers](directory, "leftover")  # Of dead runs, kept until the work is done.
         self.is_stepping = Table[bool](directory, "step")  # Whether the next plan is a later step of the last one.
         self.values = Table[dict[str, Any]](directory, "result")
         """By host: what its steps have returned, for the steps after them."""
@@ -169,16 +170,17 @@ class RunStore:
         return {observation.host.name: observation for observation in self.observations.values()}
 
     def access(self) -> Access | None:
-        return found.access if (found := self.connection.find()) else None
+        connection = self.connection.find()
+        return connection.access if connection else None
 
     def for_run(self, access: Access) -> Access:
-        """With a login that all of the run's tasks share."""
+        """Returns the access with a login that all of the run's tasks share."""
         if Context(access.kubeconfig, access.context).logs_in:
             self.guard()
         return replace(access, run_dir=str(self.directory))
 
     def guard(self, tunnels: Sequence[Sequence[str]] = ()) -> None:
-        """Before a secret is stored: see that the directory goes even if the run is killed."""
+        """Sees that the directory goes even if the run is killed. Call this before a secret is stored."""
         cleanup_process.start(self.directory.parent, tunnels)
 
 
@@ -191,4 +193,4 @@ def hosts_and_others(seen: Mapping[str, Observation], goal: Goal, inventory: Gro
     """The hosts to plan for, in the inventory's order, and the others that were observed."""
     hosts = in_play((seen[name] for name in inventory["all"] if name in seen), goal)
     chosen = {host.name for host in hosts}
-    return hosts, [each.host for name, each in seen.items() if name not in chosen]
+    return hosts, [observation.host for name, observation in seen.items() if name not in chosen]

@@ -26,7 +26,9 @@ class Views:
     """The lookup `run` calls these methods by their names."""
 
     def __init__(self, store: RunStore, variables: Mapping[str, Any], plain: Callable[[Any], Any]) -> None:
-        self._store, self._variables, self._plain = store, variables, plain
+        self._store = store
+        self._variables = variables
+        self._plain = plain
         self._inventory: Groups = variables.get("groups", {})
 
     def nodes(self) -> list[str]:
@@ -78,36 +80,41 @@ class Views:
 
     def followers(self) -> list[str]:
         """The hosts whose lists may have to follow a control plane or an etcd member that came or went."""
-        outline, planes = self._outline(), groups.members(self._inventory, groups.CONTROL_PLANE)
-        nodes = groups.members(self._inventory, groups.CLUSTER) if outline.load_balancers_follow else []
-        chosen = [*planes * outline.api_servers_follow, *(host for host in nodes if host not in planes)]
+        outline = self._outline()
+        planes = groups.members(self._inventory, groups.CONTROL_PLANE)
+        chosen: list[str] = []
+        if outline.api_servers_follow:
+            chosen += planes
+        if outline.load_balancers_follow:
+            chosen += [host for host in groups.members(self._inventory, groups.CLUSTER) if host not in planes]
         return [host for host in chosen if host not in outline.removed]
 
     def cleaners(self) -> list[str]:
-        """Any of them that has not failed will do."""
-        return [plan.host for plan in self._store.plans.values()] if self._store.suspects.find() else []
+        """The hosts that may clean up after dead runs. Any one that has not failed will do."""
+        return [plan.host for plan in self._store.plans.values()] if self._store.leftovers.find() else []
 
     def has_next_step(self) -> bool:
         return self._outline().stop is not None
 
     def undeclared(self) -> list[dict[str, Any]]:
-        """Of the hosts that this run may contact."""
+        """The hosts that this run may contact, each with the groups that the inventory implies but does not declare."""
         inventory = self._inventory
         always = [*groups.members(inventory, groups.CONTROL_PLANE), *groups.members(inventory, groups.ETCD)]
         hosts = [*self._plain(self._variables["ansible_play_batch"]), *always, *(self._store.other_hosts.find() or {})]
         sources = [Path(source) for source in self._plain(self._variables.get("ansible_inventory_sources")) or ()]
-        has_vars = any(
-            any(place.glob(f"group_vars/{groups.CLUSTER}*")) for path in sources for place in (path, path.parent)
-        )
+        places = [*sources, *(source.parent for source in sources)]
+        has_vars = any(any(place.glob(f"group_vars/{groups.CLUSTER}*")) for place in places)
+
         # It costs a line of output and some time for each host, so it is done only where it matters.
         skipped = set() if has_vars or groups.CLUSTER in inventory else {groups.CLUSTER}
         missing = {host: sorted(set(names) - skipped) for host, names in groups.undeclared(inventory, hosts).items()}
         return [{"name": host, "groups": names} for host, names in missing.items() if names]
 
     def control_planes(self) -> list[str]:
-        """Those to ask for the cluster's credentials and layout: none, if a host of the play has given them."""
+        """The hosts to ask for the cluster's credentials and layout: none, if a host of the play has given them."""
         seen = self._store.observations_by_host()
-        if self._store.needs_met.find(other_hosts.CONTROL_PLANE) or any(each.problems for each in seen.values()):
+        has_bad_input = any(observation.problems for observation in seen.values())
+        if self._store.needs_met.find(other_hosts.CONTROL_PLANE) or has_bad_input:
             return []
         return [host for host in groups.members(self._inventory, groups.CONTROL_PLANE) if host not in seen]
 
@@ -115,12 +122,15 @@ class Views:
         return list(self._store.other_hosts.find() or {})
 
     def slots(self) -> dict[str, Any]:
-        connection, inventory = self._store.connection.find(), self._inventory
+        connection = self._store.connection.find()
+        inventory = self._inventory
         options = self._store.options.find() or RunOptions()
         workers = [group for group in groups.spellings(inventory, groups.NODE) if inventory[group]]
         # Two etcd members that went down together would each have seen the other healthy.
         elsewhere = set(inventory.get(groups.ETCD, ())) - set(groups.members(inventory, groups.CONTROL_PLANE))
-        one_at_a_time = [groups.CONTROL_PLANE, *([groups.ETCD] if elsewhere else [])]
+        one_at_a_time = [groups.CONTROL_PLANE]
+        if elsewhere:
+            one_at_a_time.append(groups.ETCD)
         return {
             "strategy": options.strategy,
             "confirmed": options.confirmed,
@@ -135,7 +145,8 @@ class Views:
 
     def work(self) -> dict[str, Any]:
         host = self._plain(self._variables["inventory_hostname"])
-        plan, observation = self._store.plans.find(host), self._store.observations.find(host)
+        plan = self._store.plans.find(host)
+        observation = self._store.observations.find(host)
         if plan is None or observation is None:
             # The strategy asks for the Node of every host in a limited group, also of those outside --limit.
             # This play's own value of the variable hides the inventory's.
@@ -147,13 +158,16 @@ class Views:
         wanted = observation.host.wanted
         # Hooks and gates go with a change in a slot.
         around = wanted if plan.find(Uncordon) else Wanted()
+        copies = []
+        if wanted.download_here:
+            copies = [{"cache": download.cache, "dest": download.dest} for download in plan.downloads]
         return {
             "node": plan.node,
             "drain": plan.drain,
             "trials": plan.trials,
             "reboot": any(step.phase is Phase.REBOOTED for step in plan.steps),
             "fetches": bool(plan.packages or plan.downloads),
-            "copies": [{"cache": each.cache, "dest": each.dest} for each in plan.downloads if wanted.download_here],
+            "copies": copies,
             "deferred": bool((plan.deferred or plan.dry_runs) and plan.find(StageRelease)),
             "after_failed_staging": plan.after_failure(Phase.STAGE),
             "timeout": math.ceil(wanted.timeout),
@@ -164,13 +178,18 @@ class Views:
 
     def phases(self, names: list[str]) -> list[dict[str, Any]]:
         """A loop's items: the steps of those phases, for each host in turn that runs some."""
-        chosen, host = [Phase[name.upper()] for name in names], self._plain(self._variables["inventory_hostname"])
+        chosen = [Phase[name.upper()] for name in names]
+        host = self._plain(self._variables["inventory_hostname"])
         plan = self._store.cluster_plan.load() if chosen[0].is_of_cluster else self._store.plans.load(host)
-        return [
-            {"steps": steps, "label": ", ".join(type(plan.steps[at].task).__name__ for at in steps)}
-            | ({"host": other} if other else {})
-            for other, steps in batches(plan, chosen)
-        ]
+
+        items = []
+        for other_host, positions in batches(plan, chosen):
+            label = ", ".join(type(plan.steps[position].task).__name__ for position in positions)
+            item: dict[str, Any] = {"steps": positions, "label": label}
+            if other_host:
+                item["host"] = other_host
+            items.append(item)
+        return items
 
     def _outline(self) -> RunOutline:
         if outline := self._store.outline.find():
