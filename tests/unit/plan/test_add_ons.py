@@ -55,9 +55,7 @@ def test_off_undoes_only_what_we_turned_on():
     )
 
 
-@pytest.mark.parametrize(
-    "found", [KubeProxy(), proxy(None, unreadable="no"), CoreDns(), CoreDns(f"{DNS}@sha256:1")]
-)
+@pytest.mark.parametrize("found", [KubeProxy(), proxy(None, unreadable="no"), CoreDns(), CoreDns(f"{DNS}@sha256:1")])
 def test_what_is_not_there_or_cannot_be_read_is_not_compared(found):
     decided = planned(found, kube_proxy_client_burst=20, coredns_version="1.12.0")
     assert (decided.steps, decided.not_compared) == ((), ("kube_proxy_client_burst", "coredns_version"))
