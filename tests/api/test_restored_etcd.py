@@ -127,5 +127,7 @@ def test_the_record_of_a_restore_counts_only_in_the_etcd_that_the_restore_made(t
         found = restore_record.find(etcd.gateway, etcd.state())
         assert (found.record.left_out, found.running_apart) == ({"cp2": ["127.0.0.2"]}, [])
         source = snapshot_of(etcd, tmp_path / "second.db")
+    contents = snapshot_contents.read(source)
+    assert (contents.damage, contents.keys) == ("", 2)
     with restored(tmp_path / "by-hand", source) as etcd:
         assert restore_record.find(etcd.gateway, etcd.state()) is None

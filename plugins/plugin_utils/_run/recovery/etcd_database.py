@@ -112,6 +112,9 @@ def header_damage(source: BackupFile) -> str | None:
 
 def key_of(message: bytes) -> bytes:
     """Of a value in the bucket `key`, a protobuf message. After the tag comes the length, seven bits in each byte."""
+    if not message:
+        # etcdutl raises the revision of a restored etcd by storing nothing under it.
+        return b""
     length = 0
     for position, byte in enumerate(message[1:6]):
         length |= (byte & 0x7F) << (7 * position)

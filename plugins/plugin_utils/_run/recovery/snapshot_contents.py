@@ -44,7 +44,7 @@ def _live_sizes(database: Database) -> list[int]:
     for revision, message in database.bucket(b"key"):
         key = hash(etcd_database.key_of(message))
         sizes.pop(key, None)
-        if len(revision) != _TOMBSTONE_SIZE:
+        if message and len(revision) != _TOMBSTONE_SIZE:
             sizes[key] = ENTRY_OVERHEAD + len(revision) + len(message)
     return list(sizes.values())
 
