@@ -161,6 +161,6 @@ def test_a_copy_of_a_full_members_database_gives_a_cluster_that_takes_writes(lab
     output = manual.run(lab, "member/snap/db", vars=YES).output
     assert "the file has no checksum" in output
     assert "the snapshot carries the alarm NOSPACE" in output
+    assert "the restored etcd is defragmented" in output
     assert_one_etcd(lab)
-    assert min(quotas()) > QUOTA
     assert_restored(lab, before)
