@@ -37,8 +37,8 @@ class UpdateCoreDns(ApiTransaction):
     def keep(self, api: Api, workload: Json, earlier: ApiJournal | None) -> Mapping[str, Any]:
         spec = workload["spec"]
         pace = {name: spec.get(name) for name in _HELD}
-        now = {"image": image_of(spec["template"]), "strategy": spec["strategy"], "pace": pace}
-        return {**now, **earlier.kept} if earlier else now
+        current = {"image": image_of(spec["template"]), "strategy": spec["strategy"], "pace": pace}
+        return {**current, **earlier.kept} if earlier else current
 
     def is_withdrawn(self, api: Api, journal: ApiJournal) -> bool:
         return bool(self.image == journal.kept["image"])
@@ -93,17 +93,20 @@ def image_of(pod: Json) -> str:
     return str(own_container(_CONTAINER, pod)["image"])
 
 
-def trial_strategy(own: Json, replicas: int) -> Json:
-    """One that makes a single new pod. It surges only if it must, as that stalls where pods cannot share a node."""
-    return _OLD_POD_FIRST if replicas > 1 and _may_go(own, replicas) else _NEW_POD_FIRST
+def trial_strategy(strategy: Json, replicas: int) -> Json:
+    """Returns a strategy that makes a single new pod.
+
+    It surges only if it must, as a surge stalls where pods cannot share a node.
+    """
+    return _OLD_POD_FIRST if replicas > 1 and _max_unavailable(strategy, replicas) else _NEW_POD_FIRST
 
 
-def keeps_one_ready(own: Json, replicas: int, ready: int) -> bool:
-    """Whether the Deployment's own strategy does, which is then the one to use."""
-    return min(ready, replicas) > _may_go(own, replicas)
+def keeps_one_ready(strategy: Json, replicas: int, ready: int) -> bool:
+    """Whether the Deployment's own strategy keeps a pod Ready, and so can be used for the rollout."""
+    return min(ready, replicas) > _max_unavailable(strategy, replicas)
 
 
-def _may_go(strategy: Json, replicas: int) -> int:
+def _max_unavailable(strategy: Json, replicas: int) -> int:
     most = (strategy.get("rollingUpdate") or {"maxUnavailable": "100%"})["maxUnavailable"]
     return math.floor(int(most[:-1]) * replicas / 100) if isinstance(most, str) else int(most)
 

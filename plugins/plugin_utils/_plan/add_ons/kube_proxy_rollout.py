@@ -70,7 +70,7 @@ class UpdateKubeProxy(ApiTransaction):
         if earlier:
             kept |= earlier.kept
         if earlier and earlier.on_trial:
-            # A trial writes neither, so whatever has changed there since is someone else's and must stay.
+            # A trial writes neither the ConfigMap nor the record, so a change there is someone else's and must stay.
             kept |= stored
         if self.checked_from and pods and self.checked_from not in pods and not earlier:
             raise SlotwiseError(f"kube-proxy stays as it is: its pod on {self.checked_from} has gone. Run again.")
@@ -157,7 +157,7 @@ class UpdateKubeProxy(ApiTransaction):
             client.patch(CONFIG_MAP, {"data": {CONFIG: config}})
 
     def _new_config(self, client: Client, journal: ApiJournal) -> str | None:
-        """The file that is wanted; None if that says the same as the one that was kept."""
+        """Returns the wanted file, or None if it has the same values as the file that was kept."""
         config = self._stored_config(client)
         if config is None or self.settings is None:
             return None
@@ -187,14 +187,14 @@ def _ready_nodes(client: Client) -> set[str]:
 
 
 def _pods(client: Client) -> dict[str, Json]:
-    """By Node. Where a pod that is ending has a successor already, that one counts."""
+    """Returns kube-proxy's pods by Node. Where a terminating pod has a successor already, the successor counts."""
     pods = new_pods.pods_of(client, client.get(DAEMON_SET))
     pods.sort(key=lambda pod: "deletionTimestamp" not in pod["metadata"])
     return {pod["spec"]["nodeName"]: pod for pod in pods if pod["spec"].get("nodeName")}
 
 
 def _next_batch(client: Client, revision: Revision, replaced: Collection[str]) -> list[str]:
-    """A tenth of the Nodes. They are listed anew, since an autoscaler may remove some while the others are done."""
+    """Returns a tenth of the Nodes. They are listed anew, since an autoscaler may remove some during the rollout."""
     pods = _pods(client)
     nodes = sorted(_ready_nodes(client) & pods.keys())
     old = [node for node in nodes if Revision.of(pods[node]) != revision and node not in replaced]

@@ -59,17 +59,26 @@ _SETTINGS = {
     "oom_score_adj": ProxySetting("oomScoreAdj", lambda value: integer(value, -1000), -999),
     "port_range": ProxySetting("portRange", text),
 }
-_KEYS = {f"kube_proxy_{name}": [tuple(key.split(".")) for key in one.keys.split()] for name, one in _SETTINGS.items()}
-_BY_KEY = {tuple(key.split(".")): one for one in _SETTINGS.values() for key in one.keys.split()}
-_GATES = ("kube_proxy_feature_gates", "kube_feature_gates")
-PARSERS = {f"kube_proxy_{name}": one.parser for name, one in _SETTINGS.items()} | {_GATES[0]: feature_gates}
+_KEYS = {
+    f"kube_proxy_{name}": [tuple(key.split(".")) for key in setting.keys.split()] for name, setting in _SETTINGS.items()
+}
+_BY_KEY = {tuple(key.split(".")): setting for setting in _SETTINGS.values() for key in setting.keys.split()}
+_PROXY_GATES = "kube_proxy_feature_gates"
+_GATES = (_PROXY_GATES, "kube_feature_gates")
+PARSERS = {f"kube_proxy_{name}": setting.parser for name, setting in _SETTINGS.items()} | {_PROXY_GATES: feature_gates}
 
 
 def wanted(given: Mapping[str, Any], shared_gates: Mapping[str, bool], untemplated: frozenset[str]) -> dict[Key, Any]:
     """False and an empty list only say "off", as Kubespray's sample does. They want nothing."""
-    on = {name: value for name, value in given.items() if value is not False and value != []}
-    gates = on.get(_GATES[0]) or ({} if _GATES[0] in untemplated else shared_gates)
-    settings: dict[Key, Any] = {key: on[name] for name, keys in _KEYS.items() if name in on for key in keys}
+    enabled = {name: value for name, value in given.items() if value is not False and value != []}
+    gates = enabled.get(_PROXY_GATES) or {}
+    if not gates and _PROXY_GATES not in untemplated:
+        gates = shared_gates
+
+    settings: dict[Key, Any] = {}
+    for name, keys in _KEYS.items():
+        if name in enabled:
+            settings |= dict.fromkeys(keys, enabled[name])
     return settings | {("featureGates", gate): is_on for gate, is_on in gates.items()}
 
 

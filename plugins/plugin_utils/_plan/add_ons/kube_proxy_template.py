@@ -25,7 +25,7 @@ class Revision(NamedTuple):
 
     @classmethod
     def of(cls, pod: Json) -> "Revision":
-        """Of a pod or of a template."""
+        """Returns the revision of a pod or of a pod template."""
         return cls(own_container(NAME, pod)["image"], (pod["metadata"].get("annotations") or {}).get(_CHECKSUM))
 
 
@@ -40,12 +40,15 @@ def config_volume(template: Json) -> Json | None:
 
 def patch(template: Json, revision: Revision, volume: Json | None, trial_config: str | None = None) -> Json:
     """The merge patch that gives the template that revision. `volume` is the ConfigMap's, as it is with no trial."""
-    own = own_container(NAME, template)
-    containers = [{**each, "image": revision.image} if each is own else each for each in template["spec"]["containers"]]
+    proxy = own_container(NAME, template)
+    containers = [
+        {**container, "image": revision.image} if container is proxy else container
+        for container in template["spec"]["containers"]
+    ]
     spec = {"containers": containers}
     if volume:
         mounted = volume if trial_config is None else _with_trial_config(volume)
-        spec["volumes"] = [mounted if each["name"] == volume["name"] else each for each in template["spec"]["volumes"]]
+        spec["volumes"] = [mounted if old["name"] == volume["name"] else old for old in template["spec"]["volumes"]]
     return {"metadata": {"annotations": {_CHECKSUM: revision.checksum, _TRIAL: trial_config}}, "spec": spec}
 
 

@@ -32,8 +32,8 @@ def of_dns(client: Client, domain_name: str) -> list[SmokeCheck]:
 
 
 def _service(client: Client, namespace: str, name: str) -> Json | None:
-    """Its spec. None if there is no such Service, or it has no address."""
-    found = client.find(f"/api/v1/namespaces/{namespace}/services/{name}")
-    if found and found["spec"].get("clusterIP") not in (None, "None"):
-        return dict(found["spec"])
+    """Returns the Service's spec, or None if there is no such Service or it has no address."""
+    service = client.find(f"/api/v1/namespaces/{namespace}/services/{name}")
+    if service and service["spec"].get("clusterIP") not in (None, "None"):
+        return dict(service["spec"])
     return None

@@ -1,5 +1,6 @@
-"""The one way in which an add-on is changed: keep what is there, write, replace one pod, smoke-check, and then go on
-and commit, or roll back.
+"""The one way in which an add-on is changed.
+
+Keep what is there, write, replace one pod, smoke-check, and then go on and commit, or roll back.
 
 Nothing spreads by itself before the smoke check has passed, so the controller may die at any moment. The journal is an
 annotation on the add-on's workload, and the next run settles a transaction that it finds open there.
@@ -63,7 +64,7 @@ class ApiTransaction(ApiTask):
         raise NotImplementedError
 
     def checks(self, api: Api, first: Json | None) -> list[SmokeCheck]:
-        """The uses of the add-on, as its pods are now. With `first`, those that can single out that pod do."""
+        """Returns the add-on's smoke checks for its present pods. Given `first`, checks aim at that pod if they can."""
         raise NotImplementedError
 
     def replace_first(self, api: Api, journal: ApiJournal) -> Json | None:
@@ -140,7 +141,7 @@ class ApiTransaction(ApiTask):
     def _with_what_works(self, api: Api, journal: ApiJournal) -> ApiJournal:
         if self.checked_from is None or self.checked_from in journal.worked:
             return journal
-        # Also those that are waived, as the run that settles the transaction may waive none.
+        # Waived checks are run too, as the run that settles the transaction may waive none.
         worked = ask(api.on_node, FindWhatWorks(self.checks(api, None)))["worked"]
         return replace(journal, worked={**journal.worked, self.checked_from: worked})
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-CONTROL_PLANE, NODE, ETCD, ROUTE_REFLECTOR, CLUSTER = (
-    "kube_control_plane",
-    "kube_node",
-    "etcd",
-    "calico_rr",
-    "k8s_cluster",
-)
+CONTROL_PLANE = "kube_control_plane"
+NODE = "kube_node"
+ETCD = "etcd"
+ROUTE_REFLECTOR = "calico_rr"
+CLUSTER = "k8s_cluster"
 OF_NODES = frozenset({CONTROL_PLANE, NODE, ROUTE_REFLECTOR})
 Groups = Mapping[str, Sequence[str]]
 
@@ -33,8 +31,9 @@ def members(groups: Groups, name: str) -> list[str]:
 
 def canonical(names: Iterable[str]) -> frozenset[str]:
     """A host's groups, with those that they imply."""
-    has = set(names)
-    return frozenset(has | {name for name, known in _SPELLINGS.items() if has.intersection(known)})
+    declared = set(names)
+    implied = {name for name, known in _SPELLINGS.items() if declared.intersection(known)}
+    return frozenset(declared | implied)
 
 
 def runs_only_etcd(in_groups: frozenset[str]) -> bool:

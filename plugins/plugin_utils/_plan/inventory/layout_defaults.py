@@ -20,7 +20,7 @@ def has_layout(facts: Facts | None) -> bool:
 
 
 def of(facts: Facts | None) -> Mapping[str, object]:
-    """Kubespray's own defaults, unless the facts show another layout."""
+    """Returns Kubespray's own defaults, unless the facts show another layout."""
     if not (facts and facts.kubelet and has_layout(facts)):
         return kubespray_defaults.ALL
     bin_dir = os.path.dirname(facts.kubelet.binary)

@@ -28,8 +28,15 @@ NOT_HONOURED = {
     "kubelet_node_custom_flags": "set kubelet_custom_flags in group_vars/kube_node",
 }
 _OFTEN_TYPED = (
-    *("kube_version", "kubelet_config_extra_args", "kubelet_custom_flags", "node_labels", "node_taints"),
-    *("dl_k8s_io_url", "kubeadm_ignore_preflight_errors", "drain_timeout", "drain_grace_period"),
+    "kube_version",
+    "kubelet_config_extra_args",
+    "kubelet_custom_flags",
+    "node_labels",
+    "node_taints",
+    "dl_k8s_io_url",
+    "kubeadm_ignore_preflight_errors",
+    "drain_timeout",
+    "drain_grace_period",
 )
 
 
@@ -46,10 +53,10 @@ class RunOptions:
     approved_plan: str | None = variable("slotwise_approved_plan", text)
     backup_file: str | None = variable("slotwise_backup_file", text)
     destroyed_hosts: tuple[str, ...] = variable("slotwise_destroyed_hosts", strings, ())
-    backs_up_first: bool = variable("slotwise_backup_before_upgrade", boolean, False)
-    fail_on_drift: bool = variable("slotwise_fail_on_drift", boolean, False)
-    list_not_compared: bool = variable("slotwise_list_not_compared", boolean, False)
-    confirmed: bool = variable("skip_confirmation", boolean, False)
+    backs_up_first: bool = variable("slotwise_backup_before_upgrade", boolean, default=False)
+    fail_on_drift: bool = variable("slotwise_fail_on_drift", boolean, default=False)
+    list_not_compared: bool = variable("slotwise_list_not_compared", boolean, default=False)
+    confirmed: bool = variable("skip_confirmation", boolean, default=False)
     kubeconfig: str | None = None
     context: str | None = None
     api_servers: tuple[str, ...] = ()
@@ -71,7 +78,8 @@ def parse(read: VariableReader) -> RunOptions:
         # As it is when a pipeline's own variable is not set.
         read.problems.add("slotwise_approved_plan is empty. Name the plan's file or, to run without one, make it null.")
     slots = {name: quiet(f"rolling_slots_{name}", text) for name in ("canary", "order", "namespace")}
-    slots |= {"window_of": quiet("rolling_slots_window_of", strings), "limits": quiet("rolling_slots_limits", mapping)}
+    slots["window_of"] = quiet("rolling_slots_window_of", strings)
+    slots["limits"] = quiet("rolling_slots_limits", mapping)
     slots["window"] = quiet("rolling_slots_window", lambda value: value)
     options = RunOptions(
         **read.problems.read_fields(RunOptions, read.lookup),
@@ -90,12 +98,17 @@ def check_names(read: VariableReader, names: Collection[str], others: tuple[str,
     for name in names:
         if meant := _intended_name(name, others):
             read.problems.add(f"{name} is not a variable of slotwise.kube; did you mean {meant}?")
-    quiet = VariableReader(read.lookup, Problems())
     return [
         f"Kubespray's {name} is not honoured: {instead}."
         for name, instead in NOT_HONOURED.items()
-        if name in names and str(quiet(name, lambda value: value, True)).lower() not in ("false", "no", "0", "[]", "{}")
+        if name in names and not _is_off(read, name)
     ]
+
+
+def _is_off(read: VariableReader, name: str) -> bool:
+    quiet = VariableReader(read.lookup, Problems())
+    value = quiet(name, lambda value: value, default=True)
+    return str(value).lower() in ("false", "no", "0", "[]", "{}")
 
 
 @cache

@@ -31,8 +31,9 @@ from ..kubelet.kubelet_settings import Flags, Settings
 
 T = TypeVar("T")
 BINARIES = ("kubeadm", "kubectl", "kubelet")
-VERSION_MARK, ARCH_MARK = "@VERSION@", "@ARCH@"
-"""Stand in a download URL until the version and the architecture are known."""
+# These marks stand in a download URL until the version and the architecture are known.
+VERSION_MARK = "@VERSION@"
+ARCH_MARK = "@ARCH@"
 GATES = "slotwise_gates"
 
 
@@ -96,7 +97,9 @@ def _flags(value: object) -> Flags:
 def _gates(variable_name: str, value: object) -> tuple[Gate, ...]:
     """A gate with no name is called by its place, as its command may hold a token."""
     gates: list[Gate] = []
-    for entry in [value] if isinstance(value, str) and not value.lstrip().startswith("[") else values.sequence(value):
+    is_one_command = isinstance(value, str) and not value.lstrip().startswith("[")
+    entries = [value] if is_one_command else values.sequence(value)
+    for entry in entries:
         given = {"command": entry} if isinstance(entry, str) else mapping(entry)
         if "command" not in given or given.keys() - {"name", "command", "delegate_to", "timeout"}:
             raise ValueError("give each gate a command, and at most a name, a delegate_to and a timeout")
@@ -129,13 +132,13 @@ _SOURCES: dict[str, Callable[[object], Any]] = {
 
 @dataclass(frozen=True)
 class Wanted:
-    """The variables that several subjects read. Each has its own besides."""
+    """The variables that several subjects read. `of` returns a subject's own variables."""
 
     version: Version | None = variable("kube_version", Version.parse)
     path: tuple[Version, ...] = variable("slotwise_upgrade_path", _releases, ())
-    allow_downgrade: bool = variable("slotwise_allow_patch_downgrade", boolean, False)
-    drain: bool = variable("drain_nodes", boolean, True)
-    defragments_etcd: bool = variable("slotwise_etcd_defragment", boolean, True)
+    allow_downgrade: bool = variable("slotwise_allow_patch_downgrade", boolean, default=False)
+    drain: bool = variable("drain_nodes", boolean, default=True)
+    defragments_etcd: bool = variable("slotwise_etcd_defragment", boolean, default=True)
     timeout: float = variable("slotwise_ready_timeout", duration, 300.0)
     ignored_daemonsets: tuple[str, ...] = variable("slotwise_ignore_daemonsets", strings, ())
     waived: frozenset[Check | Smoke] = variable(WAIVERS, parse_waivers, frozenset())
@@ -158,7 +161,7 @@ class Wanted:
 
     mirror: str = variable("dl_k8s_io_url", _url, "https://dl.k8s.io")
     sources: Mapping[str, Any] = variable_group(_SOURCES)
-    download_here: bool = variable("download_localhost", boolean, False)
+    download_here: bool = variable("download_localhost", boolean, default=False)
     download_cache: str = variable("download_cache_dir", text, "~/.cache/slotwise")
     http_proxy: str = variable("http_proxy", _proxy, "")
     https_proxy: str = variable("https_proxy", _proxy, "")
@@ -170,8 +173,8 @@ class Wanted:
     after: tuple[str, ...] = variable("slotwise_after_tasks", strings, ())
     hooks: tuple[str, ...] = variable("post_upgrade_hooks", strings, ())
 
-    reset: bool = variable("reset_nodes", boolean, True)
-    ungraceful: bool = variable("allow_ungraceful_removal", boolean, False)
+    reset: bool = variable("reset_nodes", boolean, default=True)
+    ungraceful: bool = variable("allow_ungraceful_removal", boolean, default=False)
 
     settings: Settings = field(default_factory=dict)
     gates: tuple[Gate, ...] = ()
@@ -200,7 +203,11 @@ VARIABLES = (
     *variable_names(Wanted),
     *kubelet_schema.VARIABLES,
     *(f"{binary}_{suffix}" for binary in BINARIES for suffix in ("download_url", "checksums")),
-    *("kubelet_config_extra_args", "slotwise_kubelet_new_keys", "kubelet_feature_gates", "kube_feature_gates", GATES),
+    "kubelet_config_extra_args",
+    "slotwise_kubelet_new_keys",
+    "kubelet_feature_gates",
+    "kube_feature_gates",
+    GATES,
 )
 
 
@@ -208,7 +215,8 @@ class VariableReader:
     """Reads variables, noting each that is bad."""
 
     def __init__(self, lookup: values.Lookup, problems: Problems) -> None:
-        self.lookup, self.problems = lookup, problems
+        self.lookup = lookup
+        self.problems = problems
 
     def __call__(self, name: str, parser: Callable[[object], Any], default: Any = None) -> Any:
         return self.problems.read(self.lookup, name, parser, default)
@@ -246,7 +254,8 @@ def _settings(read: VariableReader) -> Settings:
     for name, setting in kubelet_schema.VARIABLES.items():
         path = tuple(setting.split("/"))
         is_mapping = isinstance(kubelet_settings.kind_of(path), dict)
-        take(name, kubelet_settings.nest({path: read(name, mapping if is_mapping else lambda value: value)}))
+        parser = mapping if is_mapping else lambda value: value
+        take(name, kubelet_settings.nest({path: read(name, parser)}))
     for name in ("kubelet_feature_gates", "kube_feature_gates"):
         if gates := read(name, strings):
             take(name, {"featureGates": {gate.partition("=")[0].strip(): gate.partition("=")[2] for gate in gates}})

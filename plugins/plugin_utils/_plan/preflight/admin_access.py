@@ -16,7 +16,7 @@ _REPLACE = "Copy it from another control plane, or make a new one with `kubeadm 
 
 
 def check(host: Host, cluster: Cluster, draft: Draft) -> None:
-    """`draft` has all the host's steps."""
+    """Checks that admin.conf has the rights which the host's steps need. `draft` must have all of those steps."""
     for step in draft.proposal.steps:
         needed = step.task.admin_rights() if isinstance(step.task, NodeTask) else ()
         if not needed:
@@ -33,7 +33,7 @@ def check(host: Host, cluster: Cluster, draft: Draft) -> None:
 
 def _problem(host: Host, needed: tuple[str, ...], consequence: str) -> str | None:
     denied = host.facts.find(AdminDenied) if host.facts else None
-    # One that has expired is renewed before it is used.
+    # An admin.conf that has expired is renewed before it is used.
     if denied is None or "admin.conf" in certificates.expired(host):
         return None
     lacking = [right for right in needed if right in denied.rights]

@@ -17,22 +17,31 @@ from .disk_space import Need
 
 MB = 1 << 20
 _PACKAGE = 20 * MB
-_BINARY, _IMAGE = (40 * MB, 80 * MB), (15 * MB, 150 * MB)
-"""The least and the likely size of each, where that is not known. An image is kept both packed and unpacked."""
+# The least and the likely size, where the real one is not known. An image is kept both packed and unpacked.
+_BINARY_LEAST = 40 * MB
+_BINARY_LIKELY = 80 * MB
+_IMAGE_LEAST = 15 * MB
+_IMAGE_LIKELY = 150 * MB
 _STAGING = "Staging will tell, before any node is disrupted."
 
 
 def check(host: Host, cluster: Cluster, draft: Draft) -> list[Need]:
-    release, before = draft.proposal.find(StageRelease), len(draft.proposal.findings)
+    """Checks that the host's downloads, packages and images exist, and returns the disk space that they need."""
+    release = draft.proposal.find(StageRelease)
+    earlier_findings = len(draft.proposal.findings)
     needs = _downloads(host, draft.proposal.downloads, draft)
-    for program in (step.task.release for step in draft.proposal.steps if isinstance(step.task, StageProgram)):
+    programs = [step.task.release for step in draft.proposal.steps if isinstance(step.task, StageProgram)]
+    for program in programs:
         if program.package:
             _packages(host, program.package.format, [program.package.name], program.version, draft)
     if release is None:
         return needs
+
     target = Version.parse(release.version)
-    on_the_way = [each for each in host.wanted.path if host.final and target.minor < each.minor < host.final.minor]
-    versions = [target, *on_the_way, *filter(None, [host.final])]
+    versions = [target]
+    if host.final:
+        versions += [stop for stop in host.wanted.path if target.minor < stop.minor < host.final.minor]
+        versions.append(host.final)
     for version in versions:
         if release.package:
             _packages(host, release.package, release.binaries, str(version), draft)
@@ -40,24 +49,33 @@ def check(host: Host, cluster: Cluster, draft: Draft) -> list[Need]:
             _downloads(host, downloads.of_release(host.wanted, release.binaries, version, host.seen.arch, ""), draft)
     if release.package:
         count = len(release.binaries)
-        needs += [Need(release.bin_dir, _BINARY[0], _BINARY[1] * count), Need(paths.CACHE, 0, _PACKAGE * count)]
+        needs += [Need(release.bin_dir, _BINARY_LEAST, _BINARY_LIKELY * count), Need(paths.CACHE, 0, _PACKAGE * count)]
+
     # A release that does not exist has no images either, and one finding says that better than two.
-    if Check.RELEASE in host.wanted.waived or not any(each.refuses for each in draft.proposal.findings[before:]):
+    is_missing = any(finding.refuses for finding in draft.proposal.findings[earlier_findings:])
+    if Check.RELEASE in host.wanted.waived or not is_missing:
         needs += _images(host, sorted(set(_image_names(host, cluster, versions, draft))), draft)
     return needs
 
 
 def _downloads(host: Host, wanted: Iterable[Download], draft: Draft) -> list[Need]:
-    needs, absent, unknown, here = [], [], {}, host.wanted.download_here
-    for each in (each for each in wanted if each.dest not in (host.seen.kubelet.staged if host.seen.kubelet else ())):
-        task = FindDownload(each.url, each.checksum, host.wanted.proxies, each.cache if here else "")
+    needs = []
+    absent = []
+    unknown = {}
+    here = host.wanted.download_here
+    staged = host.seen.kubelet.staged if host.seen.kubelet else ()
+    for download in wanted:
+        if download.dest in staged:
+            continue
+        task = FindDownload(download.url, download.checksum, host.wanted.proxies, download.cache if here else "")
         answer = questions.ask_once(host, draft, task, on_controller=here) or {}
         if "absent" in answer:
             absent.append(answer["absent"])
         elif "unknown" in answer:
-            unknown[each.url] = answer["unknown"]
+            unknown[download.url] = answer["unknown"]
         elif answer:
-            needs.append(Need(each.dest, answer["size"], answer["size"] or _BINARY[1]))
+            needs.append(Need(download.dest, answer["size"], answer["size"] or _BINARY_LIKELY))
+
     if absent:
         advice = "Check the version, and that the download site or your mirror has it."
         draft.refuse(Check.RELEASE, f"{redact(absent[0])} does not exist. {advice}")
@@ -83,9 +101,9 @@ def _packages(host: Host, package: str, wanted: list[str], version: str, draft: 
 
 
 def _image_names(host: Host, cluster: Cluster, versions: list[Version], draft: Draft) -> Iterator[str]:
-    yield from (
-        image for step in draft.proposal.steps if isinstance(step.task, PullImages) for image in step.task.images
-    )
+    for step in draft.proposal.steps:
+        if isinstance(step.task, PullImages):
+            yield from step.task.images
     if host.is_control_plane:
         registry = cluster.config.get("imageRepository") or "registry.k8s.io"
         yield from (f"{registry}/{name}:v{version}" for name in kubeadm.PORTS for version in versions)
@@ -117,4 +135,5 @@ def _images(host: Host, images: list[str], draft: Draft) -> list[Need]:
         )
     root = host.seen.containerd.root if host.seen.containerd else paths.CRIO_ROOT
     lacking = [answer for answer in answers.values() if answer is not None and "present" not in answer]
-    return [Need(root, _IMAGE[0] * host.is_control_plane, _IMAGE[1])] * len(lacking)
+    least = _IMAGE_LEAST if host.is_control_plane else 0
+    return [Need(root, least, _IMAGE_LIKELY) for _answer in lacking]

@@ -20,8 +20,7 @@ def run(host: Host, cluster: Cluster, draft: Draft) -> None:
 
 def with_waivers(host: Host, proposal: Proposal) -> Proposal:
     """What is certain to fail, and is not waived, becomes a refusal."""
-    findings = tuple(
-        dict.fromkeys(replace(each, waived=each.check in host.wanted.waived) for each in proposal.findings)
-    )
-    refusals = tuple(each.refusal for each in findings if each.refuses and not each.waived)
+    marked = (replace(finding, waived=finding.check in host.wanted.waived) for finding in proposal.findings)
+    findings = tuple(dict.fromkeys(marked))
+    refusals = tuple(finding.refusal for finding in findings if finding.refuses and not finding.waived)
     return replace(proposal, findings=findings, refusals=(*refusals, *proposal.refusals))

@@ -19,11 +19,8 @@ def check(host: Host, cluster: Cluster, draft: Draft) -> list[Need]:
         draft.warn(Check.ETCD_HEALTH, why, of_cluster=True)
         return []
     target = host.final or host.wanted.version
-    if (
-        host.is_control_plane
-        and target
-        and min(cluster.api_servers.values(), default=cluster.version).minor < target.minor
-    ):
+    oldest_server = min(cluster.api_servers.values(), default=cluster.version)
+    if host.is_control_plane and target and oldest_server.minor < target.minor:
         _check_removed_apis(host, plane, cluster, target, draft)
     upgrade = draft.proposal.find(KubeadmUpgrade)
     if not (upgrade and upgrade.first):
@@ -44,9 +41,9 @@ def _check_removed_apis(host: Host, plane: Host, cluster: Cluster, target: Versi
             if removed and removed.minor <= target.minor:
                 api = "/".join(filter(None, (labels.get(part) for part in ("group", "version", "resource"))))
                 servers[api, labels["removed_release"]].append(server)
-    for (api, release), some in sorted(servers.items()):
+    for (api, release), asked in sorted(servers.items()):
         message = (
-            f"{release} removes {api}, which {names(sorted(set(some)))} has been asked for since its start. Find the "
+            f"{release} removes {api}, which {names(sorted(set(asked)))} has been asked for since its start. Find the "
             "client by the audit log's annotation k8s.io/deprecated, and move it to the current version."
         )
         draft.warn(Check.REMOVED_APIS, message, of_cluster=True)

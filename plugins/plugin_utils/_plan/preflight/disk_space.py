@@ -16,14 +16,25 @@ class Need(NamedTuple):
 
 
 def check(host: Host, needs: Iterable[Need], draft: Draft) -> None:
-    disks, by_device = host.seen.disks, defaultdict(list)
+    disks = host.seen.disks
+    needs_by_device = defaultdict(list)
+    free_by_place = {}
     for need in needs:
-        if place := max((each for each in disks if PurePath(need.place).is_relative_to(each)), key=len, default=None):
-            by_device[disks[place][0]].append(need._replace(place=place))
-    for some in by_device.values():
-        free, places = min(disks[need.place][1] for need in some), " and ".join(dict.fromkeys(n.place for n in some))
-        least, likely = sum(need.least for need in some), sum(need.likely for need in some)
-        if free < likely:
-            amount = f"at least {mebibytes(least)}" if free < least else f"about {mebibytes(likely)}"
-            say = draft.refuse if free < least else draft.warn
-            say(Check.DISK, f"The disk of {places} has {mebibytes(free)} free, and needs {amount}. Free some space.")
+        parents = [place for place in disks if PurePath(need.place).is_relative_to(place)]
+        if place := max(parents, key=len, default=None):
+            device, free = disks[place]
+            free_by_place[place] = free
+            needs_by_device[device].append(need._replace(place=place))
+
+    for on_device in needs_by_device.values():
+        free = min(free_by_place[need.place] for need in on_device)
+        least = sum(need.least for need in on_device)
+        likely = sum(need.likely for need in on_device)
+        if free >= likely:
+            continue
+        places = " and ".join(dict.fromkeys(need.place for need in on_device))
+        state = f"The disk of {places} has {mebibytes(free)} free"
+        if free < least:
+            draft.refuse(Check.DISK, f"{state}, and needs at least {mebibytes(least)}. Free some space.")
+        else:
+            draft.warn(Check.DISK, f"{state}, and needs about {mebibytes(likely)}. Free some space.")

@@ -34,7 +34,8 @@ class CheckKubeletLogs(ApiTask):
             return UNCHANGED
         # This waits for an API server that is away, for which the kubelet is not to blame.
         records.get_node(api.client, api.node)
-        if not (last := problem(api.client, api.node)):
+        last = problem(api.client, api.node)
+        if not last:
             return UNCHANGED
         lines = [smoke.failure(Smoke.KUBELET_LOGS, _CLAIM, last), smoke.waiver([Smoke.KUBELET_LOGS])]
         return Result(changed=False, error="\n".join(lines), recovery=Recovery.ROLL_BACK)

@@ -35,12 +35,12 @@ class MarkFinished(ApiTask):
 
 class Uncordon(ApiTask):
     def run(self, api: Api) -> Result:
-        found = drain.uncordon(api.client.patient(0), api.node, timeout=api.timeout)
-        return Result(changed=found is Cordon.OURS, warnings=drain.warnings_after_uncordon(api.node, found))
+        cordon = drain.uncordon(api.client.patient(0), api.node, timeout=api.timeout)
+        return Result(changed=cordon is Cordon.OURS, warnings=drain.warnings_after_uncordon(api.node, cordon))
 
 
 class WaitForNode(ApiTask):
-    """For a fresh Ready, with the wanted version and settings."""
+    """Waits for a fresh Ready, with the wanted version and settings."""
 
     version: Version | None
     settings: Mapping[tuple[str, ...], Any]
@@ -56,11 +56,14 @@ class WaitForNode(ApiTask):
             if self.was_broken or not _api_answers(api.client):
                 raise
             return Result(changed=False, error=str(error), recovery=Recovery.ROLL_BACK)
+
         config = configz(api.client, api.node, 30) if self.settings else None
-        running = kubelet_settings.flatten(config or {})
+        if config is None:
+            return UNCHANGED
+        running = kubelet_settings.flatten(config)
         wrong = [
             f"{kubelet_settings.name(path)} is {kubelet_settings.show(path, running.get(path))}"
-            for path in (running_settings.unmet(dict(self.settings), running) if config is not None else ())
+            for path in running_settings.unmet(dict(self.settings), running)
         ]
         if not wrong:
             return UNCHANGED
@@ -72,7 +75,7 @@ class WaitForNode(ApiTask):
 
 
 class CheckRollback(ApiTask):
-    """For a service that has its previous files again. It always fails the host, with what is true of it now."""
+    """Checks a node whose service has its previous files again. It always fails the host, and says its state."""
 
     version: Version | None
     pods: WaitForPods
@@ -92,7 +95,10 @@ class CheckRollback(ApiTask):
                 f"{self.service} on {node} has the previous files again, but that did not help, and the node stays "
                 f"unfinished. {error}"
             ) from None
-        remains = self.kept or "an earlier run had left it unfinished" * self.was_unfinished
+
+        remains = self.kept
+        if not remains and self.was_unfinished:
+            remains = "an earlier run had left it unfinished"
         if not self.was_unfinished:
             drain.uncordon(api.client, node, timeout=api.timeout)
         if not remains:

@@ -17,7 +17,7 @@ FAILED = "failed_check"  # The id of the gate that failed last, until it passes.
 
 
 def id_of(gate: Gate, cluster: Cluster) -> str:
-    """Keyed, since the command may hold a token."""
+    """Returns a keyed digest of the gate's command, which may hold a token."""
     return binding.digest(gate.command, cluster.config_uid)
 
 

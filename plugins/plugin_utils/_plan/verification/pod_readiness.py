@@ -15,7 +15,7 @@ _STATUS_LAG = 1.0  # For what a new kubelet has made of a pod to reach the API.
 
 
 class WaitForPods(ApiTask):
-    """Pods by namespace/name. Every DaemonSet's pod must be Ready as well, unless it is broken or ignored."""
+    """Waits for pods, given by namespace/name, and for every DaemonSet's pod that is not broken or ignored."""
 
     control_plane: bool
     ready: tuple[str, ...] = ()  # They were Ready, and must be so again if they are still on the node.
@@ -27,7 +27,9 @@ class WaitForPods(ApiTask):
     rebooted: bool = False
 
     def run(self, api: Api) -> Result:
-        client, node, began = api.client, api.node, time.monotonic()
+        client = api.client
+        node = api.node
+        began = time.monotonic()
         # After a quick reboot, a pod still shows the Ready of its container before.
         cordon = records.read(records.get_node(client, node), records.CORDON) if self.rebooted else None
         old_starts = (cordon or {}).get("daemon_starts", ())
@@ -82,11 +84,14 @@ def _not_ready(awaited: list[Json], task: WaitForPods, old_starts: Iterable[str]
         if not pod.ready or pod.finished or (pod.daemon and pod.started in old_starts):
             reason = item["status"].get("reason")
             yield f"{pod.key} ({reason})" if reason else pod.key
-    yield from (f"{key} (gone)" for key in set(task.static) - {pod.key for pod in pods} - set(task.broken))
+    gone = set(task.static) - {pod.key for pod in pods} - set(task.broken)
+    for key in gone:
+        yield f"{key} (gone)"
 
 
 def _probes(item: Json) -> dict[str, Json]:
-    return {each["name"]: each["readinessProbe"] for each in item["spec"]["containers"] if "readinessProbe" in each}
+    containers = item["spec"]["containers"]
+    return {container["name"]: container["readinessProbe"] for container in containers if "readinessProbe" in container}
 
 
 def _unprobed(client: Client, node: str, pods: list[Json], waited: float) -> list[str]:
@@ -97,9 +102,9 @@ def _unprobed(client: Client, node: str, pods: list[Json], waited: float) -> lis
         lines = []
     counters = [dict(re.findall(r'(\w+)="([^"]*)"', line)) for line in lines if line.startswith("prober_probe_total{")]
     passed = {
-        (each.get("namespace"), each.get("pod"), each.get("container"))
-        for each in counters
-        if (each.get("probe_type"), each.get("result")) == ("Readiness", "successful")
+        (labels.get("namespace"), labels.get("pod"), labels.get("container"))
+        for labels in counters
+        if labels.get("probe_type") == "Readiness" and labels.get("result") == "successful"
     }
 
     def known(metadata: Json, container: str, probe: Json) -> bool:
