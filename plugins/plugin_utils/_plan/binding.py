@@ -92,7 +92,8 @@ class Binding:
         given = {}
         for key, empty in vars(cls()).items():
             given[key] = entry.get(key, empty)
-            if not isinstance(given[key], list | tuple if isinstance(empty, tuple) else type(empty)):
+            expected = list | tuple if isinstance(empty, tuple) else type(empty)
+            if not isinstance(given[key], expected):
                 raise TypeError(key)
         return cls(**given)
 
@@ -129,7 +130,7 @@ def of_host(host: Host, cluster: Cluster, variables: Mapping[str, str], hooks: H
     key = cluster.config_uid
     if offline:
         key = facts.machine_id if facts else ""
-    found = Binding(
+    bare = Binding(
         offline=offline,
         node=host.node_name,
         node_uid=cluster.node_of(host).uid,
@@ -140,9 +141,9 @@ def of_host(host: Host, cluster: Cluster, variables: Mapping[str, str], hooks: H
         unbindable=list(hooks.unbindable),
     )
     if not key:
-        return found
-    if found.hostname:
-        found = replace(found, hostname_digest=digest(found.hostname, key))
+        return bare
+    if bare.hostname:
+        bare = replace(bare, hostname_digest=digest(bare.hostname, key))
 
     def keyed(hashes: Mapping[str, str]) -> dict[str, str]:
         return {name: digest(f"{name} {hashes[name]}", key) for name in sorted(hashes)}
@@ -151,7 +152,7 @@ def of_host(host: Host, cluster: Cluster, variables: Mapping[str, str], hooks: H
     if cluster.access_ips and not offline:
         # Other hosts set these, and they go into this host's local load balancer.
         bound["access_ip of a control plane"] = hash_of(sorted(cluster.access_ips.values()))
-    return replace(found, variables=keyed(bound), hook_variables=keyed(hooks.variables), hook_files=keyed(hooks.files))
+    return replace(bare, variables=keyed(bound), hook_variables=keyed(hooks.variables), hook_files=keyed(hooks.files))
 
 
 def with_peer(binding: Binding, host: Host, cluster: Cluster, members: Sequence[Host]) -> Binding:
@@ -185,8 +186,8 @@ def identity_differences(now: Binding, approved: Binding, registers: bool) -> It
         yield "it has no /etc/machine-id, which a plan needs for its digests while the API is down"
 
 
-def input_differences(now: Binding, approved: Binding, said: Mapping[str, str]) -> Iterator[str]:
-    """`said` has the sentences for those variables whose values a plan shows."""
+def input_differences(now: Binding, approved: Binding, sentences: Mapping[str, str]) -> Iterator[str]:
+    """`sentences` describes the differences of those variables whose values a plan shows."""
     for group in sorted(set(now.groups) ^ set(approved.groups)):
         yield f"it is {'now' if group in now.groups else 'no longer'} in the group {group}"
     if now.peer and now.peer != approved.peer:
@@ -196,9 +197,9 @@ def input_differences(now: Binding, approved: Binding, said: Mapping[str, str]) 
     elif now.node_ip and now.node_ip_digest != approved.node_ip_digest:
         yield f"it would join with the address {now.node_ip}; approved was {approved.node_ip or 'none'}"
     for name, sentence in _variable_differences(now.variables, approved.variables).items():
-        # Only of a host that does not answer is the address all that says which machine it is.
+        # The address counts only for a host that does not answer, as nothing else says which machine that is.
         if name != ADDRESS or not now.answers:
-            yield said.get(name, sentence)
+            yield sentences.get(name, sentence)
 
 
 def hook_differences(now: Binding, approved: Binding) -> Iterator[str]:
@@ -217,15 +218,15 @@ def hook_differences(now: Binding, approved: Binding) -> Iterator[str]:
 
 
 def _variable_differences(now: Mapping[str, str], approved: Mapping[str, str]) -> dict[str, str]:
-    found = {}
+    sentences = {}
     for name in _differing(now, approved):
         if name not in approved:
-            found[name] = f"{name} is set, and was not when the plan was made"
+            sentences[name] = f"{name} is set, and was not when the plan was made"
         elif name not in now:
-            found[name] = f"{name} is not set, and was when the plan was made"
+            sentences[name] = f"{name} is not set, and was when the plan was made"
         else:
-            found[name] = f"{name} has another value than was approved"
-    return found
+            sentences[name] = f"{name} has another value than was approved"
+    return sentences
 
 
 def _differing(now: Mapping[str, str], approved: Mapping[str, str]) -> list[str]:

@@ -12,7 +12,10 @@ from .proposal import Level, Proposal
 
 # Seconds, as they are usual on real machines.
 _BY_LEVEL = {Level.API: 2, Level.FILES: 5, Level.JOIN: 60, Level.RESTART: 20, Level.DRAIN: 40, Level.REBOOT: 160}
-_CONTROL_PLANE_UPGRADE, _STAGING, _PLANNING, _ADD_ONS = 120, 30, 10, 30
+_CONTROL_PLANE_UPGRADE = 120
+_STAGING = 30
+_PLANNING = 10
+_ADD_ONS = 30
 
 
 @dataclass(frozen=True)
@@ -42,13 +45,21 @@ def minutes(
     """`steps` is how many releases the control planes go through, and `width` how many others change at once."""
     planes = [_seconds(plan) for plan in one_at_a_time]
     in_slots = sorted(_seconds(plan) for plan in others if plan.whole_level >= Level.RESTART)
-    canary, longest = sum(in_slots[:1]), sum(in_slots[1:][-1:])
-    window = max(canary + max(longest, sum(in_slots[1:]) / width), budget_seconds)
+    canary = sum(in_slots[:1])
+    rest = in_slots[1:]
+    after_canary = max(max(rest, default=0), sum(rest) / width)
+    window = max(canary + after_canary, budget_seconds)
     unslotted = max((_seconds(plan) for plan in others if plan.whole_level < Level.RESTART), default=0)
-    around = _PLANNING + (_STAGING + _ADD_ONS) * any(planes)
-    return math.ceil(((around + sum(planes)) * steps + unslotted + window) / 60)
+
+    each_step = _PLANNING + sum(planes)
+    if any(planes):
+        each_step += _STAGING + _ADD_ONS
+    return math.ceil((each_step * steps + unslotted + window) / 60)
 
 
 def _seconds(plan: Proposal) -> int:
+    seconds = _BY_LEVEL.get(plan.whole_level, 0)
     upgrade = plan.find(KubeadmUpgrade)
-    return _BY_LEVEL.get(plan.whole_level, 0) + _CONTROL_PLANE_UPGRADE * bool(upgrade and upgrade.quorum)
+    if upgrade and upgrade.quorum:
+        seconds += _CONTROL_PLANE_UPGRADE
+    return seconds

@@ -34,7 +34,9 @@ class Finding:
 
     @property
     def severity(self) -> str:
-        return "waived" if self.waived else "refusal" if self.refuses else "warning"
+        if self.waived:
+            return "waived"
+        return "refusal" if self.refuses else "warning"
 
     @property
     def refusal(self) -> str:

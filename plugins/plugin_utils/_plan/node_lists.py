@@ -42,10 +42,10 @@ class NodeList:
 
     def follows(self, control_plane: bool, older: Sequence[Node], owner: Host, *, is_firewall: bool = False) -> bool:
         """Whether it is a list of nodes of that role: it has all such nodes among those that were there before."""
-        alike = [each for each in older if each.control_plane == control_plane]
-        named = {each.name for each in older if self.entries_of(each)}
-        own = {owner.node_name, *owner.seen.system.addresses}.difference(LOOPBACK)
-        owner_is_named = not self._entries.isdisjoint(own)
+        alike = [node for node in older if node.control_plane == control_plane]
+        named = {node.name for node in older if self.entries_of(node)}
+        owner_entries = {owner.node_name, *owner.seen.system.addresses}.difference(LOOPBACK)
+        owner_is_named = not self._entries.isdisjoint(owner_entries)
         if not alike and not control_plane:
             # Before the first worker, a list of all nodes looks like one of the control planes.
             if not owner_is_named or (is_firewall and groups.NODE not in owner.groups):
@@ -53,7 +53,7 @@ class NodeList:
             alike = list(older)
         if named == {owner.node_name} and not owner.seen.control_plane:
             return False
-        return any(each.name in named for each in alike) and all(map(self.has, alike))
+        return any(node.name in named for node in alike) and all(map(self.has, alike))
 
 
 @dataclass(frozen=True)
@@ -81,30 +81,36 @@ def lacking(text: str, owner: Host, cluster: Cluster, *, is_firewall: bool = Fal
     families = {_family(entry) for node in others for entry in listed.entries_of(node)}
     if not families:
         return []
-    found = []
-    for node in (cluster.nodes[name] for name in sorted(newcomers)):
-        older = [each for each in others if each.created <= node.created]
+
+    needed = []
+    for name in sorted(newcomers):
+        node = cluster.nodes[name]
+        older = [other for other in others if other.created <= node.created]
         if listed.follows(node.control_plane, older, owner, is_firewall=is_firewall):
-            own = {_family(each): each for each in reversed((node.name, *node.addresses))}
-            found += [own[family] for family in sorted(families & own.keys())]
-    return found
+            first_by_family = {_family(entry): entry for entry in reversed((node.name, *node.addresses))}
+            needed += [first_by_family[family] for family in sorted(families & first_by_family.keys())]
+    return needed
 
 
 def in_unit_files(texts: Mapping[str, str], owner: Host, cluster: Cluster) -> Extension:
     """`texts` are one service's unit, drop-ins and environment files, in the order in which systemd reads them."""
     result = Extension()
-    for path, text in texts.items():
+    for path, original in texts.items():
+        text = original
         # From the end, so that an insertion moves no list that is still to come.
         for match in reversed(list(_lists(_NO_PROXY, text))):
             if entries := lacking(match["list"], owner, cluster):
                 text = _appended(text, match, ",", entries)
                 result.texts[path] = text
                 result.added[f"NO_PROXY in {path}"] = entries
-    rules = [(path, match) for path, text in (dict(texts) | result.texts).items() for match in _lists(_FIREWALL, text)]
+
+    edited = dict(texts) | result.texts
+    rules = [(path, match) for path, text in edited.items() for match in _lists(_FIREWALL, text)]
     # The rules add up, and an empty one drops those before it.
     if empty := [index for index, (_path, match) in enumerate(rules) if not match["list"].strip()]:
         rules = rules[empty[-1] + 1 :]
-    if entries := lacking(" ".join(match["list"] for _path, match in rules), owner, cluster, is_firewall=True):
+    allowed = " ".join(match["list"] for _path, match in rules)
+    if entries := lacking(allowed, owner, cluster, is_firewall=True):
         path, last = rules[-1]
         result.texts[path] = _appended(last.string, last, " ", entries)
         result.added[f"IPAddressAllow in {path}"] = entries
@@ -126,7 +132,7 @@ def _lists(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
 
 
 def _appended(text: str, match: re.Match[str], separator: str, entries: Sequence[str]) -> str:
-    """All other bytes stay."""
+    """Returns the text with the entries at the end of the matched list. All other bytes stay."""
     end = match.start("list") + len(match["list"].rstrip(", \t\r\n\\"))
     return text[:end] + "".join(separator + entry for entry in entries) + text[end:]
 

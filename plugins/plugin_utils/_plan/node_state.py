@@ -40,5 +40,5 @@ def time_to_recover(host: Host, node: Node, *, was_up: bool) -> float:
 
 
 def _was_drained_and_changed(node: Node) -> bool:
-    """Then it has no pods to lose, and may be waiting for this run to undo the change."""
+    """Such a node has no pods to lose, and may be waiting for this run to undo the change."""
     return node.cordon == "ours" and node.unfinished is not None

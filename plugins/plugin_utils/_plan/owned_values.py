@@ -24,9 +24,11 @@ class OwnedValues:
     @classmethod
     def parse(cls, record: Mapping[str, Any] | None, where: str) -> OwnedValues:
         try:
-            stored = {tuple(each["key"]): each for each in (record or _EMPTY)["values"]}
+            entries = {}
+            for stored in (record or _EMPTY)["values"]:
+                entries[tuple(stored["key"])] = stored
             return cls(
-                {key: Entry(each["before"], each["value"], each.get("previous")) for key, each in stored.items()}
+                {key: Entry(entry["before"], entry["value"], entry.get("previous")) for key, entry in entries.items()}
             )
         except (LookupError, TypeError):
             raise Refusal(f"{where} is damaged. Fix or remove it.") from None
@@ -49,7 +51,7 @@ class OwnedValues:
         return {"values": entries} if entries else None
 
     def original(self, running: Values) -> dict[Key, Any]:
-        """As they would be without us."""
+        """Returns the running values as they would be had we set none."""
         return ownership.merge(running, self.entries, {}).applied(running)
 
 
@@ -59,16 +61,19 @@ _EMPTY: Mapping[str, Any] = {"values": ()}
 @dataclass(frozen=True)
 class Convergence:
     changes: Values = field(default_factory=dict)
-    dropped: frozenset[Key] = frozenset()  # Those of them that go back.
+    dropped: frozenset[Key] = frozenset()  # The changes that revert a value which the inventory no longer has.
     meanwhile: OwnedValues = OwnedValues()
     """While the changes are being made: should that be interrupted, the record must name all that may be ours."""
     after: OwnedValues = OwnedValues()
 
     def recorded(self, name: str, writes: list[Write]) -> list[Write]:
-        """A host's files, between the two states of its record."""
-        records = [each.record() for each in (self.meanwhile, self.after)]
-        first, last = (Write(paths.OWNED_OF[name], files.record(**each) if each else None) for each in records)
-        return [first, *writes, last]
+        """Returns the writes, after a write of the record `meanwhile` and before one of the record `after`."""
+
+        def write_of(owned: OwnedValues) -> Write:
+            record = owned.record()
+            return Write(paths.OWNED_OF[name], files.record(**record) if record else None)
+
+        return [write_of(self.meanwhile), *writes, write_of(self.after)]
 
     def show(self, key: Key, shown: object) -> str:
         return f"{shown} (dropped from the inventory)" if key in self.dropped else str(shown)

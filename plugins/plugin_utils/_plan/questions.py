@@ -13,7 +13,8 @@ from .proposal import Question
 def ask(host: Host, draft: Draft, task: NodeTask, of: Host | None = None) -> Mapping[str, Any] | None:
     """The values of a task that changes nothing, run on `of` or else on the host. None if it has yet to run."""
     question = Question((of or host).name, task)
-    if (key := _key(question)) not in host.answers:
+    key = _key(question)
+    if key not in host.answers:
         draft.add(questions={key: question})
     return host.answers.get(key)
 
@@ -24,7 +25,7 @@ def ask_once(
     """As `ask`, where all hosts that have the same question share one answer."""
     key = _key([task, on_controller])
     if key not in host.answers:
-        draft.add(questions={key: Question((of or host).name, task, True, on_controller)})
+        draft.add(questions={key: Question((of or host).name, task, shared=True, on_controller=on_controller)})
     return host.answers.get(key)
 
 

@@ -35,7 +35,8 @@ def add_steps(host: Host, cluster: Cluster, draft: Draft) -> PlannedStart | None
     planned = kubelet.planned_start(host, cluster, Draft())
     if KUBELET in asked:
         _check_kubelet(host, cluster.node_of(host), planned, draft)
-    if components := transaction.as_they_are(host, asked):
+    components = transaction.as_they_are(host, asked)
+    if components:
         may_restart_kubelet = KUBELET not in asked and _is_harmless(host, cluster.node_of(host), planned)
         if may_restart_kubelet:
             draft.note(
@@ -95,9 +96,11 @@ def wait_for_control_plane(host: Host, cluster: Cluster) -> WaitForControlPlane:
 
 
 def _check_kubelet(host: Host, node: Node, planned: PlannedStart, draft: Draft) -> None:
-    start, starts = planned.start, planned.version
+    start = planned.start
+    starts = planned.version
     restart_checks.check(host, node, start, planned.pin, starts, draft)
-    if starts and (complaint := restart_checks.rejection(host, start, starts, draft)):
+    complaint = restart_checks.rejection(host, start, starts, draft) if starts else None
+    if complaint:
         draft.refuse(
             Check.FLAGS,
             f"The {starts} kubelet would not start: {complaint}. Correct that where it is set: in the inventory, in "
@@ -116,23 +119,32 @@ def _is_harmless(host: Host, node: Node, planned: PlannedStart) -> bool:
 
 
 def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft: Draft) -> None:
-    """Also where only containerd restarts: the same node step does both."""
-    running, starts = Version.find(host.kubelet.version) or cluster.node_of(host).version, planned.version
-    change, settings = version.change(host, cluster), running_settings.compare(host, planned.start)
-    reboots, restarts_kubelet = draft.proposal.level is Level.REBOOT, KUBELET in draft.proposal.restarts
+    """Adds the kubelet's restart. It is also called where only containerd restarts: the same node step does both."""
+    running = Version.find(host.kubelet.version) or cluster.node_of(host).version
+    starts = planned.version
+    change = version.change(host, cluster)
+    settings = running_settings.compare(host, planned.start)
+    reboots = draft.proposal.level is Level.REBOOT
+    restarts_kubelet = KUBELET in draft.proposal.restarts
+
     # A static pod's UID is a hash of the whole Pod type, and nearly every minor release adds a field to that.
     replaces = bool(restarts_kubelet and running and starts and running.minor != starts.minor)
-    if reboots or (replaces and host.kubelet.static_pods):
-        draft.restart("the host" if reboots else "every static pod")
+    if reboots:
+        draft.restart("the host")
+    elif replaces and host.kubelet.static_pods:
+        draft.restart("every static pod")
+
     stops_etcd = quorum.has_member(host, cluster) and (reboots or (replaces and not cluster.external_etcd))
+    stops_api_server = host.is_control_plane and (reboots or replaces)
     check = None
-    if stops_etcd or (host.is_control_plane and (reboots or replaces)):
+    if stops_etcd or stops_api_server:
         check = quorum.check(host, cluster, draft, stops_etcd=stops_etcd)
         draft.step(Phase.CHECK, check)
     if check or (host.is_control_plane and starts != running):
         draft.step(Phase.VERIFY, wait_for_control_plane(host, cluster))
+
     runtime = containerd.change(host, cluster, Draft()) if CONTAINERD in draft.proposal.restarts else None
-    undoes = bool(runtime and (runtime.writes or runtime.releases))
+    changes_runtime = bool(runtime and (runtime.writes or runtime.releases))
     restart = RestartKubelet(
         checks=smoke_checks.of_restart(host, cluster, planned.start, runtime),
         version=str(change.target) if change else None,
@@ -152,18 +164,22 @@ def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft:
         proxies=host.wanted.proxies,
         reports_new_version=bool(change and change.target not in (running, cluster.node_of(host).version)),
     )
+
     is_left_open = open_transactions.is_open(host, paths.PREVIOUS)
     if is_left_open and change and change.runs_kubeadm:
         draft.step(Phase.CHECK, Settle(restart))
     draft.step(Phase.APPLY, restart)
     if reboots:
         draft.step(Phase.REBOOTED, Confirm(restart))
-    if undoes or is_left_open or (restarts_kubelet and (change or planned.start.edit.files)):
+    changes_kubelet = restarts_kubelet and (change or planned.start.edit.files)
+    if changes_runtime or changes_kubelet or is_left_open:
         draft.step(Phase.ROLLBACK, RollBack(restart))
 
 
 def _stop_first(host: Host, cluster: Cluster, replaces: bool) -> dict[str, str]:
-    """A reboot, or a kubelet of another minor release, kills the API server while clients are still sent to it.
+    """Returns the components to stop before the restart, each with its health URL.
+
+    A reboot, or a kubelet of another minor release, kills the API server while clients are still sent to it.
 
     Stopping it first lets a load balancer turn to the others. A lone one has no others.
     """

@@ -27,9 +27,9 @@ _FILES = [
     "coredns",
 ]
 SUBJECTS: list[Subject] = [import_module(f"{__name__}.{file}").SUBJECT for file in _FILES]
-_OWN = [subject.variables for subject in SUBJECTS if subject.variables]
-VARIABLES = (*wanted.VARIABLES, *(name for kind in _OWN for name in variable_names(kind)))
+_VARIABLE_CLASSES = [subject.variables for subject in SUBJECTS if subject.variables]
+VARIABLES = (*wanted.VARIABLES, *(name for kind in _VARIABLE_CLASSES for name in variable_names(kind)))
 
 
 def read_wanted(read: wanted.VariableReader, names: Collection[str]) -> wanted.Wanted:
-    return wanted.parse(read, names, _OWN)
+    return wanted.parse(read, names, _VARIABLE_CLASSES)

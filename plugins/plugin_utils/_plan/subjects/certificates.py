@@ -5,6 +5,7 @@ import ipaddress
 import os
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from ....module_utils._node import paths
@@ -20,7 +21,8 @@ from . import version
 
 ROOTS_COPY = f"{paths.ROOTS_KUBECONFIG} is a copy of admin.conf, and follows it"
 _CA_WARNING = 365 * DAY
-_WRONG_CLOCK, _CLOCKS_APART = 7200, 300  # Seconds from the controller's, and between hosts.
+_WRONG_CLOCK = 7200  # Seconds from the controller's clock.
+_CLOCKS_APART = 300  # Seconds between two hosts' clocks.
 
 
 def _names(value: object) -> tuple[str, ...]:
@@ -38,13 +40,52 @@ class Variables:
 
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
-    """The components that a new version replaces get new certificates too."""
-    control_plane, now, replaced = host.seen.control_plane, host.seen.now, version.behind(host, cluster)
+    control_plane = host.seen.control_plane
     if control_plane is None:
         return
+    replaced = version.behind(host, cluster)
     note_authorities(host, draft)
+    due, with_version = _choose_renewals(host, control_plane, cluster, replaced, draft)
+    renewed = [*due, *with_version]
+
+    for component, changed in control_plane.newer.items():
+        draft.change("certificate", Level.RESTART, f"{', '.join(changed)} changed after {component} started")
+    if "admin.conf" in renewed and control_plane.root_has_admin_conf:
+        draft.note(ROOTS_COPY)
+    reissue, records = _reissue(host, control_plane, cluster, draft)
+    draft.restart(*(READ_AT_START[name] for name in due if name in READ_AT_START), *control_plane.newer)
+    if not draft.proposal.changes:
+        return
+
+    change = version.change(host, cluster)
+    bin_dir = os.path.dirname(host.kubelet.binary)
+    staged = paths.staged(bin_dir, "kubeadm", str(change.target)) if change and change.runs_kubeadm else None
+    other_pods = transaction.other_pods(host, [*renewed, "apiserver"] if reissue else renewed)
+    note_other_pods(other_pods, draft)
+    task = RenewCertificates(
+        checks=transaction.smoke_checks(host),
+        kubeadm=staged or f"{bin_dir}/kubeadm",
+        kubeadm_config=kubeadm.documents(cluster.config, host),
+        certificates=renewed,
+        reissue_config=reissue,
+        timeout=host.wanted.timeout,
+        other_pods=other_pods,
+        restart_follows=bool(draft.proposal.restarts),
+        records=records,
+        some_expired=bool(expired(host)),
+    )
+    draft.step(Phase.BEFORE_DRAIN, task)
+
+
+def _choose_renewals(
+    host: Host, control_plane: ControlPlane, cluster: Cluster, replaced: Collection[str], draft: Draft
+) -> tuple[list[str], list[str]]:
+    """Returns the certificates that are due, and those whose component a new version replaces."""
+    now = host.seen.now
     validity = cluster.config.get("certificateValidityPeriod") or "8760h"
-    renew, along, left = [], [], defaultdict(list)
+    renew = []
+    with_version = []
+    skipped_by_reason = defaultdict(list)
     for name, pem in control_plane.certificates.items():
         certificate = next(iter(x509.load(pem)), None)
         if certificate is None:
@@ -65,45 +106,21 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
                 "certificate", Level.RESTART, f"certificate {name} {certificate.life(now)}", outcome=f"a new {name}"
             )
         elif obstacle or certificate.expires > now + duration(validity) + DAY:
-            left[obstacle or "a new one would expire sooner"].append(name)
+            skipped_by_reason[obstacle or "a new one would expire sooner"].append(name)
         else:
-            along.append(name)
-    if along:
+            with_version.append(name)
+
+    if with_version:
         draft.change(
             "certificate",
             Level.RESTART,
-            f"certificates renewed with the version: {', '.join(along)}",
+            f"certificates renewed with the version: {', '.join(with_version)}",
             outcome="new certificates",
             cause=Cause.RELEASE,
         )
-    draft.note(*(f"not renewed with the version: {', '.join(some)} ({why})" for why, some in left.items()))
-
-    for component, changed in control_plane.newer.items():
-        draft.change("certificate", Level.RESTART, f"{', '.join(changed)} changed after {component} started")
-    if "admin.conf" in (*renew, *along) and control_plane.root_has_admin_conf:
-        draft.note(ROOTS_COPY)
-    reissue, records = _reissue(host, control_plane, cluster, draft)
-    draft.restart(*(READ_AT_START[name] for name in renew if name in READ_AT_START), *control_plane.newer)
-    if not draft.proposal.changes:
-        return
-    change = version.change(host, cluster)
-    bin_dir = os.path.dirname(host.kubelet.binary)
-    staged = paths.staged(bin_dir, "kubeadm", str(change.target)) if change and change.runs_kubeadm else None
-    other_pods = transaction.other_pods(host, [*renew, *along, *(["apiserver"] if reissue else [])])
-    note_other_pods(other_pods, draft)
-    task = RenewCertificates(
-        checks=transaction.smoke_checks(host),
-        kubeadm=staged or f"{bin_dir}/kubeadm",
-        kubeadm_config=kubeadm.documents(cluster.config, host),
-        certificates=[*renew, *along],
-        reissue_config=reissue,
-        timeout=host.wanted.timeout,
-        other_pods=other_pods,
-        restart_follows=bool(draft.proposal.restarts),
-        records=records,
-        some_expired=bool(expired(host)),
-    )
-    draft.step(Phase.BEFORE_DRAIN, task)
+    for why, skipped in skipped_by_reason.items():
+        draft.note(f"not renewed with the version: {', '.join(skipped)} ({why})")
+    return renew, with_version
 
 
 def note_other_pods(restart: RestartStaleStaticPods, draft: Draft) -> None:
@@ -112,11 +129,18 @@ def note_other_pods(restart: RestartStaleStaticPods, draft: Draft) -> None:
 
 
 def note_authorities(host: Host, draft: Draft) -> None:
-    plane, now = host.seen.control_plane, host.seen.now
-    for name, pem in plane.authorities.items() if plane else ():
-        last = max(x509.load(pem), key=lambda authority: authority.expires, default=None)
+    control_plane = host.seen.control_plane
+    if not control_plane:
+        return
+    now = host.seen.now
+    for name, pem in control_plane.authorities.items():
+        last = _last_to_expire(pem)
         if last and last.expires - now < _CA_WARNING:
             draft.note(f"the certificate authority {name} {last.life(now)}; it has to be rotated by hand")
+
+
+def _last_to_expire(pem: str | None) -> x509.Certificate | None:
+    return max(x509.load(pem), key=lambda certificate: certificate.expires, default=None)
 
 
 def wrong_clock(host: Host) -> str | None:
@@ -127,10 +151,15 @@ def wrong_clock(host: Host) -> str | None:
 
 
 def check_clocks(*hosts: Host) -> None:
-    """Of those that sign or get a certificate. By a wrong clock one only seems expired, and a new one is not valid."""
+    """Refuses if a host that signs or gets a certificate has a wrong clock.
+
+    By a wrong clock a certificate only seems expired, and a new one is not valid.
+    """
     problem = next(filter(None, map(wrong_clock, hosts)), None)
-    slowest, fastest = (pick(hosts, key=lambda host: host.clock) for pick in (min, max))
-    if not problem and (apart := fastest.clock - slowest.clock) > _CLOCKS_APART:
+    slowest = min(hosts, key=lambda host: host.clock)
+    fastest = max(hosts, key=lambda host: host.clock)
+    apart = fastest.clock - slowest.clock
+    if not problem and apart > _CLOCKS_APART:
         problem = f"The clock of {fastest.name} is {span(apart)} ahead of that of {slowest.name}"
     if problem:
         raise Refusal(
@@ -140,14 +169,17 @@ def check_clocks(*hosts: Host) -> None:
 
 def expired(host: Host) -> dict[str, str]:
     """A control plane's expired certificates and CAs, each with how long ago it expired."""
-    control_plane, now = host.seen.control_plane, host.seen.now
+    control_plane = host.seen.control_plane
+    now = host.seen.now
     pems = {**control_plane.authorities, **control_plane.certificates} if control_plane else {}
-    last = {name: max(x509.load(pem), key=lambda each: each.expires, default=None) for name, pem in pems.items()}
-    return {name: each.life(now) for name, each in last.items() if each and each.expires <= now}
+    last = {name: _last_to_expire(pem) for name, pem in pems.items()}
+    return {
+        name: certificate.life(now) for name, certificate in last.items() if certificate and certificate.expires <= now
+    }
 
 
 def renewal_obstacle(name: str, certificate: x509.Certificate, control_plane: ControlPlane) -> str | None:
-    """kubeadm would sign it with the cluster's CA, whoever signed it before."""
+    """Returns why kubeadm cannot renew the certificate. It would sign with the cluster's CA, whoever signed before."""
     authorities = x509.load(control_plane.authorities.get(authority_of(name)))
     if authority_of(name) not in control_plane.signs:
         return "the CA's key is not here (an external CA)"
@@ -167,28 +199,41 @@ def wanted_names(host: Host) -> list[str]:
 
 
 def _reissue(host: Host, control_plane: ControlPlane, cluster: Cluster, draft: Draft) -> tuple[str, list[Write]]:
-    """Of the names that the certificate has, only those go that we added: someone may be using the others."""
-    server, chain = cluster.config.get("apiServer") or {}, x509.load(control_plane.certificates.get("apiserver"))
-    has, ours = chain[0].names if chain else [], OwnedValues.in_kubeadm_config(cluster)
+    """Returns kubeadm's configuration for a new API server certificate, and the record's write, if its names change.
+
+    Of the names that the certificate has, only those go that we added: someone may be using the others.
+    """
+    server = cluster.config.get("apiServer") or {}
+    chain = x509.load(control_plane.certificates.get("apiserver"))
+    present = chain[0].names if chain else []
+    ours = OwnedValues.in_kubeadm_config(cluster)
     shared = [name for name in map(canonical, server.get("certSANs", ())) if ("name", name) not in ours.entries]
-    running, wanted = (dict[Key, bool](((name,), True) for name in some) for some in (has, wanted_names(host)))
+    running: dict[Key, bool] = {(name,): True for name in present}
+    wanted: dict[Key, bool] = {(name,): True for name in wanted_names(host)}
     names = converge(running, OwnedValues.on(host, "certificate"), wanted, stays=lambda key: key[0] in shared)
-    missing = [name for name in dict.fromkeys([*wanted_names(host), *shared]) if name not in has]
-    dropped = [name for name in has if (name,) in names.dropped]
-    obstacle = renewal_obstacle("apiserver", chain[0], control_plane) if has and (missing or dropped) else None
-    if not has or not (missing or (dropped and not obstacle)):
+
+    missing = [name for name in dict.fromkeys([*wanted_names(host), *shared]) if name not in present]
+    dropped = [name for name in present if (name,) in names.dropped]
+    if not present or not (missing or dropped):
+        return "", []
+    obstacle = renewal_obstacle("apiserver", chain[0], control_plane)
+    if obstacle and not missing:
         return "", []
     if obstacle:
         raise Refusal(
             f"The API server's certificate lacks {', '.join(missing)}, and is not reissued: {obstacle}. Have its "
             "signer issue one with those names, or drop them."
         )
-    for some, what in ((missing, "lacks the name"), (dropped, "loses what was dropped from the inventory:")):
-        if some:
-            draft.change("certificate", Level.RESTART, f"certificate apiserver {what} {', '.join(some)}")
-    section = {**server, "certSANs": [name for name in (*has, *missing) if name not in dropped]}
+
+    if missing:
+        draft.change("certificate", Level.RESTART, f"certificate apiserver lacks the name {', '.join(missing)}")
+    if dropped:
+        reason = f"certificate apiserver loses what was dropped from the inventory: {', '.join(dropped)}"
+        draft.change("certificate", Level.RESTART, reason)
+    section = {**server, "certSANs": [name for name in (*present, *missing) if name not in dropped]}
     config = kubeadm.documents(cluster.config, host, apiServer=section, certificatesDir=CERTIFICATES_DIR)
-    return config, names.recorded("certificate", [])[-1:]
+    final_record = names.recorded("certificate", [])[-1]
+    return config, [final_record]
 
 
 def canonical(name: str) -> str:

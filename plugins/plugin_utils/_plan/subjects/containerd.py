@@ -44,7 +44,8 @@ from ..owned_values import Key, OwnedValues
 from ..runtime import containerd_config, containerd_settings, registry_mirrors, runtime_releases, runtimes
 from ..runtime.containerd_settings import SANDBOX, ConfigFile
 
-_MIRRORS, _LOGINS = "containerd_registries_mirrors", "containerd_registry_auth"
+_MIRRORS = "containerd_registries_mirrors"
+_LOGINS = "containerd_registry_auth"
 
 
 def _tag(value: object) -> str:
@@ -55,7 +56,7 @@ def _tag(value: object) -> str:
 
 @dataclass(frozen=True)
 class Variables:
-    managed: bool = lenient_variable("deploy_container_engine", boolean, True)
+    managed: bool = lenient_variable("deploy_container_engine", boolean, default=True)
     versions: Mapping[str, Version] = variable_group(
         dict.fromkeys(("containerd_version", "runc_version"), Version.of_program)
     )
@@ -67,7 +68,12 @@ class Variables:
 
     @property
     def given(self) -> tuple[str, ...]:
-        return (*self.versions, *self.sandbox, *[_MIRRORS] * bool(self.mirrors), *[_LOGINS] * bool(self.logins))
+        names = [*self.versions, *self.sandbox]
+        if self.mirrors:
+            names.append(_MIRRORS)
+        if self.logins:
+            names.append(_LOGINS)
+        return tuple(names)
 
 
 def wanted_runtime(host: Host) -> str | None:
@@ -83,11 +89,10 @@ def may_hold_passwords(host: Host) -> bool:
 
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
-    containerd, joins = host.seen.containerd, host.name not in cluster.member_names
-    wanted, has_other = (
-        host.wanted.of(Variables),
-        host.seen.other_runtime if joins else not runtimes.uses_containerd(host),
-    )
+    containerd = host.seen.containerd
+    joins = host.name not in cluster.member_names
+    wanted = host.wanted.of(Variables)
+    has_other = host.seen.other_runtime if joins else not runtimes.uses_containerd(host)
     if has_other or not wanted.managed:
         draft.add(not_compared=wanted.given)
     if has_other or not containerd:
@@ -111,7 +116,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
 
 
 def _check_restart(containerd: Containerd) -> None:
-    """With files that someone else has changed, so that there are no earlier ones to go back to."""
+    """Refuses to restart containerd into bad files. Someone else changed them, so no earlier ones can be restored."""
     if containerd.complaint:
         raise Refusal(f"Its containerd would not start again: {containerd.complaint}. Correct its configuration.")
     if containerd.pods_use_systemd is None or not containerd.settings:
@@ -125,7 +130,7 @@ def _check_restart(containerd: Containerd) -> None:
 
 
 def change(host: Host, cluster: Cluster, draft: Draft, joins: bool = False) -> ContainerdChange:
-    """What goes with containerd's restart."""
+    """Returns the files and the releases that go with containerd's restart."""
     planned = _of_the_inventory(host, draft, joins)
     if joins or not host.wanted.of(Variables).managed:
         return planned
@@ -143,7 +148,8 @@ def _node_lists(host: Host, cluster: Cluster, draft: Draft) -> list[Write]:
 
 
 def _of_the_inventory(host: Host, draft: Draft, joins: bool) -> ContainerdChange:
-    setup, wanted = host.seen.find(ContainerdSetup), host.wanted.of(Variables)
+    setup = host.seen.find(ContainerdSetup)
+    wanted = host.wanted.of(Variables)
     socket = runtimes.SOCKETS[CONTAINERD].removeprefix("unix://") if joins else runtimes.socket(host)
     if setup is None or not wanted.managed:
         return ContainerdChange(socket)
@@ -165,8 +171,9 @@ def _of_the_inventory(host: Host, draft: Draft, joins: bool) -> ContainerdChange
             staged, drop_in = runtime_releases.compare(host, setup, variable.removesuffix("_version"), version, draft)
             releases += staged
             writes = [*writes, *drop_in]
-    image = settings.get(SANDBOX, "") if settings.get(SANDBOX) != file.config.get(file.place(SANDBOX)) else ""
-    return ContainerdChange(socket, writes, releases, image or "")
+    image = settings.get(SANDBOX)
+    is_new_image = image and image != file.config.get(file.place(SANDBOX))
+    return ContainerdChange(socket, writes, releases, str(image) if is_new_image else "")
 
 
 def _phase_of_mirrors(host: Host, level: Level) -> Phase:
@@ -176,7 +183,7 @@ def _phase_of_mirrors(host: Host, level: Level) -> Phase:
 
 def _registries(writes: list[Write]) -> list[str] | None:
     """Returns the registries whose pulls these writes affect. None stands for all registries."""
-    names = [os.path.basename(os.path.dirname(each.path)) for each in writes if each.path.endswith("/hosts.toml")]
+    names = [os.path.basename(os.path.dirname(write.path)) for write in writes if write.path.endswith("/hosts.toml")]
     return None if "_default" in names else names
 
 
@@ -184,7 +191,9 @@ def _mirrors(
     host: Host, setup: ContainerdSetup, file: ConfigFile, level: Level, draft: Draft
 ) -> tuple[containerd_config.Config, list[Write]]:
     """Returns what the mirrors need in containerd's configuration, and the mirrors' own files."""
-    given, more, moved = host.wanted.of(Variables).mirrors, {}, {}
+    given = host.wanted.of(Variables).mirrors
+    more = {}
+    moved = {}
     if _MIRRORS in host.wanted.untemplated:
         return {}, []
     if setup.missing:
@@ -192,7 +201,8 @@ def _mirrors(
     directory = file.hosts_dir or paths.CONTAINERD_HOSTS
     wanted = {f"{directory}/{prefix}/hosts.toml": content for prefix, content in given.items()}
     if given and not file.hosts_dir:
-        more, legacy = file.with_hosts_dir(), registry_mirrors.migrated(file.config, file.registry)
+        more = file.with_hosts_dir()
+        legacy = registry_mirrors.migrated(file.config, file.registry)
         draft.differs("containerd_setting", level, "containerd's config_path for mirrors", "unset", directory)
         in_use = {f"{directory}/{name}/hosts.toml": content for name, content in legacy.items()}
         idle = {path: content for path, content in setup.hosts.items() if path.startswith(f"{directory}/")}
@@ -202,11 +212,13 @@ def _mirrors(
     elif given:
         more = containerd_settings.with_one_hosts_dir(file, level, draft)
     changes = registry_mirrors.compare(setup.hosts | moved, OwnedValues.on(host, "mirrors"), wanted, Level.FILES, draft)
-    return more, [*(Write(*each) for each in moved.items()), *changes]
+    moves = [Write(path, content) for path, content in moved.items()]
+    return more, [*moves, *changes]
 
 
 def _settings(host: Host, setup: ContainerdSetup, file: ConfigFile, owned: OwnedValues, draft: Draft) -> dict[Key, Any]:
-    wanted, unknown = host.wanted.of(Variables), host.wanted.untemplated
+    wanted = host.wanted.of(Variables)
+    unknown = host.wanted.untemplated
     settings = containerd_settings.logins(wanted.logins)
     if settings and layouts.is_kubespray(host.facts) and containerd_config.version(file.config) >= 3:
         draft.note(f"{_LOGINS} is left out of a configuration of version 3, as by Kubespray; give a mirror a header")
@@ -217,13 +229,18 @@ def _settings(host: Host, setup: ContainerdSetup, file: ConfigFile, owned: Owned
         had = Image.parse(owned.original({SANDBOX: running}).get(SANDBOX) or setup.sandbox_image)
         tag = wanted.sandbox.get("pod_infra_image_tag") or wanted.sandbox.get("pod_infra_version") or had.tag
         image = str(Image(wanted.sandbox.get("pod_infra_image_repo") or had.repository, tag))
-        settings |= {SANDBOX: image} if running or image != setup.sandbox_image else {}
+        if running or image != setup.sandbox_image:
+            settings |= {SANDBOX: image}
     elif wanted.sandbox:
         draft.add(not_compared=tuple(wanted.sandbox))
+
     # What cannot be read now has not been dropped.
-    unread = [prefix for prefix in ("pod_infra_", _LOGINS) if any(name.startswith(prefix) for name in unknown)]
-    kept = (key for key in owned.entries if ("pod_infra_" if key == SANDBOX else _LOGINS) in unread)
-    return settings | {key: file.config.get(file.place(key)) for key in kept}
+    kept = {}
+    for key in owned.entries:
+        prefix = "pod_infra_" if key == SANDBOX else _LOGINS
+        if any(name.startswith(prefix) for name in unknown):
+            kept[key] = file.config.get(file.place(key))
+    return settings | kept
 
 
 def probe(host: Host) -> Probe | None:

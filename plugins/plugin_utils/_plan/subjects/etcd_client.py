@@ -30,7 +30,7 @@ class Variables:
     etcd_cert_dir: str = variable("etcd_cert_dir", directory, "/etc/ssl/etcd/ssl")
     key_bits: int = variable("certificates_key_size", lambda value: integer(value, 2048), 2048)
     certificate_days: int = variable("certificates_duration", lambda value: integer(value, 1), 36500)
-    refresh_etcd_client: bool = variable("force_etcd_cert_refresh", boolean, False)
+    refresh_etcd_client: bool = variable("force_etcd_cert_refresh", boolean, default=False)
 
 
 @dataclass(frozen=True)
@@ -48,15 +48,17 @@ def read_cluster(client: Client) -> EtcdConsumers:
     }
 
     def from_secret(daemon_set: str) -> bool:
-        found = client.find(f"{DAEMON_SETS}/{daemon_set}")
-        volumes = found["spec"]["template"]["spec"].get("volumes") or () if found else ()
+        workload = client.find(f"{DAEMON_SETS}/{daemon_set}")
+        if not workload:
+            return False
+        volumes = workload["spec"]["template"]["spec"].get("volumes") or ()
         return any("secret" in volume and "etcd" in volume["name"] for volume in volumes)
 
     return EtcdConsumers(tuple(plugin for plugin, name in uses.items() if name and not from_secret(name)))
 
 
 def consumers(host: Host, cluster: Cluster) -> list[str]:
-    """From the inventory and from the cluster: either may be silent."""
+    """Returns the network plugins that use etcd. Both the inventory and the cluster count, as either may be silent."""
     wanted = host.wanted.of(Variables)
     named = {
         "calico": wanted.calico_datastore == "etcd" and wanted.network_plugin in ("", "calico"),
@@ -66,74 +68,58 @@ def consumers(host: Host, cluster: Cluster) -> list[str]:
 
 
 def needed(host: Host, cluster: Cluster) -> bool:
-    if (stated := host.wanted.of(Variables).etcd_client) is not None:
+    stated = host.wanted.of(Variables).etcd_client
+    if stated is not None:
         return stated
     api_server = groups.CONTROL_PLANE in host.groups and bool(cluster.external_etcd) and cluster.etcd_in_inventory
     return api_server or bool(consumers(host, cluster))
 
 
 def signer(cluster: Cluster) -> tuple[str, EtcdCA] | None:
+    """Returns a host that has etcd's CA, and that CA. A host that also has the CA's key is preferred."""
     place, group = ("hosts", groups.ETCD) if cluster.external_etcd else ("stacked", groups.CONTROL_PLANE)
     hosts = [host for host in cluster.observed if group in host.groups and host.facts]
-    found = [(host.name, host.fact(EtcdCertificates).authorities[place]) for host in hosts]
-    usable = [(name, ca) for name, ca in found if ca.has_key and x509.load(ca.certificate)]
-    return next(iter(usable or found), None)
+    holders = [(host.name, host.fact(EtcdCertificates).authorities[place]) for host in hosts]
+    usable = [(name, ca) for name, ca in holders if ca.has_key and x509.load(ca.certificate)]
+    return next(iter(usable or holders), None)
 
 
-@proposes
-def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
-    if not needed(host, cluster):
-        return
-    facts, wanted, authority = host.seen, host.wanted.of(Variables), signer(cluster)
+def _require_signer(cluster: Cluster) -> tuple[str, EtcdCA]:
+    authority = signer(cluster)
     if authority is None:
         group = groups.ETCD if cluster.external_etcd else groups.CONTROL_PLANE
         raise Refusal(
             f"It needs an etcd client certificate, and no host of the group {group} answered to check or sign one."
         )
     signer_host, ca = authority
-    authorities = x509.load(ca.certificate)
-    if not authorities:
+    if not x509.load(ca.certificate):
         raise Refusal(
             f"The etcd CA {ca.certificate_path} on {signer_host} is missing or damaged. Restore it from a backup."
         )
+    return authority
+
+
+@proposes
+def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    if not needed(host, cluster):
+        return
+    facts = host.seen
+    signer_host, ca = _require_signer(cluster)
     pair = _client_files(host, cluster)
     by_kubeadm = facts.control_plane is not None and pair is host.fact(EtcdCertificates).clients["shared"]
-    reason = None if by_kubeadm else _flaw(pair, authorities, facts.now, host.wanted.renewal_window)
-    # Once the host is staged, it has been refreshed.
-    if reason is None and wanted.refresh_etcd_client and not by_kubeadm and not host.staged:
-        reason = "is to be refreshed (force_etcd_cert_refresh)"
-    # Kubespray gives every API server the first control plane's certificate, and the network plugin the host's own.
-    others = (each for each in host.fact(EtcdCertificates).clients.values() if each.linked and each is not pair)
-    sound = (each for each in others if not _flaw(each, authorities, facts.now, host.wanted.renewal_window))
-    served = {place for each in sound if x509.same_authority(each.ca, ca.certificate) for place in each.linked}
+    reason = None if by_kubeadm else _reason_to_renew(host, pair, ca)
+    served = _served_by_other_files(host, pair, ca)
     directories = [CONSUMERS[name] for name in consumers(host, cluster) if CONSUMERS[name] not in served]
     unlinked = [directory for directory in directories if directory not in pair.linked]
+
     if reason:
-        if not ca.has_key:
-            raise Refusal(
-                f"Its etcd client certificate {reason}, and {signer_host} lacks {ca.key_path} to sign another."
-            )
-        draft.change(
-            "etcd_certificate",
-            Level.FILES,
-            f"etcd client certificate {pair.certificate_path} {reason}",
-            outcome=_OUTCOME,
-        )
-        if pair.linked:
-            draft.note("the network plugin's pod here may use the old etcd certificate until it is restarted")
-        subject = f"etcd-node-{host.name.partition('.')[0]}"
-        draft.step(Phase.STAGE, on_node.CreateSigningRequest(pair.key_path, subject, wanted.key_bits))
-        sign = on_node.SignCertificate(ca.certificate_path, ca.key_path, wanted.certificate_days)
-        draft.step(Phase.STAGE, sign, on=signer_host)
+        _renew(host, pair, signer_host, ca, reason, draft)
     elif not x509.same_authority(pair.ca, ca.certificate):
         draft.change("etcd_certificate", Level.FILES, f"{pair.ca_path} is not the etcd CA", outcome=_OUTCOME)
     elif unlinked:
-        draft.change(
-            "etcd_certificate",
-            Level.FILES,
-            f"{', '.join(unlinked)} does not hold the etcd client certificate",
-            outcome=_OUTCOME,
-        )
+        reason = f"{', '.join(unlinked)} does not hold the etcd client certificate"
+        draft.change("etcd_certificate", Level.FILES, reason, outcome=_OUTCOME)
+
     client = Gateway(_endpoints(cluster), pair.ca_path, pair.certificate_path, pair.key_path)
     install = on_node.InstallCertificate(
         checks=host.wanted.unless_waived(on_node.EtcdLetsIn(client)),
@@ -147,6 +133,44 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         draft.step(Phase.STAGE, install)
     elif open_transactions.is_open(host, paths.PREVIOUS_ETCD_CLIENT) and not host.in_slot:
         open_transactions.settle(draft, Level.FILES, Phase.PREPARE, install)
+
+
+def _reason_to_renew(host: Host, pair: EtcdClientFiles, ca: EtcdCA) -> str | None:
+    flaw = _flaw(pair, x509.load(ca.certificate), host.seen.now, host.wanted.renewal_window)
+    # Once the host is staged, it has been refreshed.
+    if flaw is None and host.wanted.of(Variables).refresh_etcd_client and not host.staged:
+        return "is to be refreshed (force_etcd_cert_refresh)"
+    return flaw
+
+
+def _served_by_other_files(host: Host, pair: EtcdClientFiles, ca: EtcdCA) -> set[str]:
+    """Returns the consumers' directories that hold another sound certificate than `pair`.
+
+    Kubespray gives every API server the first control plane's certificate, and the network plugin the host's own.
+    """
+    served: set[str] = set()
+    for other in host.fact(EtcdCertificates).clients.values():
+        if other is pair or not other.linked:
+            continue
+        flaw = _flaw(other, x509.load(ca.certificate), host.seen.now, host.wanted.renewal_window)
+        if not flaw and x509.same_authority(other.ca, ca.certificate):
+            served.update(other.linked)
+    return served
+
+
+def _renew(host: Host, pair: EtcdClientFiles, signer_host: str, ca: EtcdCA, reason: str, draft: Draft) -> None:
+    if not ca.has_key:
+        raise Refusal(f"Its etcd client certificate {reason}, and {signer_host} lacks {ca.key_path} to sign another.")
+    description = f"etcd client certificate {pair.certificate_path} {reason}"
+    draft.change("etcd_certificate", Level.FILES, description, outcome=_OUTCOME)
+    if pair.linked:
+        draft.note("the network plugin's pod here may use the old etcd certificate until it is restarted")
+
+    wanted = host.wanted.of(Variables)
+    subject = f"etcd-node-{host.name.partition('.')[0]}"
+    draft.step(Phase.STAGE, on_node.CreateSigningRequest(pair.key_path, subject, wanted.key_bits))
+    sign = on_node.SignCertificate(ca.certificate_path, ca.key_path, wanted.certificate_days)
+    draft.step(Phase.STAGE, sign, on=signer_host)
 
 
 def _endpoints(cluster: Cluster) -> list[str]:
@@ -164,8 +188,9 @@ def _client_files(host: Host, cluster: Cluster) -> EtcdClientFiles:
     clients = host.fact(EtcdCertificates).clients
     if "apiserver" in clients:
         return clients["apiserver"]
-    joined = host.name in cluster.member_names
-    like = host if joined else peer.choose(host, cluster.members, host.is_control_plane) or host
+    like = host
+    if host.name not in cluster.member_names:
+        like = peer.choose(host, cluster.members, host.is_control_plane) or host
     # With kubeadm's etcd, Kubespray gives every client the API server's file names.
     return clients["shared" if layouts.is_kubespray(like.facts) and not cluster.external_etcd else "node"]
 

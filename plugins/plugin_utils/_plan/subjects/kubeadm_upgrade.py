@@ -18,30 +18,31 @@ from .component_config import Reconfiguration
 
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
-    change, control_plane = version.change(host, cluster), host.seen.control_plane
+    change = version.change(host, cluster)
+    control_plane = host.seen.control_plane
     if not (change and change.runs_kubeadm):
         return
-    target, rewrite = change.target, kubelet.planned_start(host, cluster, Draft()).rewrite
+    target = change.target
+    rewrite = kubelet.planned_start(host, cluster, Draft()).rewrite
     first = control_plane is not None and cluster.version != target
     if first:
         reason = (
             f"kubeadm-config kubernetesVersion: running {cluster.version}, wanted {target}; the first control plane "
             f"also takes an etcd snapshot into {paths.SNAPSHOTS}, and runs kubeadm's health-check Job"
         )
-        draft.add(
-            cluster_changes=(
-                Change("kubeadm_config", Level.API, reason, outcome=version.outcome_of(cluster.final or target)),
-            )
-        )
-    manifests, check = manifest_upgrade.ManifestUpgrade(), None
+        outcome = version.outcome_of(cluster.final or target)
+        draft.add(cluster_changes=(Change("kubeadm_config", Level.API, reason, outcome=outcome),))
+
+    manifests = manifest_upgrade.ManifestUpgrade()
+    check = None
     reconfigured = component_config.planned(host, cluster, Draft())
     if control_plane:
-        edits = {each.name: each.applied for each in reconfigured}
+        edits = {component.name: component.applied for component in reconfigured}
         manifests = manifest_upgrade.compare(host, control_plane, cluster, target, edits, draft)
         draft.restart(*(name for name, part in kubeadm.components(control_plane).items() if part.version != target))
         # Where a run is resumed, kubeadm may find the API server done, and then there is no outage to announce.
-        told = draft if draft.proposal.restarts & {"kube-apiserver", "etcd"} else Draft()
-        check = quorum.check(host, cluster, told, stops_etcd="etcd" in manifests.manifests)
+        outage_notes = draft if draft.proposal.restarts & {"kube-apiserver", "etcd"} else Draft()
+        check = quorum.check(host, cluster, outage_notes, stops_etcd="etcd" in manifests.manifests)
         _kubelet_server(host, cluster, target, draft)
     draft.caused_by_release()
     if manifests.images:
@@ -67,7 +68,7 @@ def _transaction(
     host: Host, reconfigured: Sequence[Reconfiguration], upgrade: manifest_upgrade.ManifestUpgrade
 ) -> ReconfigureComponents:
     """kubeadm writes the components' manifests, and we write their other files."""
-    writes = {each.name: each.writes() for each in reconfigured}
+    writes = {component.name: component.writes() for component in reconfigured}
     changes = []
     for component in transaction.as_they_are(host):
         manifest = upgrade.manifests.get(component.name)
@@ -77,8 +78,9 @@ def _transaction(
 
 
 def _kubelet_server(host: Host, cluster: Cluster, target: Version, draft: Draft) -> None:
-    """kubeadm would make this change itself, and then restart the kubelet, before any drain."""
-    kubelet_conf, control_plane = host.seen.kubelet_conf, host.seen.control_plane
+    """Sets the server in kubelet.conf. kubeadm would do so itself, and restart the kubelet before any drain."""
+    kubelet_conf = host.seen.kubelet_conf
+    control_plane = host.seen.control_plane
     if not (kubelet_conf and control_plane):
         return
     endpoint = kubeadm.api_endpoint(control_plane)
@@ -86,8 +88,9 @@ def _kubelet_server(host: Host, cluster: Cluster, target: Version, draft: Draft)
     shared = str(cluster.config.get("controlPlaneEndpoint") or local.removeprefix("https://"))
     shared = f"https://{shared}" if shared.rpartition(":")[2].isdigit() else f"https://{shared}:{endpoint['bindPort']}"
     gates = cluster.config.get("featureGates") or {}
-    old, new = (shared, local) if gates.get("ControlPlaneKubeletLocalMode", target.minor >= 33) else (local, shared)
-    if kubelet_conf.server == old != new:
+    is_local_mode = gates.get("ControlPlaneKubeletLocalMode", target.minor >= 33)
+    old, new = (shared, local) if is_local_mode else (local, shared)
+    if kubelet_conf.server == old and old != new:
         subject = f"the server in {paths.KUBELET_KUBECONFIG} (kubeadm's ControlPlaneKubeletLocalMode)"
         draft.differs("kubelet_repair", Level.RESTART, subject, old, new)
         draft.step(Phase.REPAIR, RepairKubelet(server=new))

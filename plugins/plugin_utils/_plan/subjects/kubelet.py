@@ -9,7 +9,7 @@ from ....module_utils._node import paths
 from ..._common import Version
 from .. import KUBELET, Check, Cluster, Draft, Host, Level, Refusal, Subject, proposes
 from ..kubelet import kubelet_settings, kubelet_upgrade, layouts, release_rules, restart_checks, running_settings
-from ..kubelet.kubelet_settings import Path, Settings, name, same, show
+from ..kubelet.kubelet_settings import Flags, Path, Settings, name, same, show
 from ..kubelet.kubelet_upgrade import Rewrite
 from ..kubelet.layouts import Edit
 from ..kubelet.next_start import NextStart, next_start
@@ -29,12 +29,15 @@ class PlannedStart:
 
 
 def planned_start(host: Host, cluster: Cluster, draft: Draft) -> PlannedStart:
-    """`draft` only gets the dry runs that this needs."""
-    layout, change = layouts.detect(host.seen), version.change(host, cluster)
-    pin, starts = restart_checks.pinned_name(host, layout, reboot.is_due(host)), version.of_next_start(host, cluster)
+    """Returns how the kubelet will next start. `draft` only gets the dry runs that this needs."""
+    layout = layouts.detect(host.seen)
+    change = version.change(host, cluster)
+    pin = restart_checks.pinned_name(host, layout, reboot.is_due(host))
+    starts = version.of_next_start(host, cluster)
     if not (change and change.runs_kubeadm and layout.kubeadm_writes_config):
         return PlannedStart(next_start(host, cluster, layout, pin), starts, pin, None)
-    flags, dropped = {**host.kubelet.files, **pin}.get(layout.flags_path, ""), set[str]()
+    flags = {**host.kubelet.files, **pin}.get(layout.flags_path, "")
+    dropped: set[str] = set()
     while True:
         rewrite = kubelet_upgrade.rewrite(host, layout, cluster, change.target, flags, dropped)
         start = next_start(host, cluster, layout, rewrite.files)
@@ -47,7 +50,8 @@ def planned_start(host: Host, cluster: Cluster, draft: Draft) -> PlannedStart:
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     planned = planned_start(host, cluster, draft)
-    start, running = planned.start, running_settings.compare(host, planned.start)
+    start = planned.start
+    running = running_settings.compare(host, planned.start)
     if planned.rewrite and planned.version:
         kubelet_upgrade.describe(host, layouts.detect(host.seen), cluster, planned.version, planned.rewrite, draft)
         draft.caused_by_release()
@@ -57,40 +61,51 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         draft.change("kubelet_stale", Level.RESTART, f"{changed} changed after the kubelet started")
     if host.kubelet.version is None:
         draft.change("kubelet_stopped", Level.RESTART, "the kubelet is not running")
-    old_root, new_root = (
-        os.path.normpath(side.get("root-dir", [paths.KUBELET_ROOT])[-1]) for side in (running.flags, start.flags)
-    )
+    old_root = _root_dir(running.flags)
+    new_root = _root_dir(start.flags)
     if old_root != new_root:
         reason = f"with --root-dir={new_root}, its pods' volumes stay behind in {old_root}"
         draft.change("kubelet_flag", Level.DRAIN, reason, binding=True)
     if draft.proposal.changes or version.change(host, cluster):
         draft.restart(KUBELET)
-        for path in running.disturbing if draft.proposal.level < Level.DRAIN else ():
-            values = show(path, running.baseline.get(path)), show(path, start.settings.get(path))
-            draft.differs(
-                "kubelet_setting", Level.DRAIN, f"kubelet {name(path)}", *values, exact=start.settings.get(path)
-            )
+        if draft.proposal.level < Level.DRAIN:
+            _describe_disturbing(start, running, draft)
     if planned.version and planned.version != Version.find(host.kubelet.version):
         _check_release(host, cluster, start, planned.version, draft)
 
 
+def _root_dir(flags: Flags) -> str:
+    return os.path.normpath(flags.get("root-dir", [paths.KUBELET_ROOT])[-1])
+
+
+def _describe_disturbing(start: NextStart, running: RunningSettings, draft: Draft) -> None:
+    """Adds a change that needs a drain for each setting with which the restart would disturb the running pods."""
+    for path in running.disturbing:
+        new = start.settings.get(path)
+        old = show(path, running.baseline.get(path))
+        draft.differs("kubelet_setting", Level.DRAIN, f"kubelet {name(path)}", old, show(path, new), exact=new)
+
+
 def _check_release(host: Host, cluster: Cluster, start: NextStart, release: Version, draft: Draft) -> None:
-    runtime, change = cluster.node_of(host).runtime, version.change(host, cluster)
-    release_rules.check_cgroups(
-        host, start.settings, host.final or release, bool(change and change.runs_kubeadm), draft
-    )
-    if release.minor >= 35 and (flag := kubelet_upgrade.POD_INFRA) in start.flags:
+    runtime = cluster.node_of(host).runtime
+    change = version.change(host, cluster)
+    final = host.final or release
+    runs_kubeadm = bool(change and change.runs_kubeadm)
+    release_rules.check_cgroups(host, start.settings, final, runs_kubeadm, draft)
+    flag = kubelet_upgrade.POD_INFRA
+    if release.minor >= 35 and flag in start.flags:
         message = f"The {release} kubelet refuses the flag --{flag}. Remove it from its unit or its flags."
         draft.refuse(Check.FLAGS, message)
-    release_rules.check_support(host.final or release, containerd.wanted_runtime(host) or runtime, draft)
+    release_rules.check_support(final, containerd.wanted_runtime(host) or runtime, draft)
 
 
 def _compare(host: Host, start: NextStart, running: RunningSettings, draft: Draft) -> None:
-    """With what the inventory says now, and with what it no longer says."""
+    """Compares the running settings and flags with what the inventory says, and with what it no longer says."""
     wanted = host.wanted
     dropped_settings = start.edit.settings.changes.keys() & start.edit.settings.dropped
     dropped_flags = (start.edit.flags.changes.keys() & start.edit.flags.dropped) - {layouts.CONFIG_DIR}
-    now, future = running.in_effect, start.settings
+    now = running.in_effect
+    future = start.settings
 
     def level(*prefix: str) -> Level:
         return Level.DRAIN if any(path[: len(prefix)] == prefix for path in running.disturbing) else Level.RESTART
@@ -109,7 +124,8 @@ def _compare(host: Host, start: NextStart, running: RunningSettings, draft: Draf
     for flag in sorted(wanted.flags.keys() | dropped_flags):
         has = running.flags.get(flag, [])
         if flag not in wanted.flags or not kubelet_settings.same_flag(flag, wanted.flags[flag], has):
-            was, will = (" ".join(side.get(flag, ["unset"])) for side in (running.flags, start.flags))
+            was = " ".join(running.flags.get(flag, ["unset"]))
+            will = " ".join(start.flags.get(flag, ["unset"]))
             setting = kubelet_settings.path_of_flag(flag) or ("",)
             draft.differs("kubelet_flag", level(*setting), f"kubelet --{flag}", was, will)
     _note_possible_hand_edits(host, start.edit, dropped_settings, dropped_flags, draft)
@@ -118,10 +134,11 @@ def _compare(host: Host, start: NextStart, running: RunningSettings, draft: Draf
 def _note_possible_hand_edits(host: Host, edit: Edit, settings: set[Path], flags: set[str], draft: Draft) -> None:
     """Names each of these dropped values that is reverted although our record does not say what we had set."""
     owned = Owned.of(host.record(paths.OWNED))
-    unproven = []
-    for path in sorted(settings):
-        if owned.settings[path].value is None:
-            unproven.append(f"{name(path)}: {show(path, edit.settings.meanwhile[path].value)}")
+    unproven = [
+        f"{name(path)}: {show(path, edit.settings.meanwhile[path].value)}"
+        for path in sorted(settings)
+        if owned.settings[path].value is None
+    ]
     for flag in sorted(flags):
         if owned.flags[flag].value is None:
             unproven += kubelet_settings.words_of({flag: edit.flags.meanwhile[flag].value})
@@ -139,7 +156,8 @@ def _unwritten_zero(path: Path, value: Any, running: Settings, on_disk: Settings
 def _check_cgroup_driver(named: set[Path], running: Settings, future: Settings) -> None:
     """`named` are the settings that the inventory gives or has dropped."""
     path = ("cgroupDriver",)
-    now, then = running.get(path, "cgroupfs"), future.get(path, "cgroupfs")
+    now = running.get(path, "cgroupfs")
+    then = future.get(path, "cgroupfs")
     if now != then and path in named:
         raise Refusal(
             f"kubelet cgroupDriver: running {now}, wanted {then}. Changing it in place breaks the running pods and "

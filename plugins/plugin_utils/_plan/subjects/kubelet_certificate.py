@@ -23,26 +23,34 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
 
 
 def renew(host: Host, others: Sequence[Host], installs_in: Phase, draft: Draft) -> bool:
-    """The old one is signed again, so that a host gets no other identity than the cluster's CA has given it."""
-    pem, kubelet_conf = host.expired_kubelet_certificate, host.seen.kubelet_conf
+    """Plans a new certificate if the kubelet's has expired, and returns whether it has.
+
+    The old one is signed again, so that a host gets no other identity than the cluster's CA has given it.
+    """
+    pem = host.expired_kubelet_certificate
+    kubelet_conf = host.seen.kubelet_conf
     if not (pem and kubelet_conf):
         return False
     old = x509.load(pem)[0]
     reason = f"the kubelet's certificate {old.life(host.seen.now)}"
     draft.change("kubelet_certificate", Level.RESTART, reason, outcome="a new certificate for the kubelet")
-    planes = [(one, plane) for one in others if (plane := one.facts and one.facts.control_plane)]
-    theirs = [(one, plane) for one, plane in planes if old.signed_by(x509.load(plane.authorities.get("ca")))]
-    signer, plane = next(((one, plane) for one, plane in theirs if "ca" in plane.signs), (None, None))
-    if not (signer and plane):
-        why = (
-            "the CA is external: no control plane has its key"
-            if theirs
-            else "no control plane that answered has its CA"
-        )
+
+    holders = []
+    for other in others:
+        plane = other.facts.control_plane if other.facts else None
+        if plane and old.signed_by(x509.load(plane.authorities.get("ca"))):
+            holders.append((other, plane))
+    signers = [(holder, plane) for holder, plane in holders if "ca" in plane.signs]
+    if not signers:
+        why = "no control plane that answered has its CA"
+        if holders:
+            why = "the CA is external: no control plane has its key"
         raise Refusal(
             f"Its kubelet's certificate has expired, and {why}. Have that CA issue one for {old.common_name} in the "
             f"group system:nodes, and put it with its key in {kubelet_conf.rotated_path}."
         )
+
+    signer, plane = signers[0]
     certificates.check_clocks(host, signer)
     directory = kubeadm.certificates_dir(plane)
     sign = SignCertificate(f"{directory}/ca.crt", f"{directory}/ca.key", _DAYS, expiring=pem)

@@ -26,7 +26,9 @@ class Variables:
 
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
-    node, wanted, policy = cluster.node_of(host), host.wanted.metadata, host.wanted.of(Variables).relabel
+    node = cluster.node_of(host)
+    wanted = host.wanted.metadata
+    policy = host.wanted.of(Variables).relabel
     after, _ours = labels.converge(node.metadata, node.ours, wanted)
     differences = list(labels.differences(node.metadata, after))
     evicted = _evicted(host, node, after)
@@ -35,7 +37,9 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         draft.differs(kind, Level.DRAIN if drains else Level.API, subject, running, value)
     if evicted:
         draft.note(f"the NoExecute taint is set after a drain, or it would evict {names(evicted, _MOST_PODS)} at once")
-    if (saved := host.record(paths.SAVED_NODE)) is not None:
+
+    saved = host.record(paths.SAVED_NODE)
+    if saved is not None:
         draft.change(
             "reregister",
             Level.RESTART,
@@ -48,12 +52,19 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         draft.change("reregister", Level.DRAIN, "the Node is registered again (slotwise_label_change)")
         draft.step(Phase.DRAINED, CopyNode(), SaveNode(), RegisterNodeAgain())
         draft.restart(KUBELET)
+
     if differences:
-        # By a host's turn, the pods that a taint was to wait for may have left.
-        draft.step(Phase.DRAINED if drains else Phase.CHECK if host.in_slot else Phase.PREPARE, SetLabels(wanted))
+        draft.step(_phase_of_labels(host, drains), SetLabels(wanted))
         _note_pods(host, node, after, drains, draft)
     if differences and drains:
         _check_placement(host, cluster, after, draft)
+
+
+def _phase_of_labels(host: Host, drains: bool) -> Phase:
+    if drains:
+        return Phase.DRAINED
+    # By a host's turn, the pods that a taint was to wait for may have left.
+    return Phase.CHECK if host.in_slot else Phase.PREPARE
 
 
 def _scheduled(host: Host) -> list[NodePod]:
@@ -61,7 +72,7 @@ def _scheduled(host: Host) -> list[NodePod]:
 
 
 def _evicted(host: Host, node: Node, after: Metadata) -> list[str]:
-    """With the Node down its pods serve nobody, and a drain would never end."""
+    """Returns the pods that a new taint would evict. A Node that is down has none: its drain would never end."""
     evicted = [pod for pod in _scheduled(host) if node.ready and labels.is_evicted(pod, node.metadata, after)]
     if staying := [pod.pod for pod in evicted if not pod.drainable]:
         raise Refusal(
@@ -76,18 +87,19 @@ def _check_placement(host: Host, cluster: Cluster, after: Metadata, draft: Draft
     node = cluster.node_of(host)
     misplaced = labels.misplaced(_scheduled(host), node.name, node.metadata, after)
     moved = [pod for pod in _scheduled(host) if pod.pod in misplaced and pod.drainable]
-    wanted = {one.node_name: one.wanted.metadata for one in cluster.observed} if moved else {}
+    if not moved:
+        return
+    wanted = {observed.node_name: observed.wanted.metadata for observed in cluster.observed}
 
     def suits(other: Node, pod: NodePod) -> bool:
-        then = (
-            labels.converge(other.metadata, other.ours, wanted[other.name])[0]
-            if other.name in wanted
-            else other.metadata
-        )
-        lasting = {key: value for key, value in then.taints.items() if key.key not in TRANSIENT_TAINTS}
-        return labels.fits(pod, other.name, then.labels) and labels.tolerates(pod, lasting)
+        metadata = other.metadata
+        if other.name in wanted:
+            metadata, _ours = labels.converge(other.metadata, other.ours, wanted[other.name])
+        lasting = {key: value for key, value in metadata.taints.items() if key.key not in TRANSIENT_TAINTS}
+        return labels.fits(pod, other.name, metadata.labels) and labels.tolerates(pod, lasting)
 
-    if homeless := [pod.pod for pod in moved if not any(suits(other, pod) for other in cluster.nodes.values())]:
+    homeless = [pod.pod for pod in moved if not any(suits(other, pod) for other in cluster.nodes.values())]
+    if homeless:
         draft.refuse(
             Check.PLACEMENT,
             f"With these labels and taints no node would take {names(homeless, _MOST_PODS)}, which the drain evicts. "
@@ -99,12 +111,12 @@ def _note_pods(host: Host, node: Node, after: Metadata, drains: bool, draft: Dra
     if misplaced := labels.misplaced(_scheduled(host), node.name, node.metadata, after):
         fate = "the drain moves them" if drains else "they stay for now (see slotwise_label_change)"
         draft.note(f"these pods would not be placed here after the change, and {fate}: {', '.join(misplaced)}")
-    if ended := [
-        pod.pod
-        for pod in host.pods
-        if pod.daemon
-        and (labels.is_evicted(pod, node.metadata, after) or labels.loses_match(pod, node.name, node.metadata, after))
-    ]:
+
+    def ends(pod: NodePod) -> bool:
+        return labels.is_evicted(pod, node.metadata, after) or labels.loses_match(pod, node.name, node.metadata, after)
+
+    ended = [pod.pod for pod in host.pods if pod.daemon and ends(pod)]
+    if ended:
         draft.note(f"these DaemonSet pods end with the change, as they no longer match the node: {', '.join(ended)}")
 
 
@@ -131,17 +143,18 @@ class RegisterNodeAgain(ApiTask):
     node: Json | None = from_earlier_step()
 
     def run(self, api: Api) -> None:
-        node, path = dict(self.node or {}), records.node_path(api.node)
+        node = dict(self.node or {})
+        path = records.node_path(api.node)
         with suppress(NotFound, Conflict):
             api.client.delete(path, {"preconditions": {"uid": node.pop("replaces")}})
 
         def obstacle() -> str | None:
             with suppress(Conflict):
                 api.client.post(records.NODES, node)
-            found = api.client.find(path)
-            return (
-                None if found and not found["metadata"].get("deletionTimestamp") else "a finalizer holds the old Node"
-            )
+            registered = api.client.find(path)
+            if registered and not registered["metadata"].get("deletionTimestamp"):
+                return None
+            return "a finalizer holds the old Node"
 
         health.wait(obstacle, api.timeout, f"{api.node} is not registered again", "Run again once it is gone.")
 

@@ -9,7 +9,7 @@ from .. import KUBELET, Cluster, Draft, Host, Level, Probe, Subject, proposes
 
 @dataclass(frozen=True)
 class Variables:
-    reboot: bool = variable("slotwise_reboot", boolean, False)
+    reboot: bool = variable("slotwise_reboot", boolean, default=False)
     force: str = variable("slotwise_force_level", choice("none", "restart", "drain", "reboot"), "none")
 
 
@@ -21,7 +21,8 @@ def is_due(host: Host) -> bool:
 def propose(host: Host, _cluster: Cluster, draft: Draft) -> None:
     if request := _request(host):
         draft.change("reboot", Level.REBOOT, f"the OS asks for a reboot: {request.sign}", outcome="a reboot")
-    if (force := host.wanted.of(Variables).force) != "none":
+    force = host.wanted.of(Variables).force
+    if force != "none":
         draft.change("forced", Level[force.upper()], f"slotwise_force_level is {force}")
     if draft.proposal.changes:
         draft.restart(KUBELET)
