@@ -46,7 +46,7 @@ class ActionModule(Action):
                 plan, given = planning.first_plan(store, goal, inventory)
                 if planning.ask_hosts(store, plan, given):
                     return {}
-            if goal is not Goal.BALANCE:
+            if goal is not Goal.UPDATE_ENDPOINTS:
                 plan = annotating.annotated(store, plan, given, inventory)
 
         presenting.present(store, plan, given, inventory, self.check_mode, self._show)
@@ -57,7 +57,7 @@ class ActionModule(Action):
 
     def _note_stale_leases(self, store: RunStore, goal: Goal, plan: Plan, given: PlanInput) -> None:
         """Notes what dead runs may have left, to remove it after the work. With no work or no Lease, removes it now."""
-        if goal in (Goal.PLAN, Goal.BALANCE) or self.check_mode or plan.offline:
+        if goal in (Goal.PLAN, Goal.UPDATE_ENDPOINTS) or self.check_mode or plan.offline:
             return
         client = store.connection.load().client()
         nodes = {host.node for host in plan.hosts.values()}
@@ -70,7 +70,7 @@ class ActionModule(Action):
 
     def _show(self, plan: Plan) -> None:
         console = Console()
-        changed = sum(bool(host.changes or host.later) for host in plan.hosts.values())
+        changed = sum(bool(host.changes or host.later_changes) for host in plan.hosts.values())
         runs = plan.goal is not Goal.PLAN and not self.check_mode and not plan.refusals
         # A plan for a cluster with no API is shown in full.
         room = sys.maxsize if plan.offline else console.room_for_plan(changed, len(plan.hosts) - changed, runs)

@@ -57,7 +57,7 @@ class ActionModule(NodeAction):
         if observation.problems:
             return {}
         needs = [] if observation.goal == Goal.REMOVE.value else [other_hosts.CONTROL_PLANE]
-        if etcd_version.is_bystander(observation.host):
+        if etcd_version.is_unmanaged_etcd_host(observation.host):
             return self._observe(observation, needs, _NO_ANSWER)
         return self._observe(observation, needs, (HostUnreachable,) if optional else ())
 

@@ -101,7 +101,9 @@ def test_plan_asks_now_for_a_drain_that_comes_in_a_later_step(client, world, nod
     world.pod("debug", node, owner=None)
     store = RunStore(tmp_path)
     store.options.save(RunOptions())
-    host = HostPlan(host="w1", node=node, later=(Change("version", Level.DRAIN, "kubelet: running 1.32, wanted 1.34"),))
+    host = HostPlan(
+        host="w1", node=node, later_changes=(Change("version", Level.DRAIN, "kubelet: running 1.32, wanted 1.34"),)
+    )
     plan = Plan(Goal.UPGRADE, {"w1": host})
     drains = consenting.drain_options(store, plan, {"w1": Observation(builders.host("w1"))})
     plan = consenting.with_losses(plan, Forecast(client, drains))

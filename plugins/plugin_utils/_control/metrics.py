@@ -36,7 +36,7 @@ def _gauges(plan: Plan, hosts: Iterable[Host], now: float) -> list[Gauge]:
     unreachable = []
     for name, host in plan.hosts.items():
         labels = {"host": name}
-        drift.append(Sample(len(host.changes) + len(host.later), labels))
+        drift.append(Sample(len(host.all_changes), labels))
         unfinished.append(Sample(host.unfinished, labels))
         unreachable.append(Sample(host.unreachable, labels))
 

@@ -1,4 +1,4 @@
-"""Planning. These are the words that a subject is written in."""
+"""Planning. This module exports the types that a subject needs."""
 
 from ...module_utils._node.protocol import from_earlier_step, UNCHANGED, Probe, Recovery, Result
 from .findings import Check, Finding

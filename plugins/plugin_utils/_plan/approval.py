@@ -20,7 +20,7 @@ _MOST_DIFFERENCES = 20
 
 
 def identity(cluster: Cluster) -> list[str]:
-    """Several while the CA is being rotated."""
+    """Returns the hashes of the CA's keys. There are several while the CA is being rotated."""
     return x509.key_hashes(cluster.ca)
 
 
@@ -52,17 +52,17 @@ class Approved:
     @classmethod
     def parse(cls, entry: Mapping[str, Any]) -> "Approved":
         return cls(
-            [(str(action["id"]), str(action["reason"])) for action in entry["actions"]],
-            Level[entry.get("level", "api").upper()],
-            entry.get("drain") is True,
-            frozenset(entry.get("restarts", ())),
-            dict(entry.get("terms", {})),
-            entry["incomplete"] is True,
-            any(action["kind"] in ("join", "remove", "etcd_member") for action in entry["actions"]),
-            frozenset(str(loss["id"]) for loss in entry.get("losses", ())),
-            Binding.parse(entry["bound"]) if "bound" in entry else None,
-            any(action["kind"] in ("join", "reregister") for action in entry["actions"]),
-            any(action["kind"] == "etcd_defragment" for action in entry["actions"]),
+            actions=[(str(action["id"]), str(action["reason"])) for action in entry["actions"]],
+            level=Level[entry.get("level", "api").upper()],
+            drain=entry.get("drain") is True,
+            restarts=frozenset(entry.get("restarts", ())),
+            terms=dict(entry.get("terms", {})),
+            incomplete=entry["incomplete"] is True,
+            changes_members=any(action["kind"] in ("join", "remove", "etcd_member") for action in entry["actions"]),
+            losses=frozenset(str(loss["id"]) for loss in entry.get("losses", ())),
+            bound=Binding.parse(entry["bound"]) if "bound" in entry else None,
+            registers=any(action["kind"] in ("join", "reregister") for action in entry["actions"]),
+            defragments=any(action["kind"] == "etcd_defragment" for action in entry["actions"]),
         )
 
 
@@ -80,7 +80,8 @@ class ApprovedPlan:
 
         try:
             document = json.loads(content)
-            hosts, cluster = document["hosts"], document["cluster"]
+            hosts = document["hosts"]
+            cluster = document["cluster"]
             if document["version"] > JSON_VERSION:
                 raise refusal("was written by a newer slotwise.kube", "Upgrade the collection on this controller.")
             if "ca" not in cluster:
@@ -88,7 +89,7 @@ class ApprovedPlan:
             if any(map(_is_refused, (*hosts.values(), cluster))):
                 raise refusal("is a plan that was refused, and so is not whole")
             approved = {name: Approved.parse(entry) for name, entry in hosts.items()}
-            return cls(path, [str(each) for each in cluster["ca"]], approved, Approved.parse(cluster))
+            return cls(path, [str(key_hash) for key_hash in cluster["ca"]], approved, Approved.parse(cluster))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             where = f" ({error})" if isinstance(error, json.JSONDecodeError) else ""
             why = f"is not a plan's JSON, or is damaged{where}"
@@ -98,7 +99,8 @@ class ApprovedPlan:
         return self.hosts[host].bound if host in self.hosts else None
 
     def check_identity(self, cluster: Cluster) -> None:
-        if not set(self.ca) & set(ours := identity(cluster)):
+        ours = identity(cluster)
+        if not set(self.ca) & set(ours):
             raise SlotwiseError(
                 f"{VARIABLE} ({self.path}) is for another cluster: its CA's key is {names(self.ca) or 'not given'}, "
                 f"and this cluster's is {names(ours) or 'not known'}. Nothing was changed. Check the inventory and "
@@ -106,36 +108,38 @@ class ApprovedPlan:
             )
 
     def check(self, plan: Plan, cluster: Cluster, state: str) -> None:
-        """`state` says what has been touched by now."""
+        """Raises SlotwiseError if the plan goes beyond the approved one. `state` says what has been touched by now."""
         if not plan.empty and any(entry.bound is None for entry in self.hosts.values()):
             raise SlotwiseError(
                 f"{VARIABLE} ({self.path}) is from slotwise.kube 0.2.0, whose plans do not say which machines, "
                 f"variables and files were approved. {state}. {AGAIN}"
             )
-        if found := self.differences(plan, cluster):
-            lines = [f"{names(hosts, 9)}: {difference}" for difference, hosts in found.items()]
-            more = len(lines) - _MOST_DIFFERENCES
-            shown = [*lines[:_MOST_DIFFERENCES], *[f"and {more} more"] * (more > 0)]
+        if differences := self.differences(plan, cluster):
+            lines = [f"{names(hosts, 9)}: {difference}" for difference, hosts in differences.items()]
+            shown = lines[:_MOST_DIFFERENCES]
+            if len(lines) > _MOST_DIFFERENCES:
+                shown.append(f"and {len(lines) - _MOST_DIFFERENCES} more")
             heading = f"The run would do what the approved plan ({self.path}) does not say:"
             raise SlotwiseError(
                 f"{bullets(heading, shown)}\n{state}. Undo that difference, or have a new plan approved."
             )
 
     def differences(self, plan: Plan, cluster: Cluster) -> dict[str, list[str]]:
-        """Each with the hosts that have it."""
+        """Returns each difference from the approved plan, with the hosts that have it."""
         cause = None
-        if plan.goal is Goal.BALANCE:
+        if plan.goal is Goal.UPDATE_ENDPOINTS:
             cause = next((entry for entry in self.hosts.values() if entry.changes_members), None)
-        found: dict[str, list[str]] = {}
+
+        hosts_by_difference: dict[str, list[str]] = {}
         for name, host in plan.hosts.items():
             approved = self.hosts.get(name, Approved())
-            own = _of_follower(host, approved, cause, plan) if cause else _of_host(host, approved, plan, cluster)
-            for difference in own:
-                found.setdefault(difference, []).append(name)
+            of_host = _of_follower(host, approved, cause, plan) if cause else _of_host(host, approved, plan, cluster)
+            for difference in of_host:
+                hosts_by_difference.setdefault(difference, []).append(name)
         if not cause:
             for difference in _unapproved(plan.cluster_changes, self.cluster, cluster, resumed=False):
-                found.setdefault(difference, []).append("cluster")
-        return found
+                hosts_by_difference.setdefault(difference, []).append("cluster")
+        return hosts_by_difference
 
 
 def runs_hooks(host: HostPlan, plan: Plan) -> bool:
@@ -159,7 +163,10 @@ def _of_host(host: HostPlan, approved: Approved, plan: Plan, cluster: Cluster) -
 
 
 def _of_follower(host: HostPlan, approved: Approved, cause: Approved, plan: Plan) -> list[str]:
-    """Its lists of API servers and etcd members follow from the `cause`, and cannot be known before that is done."""
+    """Compares a host whose lists of API servers and etcd members follow a join or a removal, the `cause`.
+
+    Those lists cannot be known before the cause is done, so only the host's identity and inputs are compared.
+    """
     if not _has_work(host, plan):
         return []
     if approved.bound:
@@ -173,9 +180,8 @@ def _of_follower(host: HostPlan, approved: Approved, cause: Approved, plan: Plan
 
 def _has_work(host: HostPlan, plan: Plan) -> bool:
     """The control plane that stands in for the cluster lends it its variables, and may run its steps."""
-    whole = plan.cluster
-    stands_in = whole is not None and whole.host == host.host and bool(whole.changes or whole.later)
-    return stands_in or bool(host.changes or host.later)
+    stands_in = plan.cluster is not None and plan.cluster.host == host.host and bool(plan.cluster.all_changes)
+    return stands_in or bool(host.all_changes)
 
 
 def _of_identity(host: HostPlan, approved: Approved) -> list[str]:
@@ -198,34 +204,52 @@ def _of_inputs(host: HostPlan, approved: Approved, plan: Plan) -> Iterator[str]:
 
 
 def _of_changes(host: HostPlan, approved: Approved, cluster: Cluster) -> Iterator[str]:
-    changes = (*host.changes, *host.later)
     resumed = host.unfinished and approved.level >= Level.RESTART
-    yield from (unapproved := list(_unapproved(changes, approved, cluster, resumed)))
-    if unapproved or not changes:
+    unapproved = list(_unapproved(host.all_changes, approved, cluster, resumed))
+    yield from unapproved
+    if unapproved or not host.all_changes:
         return
+
     if host.whole_level > approved.level:
         yield f"it needs a {host.whole_level}; approved was {approved.level}"
     elif host.drain and not (approved.drain or (approved.incomplete and approved.level >= Level.DRAIN)):
         yield "it would be drained"
-    # The kubelet is stopped while containerd restarts, and an interrupted run may have left it so.
-    allowed = approved.restarts | ({KUBELET} if resumed and CONTAINERD in approved.restarts else set())
-    if (more := host.restarts - allowed) and not approved.incomplete:
-        yield f"{', '.join(sorted(more))} would be restarted"
+
+    allowed = set(approved.restarts)
+    if resumed and CONTAINERD in approved.restarts:
+        # The kubelet is stopped while containerd restarts, and an interrupted run may have left it so.
+        allowed.add(KUBELET)
+    extra_restarts = host.restarts - allowed
+    if extra_restarts and not approved.incomplete:
+        yield f"{', '.join(sorted(extra_restarts))} would be restarted"
 
 
 def _unapproved(changes: Sequence[Change], approved: Approved, cluster: Cluster, resumed: bool) -> Iterator[str]:
-    """`resumed` is for a host that is half-way through its slot, whose files and processes may be in any state."""
+    """Describes each change that the approval does not cover."""
     for change in changes:
-        own = id_of(change, cluster)
-        reasons = [reason for each, reason in approved.actions if each == own]
-        # Another running value is someone's edit, which the reviewer has not seen.
-        moved = change.before and change.binding and not change.outcome and change.reason not in reasons
-        excused = {Cause.INTERRUPTION: approved.actions, Cause.RELEASE: approved.incomplete}.get(change.cause)
-        if (reasons and (resumed or not moved)) or excused or (resumed and not change.binding):
+        if _is_covered(change, approved, cluster, resumed):
             continue
         subject = change.reason.partition(": ")[0] + ": "
         instead = next((reason for _id, reason in approved.actions if reason.startswith(subject)), "")
         if any(reason == change.reason for _id, reason in approved.actions):
             yield f"{change.reason} (with other values than were approved, which the plan does not show)"
+        elif instead:
+            yield f"{change.reason} (approved: {instead.removeprefix(subject)})"
         else:
-            yield change.reason + (f" (approved: {instead.removeprefix(subject)})" if instead else "")
+            yield change.reason
+
+
+def _is_covered(change: Change, approved: Approved, cluster: Cluster, resumed: bool) -> bool:
+    """`resumed` is for a host that is half-way through its slot, whose files and processes may be in any state."""
+    if change.cause is Cause.INTERRUPTION and approved.actions:
+        return True
+    if change.cause is Cause.RELEASE and approved.incomplete:
+        return True
+
+    change_id = id_of(change, cluster)
+    reasons = [reason for action_id, reason in approved.actions if action_id == change_id]
+    if resumed:
+        return bool(reasons) or not change.binding
+    # Another running value is someone's edit, which the reviewer has not seen.
+    was_edited = change.before and change.binding and not change.outcome and change.reason not in reasons
+    return bool(reasons) and not was_edited

@@ -23,16 +23,22 @@ class CommandOutput:
         lines = [line for line in self.stderr.splitlines() if line.strip()]
         marked = [line for line in lines if re.match(r"panic: |[Ee]rror|[EF]\d{4} |flag provided", line)]
         plain = [line for line in lines if "--v=5" not in line]
-        line = marked[0] if marked else plain[-1] if plain else f"it exits with status {self.status}"
+        if marked:
+            line = marked[0]
+        elif plain:
+            line = plain[-1]
+        else:
+            line = f"it exits with status {self.status}"
+
         error = re.search(r'\berr="(.*)"', line)
-        said = error[1].replace('\\"', '"') if error else line.removeprefix("panic: ")
-        return said.partition(", path: &TypeMeta")[0].rstrip(".")[:400]
+        message = error[1].replace('\\"', '"') if error else line.removeprefix("panic: ")
+        return message.partition(", path: &TypeMeta")[0].rstrip(".")[:400]
 
 
 def ask(
     host: Host, draft: Draft, dry_run: DryRun, subject: str, *, required: bool = True
 ) -> list[CommandOutput] | None:
-    """None if the results are not to be had, or not yet. Hosts that are alike share one dry run."""
+    """Returns the dry run's outputs, or None if they cannot be had, or not yet. Hosts that are alike share one."""
     key = _key(host, dry_run)
     outcome = host.dry_runs.get(key)
     if outcome is None:
@@ -40,7 +46,7 @@ def ask(
     elif "results" in outcome:
         return [CommandOutput(**result) for result in outcome["results"]]
     elif not host.staged:
-        draft.add(deferred=True)
+        draft.add(awaits_staging=True)
         draft.note(
             f"not compared yet: {subject} ({outcome['unavailable']}); the run does so before it disrupts anything"
         )

@@ -33,10 +33,10 @@ def merge(host: Host, cluster: Cluster, proposals: Iterable[Proposal], goal: Goa
             if proposal.refusals:
                 break
         else:
-            if goal is Goal.BALANCE and completion.belongs_to_upgrade(cluster.node_of(host)):
+            if goal is Goal.UPDATE_ENDPOINTS and completion.belongs_to_upgrade(cluster.node_of(host)):
                 # This slot would end by lifting the cordon and the record of a change that it has not checked.
-                later = "it is unfinished, so its local load balancer follows when upgrade finishes it"
-                return Proposal(notes=(later,) if draft.proposal.changes else ())
+                note = "it is unfinished, so its local load balancer follows when upgrade finishes it"
+                return Proposal(notes=(note,) if draft.proposal.changes else ())
             if goal:
                 start = restarts.add_steps(host, cluster, draft)
                 _drain(host, cluster.node_of(host), draft)
@@ -75,8 +75,9 @@ def _drain(host: Host, node: Node, draft: Draft) -> None:
 
 def _check_that_all_steps_run(host: Host, merged: Proposal) -> None:
     """A subject's mistake must not drop a step unseen."""
-    slot = host.in_slot or merged.needs_slot_on(host.is_control_plane)
-    runs = {*Phase} if slot or Role.CLUSTER in host.roles else {Phase.PREPARE, Phase.STAGE, Phase.JOIN, Phase.JOINED}
+    is_cluster = Role.CLUSTER in host.roles
+    has_slot = host.in_slot or merged.needs_slot_on(host.is_control_plane)
+    reached = set(Phase) if has_slot or is_cluster else {Phase.PREPARE, Phase.STAGE, Phase.JOIN, Phase.JOINED}
     for step in merged.steps:
-        if step.phase not in runs or step.phase.is_of_cluster != (Role.CLUSTER in host.roles):
+        if step.phase not in reached or step.phase.is_of_cluster != is_cluster:
             raise Refusal(f"Its plan has a step in {step.phase.name}, which it never comes to. This is a bug.")

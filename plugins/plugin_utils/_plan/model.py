@@ -36,7 +36,8 @@ class Goal(enum.Enum):
     REMOVE = "remove"
     RESTORE = "restore"
     REJOIN = "rejoin"
-    BALANCE = "balance"  # Only the lists of API servers and of etcd members, after one came or went.
+    # Updates only the lists of API servers and of etcd members, after one came or went. Nodes' records store the value.
+    UPDATE_ENDPOINTS = "balance"
 
 
 class Role(enum.Enum):
@@ -58,7 +59,7 @@ class Cluster:
     endpoint: str = ""  # That new nodes are told to use.
     of_subjects: tuple[object, ...] = ()  # What the subjects have read for themselves.
     access_ips: Mapping[str, str] = field(default_factory=dict)
-    """Of the control planes, by Node, where the inventory gives one."""
+    """The control planes' access_ip, by Node, where the inventory gives one."""
     etcd_in_inventory: bool = False
     wanted_versions: Mapping[str, Version | None] = field(default_factory=dict)  # Of the run's control planes, by Node.
     wanted_kubelets: Mapping[str, Version | None] = field(default_factory=dict)  # Of all the run's hosts that answered.
@@ -69,21 +70,21 @@ class Cluster:
     goal: Goal = Goal.PLAN  # The planner sets it, with `observed` and `members`.
     config_record: Mapping[str, Any] | None = None  # Of what we have set in `config`.
     config_uid: str = ""  # Of the ConfigMap. Only those who may read the cluster know it, so it can key a hash.
-    final: Version | None = None  # If the control planes stop at a release on the way to this one.
+    final: Version | None = None  # The release to end at, if the control planes stop at another on the way.
 
     @property
     def stop(self) -> Version | None:
-        """The release on the way."""
+        """The release at which the control planes stop on their way to `final`."""
         return next(iter(self.wanted_versions.values())) if self.final else None
 
     @cached_property
     def at_the_end(self) -> Cluster:
-        """For what waits until the control planes have made their last step."""
+        """The cluster as it is wanted after the control planes' last step, for changes that are postponed to then."""
         wanted = dict.fromkeys(self.wanted_versions, self.final) if self.final else self.wanted_versions
         return replace(self, wanted_versions=wanted, final=None)
 
     def for_hosts(self, hosts: Sequence[Host]) -> Cluster:
-        """With what the run's hosts want, and how many of them are each Node."""
+        """Returns the cluster with the versions that the run's hosts want, and how many hosts claim each Node."""
         wanted = {host.node_name: host.wanted.version for host in hosts if host.facts and host.facts.control_plane}
         kubelets = {host.node_name: host.wanted.version for host in hosts if host.facts}
         counts = Counter(host.node_name for host in hosts)
@@ -98,13 +99,15 @@ class Cluster:
 
     @property
     def api_servers_after(self) -> dict[str, Version]:
-        """Their versions once the run's control planes are done."""
+        """The API servers' versions once the run's control planes are done."""
         running = {node.name: self.api_servers.get(node.name, self.version) for node in self.control_planes}
         return {name: self.wanted_versions.get(name) or version for name, version in running.items()}
 
     @property
     def external_etcd(self) -> list[str]:
-        return list(((self.config.get("etcd") or {}).get("external") or {}).get("endpoints") or ())
+        etcd = self.config.get("etcd") or {}
+        external = etcd.get("external") or {}
+        return list(external.get("endpoints") or ())
 
     # Every host's plan asks for these, and must not pass over all the other hosts for it.
     @cached_property
@@ -147,7 +150,7 @@ class Host:
     failure: str = ""  # Why it did not answer.
     roles: frozenset[Role] = frozenset()  # The planner sets them.
     final: Version | None = None  # Its kube_version, if `wanted` has a release on the way to that.
-    waits: bool = False  # Whether it is left until the control planes have made their last step.
+    is_postponed: bool = False  # Whether it is left until the control planes have made their last step.
 
     @property
     def is_control_plane(self) -> bool:
@@ -161,11 +164,17 @@ class Host:
 
     @cached_property
     def expired_kubelet_certificate(self) -> str | None:
-        """The kubelet's latest, if it has no other to ask for a new one with."""
+        """The kubelet's latest certificate, if all have expired and so it has none to ask for a new one with."""
         kubelet_conf = self.facts and self.facts.kubelet_conf
-        pems = (kubelet_conf.certificate, kubelet_conf.rotated) if kubelet_conf and kubelet_conf.certificate else ()
-        ends = {chain[0].expires: pem for pem in pems if (chain := x509.load(pem))}
-        return ends[max(ends)] if ends and max(ends) <= self.seen.now else None
+        if not (kubelet_conf and kubelet_conf.certificate):
+            return None
+        by_expiry = {}
+        for pem in (kubelet_conf.certificate, kubelet_conf.rotated):
+            if chain := x509.load(pem):
+                by_expiry[chain[0].expires] = pem
+        if by_expiry and max(by_expiry) <= self.seen.now:
+            return by_expiry[max(by_expiry)]
+        return None
 
     @property
     def seen(self) -> Facts:
@@ -180,10 +189,11 @@ class Host:
         return self.seen.kubelet
 
     def fact(self, kind: type[T]) -> T:
-        """One that its probe finds on every host."""
-        if (found := self.seen.find(kind)) is None:
+        """Returns a fact of a kind that its probe finds on every host."""
+        fact = self.seen.find(kind)
+        if fact is None:
             raise Refusal(f"{self.name} has reported no {kind.__name__}.")
-        return found
+        return fact
 
     def record(self, path: str) -> dict[str, Any] | None:
         text = self.facts.records.get(path) if self.facts else None

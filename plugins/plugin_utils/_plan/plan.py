@@ -52,7 +52,7 @@ class HostPlan(Proposal):
         """What to tell the operator if its join fails in that phase."""
         stays = "; ".join(thing for left_by, thing in self.remains if left_by <= phase)
         state = f"As far as the join got, this stays on {self.host}: {stays}." if stays else "Nothing was changed."
-        undo = " Or reset the host with remove_node." * (phase >= Phase.JOIN)
+        undo = " Or reset the host with remove_node." if phase >= Phase.JOIN else ""
         return f"{state} Fix the cause, and run the same command again.{undo}"
 
     def with_notes(self, notes: Iterable[str]) -> HostPlan:
@@ -82,24 +82,26 @@ class Plan:
 
     @property
     def findings(self) -> dict[Finding, list[str]]:
-        """Each with the hosts that it is about."""
-        found: dict[Finding, list[str]] = {finding: [] for finding in self.cluster_findings}
+        """Each finding, with the hosts that it is about."""
+        hosts_by_finding: dict[Finding, list[str]] = {finding: [] for finding in self.cluster_findings}
         for name, plan in self.hosts.items():
             for finding in plan.findings:
-                found.setdefault(finding, []).extend([] if finding.of_cluster else [name])
+                hosts = hosts_by_finding.setdefault(finding, [])
+                if not finding.of_cluster:
+                    hosts.append(name)
         if self.cluster:
             for finding in self.cluster.findings:
-                found.setdefault(finding, [])
-        return found
+                hosts_by_finding.setdefault(finding, [])
+        return hosts_by_finding
 
     @property
     def refusals(self) -> dict[str, list[str]]:
-        """Each with the hosts that it is about."""
-        found: dict[str, list[str]] = {}
+        """Each refusal, with the hosts that it is about."""
+        hosts_by_refusal: dict[str, list[str]] = {}
         for name, plan in [*self.hosts.items(), ("cluster", self.cluster or Proposal())]:
             for refusal in plan.refusals:
-                found.setdefault(refusal, []).append(name)
-        return found
+                hosts_by_refusal.setdefault(refusal, []).append(name)
+        return hosts_by_refusal
 
     @property
     def consent_refusals(self) -> set[str]:
@@ -109,11 +111,12 @@ class Plan:
     @property
     def cluster_changes(self) -> list[Change]:
         by_hosts = dict.fromkeys(change for plan in self.hosts.values() for change in plan.cluster_changes)
-        return [*by_hosts, *((*self.cluster.changes, *self.cluster.later) if self.cluster else ())]
+        of_cluster = self.cluster.all_changes if self.cluster else ()
+        return [*by_hosts, *of_cluster]
 
     @property
     def empty(self) -> bool:
-        return not self.cluster_changes and not any(plan.changes or plan.later for plan in self.hosts.values())
+        return not self.cluster_changes and not any(plan.all_changes for plan in self.hosts.values())
 
 
 def beyond(now: HostPlan, promised: HostPlan) -> list[str]:
@@ -122,10 +125,15 @@ def beyond(now: HostPlan, promised: HostPlan) -> list[str]:
     def disruptions(plan: HostPlan) -> set[tuple[Phase, str]]:
         return {(step.phase, type(step.task).__name__) for step in plan.steps if step.phase.disrupts}
 
-    steps = disruptions(now) - disruptions(promised)
-    if steps or (now.drain and promised.level < Level.DRAIN) or not set(now.downloads) <= set(promised.downloads):
-        new = [change.reason for change in now.changes if change not in promised.changes]
-        return new or [name for _phase, name in sorted(steps)] or ["a download"]
+    new_steps = disruptions(now) - disruptions(promised)
+    has_new_drain = now.drain and promised.level < Level.DRAIN
+    new_downloads = set(now.downloads) - set(promised.downloads)
+    if new_steps or has_new_drain or new_downloads:
+        reasons = [change.reason for change in now.changes if change not in promised.changes]
+        if reasons:
+            return reasons
+        return [name for _phase, name in sorted(new_steps)] or ["a download"]
+
     promises = {change.promise for change in promised.changes}
     return [change.reason for change in now.changes if change.binding and change.promise not in promises]
 

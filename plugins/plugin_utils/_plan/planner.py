@@ -1,4 +1,4 @@
-"""What was observed and what is wanted, in; the plan, out. It does no I/O."""
+"""Makes the plan from what was observed and what is wanted. It does no I/O."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -16,7 +16,7 @@ from .merge import merge
 from .subjects import SUBJECTS
 
 # A member is changed in place by two goals. `plan` shows what `upgrade` would do.
-_IN_PLACE = {Goal.PLAN: Goal.UPGRADE, Goal.UPGRADE: Goal.UPGRADE, Goal.BALANCE: Goal.BALANCE}
+_IN_PLACE = {Goal.PLAN: Goal.UPGRADE, Goal.UPGRADE: Goal.UPGRADE, Goal.UPDATE_ENDPOINTS: Goal.UPDATE_ENDPOINTS}
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,8 @@ class PlanInput:
 
 
 def make_plan(given: PlanInput) -> Plan:
-    goal, observed = given.goal, (*given.others, *given.hosts)
+    goal = given.goal
+    observed = (*given.others, *given.hosts)
     staying = members(given.others if goal is Goal.REMOVE else observed, given.cluster)
     cluster = replace(given.cluster, observed=observed, members=tuple(staying), goal=goal)
     cluster = replace(cluster, of_subjects=(health.assess(observed, cluster), *cluster.of_subjects))
@@ -53,13 +54,13 @@ def certified_name(facts: Facts | None) -> str | None:
 
 
 def members(hosts: Sequence[Host], cluster: Cluster) -> list[Host]:
-    """Those that are sound nodes of this cluster, and so can serve as a model or a helper."""
-    found = []
+    """Returns the hosts that are sound nodes of this cluster, and so can serve as a model or a helper."""
+    sound = []
     for host in hosts:
         with suppress(Refusal):
             if host.facts and join.is_member(host, cluster) and _of_this_cluster(host.facts, cluster):
-                found.append(host)
-    return found
+                sound.append(host)
+    return sound
 
 
 def _of_this_cluster(facts: Facts, cluster: Cluster) -> bool:
@@ -80,43 +81,17 @@ def _roles(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> frozens
 
 
 def _plan_host(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> HostPlan:
-    node, is_node = cluster.nodes.get(host.node_name), host.roles != {Role.ETCD}
-    unreachable = is_node and not host.facts and goal is not Goal.REMOVE and not (goal is Goal.SCALE and node)
-    in_place, cluster = _IN_PLACE.get(goal), cluster.at_the_end if host.waits else cluster
+    is_node = host.roles != {Role.ETCD}
+    unreachable = is_node and not host.facts and _must_answer(host, cluster, goal)
+    if host.is_postponed:
+        cluster = cluster.at_the_end
 
-    def proposals() -> Iterator[Proposal]:
-        yield health.check(host, cluster)
-        if not is_node:
-            yield _check_records(host, cluster)
-            yield (etcd_removal if goal is Goal.REMOVE else etcd_join).propose(host, cluster)
-            yield from _ask_subjects(host, cluster, in_place) if host.facts else ()
-            return
-        yield _check_identity(host, cluster)
-        yield _check_records(host, cluster)
-        if goal is Goal.REMOVE:
-            yield etcd_removal.propose(host, cluster)
-            yield removal.propose(host, cluster)
-        elif not host.facts:
-            fails = (Step(Phase.PREPARE, FailUnreachable(host.name, host.failure)),)
-            note = "it does not answer" + ("" if unreachable else ", but is a Node already")
-            yield Proposal(notes=(note,), steps=fails if unreachable and goal is Goal.SCALE else ())
-        elif is_member:
-            if groups.CONTROL_PLANE in host.groups and not host.is_control_plane and goal is not Goal.BALANCE:
-                advice = "to promote it, use remove_node, then scale"
-                yield Proposal(notes=(f"it is a worker, though in kube_control_plane; {advice}",))
-            if goal in (Goal.PLAN, Goal.SCALE):
-                yield join.finish(host, cluster)
-            yield etcd_join.propose(host, cluster)
-            yield from _ask_subjects(host, cluster, in_place)
-        elif goal in (Goal.PLAN, Goal.SCALE):
-            yield join.propose(host, cluster)
-            yield from _ask_subjects(host, cluster, Goal.SCALE)
-            yield etcd_join.propose(host, cluster)
-        elif goal is Goal.UPGRADE:
-            yield Proposal(notes=("it is not a Node yet; scale joins it",))
-
-    merged = merge(host, cluster, proposals(), in_place if is_member and is_node else None)
-    if host.waits and merged.changes:
+    if is_node:
+        proposals = _proposals_for_node(host, cluster, goal, is_member)
+    else:
+        proposals = _proposals_for_etcd_host(host, cluster, goal)
+    merged = merge(host, cluster, proposals, _IN_PLACE.get(goal) if is_member and is_node else None)
+    if host.is_postponed and merged.changes:
         merged = replace(merged.postponed(), notes=(*merged.notes, "it waits for the control planes' last step"))
     return HostPlan(
         **vars(merged),
@@ -130,6 +105,54 @@ def _plan_host(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> Hos
     )
 
 
+def _must_answer(host: Host, cluster: Cluster, goal: Goal) -> bool:
+    has_joined_already = goal is Goal.SCALE and host.node_name in cluster.nodes
+    return goal is not Goal.REMOVE and not has_joined_already
+
+
+def _proposals_for_etcd_host(host: Host, cluster: Cluster, goal: Goal) -> Iterator[Proposal]:
+    yield health.check(host, cluster)
+    yield _check_records(host, cluster)
+    if goal is Goal.REMOVE:
+        yield etcd_removal.propose(host, cluster)
+    else:
+        yield etcd_join.propose(host, cluster)
+    if host.facts:
+        yield from _ask_subjects(host, cluster, _IN_PLACE.get(goal))
+
+
+def _proposals_for_node(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> Iterator[Proposal]:
+    yield health.check(host, cluster)
+    yield _check_identity(host, cluster)
+    yield _check_records(host, cluster)
+    if goal is Goal.REMOVE:
+        yield etcd_removal.propose(host, cluster)
+        yield removal.propose(host, cluster)
+    elif not host.facts:
+        yield _proposal_for_unreachable(host, cluster, goal)
+    elif is_member:
+        if groups.CONTROL_PLANE in host.groups and not host.is_control_plane and goal is not Goal.UPDATE_ENDPOINTS:
+            advice = "to promote it, use remove_node, then scale"
+            yield Proposal(notes=(f"it is a worker, though in kube_control_plane; {advice}",))
+        if goal in (Goal.PLAN, Goal.SCALE):
+            yield join.finish(host, cluster)
+        yield etcd_join.propose(host, cluster)
+        yield from _ask_subjects(host, cluster, _IN_PLACE.get(goal))
+    elif goal in (Goal.PLAN, Goal.SCALE):
+        yield join.propose(host, cluster)
+        yield from _ask_subjects(host, cluster, Goal.SCALE)
+        yield etcd_join.propose(host, cluster)
+    elif goal is Goal.UPGRADE:
+        yield Proposal(notes=("it is not a Node yet; scale joins it",))
+
+
+def _proposal_for_unreachable(host: Host, cluster: Cluster, goal: Goal) -> Proposal:
+    if not _must_answer(host, cluster, goal):
+        return Proposal(notes=("it does not answer, but is a Node already",))
+    fail = Step(Phase.PREPARE, FailUnreachable(host.name, host.failure))
+    return Proposal(notes=("it does not answer",), steps=(fail,) if goal is Goal.SCALE else ())
+
+
 def _plan_cluster(stand_in: Host, cluster: Cluster, goal: Goal) -> HostPlan:
     host = replace(stand_in, roles=frozenset({Role.CLUSTER}))
     merged = merge(host, cluster, _ask_subjects(host, cluster, goal), None)
@@ -139,8 +162,11 @@ def _plan_cluster(stand_in: Host, cluster: Cluster, goal: Goal) -> HostPlan:
 def _ask_subjects(host: Host, cluster: Cluster, goal: Goal | None) -> Iterator[Proposal]:
     if goal is Goal.UPGRADE and host.roles & {Role.CONTROL_PLANE, Role.ETCD}:
         yield upkeep.defragment(host, cluster)
-    for subject in (each for each in SUBJECTS if goal in each.goals and host.roles.intersection(each.roles)):
-        if cluster.final and Role.CLUSTER in host.roles and subject.waits and subject.waits(cluster):
+    is_cluster_on_the_way = cluster.final and Role.CLUSTER in host.roles
+    for subject in SUBJECTS:
+        if goal not in subject.goals or host.roles.isdisjoint(subject.roles):
+            continue
+        if is_cluster_on_the_way and subject.can_be_postponed and subject.can_be_postponed(cluster):
             yield subject.propose(host, cluster.at_the_end).postponed()
         else:
             yield subject.propose(host, cluster)

@@ -16,7 +16,8 @@ from .._kube.client import Client
 from .findings import Check, Finding
 from .model import Cluster, Goal, Host, Refusal, Role, TransientRefusal
 
-KUBELET, CONTAINERD = "kubelet", "containerd"
+KUBELET = "kubelet"
+CONTAINERD = "containerd"
 T = TypeVar("T", bound=Task)
 
 
@@ -34,7 +35,7 @@ class Level(enum.IntEnum):
 
 
 class Phase(enum.IntEnum):
-    """In the order in which they run. Within one, steps keep the order of their subjects."""
+    """The phases, in the order in which they run. Within a phase, steps keep the order of their subjects."""
 
     # On all hosts at once, with no slot.
     PREPARE = enum.auto()
@@ -96,8 +97,9 @@ class Change:
 
     @property
     def promise(self) -> tuple[str, str]:
-        """The same for two changes that end alike."""
-        return self.outcome or self.after or self.reason, self.exact
+        """What the change brings about. It is the same for two changes that end alike."""
+        end_state = self.outcome or self.after or self.reason
+        return end_state, self.exact
 
 
 class Download(NamedTuple):
@@ -157,10 +159,10 @@ class Proposal:
     """The dry runs whose outcome it lacks. The proposal is made again once they have been run."""
     questions: Mapping[str, Question] = field(default_factory=dict)  # The same, for those whose answer it lacks.
     remains: tuple[tuple[Phase, str], ...] = ()  # What each phase leaves on a host whose join then fails.
-    deferred: bool = False  # Whether a dry run has to wait until the host's binaries are staged.
+    awaits_staging: bool = False  # Whether a dry run has to wait until the host's binaries are staged.
     goes_back: bool = False  # To an older release, so that a worker has to be ahead of the control planes.
     slot: bool = False  # Whether it needs a slot, whatever its level.
-    later: tuple[Change, ...] = ()  # What a later step of a run over several minor releases will change.
+    later_changes: tuple[Change, ...] = ()  # What a later step of a run over several minor releases will change.
     not_compared: tuple[str, ...] = ()  # Variables that are set, and that cannot be acted on here.
 
     @property
@@ -168,22 +170,28 @@ class Proposal:
         return max((change.level for change in self.changes), default=Level.NONE)
 
     @property
+    def all_changes(self) -> tuple[Change, ...]:
+        """The changes of this step of the run, and then those of its later steps."""
+        return (*self.changes, *self.later_changes)
+
+    @property
     def whole_level(self) -> Level:
-        """Over all steps of the run."""
-        return max([self.level, *(change.level for change in self.later)])
+        """The highest level over all steps of the run."""
+        return max((change.level for change in self.all_changes), default=Level.NONE)
 
     @property
     def is_incomplete(self) -> bool:
         """Whether a new release may bring changes that cannot be named yet."""
-        return bool(self.deferred or self.dry_runs or self.later)
+        return bool(self.awaits_staging or self.dry_runs or self.later_changes)
 
     def in_order(self) -> Proposal:
         return replace(self, steps=tuple(sorted(self.steps, key=lambda step: step.phase)))
 
     def postponed(self) -> Proposal:
-        """It is shown, and may be refused. Nothing of it runs yet."""
-        nothing: dict[str, Any] = dict.fromkeys(("changes", "steps", "downloads", "packages"), ())
-        return replace(self, later=(*self.changes, *self.later), slot=False, **nothing)
+        """Returns the proposal with its changes moved to a later step. It is still shown, and may be refused."""
+        return replace(
+            self, later_changes=self.all_changes, changes=(), steps=(), downloads=(), packages=(), slot=False
+        )
 
     def needs_slot_on(self, control_plane: bool) -> bool:
         return self.slot or self.level >= Level.RESTART or (control_plane and self.level is Level.JOIN)
@@ -208,8 +216,10 @@ class Draft:
 
     def add(self, **more: Any) -> None:
         """Appends to the proposal's fields of those names; sets, mappings and booleans are joined with `|`."""
-        has = vars(self.proposal)
-        joined = {name: has[name] + new if isinstance(new, tuple) else has[name] | new for name, new in more.items()}
+        joined = {}
+        for name, new in more.items():
+            old = getattr(self.proposal, name)
+            joined[name] = old + new if isinstance(new, tuple) else old | new
         self.proposal = replace(self.proposal, **joined)
 
     def change(self, kind: str, level: Level, reason: str, *, exact: object = None, **how: Any) -> None:
@@ -217,7 +227,7 @@ class Draft:
         shown = redact(reason)
         if exact is None and shown != reason:
             exact = how.get("outcome") or reason
-        self.add(changes=(Change(kind, level, shown, "", shown, exact=_hash(exact), **how),))
+        self.add(changes=(Change(kind, level, shown, after=shown, exact=_hash(exact), **how),))
 
     def differs(
         self, kind: str, level: Level, subject: str, running: object, wanted: object, exact: object = None, **how: Any
@@ -229,21 +239,30 @@ class Draft:
         new = redact(str(wanted), name)
         if exact is None and (shown, new) != (subject, str(wanted)):
             exact = [subject, str(wanted)]
-        texts = f"{shown}: running {old}, wanted {new}", f"{shown}: {old}", f"{shown}: {new}"
-        self.add(changes=(Change(kind, level, *texts, exact=_hash(exact), **{"binding": True, **how}),))
+        how.setdefault("binding", True)
+        reason = f"{shown}: running {old}, wanted {new}"
+        change = Change(
+            kind, level, reason, before=f"{shown}: {old}", after=f"{shown}: {new}", exact=_hash(exact), **how
+        )
+        self.add(changes=(change,))
 
     def refuse(self, check: Check, message: str, *, of_cluster: bool = False) -> None:
-        """Unlike a Refusal it can be waived, so the proposal has to go on."""
-        self.add(findings=(Finding(check, message, True, of_cluster),))
+        """Adds a finding that refuses the run. Unlike a Refusal it can be waived, so the proposal has to go on."""
+        self.add(findings=(Finding(check, message, refuses=True, of_cluster=of_cluster),))
 
     def warn(self, check: Check, message: str, *, of_cluster: bool = False) -> None:
-        self.add(findings=(Finding(check, message, False, of_cluster),))
+        self.add(findings=(Finding(check, message, refuses=False, of_cluster=of_cluster),))
 
     def caused_by_release(self) -> None:
         """Marks all its changes so far as coming with a new version of Kubernetes."""
-        for name in ("changes", "cluster_changes"):
-            changes = tuple(replace(change, cause=Cause.RELEASE) for change in getattr(self.proposal, name))
-            self.proposal = replace(self.proposal, **dict[str, Any]({name: changes}))
+
+        def marked(changes: tuple[Change, ...]) -> tuple[Change, ...]:
+            return tuple(replace(change, cause=Cause.RELEASE) for change in changes)
+
+        proposal = self.proposal
+        self.proposal = replace(
+            proposal, changes=marked(proposal.changes), cluster_changes=marked(proposal.cluster_changes)
+        )
 
     def note(self, *texts: str) -> None:
         self.add(notes=texts)
@@ -295,5 +314,5 @@ class Subject:
     variables: type | None = None  # A dataclass of `variable` fields, for `host.wanted.of`.
     probe: Callable[[Host], Probe | None] | None = None  # What to run on a host, for `host.seen.find`.
     read_cluster: Callable[[Client], object] | None = None  # What to read from the API, for `cluster.of`.
-    waits: Callable[[Cluster], bool] | None = None
+    can_be_postponed: Callable[[Cluster], bool] | None = None
     """For the cluster as a whole: whether it can wait while the control planes stop at a release on the way."""

@@ -15,8 +15,14 @@ from .inventory import groups
 from .kubelet import layouts
 from .verification.node_health import WaitForNode
 
+_BLOCKED_NOTE = (
+    "it keeps its slot, and needs the new control plane first; if that fills the window, finish it before, with "
+    "`-e kube_version= --limit {}`"
+)
+
 
 def arranged(plan: Plan, cluster: Cluster) -> Plan:
+    """Returns the plan with its rounds."""
     # An unfinished node holds a slot that the others may be waiting for.
     acting = sorted((host for host in plan.hosts.values() if host.changes), key=lambda host: not host.holds_slot)
     in_slots = [host for host in acting if host.needs_slot]
@@ -24,36 +30,44 @@ def arranged(plan: Plan, cluster: Cluster) -> Plan:
     if any(map(_interrupts_member, planes)):
         # The leader last, so that the lead changes hands once.
         planes.sort(key=lambda host: (not host.holds_slot, host.leads_etcd, host.control_plane))
-    in_turn = {host.host for host in planes}
-    stuck = [host for host in in_slots if host.holds_slot and host.host not in in_turn] if planes else []
-    first = [host for host in stuck if _needs_no_new_control_plane(host, cluster)]
-    first += [host for host in in_slots if planes and host.goes_back and host.host not in in_turn and host not in first]
-    early, add_ons = (
-        [plan.cluster] if plan.cluster and any(step.phase is phase for step in plan.cluster.steps) else []
-        for phase in (Phase.EARLY_ADD_ONS, Phase.ADD_ONS)
-    )
-    order = {
+    plane_names = {host.host for host in planes}
+    workers = [host for host in in_slots if host.host not in plane_names]
+    early_workers = _ahead_of_control_planes(workers, cluster) if planes else []
+
+    hosts = dict(plan.hosts)
+    if any(plane.find(KubeadmUpgrade) for plane in planes):
+        for worker in workers:
+            if worker.holds_slot and worker not in early_workers:
+                hosts[worker.host] = worker.with_notes([_BLOCKED_NOTE.format(worker.host)])
+
+    add_ons = _cluster_round(plan, Phase.ADD_ONS)
+    rounds_by_goal = {
         Goal.UPGRADE: {
-            "unfinished": first,
-            "early_add_ons": early,
+            "unfinished": early_workers,
+            "early_add_ons": _cluster_round(plan, Phase.EARLY_ADD_ONS),
             "control_planes": planes,
-            "workers": [host for host in in_slots if host.host not in in_turn and host not in first],
+            "workers": [worker for worker in workers if worker not in early_workers],
             "add_ons": add_ons,
         },
         Goal.SCALE: {"control_planes": planes, "workers": [host for host in acting if not host.needs_slot]},
         Goal.REMOVE: {"removals": in_slots},
-        Goal.BALANCE: {"followers": in_slots, "add_ons": add_ons},
-    }.get(plan.goal, {})
-    note = (
-        "it keeps its slot, and needs the new control plane first; if that fills the window, finish it before, with "
-        "`-e kube_version= --limit {}`"
-    )
-    blocked = [host for host in stuck if host not in first] if any(cp.find(KubeadmUpgrade) for cp in planes) else []
-    return replace(
-        plan,
-        hosts={**plan.hosts, **{host.host: host.with_notes([note.format(host.host)]) for host in blocked}},
-        rounds=tuple(Round(name, tuple(host.host for host in hosts)) for name, hosts in order.items()),
-    )
+        Goal.UPDATE_ENDPOINTS: {"followers": in_slots, "add_ons": add_ons},
+    }
+    order = rounds_by_goal.get(plan.goal, {})
+    rounds = tuple(Round(name, tuple(host.host for host in members)) for name, members in order.items())
+    return replace(plan, hosts=hosts, rounds=rounds)
+
+
+def _ahead_of_control_planes(workers: Sequence[HostPlan], cluster: Cluster) -> list[HostPlan]:
+    """Returns the workers that can free a slot without the new control plane, and those that go back a release."""
+    early = [worker for worker in workers if worker.holds_slot and _needs_no_new_control_plane(worker, cluster)]
+    return early + [worker for worker in workers if worker.goes_back and worker not in early]
+
+
+def _cluster_round(plan: Plan, phase: Phase) -> list[HostPlan]:
+    if plan.cluster and any(step.phase is phase for step in plan.cluster.steps):
+        return [plan.cluster]
+    return []
 
 
 def first_to_stage(hosts: Sequence[HostPlan]) -> list[str]:
@@ -68,11 +82,15 @@ def first_to_stage(hosts: Sequence[HostPlan]) -> list[str]:
             if change.level in (Level.API, Level.FILES) and change.cause is Cause.DIFFERENCE:
                 by_kind[change.kind].append(host.host)
                 by_value[change.exact or change.kind].append(host.host)
-    return list(dict.fromkeys(some[0] for some in (*by_kind.values(), *by_value.values()) if len(set(some)) > 1))
+    sharing = (*by_kind.values(), *by_value.values())
+    return list(dict.fromkeys(names[0] for names in sharing if len(set(names)) > 1))
 
 
 def load_balancers_follow(plan: Plan, cluster: Cluster, observed: Iterable[Host]) -> bool:
-    """Also true if the control plane came or went in an earlier run, which may have ended before they followed."""
+    """Whether workers' local load balancers must follow a control plane that comes or goes.
+
+    That holds too if it came or went in an earlier run, which may have ended before they followed.
+    """
 
     def moved(host: HostPlan) -> bool:
         earlier = plan.goal is Goal.REMOVE or (host.node in cluster.nodes and cluster.nodes[host.node].joined)
@@ -83,7 +101,10 @@ def load_balancers_follow(plan: Plan, cluster: Cluster, observed: Iterable[Host]
 
 
 def api_servers_follow(plan: Plan, cluster: Cluster, observed: Sequence[Host]) -> bool:
-    """The same for members of an etcd on hosts. kubeadm-config follows last, so it shows an interrupted run."""
+    """Whether the API servers must follow a member of an etcd on hosts that comes or goes.
+
+    kubeadm-config follows last, so it shows an interrupted run.
+    """
     ours = [host for host in observed if host.name in plan.hosts and groups.ETCD in host.groups]
     if plan.goal not in (Goal.SCALE, Goal.REMOVE) or not ours:
         return False
@@ -104,4 +125,6 @@ def _goes_with_etcd(host: HostPlan, cluster: Cluster) -> bool:
 
 def _needs_no_new_control_plane(host: HostPlan, cluster: Cluster) -> bool:
     awaited = host.find(WaitForNode)
-    return not (awaited and awaited.version) or awaited.version <= min([cluster.version, *cluster.api_servers.values()])
+    if not (awaited and awaited.version):
+        return True
+    return awaited.version <= min([cluster.version, *cluster.api_servers.values()])

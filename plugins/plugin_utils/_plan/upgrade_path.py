@@ -16,7 +16,8 @@ def for_this_step(hosts: Sequence[Host], cluster: Cluster) -> tuple[list[Host], 
     planes = [host for host in nodes if host.seen.control_plane]
     finals = {host.wanted.version for host in planes}
     final = finals.pop() if len(finals) == 1 else None
-    if final is None or (step := _next_stop(planes, cluster, final)) is None:
+    step = _next_stop(planes, cluster, final) if final else None
+    if final is None or step is None:
         return list(hosts), cluster
     _check_kubelets(nodes, cluster, final)
     stepping = {host.name: _at_step(host, step, cluster) for host in nodes}
@@ -29,14 +30,18 @@ def goes_back(host: Host, running: Version, target: Version) -> bool:
 
 
 def must_follow(running: Version, step: Version) -> bool:
-    """Whether it would be too old for the step after this one."""
+    """Whether a component at `running` would be too old for the step after this one."""
     return running.minor < step.minor + 1 - MAY_LAG
 
 
 def _next_stop(planes: Sequence[Host], cluster: Cluster, final: Version) -> Version | None:
-    parts = [part for host in planes if (own := host.seen.control_plane) for part in kubeadm.components(own).values()]
     running = [cluster.version, *cluster.api_servers.values()]
-    running += filter(None, [*(node.version for node in cluster.control_planes), *(part.version for part in parts)])
+    running += [node.version for node in cluster.control_planes if node.version]
+    for host in planes:
+        if host.seen.control_plane:
+            components = kubeadm.components(host.seen.control_plane).values()
+            running += [component.version for component in components if component.version]
+
     path = {release.minor: release for release in planes[0].wanted.path}
     between = range(min(running).minor + 1, final.minor)
     if not (path and between):
@@ -59,12 +64,13 @@ def _check_kubelets(nodes: Sequence[Host], cluster: Cluster, final: Version) -> 
 
 
 def _at_step(host: Host, step: Version, cluster: Cluster) -> Host:
-    node, final = cluster.node_of(host), host.wanted.version
+    node = cluster.node_of(host)
+    final = host.wanted.version
     if host.seen.control_plane or (node.version and final and must_follow(node.version, step)):
         version: Version | None = min(step, final or step)
     elif node.is_unfinished or not host.kubelet_runs:
         # It keeps its slot, which the control planes may need.
         version = None
     else:
-        return replace(host, waits=True)
+        return replace(host, is_postponed=True)
     return replace(host, wanted=replace(host.wanted, version=version), final=final if final != version else None)

@@ -117,7 +117,7 @@ def with_terms(plan: HostPlan, seen: Observation, cluster: Cluster) -> HostPlan:
     if is_removal:
         terms["reset_nodes"] = _term(wanted.reset, default=Wanted().reset)
         terms["allow_ungraceful_removal"] = _term(wanted.ungraceful, default=False)
-    if plan.later:
+    if plan.later_changes:
         terms["slotwise_upgrade_path"] = _term([str(release) for release in wanted.path], default=[])
 
     restarts = plan.whole_level >= Level.RESTART

@@ -35,7 +35,7 @@ def _approved_losses(store: RunStore) -> frozenset[str] | None:
 
 
 def _drains_later(host: HostPlan, seen: Observation) -> bool:
-    if not (seen.drain.enabled and any(change.level >= Level.DRAIN for change in host.later)):
+    if not (seen.drain.enabled and any(change.level >= Level.DRAIN for change in host.later_changes)):
         return False
     return seen.host.wanted.of(version.Variables).version_change != "restart"
 

@@ -77,7 +77,7 @@ def _needs_signer(goal: Goal, hosts: Sequence[Host], new: Sequence[Host], cluste
     """Whether the run may need a certificate from the CA of an etcd that runs on hosts."""
     if not cluster.external_etcd:
         return False
-    if goal is not Goal.BALANCE and any(groups.ETCD in host.groups for host in hosts):
+    if goal is not Goal.UPDATE_ENDPOINTS and any(groups.ETCD in host.groups for host in hosts):
         return True
     if goal is Goal.SCALE:
         return any(etcd_client.needed(host, cluster) for host in new)

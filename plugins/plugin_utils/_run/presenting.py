@@ -16,7 +16,7 @@ def present(
 ) -> None:
     approved = approved_plan.read(store)
     options = store.options.load()
-    is_later_step = plan.goal is Goal.BALANCE or store.is_stepping.find()
+    is_later_step = plan.goal is Goal.UPDATE_ENDPOINTS or store.is_stepping.find()
     plan = approved_plan.with_bindings(store, plan, given)
     show(plan)
     publishing.write_files(store, plan, given, inventory)

@@ -20,7 +20,7 @@ def write_files(store: RunStore, plan: Plan, given: PlanInput, inventory: Groups
     path = store.directory / "plan.json"
     layout_by_host = {host.name: layouts.describe(host.facts) for host in given.hosts}
     document = redact_document(plan_json.document(plan, given.cluster, layout_by_host))
-    is_first = not (path.exists() and (plan.goal is Goal.BALANCE or store.is_stepping.find()))
+    is_first = not (path.exists() and (plan.goal is Goal.UPDATE_ENDPOINTS or store.is_stepping.find()))
     if not is_first:
         document = _added_to(json.loads(path.read_bytes()), document, plan.goal)
     content = json.dumps(document, indent=1) + "\n"
@@ -38,7 +38,7 @@ def write_files(store: RunStore, plan: Plan, given: PlanInput, inventory: Groups
 
 
 def _added_to(earlier: dict[str, Any], document: dict[str, Any], goal: Goal) -> dict[str, Any]:
-    if goal is not Goal.BALANCE:
+    if goal is not Goal.UPDATE_ENDPOINTS:
         return earlier | {"later_steps": [*earlier.get("later_steps", ()), document]}
     earlier["cluster"]["actions"] += document["cluster"]["actions"]
     return earlier | {"balancers": document["hosts"]}

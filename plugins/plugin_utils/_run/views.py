@@ -168,7 +168,7 @@ class Views:
             "reboot": any(step.phase is Phase.REBOOTED for step in plan.steps),
             "fetches": bool(plan.packages or plan.downloads),
             "copies": copies,
-            "deferred": bool((plan.deferred or plan.dry_runs) and plan.find(StageRelease)),
+            "deferred": bool((plan.awaits_staging or plan.dry_runs) and plan.find(StageRelease)),
             "after_failed_staging": plan.after_failure(Phase.STAGE),
             "timeout": math.ceil(wanted.timeout),
             "before": list(around.before),

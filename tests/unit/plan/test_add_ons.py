@@ -151,4 +151,4 @@ def test_kube_proxys_file_is_tried_only_if_it_or_the_release_changes():
     assert tried(proxy(), said())[0] == []
     (dry_run,), decided = tried(proxy(), {"unavailable": "no"}, kube_proxy_client_burst=20)
     assert (dry_run.version, dry_run.image) == ("1.33.4", "r/kube-proxy:v1.33.4")
-    assert (decided.deferred, decided.refusals) == (False, ())
+    assert (decided.awaits_staging, decided.refusals) == (False, ())

@@ -329,7 +329,7 @@ def test_a_host_that_follows_a_removal_runs_no_task_file_that_was_not_approved(t
     approved = ApprovedPlan.parse("", written(host("w2"), **REMOVE).encode())
 
     def following(seen):
-        return approved.differences(dataclasses.replace(planned([seen]), goal=Goal.BALANCE), STATE)
+        return approved.differences(dataclasses.replace(planned([seen]), goal=Goal.UPDATE_ENDPOINTS), STATE)
 
     assert following(host("w1", PODS)) == {}
     assert "hook.yml, which was not approved" in str(following(with_hook(tmp_path / "a", {"hook.yml": "- ping:"})))

@@ -288,7 +288,7 @@ def test_what_cannot_be_fetched_is_named_and_once_staged_is_required():
         return lambda order: {"unavailable": "no route"} if order.version == version else programs(order)
 
     early = upgrade(answer=without("1.34.3"))
-    assert (early.deferred, early.refusals, early.find(KubeadmUpgrade).manifests) == (True, (), {})
+    assert (early.awaits_staging, early.refusals, early.find(KubeadmUpgrade).manifests) == (True, (), {})
     assert any(note.startswith("not compared yet: the manifests that kubeadm 1.34.3 writes") for note in early.notes)
     assert "cannot be checked for" in refusal(upgrade(answer=without("1.34.3"), staged=True))
     late = upgrade(answer=without("1.33.4"), staged=True)

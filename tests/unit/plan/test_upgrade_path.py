@@ -56,7 +56,7 @@ def test_it_resumes_from_any_step_and_workers_and_kube_proxy_follow_only_when_th
 
 def test_the_first_plan_shows_what_the_later_steps_will_do():
     decided = step(["1.32.3"], "1.32.3", "1.34.3")
-    later = [[change.reason for change in part.later] for part in (*decided.hosts.values(), decided.cluster)]
+    later = [[change.reason for change in part.later_changes] for part in (*decided.hosts.values(), decided.cluster)]
     assert later[:2] == [["then 1.34.3, in a later step of this run"], ["kubelet: running 1.32.3, wanted 1.34.3"]]
     assert (later[2][0].endswith(":v1.34.3"), decided.hosts["w1"].steps, dict(decided.rounds)["workers"]) == (
         True,

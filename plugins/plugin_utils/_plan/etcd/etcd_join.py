@@ -29,7 +29,7 @@ _PAIRS = (
 
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
-    if Role.ETCD not in host.roles or not cluster.external_etcd or cluster.goal is Goal.BALANCE:
+    if Role.ETCD not in host.roles or not cluster.external_etcd or cluster.goal is Goal.UPDATE_ENDPOINTS:
         return
     everyone = etcd_hosts.members(host, cluster)
     member = etcd_hosts.member(host, cluster)

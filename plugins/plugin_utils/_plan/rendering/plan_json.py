@@ -5,60 +5,65 @@ from dataclasses import asdict
 from typing import Any
 
 from ..._kube.draining.consent import Loss
-from .. import Cluster, Level, Plan, approval
+from .. import Cluster, HostPlan, Level, Plan, approval
 
 
 def document(plan: Plan, cluster: Cluster, layouts: Mapping[str, str | None]) -> dict[str, Any]:
-    hosts = {
-        name: {
-            "level": str(host.whole_level),
-            "actions": [
-                {
-                    "kind": each.kind,
-                    "level": str(each.level),
-                    "reason": each.reason,
-                    "id": approval.id_of(each, cluster),
-                }
-                for each in (*host.changes, *host.later)
-            ],
-            "node": host.node,
-            "layout": layouts.get(name),
-            "slot": not plan.offline and (host.needs_slot or host.whole_level >= Level.RESTART),
-            "drain": host.drain,
-            "restarts": sorted(host.restarts),
-            "terms": {term: value for term, value in host.terms.items() if value is not None},
-            "bound": dict(host.bound),
-            "incomplete": host.is_incomplete,
-            "reachable": not host.unreachable,
-            "notes": list(host.notes),
-            "losses": list(map(_loss, host.losses)),
-            "refusals": list(host.refusals),
-        }
-        for name, host in plan.hosts.items()
+    findings = [
+        {"check": finding.check.value, "severity": finding.severity, "message": finding.message, "hosts": hosts}
+        for finding, hosts in plan.findings.items()
+    ]
+    return {
+        "version": approval.JSON_VERSION,
+        "hosts": {name: _host(host, plan, cluster, layouts.get(name)) for name, host in plan.hosts.items()},
+        "cluster": _cluster(plan, cluster),
+        "findings": findings,
+        "cost": {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(plan.cost).items()},
+        "consent": plan.consent_arguments,
+        "not_compared": list(plan.not_compared),
     }
-    whole = {
+
+
+def _host(host: HostPlan, plan: Plan, cluster: Cluster, layout: str | None) -> dict[str, Any]:
+    actions = [
+        {
+            "kind": change.kind,
+            "level": str(change.level),
+            "reason": change.reason,
+            "id": approval.id_of(change, cluster),
+        }
+        for change in host.all_changes
+    ]
+    return {
+        "level": str(host.whole_level),
+        "actions": actions,
+        "node": host.node,
+        "layout": layout,
+        "slot": not plan.offline and (host.needs_slot or host.whole_level >= Level.RESTART),
+        "drain": host.drain,
+        "restarts": sorted(host.restarts),
+        "terms": {term: value for term, value in host.terms.items() if value is not None},
+        "bound": dict(host.bound),
+        "incomplete": host.is_incomplete,
+        "reachable": not host.unreachable,
+        "notes": list(host.notes),
+        "losses": list(map(_loss, host.losses)),
+        "refusals": list(host.refusals),
+    }
+
+
+def _cluster(plan: Plan, cluster: Cluster) -> dict[str, Any]:
+    actions = [
+        {"kind": change.kind, "reason": change.reason, "id": approval.id_of(change, cluster)}
+        for change in plan.cluster_changes
+    ]
+    return {
         "ca": approval.identity(cluster),
-        "actions": [
-            {"kind": each.kind, "reason": each.reason, "id": approval.id_of(each, cluster)}
-            for each in plan.cluster_changes
-        ],
+        "actions": actions,
         "incomplete": any(host.is_incomplete for host in plan.hosts.values() if host.control_plane),
         "unlisted_nodes": list(plan.unlisted_nodes),
         "notes": list(plan.cluster.notes if plan.cluster else ()),
         "refusals": list(plan.cluster.refusals if plan.cluster else ()),
-    }
-    findings = [
-        {"check": finding.check.value, "severity": finding.severity, "message": finding.message, "hosts": some}
-        for finding, some in plan.findings.items()
-    ]
-    return {
-        "version": approval.JSON_VERSION,
-        "hosts": hosts,
-        "cluster": whole,
-        "findings": findings,
-        "cost": {key: list(each) if isinstance(each, tuple) else each for key, each in asdict(plan.cost).items()},
-        "consent": plan.consent_arguments,
-        "not_compared": list(plan.not_compared),
     }
 
 

@@ -26,7 +26,8 @@ def markdown(plan: Plan, cluster: Cluster, groups: Groups) -> str:
         *_section("Cost", plan_text.cost(plan, WHOLE)),
     ]
     for hosts in plan_text.alike(plan):
-        title = f"{len(hosts)} host{'s' * (len(hosts) > 1)}: {plan_text.state(hosts[0])}"
+        noun = "hosts" if len(hosts) > 1 else "host"
+        title = f"{len(hosts)} {noun}: {plan_text.state(hosts[0])}"
         parts += _section(title, [", ".join(host.host for host in hosts), "", *plan_text.entry(hosts, WHOLE)])
     parts += _section("The cluster as a whole", plan_text.of_cluster(plan, WHOLE))
     parts += _section("Not compared", plan_text.not_compared(plan, in_full=True))
@@ -34,9 +35,12 @@ def markdown(plan: Plan, cluster: Cluster, groups: Groups) -> str:
 
 
 def _section(title: str, lines: Sequence[str]) -> list[str]:
+    if not lines:
+        return []
     body = "\n".join(lines)
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
-    return [f"### {title}", f"{fence}text\n{body}\n{fence}"] if lines else []
+    longest_backticks = max(map(len, re.findall("`+", body)), default=0)
+    fence = "`" * max(3, longest_backticks + 1)
+    return [f"### {title}", f"{fence}text\n{body}\n{fence}"]
 
 
 def _code(name: str) -> str:

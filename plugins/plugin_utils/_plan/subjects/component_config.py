@@ -47,7 +47,7 @@ _ETCD_SERVERS: Key = ("flag", "etcd-servers")
 
 @dataclass(frozen=True)
 class Reconfiguration:
-    """Of one component."""
+    """What changes in one component of a control plane."""
 
     name: str
     wanted: Values  # By the inventory.
@@ -56,30 +56,31 @@ class Reconfiguration:
     changes: Values  # Those of `convergence`, etcd's endpoints, and NO_PROXY.
 
     def applied(self, tree: Tree) -> Tree:
-        """To the manifest that runs, or to the one that an upgrade would write."""
+        """Returns the manifest with these changes. It may be the one that runs, or one that an upgrade would write."""
         has = component_settings.of_manifest(tree)
         unmet = {key: new for key, new in self.wanted.items() if not component_settings.same(key, new, has.get(key))}
         return component_settings.in_manifest(tree, {**unmet, **self.changes})
 
     def writes(self, *manifest: Write) -> list[Write]:
-        texts = [Write(key[1], text) for key, text in self.changes.items() if key[0] == "file"]
+        files = [Write(key[1], text) for key, text in self.changes.items() if key[0] == "file"]
+        written = [file for file in files if file.content]
+        removed = [file for file in files if not file.content]
         # A file comes before the flag that names it, and goes after it.
-        ordered = [*(one for one in texts if one.content), *manifest, *(one for one in texts if not one.content)]
+        ordered = [*written, *manifest, *removed]
         return self.convergence.recorded(self.name, ordered) if self.convergence.changes else ordered
 
 
 def planned(host: Host, cluster: Cluster, draft: Draft) -> list[Reconfiguration]:
-    """`draft` only gets notes and questions."""
+    """Returns the reconfiguration of each component that has one. `draft` only gets notes and questions."""
     texts = host.seen.control_plane.manifests if host.seen.control_plane else {}
-    return [found for name in SECTIONS if name in texts and (found := _plan(host, cluster, name, texts[name], draft))]
+    plans = [_plan(host, cluster, name, texts[name], draft) for name in SECTIONS if name in texts]
+    return [plan for plan in plans if plan]
 
 
 def _plan(host: Host, cluster: Cluster, name: str, text: str, draft: Draft) -> Reconfiguration | None:
-    owned, only_etcd, following = OwnedValues.on(host, name), cluster.goal is Goal.BALANCE, dict[Key, Any]()
-    if name == "kube-apiserver" and cluster.external_etcd:
-        listed = etcd_hosts.servers_of(host)
-        if (servers := etcd_hosts.endpoints(host, cluster, listed)) != listed:
-            following = {_ETCD_SERVERS: [",".join(servers)]}
+    owned = OwnedValues.on(host, name)
+    only_etcd = cluster.goal is Goal.UPDATE_ENDPOINTS
+    following = _etcd_servers(host, cluster, name)
     if not only_etcd:
         following |= _exemptions(host, cluster, name, text)
     # The manifest is not even read where nothing is asked of it, since we may be unable to.
@@ -92,8 +93,10 @@ def _plan(host: Host, cluster: Cluster, name: str, text: str, draft: Draft) -> R
     if only_etcd:
         return Reconfiguration(name, {}, running, Convergence(), following)
     policies = host.seen.find(AuditPolicies) if name == "kube-apiserver" else None
-    running |= {("file", path): content for path, content in (policies.texts if policies else {}).items()}
-    original, unknown = owned.original(running), wanted_settings.unknown(host)
+    if policies:
+        running |= {("file", path): content for path, content in policies.texts.items()}
+    original = owned.original(running)
+    unknown = wanted_settings.unknown(host)
     wanted = wanted_settings.of_component(host, name, original, draft)
     policy = _policy(host, {**original, **wanted}, running) if name == "kube-apiserver" else {}
 
@@ -108,6 +111,15 @@ def _plan(host: Host, cluster: Cluster, name: str, text: str, draft: Draft) -> R
     return Reconfiguration(name, wanted, running, convergence, changes)
 
 
+def _etcd_servers(host: Host, cluster: Cluster, name: str) -> dict[Key, Any]:
+    """Returns the API server's new --etcd-servers, if a member of an external etcd has come or gone."""
+    if name != "kube-apiserver" or not cluster.external_etcd:
+        return {}
+    listed = etcd_hosts.servers_of(host)
+    servers = etcd_hosts.endpoints(host, cluster, listed)
+    return {_ETCD_SERVERS: [",".join(servers)]} if servers != listed else {}
+
+
 def _exemptions(host: Host, cluster: Cluster, name: str, text: str) -> dict[Key, Any]:
     """The entries that the API server's NO_PROXY lacks. No other component connects to kubelets."""
     if name != "kube-apiserver" or "no_proxy" not in text.lower():
@@ -116,19 +128,22 @@ def _exemptions(host: Host, cluster: Cluster, name: str, text: str) -> dict[Key,
         environment = manifests.parse(name, text)["main"]["env"]
     except Refusal:
         return {}
-    found: dict[Key, Any] = {}
+    lacking: dict[Key, Any] = {}
     for variable, listed in node_lists.proxy_exemptions(environment).items():
         if entries := node_lists.lacking(listed, host, cluster):
-            found["env", variable] = entries
-    return found
+            lacking["env", variable] = entries
+    return lacking
 
 
 def _policy(host: Host, after: Values, running: Values) -> dict[Key, Any]:
-    """One that is there stays, unless the inventory has rules."""
-    given, path = host.wanted.of(Variables).given, component_settings.on_host(after, "audit-policy-file")
+    """Returns the wanted audit policy's file. A policy that is there stays, unless the inventory has rules."""
+    given = host.wanted.of(Variables).given
+    path = component_settings.on_host(after, "audit-policy-file")
     if not (given.get("kubernetes_audit") and path) or any("audit" in name for name in wanted_settings.unknown(host)):
         return {}
-    key, rules, policies = ("file", path), given.get("audit_policy_custom_rules"), host.seen.find(AuditPolicies)
+    key = ("file", path)
+    rules = given.get("audit_policy_custom_rules")
+    policies = host.seen.find(AuditPolicies)
     if policies and path not in policies.looked_for:
         if rules:
             raise Refusal(f"Its audit policy is {path} on the host, by another name. Set audit_policy_file to that.")
@@ -145,48 +160,67 @@ def _newer_policy(host: Host, name: str) -> list[str]:
 
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
-    control_plane, upgrade = (
-        host.seen.control_plane,
-        None if cluster.goal is Goal.BALANCE else version.change(host, cluster),
-    )
-    changing = [each for each in planned(host, cluster, draft) if _describe(host, cluster, each, draft)]
+    control_plane = host.seen.control_plane
+    upgrade = None if cluster.goal is Goal.UPDATE_ENDPOINTS else version.change(host, cluster)
+    changing = []
+    for component in planned(host, cluster, draft):
+        has_changes = _describe(host, cluster, component, draft)
+        if has_changes:
+            changing.append(component)
     # `kubeadm upgrade` writes the changes with the new version, so that each component restarts once.
     if not (changing and control_plane) or (upgrade and upgrade.runs_kubeadm):
         return
-    components = [_change(host, each, control_plane.manifests[each.name], draft) for each in changing]
-    restarted = frozenset(each.name for each in changing)
+
+    components = [_change(host, component, control_plane.manifests[component.name], draft) for component in changing]
+    restarted = frozenset(component.name for component in changing)
     check = quorum.check(host, cluster, draft, stops_etcd=False) if "kube-apiserver" in restarted else None
     task = transaction.of(host, components, check)
     draft.step(Phase.KUBEADM if host.kubelet_runs else Phase.RESTARTED, task, restarts=restarted)
 
 
 def _describe(host: Host, cluster: Cluster, planned: Reconfiguration, draft: Draft) -> bool:
-    """Whether anything changes."""
-    name, running, after = planned.name, planned.running, {**planned.running, **planned.changes}
+    """Checks a component's reconfiguration and adds its changes to the draft. Returns whether anything changes."""
+    name = planned.name
+    running = planned.running
+    after = {**planned.running, **planned.changes}
     component_settings.check(name, running, after)
     named_files.check(host, name, running, after, draft)
     _check_controllers(running, after, draft)
     if after.get(("flag", ENCRYPTION)) and not running.get(("flag", ENCRYPTION)):
         _check_new_encryption(host, cluster, planned, draft)
     for key, new in planned.changes.items():
-        if key[0] == "env":
-            node_lists.announce(f"{name} env.{key[1]}", new, draft)
-            continue
-        if key[0] == "file":
-            subject, (old, wanted) = f"{name}'s audit policy {key[1]}", (_rules(running.get(key)), _rules(new))
-            wanted = f"{wanted} (others)" if wanted == old else wanted
-        else:
-            subject, old, wanted = component_settings.describe(name, key, running.get(key), new)
-        shown = planned.convergence.show(key, wanted)
-        draft.differs("component_config", Level.RESTART, subject, old, shown, new, binding=key != _ETCD_SERVERS)
+        _describe_value(planned, key, new, draft)
+
     path = component_settings.on_host(after, "audit-policy-file")
-    stale = path in _newer_policy(host, name) and path == component_settings.on_host(running, "audit-policy-file")
-    stale = stale and ("file", path) not in planned.changes and cluster.goal is not Goal.BALANCE
-    if stale:
+    keeps_path = path == component_settings.on_host(running, "audit-policy-file")
+    was_edited = path in _newer_policy(host, name) and keeps_path and ("file", path) not in planned.changes
+    is_stale = was_edited and cluster.goal is not Goal.UPDATE_ENDPOINTS
+    if is_stale:
         draft.change("component_config", Level.RESTART, f"{path} changed after {name} started")
-    if (stale or planned.changes) and (text := after.get(("file", str(path)))) and (flaw := audit_policy.flaw(text)):
+    if not (is_stale or planned.changes):
+        return False
+
+    policy = after.get(("file", str(path)))
+    flaw = audit_policy.flaw(policy) if policy else None
+    if flaw:
         raise Refusal(f"{name} would not start again with {path}: {flaw}. Correct that file.")
-    return bool(stale or planned.changes)
+    return True
+
+
+def _describe_value(planned: Reconfiguration, key: Key, new: Any, draft: Draft) -> None:
+    if key[0] == "env":
+        node_lists.announce(f"{planned.name} env.{key[1]}", new, draft)
+        return
+    if key[0] == "file":
+        subject = f"{planned.name}'s audit policy {key[1]}"
+        old = _rules(planned.running.get(key))
+        wanted = _rules(new)
+        if wanted == old:
+            wanted += " (others)"
+    else:
+        subject, old, wanted = component_settings.describe(planned.name, key, planned.running.get(key), new)
+    shown = planned.convergence.show(key, wanted)
+    draft.differs("component_config", Level.RESTART, subject, old, shown, exact=new, binding=key != _ETCD_SERVERS)
 
 
 def _check_controllers(running: Values, after: Values, draft: Draft) -> None:
@@ -232,8 +266,11 @@ def _check_new_encryption(host: Host, cluster: Cluster, planned: Reconfiguration
 
 
 def _change(host: Host, planned: Reconfiguration, text: str, draft: Draft) -> ComponentChange:
-    name, tree = planned.name, manifests.parse(planned.name, text)
-    new, path, before = planned.applied(tree), f"{paths.MANIFESTS}/{name}.yaml", kubeadm.component(name, text)
+    name = planned.name
+    tree = manifests.parse(planned.name, text)
+    new = planned.applied(tree)
+    path = f"{paths.MANIFESTS}/{name}.yaml"
+    before = kubeadm.component(name, text)
     if new == tree:
         return ComponentChange(name, planned.writes(), before.health_url, before.health_url)
     if yaml_text.has_comments(text):
@@ -251,4 +288,4 @@ def probe(host: Host) -> Probe:
     return on_node.FindAuditPolicies(named)
 
 
-SUBJECT = Subject(propose, (Role.CONTROL_PLANE,), (Goal.UPGRADE, Goal.BALANCE), Variables, probe)
+SUBJECT = Subject(propose, (Role.CONTROL_PLANE,), (Goal.UPGRADE, Goal.UPDATE_ENDPOINTS), Variables, probe)

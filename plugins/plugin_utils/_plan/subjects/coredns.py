@@ -40,12 +40,12 @@ class CoreDns:
 
 
 def read_cluster(client: Client) -> CoreDns:
-    found = client.find(DEPLOYMENT)
-    if found is None:
+    deployment = client.find(DEPLOYMENT)
+    if deployment is None:
         return CoreDns()
-    journal = ApiJournal.read(found, UpdateCoreDns.always_kept)
-    image = journal.kept["image"] if journal and journal.on_trial else image_of(found["spec"]["template"])
-    return CoreDns(image, interrupted=journal is not None, paused=bool(found["spec"].get("paused")))
+    journal = ApiJournal.read(deployment, UpdateCoreDns.always_kept)
+    image = journal.kept["image"] if journal and journal.on_trial else image_of(deployment["spec"]["template"])
+    return CoreDns(image, interrupted=journal is not None, paused=bool(deployment["spec"].get("paused")))
 
 
 @proposes
@@ -60,7 +60,9 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
 
 
 def _compare(host: Host, cluster: Cluster, draft: Draft) -> None:
-    dns, asked, image = cluster.of(CoreDns), host.wanted.of(Variables).version, Image.parse(cluster.of(CoreDns).image)
+    dns = cluster.of(CoreDns)
+    asked = host.wanted.of(Variables).version
+    image = Image.parse(cluster.of(CoreDns).image)
     if image.digest or not image.release:
         why = f"its image {image} is pinned" if dns.image else "the cluster has none, and gets none"
         if asked:
@@ -68,24 +70,41 @@ def _compare(host: Host, cluster: Cluster, draft: Draft) -> None:
             draft.add(not_compared=("coredns_version",))
         _update(host, cluster, dns.image, draft)
         return
-    running, wanted = Version(*image.release), asked if isinstance(asked, Version) else None
-    if asked == "kubeadm" and (wanted := _kubeadms_choice(host, cluster, Draft())) is None:
-        draft.note("CoreDNS stays as it is until a plan can ask kubeadm for its choice")
-    elif asked == "kubeadm" and wanted:
-        wanted = max(wanted, running)
-    release = min(cluster.api_servers_after.values(), default=cluster.version)
-    usual = max((each for minor, each in _KUBEADM_DEFAULTS.items() if minor <= release.minor), default=running)
-    if (wanted or running) < usual and asked != "kubeadm":
-        how = "coredns_version moves it, to a release or to `kubeadm`"
-        draft.note(f"CoreDNS {wanted or running} is behind the {usual} or later that kubeadm {release} installs; {how}")
+
+    running = Version(*image.release)
+    wanted = asked if isinstance(asked, Version) else None
+    if asked == "kubeadm":
+        wanted = _following_kubeadm(host, cluster, running, draft)
+    else:
+        _note_if_behind(cluster, running, wanted, draft)
     if wanted and wanted != running:
-        image = image._replace(tag=f"{'v' * image.tag.startswith('v')}{wanted}")
+        prefix = "v" if image.tag.startswith("v") else ""
+        image = image._replace(tag=f"{prefix}{wanted}")
         draft.differs("coredns", Level.API, "CoreDNS", dns.image, image)
     _update(host, cluster, str(image), draft)
+
     pinned = (cluster.config.get("dns") or {}).get("imageTag")
     if wanted and pinned and pinned.lstrip("v") != str(wanted) and not cluster.config["dns"].get("disabled"):
         draft.differs("cluster_config", Level.API, "kubeadm-config dns.imageTag", pinned, image.tag)
         kubeadm_config.update({kubeadm_config.DNS_TAG: image.tag}, None, draft)
+
+
+def _following_kubeadm(host: Host, cluster: Cluster, running: Version, draft: Draft) -> Version | None:
+    """Returns kubeadm's choice, unless a newer release runs. None while that choice is not known."""
+    choice = _kubeadms_choice(host, cluster, Draft())
+    if choice is None:
+        draft.note("CoreDNS stays as it is until a plan can ask kubeadm for its choice")
+        return None
+    return max(choice, running)
+
+
+def _note_if_behind(cluster: Cluster, running: Version, wanted: Version | None, draft: Draft) -> None:
+    release = min(cluster.api_servers_after.values(), default=cluster.version)
+    usual = max((default for minor, default in _KUBEADM_DEFAULTS.items() if minor <= release.minor), default=running)
+    ends_at = wanted or running
+    if ends_at < usual:
+        how = "coredns_version moves it, to a release or to `kubeadm`"
+        draft.note(f"CoreDNS {ends_at} is behind the {usual} or later that kubeadm {release} installs; {how}")
 
 
 def _update(host: Host, cluster: Cluster, image: str, draft: Draft) -> None:
@@ -105,7 +124,7 @@ def _update(host: Host, cluster: Cluster, image: str, draft: Draft) -> None:
 
 
 def _kubeadms_choice(host: Host, cluster: Cluster, draft: Draft) -> Version | None:
-    """Without the cluster's configuration, in which Kubespray pins the tag."""
+    """Asks kubeadm which CoreDNS it installs. It does not get the cluster's configuration, where Kubespray pins it."""
     release = host.final or host.wanted.version or cluster.version
     listing = DryRun("kubeadm", str(release), [["config", "images", "list", f"--kubernetes-version=v{release}"]])
     outputs = dry_runs.ask(host, draft, listing, "kubeadm's choice of CoreDNS", required=False)
@@ -115,7 +134,8 @@ def _kubeadms_choice(host: Host, cluster: Cluster, draft: Draft) -> Version | No
 
 def _check_corefile(host: Host, cluster: Cluster, draft: Draft) -> None:
     """What kubeadm's checks find blocks nothing, since kubeadm does not move CoreDNS here."""
-    change, first = version.change(host, cluster), min((node.name for node in cluster.control_planes), default="")
+    change = version.change(host, cluster)
+    first = min((node.name for node in cluster.control_planes), default="")
     if not (change and change.runs_kubeadm and cluster.version != change.target and host.node_name == first):
         return
     options = ("--dry-run", "--yes", f"--skip-phases={_AFTER_PREFLIGHT}", "--ignore-preflight-errors=all")
@@ -129,11 +149,13 @@ def _check_corefile(host: Host, cluster: Cluster, draft: Draft) -> None:
 
 def findings(stderr: str) -> list[str]:
     """kubeadm repeats itself for each release of CoreDNS on the way, and also checks a cluster that has none."""
-    found = []
+    warnings = []
     for text in _FINDING.findall(stderr):
-        sentences = re.findall(r"[^][\n]+?(?:\.(?=[] ])|$)", re.sub(r" in \d+(\.\d+)+(?=\.)", "", text), re.MULTILINE)
-        found.append(" ".join(dict.fromkeys(sentence.strip() for sentence in sentences)).rstrip(".")[:400])
-    return [text for text in found if "start version ''" not in text]
+        without_releases = re.sub(r" in \d+(\.\d+)+(?=\.)", "", text)
+        sentences = re.findall(r"[^][\n]+?(?:\.(?=[] ])|$)", without_releases, re.MULTILINE)
+        distinct = dict.fromkeys(sentence.strip() for sentence in sentences)
+        warnings.append(" ".join(distinct).rstrip(".")[:400])
+    return [warning for warning in warnings if "start version ''" not in warning]
 
 
 SUBJECT = Subject(
@@ -141,5 +163,5 @@ SUBJECT = Subject(
     (Role.CONTROL_PLANE, Role.CLUSTER),
     variables=Variables,
     read_cluster=read_cluster,
-    waits=lambda _cluster: True,
+    can_be_postponed=lambda _cluster: True,
 )

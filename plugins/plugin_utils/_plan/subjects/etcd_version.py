@@ -38,17 +38,17 @@ class Variables:
     name: str | None = lenient_variable("etcd_member_name", text)
 
 
-def is_bystander(host: Host) -> bool:
-    """A bystander may be unreachable without failing a run. Many inventories list someone else's etcd hosts."""
+def is_unmanaged_etcd_host(host: Host) -> bool:
+    """Such a host may be unreachable without failing a run. Many inventories list someone else's etcd hosts."""
     return groups.runs_only_etcd(host.groups) and host.wanted.of(Variables).version is None
 
 
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     _compare(host, cluster, draft)
-    own = etcd_hosts.service(host)
-    if own and not draft.proposal.changes and open_transactions.is_open(host, paths.PREVIOUS_ETCD):
-        release = Release("etcd", own.program.version_on_disk or "", os.path.dirname(own.program.path))
+    service = etcd_hosts.service(host)
+    if service and not draft.proposal.changes and open_transactions.is_open(host, paths.PREVIOUS_ETCD):
+        release = Release("etcd", service.program.version_on_disk or "", os.path.dirname(service.program.path))
         quorum = _quorum(host, etcd_hosts.member(host, cluster))
         unchanged = UpgradeEtcd(_smoke_checks(host), release, installs=False, snapshot=False, quorum=quorum)
         open_transactions.settle(draft, Level.RESTART, Phase.BEFORE_DRAIN, unchanged)
@@ -63,45 +63,63 @@ def _quorum(host: Host, member: Member | None) -> CheckQuorum:
 
 
 def _compare(host: Host, cluster: Cluster, draft: Draft) -> None:
-    wanted, seen, own = host.wanted.of(Variables).version, etcd_hosts.view(host), etcd_hosts.service(host)
+    wanted = host.wanted.of(Variables).version
+    seen = etcd_hosts.view(host)
+    service = etcd_hosts.service(host)
     member = etcd_hosts.member(host, cluster)
-    if own and member and not own.running:
+    if service and member and not service.running:
         draft.note("its etcd member is not running")
     if wanted is None or (Role.ETCD not in host.roles and cluster.external_etcd and cluster.etcd_in_inventory):
         return
     if not (
-        seen and own and own.program.version_on_disk and cluster.external_etcd and etcd_hosts.members(host, cluster)
+        seen
+        and service
+        and service.program.version_on_disk
+        and cluster.external_etcd
+        and etcd_hosts.members(host, cluster)
     ):
         draft.add(not_compared=("etcd_version",))
         return
-    if member is None or member.learner or own.program.version == own.program.version_on_disk == str(wanted):
+    program = service.program
+    if member is None or member.learner or program.version == program.version_on_disk == str(wanted):
         return
-    if own.obstacle:
+    if service.obstacle:
         raise Refusal(
-            f"Its etcd is not upgraded here, as {own.obstacle}. Use the tool that built it, or unset etcd_version."
+            f"Its etcd is not upgraded here, as {service.obstacle}. Use the tool that built it, or unset etcd_version."
         )
-    running = Version.of_program(own.program.version or own.program.version_on_disk)
-    others = [Version.of_program(each.partition("-")[0]) for each in seen.versions.values() if each]
+
+    running = Version.of_program(program.version or service.program.version_on_disk)
+    others = [Version.of_program(reported.partition("-")[0]) for reported in seen.versions.values() if reported]
     check_step([running, *others], wanted)
     if running.minor != wanted.minor:
-        _check_options(host, own, wanted, draft)
+        _check_options(host, service, wanted, draft)
         draft.note(etcd_downgrade_note(wanted))
-    shown = running if running != wanted else f"{running} ({own.program.path} is {own.program.version_on_disk})"
+
+    shown = running if running != wanted else f"{running} ({program.path} is {program.version_on_disk})"
     draft.differs("etcd_version", Level.RESTART, "etcd", shown, wanted, outcome=f"etcd {wanted}")
-    if first := wanted not in [running, *others]:
+    is_first = wanted not in [running, *others]
+    if is_first:
         draft.note(f"the first etcd member to move takes a snapshot into {paths.SNAPSHOTS}")
-    if (count := sum(not each.learner for each in etcd_hosts.members(host, cluster))) < 3:
-        draft.note(f"API outage: etcd has {count} member{'s' * (count > 1)}, and so no quorum while this one restarts")
-        draft.note(LEASE_NOTE)
-    release = Release("etcd", str(wanted), os.path.dirname(own.program.path), own.program.package, host.wanted.proxies)
-    if installs := own.program.version_on_disk != str(wanted):
+    _note_outage(host, cluster, draft)
+
+    release = Release("etcd", str(wanted), os.path.dirname(program.path), program.package, host.wanted.proxies)
+    installs = program.version_on_disk != str(wanted)
+    if installs:
         downloads.stage(host, release, draft)
-    task = UpgradeEtcd(_smoke_checks(host), release, installs, first, _quorum(host, member))
+    task = UpgradeEtcd(_smoke_checks(host), release, installs, is_first, _quorum(host, member))
     draft.step(Phase.BEFORE_DRAIN, task, restarts=frozenset({"etcd"}))
 
 
+def _note_outage(host: Host, cluster: Cluster, draft: Draft) -> None:
+    voters = sum(not member.learner for member in etcd_hosts.members(host, cluster))
+    if voters < 3:
+        noun = "members" if voters > 1 else "member"
+        draft.note(f"API outage: etcd has {voters} {noun}, and so no quorum while this one restarts")
+        draft.note(LEASE_NOTE)
+
+
 def check_step(running: list[Version], wanted: Version) -> None:
-    """`running` are the versions of all members."""
+    """Refuses a version that etcd cannot move to in one step. `running` has the versions of all members."""
     oldest = min(running)
     if wanted[:2] < oldest[:2]:
         raise Refusal(
@@ -109,24 +127,26 @@ def check_step(running: list[Version], wanted: Version) -> None:
         )
     if wanted.major != oldest.major or wanted.minor > oldest.minor + 1:
         raise Refusal(f"etcd runs {oldest}, and {wanted} would skip a minor release. Go to 3.{oldest.minor + 1} first.")
-    if wanted.minor > oldest.minor and oldest < (floor := ETCD_FLOORS.get(wanted.minor, oldest)):
+    floor = ETCD_FLOORS.get(wanted.minor, oldest)
+    if wanted.minor > oldest.minor and oldest < floor:
         raise Refusal(
             f"Before {wanted}, every etcd member needs {floor} or later, and one has {oldest}. Go there first."
         )
 
 
-def _check_options(host: Host, own: EtcdService, wanted: Version, draft: Draft) -> None:
-    gone = [name for name in own.options if name.startswith("experimental-") and wanted.minor >= 7]
-    gone += ["enable-v2"] * (wanted.minor >= 6 and own.options.get("enable-v2", "").lower() == "true")
+def _check_options(host: Host, service: EtcdService, wanted: Version, draft: Draft) -> None:
+    gone = [name for name in service.options if name.startswith("experimental-") and wanted.minor >= 7]
+    if wanted.minor >= 6 and service.options.get("enable-v2", "").lower() == "true":
+        gone.append("enable-v2")
     if gone:
         raise Refusal(f"etcd {wanted} no longer has the option {', '.join(gone)}. Take it out of etcd.service's files.")
     if wanted.minor == 6:
-        _check_v2_store(host, own, wanted, draft)
+        _check_v2_store(host, service, wanted, draft)
 
 
-def _check_v2_store(host: Host, own: EtcdService, wanted: Version, draft: Draft) -> None:
-    etcdutl = f"{os.path.dirname(own.program.path)}/etcdutl"
-    check = CheckV2Store(etcdutl, own.options.get("data-dir", ""), own.options.get("wal-dir", ""))
+def _check_v2_store(host: Host, service: EtcdService, wanted: Version, draft: Draft) -> None:
+    etcdutl = f"{os.path.dirname(service.program.path)}/etcdutl"
+    check = CheckV2Store(etcdutl, service.options.get("data-dir", ""), service.options.get("wal-dir", ""))
     answer = questions.ask(host, draft, check)
     if not answer or not answer["complaint"]:
         return
@@ -141,10 +161,10 @@ def _check_v2_store(host: Host, own: EtcdService, wanted: Version, draft: Draft)
 
 
 def probe(host: Host) -> Probe | None:
+    if not groups.runs_control_plane_or_etcd(host.groups):
+        return None
     version = host.wanted.of(Variables).version
-    return (
-        FindEtcdOnHosts(str(version) if version else None) if groups.runs_control_plane_or_etcd(host.groups) else None
-    )
+    return FindEtcdOnHosts(str(version) if version else None)
 
 
 SUBJECT = Subject(propose, roles=(Role.ETCD, Role.CONTROL_PLANE), variables=Variables, probe=probe)

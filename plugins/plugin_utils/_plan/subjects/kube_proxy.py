@@ -44,27 +44,27 @@ class KubeProxy:
     @property
     def version(self) -> Version | None:
         """None also for a digest, which a new tag would not move, and for a vendor's tag, whose next we cannot know."""
-        found = Version.of_image(self.image)
-        return found if found and self.image == self.image_of(found) else None
+        release = Version.of_image(self.image)
+        return release if release and self.image == self.image_of(release) else None
 
     def image_of(self, version: Version) -> str:
         return f"{self.image.rpartition(':')[0]}:v{version}"
 
 
 def read_cluster(client: Client) -> KubeProxy:
-    found = client.find(DAEMON_SET)
-    if found is None:
+    daemon_set = client.find(DAEMON_SET)
+    if daemon_set is None:
         return KubeProxy()
-    journal = ApiJournal.read(found, UpdateKubeProxy.always_kept)
+    journal = ApiJournal.read(daemon_set, UpdateKubeProxy.always_kept)
     if journal and journal.on_trial:
         revision = Revision(*journal.kept["mark"])
     else:
-        revision = Revision.of(found["spec"]["template"])
-    strategy = journal.kept["strategy"] if journal else found["spec"]["updateStrategy"]
+        revision = Revision.of(daemon_set["spec"]["template"])
+    strategy = journal.kept["strategy"] if journal else daemon_set["spec"]["updateStrategy"]
     proxy = KubeProxy(
         revision.image,
         interrupted=journal is not None,
-        ready_pods=found["status"].get("numberReady", 0),
+        ready_pods=daemon_set["status"].get("numberReady", 0),
         on_delete=strategy["type"] == "OnDelete",
     )
     stored = client.find(CONFIG_MAP)
@@ -75,7 +75,7 @@ def read_cluster(client: Client) -> KubeProxy:
     if not (stored and config):
         return replace(proxy, unreadable=f"the ConfigMap kube-proxy has no {CONFIG}")
     has_comments = yaml_text.has_comments(stored["data"][CONFIG])
-    return replace(proxy, config=config, has_comments=has_comments, owned=records.read(found, records.OWNED))
+    return replace(proxy, config=config, has_comments=has_comments, owned=records.read(daemon_set, records.OWNED))
 
 
 @proposes
@@ -143,12 +143,12 @@ def _first_host(stand_in: Host, cluster: Cluster) -> Host | None:
 
 
 def _try_config(host: Host, cluster: Cluster, draft: Draft) -> None:
-    """On each release that will run it, which on the way through several minor releases may be two."""
+    """Tries the settings on each release that will run them. On the way through minor releases, that may be two."""
     proxy = cluster.of(KubeProxy)
     settings = _compare(host, proxy, Draft())
     if proxy.config is None or settings is None:
         return
-    stops = [cluster.at_the_end] if waits(cluster) else [cluster, cluster.at_the_end]
+    stops = [cluster.at_the_end] if can_be_postponed(cluster) else [cluster, cluster.at_the_end]
     for target in dict.fromkeys(_target(host, stop) for stop in stops):
         if target:
             kube_proxy_dry_run.try_config(host, proxy.config, settings, proxy.image_of(target), draft, runs=False)
@@ -157,8 +157,9 @@ def _try_config(host: Host, cluster: Cluster, draft: Draft) -> None:
 
 
 def _compare(host: Host, proxy: KubeProxy, draft: Draft) -> Convergence | None:
-    """None if kube-proxy's settings cannot be read."""
-    variables, unknown = host.wanted.of(Variables), host.wanted.untemplated
+    """Adds a change for each setting that differs. Returns None if kube-proxy's settings cannot be read."""
+    variables = host.wanted.of(Variables)
+    unknown = host.wanted.untemplated
     if variables.remove == bool(proxy.image):
         has = "has" if proxy.image else "has no"
         draft.note(
@@ -171,24 +172,34 @@ def _compare(host: Host, proxy: KubeProxy, draft: Draft) -> Convergence | None:
         if variables.mode:
             draft.add(not_compared=("kube_proxy_mode",))
         return None
-    if variables.mode and variables.mode.lower() != (mode := proxy.config.get("mode") or "iptables"):
+    mode = proxy.config.get("mode") or "iptables"
+    if variables.mode and variables.mode.lower() != mode:
         why = "the old mode's rules would stay on every node"
         draft.note(f"kube_proxy_mode is {variables.mode}, and kube-proxy runs {mode}; that is not changed, as {why}")
+
     gates = host.wanted.of(wanted_settings.Variables).given.get("kube_feature_gates", {})
-    running, owned = flatten(proxy.config), OwnedValues.parse(proxy.owned, "kube-proxy's record")
+    running = flatten(proxy.config)
+    owned = OwnedValues.parse(proxy.owned, "kube-proxy's record")
     wanted = kube_proxy_settings.wanted(variables.given, gates, unknown)
-    found = converge(
+    settings = converge(
         running, owned, wanted, kube_proxy_settings.same, lambda key: kube_proxy_settings.is_unknown(key, unknown)
     )
-    for key, new in found.changes.items():
-        old, shown = ("unset" if one is None else show(one).strip('"') or "unset" for one in (running.get(key), new))
-        draft.differs("kube_proxy_setting", Level.API, f"kube-proxy {'.'.join(key)}", old, found.show(key, shown), new)
-    if found.changes and proxy.has_comments:
+    for key, new in settings.changes.items():
+        subject = f"kube-proxy {'.'.join(key)}"
+        shown = settings.show(key, _shown(new))
+        draft.differs("kube_proxy_setting", Level.API, subject, _shown(running.get(key)), shown, exact=new)
+    if settings.changes and proxy.has_comments:
         draft.note(f"the comments in kube-proxy's {CONFIG} go")
-    return found
+    return settings
 
 
-def waits(cluster: Cluster) -> bool:
+def _shown(value: object) -> str:
+    if value is None:
+        return "unset"
+    return show(value).strip('"') or "unset"
+
+
+def can_be_postponed(cluster: Cluster) -> bool:
     running = cluster.of(KubeProxy).version
     return not (running and cluster.stop and upgrade_path.must_follow(running, cluster.stop))
 
@@ -199,5 +210,5 @@ SUBJECT = Subject(
     variables=Variables,
     probe=lambda _host: FindKubeProxy(),
     read_cluster=read_cluster,
-    waits=waits,
+    can_be_postponed=can_be_postponed,
 )

@@ -22,24 +22,33 @@ _KUBEADMS_VOLUMES = ("k8s-certs", "kubeconfig", "ca-certs", "flexvolume-dir", "e
 
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
-    planes = [each for each in cluster.members if each.node_name in cluster.wanted_versions]
-    running, listed = _values(cluster.config), cluster.external_etcd
-    found = Convergence() if cluster.goal is Goal.BALANCE else _converge(planes, cluster, running, draft)
+    planes = [member for member in cluster.members if member.node_name in cluster.wanted_versions]
+    running = _values(cluster.config)
+    settings = Convergence() if cluster.goal is Goal.UPDATE_ENDPOINTS else _converge(planes, cluster, running, draft)
+    changes = dict(settings.changes)
+    listed = cluster.external_etcd
     endpoints = etcd_hosts.endpoints(host, cluster, listed)
-    changes = {**found.changes, **({ENDPOINTS: endpoints} if endpoints != listed else {})}
-    if changes and len(planes) < len(cluster.control_planes):
+    if endpoints != listed:
+        changes[ENDPOINTS] = endpoints
+    if not changes:
+        return
+    if len(planes) < len(cluster.control_planes):
         draft.note("kubeadm-config stays as it is until a run includes every control plane")
         return
+
     for key, new in changes.items():
         if key == ENDPOINTS:
-            subject, old, wanted = "etcd's endpoints", " ".join(listed), " ".join(new)
+            subject = "etcd's endpoints"
+            old = " ".join(listed)
+            wanted = " ".join(new)
         elif key[0] == "name":
-            subject, old, wanted = f"certSANs {key[1]}", *("listed" if on else "unset" for on in (not new, new))
+            subject = f"certSANs {key[1]}"
+            old = "unset" if new else "listed"
+            wanted = "listed" if new else "unset"
         else:
             subject, old, wanted = component_settings.describe(key[0], key[1:], running.get(key), new)
-        draft.differs("cluster_config", Level.API, f"kubeadm-config {subject}", old, found.show(key, wanted), new)
-    if changes:
-        update(changes, found.after if found.changes else None, draft)
+        draft.differs("cluster_config", Level.API, f"kubeadm-config {subject}", old, settings.show(key, wanted), new)
+    update(changes, settings.after if settings.changes else None, draft)
 
 
 def update(changes: Values, owned: OwnedValues | None, draft: Draft) -> None:
@@ -47,9 +56,13 @@ def update(changes: Values, owned: OwnedValues | None, draft: Draft) -> None:
 
 
 def _converge(planes: list[Host], cluster: Cluster, running: Values, draft: Draft) -> Convergence:
-    each = [_wanted(host, cluster) for host in planes]
-    agreed = {key: value for key, value in each[0].items() if all(key in one and one[key] == value for one in each)}
-    if differing := sorted({key[-1] for one in each for key in one} - {key[-1] for key in agreed}):
+    by_plane = [_wanted(host, cluster) for host in planes]
+    agreed = {}
+    for key, value in by_plane[0].items():
+        if all(key in wanted and wanted[key] == value for wanted in by_plane):
+            agreed[key] = value
+    named = {key[-1] for wanted in by_plane for key in wanted}
+    if differing := sorted(named - {key[-1] for key in agreed}):
         draft.note(f"kubeadm-config does not get what the control planes differ in: {names(differing)}")
     server = {key[1:]: value for key, value in running.items() if key[0] == "kube-apiserver"}
 
@@ -72,33 +85,39 @@ def _wanted(host: Host, cluster: Cluster) -> dict[Key, Any]:
 
 def _values(config: Mapping[str, Any]) -> dict[Key, Any]:
     sans = (config.get("apiServer") or {}).get("certSANs") or ()
-    found: dict[Key, Any] = {("name", certificates.canonical(name)): True for name in sans}
+    flat: dict[Key, Any] = {("name", certificates.canonical(name)): True for name in sans}
     for name, section in SECTIONS.items():
         values = component_settings.of_section(name, config.get(section) or {})
-        found |= {(name, *key): value for key, value in values.items()}
-    return found
+        flat |= {(name, *key): value for key, value in values.items()}
+    return flat
 
 
 def edited(config: Mapping[str, Any], changes: Values) -> dict[str, Any]:
-    result, as_mapping = copy.deepcopy(dict(config)), str(config.get("apiVersion")).endswith("v1beta3")
+    result = copy.deepcopy(dict(config))
+    as_mapping = str(config.get("apiVersion")).endswith("v1beta3")
     for name, section in SECTIONS.items():
-        if own := {key[1:]: value for key, value in changes.items() if key[0] == name}:
-            result[section] = component_settings.in_section(name, result.get(section) or {}, own, as_mapping)
-    if listed := {key[1]: on for key, on in changes.items() if key[0] == "name"}:
-        server = result["apiServer"] = result.get("apiServer") or {}
-        kept = [name for name in server.get("certSANs") or () if certificates.canonical(name) not in listed]
-        server["certSANs"] = [*kept, *(name for name, on in listed.items() if on)]
+        of_component = {key[1:]: value for key, value in changes.items() if key[0] == name}
+        if of_component:
+            result[section] = component_settings.in_section(name, result.get(section) or {}, of_component, as_mapping)
+
+    sans = {key[1]: is_listed for key, is_listed in changes.items() if key[0] == "name"}
+    if sans:
+        server = result.get("apiServer") or {}
+        kept = [name for name in server.get("certSANs") or () if certificates.canonical(name) not in sans]
+        server["certSANs"] = [*kept, *(name for name, is_listed in sans.items() if is_listed)]
         result["apiServer"] = {key: value for key, value in server.items() if value != []}
-    for _kind, *path, last in (key for key in changes if key[0] == "value"):
-        table = result
-        for part in path:
-            table = table[part]
-        table[last] = changes["value", *path, last]
+
+    for key, value in changes.items():
+        if key[0] == "value":
+            table = result
+            for part in key[1:-1]:
+                table = table[part]
+            table[key[-1]] = value
     return result
 
 
 class EditKubeadmConfig(ApiTask):
-    """It only makes the patch, from the ConfigMap as it is by then. The host writes it."""
+    """Makes the patch from the ConfigMap as it is by then. The host writes that patch in the next step."""
 
     changes: Values
     owned: OwnedValues | None  # None leaves the record as it is.
@@ -114,4 +133,4 @@ class EditKubeadmConfig(ApiTask):
         return Result(changed=False, values={"config_patch": patch})
 
 
-SUBJECT = Subject(propose, roles=(Role.CLUSTER,), goals=(Goal.UPGRADE, Goal.BALANCE))
+SUBJECT = Subject(propose, roles=(Role.CLUSTER,), goals=(Goal.UPGRADE, Goal.UPDATE_ENDPOINTS))

@@ -22,28 +22,34 @@ def servers(config: str) -> list[str]:
 
 
 def files(balancer: LoadBalancer, cluster: Cluster) -> dict[str, str]:
-    """The configuration, and the manifest with its checksum. An entry that leads to a control plane stays as it is."""
-    lines = list(_SERVER.finditer(balancer.config))
-    known = {
-        node.name: [*filter(None, [cluster.access_ips.get(node.name)]), *node.addresses]
-        for node in cluster.control_planes
-    }
-    kept = [line for line in lines if any(line["address"] in addresses for addresses in known.values())]
-    config = balancer.config
-    # If no entry is one that we know, the control planes are reached in some way that we do not understand.
-    if kept:
-        model, listed = kept[0], {line["address"] for line in kept}
-        added = [
-            model.group()
-            .replace(f"{bracketed(model['address'])}:", f"{bracketed(addresses[0])}:")
-            .replace(f"server {model['name']}", f"server {name} ")
-            for name, addresses in known.items()
-            if addresses and not listed.intersection(addresses)
-        ]
-        block = "".join([*(line.group() for line in kept), *added])
-        config = config[: lines[0].start()] + block + _SERVER.sub("", config[lines[0].start() :])
+    """Returns the wanted configuration, and the manifest with its checksum, by their paths."""
+    config = _with_control_planes(balancer.config, cluster)
     checksum = hashlib.sha1(config.encode(errors="surrogateescape"), usedforsecurity=False).hexdigest()
     return {balancer.config_path: config, balancer.manifest_path: _CHECKSUM.sub(rf'\1"{checksum}"', balancer.manifest)}
+
+
+def _with_control_planes(config: str, cluster: Cluster) -> str:
+    """Returns the configuration with an entry for each control plane. An entry that leads to one stays as it is."""
+    addresses_by_node = {}
+    for node in cluster.control_planes:
+        access_ip = cluster.access_ips.get(node.name)
+        addresses_by_node[node.name] = [access_ip, *node.addresses] if access_ip else list(node.addresses)
+
+    lines = list(_SERVER.finditer(config))
+    kept = [line for line in lines if any(line["address"] in addresses for addresses in addresses_by_node.values())]
+    if not kept:
+        # The control planes are reached in some way that we do not understand.
+        return config
+
+    model = kept[0]
+    listed = {line["address"] for line in kept}
+    entries = [line.group() for line in kept]
+    for name, addresses in addresses_by_node.items():
+        if addresses and listed.isdisjoint(addresses):
+            entry = model.group().replace(f"{bracketed(model['address'])}:", f"{bracketed(addresses[0])}:")
+            entries.append(entry.replace(f"server {model['name']}", f"server {name} "))
+    start = lines[0].start()
+    return config[:start] + "".join(entries) + _SERVER.sub("", config[start:])
 
 
 @proposes
@@ -51,8 +57,10 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     balancer = host.seen.find(LoadBalancer)
     if balancer is None:
         return
-    wanted, program = files(balancer, cluster), balancer.program
-    before, after = (" ".join(servers(config)) for config in (balancer.config, wanted[balancer.config_path]))
+    wanted = files(balancer, cluster)
+    program = balancer.program
+    before = " ".join(servers(balancer.config))
+    after = " ".join(servers(wanted[balancer.config_path]))
     if before != after:
         draft.differs("balancer", Level.RESTART, f"local {program}", before, after, binding=False)
     elif balancer.newer:
@@ -66,4 +74,4 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         open_transactions.settle(draft, Level.RESTART, Phase.RESTARTED, restart)
 
 
-SUBJECT = Subject(propose, goals=(Goal.UPGRADE, Goal.BALANCE), probe=lambda _host: FindLoadBalancer())
+SUBJECT = Subject(propose, goals=(Goal.UPGRADE, Goal.UPDATE_ENDPOINTS), probe=lambda _host: FindLoadBalancer())

@@ -67,16 +67,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     running, on_disk, target = _versions(host, cluster)
     outcome = outcome_of(host.final or target)
     if running != target:
-        _check_step(
-            host, "its kubelet", running, target, MAY_LAG if host.wanted.path and not host.is_control_plane else 1
-        )
-        # A control plane's kubelet follows its own API server, also when a run was interrupted between the two.
-        if not (host.is_control_plane and host.wanted.version):
-            _check_against_api_servers(target, cluster.api_servers_after)
-        draft.add(goes_back=target < running)
-        policy = host.wanted.of(Variables).version_change
-        drains = {"auto": running.minor != target.minor, "drain": True, "restart": False}[policy]
-        draft.differs("version", Level.DRAIN if drains else Level.RESTART, "kubelet", running, target, outcome=outcome)
+        _move_kubelet(host, cluster, running, target, outcome, draft)
     elif on_disk != target:
         reason = f"{host.kubelet.binary} is {on_disk or 'broken'}, wanted {target}"
         draft.change("version", Level.RESTART, reason, binding=True, outcome=outcome)
@@ -84,15 +75,14 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         _check_control_plane(host, outdated, target, cluster)
         for subject, version in outdated.items():
             draft.differs("control_plane", Level.RESTART, subject, version, target, binding=False, outcome=outcome)
-    if running == target and cluster.api_servers and running > (newest := max(cluster.api_servers_after.values())):
-        way = "upgrade the control plane" if host.is_control_plane else f"upgrade that, or {way_back(running, newest)}"
-        draft.note(f"its kubelet is newer than the API server ({newest}): {way}")
+    if running == target:
+        _note_if_newer_than_api_servers(host, cluster, running, draft)
     if host.final:
-        stops = [each for each in host.wanted.path if host.is_control_plane and target.minor < each.minor]
-        way = ", then ".join(map(str, [*(each for each in stops if each.minor < host.final.minor), host.final]))
-        draft.add(later=(Change("version", Level.DRAIN, f"then {way}, in a later step of this run", outcome=outcome),))
+        reason = f"then {_remaining_steps(host, target, host.final)}, in a later step of this run"
+        draft.add(later_changes=(Change("version", Level.DRAIN, reason, outcome=outcome),))
     if draft.proposal.changes:
         draft.restart(KUBELET)
+
     coming = change(host, cluster)
     if coming:
         _stage(host, cluster, target, draft)
@@ -101,24 +91,61 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     draft.note(*package_source.notes(host.seen, target if coming else None))
 
 
-def _versions(host: Host, cluster: Cluster) -> tuple[Version, Version | None, Version]:
-    """The kubelet's: running, on disk, and wanted."""
+def _move_kubelet(host: Host, cluster: Cluster, running: Version, target: Version, outcome: str, draft: Draft) -> None:
+    most_minors = MAY_LAG if host.wanted.path and not host.is_control_plane else 1
+    _check_step(host, "its kubelet", running, target, most_minors)
+    # A control plane's kubelet follows its own API server, also when a run was interrupted between the two.
+    if not (host.is_control_plane and host.wanted.version):
+        _check_against_api_servers(target, cluster.api_servers_after)
+    draft.add(goes_back=target < running)
+
+    policy = host.wanted.of(Variables).version_change
+    drains = policy == "drain" or (policy == "auto" and running.minor != target.minor)
+    draft.differs("version", Level.DRAIN if drains else Level.RESTART, "kubelet", running, target, outcome=outcome)
+
+
+def _note_if_newer_than_api_servers(host: Host, cluster: Cluster, running: Version, draft: Draft) -> None:
+    if not cluster.api_servers:
+        return
+    newest = max(cluster.api_servers_after.values())
+    if running > newest:
+        way = "upgrade the control plane" if host.is_control_plane else f"upgrade that, or {way_back(running, newest)}"
+        draft.note(f"its kubelet is newer than the API server ({newest}): {way}")
+
+
+def _remaining_steps(host: Host, target: Version, final: Version) -> str:
+    stops = []
+    if host.is_control_plane:
+        stops = [stop for stop in host.wanted.path if target.minor < stop.minor < final.minor]
+    return ", then ".join(map(str, [*stops, final]))
+
+
+class _KubeletVersions(NamedTuple):
+    running: Version
+    on_disk: Version | None
+    target: Version
+
+
+def _versions(host: Host, cluster: Cluster) -> _KubeletVersions:
     on_disk = Version.find(host.kubelet.binary_version)
     running = Version.find(host.kubelet.version) or cluster.node_of(host).version or on_disk
     if running is None:
         raise Refusal(f"{host.kubelet.binary} does not run, and nothing says what version it was. Set kube_version.")
-    return running, on_disk, host.wanted.version or on_disk or running
+    return _KubeletVersions(running, on_disk, target=host.wanted.version or on_disk or running)
 
 
 def behind(host: Host, cluster: Cluster) -> dict[str, Version]:
     """The parts of a control plane that have yet to move, each with its version."""
-    control_plane, target = host.seen.control_plane, host.wanted.version
+    control_plane = host.seen.control_plane
+    target = host.wanted.version
     if control_plane is None or target is None:
         return {}
     versions = {name: part.version or cluster.version for name, part in kubeadm.components(control_plane).items()}
     outdated = {name: version for name, version in versions.items() if version != target}
     # kubeadm stores the new version only after the components are up, and may have been interrupted between the two.
-    return outdated or ({"kubeadm-config": cluster.version} if cluster.version != target else {})
+    if not outdated and cluster.version != target:
+        return {"kubeadm-config": cluster.version}
+    return outdated
 
 
 def way_back(running: Version, target: Version) -> str:
@@ -152,7 +179,7 @@ def _upgrade_advice(running: Version, target: Version) -> str:
             "the tool that built it first, or replace the node."
         )
     steps = [*(f"1.{minor}.x" for minor in range(running.minor + 1, target.minor)), str(target)]
-    in_one = " For one run, list the releases in between in slotwise_upgrade_path." * (len(steps) > 1)
+    in_one = " For one run, list the releases in between in slotwise_upgrade_path." if len(steps) > 1 else ""
     return f"Upgrade to {', then '.join(steps)}.{in_one}"
 
 
@@ -192,9 +219,8 @@ def _check_control_plane(host: Host, outdated: Mapping[str, Version], target: Ve
 def _check_kubelets_go_first(target: Version, cluster: Cluster) -> None:
     planes = {node.name for node in cluster.control_planes}
     ends_at = {name: cluster.wanted_kubelets.get(name) or node.version for name, node in cluster.nodes.items()}
-    if newer := sorted(
-        name for name, version in ends_at.items() if version and version > target and name not in planes
-    ):
+    newer = sorted(name for name, version in ends_at.items() if version and version > target and name not in planes)
+    if newer:
         raise Refusal(
             f"The kubelet on {names(newer)} would be newer than a {target} API server. Take it back first, or in the "
             f"same run: include it in --limit, at {target}."
@@ -212,8 +238,11 @@ def _remove_staged(host: Host, running: Version, draft: Draft) -> None:
 def _stage(host: Host, cluster: Cluster, target: Version, draft: Draft) -> None:
     if target < OLDEST_TARGET:
         raise Refusal(f"kube_version is {target}; the oldest release that slotwise.kube installs is {OLDEST_TARGET}.")
-    kubelet, bin_dir, proxy = host.kubelet, os.path.dirname(host.kubelet.binary), cluster.of(KubeProxy)
-    binaries, config = downloads.binaries(kubelet), ""
+    kubelet = host.kubelet
+    bin_dir = os.path.dirname(host.kubelet.binary)
+    proxy = cluster.of(KubeProxy)
+    binaries = downloads.binaries(kubelet)
+    config = ""
     if host.is_control_plane:
         # For kubeadm to list that release's images. We never need CoreDNS's.
         add_ons: dict[str, Any] = {"dns": {"disabled": True}, "proxy": {"disabled": not proxy.image}}
