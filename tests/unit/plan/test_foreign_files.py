@@ -25,6 +25,11 @@ def test_files_in_etcds_directory_are_refused_also_after_a_join_that_failed(name
     assert f"/var/lib/etcd, which holds {name}" in refusal(decided)
 
 
+def test_the_data_of_a_member_whose_join_had_finished_is_refused():
+    decided = joining([peer("cp1")], on_disk={MEMBER: ""}, records=record(done=True, at=1, wrote={MEMBER: None}))
+    assert "/var/lib/etcd, which holds member" in refusal(decided)
+
+
 def test_a_lone_lost_and_found_is_no_obstacle():
     task = joining([peer("cp1")], on_disk={"/var/lib/etcd/lost+found": ""}).find(JoinNode)
     assert "DirAvailable--var-lib-etcd" in task.config["nodeRegistration"]["ignorePreflightErrors"]

@@ -341,3 +341,12 @@ def test_a_rejoin_that_cannot_work_is_refused():
     encrypts = with_flags(stacked("cp2").facts.control_plane, "kube-apiserver", "--encryption-provider-config=/keys")
     other = having(host("cp2", control_plane=encrypts))
     assert "(/keys) differs from that on cp1" in refused(rejoining(first, other, encryption={"cp2": "other"}))
+
+
+def test_the_encryption_keys_are_compared_where_the_host_has_them():
+    plane = with_flags(stacked("cp2").facts.control_plane, "kube-apiserver", "--encryption-provider-config=/in/keys")
+    pod = yaml.safe_load(plane.manifests["kube-apiserver"])
+    pod["spec"]["volumes"] = [{"name": "keys", "hostPath": {"path": "/srv/out"}}]
+    pod["spec"]["containers"][0]["volumeMounts"] = [{"name": "keys", "mountPath": "/in"}]
+    plane = dataclasses.replace(plane, manifests={**plane.manifests, "kube-apiserver": yaml.safe_dump(pod)})
+    assert rejoin.encryption_files(host("cp2", control_plane=plane)) == ["/srv/out/keys"]

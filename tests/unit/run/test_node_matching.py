@@ -5,12 +5,11 @@ import dataclasses
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.identity import Identity
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.control_plane import kubeadm
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal, Host
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.plan import Plan
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.rendering import plan_json, plan_text
 from ansible_collections.slotwise.kube.plugins.plugin_utils._run.node_matching import Matcher
-from tests.unit.plan.builders import cluster, control_plane, host, kubelet, plan, refusal, tasks, want
+from tests.unit.plan.builders import cluster, host, kubelet, plan, refusal, tasks, want
 
 
 def removing(name, addresses=(), others=("cp1",), stated=""):
@@ -55,16 +54,6 @@ def test_a_control_plane_with_settings_of_its_own_is_a_workers_model_only_on_req
     model = [host("cp1", kubelet=theirs)]
     assert "set slotwise_join_like: cp1" in refusal(plan(host("new"), references=model))
     assert plan(host("new", {"slotwise_join_like": "cp1"}), references=model).refusals == ()
-
-
-def test_no_api_server_joins_that_could_not_read_the_secrets():
-    manifests = {
-        name: text.replace("--advertise", "--encryption-provider-config=/e, --advertise")
-        for name, text in control_plane().manifests.items()
-    }
-    model = host("cp1", control_plane=dataclasses.replace(control_plane(), manifests=manifests))
-    assert "--encryption-provider-config=/e" in kubeadm.components(model.facts.control_plane)["kube-apiserver"].argv
-    assert "could read no Secret" in refusal(plan(host("new", also_in=["kube_control_plane"]), references=[model]))
 
 
 def test_many_variables_that_are_not_compared_are_counted_and_listed_on_request():

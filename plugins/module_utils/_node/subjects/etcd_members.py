@@ -56,9 +56,9 @@ class JoinEtcd(NodeTask):
         if self.release:
             self.release.install()
             self.release.unstage()
-        if self.ca_key and not os.path.exists(self.ca_key_path):
-            files.write(self.ca_key_path, self.ca_key)
-        warnings = [] if member and member.name else self._set_data_aside()
+        warnings = self._write_ca_key()
+        if not (member and member.name):
+            warnings += self._set_data_aside()
         try:
             if member is None:
                 wait_out_errors(lambda: etcd.add_learner(self.gateway, [self.peer_url]), self.timeout)
@@ -73,6 +73,14 @@ class JoinEtcd(NodeTask):
 
     def _member(self) -> Member | None:
         return etcd.own(etcd.listed(self.gateway), self._addresses())
+
+    def _write_ca_key(self) -> list[str]:
+        """Returns warnings. With another CA's key in its place, the host would later sign what no member accepts."""
+        if not self.ca_key or files.read(self.ca_key_path) == self.ca_key:
+            return []
+        warnings = foreign_files.set_aside([self.ca_key_path])
+        files.write(self.ca_key_path, self.ca_key)
+        return warnings
 
     def _set_data_aside(self) -> list[str]:
         run("systemctl", "stop", "etcd", check=False)

@@ -119,13 +119,14 @@ def _keep_what_it_has(host: Host, task: JoinEtcd, theirs: EtcdService, member: M
             [task.environment_file, *(values[key] for pair in _PAIRS for key in pair if key in values)]
         )
         writes |= foreign_files.of_texts({each.path: each.content or "" for each in task.unit_files})
+        writes[task.ca_key_path] = None
         if task.gateway.ca:
             writes |= foreign_files.of_texts({task.gateway.ca: str(theirs.ca)})
     data = f"{task.data_dir}/member"
     if not (member and member.name):
         writes[data] = None
     in_the_way = foreign_files.replaced(host, writes, draft) if writes else []
-    if copied := [path for path in in_the_way if path != data]:
+    if copied := [path for path in in_the_way if path not in (data, task.ca_key_path)]:
         draft.step(Phase.PREPARE, KeepCopies(copied))
 
 

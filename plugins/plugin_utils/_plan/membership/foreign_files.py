@@ -110,7 +110,8 @@ def of_join(host: Host, writes: Writes, data_dir: str | None, draft: Draft) -> D
             f"It has {_ETCD_MANIFEST}, and so an etcd that is not ours. Stop that, and move its manifest away."
         )
     if data_dir:
-        _check_data_dir(host, data_dir, foreign)
+        # Once a join has finished, its member holds the cluster's data, and maybe the last copy of it.
+        _check_data_dir(host, data_dir, foreign if was_interrupted(host) else list(seen.found))
         writes = {**writes, f"{data_dir}/member": None}
     kept = {path for path in foreign if writes.get(path) == seen.found[path]}
     in_the_way = [path for path in foreign if path in writes and path not in kept]

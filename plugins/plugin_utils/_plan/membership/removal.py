@@ -161,6 +161,8 @@ def _reset(host: Host, cluster: Cluster, check: CheckQuorum | None, draft: Draft
         draft.note(erases_etcd_data(data_dir))
     foreign = foreign_files.within_reach_of_reset(host, draft, only_recorded=False)
     foreign_files.announce(foreign, draft)
+    if foreign and host.is_control_plane:
+        draft.note(f"those may hold keys, such as the Secrets'; delete {paths.DISPLACED} before you give the host away")
     return ResetNode(program, remove, check, socket, data_dir, set_aside=foreign)
 
 

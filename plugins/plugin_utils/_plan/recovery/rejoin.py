@@ -17,7 +17,7 @@ from ....module_utils._node.system import etcd
 from ....module_utils._node.system.etcd_gateway import Gateway
 from ..._common import names
 from .. import KUBELET, Draft, Goal, Host, Level, Phase, Plan, Refusal
-from ..control_plane import kubeadm
+from ..control_plane import component_settings, kubeadm, manifests
 from ..etcd import etcd_hosts, health
 from ..verification.node_health import WaitForNode
 from . import backup, offline, old_cluster, options_files, startup, stopping
@@ -92,9 +92,13 @@ class Rejoin:
 
 
 def encryption_files(host: Host) -> list[str]:
+    """Returns the API server's encryption configuration by its path on the host, which a volume may change."""
     manifest = _api_server(host)
     path = manifest.option("encryption-provider-config") if manifest else None
-    return [path] if path else []
+    if not (manifest and path):
+        return []
+    settings = component_settings.of_manifest(manifests.parse("kube-apiserver", manifest.text))
+    return [component_settings.host_path(settings, path) or path]
 
 
 def fingerprint(entries: Mapping[str, Entry]) -> str:
