@@ -50,9 +50,10 @@ chaos: setup ## Strike runs with faults, and check the invariants; CHAOS="--seed
 	python -m tools.chaos.admissions
 	python -m tools.chaos.campaign $(CHAOS)
 
-lint: .venv/.ready ## ruff, mypy, import-linter and ansible-lint
+lint: .venv/.ready ## ruff, dense lines, mypy, import-linter and ansible-lint
 	ruff check
 	ruff format --check --quiet
+	python -m tools.density plugins
 	mypy
 	lint-imports --no-cache --no-logo
 	ansible-lint
