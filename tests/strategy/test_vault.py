@@ -3,6 +3,7 @@
 import base64
 import json
 import textwrap
+from importlib.util import find_spec
 
 from ansible.parsing.vault import VaultLib, VaultSecret
 
@@ -60,5 +61,7 @@ def test_a_vaulted_value_is_hidden_however_it_reaches_a_variable_and_an_ordinary
         assert f'{name} is "(hidden)"' in run.output.replace("\\", "")
     said = run.output.replace("\\", "")
     assert 'ip is "before (hidden) after"' in said
-    assert 'slotwise_reboot is "1.34.3"' in said
-    assert 'kubeadm_join_timeout is "plainly-wrong"' in said
+    # We leave these two alone. From 2.22 on, ansible-core itself masks every text that is in a vault.
+    ansible_masks = find_spec("ansible.module_utils.secrets") is not None
+    for name, value in {"slotwise_reboot": "1.34.3", "kubeadm_join_timeout": "plainly-wrong"}.items():
+        assert f'{name} is "{"$REDACTED$" if ansible_masks else value}"' in said
