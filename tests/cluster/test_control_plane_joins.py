@@ -152,6 +152,9 @@ def test_a_removal_that_would_cost_the_quorum_is_refused(lab):
     finally:
         lab.ssh("cp2", "kill -CONT $(pidof etcd); systemctl start kubelet")
     assert run.returncode != 0 and "Not healthy: cp2" in run.output, run.output
+    # They may have lost their leases while their etcd was frozen, and then the kubelet starts them again.
+    running = "pidof kube-scheduler && pidof kube-controller-manager && echo both; true"
+    wait_for("cp2's components", lambda: "both" in lab.ssh("cp2", running), 300, interval=2)
     lab.settle()
     assert (sorted(members(lab)), lab.cordoned()) == ([*PEERS, "new1"], set())
 

@@ -66,6 +66,12 @@ def test_a_removal_sets_aside_what_kubeadm_would_delete_and_did_not_write():
     assert all(path in " ".join(decided.notes) for path in (*foreign, paths.DISPLACED))
 
 
+@pytest.mark.parametrize("path", [f"{PKI}/ca.key", f"{PKI}/apiserver.crt", "/etc/kubernetes/admin.conf"])
+def test_on_a_worker_a_file_with_the_name_of_a_control_planes_is_set_aside(path):
+    decided = asked(host("w1"), None, goal=Goal.REMOVE, on_disk={path: "x"})
+    assert decided.find(ResetNode).set_aside == [path]
+
+
 def test_a_serving_certificate_from_before_the_join_outlasts_its_undoing():
     on_disk = {"/var/lib/kubelet/pki/kubelet.crt": "signed"}
     wrote = joining([peer("cp1")], on_disk=on_disk).find(JoinNode).wrote

@@ -145,8 +145,11 @@ def within_reach_of_reset(host: Host, draft: Draft, *, only_recorded: bool) -> l
     With `only_recorded`, a file does not count as kubeadm's for its name alone: it may be older than our join.
     """
     pki = default_pki(host)
-    kubeadms = {*of_any_node(pki), *manifests_and_keys(pki), *certificates(pki), *_SERVING_PAIR}
-    kubeconfigs = [path for path in kubeadms if os.path.dirname(path) == paths.KUBERNETES]
+    kubeadms = {*of_any_node(pki), *_SERVING_PAIR}
+    of_control_plane = {*manifests_and_keys(pki), *certificates(pki)}
+    kubeconfigs = [path for path in kubeadms | of_control_plane if os.path.dirname(path) == paths.KUBERNETES]
+    if host.is_control_plane or host.seen.control_plane:
+        kubeadms |= of_control_plane
     seen = survey(host, draft, kubeconfigs, [paths.MANIFESTS, pki, _KUBELET_PKI], [paths.KUBELET_ROOT])
     foreign = [path for path in _not_written_by_us(host, seen) if not _KUBELETS_STATE.fullmatch(path)]
     if not only_recorded:
