@@ -44,6 +44,8 @@ class ActionModule(ClusterAction):
         etcd = etcd_trouble.assess(observations)
         if goal:
             etcd_trouble.refuse_two_clusters(etcd)
+        for line in etcd_trouble.early_warnings(etcd):
+            self.progress(line)
         with etcd_trouble.explained(etcd):
             is_offline = self._connect_or_go_offline(store, goal, observations, etcd.state.is_full)
         if is_offline or store.is_offline.find():

@@ -6,7 +6,8 @@
   ansible.builtin.import_tasks: ../../plan/tasks/confirm.yml
   vars:
     slotwise_question: >-
-      Revocations since the backup are undone: deleted tokens, service accounts and role bindings are valid again.
+      All that was written to the API since the backup is lost.
+      Revocations since the backup are undone: deleted tokens, service accounts, role bindings and Secrets are back.
       Type yes to stop the control plane and restore this backup
     slotwise_asks: "{{ not ansible_check_mode }}"
 

@@ -350,3 +350,9 @@ def test_the_encryption_keys_are_compared_where_the_host_has_them():
     pod["spec"]["containers"][0]["volumeMounts"] = [{"name": "keys", "mountPath": "/in"}]
     plane = dataclasses.replace(plane, manifests={**plane.manifests, "kube-apiserver": yaml.safe_dump(pod)})
     assert rejoin.encryption_files(host("cp2", control_plane=plane)) == ["/srv/out/keys"]
+
+
+def test_a_healthy_cluster_that_was_never_restored_has_nothing_to_rejoin():
+    decided = rejoining(*(stacked(name, state()) for name in PLANES))
+    assert (decided.rounds, decided.cluster.refusals) == ((), ())
+    assert "no host has to rejoin" in decided.cluster.notes[0]

@@ -124,3 +124,10 @@ def test_what_a_backup_lacks_reads_back_and_is_unknown_if_it_was_not_recorded(tm
     found = backup_file.read(written(tmp_path / "b.tar", **lacking), "b.tar")
     assert (found.quorum, found.alarms, found.missing) == (False, ["NOSPACE"], {"cp2": []})
     assert backup_file.read(written(tmp_path / "old.tar"), "old.tar").quorum is None
+
+
+def test_for_a_directory_its_newest_backup_is_named(tmp_path):
+    for day in ("02", "03", "01"):
+        (tmp_path / f"backup-202701{day}T000000Z.tar").touch()
+    with pytest.raises(SlotwiseError, match=r"Is a directory.* such as backup-20270103T000000Z\.tar"):
+        backup_file.read(tmp_path, "backups/")

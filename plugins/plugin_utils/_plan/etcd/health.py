@@ -106,7 +106,10 @@ def assess(observed: Iterable[Host], cluster: Cluster) -> EtcdHealth:
     # Of views that are as good, the last counts. In a slot, that is the fresh one.
     state = max(reversed(views.values()), key=lambda each: (each.has_quorum, _revision(each), len(each.statuses)))
     if not state.members:
-        why = f"Not checked: etcd's health ({state.failure}). See whether it runs, and read its log."
+        why = (
+            f"Not checked: etcd's health ({state.failure}). See whether it runs, and read its log. If its data is "
+            "lost, use the playbook restore."
+        )
         return EtcdHealth(problems=(EtcdProblem(Trouble.UNKNOWN, why),))
 
     found = EtcdHealth(state, _hosts_of_members(state, hosts, cluster))

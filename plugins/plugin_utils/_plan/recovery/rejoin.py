@@ -110,22 +110,30 @@ def make_plan(given: RejoinInput) -> Plan:
     drafts = {host.name: Draft() for host in given.hosts}
     restored = old_cluster.restored_etcd(given.hosts)
     with Draft() as whole:
-        if restored is None:
+        if restored:
+            rejoin = Rejoin(given, restored)
+            _describe(rejoin, whole)
+            for host in rejoin.answering:
+                with drafts[host.name] as draft:
+                    _propose(host, rejoin, draft)
+        elif _is_one_healthy_cluster(given.hosts):
+            whole.note("etcd is one healthy cluster, so no host has to rejoin")
+        else:
             raise Refusal(
                 "No etcd that answers was made by the playbook restore, so it cannot be told which data to keep. "
                 "Include the restored hosts, and see that their etcd runs. After a restore by other means, run "
                 "restore with all hosts."
             )
-        rejoin = Rejoin(given, restored)
-        _describe(rejoin, whole)
-        for host in rejoin.answering:
-            with drafts[host.name] as draft:
-                _propose(host, rejoin, draft)
     proposals = {name: draft.proposal for name, draft in drafts.items()}
     plan = offline.plan_of(Goal.REJOIN, given.hosts, proposals, whole.proposal)
     if not any(proposal.steps for proposal in proposals.values()):
         return replace(plan, rounds=())
     return plan
+
+
+def _is_one_healthy_cluster(hosts: Sequence[Host]) -> bool:
+    found = health.assess(hosts, offline.cluster_of(hosts, Goal.REJOIN))
+    return found.state.has_quorum and not found.problems
 
 
 def _describe(rejoin: Rejoin, draft: Draft) -> None:

@@ -140,6 +140,7 @@ def _describe(given: RestoreInput, version: Version | None, etcd: NewEtcd, draft
     if not source.hosts:
         draft.note(
             "this is a bare snapshot, whose origin is unchecked: nothing says that it is of this cluster",
+            "its age is taken from the file's name or time, so the data of a copied file may be older",
             f"the control plane stays at {version}; if the snapshot is from before an upgrade, run that again",
         )
     snapshot.describe(source, given.contents, draft)

@@ -158,7 +158,7 @@ def read(path: Path, typed: str) -> BackupFile:
         known |= {name: contents[name] for name in ("quorum", "alarms", "missing") if name in contents}
         return replace(found, sha256=sha256, hosts=hosts, **known)
     except OSError as error:
-        raise refusal(f"cannot be read: {error.strerror}", "Correct the path.") from None
+        raise refusal(f"cannot be read: {error.strerror}", _advice_on_path(path)) from None
     except (tarfile.TarError, LookupError, ValueError, TypeError):
         raise refusal("is corrupt or truncated: it does not match its checksums") from None
 
@@ -194,6 +194,12 @@ def _read_member(archive: tarfile.TarFile, name: str) -> bytes:
     if member.size > _MOST_CONTENTS or (content := archive.extractfile(member)) is None:
         raise ValueError
     return content.read()
+
+
+def _advice_on_path(path: Path) -> str:
+    """`backup` takes a directory, so an operator may give `restore` the same."""
+    newest = max((file.name for file in path.glob("backup-*.tar")), default=None)
+    return f"Name one file in it, such as {newest}." if newest else "Correct the path."
 
 
 def _taken_at(name: str, path: Path) -> float:

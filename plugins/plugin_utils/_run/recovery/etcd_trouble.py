@@ -38,6 +38,12 @@ def refuse_two_clusters(etcd: EtcdHealth) -> None:
         raise SlotwiseError(problem.message)
 
 
+def early_warnings(etcd: EtcdHealth) -> list[str]:
+    """Returns what to say before the API is tried, since one without etcd keeps the operator waiting."""
+    problems = etcd.of_kind(Trouble.UNKNOWN, Trouble.NO_QUORUM)
+    return [f"{problem.message} Trying the API, for a minute or two." for problem in problems]
+
+
 @contextmanager
 def explained(etcd: EtcdHealth) -> Iterator[None]:
     try:
