@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import Access, Client
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import Access, Client, Forbidden
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain_options import DEFAULTS
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.forecast import Forecast
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.records import node_path
@@ -13,7 +13,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.preflight impo
 from tools.lab import wait_for
 
 
-def test_a_local_volume_ties_a_pod_and_a_user_who_may_not_list_volumes_is_told_so(api, client, world):
+def test_a_local_volume_ties_a_pod_and_a_user_who_may_not_list_volumes_is_refused(api, client, world):
     home, other = world.node(), world.node()
     for name in (home, other):
         client.patch(node_path(name), {"metadata": {"labels": {"host": name}}, "spec": {"taints": None}})
@@ -30,8 +30,8 @@ def test_a_local_volume_ties_a_pod_and_a_user_who_may_not_list_volumes_is_told_s
     api.kubectl("create", "clusterrole", name, "--verb=list", "--resource=pods,nodes,poddisruptionbudgets")
     api.kubectl("create", "clusterrolebinding", name, f"--clusterrole={name}", f"--user={name}")
     wait_for("the role", lambda: "pods" in api.kubectl("auth", "can-i", "--list", f"--as={name}"))
-    ((_node, note),) = Forecast(Client(Access(api.kubeconfig_for(name))), {home: DEFAULTS}).notes
-    assert note.startswith("not compared: where volumes can be used")
+    with pytest.raises(Forbidden, match=r"persistentvolumes.*docs/rbac\.md"):
+        Forecast(Client(Access(api.kubeconfig_for(name))), {home: DEFAULTS})
 
 
 @pytest.mark.parametrize(("record", "why"), [('{"version": 2}', "by a newer"), ('{"version": 1}', "damaged")])
