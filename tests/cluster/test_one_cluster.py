@@ -163,4 +163,5 @@ def test_a_copy_of_a_full_members_database_gives_a_cluster_that_takes_writes(lab
     assert "the snapshot carries the alarm NOSPACE" in output
     assert "the restored etcd is defragmented" in output
     assert_one_etcd(lab)
-    assert_restored(lab, before)
+    # The ballast still fills most of this small quota, so a few MiB of writes make another defragmentation pay.
+    assert_restored(lab, before, slotwise_etcd_defragment=False)
