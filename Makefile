@@ -15,7 +15,7 @@ LAYOUTS := $(wildcard tests/cluster/test_layout_*.py)
 # More than two busy labs starve one another on two cores.
 JOBS ?= 2
 
-.PHONY: help setup packages lab-cache demo lab-up lab-down test test-quick test-long bench chaos $(STAGES)
+.PHONY: help setup packages lab-cache demo lab-up lab-down test test-quick test-long coverage bench chaos $(STAGES)
 
 help:
 	@sed -nE 's/^([a-z-]+):.*## (.*)/\1\t\2/p' Makefile | expand -t 22
@@ -42,6 +42,13 @@ test-long: setup ## The tests that are too slow for CI
 	pytest -m '' $(LAYOUTS)
 	python -m tests.molecule test --scenario-name scale
 	python -m tests.molecule test --scenario-name upgrade
+
+coverage: export SLOTWISE_CHECKOUT := $(CURDIR)
+coverage: export SLOTWISE_COVERAGE := $(CURDIR)/.build/coverage
+coverage: setup ## Run `make test`, and say which lines of plugins/ it has not executed
+	@rm -rf "$$SLOTWISE_COVERAGE" && install -d -m 1777 "$$SLOTWISE_COVERAGE"
+	@COVERAGE_PROCESS_START=$(CURDIR)/pyproject.toml $(MAKE) --no-print-directory test
+	python -m tools.line_coverage
 
 bench: setup ## Measure against baselines; BENCH="window --repeat 5" picks
 	python -m tools.bench $(BENCH)

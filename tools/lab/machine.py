@@ -16,7 +16,7 @@ from pathlib import Path
 
 from . import cgroups, linux, virtual_machine
 from .shape import HUB, Host, Kind
-from .shell import run, write
+from .shell import CHECKOUT, run, write
 from .state import State
 
 # The kubelet insists on these values. They are the machine's, so each host gets private files in their place.
@@ -93,6 +93,8 @@ def _become_init(state: State, host: Host) -> int:
         linux.bind(directory / name, f"var/lib/{name}")
     _mount_proc(directory)
     _mount_dev(directory)
+    if measurements := os.environ.get("SLOTWISE_COVERAGE"):
+        _measure_coverage(Path(measurements))
     linux.mount("sysfs", "sys", flags=linux.READ_ONLY)
     cgroups.mount_at(Path("sys/fs/cgroup"))
     linux.pivot_to_current_directory()
@@ -117,6 +119,13 @@ def _mount_dev(directory: Path) -> None:
     linux.mount("devpts", "dev/pts", "newinstance,ptmxmode=666,mode=620,gid=5")
     os.symlink("pts/ptmx", "dev/ptmx")
     linux.bind(write(directory / "console", ""), write(Path("dev/console"), ""))
+
+
+def _measure_coverage(measurements: Path) -> None:
+    Path("dev/coverage").mkdir()
+    linux.bind(measurements, "dev/coverage")
+    for customization in Path("etc").glob("python3.*/sitecustomize.py"):
+        linux.bind(CHECKOUT / "tools/line_coverage/on_hosts.py", customization)
 
 
 if __name__ == "__main__":
