@@ -8,10 +8,11 @@ from ..plugin_utils._ansible.cluster_action import ClusterAction
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._common import Problems
 from ..plugin_utils._kube.client import ApiError
+from ..plugin_utils._operations import offline, startup
 from ..plugin_utils._plan import Goal
-from ..plugin_utils._plan.inventory import groups, options
+from ..plugin_utils._plan.inventory import groups
 from ..plugin_utils._plan.inventory.wanted import VariableReader
-from ..plugin_utils._plan.recovery import offline, startup
+from ..plugin_utils._planner import options
 from ..plugin_utils._run import api_access, connecting
 from ..plugin_utils._run.recovery import etcd_trouble, expired_certificates, host_lock
 from ..plugin_utils._run.store import ApiConnection, Observation, RunStore, in_play

@@ -15,9 +15,9 @@ from ..plugin_utils._common import HostUnreachable, NodeFailure, SlotwiseError
 from ..plugin_utils._plan import Goal, Host
 from ..plugin_utils._plan.inventory import groups
 from ..plugin_utils._plan.inventory.wanted import Wanted
-from ..plugin_utils._plan.subjects import etcd_version
 from ..plugin_utils._run import observing, other_hosts, replanning
 from ..plugin_utils._run.store import Observation, RunStore
+from ..plugin_utils._subjects.etcd import etcd_version
 
 _PURPOSES = ["plan", "reference", "dry_run", "staged", "recheck", "status"]
 _NO_ANSWER = (HostUnreachable, NodeFailure)

@@ -3,15 +3,15 @@
 
 from typing import Any
 
-from ..module_utils._node.recovery.lock import ReleaseLock
+from ..module_utils._node.operations.lock import ReleaseLock
 from ..plugin_utils._ansible.cluster_action import ClusterAction
 from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._ansible.node_action import NodeAction
 from ..plugin_utils._common import HostUnreachable, SlotwiseError, names
 from ..plugin_utils._common.node_calls import ask
+from ..plugin_utils._operations import offline
 from ..plugin_utils._plan import Goal
-from ..plugin_utils._plan.recovery import offline
 from ..plugin_utils._run.recovery import backup_file, etcd_trouble, host_lock, rejoining, restoring, starting
 from ..plugin_utils._run.store import RunStore
 

@@ -10,8 +10,8 @@ from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._ansible.node_action import NodeAction
 from ..plugin_utils._common import HostUnreachable, SlotwiseError
+from ..plugin_utils._operations.join.join_tasks import FailUnreachable
 from ..plugin_utils._plan import Api, HostPlan, Level, Phase, ShowDiff, Step
-from ..plugin_utils._plan.membership.join_tasks import FailUnreachable
 from ..plugin_utils._report.outside_slots import CLUSTER, FAILED, OK
 from ..plugin_utils._run.phases import StepRunner
 from ..plugin_utils._run.store import API_PATIENCE, RunStore

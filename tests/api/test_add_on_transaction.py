@@ -12,13 +12,14 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.pods import Pod
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.system_objects import SYSTEM_PODS
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Api
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.add_ons import coredns_rollout, kube_proxy_rollout
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.add_ons.coredns_rollout import DEPLOYMENT
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.add_ons.kube_proxy_rollout import (
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects import coredns, kube_proxy
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.coredns import coredns_rollout
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.coredns.coredns_rollout import DEPLOYMENT
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.kube_proxy import kube_proxy_rollout
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.kube_proxy.kube_proxy_rollout import (
     CONFIG_MAP,
     DAEMON_SET,
 )
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects import coredns, kube_proxy
 from tests.unit.plan.builders import cluster, host, whole_plan
 
 PROXY = "r/kube-proxy:v1.33.4"

@@ -12,7 +12,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.forecast import Forecast
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.pods import pods_on
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Change, Goal, HostPlan, Level, Plan
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory.options import RunOptions
+from ansible_collections.slotwise.kube.plugins.plugin_utils._planner.options import RunOptions
 from ansible_collections.slotwise.kube.plugins.plugin_utils._run import consenting
 from ansible_collections.slotwise.kube.plugins.plugin_utils._run.store import Observation, RunStore
 from tests.api import draining, slots

@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import NodeError
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_upkeep import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd.etcd_upkeep import (
     ClearSpaceAlarm,
     Defragment,
 )

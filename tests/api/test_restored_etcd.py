@@ -8,14 +8,14 @@ from contextlib import contextmanager
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import NodeError
-from ansible_collections.slotwise.kube.plugins.module_utils._node.recovery import restore_record
-from ansible_collections.slotwise.kube.plugins.module_utils._node.recovery.etcd_restore import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations import restore_record
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.etcd_restore import (
     PrepareEtcdData,
     SwapEtcdData,
 )
-from ansible_collections.slotwise.kube.plugins.module_utils._node.recovery.restore_record import RestoreRecord
-from ansible_collections.slotwise.kube.plugins.module_utils._node.recovery.restored_etcd import OpenRestoredEtcd
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.restore_record import RestoreRecord
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.restored_etcd import OpenRestoredEtcd
+from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import NodeError
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import SlotwiseError
 from ansible_collections.slotwise.kube.plugins.plugin_utils._run.recovery import backup_file, snapshot_contents
 from tests.api.test_etcd_upkeep import QUOTA, Etcd

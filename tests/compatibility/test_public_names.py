@@ -7,10 +7,10 @@ import re
 import pytest
 import yaml
 
+from ansible_collections.slotwise.kube.plugins.plugin_utils import _subjects
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain_options
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import subjects
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import options
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.rendering import plan_json
+from ansible_collections.slotwise.kube.plugins.plugin_utils._planner import options
 from ansible_collections.slotwise.kube.plugins.plugin_utils._report import timeline
 from ansible_collections.slotwise.kube.plugins.plugin_utils._slots import settings
 from tests.compatibility.samples import keys, sample
@@ -91,7 +91,7 @@ def test_each_variable_is_still_read(last_release):
     names = {name for row in rows for name in re.findall(r"`(\w+)`", row)}
     names |= set(re.findall(r"rolling_slots_\w+", (last_release / "docs/strategy.md").read_text()))
     assert len(names) > 130
-    assert names <= {*subjects.VARIABLES, *options.VARIABLES, *drain_options.VARIABLES, *settings.VARIABLES}
+    assert names <= {*_subjects.VARIABLES, *options.VARIABLES, *drain_options.VARIABLES, *settings.VARIABLES}
 
 
 @pytest.fixture

@@ -12,11 +12,11 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import control
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.labels import Metadata, TaintKey
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import parse_node
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet.owned_settings import Owned
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects.node_labels import RegisterNodeAgain
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.components.owned_settings import Owned
 from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.journal import Durations
 from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.stores import lease_store
 from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.stores.local_store import LocalStore
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.node_labels import RegisterNodeAgain
 from tests.api.slots import LEASES
 from tests.compatibility.samples import keys, sample, text
 from tests.unit.plan.builders import cluster, control_plane, host, leaf, plan, tasks

@@ -3,17 +3,17 @@
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import redaction
+from ansible_collections.slotwise.kube.plugins.plugin_utils import _subjects
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import InputError
 from ansible_collections.slotwise.kube.plugins.plugin_utils._control import steer
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain_options
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import subjects
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import options
+from ansible_collections.slotwise.kube.plugins.plugin_utils._planner import options
 from ansible_collections.slotwise.kube.plugins.plugin_utils._slots import settings
 from tests.cluster import planted
 from tests.unit.plan.builders import want
 
 ALL = {
-    *subjects.VARIABLES,
+    *_subjects.VARIABLES,
     *options.VARIABLES,
     *drain_options.VARIABLES,
     *settings.VARIABLES,
@@ -40,5 +40,5 @@ def test_no_error_about_any_variable_quotes_a_login(shape):
     # An action does this with each variable that it reads.
     redaction.remember(redaction.secrets_in(shape(url)))
     with pytest.raises(InputError) as error:
-        want(**dict.fromkeys(subjects.VARIABLES, shape(url)))
+        want(**dict.fromkeys(_subjects.VARIABLES, shape(url)))
     assert [problem for problem in error.value.problems if planted.MARK.lower() in problem.lower()] == []

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from .subjects.containerd import Containerd
-from .subjects.control_plane import ControlPlane
-from .subjects.kubelet import Kubelet, KubeletConf
+from .subjects.containerd.containerd import Containerd
+from .subjects.control_plane.control_plane import ControlPlane
+from .subjects.kubelet.kubelet import Kubelet, KubeletConf
 from .system.network import Link
 from .system.packages.package_manager import Source
 

@@ -11,7 +11,9 @@ from contextlib import suppress
 from . import paths
 from .facts import Facts, System
 from .protocol import NodeTask, Probe, Result
-from .subjects import containerd, control_plane, kubelet
+from .subjects.containerd import containerd
+from .subjects.control_plane import control_plane
+from .subjects.kubelet import kubelet
 from .system import files, kubeconfig, network, resources, swap
 from .system.commands import SEARCH_PATH, flag
 from .system.packages.package_managers import FORMATS, MANAGERS

@@ -27,8 +27,17 @@ def _files_to_send() -> None:
     """Never called. Ansible sends a node the files that a module imports, and the codec loads those that it needs."""
     # pylint: disable=unused-import
     from . import dry_run, gate, observe
-    from .recovery import etcd_restore, host_files, lock, rejoin, restored_etcd, snapshots, startup
-    from .subjects import component_files, foreign_files
-    from .subjects import add_ons, certificates, component_config, etcd_client, etcd_members, etcd_service, join
-    from .subjects import kubeadm_config, kubeadm_upgrade, kubelet_change, load_balancer, node_labels, preflight
-    from .subjects import etcd_health, etcd_upkeep, named_files, reboot, removal, version
+    from .operations import etcd_restore, host_files, lock, rejoin, restored_etcd, snapshots, startup
+    from .operations import component_files, foreign_files
+    from .subjects import add_ons, certificates
+    from .subjects.control_plane import component_config
+    from .subjects.etcd import etcd_client, etcd_service
+    from .operations import etcd_members, join
+    from .subjects.control_plane import kubeadm_config, kubeadm_upgrade
+    from .subjects.kubelet import kubelet_change
+    from .subjects import load_balancer, node_labels
+    from . import preflight
+    from .subjects.etcd import etcd_health, etcd_upkeep
+    from .subjects.control_plane import named_files
+    from .subjects import reboot, version
+    from .operations import removal

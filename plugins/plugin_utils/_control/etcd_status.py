@@ -5,7 +5,7 @@ from typing import Self
 
 from ...module_utils._node.system.etcd import Member
 from ...module_utils._node.system.etcd_state import MemberStatus
-from .._plan.etcd.health import EtcdHealth, hexadecimal
+from .._plan.components.etcd_health import EtcdHealth, hexadecimal
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ...module_utils._node.facts import Facts
-from ...module_utils._node.subjects.etcd_client import EtcdCertificates
-from ...module_utils._node.subjects.etcd_service import EtcdOnHosts
+from ...module_utils._node.subjects.etcd.etcd_client import EtcdCertificates
+from ...module_utils._node.subjects.etcd.etcd_service import EtcdOnHosts
 from .._common import DAY, x509
 from .._kube import controls, health, records, unfinished
 from .._kube.client import Client, Json

@@ -11,9 +11,9 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from .._operations.join import addresses, peer
 from . import Cluster, Host, Refusal
 from .inventory import groups
-from .membership import addresses, peer
 
 ADDRESS = "ansible_host"
 MAY_DIFFER = frozenset(

@@ -1,12 +1,13 @@
 """The last checks in a slot, and the record that keeps a host unfinished until they have passed."""
 
 from ...module_utils._node.smoke import Smoke
-from ...module_utils._node.subjects.control_plane import WaitForControlPlane
+from ...module_utils._node.subjects.control_plane.control_plane import WaitForControlPlane
 from .._common import Version, names
 from .._kube.objects.nodes import Node
-from . import Cluster, Draft, Goal, Host, Level, Phase, restarts
-from .subjects import version
-from .subjects.kubelet import PlannedStart
+from .._subjects import version
+from .._subjects.kubelet import PlannedStart
+from .._subjects.kubelet import restart as restarts
+from . import Cluster, Draft, Goal, Host, Level, Phase
 from .verification import operator_checks
 from .verification.kubelet_logs import CheckKubeletLogs
 from .verification.node_health import CheckRollback, MarkFinished, MarkUnfinished, Uncordon, WaitForNode

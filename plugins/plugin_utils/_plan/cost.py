@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ...module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
+from ...module_utils._node.subjects.control_plane.kubeadm_upgrade import KubeadmUpgrade
 from .._kube.draining.forecast import Forecast
 from .proposal import Level, Proposal
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ...module_utils._node import paths
 from ...module_utils._node.redaction import UrlParts
-from ...module_utils._node.subjects.kubelet import Kubelet
+from ...module_utils._node.subjects.kubelet.kubelet import Kubelet
 from ...module_utils._node.system.programs import Release, StageProgram
 from .._common import Version
 from . import Download, Draft, Host, Phase, Refusal

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from .._kube.objects.nodes import Node
+from .._subjects.kubelet import restart
 from . import (
     Cluster,
     Draft,
@@ -17,7 +18,6 @@ from . import (
     TransientRefusal,
     completion,
     node_state,
-    restarts,
 )
 from .preflight import admin_access, checks
 
@@ -38,7 +38,7 @@ def merge(host: Host, cluster: Cluster, proposals: Iterable[Proposal], goal: Goa
                 note = "it is unfinished, so its local load balancer follows when upgrade finishes it"
                 return Proposal(notes=(note,) if draft.proposal.changes else ())
             if goal:
-                start = restarts.add_steps(host, cluster, draft)
+                start = restart.add_steps(host, cluster, draft)
                 _drain(host, cluster.node_of(host), draft)
                 completion.add_steps(host, cluster, goal, start, draft)
             if cluster.goal in (Goal.PLAN, Goal.UPGRADE) and (goal or host.roles == {Role.ETCD}):

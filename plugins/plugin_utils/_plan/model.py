@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from ...module_utils._node import paths
 from ...module_utils._node.facts import Facts
-from ...module_utils._node.subjects.kubelet import Kubelet
+from ...module_utils._node.subjects.kubelet.kubelet import Kubelet
 from .._common import SlotwiseError, Version, x509
 from .._kube.objects.node_pods import NodePod
 from .._kube.objects.nodes import Node

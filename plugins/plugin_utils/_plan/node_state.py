@@ -3,7 +3,7 @@
 from .._kube import records
 from .._kube.objects.nodes import Node
 from . import Host
-from .runtime import runtimes
+from .components import runtimes
 
 _RESTART_SECONDS = 15.0  # systemd starts a kubelet again after 10.
 

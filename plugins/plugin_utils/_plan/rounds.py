@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ...module_utils._node.subjects.etcd_members import JoinEtcd
-from ...module_utils._node.subjects.etcd_service import UpgradeEtcd
-from ...module_utils._node.subjects.etcd_upkeep import Defragment
-from ...module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
+from ...module_utils._node.operations.etcd_members import JoinEtcd
+from ...module_utils._node.subjects.control_plane.kubeadm_upgrade import KubeadmUpgrade
+from ...module_utils._node.subjects.etcd.etcd_service import UpgradeEtcd
+from ...module_utils._node.subjects.etcd.etcd_upkeep import Defragment
 from ...module_utils._node.transaction import Confirm
+from .._operations.remove import etcd_removal
 from . import Cause, Cluster, Goal, Host, HostPlan, Level, Phase, Plan, Round
-from .etcd import etcd_hosts, etcd_removal
+from .components import etcd_hosts, layouts
 from .inventory import groups
-from .kubelet import layouts
 from .verification.node_health import WaitForNode
 
 _BLOCKED_NOTE = (

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .._common import Version, names
-from .control_plane import kubeadm
+from .components import kubeadm
 from .model import Cluster, Host, Refusal
 
 MAY_LAG = 3  # Minor releases by which a kubelet or kube-proxy may be behind an API server.

@@ -15,8 +15,8 @@ from urllib.parse import urlsplit
 from .._common import LOOPBACK, SlotwiseError, bracketed, bullets, write_private, x509, yaml_text
 from .._kube.client import Access, Client
 from .._kube.system_objects import cluster_info
-from .._plan.control_plane import kubeadm
-from .._plan.inventory.options import RunOptions
+from .._plan.components import kubeadm
+from .._planner.options import RunOptions
 from .store import Observation, RunStore
 
 _PROBE_SECONDS = 3.0

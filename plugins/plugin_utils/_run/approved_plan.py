@@ -6,13 +6,13 @@ from pathlib import Path
 
 from .._common import SlotwiseError, show
 from .._kube.draining.drain_options import DEFAULTS
+from .._operations.join.peer import ApprovedPeer
 from .._plan import Cluster, Goal, Host, HostPlan, Level, Plan, approval, binding
 from .._plan.approval import VARIABLE, ApprovedPlan
 from .._plan.inventory import groups
 from .._plan.inventory.wanted import GATES, Wanted
-from .._plan.membership.peer import ApprovedPeer
-from .._plan.planner import PlanInput, members
-from .._plan.subjects import version
+from .._planner.planner import PlanInput, members
+from .._subjects import version
 from .bound_inputs import TASK_FILES
 from .store import Observation, RunStore
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from ...module_utils._node.subjects.kubeadm_config import KUBEADM_CONFIG
+from ...module_utils._node.subjects.control_plane.kubeadm_config import KUBEADM_CONFIG
 from .._common import SlotwiseError, Version
 from .._kube import records
 from .._kube.client import Client
@@ -13,8 +13,8 @@ from .._kube.objects import node_pods
 from .._kube.objects.nodes import Node, configz, parse_node
 from .._kube.system_objects import api_server_pods, api_server_versions, cluster_info, config_document, document_in
 from .._plan import Cluster, Host
-from .._plan.kubelet.next_start import needs_configz
-from .._plan.subjects import SUBJECTS
+from .._subjects import SUBJECTS
+from .._subjects.kubelet.next_start import needs_configz
 
 _ADVERTISED = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint"
 _PARALLEL = 8

@@ -10,7 +10,7 @@ from .._kube.draining.drain_options import DrainOptions
 from .._kube.draining.forecast import Forecast
 from .._plan import Goal, HostPlan, Level, Plan
 from .._plan.preflight import webhooks
-from .._plan.subjects import version
+from .._subjects import version
 from . import approved_plan
 from .store import Observation, RunStore
 

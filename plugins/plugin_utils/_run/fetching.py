@@ -4,8 +4,8 @@ import fcntl
 import os
 from pathlib import Path
 
+from ...module_utils._node.operations.join import InstallPackages
 from ...module_utils._node.protocol import NodeError, NodeTask
-from ...module_utils._node.subjects.join import InstallPackages
 from ...module_utils._node.system.commands import proxied
 from ...module_utils._node.system.download import FetchFiles, RemoteFile
 from ...module_utils._node.system.packages.package_managers import FORMATS

@@ -7,7 +7,7 @@ from contextlib import suppress
 from .._common import names
 from .._kube.identity import STATED, Ambiguous, Identity, Inventory, Nodes
 from .._plan import Cluster, Goal, Host
-from .._plan.planner import certified_name
+from .._planner.planner import certified_name
 
 
 class Matcher:

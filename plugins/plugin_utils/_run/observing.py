@@ -7,18 +7,20 @@ from dataclasses import replace
 from typing import Any
 
 from ...module_utils._node.observe import Observe
-from ...module_utils._node.subjects.admin_access import FindAdminDenied
-from ...module_utils._node.subjects.etcd_health import FindEtcdView
+from ...module_utils._node.subjects.control_plane.admin_access import FindAdminDenied
+from ...module_utils._node.subjects.etcd.etcd_health import FindEtcdView
+from .. import _subjects
 from .._common import Lookup, Problems, text, write_private
 from .._common.node_calls import OnNode, ask
 from .._kube.draining import drain_options
-from .._plan import Host, subjects
-from .._plan.inventory import groups, kubespray_variables, layout_defaults, options
+from .._operations.join import join
+from .._plan import Host
+from .._plan.inventory import groups, layout_defaults
 from .._plan.inventory.wanted import VariableReader, Wanted
-from .._plan.membership import join
-from .._plan.planner import node_name
-from .._plan.subjects import certificates, containerd
+from .._planner import kubespray_variables, options
+from .._planner.planner import node_name
 from .._slots import settings
+from .._subjects import certificates, containerd
 from . import bound_inputs, other_hosts
 from .bound_inputs import TASK_FILES, RecordingLookup
 from .store import Observation, RunStore
@@ -32,7 +34,7 @@ def read_variables(
     problems = Problems()
     lookup = RecordingLookup(lookup, inventory_dir)
     read = VariableReader(lookup, problems)
-    wanted = _find_task_files(subjects.read_wanted(read, defined), inventory_dir, problems)
+    wanted = _find_task_files(_subjects.read_wanted(read, defined), inventory_dir, problems)
     options.parse(read)
     warnings = options.check_names(read, defined, drain_options.VARIABLES)
     drain = drain_options.DrainOptions.parse(lookup, problems)
@@ -88,7 +90,7 @@ def save_report_paths(store: RunStore, lookup: Lookup) -> None:
 
 def observe(store: RunStore, host: Host, on_node: OnNode, borrow_credentials: bool = False) -> Host:
     probes = []
-    for subject in subjects.SUBJECTS:
+    for subject in _subjects.SUBJECTS:
         probe = subject.probe(host) if subject.probe else None
         if probe:
             probes.append(probe)

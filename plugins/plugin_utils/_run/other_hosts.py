@@ -3,14 +3,16 @@
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 
-from ...module_utils._node.subjects.etcd_client import EtcdCertificates
+from ...module_utils._node.subjects.etcd.etcd_client import EtcdCertificates
 from .._kube.identity import Ambiguous, Identity, Nodes
-from .._plan import Cluster, Goal, Host, Refusal, planner
-from .._plan.etcd import etcd_hosts
+from .._operations.join import join, peer
+from .._plan import Cluster, Goal, Host, Refusal
+from .._plan.components import etcd_hosts
 from .._plan.inventory import groups
 from .._plan.inventory.groups import Groups
-from .._plan.membership import join, peer
-from .._plan.subjects import certificates, etcd_client
+from .._planner import planner
+from .._subjects import certificates
+from .._subjects.etcd import etcd_client
 
 CONTROL_PLANE = "control plane"
 SIGNER = "signer"

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from .._operations.join import peer
 from .._plan import Goal, HostPlan, Phase, Plan, preview, rounds
 from .._plan.inventory import groups
 from .._plan.inventory.groups import Groups
-from .._plan.membership import peer
-from .._plan.planner import PlanInput, make_plan, members
 from .._plan.proposal import Question
-from .._plan.subjects.node_labels import SetLabels
 from .._plan.verification.node_health import MarkFinished
+from .._planner.planner import PlanInput, make_plan, members
 from .._report.outside_slots import CLUSTER
+from .._subjects.node_labels import SetLabels
 from . import cluster_reader
 from .store import RunOutline, RunStore, hosts_and_others
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from .._common import SlotwiseError, bullets
 from .._plan import Goal, Plan
 from .._plan.inventory.groups import Groups
-from .._plan.planner import PlanInput
 from .._plan.rendering import plan_text
+from .._planner.planner import PlanInput
 from . import approved_plan, publishing
 from .store import RunStore
 

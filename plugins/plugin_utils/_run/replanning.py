@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from ...module_utils._node.dry_run import RunDryRuns
 from ...module_utils._node.runner import run_tasks
-from ...module_utils._node.subjects.etcd_upkeep import Defragment
+from ...module_utils._node.subjects.etcd.etcd_upkeep import Defragment
 from .._common import SlotwiseError, bullets, names
 from .._common.node_calls import OnNode, ask, succeeded
 from .._plan import Cluster, Goal, Host, HostPlan, Level, beyond, downloads, node_state
-from .._plan.planner import PlanInput, certified_name, make_plan
 from .._plan.proposal import Question
 from .._plan.rendering import plan_text
 from .._plan.verification.pod_readiness import WaitForPods
+from .._planner.planner import PlanInput, certified_name, make_plan
 from . import approved_plan, cluster_reader, observing
 from .store import Observation, RunStore
 from .task_files.search import AnsibleView

@@ -11,22 +11,22 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from ...module_utils._node import codec
-from ...module_utils._node.recovery.restored_etcd import OpenRestoredEtcd
+from ...module_utils._node.operations.restored_etcd import OpenRestoredEtcd
 from ...module_utils._node.system.etcd_state import EtcdState
 from .._common import SlotwiseError, Version, write_private
 from .._kube.client import Access, Client
 from .._kube.draining.drain_options import DrainOptions
 from .._kube.kubeconfig import Context
+from .._operations.backup.backup import BackupFile, SavedHost
+from .._operations.restore.left_out import LeftOut
+from .._operations.restore.restore import Inspection
+from .._operations.restore.snapshot import SnapshotContents
 from .._plan import Cluster, Goal, Host, HostPlan
 from .._plan.approval import ApprovedPlan
 from .._plan.binding import Hooks
 from .._plan.inventory.groups import Groups
-from .._plan.inventory.options import RunOptions
 from .._plan.proposal import Question
-from .._plan.recovery.backup import BackupFile, SavedHost
-from .._plan.recovery.left_out import LeftOut
-from .._plan.recovery.restore import Inspection
-from .._plan.recovery.snapshot import SnapshotContents
+from .._planner.options import RunOptions
 from .._report import EVENTS
 from .._slots.journal import Journal
 from . import cleanup_process

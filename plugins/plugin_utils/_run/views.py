@@ -11,9 +11,9 @@ from .._kube.identity import STATED
 from .._plan import Phase
 from .._plan.inventory import groups
 from .._plan.inventory.groups import Groups
-from .._plan.inventory.options import RunOptions
 from .._plan.inventory.wanted import Gate, Wanted
 from .._plan.verification.node_health import Uncordon
+from .._planner.options import RunOptions
 from . import observing, other_hosts
 from .phases import batches
 from .store import RunOutline, RunStore

@@ -11,12 +11,13 @@ import pytest
 import yaml
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.smoke import Smoke
+from ansible_collections.slotwise.kube.plugins.plugin_utils import _subjects
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain_options
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, Plan, subjects
+from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.restore import old_cluster
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, Plan
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.cost import Cost
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import options
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.recovery import old_cluster
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.rendering import plan_json
+from ansible_collections.slotwise.kube.plugins.plugin_utils._planner import options
 from tests import manual
 from tests.unit.plan.builders import ACCEPTED, answered, cluster, host, want
 
@@ -38,7 +39,7 @@ def quoted(cell):
 
 def test_the_variables_page_lists_exactly_what_the_code_reads():
     listed = [name for row in rows(page("variables.md")) for name in quoted(row[0])]
-    assert sorted(listed) == sorted({*subjects.VARIABLES, *options.VARIABLES, *drain_options.VARIABLES})
+    assert sorted(listed) == sorted({*_subjects.VARIABLES, *options.VARIABLES, *drain_options.VARIABLES})
 
 
 def test_setting_a_variable_to_its_documented_default_changes_nothing():
@@ -49,7 +50,7 @@ def test_setting_a_variable_to_its_documented_default_changes_nothing():
         if len(names) == len(values)
         for name, value in zip(names, values, strict=True)
     }
-    assert len(defaults.keys() & set(subjects.VARIABLES)) > 15
+    assert len(defaults.keys() & set(_subjects.VARIABLES)) > 15
     assert want(**defaults) == want()
 
 
@@ -93,7 +94,7 @@ def test_a_recovery_command_names_a_playbook_and_variables_that_exist(command):
     _program, playbook, *arguments = shlex.split(command)
     assert (ROOT / "playbooks" / f"{playbook.removeprefix('slotwise.kube.')}.yml").exists()
     given = dict(value.split("=") for option, value in pairwise(arguments) if option == "-e")
-    assert given.keys() <= {*subjects.VARIABLES, *options.VARIABLES}
+    assert given.keys() <= {*_subjects.VARIABLES, *options.VARIABLES}
     want(**given)
 
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import NodeError
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects import etcd_client
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd import etcd_client
 from tools.lab import pki
 from tools.lab.shell import write
 

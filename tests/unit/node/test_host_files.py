@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node.recovery import host_files
-from ansible_collections.slotwise.kube.plugins.module_utils._node.recovery.host_files import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations import host_files
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.host_files import (
     PutFiles,
     ReadFiles,
     RewriteFiles,

@@ -8,7 +8,9 @@ import time
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects import containerd, etcd_service, reboot
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects import reboot
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd import containerd
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd import etcd_service
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files, systemd
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.processes import Process
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.programs import put_in_place

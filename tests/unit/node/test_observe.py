@@ -4,11 +4,11 @@ import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import codec, paths
 from ansible_collections.slotwise.kube.plugins.module_utils._node.observe import Observe
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd.containerd import (
     Containerd,
     ReadContainerdFiles,
 )
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_client import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd.etcd_client import (
     EtcdCertificates,
     FindEtcdCertificates,
 )

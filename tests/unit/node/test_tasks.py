@@ -8,6 +8,8 @@ from dataclasses import replace
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.etcd_members import ResetEtcd
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.removal import ResetNode
 from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import (
     NodeError,
     NodeTask,
@@ -16,13 +18,18 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol impor
     from_earlier_step,
 )
 from ansible_collections.slotwise.kube.plugins.module_utils._node.runner import run_tasks
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects import kubeadm_upgrade, kubelet_change
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.component_config import ReconfigureComponents
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_members import ResetEtcd
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import RepairKubelet
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.removal import ResetNode
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.static_pods import RestartStaleStaticPods
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane import kubeadm_upgrade
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.component_config import (
+    ReconfigureComponents,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.kubeadm_upgrade import (
+    KubeadmUpgrade,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.static_pods import (
+    RestartStaleStaticPods,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import kubelet_change
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet.kubelet import RepairKubelet
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.version import PullImages, StageRelease
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files, kubeconfig, swap
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.files import Write

@@ -6,23 +6,25 @@ import time
 from functools import cache
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import facts, paths
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd import Containerd
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane import ControlPlane
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_client import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.foreign_files import Survey, SurveyFiles
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd.containerd import Containerd
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.control_plane import (
+    ControlPlane,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd.etcd_client import (
     EtcdCA,
     EtcdCertificates,
     EtcdClientFiles,
 )
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.foreign_files import Survey, SurveyFiles
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import Kubelet, KubeletConf
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet.kubelet import Kubelet, KubeletConf
+from ansible_collections.slotwise.kube.plugins.plugin_utils import _subjects
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.values import Problems
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions import Version
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.labels import Metadata
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import subjects
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import groups, wanted
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Cluster, Goal, Host
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.planner import PlanInput, make_plan
+from ansible_collections.slotwise.kube.plugins.plugin_utils._planner.planner import PlanInput, make_plan
 from tools.lab import pki
 
 UNIT = "/etc/systemd/system/kubelet.service"
@@ -56,7 +58,7 @@ def leaf(name, days=365, hosts=(), ca="kubernetes"):
 
 def want(**variables):
     problems = Problems()
-    parsed = subjects.read_wanted(wanted.VariableReader(variables.get, problems), variables)
+    parsed = _subjects.read_wanted(wanted.VariableReader(variables.get, problems), variables)
     problems.check()
     return parsed
 

@@ -5,14 +5,14 @@ import dataclasses
 import yaml
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.dry_run import RunDryRuns
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.component_config import (
-    ReadEncryptionProviders,
-)
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.component_files import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.component_files import (
     ComponentFiles,
     FindComponentFiles,
 )
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_health import EtcdView
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.component_config import (
+    ReadEncryptionProviders,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd.etcd_health import EtcdView
 from tests.unit.plan.builders import ADDRESSES, asked, cluster, control_plane, having, host, said
 
 PKI = "/etc/kubernetes/pki"

@@ -4,9 +4,8 @@ import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.add_ons import RunningKubeProxy
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Phase
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.add_ons import coredns_rollout, kube_proxy_settings
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects.coredns import CoreDns
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects.kube_proxy import KubeProxy
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.coredns import CoreDns, coredns_rollout
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.kube_proxy import KubeProxy, kube_proxy_settings
 from tests.unit.plan.builders import cluster, host, plan, reasons, refusal, said, whole_plan
 
 KUBEADMS = {"mode": "", "conntrack": {"min": None}, "iptables": {"syncPeriod": "0s"}, "ipvs": {"strictARP": True}}

@@ -4,8 +4,8 @@ import dataclasses
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects import admin_access
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.admin_access import AdminDenied
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane import admin_access
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.admin_access import AdminDenied
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Check
 from tests.unit.plan.builders import cluster, control_plane, having, host, leaf, plan, refusal, whole_plan
 from tests.unit.plan.control_plane_joins import joining, peer

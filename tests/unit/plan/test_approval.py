@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from ansible_collections.slotwise.kube.plugins.plugin_utils import _subjects
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import SlotwiseError
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain_options
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, binding, subjects
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, binding
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.approval import ApprovedPlan
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import options
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.planner import PlanInput, make_plan
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.rendering import plan_json
+from ansible_collections.slotwise.kube.plugins.plugin_utils._planner import options
+from ansible_collections.slotwise.kube.plugins.plugin_utils._planner.planner import PlanInput, make_plan
 from ansible_collections.slotwise.kube.plugins.plugin_utils._run import approved_plan, observing
 from ansible_collections.slotwise.kube.plugins.plugin_utils._slots import settings
 from tests.unit.plan import builders
@@ -233,7 +234,7 @@ def test_a_variable_that_is_set_or_unset_after_the_approval_is_named(variables):
 
 
 def test_every_variable_that_a_run_knows_is_recorded_as_it_is_read():
-    known = {*subjects.VARIABLES, *options.VARIABLES, *drain_options.VARIABLES, *settings.VARIABLES}
+    known = {*_subjects.VARIABLES, *options.VARIABLES, *drain_options.VARIABLES, *settings.VARIABLES}
     variables = dict.fromkeys(known - {"kubelet_feature_gates"}, "1")
     recorded = observing.read_variables("w1", [], variables.get, variables, None).variables
     hooks = {"slotwise_gates", "slotwise_before_tasks", "slotwise_after_tasks", "post_upgrade_hooks"}

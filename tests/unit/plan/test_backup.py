@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.etcd import Member
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.recovery import backup
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.recovery.backup import (
+from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.backup import backup
+from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.backup.backup import (
     BackupFile,
     EtcdMember,
     SavedHost,
 )
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.recovery.backup_comparison import (
+from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.backup.backup_comparison import (
     Backup,
     Data,
     losses,

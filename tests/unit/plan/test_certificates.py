@@ -3,14 +3,16 @@ import dataclasses
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.certificates import RenewCertificates
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.component_config import ReconfigureComponents
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_client import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.component_config import (
+    ReconfigureComponents,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd.etcd_client import (
     EtcdCertificates,
     EtcdClientFiles,
     InstallCertificate,
 )
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import x509
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects.etcd_client import EtcdConsumers
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.etcd.etcd_client import EtcdConsumers
 from tests.unit.plan.builders import (
     authority,
     cluster,

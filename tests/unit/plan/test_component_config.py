@@ -7,14 +7,14 @@ import pytest
 import yaml
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.component_config import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.component_config import (
     AuditPolicies,
     ReconfigureComponents,
 )
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import pki
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import InputError
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.control_plane.wanted_settings import POLICY_FILE
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects import kubeadm_config
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.control_plane import kubeadm_config
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.control_plane.wanted_settings import POLICY_FILE
 from tests.unit.plan.builders import (
     answered,
     cluster,

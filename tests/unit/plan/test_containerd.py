@@ -4,9 +4,11 @@ import tomllib
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd import ContainerdSetup
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd_change import WriteMirrors
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet_change import RestartKubelet
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd.containerd import ContainerdSetup
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd.containerd_change import (
+    WriteMirrors,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet.kubelet_change import RestartKubelet
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.packages.package_managers import Package
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.programs import Program
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import InputError

@@ -4,12 +4,12 @@ import dataclasses
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_health import EtcdView
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.join import JoinNode, ShareCertificates
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.removal import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.join import JoinNode, ShareCertificates
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.removal import (
     RemoveEtcdLearner,
     RemoveEtcdMember,
 )
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd.etcd_health import EtcdView
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.etcd import Member
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal
 from tests.unit.plan import test_etcd_on_hosts as on_hosts

@@ -9,20 +9,25 @@ import pytest
 import yaml
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.certificates import RenewCertificates
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.component_config import ReconfigureComponents
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.component_config import (
+    ReconfigureComponents,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.kubeadm_upgrade import (
+    KubeadmUpgrade,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet.kubelet import (
     KubeletConf,
     RepairKubelet,
 )
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet_change import RestartKubelet
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet.kubelet_change import RestartKubelet
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions import Version
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.control_plane import kubeadm, manifest_upgrade
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.components import kubeadm
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.dry_runs import CommandOutput
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.plan import Plan
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.rendering import plan_json
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.control_plane import manifest_upgrade
 from tests.unit.plan.builders import (
     ACCEPTED,
     answered,

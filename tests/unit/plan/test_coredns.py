@@ -1,6 +1,6 @@
 """What kubeadm 1.34.3 printed on the lab."""
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects.coredns import findings
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.coredns import findings
 
 CGROUPS = "\t[WARNING SystemVerification]: cgroups v1 support is in maintenance mode, please migrate to cgroups v2\n"
 

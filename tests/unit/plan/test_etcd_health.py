@@ -5,8 +5,8 @@ import dataclasses
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_health import EtcdView
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_upkeep import Defragment
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd.etcd_health import EtcdView
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd.etcd_upkeep import Defragment
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.etcd import Member
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.etcd_state import (
     Alarm,
@@ -16,13 +16,14 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.system.etcd_st
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import SlotwiseError
 from ansible_collections.slotwise.kube.plugins.plugin_utils._control import metrics
 from ansible_collections.slotwise.kube.plugins.plugin_utils._control.etcd_status import EtcdStatus
+from ansible_collections.slotwise.kube.plugins.plugin_utils._operations import offline, startup
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, Phase
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.approval import Approved, ApprovedPlan
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.etcd import health, upkeep
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.planner import PlanInput
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.recovery import offline, startup
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.components import etcd_health
+from ansible_collections.slotwise.kube.plugins.plugin_utils._planner.planner import PlanInput
 from ansible_collections.slotwise.kube.plugins.plugin_utils._run import approved_plan
 from ansible_collections.slotwise.kube.plugins.plugin_utils._run.recovery import etcd_trouble
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.etcd import upkeep
 from tests.unit.plan.builders import ADDRESSES, authority, cluster, control_plane, having, host, whole_plan
 
 MIB = 1 << 20
@@ -61,7 +62,7 @@ def planes(seen, **how):
 
 
 def problems(hosts):
-    return [(each.trouble.value, each.message) for each in health.assess(hosts, CLUSTER).problems]
+    return [(each.trouble.value, each.message) for each in etcd_health.assess(hosts, CLUSTER).problems]
 
 
 def cure(hosts, others=()):
@@ -122,7 +123,7 @@ def test_the_view_from_inside_the_quorum_counts():
 
 def test_two_clusters_stop_any_run_and_a_host_of_another_kubernetes_does_not_count():
     old = state(cluster_id="16")
-    found = health.assess([plane("cp1", state([member("cp1")])), plane("cp2", old), plane("cp3", old)], CLUSTER)
+    found = etcd_health.assess([plane("cp1", state([member("cp1")])), plane("cp2", old), plane("cp3", old)], CLUSTER)
     with pytest.raises(SlotwiseError, match="cp2, cp3"):
         etcd_trouble.refuse_two_clusters(found)
     assert problems([plane("cp1", state()), plane("cp2", old, ca=authority("other"))]) == []
@@ -143,13 +144,13 @@ def test_nothing_starts_under_an_alarm(goal, name, alarm):
 
 def test_an_error_of_the_api_is_explained_by_etcd_only_if_that_could_cause_it():
     for seen, is_explained in ((state(cut_off=PLANES), True), (state(silent=["cp3"]), False)):
-        with pytest.raises(SlotwiseError) as raised, etcd_trouble.explained(health.assess(planes(seen), CLUSTER)):
+        with pytest.raises(SlotwiseError) as raised, etcd_trouble.explained(etcd_health.assess(planes(seen), CLUSTER)):
             raise SlotwiseError("No API server answers.")
         assert ("because of etcd" in str(raised.value)) == is_explained
 
 
 def test_the_status_has_each_members_role():
-    found = EtcdStatus.of(health.assess(planes(state(silent=["cp3"], cut_off=["cp2"])), CLUSTER))
+    found = EtcdStatus.of(etcd_health.assess(planes(state(silent=["cp3"], cut_off=["cp2"])), CLUSTER))
     assert [(each.name, each.role) for each in found.members] == [
         ("cp1", "leader"),
         ("cp2", "no leader"),

@@ -2,9 +2,9 @@ import dataclasses
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_client import EtcdCertificates
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_members import JoinEtcd
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_service import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.etcd_members import JoinEtcd
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd.etcd_client import EtcdCertificates
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd.etcd_service import (
     CheckV2Store,
     EtcdOnHosts,
     EtcdService,
@@ -14,7 +14,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.system import 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.etcd import Member
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.programs import Program
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.etcd import etcd_hosts
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.components import etcd_hosts
 from tests.unit.plan.builders import (
     ADDRESSES,
     authority,

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.join import JoinNode
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.removal import ResetNode
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.join import JoinNode
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.removal import ResetNode
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal
 from tests.unit.plan.builders import UNIT, asked, host, refusal
 from tests.unit.plan.control_plane_joins import PKI, joining, peer

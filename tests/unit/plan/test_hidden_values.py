@@ -8,7 +8,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node import redacti
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import Version
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Draft, Level, approval, downloads
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.owned_values import OwnedValues
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.runtime import registry_mirrors
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.containerd import registry_mirrors
 from tests.unit.plan.builders import cluster, host, kubelet, plan, reasons, want
 
 VARIABLES = {

@@ -8,13 +8,14 @@ import pytest
 import yaml
 from ansible.parsing.dataloader import DataLoader
 
+from ansible_collections.slotwise.kube.plugins.plugin_utils import _subjects
 from ansible_collections.slotwise.kube.plugins.plugin_utils._ansible.action import Action
 from ansible_collections.slotwise.kube.plugins.plugin_utils._ansible.variables import plain, templating
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.errors import InputError, LimitError
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.values import Problems, show
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain_options
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import subjects
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import options, wanted
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import wanted
+from ansible_collections.slotwise.kube.plugins.plugin_utils._planner import options
 from ansible_collections.slotwise.kube.plugins.plugin_utils._slots import settings
 from tests.unit.plan.builders import want
 
@@ -82,10 +83,10 @@ def test_a_mapping_past_the_general_limits_is_refused(name, case):
 def test_no_variable_takes_long_or_gives_a_long_message(case):
     texts = {"text": MEGABYTE, "digits": "1" * 100_000 + "!", "brackets": "[" * 5000 + "]" * 5000}
     value = texts.get(case) or TOO_LARGE[case][0]()
-    for name in (*subjects.VARIABLES, *options.VARIABLES, *drain_options.VARIABLES, *settings.VARIABLES):
+    for name in (*_subjects.VARIABLES, *options.VARIABLES, *drain_options.VARIABLES, *settings.VARIABLES):
         started, problems = time.process_time(), Problems()
         read = wanted.VariableReader({name: value}.get, problems)
-        subjects.read_wanted(read, [name])
+        _subjects.read_wanted(read, [name])
         options.parse(read)
         drain_options.DrainOptions.parse(read.lookup, problems)
         settings.check(read.lookup, problems)

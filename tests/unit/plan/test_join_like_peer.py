@@ -10,21 +10,21 @@ import yaml
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
 from ansible_collections.slotwise.kube.plugins.module_utils._node.facts import System
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd import (
-    ContainerdFiles,
-    ReadContainerdFiles,
-)
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.join import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.join import (
     FindFiles,
     FindPackageVersion,
     JoinNode,
     PrepareHost,
 )
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.removal import ResetNode
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.removal import ResetNode
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd.containerd import (
+    ContainerdFiles,
+    ReadContainerdFiles,
+)
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import envfile
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.network import Link
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.runtime import containerd_config
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.containerd import containerd_config
 from tests.unit.plan.builders import UNIT, asked, cluster, control_plane, host, kubelet, plan, refusal
 from tests.unit.plan.control_plane_joins import joining, rendered
 

@@ -11,11 +11,11 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node import codec, 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.load_balancer import LoadBalancer
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import envfile, files, kubeconfig, pki
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Refusal, yaml_edit
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.control_plane import audit_policy
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet import flag_edit, layouts
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet.owned_settings import Owned
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.runtime import toml_edit
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects import load_balancer
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.components import flag_edit, layouts
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.components.owned_settings import Owned
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects import load_balancer
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.containerd import toml_edit
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.control_plane import audit_policy
 from tests.unit.plan.builders import authority, cluster, host, kubelet, leaf, plan, reasons
 from tests.unit.plan.test_containerd import CONFIG, HOSTS, MIRRORS, READY, applied
 

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet_change import RestartKubelet
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet.kubelet_change import RestartKubelet
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import envfile
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet import kubelet_settings, layouts
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet.owned_settings import Owned
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.components import kubelet_settings, layouts
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.components.owned_settings import Owned
 from tests.unit.plan.builders import host, kubelet, plan, reasons, refusal
 
 RUNNING = {

@@ -1,10 +1,11 @@
 import pytest
 
+from ansible_collections.slotwise.kube.plugins.plugin_utils import _subjects
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.values import Problems
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain_options
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import subjects
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import options, wanted
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory.kubespray_variables import not_compared
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import wanted
+from ansible_collections.slotwise.kube.plugins.plugin_utils._planner import options
+from ansible_collections.slotwise.kube.plugins.plugin_utils._planner.kubespray_variables import not_compared
 
 THEIRS = [
     *(
@@ -35,7 +36,7 @@ def test_variables_that_only_give_a_warning_are_not_compared():
 
 
 def test_variables_that_we_act_on_are_not_listed():
-    ours = {*subjects.VARIABLES, *options.VARIABLES, *drain_options.VARIABLES}
+    ours = {*_subjects.VARIABLES, *options.VARIABLES, *drain_options.VARIABLES}
     assert not_compared(ours) == []
 
 

@@ -7,7 +7,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.labels
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.node_pods import NodePod
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.proposal import Phase
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects.node_labels import SetLabels
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.node_labels import SetLabels
 from tests.unit.plan.builders import cluster, host, plan, reasons, refusal, whole_plan
 
 

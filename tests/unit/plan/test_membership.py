@@ -7,16 +7,16 @@ import yaml
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
 from ansible_collections.slotwise.kube.plugins.module_utils._node.facts import System
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.join import JoinNode
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.removal import ResetNode
 from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import NodeError
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd import Containerd
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.join import JoinNode
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import KubeletConf
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd.containerd import Containerd
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet.kubelet import KubeletConf
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.load_balancer import LoadBalancer
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.removal import ResetNode
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import etcd
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, Phase
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects import load_balancer
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects import load_balancer
 from tests.unit.plan.builders import authority, cluster, host, kubelet, plan, reasons, refusal, tasks
 
 EXTERNAL = {"etcd": {"external": {"endpoints": ["https://10.0.0.1:2379"]}}}

@@ -14,12 +14,12 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import (
     Role,
     Subject,
     beyond,
-    planner,
     preview,
     proposes,
     rounds,
 )
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.verification.pod_readiness import WaitForPods
+from ansible_collections.slotwise.kube.plugins.plugin_utils._planner import planner
 from tests.unit.plan.builders import cluster, control_plane, host, kubelet, leaf, plan, refusal, tasks, whole_plan
 
 RESTART = {"slotwise_force_level": "restart"}

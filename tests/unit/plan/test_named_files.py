@@ -4,7 +4,9 @@ import dataclasses
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.named_files import FindNamedFiles
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.named_files import (
+    FindNamedFiles,
+)
 from tests.unit.plan.builders import plan, reasons, refusal
 from tests.unit.plan.test_component_config import ARGS, MANIFEST, disk, plane
 

@@ -5,11 +5,11 @@ import dataclasses
 import pytest
 import yaml
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.component_config import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd.containerd import Containerd
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.component_config import (
     ReconfigureComponents,
 )
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.containerd import Containerd
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet_change import RestartKubelet
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet.kubelet_change import RestartKubelet
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.labels import Metadata
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, node_lists

@@ -9,9 +9,9 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects import labels
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.labels import Metadata, TaintKey
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import owned_values
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet import layouts
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet.next_start import next_start
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.components import layouts
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.owned_values import OwnedValues
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.kubelet.next_start import next_start
 from tests.unit.plan.builders import cluster, host, kubelet, plan, reasons, refusal
 
 DROP_IN = f"{layouts.DROP_IN_DIR}/{layouts.DROP_IN}"

@@ -5,20 +5,24 @@ import time
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_service import EtcdOnHosts, EtcdService
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import KubeletConf
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd.etcd_service import (
+    EtcdOnHosts,
+    EtcdService,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet.kubelet import KubeletConf
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.programs import Program
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import x509
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.planner import PlanInput
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.recovery import offline, restore, startup
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.recovery.backup import (
+from ansible_collections.slotwise.kube.plugins.plugin_utils._operations import offline, startup
+from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.backup.backup import (
     BackupFile,
     EtcdMember,
     SavedHost,
 )
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.recovery.left_out import LeftOut
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.recovery.snapshot import SnapshotContents
+from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.restore import restore
+from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.restore.left_out import LeftOut
+from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.restore.snapshot import SnapshotContents
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal
+from ansible_collections.slotwise.kube.plugins.plugin_utils._planner.planner import PlanInput
 from tests.unit.plan.builders import (
     authority,
     cluster,

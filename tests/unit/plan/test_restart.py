@@ -8,12 +8,14 @@ from decimal import Decimal
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.kubeadm_upgrade import (
+    KubeadmUpgrade,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet.kubelet import (
     KubeletConf,
     RepairKubelet,
 )
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet_change import RestartKubelet
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet.kubelet_change import RestartKubelet
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain_options import DEFAULTS
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects import node_pods
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.labels import Metadata

@@ -8,30 +8,33 @@ import pytest
 import yaml
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
-from ansible_collections.slotwise.kube.plugins.module_utils._node.recovery.etcd_restore import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.etcd_restore import (
     PrepareEtcdData,
     StopControlPlane,
 )
-from ansible_collections.slotwise.kube.plugins.module_utils._node.recovery.host_files import RewriteFiles
-from ansible_collections.slotwise.kube.plugins.module_utils._node.recovery.rejoin import RejoinEtcd
-from ansible_collections.slotwise.kube.plugins.module_utils._node.recovery.restore_record import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.host_files import RewriteFiles
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.rejoin import RejoinEtcd
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.restore_record import (
     RestoredEtcd,
     RestoreRecord,
 )
-from ansible_collections.slotwise.kube.plugins.module_utils._node.recovery.restored_etcd import OpenRestoredEtcd
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_health import EtcdView
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd_service import EtcdOnHosts, EtcdService
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import KubeletConf
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.restored_etcd import OpenRestoredEtcd
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd.etcd_health import EtcdView
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd.etcd_service import (
+    EtcdOnHosts,
+    EtcdService,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet.kubelet import KubeletConf
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.etcd_state import Alarm, EtcdState
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.programs import Program
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.recovery import (
+from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.backup.backup import BackupFile, SavedHost
+from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.restore import (
     left_out,
     old_cluster,
     rejoin,
     restore,
 )
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.recovery.backup import BackupFile, SavedHost
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.recovery.snapshot import SnapshotContents
+from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.restore.snapshot import SnapshotContents
 from tests.unit.plan.builders import ADDRESSES, authority, control_plane, having, host, reasons, refusal, tasks
 from tests.unit.plan.test_etcd_health import MIB, PLANES, member, state
 from tools.lab.shell import CHECKOUT

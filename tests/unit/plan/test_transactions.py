@@ -8,16 +8,18 @@ import yaml
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
 from ansible_collections.slotwise.kube.plugins.module_utils._node.smoke import Smoke
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.certificates import RenewCertificates
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet_change import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.static_pods import (
+    RestartStaleStaticPods,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet.kubelet_change import (
     PodsResolveNames,
     RestartKubelet,
 )
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.static_pods import RestartStaleStaticPods
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files
 from ansible_collections.slotwise.kube.plugins.module_utils._node.transaction import Confirm
+from ansible_collections.slotwise.kube.plugins.plugin_utils._operations import offline, startup
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, rounds
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.planner import PlanInput
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.recovery import offline, startup
+from ansible_collections.slotwise.kube.plugins.plugin_utils._planner.planner import PlanInput
 from tests.unit.plan.builders import authority, cluster, control_plane, host, kubelet, leaf, plan, tasks, whole_plan
 
 

@@ -2,15 +2,17 @@ import dataclasses
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet_change import RestartKubelet
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.kubeadm_upgrade import (
+    KubeadmUpgrade,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet.kubelet_change import RestartKubelet
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.version import PullImages, StageRelease
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.packages import package_manager
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions import Version
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.subjects.kube_proxy import KubeProxy
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.verification.node_health import WaitForNode
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.kube_proxy import KubeProxy
 from tests.unit.plan.builders import cluster, control_plane, host, kubelet, plan, reasons, refusal, tasks, whole_plan
 
 PROXY = "registry.example:5000/kube-proxy:v1.33.4"

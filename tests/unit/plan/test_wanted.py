@@ -2,8 +2,9 @@ import pytest
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.errors import InputError
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.values import Problems
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import groups, options
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import groups
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory.wanted import VariableReader
+from ansible_collections.slotwise.kube.plugins.plugin_utils._planner import options
 from tests.unit.plan.builders import want
 
 

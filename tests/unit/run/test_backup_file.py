@@ -5,7 +5,7 @@ import tracemalloc
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import SlotwiseError
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.recovery.backup import EtcdMember, SavedHost
+from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.backup.backup import EtcdMember, SavedHost
 from ansible_collections.slotwise.kube.plugins.plugin_utils._run.recovery import backup_destination, backup_file
 
 HEAD = bytes(16) + bytes.fromhex("edda0ced") + bytes(4076)

@@ -16,9 +16,9 @@ from ..system.commands import run, wait, without_verification
 from ..system.files import Write
 from ..transaction import Transaction, Values
 from ..undo_log import UndoLog
-from . import control_plane, control_plane_checks
-from .component_config import components_are_in_effect
-from .static_pods import RestartStaleStaticPods
+from .control_plane import control_plane, control_plane_checks
+from .control_plane.component_config import components_are_in_effect
+from .control_plane.static_pods import RestartStaleStaticPods
 
 CERTIFICATES_DIR = "/CERTIFICATES_DIR"  # Stands for the scratch directory in `RenewCertificates.reissue_config`.
 _RELOAD_SECONDS = 75  # An API server watches its certificate, and also looks at it once a minute.

@@ -7,9 +7,7 @@ from ....module_utils._node import paths
 from ....module_utils._node.facts import Facts
 from ..._common import kubespray_defaults
 from .. import Refusal
-from ..control_plane import kubeadm
-from ..kubelet import layouts
-from ..runtime import runtimes
+from ..components import kubeadm, layouts, runtimes
 
 _CONTAINER_MANAGERS = {"containerd": "containerd", "crio": "crio", "cri-docker": "docker"}
 

@@ -25,9 +25,9 @@ from ..._common import (
     variable_names,
 )
 from ..._kube.objects.labels import Metadata, TaintKey, parse_labels, parse_taints
+from ..components import kubelet_schema, kubelet_settings
+from ..components.kubelet_settings import Flags, Settings
 from ..findings import Check, parse_waivers
-from ..kubelet import kubelet_schema, kubelet_settings
-from ..kubelet.kubelet_settings import Flags, Settings
 
 T = TypeVar("T")
 BINARIES = ("kubeadm", "kubectl", "kubelet")

@@ -2,11 +2,11 @@
 
 from ....module_utils._node import paths
 from ....module_utils._node.protocol import NodeTask
-from ....module_utils._node.subjects.admin_access import TO_SMOKE_CHECK, AdminDenied
-from ....module_utils._node.subjects.control_plane import COMPONENTS
+from ....module_utils._node.subjects.control_plane.admin_access import TO_SMOKE_CHECK, AdminDenied
+from ....module_utils._node.subjects.control_plane.control_plane import COMPONENTS
 from ..._common import names
+from ..._subjects import certificates
 from .. import Check, Cluster, Draft, Host
-from ..subjects import certificates
 
 _BIND = (
     "If its binding was removed, put that back for the run: `kubectl create clusterrolebinding kubeadm:cluster-admins "

@@ -3,16 +3,15 @@
 from collections.abc import Iterable, Iterator
 
 from ....module_utils._node import paths
-from ....module_utils._node.subjects.containerd_change import WriteMirrors
-from ....module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
-from ....module_utils._node.subjects.preflight import FindDownload, FindImage, FindPackages
+from ....module_utils._node.preflight import FindDownload, FindImage, FindPackages
+from ....module_utils._node.subjects.containerd.containerd_change import WriteMirrors
+from ....module_utils._node.subjects.control_plane.kubeadm_upgrade import KubeadmUpgrade
 from ....module_utils._node.subjects.version import PullImages, StageRelease
 from ....module_utils._node.system.programs import StageProgram
 from ..._common import Version, names, redact
 from ..._kube.objects.pods import own_container
 from .. import CONTAINERD, Check, Cluster, Download, Draft, Host, downloads, questions
-from ..control_plane import kubeadm
-from ..runtime import runtimes
+from ..components import kubeadm, runtimes
 from .disk_space import Need
 
 MB = 1 << 20

@@ -3,11 +3,11 @@
 from collections import defaultdict
 
 from ....module_utils._node import paths
-from ....module_utils._node.subjects.kubeadm_upgrade import KubeadmUpgrade
-from ....module_utils._node.subjects.preflight import ReadDeprecatedRequests
+from ....module_utils._node.preflight import ReadDeprecatedRequests
+from ....module_utils._node.subjects.control_plane.kubeadm_upgrade import KubeadmUpgrade
 from ..._common import Version, names
 from .. import Check, Cluster, Draft, Host, questions
-from ..etcd.health import EtcdHealth
+from ..components.etcd_health import EtcdHealth
 from .disk_space import Need
 
 

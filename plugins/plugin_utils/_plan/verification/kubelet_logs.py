@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from ....module_utils._node import smoke
 from ....module_utils._node.smoke import Smoke
-from ....module_utils._node.subjects.control_plane_checks import LOGS_OF_NO_POD
+from ....module_utils._node.subjects.control_plane.control_plane_checks import LOGS_OF_NO_POD
 from ..._kube import health, records, unfinished
 from ..._kube.client import ApiError, Client, NotFound
 from .. import UNCHANGED, Api, ApiTask, Recovery, Result

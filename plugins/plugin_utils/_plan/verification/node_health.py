@@ -9,8 +9,9 @@ from ..._kube.client import Client, Unavailable
 from ..._kube.draining import drain
 from ..._kube.objects.nodes import configz
 from ..._kube.records import Cordon
+from ..._subjects.kubelet import running_settings
 from .. import UNCHANGED, Api, ApiTask, Recovery, Result, from_earlier_step
-from ..kubelet import kubelet_settings, running_settings
+from ..components import kubelet_settings
 from . import kubelet_logs, operator_checks
 from .pod_readiness import WaitForPods
 

@@ -9,20 +9,21 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ....module_utils._node.recovery import snapshots
-from ....module_utils._node.subjects.containerd import ReadContainerdFiles
-from ....module_utils._node.subjects.etcd_health import EtcdView
+from ....module_utils._node.operations import snapshots
+from ....module_utils._node.subjects.containerd.containerd import ReadContainerdFiles
+from ....module_utils._node.subjects.etcd.etcd_health import EtcdView
 from ....module_utils._node.system import etcd_snapshots
 from ....module_utils._node.system.etcd import Member
 from ....module_utils._node.system.etcd_snapshots import SnapshotSource
 from ....module_utils._node.system.etcd_state import EtcdState
 from ..._common import NodeFailure, SlotwiseError, bullets, names, x509
 from ..._common.node_calls import OnNode, ask
+from ..._operations import offline
+from ..._operations.backup import backup, backup_comparison
+from ..._operations.backup.backup import BackupFile
+from ..._operations.backup.backup_comparison import Backup
 from ..._plan import Host, Refusal
-from ..._plan.etcd import etcd_hosts
-from ..._plan.recovery import backup, backup_comparison, offline
-from ..._plan.recovery.backup import BackupFile
-from ..._plan.recovery.backup_comparison import Backup
+from ..._plan.components import etcd_hosts
 from .. import observing
 from ..store import RunStore, SavedFiles, WrittenBackup
 from . import backup_destination, backup_file, host_lock, snapshot_data

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from ..._common import SlotwiseError, mebibytes
-from ..._plan.recovery import offline
+from ..._operations import offline
 from . import backup_file
 from .backup_file import VARIABLE
 

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..._common import SlotwiseError
-from ..._plan.recovery.backup import BackupFile, SavedHost
-from ..._plan.recovery.offline import STAMP
+from ..._operations.backup.backup import BackupFile, SavedHost
+from ..._operations.offline import STAMP
 from . import etcd_database
 
 VARIABLE = "slotwise_backup_file"

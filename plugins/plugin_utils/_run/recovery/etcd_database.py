@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, NamedTuple
 
-from ..._plan.recovery.backup import BackupFile
+from ..._operations.backup.backup import BackupFile
 
 _PAGE = struct.Struct("<QHHI")  # Its number, its kind, how many elements it has, and how many more pages it takes.
 _META = struct.Struct("<8xI4xQ16xQQQ")  # The page size, the root page, the count of pages, the transaction, a checksum.

@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from ..._common import SlotwiseError, bullets
+from ..._operations import offline
+from ..._operations.restore import old_cluster
 from ..._plan import Goal
-from ..._plan.etcd import health
-from ..._plan.etcd.health import EtcdHealth, Trouble
-from ..._plan.recovery import offline, old_cluster
+from ..._plan.components import etcd_health
+from ..._plan.components.etcd_health import EtcdHealth, Trouble
 from ..store import Observation, in_play
 
 _TAKE_THE_API_DOWN = (
@@ -24,7 +25,7 @@ _TAKE_THE_API_DOWN = (
 def assess(observations: Sequence[Observation]) -> EtcdHealth:
     """From the hosts alone."""
     hosts = [each.host for each in observations]
-    found = health.assess(hosts, offline.cluster_of(hosts, Goal.PLAN))
+    found = etcd_health.assess(hosts, offline.cluster_of(hosts, Goal.PLAN))
     leaving = [host.name for host in in_play(observations, Goal.REMOVE)]
     # After a restore of ours it is known which of two clusters is to be kept.
     if problem := old_cluster.problem(hosts, leaving):

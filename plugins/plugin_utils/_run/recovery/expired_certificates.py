@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ..._common import SlotwiseError, bullets
+from ..._operations import offline, startup
 from ..._plan import Host
-from ..._plan.recovery import offline, startup
-from ..._plan.subjects import certificates
+from ..._subjects import certificates
 
 _FATAL = {"ca", "apiserver"}
 _HARMLESS = {"front-proxy-ca", "front-proxy-client", "super-admin.conf", "etcd-healthcheck-client"}

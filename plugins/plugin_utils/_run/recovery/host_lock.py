@@ -8,12 +8,12 @@ from contextlib import suppress
 from typing import Any
 
 from ....module_utils._node import paths
-from ....module_utils._node.recovery.lock import TakeLock
+from ....module_utils._node.operations.lock import TakeLock
 from ..._common import SlotwiseError, names, span
 from ..._common.node_calls import OnNode, ask
 from ..._kube import events
+from ..._operations import offline
 from ..._plan import Host
-from ..._plan.recovery import offline
 
 SILENCE = 120.0
 """A run silent for this long is taken for dead. If it is alive, its next step finds the lock taken, and stops it."""

@@ -6,23 +6,24 @@ from contextlib import suppress
 from pathlib import Path
 
 from ....module_utils._node import paths
-from ....module_utils._node.recovery import snapshots
-from ....module_utils._node.recovery.etcd_restore import FindEtcdTool, PrepareEtcdData
-from ....module_utils._node.recovery.host_files import FindListeners, ReadFiles
-from ....module_utils._node.recovery.lock import HoldLock
-from ....module_utils._node.recovery.restored_etcd import OpenRestoredEtcd
+from ....module_utils._node.operations import snapshots
+from ....module_utils._node.operations.etcd_restore import FindEtcdTool, PrepareEtcdData
+from ....module_utils._node.operations.host_files import FindListeners, ReadFiles
+from ....module_utils._node.operations.lock import HoldLock
+from ....module_utils._node.operations.restored_etcd import OpenRestoredEtcd
 from ..._common import NodeFailure, SlotwiseError, names
 from ..._common.node_calls import OnNode, ask, succeeded
 from ..._kube import controls, records, unfinished
 from ..._kube.client import Client, NotFound
 from ..._kube.draining import surge, waiting_taint
+from ..._operations import offline
+from ..._operations.restore import left_out, restore
+from ..._operations.restore.left_out import UnusedHost
+from ..._operations.restore.restore import Inspection, RestoreInput
 from ..._plan import Goal, Host, Plan
-from ..._plan.etcd import etcd_hosts
+from ..._plan.components import etcd_hosts
 from ..._plan.inventory import groups
-from ..._plan.planner import PlanInput
-from ..._plan.recovery import left_out, offline, restore
-from ..._plan.recovery.left_out import UnusedHost
-from ..._plan.recovery.restore import Inspection, RestoreInput
+from ..._planner.planner import PlanInput
 from ..._slots.stores import lease_store
 from ..store import RunStore, in_play
 from . import backing_up, backup_file, host_lock, snapshot_contents

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from ....module_utils._node.system.etcd import Member
 from ....module_utils._node.system.etcd_snapshots import CORRUPT
 from ....module_utils._node.system.etcd_state import NOSPACE
-from ..._plan.recovery.backup import BackupFile
-from ..._plan.recovery.snapshot import SnapshotContents
+from ..._operations.backup.backup import BackupFile
+from ..._operations.restore.snapshot import SnapshotContents
 from . import etcd_database
 from .etcd_database import ENTRY_OVERHEAD, PAGE_OVERHEAD, Database
 

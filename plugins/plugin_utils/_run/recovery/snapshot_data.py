@@ -2,8 +2,8 @@
 
 import re
 
-from ..._plan.recovery.backup import BackupFile
-from ..._plan.recovery.backup_comparison import Data
+from ..._operations.backup.backup import BackupFile
+from ..._operations.backup.backup_comparison import Data
 from . import etcd_database
 from .etcd_database import Database
 

@@ -1,11 +1,11 @@
 """Plans how a cluster that has no API is brought up, from the latest look at its hosts."""
 
 from ..._common import SlotwiseError, bullets
+from ..._operations import offline, startup
 from ..._plan import Goal, Plan
 from ..._plan.inventory.groups import Groups
-from ..._plan.planner import PlanInput
-from ..._plan.recovery import offline, startup
 from ..._plan.rendering import plan_text
+from ..._planner.planner import PlanInput
 from ..._report.outside_slots import OK
 from ..store import RunStore, hosts_and_others
 from . import host_lock

@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects import foreign_files
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.component_files import FindComponentFiles
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations import foreign_files
+from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.component_files import FindComponentFiles
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files
 
 

@@ -4,8 +4,11 @@ import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
 from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import NodeError
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects import control_plane_checks, etcd_service
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane import CheckQuorum
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane import control_plane_checks
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.control_plane import (
+    CheckQuorum,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd import etcd_service
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.programs import Release
 from ansible_collections.slotwise.kube.plugins.module_utils._node.undo_log import UndoLog

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects import kubeadm_upgrade
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane import kubeadm_upgrade
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import envfile, etcd, kubeconfig
 
 CONFIG = {

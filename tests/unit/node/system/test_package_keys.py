@@ -13,7 +13,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.system.package
     source_for,
 )
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions import Version
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.kubelet import package_source
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.version import package_source
 from tests.unit.node.signing_key import signing_key
 from tests.unit.plan.builders import host
 

@@ -1,0 +1,129 @@
+"""The variables that concern a whole run, and those whose very name is a problem."""
+
+import difflib
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from .. import _subjects
+from .._common import Problems, boolean, choice, mapping, near_miss, strings, text, variable, variable_names
+from .._plan.inventory.wanted import GATES, VariableReader
+
+STRATEGIES = {"rolling_slots": "slotwise.kube.rolling_slots", "host_pinned": "ansible.builtin.host_pinned"}
+
+_NO_PAUSE = "use slotwise_gates, a pause task in slotwise_before_tasks, or the steer playbook"
+NOT_HONOURED = {
+    "serial": "set rolling_slots_window",
+    "upgrade_node_confirm": _NO_PAUSE,
+    "upgrade_node_pause_seconds": _NO_PAUSE,
+    "upgrade_node_post_upgrade_confirm": _NO_PAUSE,
+    "upgrade_node_post_upgrade_pause_seconds": _NO_PAUSE,
+    "upgrade_node_always_cordon": "set slotwise_version_change or slotwise_force_level to drain",
+    "upgrade_post_cilium_wait_timeout": "every DaemonSet is waited for, up to slotwise_ready_timeout",
+    "system_upgrade": "patch the OS with the maintenance role",
+    "system_upgrade_reboot": "set slotwise_reboot",
+    "kubeadm_patches": "the files already in kubeadm_patches_dir are applied, but are not written from this",
+    "kubelet_node_config_extra_args": "set kubelet_config_extra_args in group_vars/kube_node",
+    "kubelet_node_custom_flags": "set kubelet_custom_flags in group_vars/kube_node",
+}
+_OFTEN_TYPED = (
+    "kube_version",
+    "kubelet_config_extra_args",
+    "kubelet_custom_flags",
+    "node_labels",
+    "node_taints",
+    "dl_k8s_io_url",
+    "kubeadm_ignore_preflight_errors",
+    "drain_timeout",
+    "drain_grace_period",
+)
+
+
+def _strategy(value: object) -> str:
+    return STRATEGIES[choice(*STRATEGIES)(text(value).rpartition(".")[2])]
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    strategy: str = variable("slotwise_strategy", _strategy, STRATEGIES["rolling_slots"])
+    plan_file: str | None = variable("slotwise_plan_file", text)
+    markdown_file: str | None = variable("slotwise_plan_markdown_file", text)
+    metrics_file: str | None = variable("slotwise_metrics_file", text)
+    approved_plan: str | None = variable("slotwise_approved_plan", text)
+    backup_file: str | None = variable("slotwise_backup_file", text)
+    destroyed_hosts: tuple[str, ...] = variable("slotwise_destroyed_hosts", strings, ())
+    backs_up_first: bool = variable("slotwise_backup_before_upgrade", boolean, default=False)
+    fail_on_drift: bool = variable("slotwise_fail_on_drift", boolean, default=False)
+    list_not_compared: bool = variable("slotwise_list_not_compared", boolean, default=False)
+    confirmed: bool = variable("skip_confirmation", boolean, default=False)
+    kubeconfig: str | None = None
+    context: str | None = None
+    api_servers: tuple[str, ...] = ()
+    slots: dict[str, Any] = field(default_factory=dict)
+    """The operator's values of the variables for which our plays have other defaults than the strategy."""
+
+    @property
+    def namespace(self) -> str:
+        return str(self.slots.get("namespace", "kube-system"))
+
+
+VARIABLES = (*variable_names(RunOptions), "node")
+
+
+def parse(read: VariableReader) -> RunOptions:
+    """The strategy's variables are only taken here; its own code checks them."""
+    quiet = VariableReader(read.lookup, Problems())
+    if quiet.problems.look_up(read.lookup, "slotwise_approved_plan") == "":
+        # As it is when a pipeline's own variable is not set.
+        read.problems.add("slotwise_approved_plan is empty. Name the plan's file or, to run without one, make it null.")
+    slots = {name: quiet(f"rolling_slots_{name}", text) for name in ("canary", "order", "namespace")}
+    slots["window_of"] = quiet("rolling_slots_window_of", strings)
+    slots["limits"] = quiet("rolling_slots_limits", mapping)
+    slots["window"] = quiet("rolling_slots_window", lambda value: value)
+    options = RunOptions(
+        **read.problems.read_fields(RunOptions, read.lookup),
+        kubeconfig=quiet("rolling_slots_kubeconfig", text),
+        context=quiet("rolling_slots_context", text),
+        api_servers=quiet("rolling_slots_api_servers", strings, ()),
+        slots={name: value for name, value in slots.items() if value is not None},
+    )
+    if options.backs_up_first and not options.backup_file:
+        read.problems.add("slotwise_backup_before_upgrade is set, and slotwise_backup_file is not. Name the file.")
+    return options
+
+
+def check_names(read: VariableReader, names: Collection[str], others: tuple[str, ...]) -> list[str]:
+    """Notes a near miss of one of our names as a problem: it would silently change nothing. Returns warnings."""
+    for name in names:
+        if meant := _intended_name(name, others):
+            read.problems.add(f"{name} is not a variable of slotwise.kube; did you mean {meant}?")
+    return [
+        f"Kubespray's {name} is not honoured: {instead}."
+        for name, instead in NOT_HONOURED.items()
+        if name in names and not _is_off(read, name)
+    ]
+
+
+def _is_off(read: VariableReader, name: str) -> bool:
+    quiet = VariableReader(read.lookup, Problems())
+    value = quiet(name, lambda value: value, default=True)
+    return str(value).lower() in ("false", "no", "0", "[]", "{}")
+
+
+@cache
+def _intended_name(name: str, others: tuple[str, ...]) -> str | None:
+    known = (*_subjects.VARIABLES, *VARIABLES, *others)
+    if name in known or name.startswith(f"{GATES}_"):
+        return None
+    if name.lower().startswith(("slot", "solt")):
+        return near_miss(name, [candidate for candidate in known if candidate.startswith("slotwise_")], 0.87)
+    # Kubespray has hundreds of names, many of them alike. So only a slip of one letter counts.
+    return next((candidate for candidate in _OFTEN_TYPED if _one_typo_apart(name.lower(), candidate)), None)
+
+
+def _one_typo_apart(typed: str, meant: str) -> bool:
+    if abs(len(typed) - len(meant)) > 1 or typed[:2] != meant[:2]:
+        return False
+    matching = sum(block.size for block in difflib.SequenceMatcher(None, typed, meant).get_matching_blocks())
+    return matching >= max(len(typed), len(meant)) - 1

@@ -1,0 +1,245 @@
+"""A control plane's certificates: which to renew or reissue, and which components must then restart."""
+
+import contextlib
+import ipaddress
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from ....module_utils._node import paths
+from ....module_utils._node.subjects.certificates import CERTIFICATES_DIR, RenewCertificates
+from ....module_utils._node.subjects.control_plane.control_plane import READ_AT_START, ControlPlane
+from ....module_utils._node.subjects.control_plane.static_pods import RestartStaleStaticPods
+from ....module_utils._node.system.files import Write
+from ..._common import DAY, duration, long_span, show, span, strings, variable, x509
+from ..._plan import Cause, Cluster, Draft, Host, Level, Phase, Refusal, Role, Subject, proposes
+from ..._plan.components import component_transaction, kubeadm
+from ..._plan.owned_values import Key, OwnedValues, converge
+from .. import version
+
+ROOTS_COPY = f"{paths.ROOTS_KUBECONFIG} is a copy of admin.conf, and follows it"
+_CA_WARNING = 365 * DAY
+_WRONG_CLOCK = 7200  # Seconds from the controller's clock.
+_CLOCKS_APART = 300  # Seconds between two hosts' clocks.
+
+
+def _names(value: object) -> tuple[str, ...]:
+    names = tuple(name.lower() for name in strings(value))
+    for name in names:
+        if not re.fullmatch(r"(\*\.)?[a-z0-9:][-a-z0-9.:]*", name):
+            raise ValueError(f"{show(name)} is neither an address nor a DNS name")
+    return names
+
+
+@dataclass(frozen=True)
+class Variables:
+    sans: tuple[str, ...] = variable("supplementary_addresses_in_ssl_keys", _names, ())
+
+
+@proposes
+def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
+    control_plane = host.seen.control_plane
+    if control_plane is None:
+        return
+    replaced = version.behind(host, cluster)
+    note_authorities(host, draft)
+    due, with_version = _choose_renewals(host, control_plane, cluster, replaced, draft)
+    renewed = [*due, *with_version]
+
+    for component, changed in control_plane.newer.items():
+        draft.change("certificate", Level.RESTART, f"{', '.join(changed)} changed after {component} started")
+    if "admin.conf" in renewed and control_plane.root_has_admin_conf:
+        draft.note(ROOTS_COPY)
+    reissue, records = _reissue(host, control_plane, cluster, draft)
+    draft.restart(*(READ_AT_START[name] for name in due if name in READ_AT_START), *control_plane.newer)
+    if not draft.proposal.changes:
+        return
+
+    change = version.change(host, cluster)
+    bin_dir = os.path.dirname(host.kubelet.binary)
+    staged = paths.staged(bin_dir, "kubeadm", str(change.target)) if change and change.runs_kubeadm else None
+    other_pods = component_transaction.other_pods(host, [*renewed, "apiserver"] if reissue else renewed)
+    note_other_pods(other_pods, draft)
+    task = RenewCertificates(
+        checks=component_transaction.smoke_checks(host),
+        kubeadm=staged or f"{bin_dir}/kubeadm",
+        kubeadm_config=kubeadm.documents(cluster.config, host),
+        certificates=renewed,
+        reissue_config=reissue,
+        timeout=host.wanted.timeout,
+        other_pods=other_pods,
+        restart_follows=bool(draft.proposal.restarts),
+        records=records,
+        some_expired=bool(expired(host)),
+    )
+    draft.step(Phase.BEFORE_DRAIN, task)
+
+
+def _choose_renewals(
+    host: Host, control_plane: ControlPlane, cluster: Cluster, replaced: Collection[str], draft: Draft
+) -> tuple[list[str], list[str]]:
+    """Returns the certificates that are due, and those whose component a new version replaces."""
+    now = host.seen.now
+    validity = cluster.config.get("certificateValidityPeriod") or "8760h"
+    renew = []
+    with_version = []
+    skipped_by_reason = defaultdict(list)
+    for name, pem in control_plane.certificates.items():
+        certificate = next(iter(x509.load(pem)), None)
+        if certificate is None:
+            raise Refusal(
+                f"Its certificate {name} is damaged. Restore it; or move it and its key aside, and make it again with "
+                "`kubeadm init phase certs` or `kubeadm init phase kubeconfig`."
+            )
+        due = certificate.expires - now < host.wanted.renewal_window
+        if not due and READ_AT_START.get(name, "kube-apiserver") not in replaced:
+            continue
+        obstacle = renewal_obstacle(name, certificate, control_plane)
+        if due and obstacle:
+            draft.note(f"certificate {name} {certificate.life(now)}, and is not renewed: {obstacle}")
+        elif due:
+            check_clocks(host)
+            renew.append(name)
+            draft.change(
+                "certificate", Level.RESTART, f"certificate {name} {certificate.life(now)}", outcome=f"a new {name}"
+            )
+        elif obstacle or certificate.expires > now + duration(validity) + DAY:
+            skipped_by_reason[obstacle or "a new one would expire sooner"].append(name)
+        else:
+            with_version.append(name)
+
+    if with_version:
+        draft.change(
+            "certificate",
+            Level.RESTART,
+            f"certificates renewed with the version: {', '.join(with_version)}",
+            outcome="new certificates",
+            cause=Cause.RELEASE,
+        )
+    for why, skipped in skipped_by_reason.items():
+        draft.note(f"not renewed with the version: {', '.join(skipped)} ({why})")
+    return renew, with_version
+
+
+def note_other_pods(restart: RestartStaleStaticPods, draft: Draft) -> None:
+    for pod in restart.mounted:
+        draft.note(f"the static pod {pod} mounts a certificate that is renewed, and is restarted")
+
+
+def note_authorities(host: Host, draft: Draft) -> None:
+    control_plane = host.seen.control_plane
+    if not control_plane:
+        return
+    now = host.seen.now
+    for name, pem in control_plane.authorities.items():
+        last = _last_to_expire(pem)
+        if last and last.expires - now < _CA_WARNING:
+            draft.note(f"the certificate authority {name} {last.life(now)}; it has to be rotated by hand")
+
+
+def _last_to_expire(pem: str | None) -> x509.Certificate | None:
+    return max(x509.load(pem), key=lambda certificate: certificate.expires, default=None)
+
+
+def wrong_clock(host: Host) -> str | None:
+    if not host.facts or abs(host.clock) < _WRONG_CLOCK:
+        return None
+    by = long_span(abs(host.clock))
+    return f"The clock of {host.name} is {by} {'ahead of' if host.clock > 0 else 'behind'} the controller's"
+
+
+def check_clocks(*hosts: Host) -> None:
+    """Refuses if a host that signs or gets a certificate has a wrong clock.
+
+    By a wrong clock a certificate only seems expired, and a new one is not valid.
+    """
+    problem = next(filter(None, map(wrong_clock, hosts)), None)
+    slowest = min(hosts, key=lambda host: host.clock)
+    fastest = max(hosts, key=lambda host: host.clock)
+    apart = fastest.clock - slowest.clock
+    if not problem and apart > _CLOCKS_APART:
+        problem = f"The clock of {fastest.name} is {span(apart)} ahead of that of {slowest.name}"
+    if problem:
+        raise Refusal(
+            f"{problem}, so no certificate is renewed. Correct the wrong clock (`timedatectl`), and run again."
+        )
+
+
+def expired(host: Host) -> dict[str, str]:
+    """A control plane's expired certificates and CAs, each with how long ago it expired."""
+    control_plane = host.seen.control_plane
+    now = host.seen.now
+    pems = {**control_plane.authorities, **control_plane.certificates} if control_plane else {}
+    last = {name: _last_to_expire(pem) for name, pem in pems.items()}
+    return {
+        name: certificate.life(now) for name, certificate in last.items() if certificate and certificate.expires <= now
+    }
+
+
+def renewal_obstacle(name: str, certificate: x509.Certificate, control_plane: ControlPlane) -> str | None:
+    """Returns why kubeadm cannot renew the certificate. It would sign with the cluster's CA, whoever signed before."""
+    authorities = x509.load(control_plane.authorities.get(authority_of(name)))
+    if authority_of(name) not in control_plane.signs:
+        return "the CA's key is not here (an external CA)"
+    if authorities and not certificate.signed_by(authorities):
+        return "another CA is the signer"
+    return "kubeadm renews only an embedded certificate" if name in control_plane.not_embedded else None
+
+
+def authority_of(name: str) -> str:
+    if name.startswith("etcd-") or name == "apiserver-etcd-client":
+        return "etcd-ca"
+    return "front-proxy-ca" if name == "front-proxy-client" else "ca"
+
+
+def wanted_names(host: Host) -> list[str]:
+    return list(map(canonical, host.wanted.of(Variables).sans))
+
+
+def _reissue(host: Host, control_plane: ControlPlane, cluster: Cluster, draft: Draft) -> tuple[str, list[Write]]:
+    """Returns kubeadm's configuration for a new API server certificate, and the record's write, if its names change.
+
+    Of the names that the certificate has, only those go that we added: someone may be using the others.
+    """
+    server = cluster.config.get("apiServer") or {}
+    chain = x509.load(control_plane.certificates.get("apiserver"))
+    present = chain[0].names if chain else []
+    ours = OwnedValues.in_kubeadm_config(cluster)
+    shared = [name for name in map(canonical, server.get("certSANs", ())) if ("name", name) not in ours.entries]
+    running: dict[Key, bool] = {(name,): True for name in present}
+    wanted: dict[Key, bool] = {(name,): True for name in wanted_names(host)}
+    names = converge(running, OwnedValues.on(host, "certificate"), wanted, stays=lambda key: key[0] in shared)
+
+    missing = [name for name in dict.fromkeys([*wanted_names(host), *shared]) if name not in present]
+    dropped = [name for name in present if (name,) in names.dropped]
+    if not present or not (missing or dropped):
+        return "", []
+    obstacle = renewal_obstacle("apiserver", chain[0], control_plane)
+    if obstacle and not missing:
+        return "", []
+    if obstacle:
+        raise Refusal(
+            f"The API server's certificate lacks {', '.join(missing)}, and is not reissued: {obstacle}. Have its "
+            "signer issue one with those names, or drop them."
+        )
+
+    if missing:
+        draft.change("certificate", Level.RESTART, f"certificate apiserver lacks the name {', '.join(missing)}")
+    if dropped:
+        reason = f"certificate apiserver loses what was dropped from the inventory: {', '.join(dropped)}"
+        draft.change("certificate", Level.RESTART, reason)
+    section = {**server, "certSANs": [name for name in (*present, *missing) if name not in dropped]}
+    config = kubeadm.documents(cluster.config, host, apiServer=section, certificatesDir=CERTIFICATES_DIR)
+    final_record = names.recorded("certificate", [])[-1]
+    return config, [final_record]
+
+
+def canonical(name: str) -> str:
+    with contextlib.suppress(ValueError):
+        return str(ipaddress.ip_address(name))
+    return name.lower()
+
+
+SUBJECT = Subject(propose, roles=(Role.CONTROL_PLANE,), variables=Variables)

@@ -1,0 +1,203 @@
+"""The restarts that subjects ask for, as steps: each service once, and only after its checks."""
+
+import os
+
+from ....module_utils._node import paths
+from ....module_utils._node.subjects.certificates import RenewCertificates
+from ....module_utils._node.subjects.containerd.containerd_change import ContainerdChange
+from ....module_utils._node.subjects.control_plane.component_config import ReconfigureComponents
+from ....module_utils._node.subjects.control_plane.control_plane import WaitForControlPlane
+from ....module_utils._node.subjects.control_plane.kubeadm_upgrade import KubeadmUpgrade
+from ....module_utils._node.subjects.kubelet.kubelet_change import RestartKubelet
+from ....module_utils._node.transaction import Confirm, RollBack, Settle
+from ..._common import Version
+from ..._kube.objects.nodes import Node
+from ..._plan import (
+    CONTAINERD,
+    KUBELET,
+    Check,
+    Cluster,
+    Draft,
+    Host,
+    Level,
+    Phase,
+    Refusal,
+    downloads,
+    open_transactions,
+)
+from ..._plan.components import component_transaction, kubeadm, quorum, runtimes
+from .. import containerd, kubelet, version
+from . import PlannedStart, eviction_thresholds, pod_admission, restart_checks, running_settings, smoke_checks
+
+_STABLE_FOR = 8
+
+
+def add_steps(host: Host, cluster: Cluster, draft: Draft) -> PlannedStart | None:
+    """Returns what the kubelet will start with, if it is restarted."""
+    asked = draft.proposal.restarts.difference(*(step.restarts for step in draft.proposal.steps))
+    if unknown := asked - {KUBELET, CONTAINERD, *kubeadm.PORTS}:
+        raise Refusal(f"The plan has no step that restarts {', '.join(sorted(unknown))}. This is a bug.")
+    is_unverified = open_transactions.is_unverified(host, cluster.node_of(host), paths.PREVIOUS)
+    is_unsettled = is_unverified or open_transactions.is_open(host, paths.PREVIOUS)
+    if not (asked or is_unsettled):
+        _settle_components(host, draft)
+        return None
+    planned = kubelet.planned_start(host, cluster, Draft())
+    if KUBELET in asked:
+        _check_kubelet(host, cluster.node_of(host), planned, draft)
+    components = component_transaction.as_they_are(host, asked)
+    if components:
+        may_restart_kubelet = KUBELET not in asked and _is_harmless(host, cluster.node_of(host), planned)
+        if may_restart_kubelet:
+            draft.note(
+                "if the kubelet holds a restarted component back as if it kept crashing, the kubelet is restarted"
+            )
+        check = quorum.check(host, cluster, draft, stops_etcd=False) if "kube-apiserver" in asked else None
+        draft.step(Phase.BEFORE_DRAIN, component_transaction.of(host, components, check, may_restart_kubelet))
+    if asked & {KUBELET, CONTAINERD}:
+        _restart_kubelet(host, cluster, planned, draft)
+    elif is_unsettled:
+        _settle_kubelet(host, cluster, planned, draft)
+    _settle_components(host, draft)
+    return planned if KUBELET in asked else None
+
+
+def _settle_components(host: Host, draft: Draft) -> None:
+    if not (host.is_control_plane and open_transactions.is_open(host, paths.PREVIOUS_COMPONENTS)):
+        return
+    if not any(map(draft.proposal.find, (ReconfigureComponents, RenewCertificates, KubeadmUpgrade))):
+        unchanged = component_transaction.of(host, component_transaction.as_they_are(host), None)
+        open_transactions.settle(draft, Level.RESTART, Phase.RESTARTED, unchanged)
+
+
+def _settle_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft: Draft) -> None:
+    runtime = ContainerdChange(runtimes.socket(host)) if runtimes.uses_containerd(host) else None
+    url = running_settings.health_url(planned.start.settings)
+    # For a rollback to another release, which replaces the static pods.
+    stops_etcd = quorum.has_member(host, cluster) and not cluster.external_etcd
+    check = quorum.check(host, cluster, Draft(), stops_etcd=stops_etcd) if host.is_control_plane else None
+    unchanged = RestartKubelet(
+        checks=smoke_checks.of_restart(host, cluster, planned.start, runtime),
+        version=None,
+        bin_dir=os.path.dirname(host.kubelet.binary),
+        package=None,
+        binaries=[],
+        writes=[],
+        state_files=[],
+        restart_kubelet=True,
+        containerd=runtime,
+        reboot=False,
+        health_url=url,
+        # It is not known where the kubelet answered before that change.
+        previous_health_url=None,
+        stop_first={},
+        quorum=check,
+        timeout=host.wanted.timeout,
+    )
+    if open_transactions.is_open(host, paths.PREVIOUS):
+        open_transactions.settle(draft, Level.RESTART, Phase.RESTARTED, unchanged)
+    draft.step(Phase.ROLLBACK, RollBack(unchanged))
+
+
+def wait_for_control_plane(host: Host, cluster: Cluster) -> WaitForControlPlane:
+    return WaitForControlPlane(
+        kubeadm.health_urls(host.seen.control_plane), _STABLE_FOR, quorum.addresses(host, cluster), host.wanted.timeout
+    )
+
+
+def _check_kubelet(host: Host, node: Node, planned: PlannedStart, draft: Draft) -> None:
+    start = planned.start
+    starts = planned.version
+    restart_checks.check(host, node, start, planned.pin, starts, draft)
+    complaint = restart_checks.rejection(host, start, starts, draft) if starts else None
+    if complaint:
+        draft.refuse(
+            Check.FLAGS,
+            f"The {starts} kubelet would not start: {complaint}. Correct that where it is set: in the inventory, in "
+            "the kubelet's files on the host, or in the kubelet-config ConfigMap.",
+        )
+    eviction_thresholds.check_pressure(host, start)
+    pod_admission.check(host, node, start, draft)
+
+
+def _is_harmless(host: Host, node: Node, planned: PlannedStart) -> bool:
+    """Whether the kubelet could be restarted as it is, with no repair and no drain."""
+    with Draft() as trial:
+        restart_checks.check(host, node, planned.start, planned.pin, Version.find(host.kubelet.version), trial)
+        pod_admission.check(host, node, planned.start, trial)
+    return not (trial.proposal.changes or trial.proposal.refusals)
+
+
+def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft: Draft) -> None:
+    """Adds the kubelet's restart. It is also called where only containerd restarts: the same node step does both."""
+    running = Version.find(host.kubelet.version) or cluster.node_of(host).version
+    starts = planned.version
+    change = version.change(host, cluster)
+    settings = running_settings.compare(host, planned.start)
+    reboots = draft.proposal.level is Level.REBOOT
+    restarts_kubelet = KUBELET in draft.proposal.restarts
+
+    # A static pod's UID is a hash of the whole Pod type, and nearly every minor release adds a field to that.
+    replaces = bool(restarts_kubelet and running and starts and running.minor != starts.minor)
+    if reboots:
+        draft.restart("the host")
+    elif replaces and host.kubelet.static_pods:
+        draft.restart("every static pod")
+
+    stops_etcd = quorum.has_member(host, cluster) and (reboots or (replaces and not cluster.external_etcd))
+    stops_api_server = host.is_control_plane and (reboots or replaces)
+    check = None
+    if stops_etcd or stops_api_server:
+        check = quorum.check(host, cluster, draft, stops_etcd=stops_etcd)
+        draft.step(Phase.CHECK, check)
+    if check or (host.is_control_plane and starts != running):
+        draft.step(Phase.VERIFY, wait_for_control_plane(host, cluster))
+
+    runtime = containerd.change(host, cluster, Draft()) if CONTAINERD in draft.proposal.restarts else None
+    changes_runtime = bool(runtime and (runtime.writes or runtime.releases))
+    restart = RestartKubelet(
+        checks=smoke_checks.of_restart(host, cluster, planned.start, runtime),
+        version=str(change.target) if change else None,
+        bin_dir=os.path.dirname(host.kubelet.binary),
+        package=host.kubelet.package,
+        binaries=downloads.binaries(host.kubelet) if change else [],
+        writes=planned.start.edit.writes() if restarts_kubelet else [],
+        state_files=sorted(set(filter(None, settings.disturbing.values()))),
+        restart_kubelet=restarts_kubelet,
+        containerd=runtime,
+        reboot=reboots,
+        health_url=running_settings.health_url(planned.start.settings),
+        previous_health_url=running_settings.health_url(settings.configured),
+        stop_first=_stop_first(host, cluster, replaces) if reboots or replaces else {},
+        quorum=check,
+        timeout=host.wanted.timeout,
+        proxies=host.wanted.proxies,
+        reports_new_version=bool(change and change.target not in (running, cluster.node_of(host).version)),
+    )
+
+    is_left_open = open_transactions.is_open(host, paths.PREVIOUS)
+    if is_left_open and change and change.runs_kubeadm:
+        draft.step(Phase.CHECK, Settle(restart))
+    draft.step(Phase.APPLY, restart)
+    if reboots:
+        draft.step(Phase.REBOOTED, Confirm(restart))
+    changes_kubelet = restarts_kubelet and (change or planned.start.edit.files)
+    if changes_runtime or changes_kubelet or is_left_open:
+        draft.step(Phase.ROLLBACK, RollBack(restart))
+
+
+def _stop_first(host: Host, cluster: Cluster, replaces: bool) -> dict[str, str]:
+    """Returns the components to stop before the restart, each with its health URL.
+
+    A reboot, or a kubelet of another minor release, kills the API server while clients are still sent to it.
+
+    Stopping it first lets a load balancer turn to the others. A lone one has no others.
+    """
+    control_plane = host.seen.control_plane
+    if not (control_plane and len(cluster.control_planes) > 1):
+        return {}
+    urls = {name: url for name, url in kubeadm.health_urls(control_plane).items() if name == "kube-apiserver"}
+    if replaces and "etcd" in control_plane.manifests:
+        # Left running, it would be killed just after the new API server has begun to serve from it.
+        urls["etcd"] = "https://127.0.0.1:2379"
+    return urls
