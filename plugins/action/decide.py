@@ -8,9 +8,8 @@ from typing import Any
 from ..plugin_utils._ansible.action import Action
 from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.internals import run_dir
-from ..plugin_utils._plan import Goal, Plan
+from ..plugin_utils._plan import Goal, Plan, PlanInput
 from ..plugin_utils._plan.rendering import plan_text
-from ..plugin_utils._planner.planner import PlanInput
 from ..plugin_utils._run import annotating, planning, presenting, stale_leases
 from ..plugin_utils._run.recovery import rejoining, restoring, starting
 from ..plugin_utils._run.store import RunStore

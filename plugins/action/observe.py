@@ -15,7 +15,7 @@ from ..plugin_utils._common import HostUnreachable, NodeFailure, SlotwiseError
 from ..plugin_utils._plan import Goal, Host
 from ..plugin_utils._plan.inventory import groups
 from ..plugin_utils._plan.inventory.wanted import Wanted
-from ..plugin_utils._run import observing, other_hosts, replanning
+from ..plugin_utils._run import asking, observing, other_hosts, replanning
 from ..plugin_utils._run.store import Observation, RunStore
 from ..plugin_utils._subjects.etcd import etcd_version
 
@@ -91,7 +91,7 @@ class ActionModule(NodeAction):
     def _dry_run(self) -> dict[str, Any]:
         host = self._store.observations.load(self.delegate).host
         try:
-            replanning.visit(self._store, host, self.on_node)
+            asking.visit(self._store, host, self.on_node)
         except HostUnreachable as error:
             # Ansible would put it down to the host that the task was delegated from.
             raise SlotwiseError(f"{host.name} no longer answers, and nothing was changed: {error}") from None

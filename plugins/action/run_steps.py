@@ -10,8 +10,7 @@ from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._ansible.node_action import NodeAction
 from ..plugin_utils._common import HostUnreachable, SlotwiseError
-from ..plugin_utils._operations.join.join_tasks import FailUnreachable
-from ..plugin_utils._plan import Api, HostPlan, Level, Phase, ShowDiff, Step
+from ..plugin_utils._plan import Api, HostPlan, Level, Phase, Step
 from ..plugin_utils._report.outside_slots import CLUSTER, FAILED, OK
 from ..plugin_utils._run.phases import StepRunner
 from ..plugin_utils._run.store import API_PATIENCE, RunStore
@@ -28,7 +27,7 @@ class ActionModule(NodeAction, ClusterAction):
         of_cluster = args["of_cluster"]
         plan = store.cluster_plan.load() if of_cluster else store.plans.load(self.host)
         steps = [plan.steps[position] for position in args["steps"]]
-        if ActionModule._failed or (self.check_mode and not _runs_in_check_mode(steps[0])):
+        if ActionModule._failed or (self.check_mode and not steps[0].in_check_mode):
             return {"skipped": True, "skip_reason": "In check mode, or after a failure."}
 
         ActionModule._failed = True  # It stays so if an exception ends this item.
@@ -90,7 +89,3 @@ class ActionModule(NodeAction, ClusterAction):
         if Console.brief and not plan.needs_slot and not self.check_mode:
             ending = "has joined" if plan.level is Level.JOIN else "is done"
             Console().say(f"{self.host} {ending}.")
-
-
-def _runs_in_check_mode(step: Step) -> bool:
-    return isinstance(step.task, ShowDiff | FailUnreachable)

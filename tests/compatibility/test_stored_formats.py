@@ -19,7 +19,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.stores.local_
 from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.node_labels import RegisterNodeAgain
 from tests.api.slots import LEASES
 from tests.compatibility.samples import keys, sample, text
-from tests.unit.plan.builders import cluster, control_plane, host, leaf, plan, tasks
+from tests.unit.plan.builders import cluster, control_plane, host, leaf, plan, task_of, tasks
 
 
 @pytest.mark.parametrize("name", ["lease-slot", "lease-queue"])
@@ -50,7 +50,9 @@ def test_a_hosts_records_still_say_what_is_ours_and_what_was_interrupted():
 
     assert Owned.of(holding(paths.OWNED, "owned").record(paths.OWNED)).record() == text("owned")
     assert tasks(plan(holding(paths.JOIN, "join"), goal=Goal.SCALE))[-1] == "MarkJoined"
-    assert plan(holding(paths.SAVED_NODE, "saved-node")).find(RegisterNodeAgain).node == sample("saved-node")["node"]
+    assert (
+        task_of(plan(holding(paths.SAVED_NODE, "saved-node")), RegisterNodeAgain).node == sample("saved-node")["node"]
+    )
 
 
 def test_the_files_kept_for_a_rollback_are_found(fs):

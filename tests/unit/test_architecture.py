@@ -5,12 +5,13 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from ansible_collections.slotwise.kube.plugins.plugin_utils import _subjects
+from ansible_collections.slotwise.kube.plugins.plugin_utils import _subjects as subjects
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Phase
 from tests.cluster.subject_cases import CASES
 
 ROOT = Path(__file__).parents[2]
 NODE = ROOT / "plugins/module_utils/_node"
+SUBJECTS = ROOT / "plugins/plugin_utils/_subjects"
 TREES = {path: ast.parse(path.read_text()) for path in ROOT.glob("plugins/**/*.py")}
 
 
@@ -25,8 +26,9 @@ def test_every_phase_is_run_by_a_role_or_by_a_failure():
 
 
 def test_every_subject_is_in_the_list():
-    files = {path.stem for path in ROOT.glob("plugins/plugin_utils/_plan/subjects/[a-z]*.py")}
-    assert sorted(_subjects._FILES) == sorted(files)
+    files = [path for path in TREES if SUBJECTS in path.parents and "\nSUBJECT = " in path.read_text()]
+    names = [".".join(path.relative_to(SUBJECTS).with_suffix("").parts).removesuffix(".__init__") for path in files]
+    assert sorted(subjects.NAMES) == sorted(names)
 
 
 def test_every_file_of_the_nodes_is_sent_to_them():
@@ -55,7 +57,7 @@ def test_nothing_is_pickled():
 
 
 def test_every_subject_has_a_case_in_the_test_of_all_subjects():
-    assert {name for case in CASES for name in case.subjects} == set(_subjects._FILES)
+    assert {name for case in CASES for name in case.subjects} == {name.rpartition(".")[2] for name in subjects.NAMES}
 
 
 def test_only_the_transaction_puts_files_back():

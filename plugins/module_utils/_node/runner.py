@@ -26,18 +26,11 @@ def run_tasks(tasks: Sequence[NodeTask]) -> list[Result]:
 def _files_to_send() -> None:
     """Never called. Ansible sends a node the files that a module imports, and the codec loads those that it needs."""
     # pylint: disable=unused-import
-    from . import dry_run, gate, observe
-    from .operations import etcd_restore, host_files, lock, rejoin, restored_etcd, snapshots, startup
-    from .operations import component_files, foreign_files
-    from .subjects import add_ons, certificates
-    from .subjects.control_plane import component_config
-    from .subjects.etcd import etcd_client, etcd_service
-    from .operations import etcd_members, join
-    from .subjects.control_plane import kubeadm_config, kubeadm_upgrade
+    from . import dry_run, gate, observe, preflight
+    from .operations import component_files, etcd_members, etcd_restore, foreign_files, host_files, join, lock
+    from .operations import rejoin, removal, restored_etcd, snapshots, startup
+    from .subjects import add_ons, certificates, load_balancer, node_labels, reboot, version
+    from .subjects.containerd import containerd_change
+    from .subjects.control_plane import component_config, kubeadm_config, kubeadm_upgrade, named_files
+    from .subjects.etcd import etcd_client, etcd_health, etcd_service, etcd_upkeep
     from .subjects.kubelet import kubelet_change
-    from .subjects import load_balancer, node_labels
-    from . import preflight
-    from .subjects.etcd import etcd_health, etcd_upkeep
-    from .subjects.control_plane import named_files
-    from .subjects import reboot, version
-    from .operations import removal

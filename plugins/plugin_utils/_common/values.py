@@ -340,3 +340,11 @@ class Problems:
     def check(self) -> None:
         if self.found:
             raise InputError(self.found)
+
+
+def feature_gates(value: object) -> dict[str, bool]:
+    pairs = [gate.partition("=") for item in strings(value) for gate in item.split(",")]
+    bad = [name for name, equals, _on in pairs if not (equals and re.fullmatch(r"\w+", name.strip()))]
+    if bad:
+        raise ValueError(f"write {show(bad[0])} as Name=true or Name=false")
+    return {name.strip(): boolean(on) for name, _equals, on in pairs}

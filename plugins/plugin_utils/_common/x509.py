@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
+import ipaddress
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
@@ -77,3 +79,10 @@ def same_authority(one: str | None, other: str | None) -> bool:
 
 def key_hashes(pem: str | None) -> list[str]:
     return sorted({authority.key_hash for authority in load(pem)})
+
+
+def canonical(name: str) -> str:
+    """An address or a DNS name, spelt as a certificate has it."""
+    with contextlib.suppress(ValueError):
+        return str(ipaddress.ip_address(name))
+    return name.lower()

@@ -9,6 +9,7 @@ from ...module_utils._node.system.etcd import Member
 from .._common import names
 from .._plan import Cause, Cluster, Draft, Host, Level, Phase, Refusal, TransientRefusal
 from .._plan.components.etcd_health import EtcdHealth, Trouble, hexadecimal
+from .._subjects.etcd import etcd_client
 
 _CAUSES = {
     Trouble.NO_QUORUM: "etcd has no quorum",
@@ -111,3 +112,12 @@ def _require_quorum_without(health: EtcdHealth, member: Member) -> None:
 def _with_health(health: EtcdHealth) -> list[Member]:
     healthy = {member.id for member in health.state.in_quorum}
     return [replace(member, healthy=member.id in healthy) for member in health.state.members]
+
+
+def announce(host: Host, cluster: Cluster, count: int, draft: Draft) -> None:
+    """Notes what follows from a join or a removal that leaves `count` members."""
+    draft.note("the API servers follow, one at a time; those outside --limit do so at their next upgrade")
+    if count == 2:
+        draft.note("etcd will have two members, and needs both for its quorum")
+    for plugin in etcd_client.consumers(host, cluster):
+        draft.note(f"{plugin} has its own list of etcd's members; bring that up to date yourself")

@@ -11,10 +11,23 @@ from ...module_utils._node.subjects.control_plane.control_plane import READ_AT_S
 from ...module_utils._node.subjects.etcd.etcd_client import EtcdCertificates, ReplaceCertificate, SignCertificate
 from ...module_utils._node.subjects.kubelet.kubelet import RepairKubelet
 from .._common import x509
-from .._plan import KUBELET, Cause, Draft, Finding, Goal, Host, Level, Phase, Plan, Proposal, Refusal, open_transactions
-from .._plan.components import component_transaction, etcd_health, etcd_hosts, kubeadm
+from .._plan import (
+    KUBELET,
+    Cause,
+    Draft,
+    Finding,
+    Goal,
+    Host,
+    Level,
+    Phase,
+    Plan,
+    PlanInput,
+    Proposal,
+    Refusal,
+    open_transactions,
+)
+from .._plan.components import certificate_dates, component_transaction, etcd_health, etcd_hosts, kubeadm
 from .._plan.verification.node_health import WaitForNode
-from .._planner.planner import PlanInput
 from .._subjects import certificates
 from .._subjects.etcd import etcd_client, upkeep
 from .._subjects.kubelet import kubelet_certificate
@@ -52,7 +65,7 @@ def make_plan(given: PlanInput, holder: str) -> Plan:
 def expired(host: Host) -> dict[str, str]:
     """All of a host's expired certificates, each with how long ago it expired."""
     pems = {**_of_etcd(host), "the kubelet's": host.expired_kubelet_certificate}
-    return certificates.expired(host) | {
+    return certificate_dates.expired(host) | {
         name: chain[0].life(host.seen.now)
         for name, pem in pems.items()
         if (chain := x509.load(pem)) and chain[0].expires <= host.seen.now
@@ -107,7 +120,9 @@ def _bring_up_node(host: Host, observed: Sequence[Host], holder: str, draft: Dra
     has_new = kubelet_certificate.renew(host, observed, Phase.RESTARTED, draft)
     urls = kubeadm.health_urls(host.seen.control_plane)
     renews = any(change.cause is not Cause.INTERRUPTION for change in draft.proposal.changes)
-    if has_new or (urls and (renews or restores)):
+    starts_at_once = has_new or bool(urls and (renews or restores))
+    starts_last = not starts_at_once and restores and restarts_after_restore(host)
+    if starts_at_once:
         repairs = list(kubelet_certificate.keep_name(host))
         if not has_new:
             repairs += _use_rotated(host)
@@ -115,7 +130,7 @@ def _bring_up_node(host: Host, observed: Sequence[Host], holder: str, draft: Dra
             _restart_other_pods(host, draft)
         draft.step(Phase.RESTARTED, *repairs, StartKubelet({name: urls[name] for name in stale if name in urls}))
         draft.restart(KUBELET, *stale)
-    elif restores and restarts_after_restore(host):
+    if starts_last:
         draft.step(Phase.FINISH, StartKubelet())
     if has_open_change(host) and not (restores or renews):
         unchanged = component_transaction.of(host, component_transaction.as_they_are(host), None)
@@ -124,7 +139,7 @@ def _bring_up_node(host: Host, observed: Sequence[Host], holder: str, draft: Dra
         draft.step(Phase.VERIFY, AwaitControlPlane(urls, host.wanted.timeout))
         if offline.has_lock(host):
             draft.step(Phase.VERIFY, HoldLock(holder))
-    if draft.proposal.find(StartKubelet):
+    if starts_at_once or starts_last:
         draft.step(Phase.FINISH, WaitForNode(None, {}, was_broken=True))
 
 
@@ -160,13 +175,13 @@ def _use_rotated(host: Host) -> list[RepairKubelet]:
 def _renew_kubeadm_certificates(host: Host, observed: Sequence[Host], draft: Draft) -> list[str]:
     """Returns the components that have to restart."""
     plane = host.seen.control_plane
-    found = certificates.expired(host)
+    found = certificate_dates.expired(host)
     if not (plane and found):
         return []
     names = [name for name in found if name in plane.certificates]
     for name in names:
         draft.change("certificate", Level.RESTART, f"certificate {name} {found[name]}", outcome=f"a new {name}")
-    certificates.check_clocks(host, *(one for one in observed if one.seen.control_plane))
+    certificate_dates.check_clocks(host, *(one for one in observed if one.seen.control_plane))
     for name in sorted(found.keys() & plane.authorities.keys()):
         raise _expired_authority(name, found[name])
     if "etcd" not in plane.manifests and _of_etcd(host):
@@ -208,7 +223,7 @@ def _renew_etcd_certificates(host: Host, observed: Sequence[Host], draft: Draft)
                 f"{path} has expired, and no host that answered has its CA's key in etcd_cert_dir. If that CA is "
                 "external, have it issue another."
             )
-        certificates.check_clocks(host, signer)
+        certificate_dates.check_clocks(host, signer)
         last = max(x509.load(ca.certificate), key=lambda certificate: certificate.expires)
         if last.expires <= host.seen.now:
             raise _expired_authority(ca.certificate_path, last.life(host.seen.now))

@@ -1,8 +1,9 @@
-"""Planning. This module exports the types that a subject needs."""
+"""What a plan is made from and consists of. It knows no subject, and exports the types that a subject needs."""
 
 from ...module_utils._node.protocol import from_earlier_step, UNCHANGED, Probe, Recovery, Result
 from .findings import Check, Finding
-from .model import Cluster, Goal, Host, Refusal, Role, TransientRefusal
+from .model import Cluster, Goal, Host, PlanInput, Refusal, Role, TransientRefusal
+from .shared import Trait
 from .proposal import CONTAINERD, KUBELET, Cause, Change, Download, Draft, Level, Proposal, Subject, proposes
-from .proposal import Api, ApiTask, Phase, Step
+from .proposal import Api, ApiTask, Phase, Restarter, Step
 from .plan import HostPlan, Plan, Round, ShowDiff, beyond, preview

@@ -7,13 +7,10 @@ import hashlib
 import hmac
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from .._operations.join import addresses, peer
-from . import Cluster, Host, Refusal
-from .inventory import groups
+from . import Cluster, Host
 
 ADDRESS = "ansible_host"
 MAY_DIFFER = frozenset(
@@ -153,18 +150,6 @@ def of_host(host: Host, cluster: Cluster, variables: Mapping[str, str], hooks: H
         # Other hosts set these, and they go into this host's local load balancer.
         bound["access_ip of a control plane"] = hash_of(sorted(cluster.access_ips.values()))
     return replace(bare, variables=keyed(bound), hook_variables=keyed(hooks.variables), hook_files=keyed(hooks.files))
-
-
-def with_peer(binding: Binding, host: Host, cluster: Cluster, members: Sequence[Host]) -> Binding:
-    """Adds what a host that joins is made from. Where that cannot be told, the plan has a refusal already."""
-    model = peer.choose(host, members, groups.CONTROL_PLANE in host.groups)
-    if model is None:
-        return binding
-    binding = replace(binding, peer=model.name, peer_machine=machine_of(model))
-    with suppress(Refusal):
-        node_ip = ", ".join(addresses.of_node(host, model, cluster))
-        binding = replace(binding, node_ip=node_ip, node_ip_digest=digest(node_ip, cluster.config_uid))
-    return binding
 
 
 def identity_differences(now: Binding, approved: Binding, registers: bool) -> Iterator[str]:

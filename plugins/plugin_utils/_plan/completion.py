@@ -4,22 +4,23 @@ from ...module_utils._node.smoke import Smoke
 from ...module_utils._node.subjects.control_plane.control_plane import WaitForControlPlane
 from .._common import Version, names
 from .._kube.objects.nodes import Node
-from .._subjects import version
-from .._subjects.kubelet import PlannedStart
-from .._subjects.kubelet import restart as restarts
-from . import Cluster, Draft, Goal, Host, Level, Phase
+from . import Cluster, Draft, Goal, Host, Level, Phase, Trait
+from .components import kubeadm, quorum, version_change
+from .shared import KubeletRestart, LastChecks
 from .verification import operator_checks
 from .verification.kubelet_logs import CheckKubeletLogs
 from .verification.node_health import CheckRollback, MarkFinished, MarkUnfinished, Uncordon, WaitForNode
 from .verification.pod_readiness import WaitForPods
+
+_STABLE_FOR = 8
 
 
 def belongs_to_upgrade(node: Node) -> bool:
     return node.is_unfinished and (node.unfinished or {}).get("goal") != Goal.UPDATE_ENDPOINTS.value
 
 
-def add_steps(host: Host, cluster: Cluster, goal: Goal, restart: PlannedStart | None, draft: Draft) -> None:
-    """Adds the steps that mark, verify and finish a node. `restart` is the kubelet's restart, if it has one."""
+def add_steps(host: Host, cluster: Cluster, goal: Goal, draft: Draft) -> None:
+    """Adds the steps that mark, verify and finish a node."""
     node = cluster.node_of(host)
     upgrades = goal is Goal.UPGRADE
     _announce_unfinished(host, node, cluster, draft)
@@ -28,8 +29,9 @@ def add_steps(host: Host, cluster: Cluster, goal: Goal, restart: PlannedStart | 
     if not draft.proposal.needs_slot_on(host.is_control_plane):
         return
 
-    if host.is_control_plane and node.is_unfinished and not draft.proposal.find(WaitForControlPlane):
-        draft.step(Phase.VERIFY, restarts.wait_for_control_plane(host, cluster))
+    if Trait.DISTURBS_CONTROL_PLANE in draft.proposal.shared or (host.is_control_plane and node.is_unfinished):
+        draft.step(Phase.VERIFY, _wait_for_control_plane(host, cluster))
+    restart = draft.proposal.shared.find(KubeletRestart)
     pods = _pods(host, node, restart, draft.proposal.level is Level.REBOOT)
     broken = [pod.pod for pod in host.pods if pod.pod in pods.broken or pod.workload in pods.broken]
     if broken:
@@ -40,17 +42,22 @@ def add_steps(host: Host, cluster: Cluster, goal: Goal, restart: PlannedStart | 
     draft.step(_phase_of_mark(host, draft), MarkUnfinished(record, checks))
 
     was_broken = not node.ready and host.kubelet.version is not None and node.unfinished is None
-    if upgrades:
-        draft.step(Phase.VERIFY, WaitForNode(version.of_next_start(host, cluster), host.wanted.settings, was_broken))
-    else:
-        draft.step(Phase.VERIFY, WaitForNode(None, {}, was_broken))
+    version = version_change.of_next_start(host, cluster) if upgrades else None
+    draft.step(Phase.VERIFY, WaitForNode(version, host.wanted.settings if upgrades else {}, was_broken))
     if Smoke.KUBELET_LOGS not in host.wanted.waived:
         draft.step(Phase.VERIFY, CheckKubeletLogs())
     draft.step(Phase.VERIFY, pods)
     draft.step(Phase.FINISH, Uncordon(), MarkFinished())
+    draft.share(Trait.NEEDS_PODS, LastChecks(version, pods.broken))
 
     on_disk = Version.find(host.kubelet.binary_version) if restart and not node.is_unfinished else None
     draft.step(Phase.CHECK_ROLLBACK, CheckRollback(on_disk, pods, node.is_unfinished))
+
+
+def _wait_for_control_plane(host: Host, cluster: Cluster) -> WaitForControlPlane:
+    return WaitForControlPlane(
+        kubeadm.health_urls(host.seen.control_plane), _STABLE_FOR, quorum.addresses(host, cluster), host.wanted.timeout
+    )
 
 
 def _announce_unfinished(host: Host, node: Node, cluster: Cluster, draft: Draft) -> None:
@@ -68,7 +75,7 @@ def _phase_of_mark(host: Host, draft: Draft) -> Phase:
     return Phase.CHECK if host.is_control_plane and changes_before_drain else Phase.MARK
 
 
-def _pods(host: Host, node: Node, restart: PlannedStart | None, reboots: bool) -> WaitForPods:
+def _pods(host: Host, node: Node, restart: KubeletRestart | None, reboots: bool) -> WaitForPods:
     """What an unfinished run broke was not broken before, so its record counts and not what is seen now."""
     ready = [pod for pod in host.pods if pod.ready and not pod.crashing]
     record = node.unfinished or {}
@@ -84,11 +91,6 @@ def _pods(host: Host, node: Node, restart: PlannedStart | None, reboots: bool) -
         broken=tuple(dict.fromkeys([*broken, *host.broken_pods])),
         ignored=host.wanted.ignored_daemonsets,
         kubelet_restarted=restart is not None,
-        reprobed=restart is not None and (reboots or not _keeps_readiness(restart)),
+        reprobed=restart is not None and (reboots or not restart.keeps_readiness),
         rebooted=reboots,
     )
-
-
-def _keeps_readiness(restart: PlannedStart) -> bool:
-    resets = restart.start.settings.get(("featureGates", "ChangeContainerStatusOnKubeletRestart")) is True
-    return restart.version is not None and restart.version.minor >= 35 and not resets

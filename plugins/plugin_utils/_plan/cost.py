@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ...module_utils._node.subjects.control_plane.kubeadm_upgrade import KubeadmUpgrade
 from .._kube.draining.forecast import Forecast
 from .proposal import Level, Proposal
+from .shared import Trait
 
 # Seconds, as they are usual on real machines.
 _BY_LEVEL = {Level.API: 2, Level.FILES: 5, Level.JOIN: 60, Level.RESTART: 20, Level.DRAIN: 40, Level.REBOOT: 160}
@@ -59,7 +59,6 @@ def minutes(
 
 def _seconds(plan: Proposal) -> int:
     seconds = _BY_LEVEL.get(plan.whole_level, 0)
-    upgrade = plan.find(KubeadmUpgrade)
-    if upgrade and upgrade.quorum:
+    if Trait.UPGRADES_CONTROL_PLANE in plan.shared:
         seconds += _CONTROL_PLANE_UPGRADE
     return seconds

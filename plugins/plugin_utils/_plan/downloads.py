@@ -74,6 +74,7 @@ def stage(host: Host, release: Release, draft: Draft) -> None:
     if not release.package:
         draft.add(downloads=(of_program(host, release),))
     draft.step(Phase.STAGE, StageProgram(release))
+    draft.share(release)
 
 
 def for_dry_run(host: Host, program: str, version: str) -> list[str] | None:

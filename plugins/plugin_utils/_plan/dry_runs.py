@@ -3,10 +3,13 @@
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from ...module_utils._node.dry_run import DryRun
-from . import Draft, Host, Refusal
+from . import Draft, Host, Refusal, Trait
+from .proposal import Question
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,13 @@ def ask(
 ) -> list[CommandOutput] | None:
     """Returns the dry run's outputs, or None if they cannot be had, or not yet. Hosts that are alike share one."""
     key = _key(host, dry_run)
-    outcome = host.dry_runs.get(key)
+    outcome = host.answers.get(key)
     if outcome is None:
-        draft.add(dry_runs={key: dry_run})
+        draft.add(questions={key: Question(host.name, dry_run, shared=True)})
     elif "results" in outcome:
         return [CommandOutput(**result) for result in outcome["results"]]
     elif not host.staged:
-        draft.add(awaits_staging=True)
+        draft.share(Trait.AWAITS_STAGING)
         draft.note(
             f"not compared yet: {subject} ({outcome['unavailable']}); the run does so before it disrupts anything"
         )
@@ -58,7 +61,11 @@ def ask(
 
 
 def is_unavailable(host: Host, dry_run: DryRun) -> bool:
-    return host.staged and "unavailable" in host.dry_runs.get(_key(host, dry_run), {})
+    return host.staged and could_not_run(host.answers.get(_key(host, dry_run), {}))
+
+
+def could_not_run(answer: Mapping[str, Any]) -> bool:
+    return "unavailable" in answer
 
 
 def _key(host: Host, dry_run: DryRun) -> str:

@@ -1,10 +1,9 @@
 """Merges the proposals for one host: one slot, one drain and one restart of each service, however many ask."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from .._kube.objects.nodes import Node
-from .._subjects.kubelet import restart
 from . import (
     Cluster,
     Draft,
@@ -14,6 +13,7 @@ from . import (
     Phase,
     Proposal,
     Refusal,
+    Restarter,
     Role,
     TransientRefusal,
     completion,
@@ -22,7 +22,9 @@ from . import (
 from .preflight import admin_access, checks
 
 
-def merge(host: Host, cluster: Cluster, proposals: Iterable[Proposal], goal: Goal | None) -> Proposal:
+def merge(
+    host: Host, cluster: Cluster, proposals: Iterable[Proposal], goal: Goal | None, restarters: Sequence[Restarter] = ()
+) -> Proposal:
     """`goal` is given for a node that is changed in place, which gets its restarts, its drain and its checks here.
 
     The first refusal ends it: what follows might only be its consequence.
@@ -38,9 +40,9 @@ def merge(host: Host, cluster: Cluster, proposals: Iterable[Proposal], goal: Goa
                 note = "it is unfinished, so its local load balancer follows when upgrade finishes it"
                 return Proposal(notes=(note,) if draft.proposal.changes else ())
             if goal:
-                start = restart.add_steps(host, cluster, draft)
+                _restart(host, cluster, restarters, draft)
                 _drain(host, cluster.node_of(host), draft)
-                completion.add_steps(host, cluster, goal, start, draft)
+                completion.add_steps(host, cluster, goal, draft)
             if cluster.goal in (Goal.PLAN, Goal.UPGRADE) and (goal or host.roles == {Role.ETCD}):
                 checks.run(host, cluster, draft)
             admin_access.check(host, cluster, draft)
@@ -49,9 +51,18 @@ def merge(host: Host, cluster: Cluster, proposals: Iterable[Proposal], goal: Goa
     return replace(
         merged.in_order(),
         notes=tuple(dict.fromkeys(merged.notes)),
-        dry_runs={} if draft.proposal.refusals else merged.dry_runs,
         questions={} if draft.proposal.refusals else merged.questions,
     )
+
+
+def _restart(host: Host, cluster: Cluster, restarters: Sequence[Restarter], draft: Draft) -> None:
+    """Restarts the services that subjects have asked for, and that none of their own steps restarts."""
+    asked = draft.proposal.restarts.difference(*(step.restarts for step in draft.proposal.steps))
+    if unknown := asked.difference(*(restarter.services for restarter in restarters)):
+        raise Refusal(f"The plan has no step that restarts {', '.join(sorted(unknown))}. This is a bug.")
+    host = replace(host, shared=draft.proposal.shared)
+    for restarter in restarters:
+        restarter.add_steps(host, cluster, asked, draft)
 
 
 def _drain(host: Host, node: Node, draft: Draft) -> None:

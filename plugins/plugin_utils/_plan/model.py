@@ -17,6 +17,7 @@ from .._common import SlotwiseError, Version, x509
 from .._kube.objects.node_pods import NodePod
 from .._kube.objects.nodes import Node
 from .inventory.wanted import Wanted
+from .shared import Shared
 
 T = TypeVar("T")
 
@@ -139,9 +140,8 @@ class Host:
     """The kubelet's own word on its settings. Like `pods`, it is fetched only where the plan needs it."""
     pods: tuple[NodePod, ...] = ()
     ambiguity: str = ""  # Why it cannot be told which Node it is.
-    dry_runs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """The outcomes of the dry runs that an earlier plan asked for."""
     answers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # To an earlier plan's questions.
+    shared: Shared = Shared()  # By the subjects that were asked before.
     staged: bool = False  # Whether its binaries are there. A dry run that cannot be made by then never can.
     in_slot: bool = False
     broken_pods: tuple[str, ...] = ()
@@ -207,3 +207,11 @@ class Host:
         if newer:
             raise Refusal(f"{path} was written by a newer slotwise.kube. Upgrade the collection on this controller.")
         return record
+
+
+@dataclass(frozen=True)
+class PlanInput:
+    goal: Goal
+    cluster: Cluster
+    hosts: Sequence[Host]  # Those to plan for.
+    others: Sequence[Host] = ()  # That were observed too: a control plane, a peer to copy, the holder of etcd's CA.

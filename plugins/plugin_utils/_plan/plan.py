@@ -12,7 +12,8 @@ from .._kube.draining.consent import Loss
 from .cost import Cost
 from .findings import Finding
 from .model import Goal
-from .proposal import Api, ApiTask, Cause, Change, Level, Phase, Proposal, Step
+from .proposal import Api, ApiTask, Cause, Change, Level, Phase, Proposal, Remainder, Step
+from .shared import Shared
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +22,7 @@ class HostPlan(Proposal):
 
     host: str
     node: str
+    is_node: bool = True  # False if it only runs etcd.
     control_plane: bool = False
     unreachable: bool = False
     holds_slot: bool = False  # Whether it has a slot already, for being unfinished or down.
@@ -50,7 +52,7 @@ class HostPlan(Proposal):
 
     def after_failure(self, phase: Phase) -> str:
         """What to tell the operator if its join fails in that phase."""
-        stays = "; ".join(thing for left_by, thing in self.remains if left_by <= phase)
+        stays = "; ".join(thing for left_by, thing in self.shared.every(Remainder) if left_by <= phase)
         state = f"As far as the join got, this stays on {self.host}: {stays}." if stays else "Nothing was changed."
         undo = " Or reset the host with remove_node." if phase >= Phase.JOIN else ""
         return f"{state} Fix the cause, and run the same command again.{undo}"
@@ -153,5 +155,5 @@ def preview(plan: HostPlan) -> HostPlan:
         "before_header": f"{plan.host}, running",
         "after_header": f"{plan.host}, wanted ({plan.level})",
     }
-    steps = (Step(Phase.PREPARE, ShowDiff(diff)),) if plan.changes else plan.steps
-    return replace(plan, steps=steps, drain=False, downloads=(), packages=())
+    steps = (Step(Phase.PREPARE, ShowDiff(diff), in_check_mode=True),) if plan.changes else plan.steps
+    return replace(plan, steps=steps, drain=False, downloads=(), packages=(), shared=Shared())

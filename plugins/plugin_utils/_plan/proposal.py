@@ -6,7 +6,7 @@ import enum
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from ...module_utils._node.dry_run import DryRun
 from ...module_utils._node.protocol import NodeTask, Probe, Result, Task
@@ -15,10 +15,10 @@ from .._common.node_calls import OnNode
 from .._kube.client import Client
 from .findings import Check, Finding
 from .model import Cluster, Goal, Host, Refusal, Role, TransientRefusal
+from .shared import Shared, Trait
 
 KUBELET = "kubelet"
 CONTAINERD = "containerd"
-T = TypeVar("T", bound=Task)
 
 
 class Level(enum.IntEnum):
@@ -110,10 +110,19 @@ class Download(NamedTuple):
 
 
 class Question(NamedTuple):
+    """What a proposal has to know, and has not been told. It is made again once `host` has answered."""
+
     host: str
-    task: NodeTask
+    task: NodeTask | DryRun
     shared: bool = False  # Whether one answer does for all hosts that ask the same.
     on_controller: bool = False
+
+
+class Remainder(NamedTuple):
+    """What a phase leaves on a host whose join then fails."""
+
+    phase: Phase
+    thing: str
 
 
 class Api(NamedTuple):
@@ -140,6 +149,7 @@ class Step:
     on: str | None = None  # Another host, such as the holder of a CA.
     restarts: frozenset[str] = frozenset()  # The services that it restarts by itself, so that the merge need not.
     always: bool = False  # It cleans up, also when a step before it has failed.
+    in_check_mode: bool = False  # It changes nothing, and runs under --check too.
 
 
 @dataclass(frozen=True)
@@ -155,15 +165,10 @@ class Proposal:
     downloads: tuple[Download, ...] = ()
     packages: tuple[str, ...] = ()
     cluster_changes: tuple[Change, ...] = ()  # What the first host to get there changes for the whole cluster.
-    dry_runs: Mapping[str, DryRun] = field(default_factory=dict)
-    """The dry runs whose outcome it lacks. The proposal is made again once they have been run."""
-    questions: Mapping[str, Question] = field(default_factory=dict)  # The same, for those whose answer it lacks.
-    remains: tuple[tuple[Phase, str], ...] = ()  # What each phase leaves on a host whose join then fails.
-    awaits_staging: bool = False  # Whether a dry run has to wait until the host's binaries are staged.
-    goes_back: bool = False  # To an older release, so that a worker has to be ahead of the control planes.
-    slot: bool = False  # Whether it needs a slot, whatever its level.
     later_changes: tuple[Change, ...] = ()  # What a later step of a run over several minor releases will change.
     not_compared: tuple[str, ...] = ()  # Variables that are set, and that cannot be acted on here.
+    questions: Mapping[str, Question] = field(default_factory=dict)  # By the key that the answer will have.
+    shared: Shared = Shared()
 
     @property
     def level(self) -> Level:
@@ -180,9 +185,17 @@ class Proposal:
         return max((change.level for change in self.all_changes), default=Level.NONE)
 
     @property
+    def dry_runs(self) -> dict[str, DryRun]:
+        return {key: question.task for key, question in self.questions.items() if isinstance(question.task, DryRun)}
+
+    @property
+    def awaits_dry_run(self) -> bool:
+        return Trait.AWAITS_STAGING in self.shared or bool(self.dry_runs)
+
+    @property
     def is_incomplete(self) -> bool:
         """Whether a new release may bring changes that cannot be named yet."""
-        return bool(self.awaits_staging or self.dry_runs or self.later_changes)
+        return self.awaits_dry_run or bool(self.later_changes)
 
     def in_order(self) -> Proposal:
         return replace(self, steps=tuple(sorted(self.steps, key=lambda step: step.phase)))
@@ -190,14 +203,12 @@ class Proposal:
     def postponed(self) -> Proposal:
         """Returns the proposal with its changes moved to a later step. It is still shown, and may be refused."""
         return replace(
-            self, later_changes=self.all_changes, changes=(), steps=(), downloads=(), packages=(), slot=False
+            self, later_changes=self.all_changes, changes=(), steps=(), downloads=(), packages=(), shared=Shared()
         )
 
     def needs_slot_on(self, control_plane: bool) -> bool:
-        return self.slot or self.level >= Level.RESTART or (control_plane and self.level is Level.JOIN)
-
-    def find(self, kind: type[T]) -> T | None:
-        return next((step.task for step in self.steps if isinstance(step.task, kind)), None)
+        joins_quorum = Trait.JOINS_ETCD in self.shared or (control_plane and self.level is Level.JOIN)
+        return joins_quorum or self.level >= Level.RESTART
 
 
 class Draft:
@@ -215,7 +226,7 @@ class Draft:
         return isinstance(error, Refusal)
 
     def add(self, **more: Any) -> None:
-        """Appends to the proposal's fields of those names; sets, mappings and booleans are joined with `|`."""
+        """Appends to the proposal's fields of those names; whatever is no tuple is joined with `|`."""
         joined = {}
         for name, new in more.items():
             old = getattr(self.proposal, name)
@@ -268,7 +279,11 @@ class Draft:
         self.add(notes=texts)
 
     def leaves(self, phase: Phase, *things: str) -> None:
-        self.add(remains=tuple((phase, thing) for thing in things))
+        self.share(*(Remainder(phase, thing) for thing in things))
+
+    def share(self, *values: object) -> None:
+        """Tells later subjects, the merge and the run. A value is a `Trait`, or a dataclass of plain data."""
+        self.add(shared=Shared(values))
 
     def restart(self, *services: str) -> None:
         self.add(restarts=frozenset(services))
@@ -304,6 +319,14 @@ def proposes(write: Callable[[Host, Cluster, Draft], None]) -> Propose:
     return propose
 
 
+class Restarter(NamedTuple):
+    """Restarts services for whichever subjects ask, once each. It is called after all of them have proposed."""
+
+    services: frozenset[str]
+    add_steps: Callable[[Host, Cluster, frozenset[str], Draft], None]
+    """It gets all services that are asked for, and the merged draft. It also settles a transaction that is open."""
+
+
 @dataclass(frozen=True)
 class Subject:
     """One thing that can differ between what runs and what is wanted."""
@@ -314,5 +337,6 @@ class Subject:
     variables: type | None = None  # A dataclass of `variable` fields, for `host.wanted.of`.
     probe: Callable[[Host], Probe | None] | None = None  # What to run on a host, for `host.seen.find`.
     read_cluster: Callable[[Client], object] | None = None  # What to read from the API, for `cluster.of`.
+    restarter: Restarter | None = None
     can_be_postponed: Callable[[Cluster], bool] | None = None
     """For the cluster as a whole: whether it can wait while the control planes stop at a release on the way."""

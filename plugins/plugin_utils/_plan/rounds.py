@@ -1,19 +1,11 @@
 """The rounds of a run: which hosts roll together, and in what order."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ...module_utils._node.operations.etcd_members import JoinEtcd
-from ...module_utils._node.subjects.control_plane.kubeadm_upgrade import KubeadmUpgrade
-from ...module_utils._node.subjects.etcd.etcd_service import UpgradeEtcd
-from ...module_utils._node.subjects.etcd.etcd_upkeep import Defragment
-from ...module_utils._node.transaction import Confirm
-from .._operations.remove import etcd_removal
-from . import Cause, Cluster, Goal, Host, HostPlan, Level, Phase, Plan, Round
-from .components import etcd_hosts, layouts
-from .inventory import groups
-from .verification.node_health import WaitForNode
+from . import Cause, Cluster, Goal, HostPlan, Level, Phase, Plan, Round, Trait
+from .shared import LastChecks
 
 _BLOCKED_NOTE = (
     "it keeps its slot, and needs the new control plane first; if that fills the window, finish it before, with "
@@ -27,7 +19,7 @@ def arranged(plan: Plan, cluster: Cluster) -> Plan:
     acting = sorted((host for host in plan.hosts.values() if host.changes), key=lambda host: not host.holds_slot)
     in_slots = [host for host in acting if host.needs_slot]
     planes = [host for host in in_slots if host.control_plane or _goes_with_etcd(host, cluster)]
-    if any(map(_interrupts_member, planes)):
+    if any(Trait.INTERRUPTS_ETCD in plane.shared for plane in planes):
         # The leader last, so that the lead changes hands once.
         planes.sort(key=lambda host: (not host.holds_slot, host.leads_etcd, host.control_plane))
     plane_names = {host.host for host in planes}
@@ -35,7 +27,7 @@ def arranged(plan: Plan, cluster: Cluster) -> Plan:
     early_workers = _ahead_of_control_planes(workers, cluster) if planes else []
 
     hosts = dict(plan.hosts)
-    if any(plane.find(KubeadmUpgrade) for plane in planes):
+    if any(Trait.UPGRADES_CONTROL_PLANE in plane.shared for plane in planes):
         for worker in workers:
             if worker.holds_slot and worker not in early_workers:
                 hosts[worker.host] = worker.with_notes([_BLOCKED_NOTE.format(worker.host)])
@@ -61,7 +53,7 @@ def arranged(plan: Plan, cluster: Cluster) -> Plan:
 def _ahead_of_control_planes(workers: Sequence[HostPlan], cluster: Cluster) -> list[HostPlan]:
     """Returns the workers that can free a slot without the new control plane, and those that go back a release."""
     early = [worker for worker in workers if worker.holds_slot and _needs_no_new_control_plane(worker, cluster)]
-    return early + [worker for worker in workers if worker.goes_back and worker not in early]
+    return early + [worker for worker in workers if Trait.GOES_BACK in worker.shared and worker not in early]
 
 
 def _cluster_round(plan: Plan, phase: Phase) -> list[HostPlan]:
@@ -86,45 +78,14 @@ def first_to_stage(hosts: Sequence[HostPlan]) -> list[str]:
     return list(dict.fromkeys(names[0] for names in sharing if len(set(names)) > 1))
 
 
-def load_balancers_follow(plan: Plan, cluster: Cluster, observed: Iterable[Host]) -> bool:
-    """Whether workers' local load balancers must follow a control plane that comes or goes.
-
-    That holds too if it came or went in an earlier run, which may have ended before they followed.
-    """
-
-    def moved(host: HostPlan) -> bool:
-        earlier = plan.goal is Goal.REMOVE or (host.node in cluster.nodes and cluster.nodes[host.node].joined)
-        return host.control_plane and bool(host.changes or earlier)
-
-    kubespray = any(layouts.is_kubespray(host.facts) for host in observed)
-    return plan.goal in (Goal.SCALE, Goal.REMOVE) and kubespray and any(map(moved, plan.hosts.values()))
-
-
-def api_servers_follow(plan: Plan, cluster: Cluster, observed: Sequence[Host]) -> bool:
-    """Whether the API servers must follow a member of an etcd on hosts that comes or goes.
-
-    kubeadm-config follows last, so it shows an interrupted run.
-    """
-    ours = [host for host in observed if host.name in plan.hosts and groups.ETCD in host.groups]
-    if plan.goal not in (Goal.SCALE, Goal.REMOVE) or not ours:
-        return False
-    moves = any(host.find(JoinEtcd) or etcd_removal.leaves(host) for host in plan.hosts.values())
-    listed = cluster.external_etcd
-    return moves or any(etcd_hosts.endpoints(host, cluster, listed) != listed for host in observed)
-
-
-def _interrupts_member(host: HostPlan) -> bool:
-    return bool(host.find(UpgradeEtcd) or host.find(Defragment))
-
-
 def _goes_with_etcd(host: HostPlan, cluster: Cluster) -> bool:
-    if host.node not in cluster.nodes and host.find(Confirm):
+    if not host.is_node or Trait.JOINS_ETCD in host.shared:
         return True
-    return bool(host.find(JoinEtcd) or (_interrupts_member(host) and _needs_no_new_control_plane(host, cluster)))
+    return Trait.INTERRUPTS_ETCD in host.shared and _needs_no_new_control_plane(host, cluster)
 
 
 def _needs_no_new_control_plane(host: HostPlan, cluster: Cluster) -> bool:
-    awaited = host.find(WaitForNode)
+    awaited = host.shared.find(LastChecks)
     if not (awaited and awaited.version):
         return True
     return awaited.version <= min([cluster.version, *cluster.api_servers.values()])

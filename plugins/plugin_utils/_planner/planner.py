@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ...module_utils._node import paths
 from ...module_utils._node.facts import Facts
@@ -10,7 +10,22 @@ from .._common import x509
 from .._operations.join import etcd_join, join
 from .._operations.join.join_tasks import FailUnreachable
 from .._operations.remove import etcd_removal, removal
-from .._plan import Cluster, Draft, Goal, Host, HostPlan, Phase, Plan, Proposal, Refusal, Role, Step, proposes, rounds
+from .._plan import (
+    Cluster,
+    Draft,
+    Goal,
+    Host,
+    HostPlan,
+    Phase,
+    Plan,
+    PlanInput,
+    Proposal,
+    Refusal,
+    Role,
+    Step,
+    proposes,
+    rounds,
+)
 from .._plan.components import etcd_health, etcd_hosts
 from .._plan.inventory import groups
 from .._plan.merge import merge
@@ -19,14 +34,6 @@ from .._subjects.etcd import upkeep
 
 # A member is changed in place by two goals. `plan` shows what `upgrade` would do.
 _IN_PLACE = {Goal.PLAN: Goal.UPGRADE, Goal.UPGRADE: Goal.UPGRADE, Goal.UPDATE_ENDPOINTS: Goal.UPDATE_ENDPOINTS}
-
-
-@dataclass(frozen=True)
-class PlanInput:
-    goal: Goal
-    cluster: Cluster
-    hosts: Sequence[Host]  # Those to plan for.
-    others: Sequence[Host] = ()  # That were observed too: a control plane, a peer to copy, the holder of etcd's CA.
 
 
 def make_plan(given: PlanInput) -> Plan:
@@ -92,13 +99,15 @@ def _plan_host(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> Hos
         proposals = _proposals_for_node(host, cluster, goal, is_member)
     else:
         proposals = _proposals_for_etcd_host(host, cluster, goal)
-    merged = merge(host, cluster, proposals, _IN_PLACE.get(goal) if is_member and is_node else None)
+    restarters = [subject.restarter for subject in SUBJECTS if subject.restarter]
+    merged = merge(host, cluster, proposals, _IN_PLACE.get(goal) if is_member and is_node else None, restarters)
     if host.is_postponed and merged.changes:
         merged = replace(merged.postponed(), notes=(*merged.notes, "it waits for the control planes' last step"))
     return HostPlan(
         **vars(merged),
         host=host.name,
         node=host.node_name,
+        is_node=is_node,
         control_plane=host.is_control_plane,
         unreachable=unreachable,
         holds_slot=is_member and (cluster.node_of(host).is_unfinished or not host.kubelet_runs),
@@ -151,7 +160,7 @@ def _proposals_for_node(host: Host, cluster: Cluster, goal: Goal, is_member: boo
 def _proposal_for_unreachable(host: Host, cluster: Cluster, goal: Goal) -> Proposal:
     if not _must_answer(host, cluster, goal):
         return Proposal(notes=("it does not answer, but is a Node already",))
-    fail = Step(Phase.PREPARE, FailUnreachable(host.name, host.failure))
+    fail = Step(Phase.PREPARE, FailUnreachable(host.name, host.failure), in_check_mode=True)
     return Proposal(notes=("it does not answer",), steps=(fail,) if goal is Goal.SCALE else ())
 
 
@@ -169,9 +178,12 @@ def _ask_subjects(host: Host, cluster: Cluster, goal: Goal | None) -> Iterator[P
         if goal not in subject.goals or host.roles.isdisjoint(subject.roles):
             continue
         if is_cluster_on_the_way and subject.can_be_postponed and subject.can_be_postponed(cluster):
-            yield subject.propose(host, cluster.at_the_end).postponed()
+            proposal = subject.propose(host, cluster.at_the_end).postponed()
         else:
-            yield subject.propose(host, cluster)
+            proposal = subject.propose(host, cluster)
+        yield proposal
+        if proposal.shared.values:
+            host = replace(host, shared=host.shared | proposal.shared)
 
 
 @proposes

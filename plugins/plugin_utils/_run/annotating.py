@@ -4,9 +4,8 @@ from dataclasses import replace
 
 from .._common import Problems
 from .._kube.draining.forecast import Forecast
-from .._plan import Goal, HostPlan, Plan, cost
+from .._plan import Goal, HostPlan, Plan, PlanInput, cost
 from .._plan.inventory import groups
-from .._planner.planner import PlanInput
 from .._slots import settings
 from . import approved_plan, consenting
 from .store import Observation, RunStore

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from .._common import SlotwiseError, show
 from .._kube.draining.drain_options import DEFAULTS
-from .._operations.join.peer import ApprovedPeer
-from .._plan import Cluster, Goal, Host, HostPlan, Level, Plan, approval, binding
+from .._operations.join import peer
+from .._plan import Cluster, Goal, Host, HostPlan, Level, Plan, PlanInput, approval, binding
 from .._plan.approval import VARIABLE, ApprovedPlan
 from .._plan.inventory import groups
 from .._plan.inventory.wanted import GATES, Wanted
-from .._planner.planner import PlanInput, members
+from .._plan.peer_choice import ApprovedPeer
+from .._planner.planner import members
 from .._subjects import version
 from .bound_inputs import TASK_FILES
 from .store import Observation, RunStore
@@ -84,7 +85,7 @@ def bound(plan: Plan, given: PlanInput, observations: Iterable[Observation], app
         offline = plan.offline or bool(earlier and earlier.offline)
         host_binding = binding.of_host(host, given.cluster, seen.variables, seen.hooks, offline)
         if may_join and host.facts and host.name not in member_names and not groups.runs_only_etcd(host.groups):
-            host_binding = binding.with_peer(host_binding, host, given.cluster, cluster_members)
+            host_binding = peer.added_to(host_binding, host, given.cluster, cluster_members)
 
         host_plan = replace(hosts[host.name], bound=host_binding.as_json())
         if approval.runs_hooks(host_plan, plan):

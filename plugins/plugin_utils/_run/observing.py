@@ -15,12 +15,13 @@ from .._common.node_calls import OnNode, ask
 from .._kube.draining import drain_options
 from .._operations.join import join
 from .._plan import Host
+from .._plan.components import certificate_dates
 from .._plan.inventory import groups, layout_defaults
 from .._plan.inventory.wanted import VariableReader, Wanted
 from .._planner import kubespray_variables, options
 from .._planner.planner import node_name
 from .._slots import settings
-from .._subjects import certificates, containerd
+from .._subjects import containerd
 from . import bound_inputs, other_hosts
 from .bound_inputs import TASK_FILES, RecordingLookup
 from .store import Observation, RunStore
@@ -109,7 +110,12 @@ def observe(store: RunStore, host: Host, on_node: OnNode, borrow_credentials: bo
     host = replace(host, facts=facts, node_name=name, clock=facts.now - time.time())
 
     # Where this host's admin.conf will not do, another control plane's may.
-    if kubeconfig and facts.control_plane and join.is_complete(host) and "admin.conf" not in certificates.expired(host):
+    if (
+        kubeconfig
+        and facts.control_plane
+        and join.is_complete(host)
+        and "admin.conf" not in certificate_dates.expired(host)
+    ):
         store.guard()
         write_private(store.borrowed_kubeconfig, kubeconfig.encode())
     return host

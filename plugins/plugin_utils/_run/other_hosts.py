@@ -6,12 +6,11 @@ from functools import partial
 from ...module_utils._node.subjects.etcd.etcd_client import EtcdCertificates
 from .._kube.identity import Ambiguous, Identity, Nodes
 from .._operations.join import join, peer
-from .._plan import Cluster, Goal, Host, Refusal
-from .._plan.components import etcd_hosts
+from .._plan import Cluster, Goal, Host, Refusal, peer_choice
+from .._plan.components import certificate_dates, etcd_hosts
 from .._plan.inventory import groups
 from .._plan.inventory.groups import Groups
 from .._planner import planner
-from .._subjects import certificates
 from .._subjects.etcd import etcd_client
 
 CONTROL_PLANE = "control plane"
@@ -30,7 +29,7 @@ def meets(host: Host, need: str) -> bool:
     if host.facts.kubelet_conf is None or not join.is_complete(host):
         return False
     if need == CONTROL_PLANE:
-        return host.facts.control_plane is not None and not certificates.expired(host)
+        return host.facts.control_plane is not None and not certificate_dates.expired(host)
     return True
 
 
@@ -50,7 +49,7 @@ def to_observe(
         needs |= {host: [SIGNER] for host in groups.members(inventory, groups.ETCD) if host not in observed}
 
     unobserved = set(inventory["all"]) - observed
-    for model in {peer.named(host) for host in new} & unobserved:
+    for model in {peer_choice.named(host) for host in new} & unobserved:
         needs.setdefault(model, []).append(f"the model {model}")
 
     if any(groups.CONTROL_PLANE in host.groups for host in new):
@@ -59,7 +58,7 @@ def to_observe(
             if plane not in observed:
                 needs.setdefault(plane, []).append(f"the control plane {plane}")
 
-    without_model = [host for host in new if not peer.named(host)]
+    without_model = [host for host in new if not peer_choice.named(host)]
     if without_model and any(map(_has_own_settings, members)):
         workers = _likely_ready_workers(inventory, observed, cluster)
         for host, need in _possible_peers(without_model, members, workers, inventory):

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .._operations.join import peer
-from .._plan import Goal, HostPlan, Phase, Plan, preview, rounds
+from .._plan import Goal, HostPlan, Phase, Plan, PlanInput, Trait, peer_choice, preview, rounds
 from .._plan.inventory import groups
 from .._plan.inventory.groups import Groups
 from .._plan.proposal import Question
-from .._plan.verification.node_health import MarkFinished
-from .._planner.planner import PlanInput, make_plan, members
+from .._planner import endpoint_updates
+from .._planner.planner import make_plan, members
 from .._report.outside_slots import CLUSTER
-from .._subjects.node_labels import SetLabels
 from . import cluster_reader
 from .store import RunOutline, RunStore, hosts_and_others
 
@@ -27,7 +25,7 @@ def first_plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, Pl
 
     touched = {}
     for host_plan in plan.hosts.values():
-        if host_plan.find(MarkFinished) or host_plan.find(SetLabels):
+        if Trait.NEEDS_PODS in host_plan.shared:
             touched[host_plan.host] = seen[host_plan.host].drain
     given = replace(given, hosts=cluster_reader.with_pods(client, given.hosts, touched))
     for host in given.hosts:
@@ -40,16 +38,12 @@ def first_plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, Pl
 
 
 def ask_hosts(store: RunStore, plan: Plan, given: PlanInput) -> bool:
-    """Stores who is to make a dry run or answer a question, and returns whether anyone is.
-
-    One host makes each dry run for all that are alike.
-    """
+    """Stores who is to answer the plan's questions, and returns whether anyone is. Hosts that are alike ask once."""
     first_to_ask: dict[str, str] = {}
     questions: dict[str, Question] = {}
     for host in plan.hosts.values():
-        for key in (*host.dry_runs, *host.questions):
-            first_to_ask.setdefault(key, host.host)
         for key, question in host.questions.items():
+            first_to_ask.setdefault(key, host.host)
             questions.setdefault(key, question)
 
     firsts = set(first_to_ask.values())
@@ -70,9 +64,8 @@ def ask_hosts(store: RunStore, plan: Plan, given: PlanInput) -> bool:
 
 def with_answers(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, PlanInput]:
     given = PlanInput(goal, store.cluster.load(), *hosts_and_others(store.observations_by_host(), goal, inventory))
-    outcomes = dict(store.dry_runs.values())
     answers = dict(store.answers.values())
-    given = replace(given, hosts=[replace(host, dry_runs=outcomes, answers=answers) for host in given.hosts])
+    given = replace(given, hosts=[replace(host, answers=answers) for host in given.hosts])
     return make_plan(given), given
 
 
@@ -101,8 +94,8 @@ def save(store: RunStore, plan: Plan, given: PlanInput, check_mode: bool) -> Non
         observed = [*given.others, *given.hosts]
         outline = replace(
             outline,
-            load_balancers_follow=rounds.load_balancers_follow(plan, given.cluster, observed),
-            api_servers_follow=rounds.api_servers_follow(plan, given.cluster, observed),
+            load_balancers_follow=endpoint_updates.load_balancers_follow(plan, given.cluster, observed),
+            api_servers_follow=endpoint_updates.api_servers_follow(plan, given.cluster, observed),
             stop=given.cluster.stop if plan.goal is Goal.UPGRADE else None,
         )
         if plan.goal is not Goal.PLAN:
@@ -134,7 +127,7 @@ def _outline(given: PlanInput, plays: dict[str, Sequence[str]]) -> RunOutline:
     peers = set()
     for host in given.hosts:
         if host.name in new:
-            model = peer.choose(host, cluster_members, groups.CONTROL_PLANE in host.groups)
+            model = peer_choice.choose(host, cluster_members, groups.CONTROL_PLANE in host.groups)
             if model:
                 peers.add(model.name)
 

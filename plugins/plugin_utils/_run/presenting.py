@@ -3,10 +3,9 @@
 from collections.abc import Callable
 
 from .._common import SlotwiseError, bullets
-from .._plan import Goal, Plan
+from .._plan import Goal, Plan, PlanInput
 from .._plan.inventory.groups import Groups
 from .._plan.rendering import plan_text
-from .._planner.planner import PlanInput
 from . import approved_plan, publishing
 from .store import RunStore
 

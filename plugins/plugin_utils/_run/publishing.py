@@ -7,11 +7,10 @@ from typing import Any
 
 from .._common import redact, redact_document, write_output, write_private
 from .._control import metrics
-from .._plan import Goal, Plan
+from .._plan import Goal, Plan, PlanInput
 from .._plan.components import layouts
 from .._plan.inventory.groups import Groups
 from .._plan.rendering import plan_json, plan_markdown
-from .._planner.planner import PlanInput
 from .store import RunStore
 
 

@@ -1,79 +1,20 @@
-"""Plans again for one host: with the dry runs that it asks for, and in its slot with a fresh look."""
+"""Plans again for one host: once it is staged, and in its slot with a fresh look."""
 
 import time
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...module_utils._node.dry_run import RunDryRuns
-from ...module_utils._node.runner import run_tasks
-from ...module_utils._node.subjects.etcd.etcd_upkeep import Defragment
 from .._common import SlotwiseError, bullets, names
-from .._common.node_calls import OnNode, ask, succeeded
-from .._plan import Cluster, Goal, Host, HostPlan, Level, beyond, downloads, node_state
-from .._plan.proposal import Question
+from .._common.node_calls import OnNode
+from .._plan import Cluster, Goal, Host, HostPlan, Level, Trait, beyond, node_state
 from .._plan.rendering import plan_text
-from .._plan.verification.pod_readiness import WaitForPods
-from .._planner.planner import PlanInput, certified_name, make_plan
-from . import approved_plan, cluster_reader, observing
+from .._plan.shared import LastChecks
+from .._planner.planner import certified_name
+from . import approved_plan, asking, cluster_reader, observing
 from .store import Observation, RunStore
 from .task_files.search import AnsibleView
 
 _POLL = 2.0
-
-
-def visit(store: RunStore, host: Host, on_node: OnNode) -> None:
-    """Has the host answer what the first plan asked of it, and then all that its own plan goes on to ask."""
-    questions = {key: question for key, question in store.questions.load().items() if question.host == host.name}
-    _answer(store, questions, on_node)
-    if host.name in store.outline.load().plays["askers"]:
-        with_dry_runs(store, host, store.cluster.load(), on_node)
-
-
-def with_dry_runs(store: RunStore, host: Host, cluster: Cluster, on_node: OnNode) -> HostPlan:
-    outline = store.outline.load()
-    helpers = [store.observations.load(name).host for name in outline.helpers if name != host.name]
-    # What could not be fetched for the plan may be there by now.
-    outcomes = {key: outcome for key, outcome in store.dry_runs.values() if not host.staged or "results" in outcome}
-    while True:
-        known = replace(host, dry_runs=outcomes, answers=dict(store.answers.values()))
-        plan = make_plan(PlanInput(outline.goal, cluster, [known], helpers)).hosts[host.name]
-        if not (plan.dry_runs or plan.questions):
-            return plan
-
-        others = sorted({question.host for question in plan.questions.values()} - {host.name})
-        if others:
-            raise SlotwiseError(f"{host.name} now needs more from {names(others)} than the plan did. Run again.")
-        _answer(store, plan.questions, on_node)
-        if plan.dry_runs:
-            for key, outcome in ask(on_node, _dry_runs(host, plan)).items():
-                outcomes[key] = outcome
-                store.dry_runs.save((key, outcome), key)
-
-
-def _answer(store: RunStore, questions: Mapping[str, Question], on_node: OnNode) -> None:
-    for on_controller, run in ((False, on_node), (True, run_tasks)):
-        pending = {
-            key: question.task
-            for key, question in questions.items()
-            if question.on_controller == on_controller and not store.answers.find(key)
-        }
-        if not pending:
-            continue
-        for key, result in zip(pending, run(list(pending.values())), strict=False):
-            answer = succeeded(result).values
-            store.guard()
-            store.answers.save((key, answer), key)
-
-
-def _dry_runs(host: Host, plan: HostPlan) -> RunDryRuns:
-    programs = {(dry_run.program, dry_run.version) for dry_run in plan.dry_runs.values()}
-    sources = {}
-    for program, version in programs:
-        if source := downloads.for_dry_run(host, program, version):
-            sources[f"{program} {version}"] = source
-    bin_dir = host.kubelet.binary.rpartition("/")[0]
-    return RunDryRuns(plan.dry_runs, bin_dir, host.kubelet.package, sources, host.wanted.proxies)
 
 
 def after_staging(store: RunStore, name: str, on_node: OnNode) -> list[str]:
@@ -81,7 +22,7 @@ def after_staging(store: RunStore, name: str, on_node: OnNode) -> list[str]:
     earlier = store.plans.load(name)
     seen = store.observations.load(name)
     cluster = store.cluster.load()
-    plan = with_dry_runs(store, replace(seen.host, staged=True), cluster, on_node)
+    plan = asking.plan_host(store, replace(seen.host, staged=True), cluster, on_node)
     if plan.refusals:
         raise SlotwiseError(bullets("Refused, and no node was disrupted:", plan.refusals))
     approved_plan.check_host(store, plan, seen, cluster, "No node was disrupted")
@@ -121,14 +62,14 @@ def _plan_in_slot(store: RunStore, before: Observation, earlier: HostPlan, on_no
     goal = store.outline.load().goal
     client = store.connection.load().client()
     planned = store.cluster.load()
-    pod_check = earlier.find(WaitForPods)
+    last_checks = earlier.shared.find(LastChecks)
     planned_host = replace(
         before.host,
         staged=True,
         in_slot=True,
         configz=None,
-        broken_pods=pod_check.broken if pod_check else (),
-        may_defragment=earlier.find(Defragment) is not None,
+        broken_pods=last_checks.broken_pods if last_checks else (),
+        may_defragment=Trait.DEFRAGMENTS_ETCD in earlier.shared,
     )
     deadline = time.monotonic() + before.host.wanted.timeout
     began = time.monotonic()
@@ -150,9 +91,9 @@ def _plan_in_slot(store: RunStore, before: Observation, earlier: HostPlan, on_no
 
         if goal is Goal.UPGRADE:
             (host,) = cluster_reader.with_configz(client, [host], cluster)
-        if pod_check:
+        if last_checks:
             (host,) = cluster_reader.with_pods(client, [host], {name: before.drain})
-        plan = with_dry_runs(store, host, cluster, on_node)
+        plan = asking.plan_host(store, host, cluster, on_node)
         if plan.refusals:
             if not plan.transient or time.monotonic() >= deadline:
                 raise SlotwiseError(f"{name} was left as it is. {' '.join(plan.refusals)}")
@@ -196,7 +137,7 @@ def _newly_down(host: Host, planned: Cluster, now: Cluster, goal: Goal) -> list[
 
 def _wait_for_drain(host: Host, cluster: Cluster, plan: HostPlan, earlier: HostPlan) -> float:
     """Seconds to wait before a host that needs a drain is changed without one, because it looks to be down."""
-    changes_in_place = plan.find(WaitForPods) is not None
+    changes_in_place = plan.shared.find(LastChecks) is not None
     if plan.drain or not (changes_in_place and host.wanted.drain):
         return 0
     # With its kubelet down, the plan cannot see that pods would not be admitted again, and so has a lower level.

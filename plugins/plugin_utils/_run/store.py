@@ -154,7 +154,6 @@ class RunStore:
         self.other_hosts = Table[dict[str, list[str]]](directory, "other host")
         """The hosts outside the play that may have to be observed, each with the needs that it could meet."""
         self.needs_met = Table[str](directory, "need")
-        self.dry_runs = Table[tuple[str, dict[str, Any]]](directory, "dry run")  # Each outcome, with its key.
         self.questions = Table[dict[str, Question]](directory, "question")  # Those of the first plan.
         self.answers = Table[tuple[str, Mapping[str, Any]]](directory, "answer")
         self.approved_plan = Table[ApprovedPlan](directory, "approved plan")

@@ -5,14 +5,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ...module_utils._node.subjects.version import StageRelease
 from .._common import SlotwiseError, near_miss, redact, strings
 from .._kube.identity import STATED
 from .._plan import Phase
 from .._plan.inventory import groups
 from .._plan.inventory.groups import Groups
 from .._plan.inventory.wanted import Gate, Wanted
-from .._plan.verification.node_health import Uncordon
+from .._plan.shared import LastChecks, StagedRelease
 from .._planner.options import RunOptions
 from . import observing, other_hosts
 from .phases import batches
@@ -157,7 +156,7 @@ class Views:
             }
         wanted = observation.host.wanted
         # Hooks and gates go with a change in a slot.
-        around = wanted if plan.find(Uncordon) else Wanted()
+        around = wanted if plan.shared.find(LastChecks) else Wanted()
         copies = []
         if wanted.download_here:
             copies = [{"cache": download.cache, "dest": download.dest} for download in plan.downloads]
@@ -168,7 +167,7 @@ class Views:
             "reboot": any(step.phase is Phase.REBOOTED for step in plan.steps),
             "fetches": bool(plan.packages or plan.downloads),
             "copies": copies,
-            "deferred": bool((plan.awaits_staging or plan.dry_runs) and plan.find(StageRelease)),
+            "deferred": plan.awaits_dry_run and plan.shared.find(StagedRelease) is not None,
             "after_failed_staging": plan.after_failure(Phase.STAGE),
             "timeout": math.ceil(wanted.timeout),
             "before": list(around.before),

@@ -1,4 +1,4 @@
-"""Each file here is one subject."""
+"""What can differ between what runs and what is wanted. No package here imports another."""
 
 from collections.abc import Collection
 from importlib import import_module
@@ -7,26 +7,26 @@ from .._common import variable_names
 from .._plan import Subject
 from .._plan.inventory import wanted
 
-# They are asked in this order, which is also that of their steps within a phase.
-_FILES = [
+# They are asked in this order, which is also that of their steps within a phase. Each sees what earlier ones share.
+NAMES = [
     "version",
+    "reboot",
     "kubelet",
-    "kubelet_certificate",
+    "kubelet.kubelet_certificate",
     "load_balancer",
     "node_labels",
     "containerd",
-    "reboot",
-    "etcd_version",
-    "kubeadm_upgrade",
+    "etcd.etcd_version",
+    "control_plane.kubeadm_upgrade",
     "certificates",
-    "component_config",
-    "etcd_client",
-    "etcd_certificates",
-    "kubeadm_config",
+    "control_plane.component_config",
+    "etcd.etcd_client",
+    "etcd.etcd_certificates",
+    "control_plane.kubeadm_config",
     "kube_proxy",
     "coredns",
 ]
-SUBJECTS: list[Subject] = [import_module(f"{__name__}.{file}").SUBJECT for file in _FILES]
+SUBJECTS: list[Subject] = [import_module(f"{__name__}.{name}").SUBJECT for name in NAMES]
 _VARIABLE_CLASSES = [subject.variables for subject in SUBJECTS if subject.variables]
 VARIABLES = (*wanted.VARIABLES, *(name for kind in _VARIABLE_CLASSES for name in variable_names(kind)))
 

@@ -22,9 +22,10 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._common.values impor
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions import Version
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.labels import Metadata
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import PlanInput
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import groups, wanted
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Cluster, Goal, Host
-from ansible_collections.slotwise.kube.plugins.plugin_utils._planner.planner import PlanInput, make_plan
+from ansible_collections.slotwise.kube.plugins.plugin_utils._planner.planner import make_plan
 from tools.lab import pki
 
 UNIT = "/etc/systemd/system/kubelet.service"
@@ -156,12 +157,16 @@ def tasks(host_plan):
     return [type(step.task).__name__ for step in host_plan.steps]
 
 
+def task_of(host_plan, kind):
+    return next((step.task for step in host_plan.steps if isinstance(step.task, kind)), None)
+
+
 def answered(one, answer, state=None, staged=False):
     """The plan once every dry run that it asks for has been answered: `answer(order)` gives the outcome."""
     one = dataclasses.replace(one, staged=staged)
     while (decided := plan(one, state)).dry_runs:
         outcomes = {key: answer(order) for key, order in decided.dry_runs.items()}
-        one = dataclasses.replace(one, dry_runs={**one.dry_runs, **outcomes})
+        one = dataclasses.replace(one, answers={**one.answers, **outcomes})
     return decided
 
 
@@ -182,10 +187,12 @@ def asked(one, answer, state=None, references=None, goal=Goal.SCALE, on_disk=Non
             return surveyed(question.task, on_disk or {})
         return answer(question)
 
-    while (decided := plan(one, state, goal, references)).questions:
-        answers = {key: values(question) for key, question in decided.questions.items()}
+    while True:
+        decided = plan(one, state, goal, references)
+        answers = {key: values(question) for key, question in decided.questions.items() if key not in decided.dry_runs}
+        if not answers:
+            return decided
         one = dataclasses.replace(one, answers={**one.answers, **answers})
-    return decided
 
 
 def said(*texts, status=0, stdout="", written=None):

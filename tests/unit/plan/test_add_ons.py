@@ -3,9 +3,10 @@ import dataclasses
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.add_ons import RunningKubeProxy
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Phase
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Phase, Trait
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.components.kube_proxy_state import KubeProxy
 from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.coredns import CoreDns, coredns_rollout
-from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.kube_proxy import KubeProxy, kube_proxy_settings
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.kube_proxy import kube_proxy_settings
 from tests.unit.plan.builders import cluster, host, plan, reasons, refusal, said, whole_plan
 
 KUBEADMS = {"mode": "", "conntrack": {"min": None}, "iptables": {"syncPeriod": "0s"}, "ipvs": {"strictARP": True}}
@@ -72,7 +73,7 @@ def test_kubeadms_choice_never_lowers_coredns(runs, moves):
         cluster(of_subjects=(CoreDns(DNS.replace("1.11.1", runs)),)),
     )
     outcomes = {key: said(stdout="r/coredns/coredns:v1.12.0\nr/pause:3.10\n") for key in plan(one, state).dry_runs}
-    assert len(whole_plan([dataclasses.replace(one, dry_runs=outcomes)], state).cluster.steps) == moves
+    assert len(whole_plan([dataclasses.replace(one, answers=outcomes)], state).cluster.steps) == moves
 
 
 @pytest.mark.parametrize(("ready", "most", "keeps"), [(2, 1, True), (1, 1, False), (1, "25%", True), (2, None, False)])
@@ -132,7 +133,7 @@ def tried(found, outcome, **variables):
     one = host("cp1", variables)
     state = cluster(of_subjects=(found,))
     asked = {key: each for key, each in plan(one, state).dry_runs.items() if each.program == "kube-proxy"}
-    return list(asked.values()), plan(dataclasses.replace(one, dry_runs=dict.fromkeys(asked, outcome)), state)
+    return list(asked.values()), plan(dataclasses.replace(one, answers=dict.fromkeys(asked, outcome)), state)
 
 
 @pytest.mark.parametrize(("stored", "needs_edit"), [({"Gone": True}, True), ({}, False)])
@@ -150,4 +151,4 @@ def test_kube_proxys_file_is_tried_only_if_it_or_the_release_changes():
     assert tried(proxy(), said())[0] == []
     (dry_run,), decided = tried(proxy(), {"unavailable": "no"}, kube_proxy_client_burst=20)
     assert (dry_run.version, dry_run.image) == ("1.33.4", "r/kube-proxy:v1.33.4")
-    assert (decided.awaits_staging, decided.refusals) == (False, ())
+    assert (Trait.AWAITS_STAGING in decided.shared, decided.refusals) == (False, ())

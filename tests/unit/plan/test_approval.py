@@ -10,11 +10,11 @@ import pytest
 from ansible_collections.slotwise.kube.plugins.plugin_utils import _subjects
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import SlotwiseError
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain_options
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, binding
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, PlanInput, binding
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.approval import ApprovedPlan
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.rendering import plan_json
 from ansible_collections.slotwise.kube.plugins.plugin_utils._planner import options
-from ansible_collections.slotwise.kube.plugins.plugin_utils._planner.planner import PlanInput, make_plan
+from ansible_collections.slotwise.kube.plugins.plugin_utils._planner.planner import make_plan
 from ansible_collections.slotwise.kube.plugins.plugin_utils._run import approved_plan, observing
 from ansible_collections.slotwise.kube.plugins.plugin_utils._slots import settings
 from tests.unit.plan import builders

@@ -22,12 +22,13 @@ from tests.unit.plan.builders import (
     plan,
     reasons,
     refusal,
+    task_of,
     tasks,
 )
 
 
 def restarted(decided):
-    return [each.name for each in task.components] if (task := decided.find(ReconfigureComponents)) else []
+    return [each.name for each in task.components] if (task := task_of(decided, ReconfigureComponents)) else []
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,7 @@ def test_the_validity_period_is_read_only_where_a_renewal_depends_on_it():
 
 def test_an_upgrade_stands_in_for_the_restart():
     upgrading = host("cp1", {"kube_version": "1.34.0"}, control_plane=control_plane(scheduler_conf=leaf("a", 10)))
-    assert (plan(upgrading).find(RenewCertificates).certificates, restarted(plan(upgrading))) == (
+    assert (task_of(plan(upgrading), RenewCertificates).certificates, restarted(plan(upgrading))) == (
         ["scheduler.conf"],
         [],
     )
@@ -104,7 +105,7 @@ def test_any_certificate_of_the_etcd_ca_will_do_whatever_its_names():
 def test_only_direct_clients_get_one_and_the_cluster_can_say_who_is():
     assert reasons(plan(host("w1", {"kube_network_plugin": "flannel", "calico_datastore": "etcd"}))) == []
     calico = cluster(of_subjects=(EtcdConsumers(("calico",)),))
-    assert plan(host("w1"), calico).find(InstallCertificate).consumers == ["/etc/calico/certs"]
+    assert task_of(plan(host("w1"), calico), InstallCertificate).consumers == ["/etc/calico/certs"]
     assert reasons(plan(host("w1", {"slotwise_etcd_client": False}), calico)) == []
 
 

@@ -25,6 +25,7 @@ from tests.unit.plan.builders import (
     reasons,
     refusal,
     said,
+    task_of,
     want,
     whole_plan,
 )
@@ -61,7 +62,7 @@ def applied(files, **variables):
     answers = {key: {"providers": ["aescbc"]} for key in plan(one).questions}
     decided = answered(dataclasses.replace(one, answers=answers), lambda _order: said())
     assert (decided.refusals, decided.restarts, decided.drain) == ((), {SERVER}, False)
-    files = files | {each.path: each.content for each in decided.find(ReconfigureComponents).components[0].writes}
+    files = files | {each.path: each.content for each in task_of(decided, ReconfigureComponents).components[0].writes}
     files = {path: text for path, text in files.items() if text is not None}
     assert reasons(plan(plane(files, **variables))) == []
     return files
@@ -209,15 +210,15 @@ def test_kubeadm_config_gets_what_all_agree_on_keeps_kubeadms_plugin_and_is_as_i
     hosts = [plane(disk(), name, **shared, **{ARGS: {"v": name[2]}}) for name in ("cp1", "cp2")]
     state = cluster(names=("cp1", "cp2"), config=config)
     assert whole_plan(hosts[:1], state).cluster.steps == ()
-    edit = whole_plan(hosts, state).cluster.find(kubeadm_config.EditKubeadmConfig)
+    edit = task_of(whole_plan(hosts, state).cluster, kubeadm_config.EditKubeadmConfig)
     after, flag = (
         kubeadm_config.edited(config, edit.changes),
         {"name": "enable-admission-plugins", "value": "NodeRestriction,X"},
     )
     assert after["apiServer"] == {"extraArgs": [flag] if version == "v1beta4" else {flag["name"]: flag["value"]}}
     state = dataclasses.replace(state, config=after, config_record=edit.owned.record())
-    undo = whole_plan([plane(disk(), name) for name in ("cp1", "cp2")], state).cluster.find(
-        kubeadm_config.EditKubeadmConfig
+    undo = task_of(
+        whole_plan([plane(disk(), name) for name in ("cp1", "cp2")], state).cluster, kubeadm_config.EditKubeadmConfig
     )
     assert (kubeadm_config.edited(after, undo.changes)["apiServer"], undo.owned.record()) == ({}, None)
 

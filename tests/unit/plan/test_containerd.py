@@ -12,7 +12,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubel
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.packages.package_managers import Package
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.programs import Program
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import InputError
-from tests.unit.plan.builders import having, host, kubelet, plan, reasons, refusal, want
+from tests.unit.plan.builders import having, host, kubelet, plan, reasons, refusal, task_of, want
 
 CONFIG, CRI, HOSTS = (
     paths.CONTAINERD_CONFIG,
@@ -36,7 +36,7 @@ def planned(files, variables, running="1.7.24", package=None, deprecations=(), *
 def applied(files, variables, level):
     decided = planned(files, variables)
     assert (str(decided.level), "swordfish" in " ".join([*reasons(decided), *decided.notes])) == (level, False)
-    restart, mirrors = decided.find(RestartKubelet), decided.find(WriteMirrors)
+    restart, mirrors = task_of(decided, RestartKubelet), task_of(decided, WriteMirrors)
     writes = [*(mirrors.writes if mirrors else ()), *(restart.containerd.writes if restart else ())]
     files = {path: text for path, text in (files | {each.path: each.content for each in writes}).items() if text}
     assert reasons(planned(files, variables)) == []
@@ -102,7 +102,7 @@ def test_settings_that_are_ignored_for_want_of_a_version_are_not_brought_to_life
 
 def test_a_login_is_not_shown_closes_the_file_and_goes_with_the_variable():
     login = {"containerd_registry_auth": [{"registry": "r:5000", "username": "me", "password": 'swordfish"\\'}]}
-    assert planned({CONFIG: READY}, login).find(RestartKubelet).containerd.writes[1].private
+    assert task_of(planned({CONFIG: READY}, login), RestartKubelet).containerd.writes[1].private
     after = applied({CONFIG: READY}, login, "restart")
     assert (
         tomllib.loads(after[CONFIG])["plugins"][CRI]["registry"]["configs"]["r:5000"]["auth"]["password"]
@@ -161,7 +161,7 @@ def test_a_patch_release_restarts_and_a_minor_one_drains(name, wanted, level):
 def test_a_package_stays_one_except_where_kubespray_or_the_inventory_has_an_archive():
     def release(variables, **changes):
         decided = planned({CONFIG: READY}, {"containerd_version": "1.7.28", **variables}, package=package, **changes)
-        (found,) = decided.find(RestartKubelet).containerd.releases
+        (found,) = task_of(decided, RestartKubelet).containerd.releases
         return found.package, found.directory, [each.checksum[-12:] for each in decided.downloads]
 
     package, pins = Package("deb", "containerd.io"), {"containerd_archive_checksums": {"amd64": {"1.7.28": "a" * 64}}}
@@ -189,7 +189,7 @@ def test_a_mirror_with_a_header_is_shown_once():
 def test_the_plan_names_a_configuration_that_is_not_in_the_usual_place():
     decided = planned({"/etc/own.toml": READY}, {"pod_infra_version": "3.10"})
     assert "containerd's settings are changed in /etc/own.toml" in decided.notes
-    assert [each.path for each in decided.find(RestartKubelet).containerd.writes if "toml" in each.path] == [
+    assert [each.path for each in task_of(decided, RestartKubelet).containerd.writes if "toml" in each.path] == [
         "/etc/own.toml"
     ]
 
@@ -239,7 +239,7 @@ def test_a_mirror_that_moves_to_a_file_keeps_the_scheme_that_containerd_gave_it(
 def test_runc_inside_containerds_package_comes_from_its_release_page(kind):
     def release(package):
         decided = planned({CONFIG: READY}, {"runc_version": "1.4.3"}, "1.4.0", package)
-        (found,) = decided.find(RestartKubelet).containerd.releases
+        (found,) = task_of(decided, RestartKubelet).containerd.releases
         return found.package, found.directory, [each.url.rpartition("/download/")[2] for each in decided.downloads]
 
     assert release(Package(kind, "containerd.io")) == (None, "/usr/local/bin", ["v1.4.3/runc.amd64"])

@@ -13,7 +13,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd.
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.etcd import Member
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal
 from tests.unit.plan import test_etcd_on_hosts as on_hosts
-from tests.unit.plan.builders import cluster, having, host, plan, reasons, refusal, tasks, whole_plan
+from tests.unit.plan.builders import cluster, having, host, plan, reasons, refusal, task_of, tasks, whole_plan
 from tests.unit.plan.control_plane_joins import PKI, joining, peer
 from tests.unit.plan.test_etcd_health import PLANES, THREE, member, state
 
@@ -27,19 +27,19 @@ OWN_URL = ["https://10.0.0.21:2380"]
 
 
 def command(decided, component):
-    return decided.find(JoinNode).manifests[component]["spec"]["containers"][0]["command"]
+    return task_of(decided, JoinNode).manifests[component]["spec"]["containers"][0]["command"]
 
 
 def test_peers_without_hand_edits_leave_the_manifests_to_kubeadm():
     decided = joining([peer("cp1"), peer("cp2")])
-    assert (decided.find(JoinNode).manifests, len(reasons(decided))) == ({}, 1)
+    assert (task_of(decided, JoinNode).manifests, len(reasons(decided))) == ({}, 1)
 
 
 def test_it_gets_the_edits_that_its_peers_share_with_their_files_and_its_own_address():
     decided = joining([peer("cp1", **EDITS), peer("cp2", **EDITS)], files={**FILES, f"{PKI}/own.key": "x"})
     words = command(decided, "kube-apiserver")
     assert {*EDITS["flags"]["kube-apiserver"], "--advertise-address=10.0.0.21"} <= set(words)
-    assert decided.find(ShareCertificates).wanted_files == sorted(FILES)
+    assert task_of(decided, ShareCertificates).wanted_files == sorted(FILES)
     assert "it gets the hand edits of cp1, cp2: " in reasons(decided)[-1]
 
 
@@ -49,14 +49,14 @@ def test_an_edit_with_each_peers_own_address_is_one_edit():
 
 
 def test_a_flag_that_would_start_another_etcd_is_never_copied():
-    assert joining([peer("cp1", flags={"etcd": ["--force-new-cluster"]})]).find(JoinNode).manifests == {}
+    assert task_of(joining([peer("cp1", flags={"etcd": ["--force-new-cluster"]})]), JoinNode).manifests == {}
 
 
 @pytest.mark.parametrize("edited", ["cp1", "cp2"])
 def test_peers_that_disagree_are_refused_until_the_edit_is_discarded(edited):
     peers = [peer(name, flags={"kube-scheduler": ["--v=3"]} if name == edited else {}) for name in ("cp1", "cp2")]
     assert "kube-scheduler --v is " in refusal(joining(peers))
-    assert joining(peers, {"slotwise_discard_edits": ["kube-scheduler --v"]}).find(JoinNode).manifests == {}
+    assert task_of(joining(peers, {"slotwise_discard_edits": ["kube-scheduler --v"]}), JoinNode).manifests == {}
 
 
 def test_it_never_joins_with_other_encryption_keys_than_its_peers():
@@ -79,7 +79,7 @@ def test_a_file_that_differs_between_the_peers_must_be_on_the_host():
     differing = {**FILES, f"{PKI}/oidc.crt": {"cp1": "a", "cp2": "b"}}
     assert f"{PKI}/oidc.crt (kube-apiserver --oidc-ca-file)" in refusal(joining(peers, files=differing))
     decided = joining(peers, files=differing, on_disk={f"{PKI}/oidc.crt": "c"})
-    assert (decided.find(ShareCertificates).wanted_files, decided.find(JoinNode).set_aside) == ([KEYS], [])
+    assert (task_of(decided, ShareCertificates).wanted_files, task_of(decided, JoinNode).set_aside) == ([KEYS], [])
 
 
 def test_a_hardened_control_plane_gets_each_file_by_the_longest_mount_and_its_directories_whole():
@@ -101,7 +101,7 @@ def test_a_hardened_control_plane_gets_each_file_by_the_longest_mount_and_its_di
     def with_files(files):
         return joining([peer("cp1", config=config)], config=config, files=dict.fromkeys(files, "x"))
 
-    share = with_files(needed + others).find(ShareCertificates)
+    share = task_of(with_files(needed + others), ShareCertificates)
     assert share.wanted_files == needed and '"criSocket": "unix:///run/containerd' in share.documents
     assert f"encryption keys in {needed[-1]}, and cp1 does not have it" in refusal(with_files(needed[:-1]))
 
@@ -118,7 +118,7 @@ def beside(seen, names=PLANES):
 def test_a_learner_that_never_started_is_named_and_removed_first():
     decided = joining(beside(state([*THREE, Member("26", "", None, ["https://10.0.0.9:2380"], learner=True)])))
     assert "learner 1a at https://10.0.0.9:2380 never started" in reasons(decided)[1]
-    assert (tasks(decided).index("RemoveEtcdLearner"), decided.find(RemoveEtcdLearner).member_id) == (0, "26")
+    assert (tasks(decided).index("RemoveEtcdLearner"), task_of(decided, RemoveEtcdLearner).member_id) == (0, "26")
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_a_learner_that_never_started_is_named_and_removed_first():
 def test_its_own_stale_member_is_replaced(stale):
     decided = joining(beside(state([*THREE, stale], silent=["new"])))
     assert f"its earlier etcd member at {stale.peer_urls[0]} is removed first" in reasons(decided)[1]
-    assert decided.find(RemoveEtcdMember).addresses == stale.peer_hosts
+    assert task_of(decided, RemoveEtcdMember).addresses == stale.peer_hosts
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubel
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet.kubelet_change import RestartKubelet
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions import Version
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Trait
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.components import kubeadm
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.dry_runs import CommandOutput
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal
@@ -41,6 +42,7 @@ from tests.unit.plan.builders import (
     reasons,
     refusal,
     said,
+    task_of,
 )
 
 SECTIONS = {
@@ -105,7 +107,7 @@ def upgrade(edit=None, name="kube-apiserver", config=None, to="1.34.3", answer=p
 
 def written(decided, name="kube-apiserver"):
     assert decided.refusals == ()
-    spec = copy.deepcopy(decided.find(KubeadmUpgrade).manifests[name]["spec"])
+    spec = copy.deepcopy(task_of(decided, KubeadmUpgrade).manifests[name]["spec"])
     return spec, spec["containers"][0]
 
 
@@ -237,9 +239,9 @@ def test_etcds_version_is_shown_and_its_member_is_stopped_only_if_something_chan
     minor, patch = upgrade(), upgrade(to="1.33.5")
     assert "restart: etcd: running 3.5.21, wanted 3.6.5" in reasons(minor)
     assert any("want 3.5.32 or later" in note for note in minor.notes)
-    assert (minor.find(KubeadmUpgrade).quorum.stops_etcd, "etcd" in minor.restarts) == (True, True)
+    assert (task_of(minor, KubeadmUpgrade).quorum.stops_etcd, "etcd" in minor.restarts) == (True, True)
     assert "etcd stays at 3.5.21" in patch.notes
-    assert (patch.find(KubeadmUpgrade).quorum.stops_etcd, "etcd" in patch.find(KubeadmUpgrade).manifests) == (
+    assert (task_of(patch, KubeadmUpgrade).quorum.stops_etcd, "etcd" in task_of(patch, KubeadmUpgrade).manifests) == (
         False,
         False,
     )
@@ -247,7 +249,7 @@ def test_etcds_version_is_shown_and_its_member_is_stopped_only_if_something_chan
     def tagged(tag):
         return upgrade(lambda _, c: c.update(image=f"registry.k8s.io/etcd:{tag}"), "etcd")
 
-    assert "etcd" not in tagged("3.6.9-0").find(KubeadmUpgrade).manifests
+    assert "etcd" not in task_of(tagged("3.6.9-0"), KubeadmUpgrade).manifests
     assert "skips a minor release" in refusal(tagged("3.4.13-0"))
 
 
@@ -258,9 +260,11 @@ def test_a_joined_members_first_start_flags_are_no_edits():
 
 def test_only_the_rbac_objects_that_the_release_adds_are_created():
     decided = upgrade()
-    assert list(decided.find(KubeadmUpgrade).create) == ["/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/added"]
+    assert list(task_of(decided, KubeadmUpgrade).create) == [
+        "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/added"
+    ]
     assert [change.kind for change in decided.cluster_changes] == ["kubeadm_config", "rbac"]
-    assert upgrade(to="1.33.5").find(KubeadmUpgrade).create == {}
+    assert task_of(upgrade(to="1.33.5"), KubeadmUpgrade).create == {}
 
 
 def test_rbac_objects_are_read_as_kubeadm_1_31_indents_them():
@@ -272,7 +276,7 @@ def test_rbac_objects_are_read_as_kubeadm_1_31_indents_them():
 
 def test_no_rbac_object_counts_as_new_if_the_running_release_lists_none():
     decided = upgrade(answer=lambda order: said() if order.reads_api and order.version == "1.33.4" else programs(order))
-    assert decided.find(KubeadmUpgrade).create == {}
+    assert task_of(decided, KubeadmUpgrade).create == {}
     assert "the dry run of kubeadm 1.33.4 is of no use: it lists none" in " ".join(decided.notes)
 
 
@@ -293,7 +297,11 @@ def test_what_cannot_be_fetched_is_named_and_once_staged_is_required():
         return lambda order: {"unavailable": "no route"} if order.version == version else programs(order)
 
     early = upgrade(answer=without("1.34.3"))
-    assert (early.awaits_staging, early.refusals, early.find(KubeadmUpgrade).manifests) == (True, (), {})
+    assert (Trait.AWAITS_STAGING in early.shared, early.refusals, task_of(early, KubeadmUpgrade).manifests) == (
+        True,
+        (),
+        {},
+    )
     assert any(note.startswith("not compared yet: the manifests that kubeadm 1.34.3 writes") for note in early.notes)
     assert "cannot be checked for" in refusal(upgrade(answer=without("1.34.3"), staged=True))
     late = upgrade(answer=without("1.33.4"), staged=True)
@@ -307,7 +315,10 @@ def test_a_version_change_renews_the_certificates_but_not_those_that_it_would_ma
         control_plane(**certificates), authorities={"ca": authority("kubernetes").certificate_pem}
     )
     decided = plan(host("cp1", {"kube_version": "1.33.5"}, control_plane=plane))
-    assert (decided.find(RenewCertificates).certificates, decided.find(ReconfigureComponents)) == (["apiserver"], None)
+    assert (task_of(decided, RenewCertificates).certificates, task_of(decided, ReconfigureComponents)) == (
+        ["apiserver"],
+        None,
+    )
     assert [note for note in decided.notes if note.startswith("not renewed")] == [
         "not renewed with the version: admin.conf (a new one would expire sooner)",
         "not renewed with the version: scheduler.conf (another CA is the signer)",
@@ -327,7 +338,7 @@ def test_every_minor_release_ends_etcd_first_behind_a_check_of_the_quorum(runnin
     plane = dataclasses.replace(control_plane(running), manifests=control_plane(running).manifests | {"etcd": ""})
     state = cluster(running, ("cp1", "cp2"), api_addresses={"cp1": "10.0.0.1:6443", "cp2": "10.0.0.2:6443"})
     decided = plan(host("cp1", {"kube_version": target}, control_plane=plane, kubelet=kubelet(running)), state)
-    apply = decided.find(RestartKubelet)
+    apply = task_of(decided, RestartKubelet)
     assert (list(apply.stop_first), apply.quorum.stops_etcd) == (["kube-apiserver", "etcd"], True)
     assert apply.quorum.other_servers == ["10.0.0.2:6443"]
     assert any(note.startswith("API outage: etcd has two members") for note in decided.notes)
@@ -336,21 +347,22 @@ def test_every_minor_release_ends_etcd_first_behind_a_check_of_the_quorum(runnin
 def test_kubeadms_step_knows_where_the_api_server_that_it_replaces_listens():
     one = host("cp1", {"kube_version": "1.34.3"})
     assert (
-        plan(one).find(KubeadmUpgrade).api_server_url == kubeadm.health_urls(one.seen.control_plane)["kube-apiserver"]
+        task_of(plan(one), KubeadmUpgrade).api_server_url
+        == kubeadm.health_urls(one.seen.control_plane)["kube-apiserver"]
     )
 
 
 def test_a_worker_with_a_member_of_etcd_reboots_only_with_a_quorum():
     state = cluster(config={"etcd": {"external": {"endpoints": ["https://a", "https://b", "https://c"]}}})
     reboot = {"slotwise_force_level": "reboot"}
-    assert plan(host("w1", reboot, also_in=["etcd"]), state).find(RestartKubelet).quorum.stops_etcd
-    assert plan(host("w1", reboot), state).find(RestartKubelet).quorum is None
+    assert task_of(plan(host("w1", reboot, also_in=["etcd"]), state), RestartKubelet).quorum.stops_etcd
+    assert task_of(plan(host("w1", reboot), state), RestartKubelet).quorum is None
 
 
 def test_the_kubelet_is_pointed_at_its_own_api_server_by_us_so_that_kubeadm_restarts_nothing():
     behind = KubeletConf("https://api:6443", authority().certificate_pem, None)
     decided = plan(host("cp1", {"kube_version": "1.34.0"}, kubelet_conf=behind))
-    assert decided.find(RepairKubelet).server == "https://10.0.0.1:6443"
+    assert task_of(decided, RepairKubelet).server == "https://10.0.0.1:6443"
 
 
 def test_advice_names_no_release_that_would_be_refused():

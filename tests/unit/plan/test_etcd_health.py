@@ -17,14 +17,13 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._common import Slotw
 from ansible_collections.slotwise.kube.plugins.plugin_utils._control import metrics
 from ansible_collections.slotwise.kube.plugins.plugin_utils._control.etcd_status import EtcdStatus
 from ansible_collections.slotwise.kube.plugins.plugin_utils._operations import offline, startup
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, Phase
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, Phase, PlanInput
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.approval import Approved, ApprovedPlan
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.components import etcd_health
-from ansible_collections.slotwise.kube.plugins.plugin_utils._planner.planner import PlanInput
 from ansible_collections.slotwise.kube.plugins.plugin_utils._run import approved_plan
 from ansible_collections.slotwise.kube.plugins.plugin_utils._run.recovery import etcd_trouble
 from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.etcd import upkeep
-from tests.unit.plan.builders import ADDRESSES, authority, cluster, control_plane, having, host, whole_plan
+from tests.unit.plan.builders import ADDRESSES, authority, cluster, control_plane, having, host, task_of, whole_plan
 
 MIB = 1 << 20
 PLANES = ("cp1", "cp2", "cp3")
@@ -183,7 +182,7 @@ def test_members_are_defragmented_in_their_slots_the_leader_last(leader, order):
     assert [change.reason for change in first.changes] == [
         "etcd is defragmented: its file has 900 MiB, with 200 MiB in use"
     ]
-    assert (first.find(Defragment), first.restarts, first.drain) == (
+    assert (task_of(first, Defragment), first.restarts, first.drain) == (
         Defragment("1", ["1", "2", "3"], 300),
         set(),
         False,
@@ -231,7 +230,7 @@ def test_a_full_etcd_is_cured_member_by_member_under_the_hosts_lock():
 def test_a_member_that_is_down_does_not_keep_a_full_etcd_from_its_cure():
     seen = state(silent=["cp3"], alarms=NOSPACE)
     decided = cure([plane("cp1", seen), plane("cp2", seen), dataclasses.replace(host("cp3"), facts=None)])
-    assert decided.hosts["cp1"].find(Defragment).healthy == ["2", "1"]
+    assert task_of(decided.hosts["cp1"], Defragment).healthy == ["2", "1"]
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ from tests.unit.plan.builders import (
     plan,
     reasons,
     refusal,
+    task_of,
     tasks,
     whole_plan,
 )
@@ -60,8 +61,8 @@ def only_etcd(listens=False, **variables):
 def test_the_leader_is_last_and_only_the_first_takes_a_snapshot():
     decided = whole_plan([member(name, etcd_version="3.5.30") for name in PLANES], STATE, Goal.UPGRADE)
     assert dict(decided.rounds)["control_planes"] == ("cp2", "cp3", "cp1")
-    assert (decided.hosts["cp2"].find(UpgradeEtcd).snapshot, decided.hosts["cp2"].restarts) == (True, {"etcd"})
-    assert not plan(member("cp1", others=["3.5.30"], etcd_version="3.5.30"), STATE).find(UpgradeEtcd).snapshot
+    assert (task_of(decided.hosts["cp2"], UpgradeEtcd).snapshot, decided.hosts["cp2"].restarts) == (True, {"etcd"})
+    assert not task_of(plan(member("cp1", others=["3.5.30"], etcd_version="3.5.30"), STATE), UpgradeEtcd).snapshot
 
 
 @pytest.mark.parametrize(
@@ -95,7 +96,7 @@ def test_a_new_member_takes_a_slot_and_has_nothing_that_is_its_models():
     decided = plan(only_etcd(), STATE, Goal.SCALE, [member("cp1")])
     assert decided.needs_slot and decided.downloads[0].url.endswith("/v3.5.16/etcd-v3.5.16-linux-amd64.tar.gz")
     renamed = ENVIRONMENT.replace("etcd1", "etcd4").replace("10.0.0.1:", "10.0.0.21:").replace("cp1", "new")
-    assert envfile.parse(decided.find(JoinEtcd).environment) == envfile.parse(renamed)
+    assert envfile.parse(task_of(decided, JoinEtcd).environment) == envfile.parse(renamed)
     assert "IP:10.0.0.21" in decided.steps[2].task.names
 
 

@@ -25,7 +25,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.system import 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.network import Link
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal
 from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.containerd import containerd_config
-from tests.unit.plan.builders import UNIT, asked, cluster, control_plane, host, kubelet, plan, refusal
+from tests.unit.plan.builders import UNIT, asked, cluster, control_plane, host, kubelet, plan, refusal, task_of
 from tests.unit.plan.control_plane_joins import joining, rendered
 
 ENV, DROP_IN = "/etc/default/kubelet", "/etc/systemd/system/kubelet.service.d/20-own.conf"
@@ -71,7 +71,9 @@ def joined(peer, variables=None, answer=None, state=None, **facts):
 
 
 def extra_args(decided):
-    return {arg["name"]: arg["value"] for arg in decided.find(JoinNode).config["nodeRegistration"]["kubeletExtraArgs"]}
+    return {
+        arg["name"]: arg["value"] for arg in task_of(decided, JoinNode).config["nodeRegistration"]["kubeletExtraArgs"]
+    }
 
 
 @pytest.mark.parametrize("between", ["=", " ", "  \\\n "])
@@ -83,7 +85,10 @@ def test_the_peers_own_flags_are_replaced_however_they_are_typed(between, quote)
     typed = " ".join(f"--{name}{between}{value}" for name, value in flags.items())
     unit = f'[Service]\nEnvironment=A=b "B={typed}"\nExecStart=\nExecStart=/usr/local/bin/kubelet {typed} $MORE\n'
     decided = joined(worker({ENV: f"# ours\nKUBELET_EXTRA_ARGS={quote}{typed}{quote}\n", DROP_IN: unit}))
-    files, own = decided.find(JoinNode).files, "--node-ip=10.0.0.21 --hostname_override=new --address=192.168.5.21 --v"
+    files, own = (
+        task_of(decided, JoinNode).files,
+        "--node-ip=10.0.0.21 --hostname_override=new --address=192.168.5.21 --v",
+    )
     service = envfile.service([files[DROP_IN]])
     assert envfile.parse(files[ENV])["KUBELET_EXTRA_ARGS"].startswith(own) and files[ENV].startswith("# ours\n")
     assert envfile.variables(service["Environment"][0], [])["B"].startswith(own)
@@ -94,7 +99,7 @@ def test_the_peers_own_flags_are_replaced_however_they_are_typed(between, quote)
 def test_a_drop_in_of_settings_loses_what_is_the_peers_own():
     path = "/etc/k/10.conf"
     peer = worker({path: "providerID: i-1\naddress: 10.0.0.11\nmaxPods: 7\n"}, flags="--config-dir=/etc/k")
-    settings = yaml.safe_load(joined(peer).find(JoinNode).files[path])
+    settings = yaml.safe_load(task_of(joined(peer), JoinNode).files[path])
     assert (settings.get("providerID"), settings["address"], settings["maxPods"]) == (None, "10.0.0.21", 7)
 
 
@@ -133,14 +138,14 @@ def test_a_list_of_the_clusters_addresses_gains_the_new_one_and_the_peers_own_is
         return f"[Service]\nEnvironment=NO_PROXY={listed}\nIPAddressAllow={listed.replace(',', ' ')}\n"
 
     decided = joined(worker({DROP_IN: unit(theirs)}))
-    assert decided.find(JoinNode).files[DROP_IN] == unit(mine)
+    assert task_of(decided, JoinNode).files[DROP_IN] == unit(mine)
     assert any("existing nodes follow at their next upgrade" in note for note in decided.notes) == others_follow
 
 
 def test_a_service_on_the_peer_is_still_the_peers_and_its_password_is_not_shown():
     text = "HTTPS_PROXY=http://me:secret@10.0.0.11:3128\n"
     decided = joined(worker({ENV: text}))
-    assert decided.find(JoinNode).files[ENV] == text
+    assert task_of(decided, JoinNode).files[ENV] == text
     assert decided.notes == (f"HTTPS_PROXY in {ENV} leads to w1, and is copied as it is",)
 
 
@@ -180,9 +185,11 @@ def test_what_the_cluster_sets_for_another_host_is_overridden():
 )
 def test_kubeadm_is_told_the_runtime(theirs, facts, service, socket):
     peer = worker(flags=f"--container-runtime-endpoint={theirs}" if theirs else "")
-    task = joined(peer, **facts).find(JoinNode)
+    task = task_of(joined(peer, **facts), JoinNode)
     assert (task.runtime, task.config["nodeRegistration"]["criSocket"]) == (service, f"unix://{socket}")
-    assert plan(peer, goal=Goal.REMOVE).find(ResetNode).socket == (theirs or "unix:///run/containerd/containerd.sock")
+    assert task_of(plan(peer, goal=Goal.REMOVE), ResetNode).socket == (
+        theirs or "unix:///run/containerd/containerd.sock"
+    )
 
 
 def test_a_bare_host_is_refused_by_a_peer_with_another_runtime():
@@ -206,7 +213,7 @@ def bare(config, release=None, has=(), files=(), **facts):
 
 
 def written(decided, path=paths.CONTAINERD_CONFIG):
-    return base64.b64decode(decided.find(PrepareHost).copies[path].partition(":")[2]).decode()
+    return base64.b64decode(task_of(decided, PrepareHost).copies[path].partition(":")[2]).decode()
 
 
 @pytest.mark.parametrize(("manager", "conntrack"), [("apt", "conntrack"), ("dnf", "conntrack-tools")])
@@ -237,7 +244,7 @@ def test_containerd_2_gets_version_3_with_its_own_address_and_runc():
     )
     assert tomllib.loads(written(decided)) == wanted
     assert "NO_PROXY=10.0.0.11,10.0.0.12,10.0.0.21" in written(decided, PROXY)
-    assert decided.find(JoinNode).cni_dir == "/srv/cni"
+    assert task_of(decided, JoinNode).cni_dir == "/srv/cni"
     assert (
         "pods of the runtime nvidia cannot run on it until /usr/bin/nvidia-container-runtime is installed"
         in decided.notes
@@ -307,7 +314,7 @@ def test_a_new_control_plane_gets_the_pod_that_holds_the_address_and_no_other():
     links = [Link("10.0.0.21", "10.0.0.0/24", "ens3")]
     decided = joining([peer], system=system("10.0.0.21", links=links))
     own = VIP.replace("eth0", "ens3").replace("cp1", "new").replace("10.0.0.1}", "10.0.0.21}").replace("super-", "")
-    ((path, text),) = decided.find(JoinNode).late_files.items()
+    ((path, text),) = task_of(decided, JoinNode).late_files.items()
     assert (path, yaml.safe_load(text)) == (MANIFEST, yaml.safe_load(own))
     assert any("backup.yaml of cp1 is not copied" in note for note in decided.notes)
 

@@ -10,7 +10,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubel
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import envfile
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.components import kubelet_settings, layouts
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.components.owned_settings import Owned
-from tests.unit.plan.builders import host, kubelet, plan, reasons, refusal
+from tests.unit.plan.builders import host, kubelet, plan, reasons, refusal, task_of
 
 RUNNING = {
     "maxPods": 110,
@@ -77,7 +77,7 @@ def test_a_zero_that_the_file_has_already_stands_for_the_default():
 def test_each_setting_gets_the_least_level_that_will_do(config, extra, level, state):
     decided = wanting(extra, kubelet=kubelet(config=config))
     assert str(decided.level) == level
-    assert decided.find(RestartKubelet).state_files == [f"/var/lib/kubelet/{name}_manager_state" for name in state]
+    assert task_of(decided, RestartKubelet).state_files == [f"/var/lib/kubelet/{name}_manager_state" for name in state]
     assert (decided.drain) is (level == "drain")
 
 

@@ -17,7 +17,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.system import 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, Phase
 from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects import load_balancer
-from tests.unit.plan.builders import authority, cluster, host, kubelet, plan, reasons, refusal, tasks
+from tests.unit.plan.builders import authority, cluster, host, kubelet, plan, reasons, refusal, task_of, tasks
 
 EXTERNAL = {"etcd": {"external": {"endpoints": ["https://10.0.0.1:2379"]}}}
 NGINX = "upstream api {\n  server 10.0.0.1:6443;\n  server 10.0.0.9:6443;\n}\nserver {\n  listen 127.0.0.1:6443;\n}\n"
@@ -46,7 +46,7 @@ def test_a_host_that_could_not_join_is_refused_with_the_way_out(changes, words):
 
 def test_a_host_joins_at_the_clusters_version_and_upgrade_leaves_it_alone():
     newcomer = host("new", {"kube_version": "1.34.3"})
-    assert plan(newcomer, goal=Goal.SCALE).find(JoinNode).version == "1.33.4"
+    assert task_of(plan(newcomer, goal=Goal.SCALE), JoinNode).version == "1.33.4"
     assert plan(newcomer, goal=Goal.UPGRADE).steps == ()
     assert plan(host("w1", {"kubelet_max_pods": 5}), goal=Goal.SCALE).steps == ()
 
@@ -54,9 +54,9 @@ def test_a_host_joins_at_the_clusters_version_and_upgrade_leaves_it_alone():
 @pytest.mark.parametrize("state", [{"swap": True}, {"swap_after_boot": True}])
 def test_swap_is_turned_off_only_where_the_kubelet_would_not_allow_it(state):
     decided = plan(host("new", system=system(**state)))
-    assert decided.find(JoinNode).swap_off and "turned off for good" in reasons(decided)[-1]
+    assert task_of(decided, JoinNode).swap_off and "turned off for good" in reasons(decided)[-1]
     assert "swap turned off" in decided.after_failure(Phase.JOIN) and "swap" not in decided.after_failure(Phase.STAGE)
-    assert not plan(host("new", {"kubelet_fail_swap_on": False}, system=system(**state))).find(JoinNode).swap_off
+    assert not task_of(plan(host("new", {"kubelet_fail_swap_on": False}, system=system(**state))), JoinNode).swap_off
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_a_kubespray_worker_is_its_peer_without_what_is_the_peers_own():
     owned = '{"version": 1, "settings": [[["maxPods"], 110]], "flags": {}}'
     peer = host("w1", kubelet=theirs, records={paths.OWNED: owned})
     newcomer = host("new", {"node_taints": ["a:NoSchedule"]}, system=system())
-    files = plan(newcomer, references=[host("cp1"), peer]).find(JoinNode).files
+    files = task_of(plan(newcomer, references=[host("cp1"), peer]), JoinNode).files
     assert files["/etc/kubernetes/kubelet.env"] == 'KUBELET_ARGS="--node-ip=10.0.0.21 --hostname-override=new --v=4"\n'
     config = yaml.safe_load(files["/etc/kubernetes/kubelet-config.yaml"])
     assert (config["address"], config["maxPods"]) == ("10.0.0.21", 110)
@@ -123,7 +123,7 @@ def test_a_node_that_is_not_ready_is_removed_only_on_an_explicit_word():
 def test_snapshots_are_deleted_with_a_control_plane_and_only_if_the_plan_says_so(name, reset, deleted):
     state = cluster(names=("cp1", "cp2", "w1"))
     decided = plan(host(name, {"reset_nodes": reset}), state, Goal.REMOVE, [host("cp1")])
-    removed = decided.find(ResetNode).remove if reset else []
+    removed = task_of(decided, ResetNode).remove if reset else []
     assert (paths.SNAPSHOTS in removed, paths.SNAPSHOTS in " ".join(decided.notes)) == (deleted, deleted)
 
 

@@ -16,11 +16,21 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import (
     beyond,
     preview,
     proposes,
-    rounds,
 )
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.verification.pod_readiness import WaitForPods
-from ansible_collections.slotwise.kube.plugins.plugin_utils._planner import planner
-from tests.unit.plan.builders import cluster, control_plane, host, kubelet, leaf, plan, refusal, tasks, whole_plan
+from ansible_collections.slotwise.kube.plugins.plugin_utils._planner import endpoint_updates, planner
+from tests.unit.plan.builders import (
+    cluster,
+    control_plane,
+    host,
+    kubelet,
+    leaf,
+    plan,
+    refusal,
+    task_of,
+    tasks,
+    whole_plan,
+)
 
 RESTART = {"slotwise_force_level": "restart"}
 
@@ -51,7 +61,8 @@ def test_a_plan_cannot_be_edited():
 
 
 def with_subject(monkeypatch, write, **how):
-    monkeypatch.setattr(planner, "SUBJECTS", [Subject(proposes(write), **how)])
+    only_restarters = [dataclasses.replace(subject, roles=()) for subject in planner.SUBJECTS]
+    monkeypatch.setattr(planner, "SUBJECTS", [Subject(proposes(write), **how), *only_restarters])
 
 
 def test_a_kind_is_only_a_label(monkeypatch):
@@ -102,7 +113,7 @@ def test_an_unfinished_worker_has_a_round_before_the_control_planes_unless_it_ne
 def test_load_balancers_follow_a_new_control_plane_on_kubesprays_layout_whoever_owns_the_kubelet(layout, follow):
     model, new = host("cp1", kubelet=kubelet(**layout)), host("new", also_in=["kube_control_plane"])
     decided = whole_plan([new], goal=Goal.SCALE, others=[model])
-    assert rounds.load_balancers_follow(decided, cluster(), [model, new]) is follow
+    assert endpoint_updates.load_balancers_follow(decided, cluster(), [model, new]) is follow
     assert any("load balancers follow" in note for note in decided.hosts["new"].notes) is follow
 
 
@@ -126,7 +137,7 @@ def test_a_taint_whose_pods_have_left_meanwhile_is_set_in_the_slot_with_no_drain
 
 
 def test_a_pod_that_the_plan_called_broken_is_not_waited_for_though_it_is_ready_just_now():
-    assert in_slot(RESTART, pods=(NodePod("ns/p"),), broken_pods=("ns/p",)).find(WaitForPods).broken == ("ns/p",)
+    assert task_of(in_slot(RESTART, pods=(NodePod("ns/p"),), broken_pods=("ns/p",)), WaitForPods).broken == ("ns/p",)
 
 
 def test_check_mode_only_shows_the_difference():

@@ -13,7 +13,18 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubel
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.labels import Metadata
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, node_lists
-from tests.unit.plan.builders import SYSTEMD_CGROUP, UNIT, asked, cluster, control_plane, host, kubelet, plan, reasons
+from tests.unit.plan.builders import (
+    SYSTEMD_CGROUP,
+    UNIT,
+    asked,
+    cluster,
+    control_plane,
+    host,
+    kubelet,
+    plan,
+    reasons,
+    task_of,
+)
 
 ALL = "10.0.0.1 10.0.0.11 10.0.0.12"
 WORKER = Node("new", addresses=("10.0.0.21",), joined=True, created="2")
@@ -66,7 +77,7 @@ def test_upgrade_restarts_a_hardened_kubelet_with_no_drain_and_scale_leaves_it()
     hardened = host("w1", kubelet=dataclasses.replace(own, files=own.files | {UNIT: f"IPAddressAllow={ALL}\n"}))
     decided = plan(hardened, STATE, Goal.UPGRADE)
     assert reasons(decided) == [f"restart: IPAddressAllow in {UNIT} lists the cluster's nodes, and gets 10.0.0.21"]
-    written = {each.path: each.content for each in decided.find(RestartKubelet).writes}
+    written = {each.path: each.content for each in task_of(decided, RestartKubelet).writes}
     assert (written[UNIT], decided.drain) == (f"IPAddressAllow={ALL} 10.0.0.21\n", False)
     assert reasons(plan(hardened, STATE, Goal.SCALE)) == []
 
@@ -76,7 +87,7 @@ def test_containerds_list_follows_and_its_proxys_password_is_not_shown():
     one = host("w1", containerd=Containerd(True, SYSTEMD_CGROUP, no_proxy=["10.0.0.11,10.0.0.12"]))
     decided = asked(one, lambda _question: {"texts": {"/p.conf": text}}, STATE, goal=Goal.UPGRADE)
     assert reasons(decided) == ["restart: NO_PROXY in /p.conf lists the cluster's nodes, and gets 10.0.0.21"]
-    (write,) = decided.find(RestartKubelet).containerd.writes
+    (write,) = task_of(decided, RestartKubelet).containerd.writes
     assert (write.content, decided.restarts) == (text.replace('12"', '12,10.0.0.21"'), {"containerd"})
 
 
@@ -86,5 +97,5 @@ def test_the_api_servers_list_follows():
     plane.manifests["kube-apiserver"] = plane.manifests["kube-apiserver"].replace("image:", env)
     decided = plan(host("cp1", control_plane=plane), STATE, Goal.UPGRADE)
     assert reasons(decided) == ["restart: kube-apiserver env.NO_PROXY lists the cluster's nodes, and gets 10.0.0.21"]
-    (write,) = decided.find(ReconfigureComponents).components[0].writes
+    (write,) = task_of(decided, ReconfigureComponents).components[0].writes
     assert yaml.safe_load(write.content)["spec"]["containers"][0]["env"][0]["value"] == "10.0.0.11,10.0.0.12,10.0.0.21"

@@ -5,7 +5,7 @@ import json
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.verification import operator_checks
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.verification.node_health import MarkUnfinished
-from tests.unit.plan.builders import cluster, host, plan, reasons
+from tests.unit.plan.builders import cluster, host, plan, reasons, task_of
 
 CEPH = {"name": "ceph", "command": "ceph-health --token=hunter2hunter2"}
 DNS = {"name": "dns", "command": "dig"}
@@ -14,7 +14,7 @@ DNS = {"name": "dns", "command": "dig"}
 def left_by_a_run(failed=None, **variables):
     """The record after a run with those variables, in which the gate at the position `failed` did not pass."""
     worker = host("w1", {"slotwise_force_level": "restart", **variables})
-    record = {operator_checks.CHECKS: plan(worker).find(MarkUnfinished).checks}
+    record = {operator_checks.CHECKS: task_of(plan(worker), MarkUnfinished).checks}
     if failed is None:
         return record
     gate_id = operator_checks.id_of(worker.wanted.gates[failed], cluster())
@@ -55,7 +55,7 @@ def test_checks_that_an_interrupted_run_never_passed_are_named():
 
 def test_a_gate_is_remembered_until_the_node_is_finished():
     decided = next_plan(left_by_a_run(failed=0, slotwise_gates=[CEPH]), slotwise_gates=[DNS])
-    assert list(decided.find(MarkUnfinished).checks.values()) == ["the gate ceph", "the gate dns"]
+    assert list(task_of(decided, MarkUnfinished).checks.values()) == ["the gate ceph", "the gate dns"]
 
 
 def test_only_the_gate_that_failed_clears_its_failure():

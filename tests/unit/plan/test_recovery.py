@@ -21,8 +21,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.backup.b
 from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.restore import restore
 from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.restore.left_out import LeftOut
 from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.restore.snapshot import SnapshotContents
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal
-from ansible_collections.slotwise.kube.plugins.plugin_utils._planner.planner import PlanInput
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, PlanInput
 from tests.unit.plan.builders import (
     authority,
     cluster,

@@ -39,6 +39,7 @@ from tests.unit.plan.builders import (
     reasons,
     refusal,
     said,
+    task_of,
     tasks,
 )
 
@@ -163,12 +164,12 @@ def test_a_pod_that_is_ready_between_two_crashes_is_not_taken_for_well(ran, sinc
 def test_what_was_broken_before_is_not_waited_for_but_what_an_unfinished_run_broke_is():
     pods = NodePod("ns/well"), NodePod("ns/ill-x", workload="ns/ill", daemon=True, ready=False)
     first = with_pods(RESTART, *pods)
-    assert (first.find(WaitForPods).ready, first.find(WaitForPods).broken) == (("ns/well",), ("ns/ill",))
+    assert (task_of(first, WaitForPods).ready, task_of(first, WaitForPods).broken) == (("ns/well",), ("ns/ill",))
     assert list(first.notes) == ["not Ready before the run, and so not waited for: ns/ill-x"]
 
-    unfinished = dataclasses.replace(NODE, unfinished=json.loads(json.dumps(first.find(MarkUnfinished).record)))
+    unfinished = dataclasses.replace(NODE, unfinished=json.loads(json.dumps(task_of(first, MarkUnfinished).record)))
     again = with_pods({}, dataclasses.replace(pods[0], ready=False), pods[1], node=unfinished)
-    assert (again.find(WaitForPods).ready, again.find(WaitForPods).broken) == (("ns/well",), ("ns/ill",))
+    assert (task_of(again, WaitForPods).ready, task_of(again, WaitForPods).broken) == (("ns/well",), ("ns/ill",))
     assert (again.needs_slot, again.restarts, "RestartKubelet" in tasks(again)) == (True, set(), False)
 
 
@@ -185,12 +186,12 @@ def test_on_a_node_that_is_notready_only_pods_that_the_kubelet_found_unready_cou
 
     pods = daemon("well", "True"), daemon("ill", "False")
     decided = with_pods(RESTART, *pods, node=dataclasses.replace(NODE, ready=False))
-    assert decided.find(WaitForPods).broken == ("ns/ill",)
+    assert task_of(decided, WaitForPods).broken == ("ns/ill",)
 
 
 def test_readiness_is_doubted_after_a_restart_only_before_135():
     def reprobed(version):
-        return plan(host("w1", RESTART, kubelet=kubelet(version)), cluster(version)).find(WaitForPods).reprobed
+        return task_of(plan(host("w1", RESTART, kubelet=kubelet(version)), cluster(version)), WaitForPods).reprobed
 
     assert (reprobed("1.34.3"), reprobed("1.35.0")) == (True, False)
 
@@ -200,7 +201,7 @@ def test_a_changed_hostname_is_pinned_once_a_restart_is_due(kubespray):
     facts = {"hostname": "Renamed", "kubelet": kubelet(flags="--v=2", kubespray=kubespray)}
     assert plan(host("w1", **facts)).steps == ()
     decided = plan(host("w1", {"kubelet_custom_flags": ["--v=3"]}, **facts))
-    ((path, pinned),) = decided.find(RepairKubelet).files.items()
+    ((path, pinned),) = task_of(decided, RepairKubelet).files.items()
     assert "--v=2 --hostname-override=w1" in pinned
     assert "--v=3 --hostname-override=w1" in written(decided)[path]
 
@@ -229,7 +230,7 @@ def test_the_kubelet_needs_a_certificate_that_it_can_start_with(own, rotated, ou
         "", authority().certificate_pem, pem(own), "/rotated.pem", pem(rotated), [] if own else ["/c"]
     )
     decided = plan(host("w1", RESTART, kubelet_conf=kubelet_conf))
-    repair = decided.find(RepairKubelet)
+    repair = task_of(decided, RepairKubelet)
     assert ("refused" if decided.refusals else repair and repair.certificate) == outcome
 
 
@@ -260,7 +261,7 @@ def refuses_the_gate(order):
 def test_a_removed_gate_goes_if_the_configmap_has_dropped_it_and_is_refused_if_not():
     worker = host("w1", {"kube_version": "1.34.3"}, kubelet=kubelet(config="featureGates: {Gone: true, Kept: true}\n"))
     decided = answered(worker, refuses_the_gate, cluster("1.34.3", kubelet_config={}))
-    assert decided.find(KubeadmUpgrade).kubelet_patch == {"featureGates": {"Kept": True}}
+    assert task_of(decided, KubeadmUpgrade).kubelet_patch == {"featureGates": {"Kept": True}}
     assert "restart: kubelet featureGates.Gone: running true, wanted unset (1.34.3 has no such gate)" in reasons(
         decided
     )
@@ -271,7 +272,7 @@ def test_a_removed_gate_goes_if_the_configmap_has_dropped_it_and_is_refused_if_n
 def test_an_edit_of_the_configmap_reaches_no_node_and_the_plan_says_so_for_each():
     worker = host("w1", {"kube_version": "1.34.3"}, kubelet=kubelet(config="maxPods: 42\nfailSwapOn: false\n"))
     decided = plan(worker, cluster("1.34.3", kubelet_config={"maxPods": 50, "podPidsLimit": 9}))
-    assert decided.find(KubeadmUpgrade).kubelet_patch == {"maxPods": 42, "failSwapOn": False, "podPidsLimit": None}
+    assert task_of(decided, KubeadmUpgrade).kubelet_patch == {"maxPods": 42, "failSwapOn": False, "podPidsLimit": None}
     assert [note.split(";")[0] for note in decided.notes] == [
         f"its kubelet keeps {setting}" for setting in ("maxPods at 42", "failSwapOn at false", "podPidsLimit at unset")
     ]
@@ -295,16 +296,16 @@ def test_what_a_new_kubeadm_patch_does_to_the_kubelet_is_in_the_plan(patch):
 def test_the_flag_that_135_removed_is_never_written_back(target):
     old = kubelet(f"1.{int(target[2:4]) - 1}.0", flags="--pod-infra-container-image=p --v 2")
     decided = plan(host("w1", {"kube_version": target, "kubelet_max_pods": 200}, kubelet=old), cluster(target))
-    assert decided.find(KubeadmUpgrade).kubelet_flags == 'KUBELET_KUBEADM_ARGS="--v 2"\n'
+    assert task_of(decided, KubeadmUpgrade).kubelet_flags == 'KUBELET_KUBEADM_ARGS="--v 2"\n'
     assert "pod-infra" not in written(decided)[paths.KUBEADM_FLAGS]
 
 
 def test_a_rollback_is_offered_only_with_something_to_put_back_and_says_what_it_leaves():
     assert "RollBack" not in tasks(plan(host("w1", RESTART)))
-    check = plan(host("w1", {"kubelet_max_pods": 200})).find(CheckRollback)
+    check = task_of(plan(host("w1", {"kubelet_max_pods": 200})), CheckRollback)
     assert (check.was_unfinished, check.kept) == (False, None)
     assert check.with_values({"kept": "its control plane stays at 1.34.0"}).kept.endswith("stays at 1.34.0")
 
 
 def written(decided):
-    return {each.path: each.content for each in decided.find(RestartKubelet).writes}
+    return {each.path: each.content for each in task_of(decided, RestartKubelet).writes}

@@ -35,7 +35,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.restore 
     restore,
 )
 from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.restore.snapshot import SnapshotContents
-from tests.unit.plan.builders import ADDRESSES, authority, control_plane, having, host, reasons, refusal, tasks
+from tests.unit.plan.builders import ADDRESSES, authority, control_plane, having, host, reasons, refusal, task_of, tasks
 from tests.unit.plan.test_etcd_health import MIB, PLANES, member, state
 from tools.lab.shell import CHECKOUT
 
@@ -130,7 +130,7 @@ def test_members_that_joined_after_the_backup_count_and_those_removed_since_do_n
 def test_a_minority_needs_only_a_limit():
     plan = restoring(stacked("cp1"), stacked("cp2"), unused=["cp3"])
     assert not refused(plan)
-    assert plan.hosts["cp1"].find(OpenRestoredEtcd).record.left_out == {"cp3": [ADDRESSES["cp3"]]}
+    assert task_of(plan.hosts["cp1"], OpenRestoredEtcd).record.left_out == {"cp3": [ADDRESSES["cp3"]]}
 
 
 def test_hosts_that_are_named_as_destroyed_need_no_limit_and_are_recorded():
@@ -139,8 +139,8 @@ def test_hosts_that_are_named_as_destroyed_need_no_limit_and_are_recorded():
     plan = restoring(*hosts, destroyed=["cp2", "cp3"])
     assert not refused(plan)
     assert tasks(plan.hosts["cp2"]) == []
-    assert list(plan.hosts["cp1"].find(PrepareEtcdData).peers) == ["cp1"]
-    record = plan.hosts["cp1"].find(OpenRestoredEtcd).record
+    assert list(task_of(plan.hosts["cp1"], PrepareEtcdData).peers) == ["cp1"]
+    record = task_of(plan.hosts["cp1"], OpenRestoredEtcd).record
     assert (record.members, sorted(record.left_out)) == (["cp1"], ["cp2", "cp3"])
 
 
@@ -153,7 +153,7 @@ def test_a_host_that_answers_is_not_taken_for_destroyed():
 
 def test_a_second_restore_remembers_whom_the_first_left_out():
     plan = restoring(stacked("cp1", RESTORED.state, RESTORED), members=RESTORED.state.members)
-    assert plan.hosts["cp1"].find(OpenRestoredEtcd).record.left_out == RECORD.left_out
+    assert task_of(plan.hosts["cp1"], OpenRestoredEtcd).record.left_out == RECORD.left_out
 
 
 def test_the_apis_address_must_not_be_a_host_that_is_left_out():
@@ -165,7 +165,7 @@ def test_the_apis_address_must_not_be_a_host_that_is_left_out():
 def test_an_api_server_no_longer_lists_the_members_that_are_left_out(endpoints):
     plan = restoring(on_host("cp1", endpoints), destroyed=["cp2", "cp3"])
     assert f"--etcd-servers={MEMBERS[0].url}\n" in rewritten(plan, "cp1")
-    assert MEMBERS[1].url in plan.hosts["cp1"].find(OpenRestoredEtcd).record.dropped_endpoints
+    assert MEMBERS[1].url in task_of(plan.hosts["cp1"], OpenRestoredEtcd).record.dropped_endpoints
 
 
 def alone(one=None, size=10, **contents):
@@ -188,7 +188,7 @@ def test_a_full_etcd_is_defragmented_and_its_quota_is_raised_only_if_objects_fil
     size, live, alarms, defragments, quota
 ):
     plan = alone(size=size, live_size=live * MIB, alarms=alarms)
-    assert plan.hosts["cp1"].find(OpenRestoredEtcd).defragments is defragments
+    assert task_of(plan.hosts["cp1"], OpenRestoredEtcd).defragments is defragments
     if quota:
         assert rewritten(plan, "cp1").count("--quota-backend-bytes") == 1
         assert f"--quota-backend-bytes={quota * MIB}" in rewritten(plan, "cp1")
@@ -219,7 +219,7 @@ def test_a_file_with_no_checksum_is_named_and_restored():
     plan = restoring(stacked("cp1"), source=dataclasses.replace(BARE, has_checksum=False), members=MEMBERS[:1])
     assert not refused(plan)
     assert "the file has no checksum" in str(plan.cluster.notes)
-    assert not plan.hosts["cp1"].find(PrepareEtcdData).has_checksum
+    assert not task_of(plan.hosts["cp1"], PrepareEtcdData).has_checksum
 
 
 def test_the_plan_and_the_question_say_that_revocations_are_undone():
@@ -311,8 +311,8 @@ def test_a_rejoin_stops_the_old_cluster_and_leaves_the_restored_control_plane_al
         order = tasks(plan.hosts[name])
         assert order.index("BeginRejoin") < order.index("StopControlPlane") < order.index("RejoinEtcd")
         assert order[-1] == "FinishRejoin"
-        assert list(plan.hosts[name].find(StopControlPlane).static_pods)[-1] == "etcd"
-        task = plan.hosts[name].find(RejoinEtcd)
+        assert list(task_of(plan.hosts[name], StopControlPlane).static_pods)[-1] == "etcd"
+        task = task_of(plan.hosts[name], RejoinEtcd)
         assert (task.gateway.endpoints, task.data_dir) == ([MEMBERS[0].url], "/var/lib/etcd")
         assert "--initial-cluster-state=existing" in task.config
 
@@ -322,8 +322,8 @@ def test_an_interrupted_rejoin_blocks_other_runs_and_does_not_stop_a_member_that
     hosts = [stacked("cp1", restored=two), interrupted(stacked("cp2"))]
     assert "A rejoin is under way on cp2" in old_cluster.problem(hosts).message
     plan = rejoining(*hosts, interrupted(stacked("cp3")))
-    assert not plan.hosts["cp2"].find(StopControlPlane)
-    assert plan.hosts["cp3"].find(StopControlPlane)
+    assert not task_of(plan.hosts["cp2"], StopControlPlane)
+    assert task_of(plan.hosts["cp3"], StopControlPlane)
 
 
 def test_with_etcd_on_hosts_the_restored_api_server_gets_back_the_endpoints_of_those_that_return():

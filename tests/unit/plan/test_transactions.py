@@ -18,9 +18,19 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubel
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import files
 from ansible_collections.slotwise.kube.plugins.module_utils._node.transaction import Confirm
 from ansible_collections.slotwise.kube.plugins.plugin_utils._operations import offline, startup
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, rounds
-from ansible_collections.slotwise.kube.plugins.plugin_utils._planner.planner import PlanInput
-from tests.unit.plan.builders import authority, cluster, control_plane, host, kubelet, leaf, plan, tasks, whole_plan
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, PlanInput, rounds
+from tests.unit.plan.builders import (
+    authority,
+    cluster,
+    control_plane,
+    host,
+    kubelet,
+    leaf,
+    plan,
+    task_of,
+    tasks,
+    whole_plan,
+)
 
 
 def left_open(directory):
@@ -47,7 +57,7 @@ def with_static_pod(mounts, days):
 def test_an_open_transaction_is_work_that_restarts_nothing(name, directory):
     decided = plan(host(name, records=left_open(directory)))
     assert ([change.kind for change in decided.changes], decided.restarts) == (["open_transaction"], set())
-    assert decided.find(Confirm).transaction.directory == directory
+    assert task_of(decided, Confirm).transaction.directory == directory
 
 
 def test_kubeadm_writes_the_kubelets_files_only_after_an_earlier_change_is_settled():
@@ -63,7 +73,7 @@ def test_an_open_change_of_the_control_plane_is_settled_with_no_api():
 def test_a_waiver_takes_out_that_check_alone():
     def checks(**variables):
         decided = plan(host("cp1", variables, control_plane=control_plane(apiserver=leaf("a", 5))))
-        return {check.name for check in decided.find(RenewCertificates).checks}
+        return {check.name for check in task_of(decided, RenewCertificates).checks}
 
     assert checks() - checks(slotwise_waive_checks="Service_Account_Token") == {Smoke.SERVICE_ACCOUNT_TOKEN}
 
@@ -71,7 +81,7 @@ def test_a_waiver_takes_out_that_check_alone():
 def test_a_new_dns_server_for_pods_has_to_resolve_what_the_old_one_did():
     running = kubelet(config="clusterDNS: [10.96.0.10]\nclusterDomain: cluster.local\n")
     wanted = {"kubelet_config_extra_args": {"clusterDNS": ["169.254.25.10"]}}
-    checks = plan(host("w1", wanted, kubelet=running)).find(RestartKubelet).checks
+    checks = task_of(plan(host("w1", wanted, kubelet=running)), RestartKubelet).checks
     (check,) = [one for one in checks if isinstance(one, PodsResolveNames)]
     assert (check.before_change().servers, check.servers) == (["10.96.0.10"], ["169.254.25.10"])
     assert check.before_change().claim == check.claim
@@ -84,13 +94,13 @@ def test_a_new_dns_server_for_pods_has_to_resolve_what_the_old_one_did():
 def test_a_static_pod_that_mounts_a_renewed_file_is_restarted(mounts, is_restarted):
     decided = plan(with_static_pod(mounts, days=5))
     expected = {"kube-system/kube-vip-cp1": [paths.ADMIN_KUBECONFIG]} if is_restarted else {}
-    assert decided.find(RenewCertificates).other_pods.mounted == expected
+    assert task_of(decided, RenewCertificates).other_pods.mounted == expected
     assert any("kube-vip-cp1" in note for note in decided.notes) is is_restarted
 
 
 def test_it_is_also_restarted_when_the_certificates_have_expired():
     decided = offline_plan(with_static_pod(paths.ADMIN_KUBECONFIG, days=-1))
-    assert list(decided.find(RestartStaleStaticPods).mounted) == ["kube-system/kube-vip-cp1"]
+    assert list(task_of(decided, RestartStaleStaticPods).mounted) == ["kube-system/kube-vip-cp1"]
     assert tasks(decided).index("RenewWithoutApi") < tasks(decided).index("RestartStaleStaticPods")
 
 

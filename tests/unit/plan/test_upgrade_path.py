@@ -4,7 +4,7 @@ import pytest
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import Version
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal, Refusal, upgrade_path
-from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.kube_proxy import KubeProxy
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.components.kube_proxy_state import KubeProxy
 from tests.unit.plan.builders import cluster, control_plane, host, kubelet, whole_plan
 
 PATH = ["1.33.4", "1.34.3", "1.35.1", "1.36.0"]

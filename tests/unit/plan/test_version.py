@@ -10,10 +10,21 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.versi
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.packages import package_manager
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions import Version
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.components.kube_proxy_state import KubeProxy
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.verification.node_health import WaitForNode
-from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.kube_proxy import KubeProxy
-from tests.unit.plan.builders import cluster, control_plane, host, kubelet, plan, reasons, refusal, tasks, whole_plan
+from tests.unit.plan.builders import (
+    cluster,
+    control_plane,
+    host,
+    kubelet,
+    plan,
+    reasons,
+    refusal,
+    task_of,
+    tasks,
+    whole_plan,
+)
 
 PROXY = "registry.example:5000/kube-proxy:v1.33.4"
 
@@ -59,8 +70,8 @@ def test_a_control_plane_waits_for_a_lagging_kubelet_and_for_its_peers():
 
 def test_only_the_first_control_plane_applies_and_an_interrupted_apply_is_repeated():
     variables = {"kube_version": "1.34.3"}
-    assert plan(host("cp1", variables)).find(KubeadmUpgrade).first
-    assert not plan(host("cp1", variables), cluster("1.34.3")).find(KubeadmUpgrade).first
+    assert task_of(plan(host("cp1", variables)), KubeadmUpgrade).first
+    assert not task_of(plan(host("cp1", variables), cluster("1.34.3")), KubeadmUpgrade).first
     was_interrupted = host("cp1", variables, control_plane=control_plane("1.34.3"), kubelet=kubelet("1.34.3"))
     assert reasons(plan(was_interrupted)) == ["restart: kubeadm-config: running 1.33.4, wanted 1.34.3"]
 
@@ -70,7 +81,7 @@ def test_a_binary_that_someone_else_replaced_is_judged_by_its_version():
     assert "newer than the API server" in refusal(plan(host("w1", kubelet=replaced)))
     decided = plan(host("w1", kubelet=replaced), cluster("1.34.3"))
     assert (str(decided.level), decided.downloads) == ("drain", ())
-    assert plan(host("w1", {"kube_version": "1.33.4"}, kubelet=replaced)).find(RestartKubelet).version == "1.33.4"
+    assert task_of(plan(host("w1", {"kube_version": "1.33.4"}, kubelet=replaced)), RestartKubelet).version == "1.33.4"
 
 
 def test_a_new_binary_from_an_interrupted_run_still_gets_kubeadms_upgrade():
@@ -129,7 +140,7 @@ def test_what_stops_a_135_kubelet_is_refused_before_the_drain():
 def test_local_settings_go_to_kubeadm_as_a_patch_and_kubesprays_workers_skip_kubeadm():
     local = kubelet(config="cgroupDriver: systemd\nmaxPods: 42\nsyncFrequency: 0s\n")
     variables = {"kube_version": "1.34.3"}
-    assert plan(host("w1", variables, kubelet=local), cluster("1.34.3")).find(KubeadmUpgrade).kubelet_patch == {
+    assert task_of(plan(host("w1", variables, kubelet=local), cluster("1.34.3")), KubeadmUpgrade).kubelet_patch == {
         "maxPods": 42
     }
     assert "KubeadmUpgrade" not in tasks(
@@ -168,7 +179,7 @@ def test_downloads_follow_the_architecture_the_mirror_and_the_pins():
 @pytest.mark.parametrize("package", ["deb", "rpm"])
 def test_packages_come_from_the_repository_of_the_new_minor(package):
     decided = plan(host("w1", {"kube_version": "1.34.3"}, kubelet=kubelet(package=package)), cluster("1.34.3"))
-    assert (decided.downloads, decided.find(StageRelease).package, decided.find(RestartKubelet).package) == (
+    assert (decided.downloads, task_of(decided, StageRelease).package, task_of(decided, RestartKubelet).package) == (
         (),
         package,
         package,
@@ -191,7 +202,7 @@ def test_an_api_server_is_ended_first_only_where_it_would_be_killed_and_others_c
     def ended(variables, *others):
         state = cluster(nodes=[Node(name) for name in others])
         state = dataclasses.replace(state, api_servers=dict.fromkeys(["cp1", *others], state.version))
-        return plan(host("cp1", variables), state).find(RestartKubelet).stop_first.keys() == {"kube-apiserver"}
+        return task_of(plan(host("cp1", variables), state), RestartKubelet).stop_first.keys() == {"kube-apiserver"}
 
     assert ended({"kube_version": "1.34.0"}, "cp2") and ended({"slotwise_force_level": "reboot"}, "cp2")
     assert not ended({"kube_version": "1.34.0"}) and not ended({"kube_version": "1.33.5"}, "cp2")
@@ -207,7 +218,7 @@ def test_an_api_server_is_ended_first_only_where_it_would_be_killed_and_others_c
 def test_a_stacked_etcd_is_ended_after_it_only_where_the_kubelet_would_replace_it(variables, ended):
     stacked = dataclasses.replace(control_plane(), manifests=control_plane().manifests | {"etcd": ""})
     state = cluster(nodes=[Node("cp2")], api_servers=dict.fromkeys(["cp1", "cp2"], Version(1, 33, 4)))
-    assert list(plan(host("cp1", variables, control_plane=stacked), state).find(RestartKubelet).stop_first) == ended
+    assert list(task_of(plan(host("cp1", variables, control_plane=stacked), state), RestartKubelet).stop_first) == ended
 
 
 @pytest.mark.parametrize("image", [f"{PROXY}@sha256:{'0' * 64}", "registry.example/kube-proxy:latest"])
@@ -215,7 +226,7 @@ def test_a_kube_proxy_that_cannot_be_moved_is_named(image):
     decided = whole_plan(
         [host("cp1", {"kube_version": "1.34.3"})], cluster(of_subjects=(KubeProxy(image),)), Goal.UPGRADE
     )
-    assert (decided.cluster.steps, decided.hosts["cp1"].find(PullImages)) == ((), None)
+    assert (decided.cluster.steps, task_of(decided.hosts["cp1"], PullImages)) == ((), None)
     assert any(note.startswith(f"kube-proxy stays at {image},") for note in decided.hosts["cp1"].notes)
 
 
@@ -230,5 +241,5 @@ def test_a_kubelet_starts_at_once_only_if_no_earlier_heartbeat_can_have_its_vers
     )
     worker = host("w1", {"kube_version": "1.34.3", "slotwise_force_level": "restart"}, kubelet=kubelet(running))
     decided = plan(worker, state)
-    assert decided.find(RestartKubelet).reports_new_version is tells
-    assert str(decided.find(WaitForNode).version) == "1.34.3"
+    assert task_of(decided, RestartKubelet).reports_new_version is tells
+    assert str(task_of(decided, WaitForNode).version) == "1.34.3"

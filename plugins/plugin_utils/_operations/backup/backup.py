@@ -23,8 +23,8 @@ from ..._common import yaml_text
 from ..._kube.objects.pods import own_container
 from ..._plan import Host, Refusal, downloads
 from ..._plan.components import etcd_hosts, kubeadm
+from ..._plan.components.static_pod_files import static_pod
 from ..._subjects.control_plane.component_settings import OUTPUT_FLAG_ENDINGS
-from ..._subjects.kubelet.restart_checks import static_pod
 from .. import offline
 
 _CREDENTIAL = re.compile(r".*\.(crt|key|pem|pub)|/etc/kubernetes/[^/]+\.conf")

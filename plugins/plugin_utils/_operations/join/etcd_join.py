@@ -14,7 +14,7 @@ from ....module_utils._node.system.etcd_gateway import Gateway
 from ....module_utils._node.system.files import Write
 from ....module_utils._node.system.programs import Release
 from ..._common import bracketed, x509
-from ..._plan import Cluster, Draft, Goal, Host, Level, Phase, Refusal, Role, downloads, proposes
+from ..._plan import Cluster, Draft, Goal, Host, Level, Phase, Refusal, Role, Trait, downloads, proposes
 from ..._plan.components import etcd_hosts
 from ..._subjects.etcd import etcd_client, etcd_version
 from .. import foreign_files, member_checks
@@ -38,7 +38,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     if host.facts is None:
         draft.note("it does not answer")
         if everyone and not member and cluster.goal is Goal.SCALE and (host.wanted.ip or host.wanted.access_ip):
-            draft.step(Phase.PREPARE, FailUnreachable(host.name, host.failure))
+            draft.step(Phase.PREPARE, FailUnreachable(host.name, host.failure), in_check_mode=True)
         return
     has_member = (own.has_data or own.running) if own else etcd_hosts.listens(host)
     if not everyone or (member and member.name and not member.learner and has_member):
@@ -80,7 +80,7 @@ def _join(host: Host, model: Host, theirs: EtcdService, member: Member | None, c
     how = f"it joins as the learner {name} at {version}, made like {model.name}, and gets a vote once it has caught up"
     draft.change("etcd_member", Level.JOIN, f"{why}; {how}", outcome="an etcd member")
     draft.note(f"it gets the key of etcd's CA from {model.name}, as every member has")
-    etcd_hosts.announce(host, cluster, len(others) + 1, draft)
+    member_checks.announce(host, cluster, len(others) + 1, draft)
     draft.leaves(Phase.STAGE, "etcd's download and certificates")
     own = etcd_hosts.service(host)
     release = None
@@ -107,7 +107,7 @@ def _join(host: Host, model: Host, theirs: EtcdService, member: Member | None, c
     _keep_what_it_has(host, task, theirs, member, draft)
     draft.step(Phase.JOIN, ShareEtcdKey(ca.key_path), on=model.name)
     draft.step(Phase.JOIN, task)
-    draft.add(slot=True)
+    draft.share(Trait.JOINS_ETCD)
 
 
 def _keep_what_it_has(host: Host, task: JoinEtcd, theirs: EtcdService, member: Member | None, draft: Draft) -> None:

@@ -14,7 +14,7 @@ from ....module_utils._node.subjects.version import StageRelease
 from ....module_utils._node.system.packages.package_managers import FORMATS
 from ..._common import LOOPBACK, Version, names
 from ..._kube.objects.labels import Metadata, TaintKey
-from ..._plan import Cause, Cluster, Draft, Host, Level, Phase, Refusal, downloads, proposes
+from ..._plan import Cause, Cluster, Draft, Host, Level, Phase, Refusal, downloads, peer_choice, proposes
 from ..._plan.components import kubeadm, kubelet_settings, layouts
 from ..._plan.components.etcd_health import Trouble
 from ..._plan.inventory import groups
@@ -211,7 +211,7 @@ def _other_programs(renaming: Renaming, bin_dir: str, binaries: list[str]) -> li
 
 
 def _choose_peer(host: Host, cluster: Cluster) -> Host:
-    model = peer.choose(host, cluster.members, host.is_control_plane)
+    model = peer_choice.choose(host, cluster.members, host.is_control_plane)
     if model is None and host.wanted.join_like:
         raise Refusal(f"slotwise_join_like is {host.wanted.join_like}, which is no node that answered. Name another.")
     if model is None:

@@ -1,14 +1,17 @@
-"""Which node a new one is made like."""
+"""What a new node gets from the peer that it is made like, and whether that suits it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import replace
 
 from ....module_utils._node import paths
 from ..._common import names
-from ..._plan import Cluster, Host, Refusal
+from ..._plan import Cluster, Host, Refusal, peer_choice
+from ..._plan.binding import Binding, digest, machine_of
 from ..._plan.components import layouts
 from ..._plan.components.owned_settings import Owned
 from ..._plan.inventory import groups
+from . import addresses
 from .peer_units import PERSONAL_FLAGS
 
 WRITTEN_BY_KUBEADM = ("container-runtime-endpoint", "pod-infra-container-image", "hostname-override")
@@ -21,30 +24,6 @@ _ON_ANY_NODE = (
     layouts.CONFIG_DIR,
     "node-ip",
 )
-
-
-@dataclass(frozen=True)
-class ApprovedPeer:
-    """The peer in the approved plan. Otherwise --limit, or a host that has joined since, would change the choice."""
-
-    name: str = ""
-
-
-def named(host: Host) -> str:
-    """Returns the peer that the inventory or the approved plan names, if any."""
-    return host.wanted.join_like or host.wanted.of(ApprovedPeer).name
-
-
-def choose(host: Host, members: Sequence[Host], control_plane: bool) -> Host | None:
-    """Of the same kind if there is one, and then the one with the most groups in common."""
-
-    def likeness(peer: Host) -> tuple[bool, int]:
-        return (peer.seen.control_plane is not None) == control_plane, -len(peer.groups ^ host.groups)
-
-    chosen = next((peer for peer in members if peer.name == named(host)), None)
-    if chosen or host.wanted.join_like:
-        return chosen
-    return max(members, key=likeness, default=None)
 
 
 def own_settings(peer: Host) -> list[str]:
@@ -73,3 +52,15 @@ def check_model(host: Host, model: Host, cluster: Cluster, control_plane: bool) 
             f"its own ({names(own)}). Check SSH to the workers, or, if those suit a worker too, set "
             f"slotwise_join_like: {model.name}."
         )
+
+
+def added_to(binding: Binding, host: Host, cluster: Cluster, members: Sequence[Host]) -> Binding:
+    """Has an approval bind the peer and the address too. Where that cannot be told, the plan has a refusal already."""
+    model = peer_choice.choose(host, members, groups.CONTROL_PLANE in host.groups)
+    if model is None:
+        return binding
+    binding = replace(binding, peer=model.name, peer_machine=machine_of(model))
+    with suppress(Refusal):
+        node_ip = ", ".join(addresses.of_node(host, model, cluster))
+        binding = replace(binding, node_ip=node_ip, node_ip_digest=digest(node_ip, cluster.config_uid))
+    return binding

@@ -13,7 +13,7 @@ from ....module_utils._node.operations.join import FindFiles
 from ....module_utils._node.subjects.control_plane.control_plane import COMPONENTS
 from ....module_utils._node.subjects.load_balancer import LoadBalancer
 from ..._plan import Cluster, Host, Level, Refusal, questions
-from ..._subjects.kubelet.restart_checks import static_pod
+from ..._plan.components.static_pod_files import static_pod
 from .renaming import Renaming
 
 Pod = dict[str, Any]

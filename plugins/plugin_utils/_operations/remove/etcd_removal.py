@@ -8,15 +8,11 @@ from ....module_utils._node.subjects.etcd.etcd_client import EtcdCertificates
 from ....module_utils._node.subjects.etcd.etcd_service import EtcdService
 from ....module_utils._node.system.etcd import Member
 from ..._common import names, x509
-from ..._plan import Cluster, Draft, Host, HostPlan, Level, Phase, Refusal, Role, proposes
+from ..._plan import Cluster, Draft, Host, Level, Phase, Refusal, Role, Trait, proposes
 from ..._plan.components import etcd_hosts
 from ..._plan.components.etcd_health import Trouble
 from .. import member_checks
 from .removal import COPIES_ARE_DELETED, erases_etcd_data
-
-
-def leaves(plan: HostPlan) -> bool:
-    return bool((task := plan.find(RemoveEtcdMember)) and not task.node)
 
 
 @proposes
@@ -38,12 +34,13 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         draft.change(
             "remove", Level.DRAIN, f"its etcd member {member.name or member.id} is removed", outcome="no etcd member"
         )
-        etcd_hosts.announce(host, cluster, len(etcd_hosts.members(host, cluster)) - 1, draft)
+        member_checks.announce(host, cluster, len(etcd_hosts.members(host, cluster)) - 1, draft)
         leave = RemoveEtcdMember("", member.peer_hosts, host.wanted.timeout)
         draft.step(Phase.CHECK, replace(leave, only_check=True), on=helper.name)
         if service:
             draft.step(Phase.LEAVE, StopEtcdMember(member.peer_hosts, host.wanted.timeout))
         draft.step(Phase.LEAVE, leave, on=helper.name)
+        draft.share(Trait.LEAVES_ETCD)
     elif not host.facts and not (host.wanted.ip or host.wanted.access_ip):
         draft.note("no etcd member has its address; if it is known to etcd by another, set ip")
     if service and _needs_reset(host, service, member, helper):

@@ -54,10 +54,10 @@ def has_old_member(host: Host, restored: RestoredEtcd) -> bool:
 def sides(restored: RestoredEtcd, old: Sequence[str]) -> str:
     record = restored.record
     when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(record.restored_at))
+    cluster_id = etcd_health.hexadecimal(record.cluster_id)
     return (
-        f"The restored cluster is on {names(record.members)} (etcd's cluster ID "
-        f"{etcd_health.hexadecimal(record.cluster_id)}). The old cluster is on {names(old)}, which the restore of {when} "
-        "left out."
+        f"The restored cluster is on {names(record.members)} (etcd's cluster ID {cluster_id}). The old cluster is on "
+        f"{names(old)}, which the restore of {when} left out."
     )
 
 

@@ -17,10 +17,9 @@ from ....module_utils._node.subjects.version import PullImages, StageRelease
 from ....module_utils._node.system.etcd_state import NOSPACE
 from ....module_utils._node.system.programs import Release
 from ..._common import Version, long_span, mebibytes, names, x509
-from ..._plan import KUBELET, Draft, Goal, Host, Level, Phase, Plan, Refusal, downloads
-from ..._plan.components import etcd_health, etcd_hosts
+from ..._plan import KUBELET, Draft, Goal, Host, Level, Phase, Plan, Refusal, Trait, downloads
+from ..._plan.components import etcd_health, etcd_hosts, version_change
 from ..._plan.inventory import groups
-from ..._subjects.version import way_back
 from .. import offline, startup
 from ..backup import backup
 from ..backup.backup import BackupFile, EtcdMember, FileKind, SavedHost
@@ -270,8 +269,10 @@ def _restore_member(host: Host, member: EtcdMember, given: RestoreInput, etcd: N
     draft.restart("etcd")
     draft.step(Phase.CHECK, prepare, HoldLock(given.holder))
     draft.step(Phase.APPLY, etcd_restore.SwapEtcdData(member.data_dir, f"member.{given.stamp}"))
+    draft.share(Trait.GETS_SNAPSHOT)
     if host.name == etcd.record.members[0]:
-        draft.step(Phase.VERIFY, OpenRestoredEtcd(etcd.record, etcd.defragments, host.wanted.timeout))
+        # It can run only once the plan that follows this one has started etcd.
+        draft.share(OpenRestoredEtcd(etcd.record, etcd.defragments, host.wanted.timeout))
 
 
 def _put_back(host: Host, saved: SavedHost, given: RestoreInput, draft: Draft) -> None:
@@ -377,4 +378,4 @@ def _worker(host: Host, version: Version | None, draft: Draft) -> None:
             draft.note("its kubelet is stopped or has changes waiting, and is left to upgrade")
         has = Version.find(host.kubelet.binary_version)
         if has and version and has > version:
-            draft.note(f"its {has} kubelet will be newer than the API server: {way_back(has, version)}")
+            draft.note(f"its {has} kubelet will be newer than the API server: {version_change.way_back(has, version)}")

@@ -9,9 +9,9 @@ from ....module_utils._node.subjects.control_plane import control_plane_checks a
 from ....module_utils._node.subjects.control_plane.component_config import ComponentChange, ReconfigureComponents
 from ....module_utils._node.subjects.control_plane.control_plane import COMPONENTS, CheckQuorum, certificate_paths
 from ....module_utils._node.subjects.control_plane.static_pods import RestartStaleStaticPods
-from ..._subjects.kubelet.restart_checks import static_pod
 from .. import Host
 from . import kubeadm, runtimes
+from .static_pod_files import static_pod
 
 
 def of(

@@ -6,11 +6,8 @@ from ....module_utils._node.subjects.etcd.etcd_service import EtcdOnHosts, EtcdS
 from ....module_utils._node.system import etcd
 from ....module_utils._node.system.commands import flag
 from ....module_utils._node.system.etcd import Member
-from ..._subjects.etcd import etcd_client
-from .. import Cluster, Draft, Host
+from .. import Cluster, Host
 from . import kubeadm
-
-FOLLOW = "the API servers follow, one at a time; those outside --limit do so at their next upgrade"
 
 
 def view(host: Host) -> EtcdOnHosts | None:
@@ -68,15 +65,6 @@ def endpoints(host: Host, cluster: Cluster, listed: list[str]) -> list[str]:
         return listed
     by_hand = not set(cluster.external_etcd) & set(urls) <= set(listed)
     return [url for url in listed if url in urls] + [url for url in urls if url not in listed and not by_hand]
-
-
-def announce(host: Host, cluster: Cluster, count: int, draft: Draft) -> None:
-    """Notes what follows from a join or a removal that leaves `count` members."""
-    draft.note(FOLLOW)
-    if count == 2:
-        draft.note("etcd will have two members, and needs both for its quorum")
-    for plugin in etcd_client.consumers(host, cluster):
-        draft.note(f"{plugin} has its own list of etcd's members; bring that up to date yourself")
 
 
 def listens(host: Host) -> bool:

@@ -262,3 +262,13 @@ def with_flags(settings: Settings, flags: Flags) -> Settings:
             settings = {key: value for key, value in settings.items() if key[: len(path)] != path}
         settings = settings | set_by_flag(flag, values)
     return settings
+
+
+def unmet(wanted: Settings, running: Settings) -> list[Path]:
+    """Returns the wanted settings that do not run. A zero asks for the kubelet's default, and so cannot be checked."""
+    paths_unmet = []
+    for path, value in wanted.items():
+        asks_for_default = not isinstance(value, bool) and same(path, value, None)
+        if not same(path, value, running.get(path)) and not asks_for_default:
+            paths_unmet.append(path)
+    return paths_unmet

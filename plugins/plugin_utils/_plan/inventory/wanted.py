@@ -17,12 +17,14 @@ from ..._common import (
     duration,
     lenient_variable,
     mapping,
+    show,
     strings,
     text,
     values,
     variable,
     variable_group,
     variable_names,
+    x509,
 )
 from ..._kube.objects.labels import Metadata, TaintKey, parse_labels, parse_taints
 from ..components import kubelet_schema, kubelet_settings
@@ -110,6 +112,14 @@ def _gates(variable_name: str, value: object) -> tuple[Gate, ...]:
     return tuple(gates)
 
 
+def _certificate_names(value: object) -> tuple[str, ...]:
+    names = [name.lower() for name in strings(value)]
+    for name in names:
+        if not re.fullmatch(r"(\*\.)?[a-z0-9:][-a-z0-9.:]*", name):
+            raise ValueError(f"{show(name)} is neither an address nor a DNS name")
+    return tuple(map(x509.canonical, names))
+
+
 def _renewal_window(value: object) -> float:
     if re.fullmatch(r"[1-9]\d*", str(value).strip()):
         raise ValueError("give the unit too, such as 30d")
@@ -168,6 +178,7 @@ class Wanted:
     no_proxy: tuple[str, ...] = variable("no_proxy", strings, ())
 
     renewal_window: float = variable("slotwise_certificate_renewal_window", _renewal_window, 30.0 * DAY)
+    certificate_names: tuple[str, ...] = variable("supplementary_addresses_in_ssl_keys", _certificate_names, ())
 
     before: tuple[str, ...] = variable("slotwise_before_tasks", strings, ())
     after: tuple[str, ...] = variable("slotwise_after_tasks", strings, ())

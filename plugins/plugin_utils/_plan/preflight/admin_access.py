@@ -5,8 +5,8 @@ from ....module_utils._node.protocol import NodeTask
 from ....module_utils._node.subjects.control_plane.admin_access import TO_SMOKE_CHECK, AdminDenied
 from ....module_utils._node.subjects.control_plane.control_plane import COMPONENTS
 from ..._common import names
-from ..._subjects import certificates
 from .. import Check, Cluster, Draft, Host
+from ..components import certificate_dates
 
 _BIND = (
     "If its binding was removed, put that back for the run: `kubectl create clusterrolebinding kubeadm:cluster-admins "
@@ -34,7 +34,7 @@ def check(host: Host, cluster: Cluster, draft: Draft) -> None:
 def _problem(host: Host, needed: tuple[str, ...], consequence: str) -> str | None:
     denied = host.facts.find(AdminDenied) if host.facts else None
     # An admin.conf that has expired is renewed before it is used.
-    if denied is None or "admin.conf" in certificates.expired(host):
+    if denied is None or "admin.conf" in certificate_dates.expired(host):
         return None
     lacking = [right for right in needed if right in denied.rights]
     if not lacking:

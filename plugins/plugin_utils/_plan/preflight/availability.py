@@ -4,14 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from ....module_utils._node import paths
 from ....module_utils._node.preflight import FindDownload, FindImage, FindPackages
-from ....module_utils._node.subjects.containerd.containerd_change import WriteMirrors
-from ....module_utils._node.subjects.control_plane.kubeadm_upgrade import KubeadmUpgrade
-from ....module_utils._node.subjects.version import PullImages, StageRelease
-from ....module_utils._node.system.programs import StageProgram
+from ....module_utils._node.system.programs import Release
 from ..._common import Version, names, redact
-from ..._kube.objects.pods import own_container
-from .. import CONTAINERD, Check, Cluster, Download, Draft, Host, downloads, questions
+from .. import CONTAINERD, Check, Cluster, Download, Draft, Host, Trait, downloads, questions
 from ..components import kubeadm, runtimes
+from ..shared import NeededImages, StagedRelease
 from .disk_space import Need
 
 MB = 1 << 20
@@ -26,17 +23,16 @@ _STAGING = "Staging will tell, before any node is disrupted."
 
 def check(host: Host, cluster: Cluster, draft: Draft) -> list[Need]:
     """Checks that the host's downloads, packages and images exist, and returns the disk space that they need."""
-    release = draft.proposal.find(StageRelease)
+    release = draft.proposal.shared.find(StagedRelease)
     earlier_findings = len(draft.proposal.findings)
     needs = _downloads(host, draft.proposal.downloads, draft)
-    programs = [step.task.release for step in draft.proposal.steps if isinstance(step.task, StageProgram)]
-    for program in programs:
+    for program in draft.proposal.shared.every(Release):
         if program.package:
             _packages(host, program.package.format, [program.package.name], program.version, draft)
     if release is None:
         return needs
 
-    target = Version.parse(release.version)
+    target = release.version
     versions = [target]
     if host.final:
         versions += [stop for stop in host.wanted.path if target.minor < stop.minor < host.final.minor]
@@ -100,14 +96,11 @@ def _packages(host: Host, package: str, wanted: list[str], version: str, draft: 
 
 
 def _image_names(host: Host, cluster: Cluster, versions: list[Version], draft: Draft) -> Iterator[str]:
-    for step in draft.proposal.steps:
-        if isinstance(step.task, PullImages):
-            yield from step.task.images
+    for needed in draft.proposal.shared.every(NeededImages):
+        yield from needed.names
     if host.is_control_plane:
         registry = cluster.config.get("imageRepository") or "registry.k8s.io"
         yield from (f"{registry}/{name}:v{version}" for name in kubeadm.PORTS for version in versions)
-    if upgrade := draft.proposal.find(KubeadmUpgrade):
-        yield from (own_container(name, manifest)["image"] for name, manifest in upgrade.manifests.items())
 
 
 def _images(host: Host, images: list[str], draft: Draft) -> list[Need]:
@@ -123,7 +116,7 @@ def _images(host: Host, images: list[str], draft: Draft) -> list[Need]:
     unknown = {image: answer["unknown"] for image, answer in answers.items() if answer and "unknown" in answer}
     if absent:
         # This very run may be what sets up the mirror that has them.
-        mirrors_change = draft.proposal.find(WriteMirrors) or CONTAINERD in draft.proposal.restarts
+        mirrors_change = Trait.CHANGES_MIRRORS in draft.proposal.shared or CONTAINERD in draft.proposal.restarts
         say = draft.refuse if any("/kube-" in image for image in absent) and not mirrors_change else draft.warn
         advice = "Copy what is missing there, or correct imageRepository in kubeadm-config."
         say(Check.IMAGES, f"The registry does not have {names(absent, 4)}. {advice}")

@@ -2,18 +2,19 @@
 
 from dataclasses import replace
 
-from ....module_utils._node.subjects.version import StageRelease
-from ....module_utils._node.system.programs import StageProgram
+from ....module_utils._node.system.programs import Release
 from .. import Cluster, Draft, Host, Proposal
+from ..shared import StagedRelease
 from . import availability, cluster_state, disk_space
 
 
 def run(host: Host, cluster: Cluster, draft: Draft) -> None:
     """`draft` has all that the subjects propose. Once the host is staged, there is nothing left to foresee."""
-    if host.staged or not (draft.proposal.find(StageRelease) or draft.proposal.find(StageProgram)):
+    kubernetes = draft.proposal.shared.find(StagedRelease)
+    if host.staged or not (kubernetes or draft.proposal.shared.find(Release)):
         return
     needs = availability.check(host, cluster, draft)
-    if draft.proposal.find(StageRelease):
+    if kubernetes:
         needs += cluster_state.check(host, cluster, draft)
     disk_space.check(host, needs, draft)
 

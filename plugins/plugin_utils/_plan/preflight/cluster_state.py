@@ -4,9 +4,8 @@ from collections import defaultdict
 
 from ....module_utils._node import paths
 from ....module_utils._node.preflight import ReadDeprecatedRequests
-from ....module_utils._node.subjects.control_plane.kubeadm_upgrade import KubeadmUpgrade
 from ..._common import Version, names
-from .. import Check, Cluster, Draft, Host, questions
+from .. import Check, Cluster, Draft, Host, Trait, questions
 from ..components.etcd_health import EtcdHealth
 from .disk_space import Need
 
@@ -22,8 +21,7 @@ def check(host: Host, cluster: Cluster, draft: Draft) -> list[Need]:
     oldest_server = min(cluster.api_servers.values(), default=cluster.version)
     if host.is_control_plane and target and oldest_server.minor < target.minor:
         _check_removed_apis(host, plane, cluster, target, draft)
-    upgrade = draft.proposal.find(KubeadmUpgrade)
-    if not (upgrade and upgrade.first):
+    if Trait.SNAPSHOTS_ETCD not in draft.proposal.shared:
         return []
     size = min((status.size for status in cluster.of(EtcdHealth).state.statuses.values()), default=0)
     return [Need(paths.SNAPSHOTS, size, size)]

@@ -9,7 +9,6 @@ from ..._kube.client import Client, Unavailable
 from ..._kube.draining import drain
 from ..._kube.objects.nodes import configz
 from ..._kube.records import Cordon
-from ..._subjects.kubelet import running_settings
 from .. import UNCHANGED, Api, ApiTask, Recovery, Result, from_earlier_step
 from ..components import kubelet_settings
 from . import kubelet_logs, operator_checks
@@ -64,7 +63,7 @@ class WaitForNode(ApiTask):
         running = kubelet_settings.flatten(config)
         wrong = [
             f"{kubelet_settings.name(path)} is {kubelet_settings.show(path, running.get(path))}"
-            for path in running_settings.unmet(dict(self.settings), running)
+            for path in kubelet_settings.unmet(dict(self.settings), running)
         ]
         if not wrong:
             return UNCHANGED

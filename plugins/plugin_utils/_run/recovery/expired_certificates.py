@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from ..._common import SlotwiseError, bullets
 from ..._operations import offline, startup
 from ..._plan import Host
-from ..._subjects import certificates
+from ..._plan.components import certificate_dates
 
 _FATAL = {"ca", "apiserver"}
 _HARMLESS = {"front-proxy-ca", "front-proxy-client", "super-admin.conf", "etcd-healthcheck-client"}
@@ -29,7 +29,7 @@ def explained(hosts: Sequence[Host], control_planes: int, borrows: bool) -> Iter
     """`control_planes` is how many the inventory has. If none of them can work, the API is not even tried."""
     fatal = {*_FATAL, "admin.conf"} if borrows else _FATAL
     hosts = [host for host in hosts if offline.has_lock(host)]
-    if 0 < control_planes <= sum(bool(certificates.expired(host).keys() & fatal) for host in hosts):
+    if 0 < control_planes <= sum(bool(certificate_dates.expired(host).keys() & fatal) for host in hosts):
         raise CertificatesExpired(hosts)
     try:
         yield
@@ -42,5 +42,5 @@ def explained(hosts: Sequence[Host], control_planes: int, borrows: bool) -> Iter
 
 
 def _clocks(hosts: Sequence[Host]) -> list[str]:
-    wrong = filter(None, map(certificates.wrong_clock, hosts))
+    wrong = filter(None, map(certificate_dates.wrong_clock, hosts))
     return [f"{each}, which makes good certificates look invalid. Correct the wrong one first." for each in wrong]

@@ -6,9 +6,8 @@ from ....module_utils._node.operations.host_files import ReadFiles
 from ..._common.node_calls import OnNode, ask
 from ..._operations import offline
 from ..._operations.restore import rejoin
-from ..._plan import Goal, Host, Plan
+from ..._plan import Goal, Host, Plan, PlanInput
 from ..._plan.inventory.groups import Groups
-from ..._planner.planner import PlanInput
 from ..store import RunStore, hosts_and_others
 from . import host_lock
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ....module_utils._node import paths
 from ....module_utils._node.operations import snapshots
-from ....module_utils._node.operations.etcd_restore import FindEtcdTool, PrepareEtcdData
+from ....module_utils._node.operations.etcd_restore import FindEtcdTool
 from ....module_utils._node.operations.host_files import FindListeners, ReadFiles
 from ....module_utils._node.operations.lock import HoldLock
 from ....module_utils._node.operations.restored_etcd import OpenRestoredEtcd
@@ -20,10 +20,9 @@ from ..._operations import offline
 from ..._operations.restore import left_out, restore
 from ..._operations.restore.left_out import UnusedHost
 from ..._operations.restore.restore import Inspection, RestoreInput
-from ..._plan import Goal, Host, Plan
+from ..._plan import Goal, Host, Plan, PlanInput, Trait
 from ..._plan.components import etcd_hosts
 from ..._plan.inventory import groups
-from ..._planner.planner import PlanInput
 from ..._slots.stores import lease_store
 from ..store import RunStore, in_play
 from . import backing_up, backup_file, host_lock, snapshot_contents
@@ -106,7 +105,7 @@ def plan(store: RunStore, inventory: groups.Groups) -> tuple[Plan, PlanInput]:
     made = restore.make_plan(given)
     # The plan that starts the cluster replaces this one.
     for name, host_plan in made.hosts.items():
-        if opening := host_plan.find(OpenRestoredEtcd):
+        if opening := host_plan.shared.find(OpenRestoredEtcd):
             store.etcd_opening.save(opening, name)
     return made, PlanInput(Goal.RESTORE, offline.cluster_of(hosts, Goal.RESTORE), hosts)
 
@@ -122,8 +121,7 @@ def open_etcd(store: RunStore, name: str, on_node: OnNode) -> bool:
 def upload(store: RunStore, name: str, on_node: OnNode) -> bool:
     """Puts the snapshot on the host if its plan needs it there, and returns whether it does."""
     source = store.backup.load()
-    task = store.plans.load(name).find(PrepareEtcdData)
-    if not task:
+    if Trait.GETS_SNAPSHOT not in store.plans.load(name).shared:
         return False
     for number, piece in enumerate(backup_file.pieces_of(source, _PIECE)):
         write = snapshots.WritePiece(restore.SNAPSHOT, number * _PIECE, snapshots.pack(piece), source.size)

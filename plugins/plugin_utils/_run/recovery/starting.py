@@ -2,10 +2,9 @@
 
 from ..._common import SlotwiseError, bullets
 from ..._operations import offline, startup
-from ..._plan import Goal, Plan
+from ..._plan import Goal, Plan, PlanInput
 from ..._plan.inventory.groups import Groups
 from ..._plan.rendering import plan_text
-from ..._planner.planner import PlanInput
 from ..._report.outside_slots import OK
 from ..store import RunStore, hosts_and_others
 from . import host_lock

@@ -1,41 +1,21 @@
 """A control plane's certificates: which to renew or reissue, and which components must then restart."""
 
-import contextlib
-import ipaddress
 import os
-import re
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from ....module_utils._node import paths
 from ....module_utils._node.subjects.certificates import CERTIFICATES_DIR, RenewCertificates
 from ....module_utils._node.subjects.control_plane.control_plane import READ_AT_START, ControlPlane
 from ....module_utils._node.subjects.control_plane.static_pods import RestartStaleStaticPods
 from ....module_utils._node.system.files import Write
-from ..._common import DAY, duration, long_span, show, span, strings, variable, x509
-from ..._plan import Cause, Cluster, Draft, Host, Level, Phase, Refusal, Role, Subject, proposes
-from ..._plan.components import component_transaction, kubeadm
+from ..._common import DAY, duration, x509
+from ..._plan import Cause, Cluster, Draft, Host, Level, Phase, Refusal, Role, Subject, Trait, proposes
+from ..._plan.components import certificate_dates, component_transaction, kubeadm, version_change
 from ..._plan.owned_values import Key, OwnedValues, converge
-from .. import version
 
 ROOTS_COPY = f"{paths.ROOTS_KUBECONFIG} is a copy of admin.conf, and follows it"
 _CA_WARNING = 365 * DAY
-_WRONG_CLOCK = 7200  # Seconds from the controller's clock.
-_CLOCKS_APART = 300  # Seconds between two hosts' clocks.
-
-
-def _names(value: object) -> tuple[str, ...]:
-    names = tuple(name.lower() for name in strings(value))
-    for name in names:
-        if not re.fullmatch(r"(\*\.)?[a-z0-9:][-a-z0-9.:]*", name):
-            raise ValueError(f"{show(name)} is neither an address nor a DNS name")
-    return names
-
-
-@dataclass(frozen=True)
-class Variables:
-    sans: tuple[str, ...] = variable("supplementary_addresses_in_ssl_keys", _names, ())
 
 
 @proposes
@@ -43,7 +23,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     control_plane = host.seen.control_plane
     if control_plane is None:
         return
-    replaced = version.behind(host, cluster)
+    replaced = version_change.behind(host, cluster)
     note_authorities(host, draft)
     due, with_version = _choose_renewals(host, control_plane, cluster, replaced, draft)
     renewed = [*due, *with_version]
@@ -57,7 +37,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     if not draft.proposal.changes:
         return
 
-    change = version.change(host, cluster)
+    change = version_change.of(host, cluster)
     bin_dir = os.path.dirname(host.kubelet.binary)
     staged = paths.staged(bin_dir, "kubeadm", str(change.target)) if change and change.runs_kubeadm else None
     other_pods = component_transaction.other_pods(host, [*renewed, "apiserver"] if reissue else renewed)
@@ -72,9 +52,10 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         other_pods=other_pods,
         restart_follows=bool(draft.proposal.restarts),
         records=records,
-        some_expired=bool(expired(host)),
+        some_expired=bool(certificate_dates.expired(host)),
     )
     draft.step(Phase.BEFORE_DRAIN, task)
+    draft.share(Trait.CHANGES_COMPONENTS)
 
 
 def _choose_renewals(
@@ -100,7 +81,7 @@ def _choose_renewals(
         if due and obstacle:
             draft.note(f"certificate {name} {certificate.life(now)}, and is not renewed: {obstacle}")
         elif due:
-            check_clocks(host)
+            certificate_dates.check_clocks(host)
             renew.append(name)
             draft.change(
                 "certificate", Level.RESTART, f"certificate {name} {certificate.life(now)}", outcome=f"a new {name}"
@@ -134,48 +115,9 @@ def note_authorities(host: Host, draft: Draft) -> None:
         return
     now = host.seen.now
     for name, pem in control_plane.authorities.items():
-        last = _last_to_expire(pem)
+        last = certificate_dates.last_to_expire(pem)
         if last and last.expires - now < _CA_WARNING:
             draft.note(f"the certificate authority {name} {last.life(now)}; it has to be rotated by hand")
-
-
-def _last_to_expire(pem: str | None) -> x509.Certificate | None:
-    return max(x509.load(pem), key=lambda certificate: certificate.expires, default=None)
-
-
-def wrong_clock(host: Host) -> str | None:
-    if not host.facts or abs(host.clock) < _WRONG_CLOCK:
-        return None
-    by = long_span(abs(host.clock))
-    return f"The clock of {host.name} is {by} {'ahead of' if host.clock > 0 else 'behind'} the controller's"
-
-
-def check_clocks(*hosts: Host) -> None:
-    """Refuses if a host that signs or gets a certificate has a wrong clock.
-
-    By a wrong clock a certificate only seems expired, and a new one is not valid.
-    """
-    problem = next(filter(None, map(wrong_clock, hosts)), None)
-    slowest = min(hosts, key=lambda host: host.clock)
-    fastest = max(hosts, key=lambda host: host.clock)
-    apart = fastest.clock - slowest.clock
-    if not problem and apart > _CLOCKS_APART:
-        problem = f"The clock of {fastest.name} is {span(apart)} ahead of that of {slowest.name}"
-    if problem:
-        raise Refusal(
-            f"{problem}, so no certificate is renewed. Correct the wrong clock (`timedatectl`), and run again."
-        )
-
-
-def expired(host: Host) -> dict[str, str]:
-    """A control plane's expired certificates and CAs, each with how long ago it expired."""
-    control_plane = host.seen.control_plane
-    now = host.seen.now
-    pems = {**control_plane.authorities, **control_plane.certificates} if control_plane else {}
-    last = {name: _last_to_expire(pem) for name, pem in pems.items()}
-    return {
-        name: certificate.life(now) for name, certificate in last.items() if certificate and certificate.expires <= now
-    }
 
 
 def renewal_obstacle(name: str, certificate: x509.Certificate, control_plane: ControlPlane) -> str | None:
@@ -194,10 +136,6 @@ def authority_of(name: str) -> str:
     return "front-proxy-ca" if name == "front-proxy-client" else "ca"
 
 
-def wanted_names(host: Host) -> list[str]:
-    return list(map(canonical, host.wanted.of(Variables).sans))
-
-
 def _reissue(host: Host, control_plane: ControlPlane, cluster: Cluster, draft: Draft) -> tuple[str, list[Write]]:
     """Returns kubeadm's configuration for a new API server certificate, and the record's write, if its names change.
 
@@ -207,12 +145,12 @@ def _reissue(host: Host, control_plane: ControlPlane, cluster: Cluster, draft: D
     chain = x509.load(control_plane.certificates.get("apiserver"))
     present = chain[0].names if chain else []
     ours = OwnedValues.in_kubeadm_config(cluster)
-    shared = [name for name in map(canonical, server.get("certSANs", ())) if ("name", name) not in ours.entries]
+    shared = [name for name in map(x509.canonical, server.get("certSANs", ())) if ("name", name) not in ours.entries]
     running: dict[Key, bool] = {(name,): True for name in present}
-    wanted: dict[Key, bool] = {(name,): True for name in wanted_names(host)}
+    wanted: dict[Key, bool] = {(name,): True for name in host.wanted.certificate_names}
     names = converge(running, OwnedValues.on(host, "certificate"), wanted, stays=lambda key: key[0] in shared)
 
-    missing = [name for name in dict.fromkeys([*wanted_names(host), *shared]) if name not in present]
+    missing = [name for name in dict.fromkeys([*host.wanted.certificate_names, *shared]) if name not in present]
     dropped = [name for name in present if (name,) in names.dropped]
     if not present or not (missing or dropped):
         return "", []
@@ -236,10 +174,4 @@ def _reissue(host: Host, control_plane: ControlPlane, cluster: Cluster, draft: D
     return config, [final_record]
 
 
-def canonical(name: str) -> str:
-    with contextlib.suppress(ValueError):
-        return str(ipaddress.ip_address(name))
-    return name.lower()
-
-
-SUBJECT = Subject(propose, roles=(Role.CONTROL_PLANE,), variables=Variables)
+SUBJECT = Subject(propose, roles=(Role.CONTROL_PLANE,))

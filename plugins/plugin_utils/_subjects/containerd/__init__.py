@@ -32,6 +32,7 @@ from ..._plan import (
     Probe,
     Refusal,
     Subject,
+    Trait,
     node_lists,
     open_transactions,
     proposes,
@@ -41,6 +42,7 @@ from ..._plan.components import layouts, runtimes
 from ..._plan.components.images import Image
 from ..._plan.inventory import groups
 from ..._plan.owned_values import Key, OwnedValues
+from ..._plan.shared import WantedRuntime
 from . import containerd_config, containerd_settings, registry_mirrors, runtime_releases
 from .containerd_settings import SANDBOX, ConfigFile
 
@@ -76,13 +78,6 @@ class Variables:
         return tuple(names)
 
 
-def wanted_runtime(host: Host) -> str | None:
-    """The release that the inventory has it move to, as a Node will report it."""
-    wanted = host.wanted.of(Variables)
-    release = wanted.versions.get("containerd_version")
-    return f"containerd://{release}" if release and wanted.managed and runtimes.uses_containerd(host) else None
-
-
 def may_hold_passwords(host: Host) -> bool:
     return bool(host.wanted.of(Variables).given)
 
@@ -95,15 +90,19 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     has_other = host.seen.other_runtime if joins else not runtimes.uses_containerd(host)
     if has_other or not wanted.managed:
         draft.add(not_compared=wanted.given)
+    elif release := wanted.versions.get("containerd_version"):
+        draft.share(WantedRuntime(f"containerd://{release}"))
     if has_other or not containerd:
         return
-    planned = change(host, cluster, draft, joins)
+    planned = _change(host, cluster, draft, joins)
     if joins:
         if planned.writes:
             checks = host.wanted.unless_waived(ImagesResolve(planned.socket))
             draft.step(Phase.STAGE, ConfigureContainerd(checks, planned))
         return
-    if open_transactions.is_open(host, paths.PREVIOUS_MIRRORS) and not draft.proposal.find(WriteMirrors):
+    # The kubelet's transaction makes this change, as it stops the kubelet around containerd's restart.
+    draft.share(planned)
+    if open_transactions.is_open(host, paths.PREVIOUS_MIRRORS) and Trait.CHANGES_MIRRORS not in draft.proposal.shared:
         unchanged = WriteMirrors(host.wanted.unless_waived(ImagesResolve(planned.socket)), [])
         open_transactions.settle(draft, Level.FILES, _phase_of_mirrors(host, Level.RESTART), unchanged)
     _check_restart(containerd)
@@ -129,7 +128,7 @@ def _check_restart(containerd: Containerd) -> None:
         )
 
 
-def change(host: Host, cluster: Cluster, draft: Draft, joins: bool = False) -> ContainerdChange:
+def _change(host: Host, cluster: Cluster, draft: Draft, joins: bool) -> ContainerdChange:
     """Returns the files and the releases that go with containerd's restart."""
     planned = _of_the_inventory(host, draft, joins)
     if joins or not host.wanted.of(Variables).managed:
@@ -165,6 +164,7 @@ def _of_the_inventory(host: Host, draft: Draft, joins: bool) -> ContainerdChange
     elif mirrors:
         checks = host.wanted.unless_waived(ImagesResolve(socket, _registries(mirrors)))
         draft.step(_phase_of_mirrors(host, level), WriteMirrors(checks, mirrors))
+        draft.share(Trait.CHANGES_MIRRORS)
     releases: list[Release] = []
     if not joins:
         for variable, version in wanted.versions.items():

@@ -20,14 +20,22 @@ from ..._plan import (
     Refusal,
     Role,
     Subject,
+    Trait,
     node_lists,
     proposes,
     questions,
 )
-from ..._plan.components import component_transaction, etcd_hosts, kubeadm, quorum
+from ..._plan.components import component_transaction, etcd_hosts, kubeadm, quorum, version_change
 from ..._plan.owned_values import Convergence, Key, OwnedValues, Values, converge
-from .. import version
-from . import audit_policy, component_settings, manifest_upgrade, manifests, named_files, wanted_settings
+from . import (
+    audit_policy,
+    component_restart,
+    component_settings,
+    manifest_upgrade,
+    manifests,
+    named_files,
+    wanted_settings,
+)
 from .component_settings import ENCRYPTION, SECTIONS
 from .manifests import Tree
 from .wanted_settings import Variables
@@ -151,7 +159,7 @@ def _newer_policy(host: Host, name: str) -> list[str]:
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     control_plane = host.seen.control_plane
-    upgrade = None if cluster.goal is Goal.UPDATE_ENDPOINTS else version.change(host, cluster)
+    upgrade = None if cluster.goal is Goal.UPDATE_ENDPOINTS else version_change.of(host, cluster)
     changing = []
     for component in planned(host, cluster, draft):
         has_changes = _describe(host, cluster, component, draft)
@@ -166,6 +174,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     check = quorum.check(host, cluster, draft, stops_etcd=False) if "kube-apiserver" in restarted else None
     task = component_transaction.of(host, components, check)
     draft.step(Phase.KUBEADM if host.kubelet_runs else Phase.RESTARTED, task, restarts=restarted)
+    draft.share(Trait.CHANGES_COMPONENTS)
 
 
 def _describe(host: Host, cluster: Cluster, planned: Reconfiguration, draft: Draft) -> bool:
@@ -248,7 +257,7 @@ def _check_new_encryption(host: Host, cluster: Cluster, planned: Reconfiguration
     if answer.get("lacks_identity"):
         raise Refusal(f"With {path}, no Secret that exists could be read. Add `identity` as its last provider.")
     is_alone = all(component_settings.holds_the_keys(after, key) for key in planned.changes)
-    if not is_alone or version.change(host, cluster):
+    if not is_alone or version_change.of(host, cluster):
         raise Refusal(
             f"Turn --{ENCRYPTION} on in a run that changes nothing else of the API server. If another change were "
             "rolled back, the Secrets that were written meanwhile could no longer be read."
@@ -278,4 +287,11 @@ def probe(host: Host) -> Probe:
     return on_node.FindAuditPolicies(named)
 
 
-SUBJECT = Subject(propose, (Role.CONTROL_PLANE,), (Goal.UPGRADE, Goal.UPDATE_ENDPOINTS), Variables, probe)
+SUBJECT = Subject(
+    propose,
+    roles=(Role.CONTROL_PLANE,),
+    goals=(Goal.UPGRADE, Goal.UPDATE_ENDPOINTS),
+    variables=Variables,
+    probe=probe,
+    restarter=component_restart.RESTARTER,
+)

@@ -4,19 +4,16 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-from ....module_utils._node.subjects.control_plane.kubeadm_config import KUBEADM_CONFIG, PatchKubeadmConfig
-from ..._common import names, yaml_text
-from ..._kube import records
-from ..._kube.system_objects import document_in
-from ..._plan import Api, ApiTask, Cluster, Draft, Goal, Host, Level, Phase, Result, Role, Subject, proposes
+from ....module_utils._node.subjects.control_plane.kubeadm_config import PatchKubeadmConfig
+from ..._common import names, x509
+from ..._plan import Cluster, Draft, Goal, Host, Level, Phase, Role, Subject, proposes
 from ..._plan.components import etcd_hosts
+from ..._plan.components.kubeadm_config_edit import EditKubeadmConfig
 from ..._plan.owned_values import Convergence, Key, OwnedValues, Values, converge
-from .. import certificates
 from . import component_config, component_settings, wanted_settings
 from .component_settings import SECTIONS
 
 ENDPOINTS: Key = ("value", "etcd", "external", "endpoints")
-DNS_TAG: Key = ("value", "dns", "imageTag")
 _KUBEADMS_VOLUMES = ("k8s-certs", "kubeconfig", "ca-certs", "flexvolume-dir", "etc-pki", "etc-ca-certificates")
 
 
@@ -48,11 +45,8 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         else:
             subject, old, wanted = component_settings.describe(key[0], key[1:], running.get(key), new)
         draft.differs("cluster_config", Level.API, f"kubeadm-config {subject}", old, settings.show(key, wanted), new)
-    update(changes, settings.after if settings.changes else None, draft)
-
-
-def update(changes: Values, owned: OwnedValues | None, draft: Draft) -> None:
-    draft.step(Phase.ADD_ONS, EditKubeadmConfig(changes, owned), PatchKubeadmConfig())
+    edit = EditComponentSettings(settings.after if settings.changes else None, changes)
+    draft.step(Phase.ADD_ONS, edit, PatchKubeadmConfig())
 
 
 def _converge(planes: list[Host], cluster: Cluster, running: Values, draft: Draft) -> Convergence:
@@ -76,7 +70,7 @@ def _converge(planes: list[Host], cluster: Cluster, running: Values, draft: Draf
 
 
 def _wanted(host: Host, cluster: Cluster) -> dict[Key, Any]:
-    wanted: dict[Key, Any] = {("name", name): True for name in certificates.wanted_names(host)}
+    wanted: dict[Key, Any] = {("name", name): True for name in host.wanted.certificate_names}
     for component in component_config.planned(host, cluster, Draft()):
         extra = (key for key in component.wanted if not (key[0] == "volume" and key[1] in _KUBEADMS_VOLUMES))
         wanted |= {(component.name, *key): component.wanted[key] for key in extra}
@@ -85,7 +79,7 @@ def _wanted(host: Host, cluster: Cluster) -> dict[Key, Any]:
 
 def _values(config: Mapping[str, Any]) -> dict[Key, Any]:
     sans = (config.get("apiServer") or {}).get("certSANs") or ()
-    flat: dict[Key, Any] = {("name", certificates.canonical(name)): True for name in sans}
+    flat: dict[Key, Any] = {("name", x509.canonical(name)): True for name in sans}
     for name, section in SECTIONS.items():
         values = component_settings.of_section(name, config.get(section) or {})
         flat |= {(name, *key): value for key, value in values.items()}
@@ -103,7 +97,7 @@ def edited(config: Mapping[str, Any], changes: Values) -> dict[str, Any]:
     sans = {key[1]: is_listed for key, is_listed in changes.items() if key[0] == "name"}
     if sans:
         server = result.get("apiServer") or {}
-        kept = [name for name in server.get("certSANs") or () if certificates.canonical(name) not in sans]
+        kept = [name for name in server.get("certSANs") or () if x509.canonical(name) not in sans]
         server["certSANs"] = [*kept, *(name for name, is_listed in sans.items() if is_listed)]
         result["apiServer"] = {key: value for key, value in server.items() if value != []}
 
@@ -116,21 +110,11 @@ def edited(config: Mapping[str, Any], changes: Values) -> dict[str, Any]:
     return result
 
 
-class EditKubeadmConfig(ApiTask):
-    """Makes the patch from the ConfigMap as it is by then. The host writes that patch in the next step."""
-
+class EditComponentSettings(EditKubeadmConfig):
     changes: Values
-    owned: OwnedValues | None  # None leaves the record as it is.
 
-    def run(self, api: Api) -> Result:
-        stored = api.client.get(KUBEADM_CONFIG)
-        annotations = records.annotations({records.OWNED: self.owned.record()} if self.owned else {})
-        config = edited(document_in(stored, "ClusterConfiguration"), self.changes)
-        patch = {
-            "metadata": {"resourceVersion": stored["metadata"]["resourceVersion"], "annotations": annotations},
-            "data": {"ClusterConfiguration": yaml_text.dump(config)},
-        }
-        return Result(changed=False, values={"config_patch": patch})
+    def edited(self, config: dict[str, Any]) -> dict[str, Any]:
+        return edited(config, self.changes)
 
 
 SUBJECT = Subject(propose, roles=(Role.CLUSTER,), goals=(Goal.UPGRADE, Goal.UPDATE_ENDPOINTS))

@@ -10,29 +10,34 @@ from ....module_utils._node.subjects.control_plane.kubeadm_upgrade import Kubead
 from ....module_utils._node.subjects.kubelet.kubelet import RepairKubelet
 from ....module_utils._node.subjects.version import PullImages
 from ..._common import Version, bracketed, yaml_text
-from ..._plan import Change, Cluster, Draft, Host, Level, Phase, Subject, proposes
-from ..._plan.components import component_transaction, kubeadm, quorum
-from .. import coredns, kubelet, version
+from ..._kube.objects.pods import own_container
+from ..._plan import Change, Cluster, Draft, Host, Level, Phase, Subject, Trait, proposes
+from ..._plan.components import component_transaction, kubeadm, quorum, version_change
+from ..._plan.shared import KubeletRewrite, NeededImages
 from . import component_config, manifest_upgrade
 from .component_config import Reconfiguration
+
+# kubeadm does not move CoreDNS here, so what these checks find need not stop it.
+_COREDNS_CHECKS = ("CoreDNSUnsupportedPlugins", "CoreDNSMigration")
 
 
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
-    change = version.change(host, cluster)
+    change = version_change.of(host, cluster)
     control_plane = host.seen.control_plane
     if not (change and change.runs_kubeadm):
         return
     target = change.target
-    rewrite = kubelet.planned_start(host, cluster, Draft()).rewrite
+    rewrite = host.shared.find(KubeletRewrite)
     first = control_plane is not None and cluster.version != target
     if first:
         reason = (
             f"kubeadm-config kubernetesVersion: running {cluster.version}, wanted {target}; the first control plane "
             f"also takes an etcd snapshot into {paths.SNAPSHOTS}, and runs kubeadm's health-check Job"
         )
-        outcome = version.outcome_of(cluster.final or target)
+        outcome = version_change.outcome_of(cluster.final or target)
         draft.add(cluster_changes=(Change("kubeadm_config", Level.API, reason, outcome=outcome),))
+        draft.share(Trait.SNAPSHOTS_ETCD)
 
     manifests = manifest_upgrade.ManifestUpgrade()
     check = None
@@ -45,6 +50,10 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         outage_notes = draft if draft.proposal.restarts & {"kube-apiserver", "etcd"} else Draft()
         check = quorum.check(host, cluster, outage_notes, stops_etcd="etcd" in manifests.manifests)
         _kubelet_server(host, cluster, target, draft)
+        in_manifests = [own_container(name, manifest)["image"] for name, manifest in manifests.manifests.items()]
+        draft.share(
+            Trait.UPGRADES_CONTROL_PLANE, Trait.CHANGES_COMPONENTS, NeededImages(manifests.images + in_manifests)
+        )
     draft.caused_by_release()
     if manifests.images:
         draft.step(Phase.STAGE, PullImages(manifests.images))
@@ -54,8 +63,8 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         first=first,
         patches=control_plane.patches if control_plane else None,
         kubelet_patch=rewrite.patch if rewrite else {},
-        kubelet_flags=rewrite.files[paths.KUBEADM_FLAGS] if rewrite else None,
-        ignore_preflight=kubeadm.ignored_preflight_errors(host, coredns.CHECKS),
+        kubelet_flags=rewrite.flags if rewrite else None,
+        ignore_preflight=kubeadm.ignored_preflight_errors(host, _COREDNS_CHECKS),
         timeout=host.wanted.timeout,
         quorum=check,
         transaction=_transaction(host, reconfigured, manifests) if control_plane else None,

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..._common import boolean, integer, lenient_variable, mapping, sequence, show, strings, text, variable_group
+from ..._common import boolean, integer, lenient_variable, mapping, sequence, strings, text, variable_group
+from ..._common.values import feature_gates
 from ..._plan import Draft, Host
 from ..._plan.components.kubelet_settings import MOST_SETTINGS, Flags
 from ..._plan.inventory.wanted import directory
@@ -81,14 +82,6 @@ def _volumes(value: object) -> dict[str, dict[str, Any]]:
         mount_path = directory(entry["mountPath"]) or "/"
         volumes[name] = volume(host_path, mount_path, read_only, kind)
     return volumes
-
-
-def feature_gates(value: object) -> dict[str, bool]:
-    pairs = [gate.partition("=") for item in strings(value) for gate in item.split(",")]
-    bad = [name for name, equals, _on in pairs if not (equals and re.fullmatch(r"\w+", name.strip()))]
-    if bad:
-        raise ValueError(f"write {show(bad[0])} as Name=true or Name=false")
-    return {name.strip(): boolean(on) for name, _equals, on in pairs}
 
 
 def _log_path(value: object) -> str:

@@ -2,21 +2,22 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from ....module_utils._node.dry_run import DryRun
+from ....module_utils._node.subjects.control_plane.kubeadm_config import PatchKubeadmConfig
 from ..._common import Version, lenient_variable
 from ..._kube.client import Client
 from ..._plan import Cause, Cluster, Draft, Host, Level, Phase, Refusal, Role, Subject, dry_runs, proposes
 from ..._plan.add_ons import service_checks
 from ..._plan.add_ons.transaction import ApiJournal, waived_smoke_checks
+from ..._plan.components import version_change
 from ..._plan.components.images import Image
-from .. import version
-from ..control_plane import kubeadm_config
+from ..._plan.components.kubeadm_config_edit import EditKubeadmConfig
 from .coredns_rollout import DEPLOYMENT, UpdateCoreDns, image_of
 
 _KUBEADM_DEFAULTS = {32: Version(1, 11, 3), 33: Version(1, 12, 0), 34: Version(1, 12, 1)}
 """By Kubernetes' minor release. It is only for the note that CoreDNS is behind, which must cost no dry run."""
-CHECKS = ("CoreDNSUnsupportedPlugins", "CoreDNSMigration")
 _AFTER_PREFLIGHT = "control-plane,upload-config,kubelet-config,bootstrap-token,addon,post-upgrade"
 _FINDING = re.compile(r"\[WARNING CoreDNS\w+\]: (.*(?:\n\[.*)?)")
 
@@ -87,7 +88,14 @@ def _compare(host: Host, cluster: Cluster, draft: Draft) -> None:
     pinned = (cluster.config.get("dns") or {}).get("imageTag")
     if wanted and pinned and pinned.lstrip("v") != str(wanted) and not cluster.config["dns"].get("disabled"):
         draft.differs("cluster_config", Level.API, "kubeadm-config dns.imageTag", pinned, image.tag)
-        kubeadm_config.update({kubeadm_config.DNS_TAG: image.tag}, None, draft)
+        draft.step(Phase.ADD_ONS, PinCoreDns(None, image.tag), PatchKubeadmConfig())
+
+
+class PinCoreDns(EditKubeadmConfig):
+    tag: str
+
+    def edited(self, config: dict[str, Any]) -> dict[str, Any]:
+        return config | {"dns": config["dns"] | {"imageTag": self.tag}}
 
 
 def _following_kubeadm(host: Host, cluster: Cluster, running: Version, draft: Draft) -> Version | None:
@@ -135,7 +143,7 @@ def _kubeadms_choice(host: Host, cluster: Cluster, draft: Draft) -> Version | No
 
 def _check_corefile(host: Host, cluster: Cluster, draft: Draft) -> None:
     """What kubeadm's checks find blocks nothing, since kubeadm does not move CoreDNS here."""
-    change = version.change(host, cluster)
+    change = version_change.of(host, cluster)
     first = min((node.name for node in cluster.control_planes), default="")
     if not (change and change.runs_kubeadm and cluster.version != change.target and host.node_name == first):
         return

@@ -12,8 +12,19 @@ from ....module_utils._node.system.etcd_gateway import Gateway
 from ..._common import boolean, bracketed, integer, text, variable, x509
 from ..._kube.client import Client
 from ..._kube.system_objects import DAEMON_SETS, config_map
-from ..._operations.join import peer
-from ..._plan import Cluster, Draft, Goal, Host, Level, Phase, Refusal, Subject, open_transactions, proposes
+from ..._plan import (
+    Cluster,
+    Draft,
+    Goal,
+    Host,
+    Level,
+    Phase,
+    Refusal,
+    Subject,
+    open_transactions,
+    peer_choice,
+    proposes,
+)
 from ..._plan.components import layouts
 from ..._plan.inventory import groups
 from ..._plan.inventory.wanted import directory
@@ -190,7 +201,7 @@ def _client_files(host: Host, cluster: Cluster) -> EtcdClientFiles:
         return clients["apiserver"]
     like = host
     if host.name not in cluster.member_names:
-        like = peer.choose(host, cluster.members, host.is_control_plane) or host
+        like = peer_choice.choose(host, cluster.members, host.is_control_plane) or host
     # With kubeadm's etcd, Kubespray gives every client the API server's file names.
     return clients["shared" if layouts.is_kubespray(like.facts) and not cluster.external_etcd else "node"]
 

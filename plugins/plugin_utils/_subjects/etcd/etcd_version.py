@@ -21,6 +21,7 @@ from ..._plan import (
     Refusal,
     Role,
     Subject,
+    Trait,
     downloads,
     open_transactions,
     proposes,
@@ -108,6 +109,7 @@ def _compare(host: Host, cluster: Cluster, draft: Draft) -> None:
         downloads.stage(host, release, draft)
     task = UpgradeEtcd(_smoke_checks(host), release, installs, is_first, _quorum(host, member))
     draft.step(Phase.BEFORE_DRAIN, task, restarts=frozenset({"etcd"}))
+    draft.share(Trait.INTERRUPTS_ETCD)
 
 
 def _note_outage(host: Host, cluster: Cluster, draft: Draft) -> None:

@@ -8,7 +8,7 @@ from ....module_utils._node.subjects.etcd.etcd_upkeep import ClearSpaceAlarm, De
 from ....module_utils._node.system.etcd import Member
 from ....module_utils._node.system.etcd_state import NOSPACE, MemberStatus
 from ..._common import mebibytes, names
-from ..._plan import Cluster, Draft, Host, Level, Phase, Refusal, proposes
+from ..._plan import Cluster, Draft, Host, Level, Phase, Refusal, Trait, proposes
 from ..._plan.components import etcd_health
 from ..._plan.components.etcd_health import NEARLY_FULL, EtcdHealth, Trouble
 
@@ -48,6 +48,7 @@ def defragment(host: Host, cluster: Cluster, draft: Draft) -> None:
         draft.note("requests that reach its etcd member wait while that is defragmented")
     healthy = [voter.id for voter in etcd.state.voters]
     draft.step(Phase.BEFORE_DRAIN, Defragment(member.id, healthy, host.wanted.timeout))
+    draft.share(Trait.DEFRAGMENTS_ETCD, Trait.INTERRUPTS_ETCD)
 
 
 class Patient(NamedTuple):

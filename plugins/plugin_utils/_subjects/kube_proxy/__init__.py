@@ -10,15 +10,16 @@ from typing import Any
 from ....module_utils._node.smoke import WAIVERS, Smoke
 from ....module_utils._node.subjects.add_ons import FindKubeProxy, RunningKubeProxy
 from ..._common import SlotwiseError, Version, boolean, lenient_variable, show, text, variable_group, yaml_text
+from ..._common.values import feature_gates
 from ..._kube import records
 from ..._kube.client import Client
 from ..._kube.system_objects import document_in
 from ..._plan import Cause, Cluster, Draft, Host, Level, Phase, Refusal, Role, Subject, proposes, upgrade_path
 from ..._plan.add_ons import service_checks
 from ..._plan.add_ons.transaction import ApiJournal, waived_smoke_checks
+from ..._plan.components.kube_proxy_state import KubeProxy
 from ..._plan.components.kubelet_settings import flatten
 from ..._plan.owned_values import Convergence, OwnedValues, converge
-from ..control_plane import wanted_settings
 from . import kube_proxy_dry_run, kube_proxy_settings
 from .kube_proxy_rollout import CONFIG_MAP, DAEMON_SET, CheckApiServers, UpdateKubeProxy
 from .kube_proxy_template import CONFIG, Revision
@@ -27,29 +28,9 @@ from .kube_proxy_template import CONFIG, Revision
 @dataclass(frozen=True)
 class Variables:
     given: Mapping[str, Any] = variable_group(kube_proxy_settings.PARSERS)
+    gates: Mapping[str, bool] = lenient_variable("kube_feature_gates", feature_gates, {})
     mode: str | None = lenient_variable("kube_proxy_mode", text)
     remove: bool | None = lenient_variable("kube_proxy_remove", boolean)
-
-
-@dataclass(frozen=True)
-class KubeProxy:
-    image: str = ""  # Empty if the cluster has none. One that only a pod on trial has does not count.
-    config: Mapping[str, Any] | None = None
-    unreadable: str = ""  # Why there is no `config`.
-    has_comments: bool = False
-    owned: Mapping[str, Any] | None = None
-    interrupted: bool = False
-    ready_pods: int = 0
-    on_delete: bool = False  # Whether the operator has chosen to replace its pods.
-
-    @property
-    def version(self) -> Version | None:
-        """None also for a digest, which a new tag would not move, and for a vendor's tag, whose next we cannot know."""
-        release = Version.of_image(self.image)
-        return release if release and self.image == self.image_of(release) else None
-
-    def image_of(self, version: Version) -> str:
-        return f"{self.image.rpartition(':')[0]}:v{version}"
 
 
 def read_cluster(client: Client) -> KubeProxy:
@@ -178,10 +159,9 @@ def _compare(host: Host, proxy: KubeProxy, draft: Draft) -> Convergence | None:
         why = "the old mode's rules would stay on every node"
         draft.note(f"kube_proxy_mode is {variables.mode}, and kube-proxy runs {mode}; that is not changed, as {why}")
 
-    gates = host.wanted.of(wanted_settings.Variables).given.get("kube_feature_gates", {})
     running = flatten(proxy.config)
     owned = OwnedValues.parse(proxy.owned, "kube-proxy's record")
-    wanted = kube_proxy_settings.wanted(variables.given, gates, unknown)
+    wanted = kube_proxy_settings.wanted(variables.given, variables.gates, unknown)
     settings = converge(
         running, owned, wanted, kube_proxy_settings.same, lambda key: kube_proxy_settings.is_unknown(key, unknown)
     )

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ..._common import boolean, duration, integer, strings, text, yaml_text
+from ..._common.values import feature_gates
 from ..._plan.components.kubelet_settings import flatten, go_duration
 from ..._plan.owned_values import Key, Values
-from ..control_plane.wanted_settings import feature_gates
 
 _ZERO_IS_A_VALUE = ("maxPerCore", "min", "tcpCloseWaitTimeout", "tcpEstablishedTimeout", "masqueradeBit", "oomScoreAdj")
 """Elsewhere, kube-proxy takes a zero for its default."""

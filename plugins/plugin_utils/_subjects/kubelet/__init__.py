@@ -1,61 +1,30 @@
 """The kubelet's settings and flags, and whether it runs with its present files."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from ....module_utils._node import paths
 from ..._common import Version
 from ..._plan import KUBELET, Check, Cluster, Draft, Host, Level, Refusal, Subject, proposes
-from ..._plan.components import kubelet_settings, layouts
+from ..._plan.components import kubelet_settings, layouts, version_change
 from ..._plan.components.kubelet_settings import Flags, Path, Settings, name, same, show
 from ..._plan.components.layouts import Edit
 from ..._plan.components.owned_settings import Owned
-from .. import containerd, reboot, version
-from . import kubelet_upgrade, release_rules, restart_checks, running_settings
-from .kubelet_upgrade import Rewrite
-from .next_start import NextStart, next_start
+from ..._plan.shared import KubeletRewrite
+from . import kubelet_upgrade, planned_start, release_rules, restart, running_settings
+from .next_start import NextStart
 from .running_settings import RunningSettings
-
-
-@dataclass(frozen=True)
-class PlannedStart:
-    """The kubelet's next start, after all that its slot will have changed."""
-
-    start: NextStart
-    version: Version | None
-    pin: Mapping[str, str]  # From `restart_checks.pinned_name`.
-    rewrite: Rewrite | None  # Of its files, if kubeadm is to write them.
-
-
-def planned_start(host: Host, cluster: Cluster, draft: Draft) -> PlannedStart:
-    """Returns how the kubelet will next start. `draft` only gets the dry runs that this needs."""
-    layout = layouts.detect(host.seen)
-    change = version.change(host, cluster)
-    pin = restart_checks.pinned_name(host, layout, reboot.is_due(host))
-    starts = version.of_next_start(host, cluster)
-    if not (change and change.runs_kubeadm and layout.kubeadm_writes_config):
-        return PlannedStart(next_start(host, cluster, layout, pin), starts, pin, None)
-    flags = {**host.kubelet.files, **pin}.get(layout.flags_path, "")
-    dropped: set[str] = set()
-    while True:
-        rewrite = kubelet_upgrade.rewrite(host, layout, cluster, change.target, flags, dropped)
-        start = next_start(host, cluster, layout, rewrite.files)
-        gate = restart_checks.unknown_gate(restart_checks.rejection(host, start, change.target, draft) or "")
-        if gate is None or gate in dropped or not kubelet_upgrade.may_drop(host, cluster, gate):
-            return PlannedStart(start, starts, pin, rewrite)
-        dropped.add(gate)
 
 
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
-    planned = planned_start(host, cluster, draft)
+    planned = planned_start.of(host, cluster, draft)
     start = planned.start
     running = running_settings.compare(host, planned.start)
     if planned.rewrite and planned.version:
         kubelet_upgrade.describe(host, layouts.detect(host.seen), cluster, planned.version, planned.rewrite, draft)
         draft.caused_by_release()
+        draft.share(KubeletRewrite(planned.rewrite.patch, planned.rewrite.files[paths.KUBEADM_FLAGS]))
     _compare(host, start, running, draft)
     start.lists.announce(draft)
     for changed in host.kubelet.newer:
@@ -67,7 +36,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     if old_root != new_root:
         reason = f"with --root-dir={new_root}, its pods' volumes stay behind in {old_root}"
         draft.change("kubelet_flag", Level.DRAIN, reason, binding=True)
-    if draft.proposal.changes or version.change(host, cluster):
+    if draft.proposal.changes or version_change.of(host, cluster):
         draft.restart(KUBELET)
         if draft.proposal.level < Level.DRAIN:
             _describe_disturbing(start, running, draft)
@@ -88,8 +57,7 @@ def _describe_disturbing(start: NextStart, running: RunningSettings, draft: Draf
 
 
 def _check_release(host: Host, cluster: Cluster, start: NextStart, release: Version, draft: Draft) -> None:
-    runtime = cluster.node_of(host).runtime
-    change = version.change(host, cluster)
+    change = version_change.of(host, cluster)
     final = host.final or release
     runs_kubeadm = bool(change and change.runs_kubeadm)
     release_rules.check_cgroups(host, start.settings, final, runs_kubeadm, draft)
@@ -97,7 +65,6 @@ def _check_release(host: Host, cluster: Cluster, start: NextStart, release: Vers
     if release.minor >= 35 and flag in start.flags:
         message = f"The {release} kubelet refuses the flag --{flag}. Remove it from its unit or its flags."
         draft.refuse(Check.FLAGS, message)
-    release_rules.check_support(final, containerd.wanted_runtime(host) or runtime, draft)
 
 
 def _compare(host: Host, start: NextStart, running: RunningSettings, draft: Draft) -> None:
@@ -113,7 +80,7 @@ def _compare(host: Host, start: NextStart, running: RunningSettings, draft: Draf
 
     named = {*wanted.settings, *kubelet_settings.with_flags({}, wanted.flags), *dropped_settings}
     _check_cgroup_driver(named, now, future)
-    differing = running_settings.unmet(wanted.settings, now)
+    differing = kubelet_settings.unmet(wanted.settings, now)
     differing += [path for path, value in wanted.settings.items() if _unwritten_zero(path, value, now, running.on_disk)]
     for path in dict.fromkeys(differing):
         values = show(path, now.get(path)), show(path, wanted.settings[path])
@@ -166,4 +133,4 @@ def _check_cgroup_driver(named: set[Path], running: Settings, future: Settings) 
         )
 
 
-SUBJECT = Subject(propose)
+SUBJECT = Subject(propose, restarter=restart.RESTARTER)

@@ -7,8 +7,7 @@ from ....module_utils._node.subjects.etcd.etcd_client import SignCertificate
 from ....module_utils._node.subjects.kubelet.kubelet import RepairKubelet
 from ..._common import x509
 from ..._plan import KUBELET, Cluster, Draft, Host, Level, Phase, Refusal, Subject, proposes
-from ..._plan.components import kubeadm, layouts
-from .. import certificates
+from ..._plan.components import certificate_dates, kubeadm, layouts
 from . import restart_checks
 
 _DAYS = 365  # As the controller manager signs them.
@@ -51,7 +50,7 @@ def renew(host: Host, others: Sequence[Host], installs_in: Phase, draft: Draft) 
         )
 
     signer, plane = signers[0]
-    certificates.check_clocks(host, signer)
+    certificate_dates.check_clocks(host, signer)
     directory = kubeadm.certificates_dir(plane)
     sign = SignCertificate(f"{directory}/ca.crt", f"{directory}/ca.key", _DAYS, expiring=pem)
     draft.step(Phase.REPAIR, sign, on=signer.name)

@@ -1,13 +1,9 @@
-"""The restarts that subjects ask for, as steps: each service once, and only after its checks."""
+"""Restarts the kubelet and containerd for whichever subjects ask: each once, and only after its checks."""
 
 import os
 
 from ....module_utils._node import paths
-from ....module_utils._node.subjects.certificates import RenewCertificates
 from ....module_utils._node.subjects.containerd.containerd_change import ContainerdChange
-from ....module_utils._node.subjects.control_plane.component_config import ReconfigureComponents
-from ....module_utils._node.subjects.control_plane.control_plane import WaitForControlPlane
-from ....module_utils._node.subjects.control_plane.kubeadm_upgrade import KubeadmUpgrade
 from ....module_utils._node.subjects.kubelet.kubelet_change import RestartKubelet
 from ....module_utils._node.transaction import Confirm, RollBack, Settle
 from ..._common import Version
@@ -21,53 +17,54 @@ from ..._plan import (
     Host,
     Level,
     Phase,
-    Refusal,
+    Restarter,
+    Trait,
     downloads,
     open_transactions,
 )
-from ..._plan.components import component_transaction, kubeadm, quorum, runtimes
-from .. import containerd, kubelet, version
-from . import PlannedStart, eviction_thresholds, pod_admission, restart_checks, running_settings, smoke_checks
+from ..._plan.components import kubeadm, quorum, runtimes, version_change
+from ..._plan.shared import KubeletRestart, WantedRuntime
+from . import (
+    eviction_thresholds,
+    planned_start,
+    pod_admission,
+    release_rules,
+    restart_checks,
+    running_settings,
+    smoke_checks,
+)
+from .planned_start import PlannedStart
 
-_STABLE_FOR = 8
 
-
-def add_steps(host: Host, cluster: Cluster, draft: Draft) -> PlannedStart | None:
-    """Returns what the kubelet will start with, if it is restarted."""
-    asked = draft.proposal.restarts.difference(*(step.restarts for step in draft.proposal.steps))
-    if unknown := asked - {KUBELET, CONTAINERD, *kubeadm.PORTS}:
-        raise Refusal(f"The plan has no step that restarts {', '.join(sorted(unknown))}. This is a bug.")
-    is_unverified = open_transactions.is_unverified(host, cluster.node_of(host), paths.PREVIOUS)
+def add_steps(host: Host, cluster: Cluster, asked: frozenset[str], draft: Draft) -> None:
+    node = cluster.node_of(host)
+    is_unverified = open_transactions.is_unverified(host, node, paths.PREVIOUS)
     is_unsettled = is_unverified or open_transactions.is_open(host, paths.PREVIOUS)
     if not (asked or is_unsettled):
-        _settle_components(host, draft)
-        return None
-    planned = kubelet.planned_start(host, cluster, Draft())
+        return
+    planned = planned_start.of(host, cluster, Draft())
     if KUBELET in asked:
-        _check_kubelet(host, cluster.node_of(host), planned, draft)
-    components = component_transaction.as_they_are(host, asked)
-    if components:
-        may_restart_kubelet = KUBELET not in asked and _is_harmless(host, cluster.node_of(host), planned)
-        if may_restart_kubelet:
-            draft.note(
-                "if the kubelet holds a restarted component back as if it kept crashing, the kubelet is restarted"
-            )
-        check = quorum.check(host, cluster, draft, stops_etcd=False) if "kube-apiserver" in asked else None
-        draft.step(Phase.BEFORE_DRAIN, component_transaction.of(host, components, check, may_restart_kubelet))
+        _check_runtime(host, node, planned, draft)
+        _check_kubelet(host, node, planned, draft)
+        draft.share(KubeletRestart(_keeps_readiness(planned)))
+    elif asked & kubeadm.PORTS.keys() and _is_harmless(host, node, planned):
+        draft.share(Trait.MAY_RESTART_KUBELET)
+
     if asked & {KUBELET, CONTAINERD}:
         _restart_kubelet(host, cluster, planned, draft)
     elif is_unsettled:
         _settle_kubelet(host, cluster, planned, draft)
-    _settle_components(host, draft)
-    return planned if KUBELET in asked else None
 
 
-def _settle_components(host: Host, draft: Draft) -> None:
-    if not (host.is_control_plane and open_transactions.is_open(host, paths.PREVIOUS_COMPONENTS)):
-        return
-    if not any(map(draft.proposal.find, (ReconfigureComponents, RenewCertificates, KubeadmUpgrade))):
-        unchanged = component_transaction.of(host, component_transaction.as_they_are(host), None)
-        open_transactions.settle(draft, Level.RESTART, Phase.RESTARTED, unchanged)
+def _check_runtime(host: Host, node: Node, planned: PlannedStart, draft: Draft) -> None:
+    if planned.version and planned.version != Version.find(host.kubelet.version):
+        wanted = host.shared.find(WantedRuntime)
+        release_rules.check_support(host.final or planned.version, wanted.name if wanted else node.runtime, draft)
+
+
+def _keeps_readiness(planned: PlannedStart) -> bool:
+    resets = planned.start.settings.get(("featureGates", "ChangeContainerStatusOnKubeletRestart")) is True
+    return planned.version is not None and planned.version.minor >= 35 and not resets
 
 
 def _settle_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft: Draft) -> None:
@@ -99,12 +96,6 @@ def _settle_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft: 
     draft.step(Phase.ROLLBACK, RollBack(unchanged))
 
 
-def wait_for_control_plane(host: Host, cluster: Cluster) -> WaitForControlPlane:
-    return WaitForControlPlane(
-        kubeadm.health_urls(host.seen.control_plane), _STABLE_FOR, quorum.addresses(host, cluster), host.wanted.timeout
-    )
-
-
 def _check_kubelet(host: Host, node: Node, planned: PlannedStart, draft: Draft) -> None:
     start = planned.start
     starts = planned.version
@@ -132,7 +123,7 @@ def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft:
     """Adds the kubelet's restart. It is also called where only containerd restarts: the same node step does both."""
     running = Version.find(host.kubelet.version) or cluster.node_of(host).version
     starts = planned.version
-    change = version.change(host, cluster)
+    change = version_change.of(host, cluster)
     settings = running_settings.compare(host, planned.start)
     reboots = draft.proposal.level is Level.REBOOT
     restarts_kubelet = KUBELET in draft.proposal.restarts
@@ -151,9 +142,11 @@ def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft:
         check = quorum.check(host, cluster, draft, stops_etcd=stops_etcd)
         draft.step(Phase.CHECK, check)
     if check or (host.is_control_plane and starts != running):
-        draft.step(Phase.VERIFY, wait_for_control_plane(host, cluster))
+        draft.share(Trait.DISTURBS_CONTROL_PLANE)
 
-    runtime = containerd.change(host, cluster, Draft()) if CONTAINERD in draft.proposal.restarts else None
+    runtime = None
+    if CONTAINERD in draft.proposal.restarts:
+        runtime = host.shared.find(ContainerdChange) or ContainerdChange(runtimes.socket(host))
     changes_runtime = bool(runtime and (runtime.writes or runtime.releases))
     restart = RestartKubelet(
         checks=smoke_checks.of_restart(host, cluster, planned.start, runtime),
@@ -201,3 +194,6 @@ def _stop_first(host: Host, cluster: Cluster, replaces: bool) -> dict[str, str]:
         # Left running, it would be killed just after the new API server has begun to serve from it.
         urls["etcd"] = "https://127.0.0.1:2379"
     return urls
+
+
+RESTARTER = Restarter(frozenset({KUBELET, CONTAINERD}), add_steps)

@@ -7,16 +7,15 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-import yaml
-
 from ....module_utils._node import paths
 from ....module_utils._node.dry_run import DryRun
 from ....module_utils._node.subjects.kubelet.kubelet import RepairKubelet
-from ..._common import Version, x509, yaml_text
+from ..._common import Version, x509
 from ..._kube.objects.nodes import Node
 from ..._plan import Draft, Host, Level, Phase, Refusal, TransientRefusal, dry_runs
 from ..._plan.components import kubelet_settings, layouts
 from ..._plan.components.layouts import CONFIG_DIR, Layout
+from ..._plan.components.static_pod_files import static_pod
 from .next_start import NextStart
 
 _OVERRIDE = "hostname-override"
@@ -210,16 +209,6 @@ def _check_api_references(
                 f"The {starts} kubelet admits no static pod that refers to a Secret, a ConfigMap or a service account, "
                 f"as {path} does. Take the reference out."
             )
-
-
-def static_pod(text: str) -> dict[str, Any] | None:
-    """Returns the pod in a manifest, or None for a file that holds no pod, which the kubelet passes over."""
-    try:
-        pod = yaml_text.load(text)
-    except yaml.YAMLError:
-        return None
-    has_sections = isinstance(pod, dict) and all(isinstance(pod.get(part), dict) for part in ("metadata", "spec"))
-    return pod if has_sections and pod.get("kind") == "Pod" else None
 
 
 def _refers_to_api(spec: Mapping[str, Any]) -> bool:

@@ -63,16 +63,6 @@ def compare(host: Host, start: NextStart) -> RunningSettings:
     return RunningSettings(flags, on_disk, configured, in_effect, baseline, _disturbing(baseline, start.settings))
 
 
-def unmet(wanted: Settings, running: Settings) -> list[Path]:
-    """Returns the wanted settings that do not run. A zero asks for the kubelet's default, and so cannot be checked."""
-    paths_unmet = []
-    for path, value in wanted.items():
-        asks_for_default = not isinstance(value, bool) and same(path, value, None)
-        if not same(path, value, running.get(path)) and not asks_for_default:
-            paths_unmet.append(path)
-    return paths_unmet
-
-
 def health_url(settings: Mapping[Path, Any]) -> str | None:
     port = settings.get(("healthzPort",), 10248)
     address = str(settings.get(("healthzBindAddress",)) or "127.0.0.1")

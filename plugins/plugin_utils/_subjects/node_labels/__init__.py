@@ -14,7 +14,22 @@ from ..._kube.objects import labels
 from ..._kube.objects.labels import Metadata
 from ..._kube.objects.node_pods import NodePod
 from ..._kube.objects.nodes import Node, set_labels
-from ..._plan import KUBELET, Api, ApiTask, Cause, Check, Cluster, Draft, Host, Level, Phase, Refusal, Subject, proposes
+from ..._plan import (
+    KUBELET,
+    Api,
+    ApiTask,
+    Cause,
+    Check,
+    Cluster,
+    Draft,
+    Host,
+    Level,
+    Phase,
+    Refusal,
+    Subject,
+    Trait,
+    proposes,
+)
 
 _MOST_PODS = 12
 
@@ -55,6 +70,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
 
     if differences:
         draft.step(_phase_of_labels(host, drains), SetLabels(wanted))
+        draft.share(Trait.NEEDS_PODS)
         _note_pods(host, node, after, drains, draft)
     if differences and drains:
         _check_placement(host, cluster, after, draft)

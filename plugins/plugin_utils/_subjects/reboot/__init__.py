@@ -4,17 +4,13 @@ from dataclasses import dataclass
 
 from ....module_utils._node.subjects.reboot import FindRebootRequest, RebootRequest
 from ..._common import boolean, choice, variable
-from ..._plan import KUBELET, Cluster, Draft, Host, Level, Probe, Subject, proposes
+from ..._plan import KUBELET, Cluster, Draft, Host, Level, Probe, Subject, Trait, proposes
 
 
 @dataclass(frozen=True)
 class Variables:
     reboot: bool = variable("slotwise_reboot", boolean, default=False)
     force: str = variable("slotwise_force_level", choice("none", "restart", "drain", "reboot"), "none")
-
-
-def is_due(host: Host) -> bool:
-    return host.wanted.of(Variables).force == "reboot" or _request(host) is not None
 
 
 @proposes
@@ -26,6 +22,8 @@ def propose(host: Host, _cluster: Cluster, draft: Draft) -> None:
         draft.change("forced", Level[force.upper()], f"slotwise_force_level is {force}")
     if draft.proposal.changes:
         draft.restart(KUBELET)
+    if draft.proposal.level is Level.REBOOT:
+        draft.share(Trait.REBOOTS)
 
 
 def _request(host: Host) -> RebootRequest | None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from ....module_utils._node.subjects.version import PullImages, RemoveStagedFiles, StageRelease
 from ..._common import Version, choice, names, variable
@@ -18,13 +18,15 @@ from ..._plan import (
     Phase,
     Refusal,
     Subject,
+    Trait,
     TransientRefusal,
     downloads,
     proposes,
 )
-from ..._plan.components import kubeadm, layouts
+from ..._plan.components import kubeadm, layouts, version_change
+from ..._plan.components.kube_proxy_state import KubeProxy
+from ..._plan.shared import NeededImages, StagedRelease
 from ..._plan.upgrade_path import MAY_LAG, goes_back
-from ..kube_proxy import KubeProxy
 from . import package_source
 
 OLDEST_TARGET = Version(1, 32, 0)  # Before it, `kubeadm upgrade apply` has no phases to skip.
@@ -35,43 +37,17 @@ class Variables:
     version_change: str = variable("slotwise_version_change", choice("auto", "restart", "drain"), "auto")
 
 
-class VersionChange(NamedTuple):
-    target: Version  # Whose binaries are installed.
-    runs_kubeadm: bool
-
-
-def change(host: Host, cluster: Cluster) -> VersionChange | None:
-    running, on_disk, target = _versions(host, cluster)
-    outdated = behind(host, cluster)
-    # With no kube_version, a binary that someone else put there is only restarted into.
-    if not outdated and on_disk == target and (running == target or not host.wanted.version):
-        return None
-    # kubeadm has nothing left to do for a control plane that is there, unless it writes the kubelet's files too.
-    writes_config = layouts.detect(host.seen).kubeadm_writes_config
-    return VersionChange(target, bool(outdated) or (running != target and writes_config))
-
-
-def outcome_of(final: Version) -> str:
-    """The `Change.outcome` that all components share, at each step on the way to `final`."""
-    return f"Kubernetes {final}"
-
-
-def of_next_start(host: Host, cluster: Cluster) -> Version | None:
-    coming = change(host, cluster)
-    return coming.target if coming else Version.find(host.kubelet.binary_version)
-
-
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     layouts.detect(host.seen)
-    running, on_disk, target = _versions(host, cluster)
-    outcome = outcome_of(host.final or target)
+    running, on_disk, target = version_change.of_kubelet(host, cluster)
+    outcome = version_change.outcome_of(host.final or target)
     if running != target:
         _move_kubelet(host, cluster, running, target, outcome, draft)
     elif on_disk != target:
         reason = f"{host.kubelet.binary} is {on_disk or 'broken'}, wanted {target}"
         draft.change("version", Level.RESTART, reason, binding=True, outcome=outcome)
-    if outdated := behind(host, cluster):
+    if outdated := version_change.behind(host, cluster):
         _check_control_plane(host, outdated, target, cluster)
         for subject, version in outdated.items():
             draft.differs("control_plane", Level.RESTART, subject, version, target, binding=False, outcome=outcome)
@@ -83,7 +59,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     if draft.proposal.changes:
         draft.restart(KUBELET)
 
-    coming = change(host, cluster)
+    coming = version_change.of(host, cluster)
     if coming:
         _stage(host, cluster, target, draft)
     else:
@@ -97,7 +73,8 @@ def _move_kubelet(host: Host, cluster: Cluster, running: Version, target: Versio
     # A control plane's kubelet follows its own API server, also when a run was interrupted between the two.
     if not (host.is_control_plane and host.wanted.version):
         _check_against_api_servers(target, cluster.api_servers_after)
-    draft.add(goes_back=target < running)
+    if target < running:
+        draft.share(Trait.GOES_BACK)
 
     policy = host.wanted.of(Variables).version_change
     drains = policy == "drain" or (policy == "auto" and running.minor != target.minor)
@@ -109,7 +86,11 @@ def _note_if_newer_than_api_servers(host: Host, cluster: Cluster, running: Versi
         return
     newest = max(cluster.api_servers_after.values())
     if running > newest:
-        way = "upgrade the control plane" if host.is_control_plane else f"upgrade that, or {way_back(running, newest)}"
+        way = (
+            "upgrade the control plane"
+            if host.is_control_plane
+            else f"upgrade that, or {version_change.way_back(running, newest)}"
+        )
         draft.note(f"its kubelet is newer than the API server ({newest}): {way}")
 
 
@@ -120,48 +101,13 @@ def _remaining_steps(host: Host, target: Version, final: Version) -> str:
     return ", then ".join(map(str, [*stops, final]))
 
 
-class _KubeletVersions(NamedTuple):
-    running: Version
-    on_disk: Version | None
-    target: Version
-
-
-def _versions(host: Host, cluster: Cluster) -> _KubeletVersions:
-    on_disk = Version.find(host.kubelet.binary_version)
-    running = Version.find(host.kubelet.version) or cluster.node_of(host).version or on_disk
-    if running is None:
-        raise Refusal(f"{host.kubelet.binary} does not run, and nothing says what version it was. Set kube_version.")
-    return _KubeletVersions(running, on_disk, target=host.wanted.version or on_disk or running)
-
-
-def behind(host: Host, cluster: Cluster) -> dict[str, Version]:
-    """The parts of a control plane that have yet to move, each with its version."""
-    control_plane = host.seen.control_plane
-    target = host.wanted.version
-    if control_plane is None or target is None:
-        return {}
-    versions = {name: part.version or cluster.version for name, part in kubeadm.components(control_plane).items()}
-    outdated = {name: version for name, version in versions.items() if version != target}
-    # kubeadm stores the new version only after the components are up, and may have been interrupted between the two.
-    if not outdated and cluster.version != target:
-        return {"kubeadm-config": cluster.version}
-    return outdated
-
-
-def way_back(running: Version, target: Version) -> str:
-    """The advice for taking a worker back to an older release."""
-    if running.minor == target.minor:
-        return f"run upgrade with kube_version={target} and slotwise_allow_patch_downgrade=true"
-    return "replace it, with remove_node and then scale, which joins it at the control plane's version"
-
-
 def _check_step(host: Host, subject: str, running: Version, target: Version, most: int = 1) -> None:
     if target < running and not goes_back(host, running, target):
         way = "If that is meant, set slotwise_allow_patch_downgrade=true"
         if target.minor < running.minor:
             way = (
                 "Kubernetes has none for a minor release. The way back is the playbook restore, with a backup from "
-                f"before the upgrade; for a worker that is then too new, {way_back(running, target)}"
+                f"before the upgrade; for a worker that is then too new, {version_change.way_back(running, target)}"
             )
         raise Refusal(
             f"{subject.capitalize()} runs {running}, and {target} would be a downgrade. {way}. To keep what runs, "
@@ -250,8 +196,10 @@ def _stage(host: Host, cluster: Cluster, target: Version, draft: Draft) -> None:
     if not kubelet.package:
         draft.add(downloads=downloads.of_release(host.wanted, binaries, target, host.seen.arch, bin_dir))
     draft.step(Phase.STAGE, StageRelease(str(target), bin_dir, kubelet.package, binaries, config))
+    draft.share(StagedRelease(target, bin_dir, kubelet.package, binaries))
     if proxy.version:
         draft.step(Phase.STAGE, PullImages([proxy.image_of(target)]))
+        draft.share(NeededImages([proxy.image_of(target)]))
     elif proxy.image and host.is_control_plane:
         why = "that image is pinned by digest, or its tag is not a plain release"
         draft.note(f"kube-proxy stays at {proxy.image}, as {why}; move it yourself")
