@@ -1,4 +1,4 @@
-"""A subject is added to a copy of the collection as docs/contributing.md says: two files, and a line on each side."""
+"""A subject is added to a copy of the collection as docs/contributing.md says: a package, its node half, two lines."""
 
 import shutil
 from pathlib import Path
@@ -8,20 +8,27 @@ import pytest
 from tests.cluster.outside import watching
 from tools.lab.shell import CHECKOUT
 
-HALVES = {
-    "controller": ("plugin_utils/_plan/subjects", "__init__.py", '    "kube_proxy",\n', '    "motd",\n'),
-    "node": ("module_utils/_node/subjects", "../runner.py", "removal, version\n", "    from .subjects import motd\n"),
+FILES = {
+    "controller.py.txt": "plugin_utils/_subjects/motd/__init__.py",
+    "node.py.txt": "module_utils/_node/subjects/motd.py",
 }
+# The file with the list, a line of that list, and the line to put after it.
+LISTS = [
+    ("plugin_utils/_subjects/__init__.py", '    "kube_proxy",\n', '    "motd",\n'),
+    ("module_utils/_node/runner.py", "import kubelet_change\n", "    from .subjects import motd\n"),
+]
 
 
 @pytest.mark.long
 def test_a_new_subject_needs_nothing_else_and_shares_the_slot_and_the_restart(lab, tmp_path):
     for name in ("meta", "playbooks", "plugins", "roles"):
         shutil.copytree(CHECKOUT / name, tmp_path / name, symlinks=True)
-    for half, (directory, listing, after, line) in HALVES.items():
-        subjects = tmp_path / "plugins" / directory
-        shutil.copy(Path(__file__).with_name("new_subject") / f"{half}.py.txt", subjects / "motd.py")
-        (subjects / listing).write_text((subjects / listing).read_text().replace(after, after + line))
+    plugins = tmp_path / "plugins"
+    (plugins / "plugin_utils/_subjects/motd").mkdir()
+    for sample, place in FILES.items():
+        shutil.copy(Path(__file__).with_name("new_subject") / sample, plugins / place)
+    for place, after, line in LISTS:
+        (plugins / place).write_text((plugins / place).read_text().replace(after, after + line))
 
     def upgrade(**variables):
         variables |= {"slotwise_motd": "hello"}

@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from pathlib import Path
 
+import grimp
+
 from ansible_collections.slotwise.kube.plugins.plugin_utils import _subjects as subjects
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Phase
 from tests.cluster.subject_cases import CASES
@@ -17,6 +19,13 @@ TREES = {path: ast.parse(path.read_text()) for path in ROOT.glob("plugins/**/*.p
 
 def classes(tree):
     return [node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
+
+
+def test_import_linter_sees_every_file(monkeypatch):
+    """Below a package, it skips a directory that has no __init__.py."""
+    monkeypatch.syspath_prepend(ROOT)
+    modules = {".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__") for path in TREES}
+    assert modules - grimp.build_graph("plugins", cache_dir=None).modules == set()
 
 
 def test_every_phase_is_run_by_a_role_or_by_a_failure():

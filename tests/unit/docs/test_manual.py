@@ -59,7 +59,7 @@ def test_every_variable_of_kubesprays_that_gives_a_warning_is_mapped():
 
 
 def test_every_kind_of_change_is_listed():
-    source = "".join(path.read_text() for path in ROOT.glob("plugins/plugin_utils/_plan/**/*.py"))
+    source = "".join(path.read_text() for path in ROOT.glob("plugins/plugin_utils/**/*.py"))
     kinds = set(re.findall(r'draft\.(?:change|differs)\(\s*"(\w+)"', source)) - {"remove", "restore", "rejoin"}
     assert len(kinds) > 10
     assert kinds <= {kind for row in rows(page("changes.md")) for kind in quoted(row[-1])}

@@ -17,7 +17,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd.
     EtcdClientFiles,
 )
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet.kubelet import Kubelet, KubeletConf
-from ansible_collections.slotwise.kube.plugins.plugin_utils import _subjects
+from ansible_collections.slotwise.kube.plugins.plugin_utils import _subjects as subjects
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.values import Problems
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common.versions import Version
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.labels import Metadata
@@ -59,7 +59,7 @@ def leaf(name, days=365, hosts=(), ca="kubernetes"):
 
 def want(**variables):
     problems = Problems()
-    parsed = _subjects.read_wanted(wanted.VariableReader(variables.get, problems), variables)
+    parsed = subjects.read_wanted(wanted.VariableReader(variables.get, problems), variables)
     problems.check()
     return parsed
 
@@ -161,6 +161,11 @@ def task_of(host_plan, kind):
     return next((step.task for step in host_plan.steps if isinstance(step.task, kind)), None)
 
 
+def plain_questions(host_plan):
+    """Those that are no dry runs."""
+    return {key: question for key, question in host_plan.questions.items() if key not in host_plan.dry_runs}
+
+
 def answered(one, answer, state=None, staged=False):
     """The plan once every dry run that it asks for has been answered: `answer(order)` gives the outcome."""
     one = dataclasses.replace(one, staged=staged)
@@ -189,7 +194,7 @@ def asked(one, answer, state=None, references=None, goal=Goal.SCALE, on_disk=Non
 
     while True:
         decided = plan(one, state, goal, references)
-        answers = {key: values(question) for key, question in decided.questions.items() if key not in decided.dry_runs}
+        answers = {key: values(question) for key, question in plain_questions(decided).items()}
         if not answers:
             return decided
         one = dataclasses.replace(one, answers={**one.answers, **answers})

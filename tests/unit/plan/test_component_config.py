@@ -21,6 +21,7 @@ from tests.unit.plan.builders import (
     control_plane,
     having,
     host,
+    plain_questions,
     plan,
     reasons,
     refusal,
@@ -59,7 +60,7 @@ def plane(files, name="cp1", newer=(), **variables):
 
 def applied(files, **variables):
     one = plane(files, **variables)
-    answers = {key: {"providers": ["aescbc"]} for key in plan(one).questions}
+    answers = {key: {"providers": ["aescbc"]} for key in plain_questions(plan(one))}
     decided = answered(dataclasses.replace(one, answers=answers), lambda _order: said())
     assert (decided.refusals, decided.restarts, decided.drain) == ((), {SERVER}, False)
     files = files | {each.path: each.content for each in task_of(decided, ReconfigureComponents).components[0].writes}
@@ -154,7 +155,7 @@ def test_encryption_keys_are_never_dropped_or_changed():
 def test_with_several_api_servers_none_may_write_with_a_key_before_all_have_it(first, allowed):
     text = f"resources:\n- providers: # identity\n  - {first}: {{}}\n  - secretbox: {{}}\n"
     one, state = plane(disk(), **ENCRYPTED), cluster(names=("cp1", "cp2"))
-    answers = {key: {"providers": pki.first_providers(text)} for key in plan(one, state).questions}
+    answers = {key: {"providers": pki.first_providers(text)} for key in plain_questions(plan(one, state))}
     assert (plan(dataclasses.replace(one, answers=answers), state).refusals == ()) is allowed
 
 
@@ -168,7 +169,7 @@ def test_with_several_api_servers_none_may_write_with_a_key_before_all_have_it(f
 )
 def test_a_lone_api_server_begins_to_encrypt_only_where_nothing_calls_for_a_rollback(more, lacks_identity, why):
     one = plane(disk(), **ENCRYPTED, **more)
-    answers = {key: {"providers": ["aescbc"], "lacks_identity": lacks_identity} for key in plan(one).questions}
+    answers = {key: {"providers": ["aescbc"], "lacks_identity": lacks_identity} for key in plain_questions(plan(one))}
     refusals = " ".join(plan(dataclasses.replace(one, answers=answers)).refusals)
     assert (bool(refusals), why in refusals) == (bool(why), True)
 

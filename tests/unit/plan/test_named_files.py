@@ -7,7 +7,7 @@ import pytest
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.named_files import (
     FindNamedFiles,
 )
-from tests.unit.plan.builders import plan, reasons, refusal
+from tests.unit.plan.builders import plain_questions, plan, reasons, refusal
 from tests.unit.plan.test_component_config import ARGS, MANIFEST, disk, plane
 
 PKI = "/etc/kubernetes/pki"
@@ -27,7 +27,7 @@ def planned(fs):
         for path, text in dict(files).items():
             fs.create_file(path, contents=text)
         one = plane(manifest or disk(), **variables)
-        questions = plan(one).questions
+        questions = plain_questions(plan(one))
         assert all(isinstance(question.task, FindNamedFiles) for question in questions.values())
         answers = {key: question.task.run().values for key, question in questions.items()}
         return plan(dataclasses.replace(one, answers=answers))
@@ -84,7 +84,7 @@ def test_both_files_of_an_sni_certificate_are_looked_for(planned):
 def test_the_host_is_not_asked_where_no_input_file_changes_but_those_that_the_plan_writes(variables):
     decided = plan(plane(disk("--token-auth-file=/elsewhere"), **variables))
     assert reasons(decided)
-    assert not decided.questions
+    assert not plain_questions(decided)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_the_configuration_file_must_have_an_entry_for_the_plugin(planned, text,
 def test_a_plugin_that_runs_is_not_left_without_its_configuration(planned):
     manifest = disk(f"--admission-control-config-file={PKI}/admission.yaml")
     manifest[MANIFEST] = manifest[MANIFEST].replace("=NodeRestriction", "=NodeRestriction,EventRateLimit")
-    assert not plan(plane(manifest, **{ARGS: {"v": 3}})).questions
+    assert not plain_questions(plan(plane(manifest, **{ARGS: {"v": 3}})))
     assert "EventRateLimit needs" in refusal(planned({ARGS: {"admission-control-config-file": ""}}, (), manifest))
 
 

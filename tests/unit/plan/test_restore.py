@@ -130,7 +130,7 @@ def test_members_that_joined_after_the_backup_count_and_those_removed_since_do_n
 def test_a_minority_needs_only_a_limit():
     plan = restoring(stacked("cp1"), stacked("cp2"), unused=["cp3"])
     assert not refused(plan)
-    assert task_of(plan.hosts["cp1"], OpenRestoredEtcd).record.left_out == {"cp3": [ADDRESSES["cp3"]]}
+    assert plan.hosts["cp1"].shared.find(OpenRestoredEtcd).record.left_out == {"cp3": [ADDRESSES["cp3"]]}
 
 
 def test_hosts_that_are_named_as_destroyed_need_no_limit_and_are_recorded():
@@ -140,7 +140,7 @@ def test_hosts_that_are_named_as_destroyed_need_no_limit_and_are_recorded():
     assert not refused(plan)
     assert tasks(plan.hosts["cp2"]) == []
     assert list(task_of(plan.hosts["cp1"], PrepareEtcdData).peers) == ["cp1"]
-    record = task_of(plan.hosts["cp1"], OpenRestoredEtcd).record
+    record = plan.hosts["cp1"].shared.find(OpenRestoredEtcd).record
     assert (record.members, sorted(record.left_out)) == (["cp1"], ["cp2", "cp3"])
 
 
@@ -153,7 +153,7 @@ def test_a_host_that_answers_is_not_taken_for_destroyed():
 
 def test_a_second_restore_remembers_whom_the_first_left_out():
     plan = restoring(stacked("cp1", RESTORED.state, RESTORED), members=RESTORED.state.members)
-    assert task_of(plan.hosts["cp1"], OpenRestoredEtcd).record.left_out == RECORD.left_out
+    assert plan.hosts["cp1"].shared.find(OpenRestoredEtcd).record.left_out == RECORD.left_out
 
 
 def test_the_apis_address_must_not_be_a_host_that_is_left_out():
@@ -165,7 +165,7 @@ def test_the_apis_address_must_not_be_a_host_that_is_left_out():
 def test_an_api_server_no_longer_lists_the_members_that_are_left_out(endpoints):
     plan = restoring(on_host("cp1", endpoints), destroyed=["cp2", "cp3"])
     assert f"--etcd-servers={MEMBERS[0].url}\n" in rewritten(plan, "cp1")
-    assert MEMBERS[1].url in task_of(plan.hosts["cp1"], OpenRestoredEtcd).record.dropped_endpoints
+    assert MEMBERS[1].url in plan.hosts["cp1"].shared.find(OpenRestoredEtcd).record.dropped_endpoints
 
 
 def alone(one=None, size=10, **contents):
@@ -188,7 +188,7 @@ def test_a_full_etcd_is_defragmented_and_its_quota_is_raised_only_if_objects_fil
     size, live, alarms, defragments, quota
 ):
     plan = alone(size=size, live_size=live * MIB, alarms=alarms)
-    assert task_of(plan.hosts["cp1"], OpenRestoredEtcd).defragments is defragments
+    assert plan.hosts["cp1"].shared.find(OpenRestoredEtcd).defragments is defragments
     if quota:
         assert rewritten(plan, "cp1").count("--quota-backend-bytes") == 1
         assert f"--quota-backend-bytes={quota * MIB}" in rewritten(plan, "cp1")

@@ -1,0 +1,1 @@
+"""What the rollouts of kube-proxy and CoreDNS share."""

@@ -1,0 +1,1 @@
+"""Reads the groups, and the variables that several subjects need."""

@@ -1,0 +1,1 @@
+"""Makes the plan: it asks the subjects and the operations, and merges what they propose."""
