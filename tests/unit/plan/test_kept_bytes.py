@@ -1,6 +1,9 @@
 """Every byte that we do not mean to change stays, from the host's disk through the plan and back."""
 
 import dataclasses
+import os
+import subprocess
+import sys
 
 import pytest
 import yaml
@@ -125,10 +128,30 @@ def test_containerds_configuration_changes_in_the_wanted_values_alone_and_comes_
         ('"a=b" = [\n "#", # x\n] # y\n', {("a=b",): []}, '"a=b" = [] # y\n'),
         ("# a\u2028b\x85\na = 1\n", {("a",): 2}, "# a\u2028b\x85\na = 2\n"),
         ("\ufeffa = 1\n", {("version",): 2}, "\ufeffversion = 2\na = 1\n"),
+        ("[p.a]\nx = 1\n[q]\n[p.b]\nx = 1\n", {("p", "b", "x"): 2}, "[p.a]\nx = 1\n[q]\n[p.b]\nx = 2\n"),
+        ("  [m.a]\n  x = 1\n  [m.b]\n  x = 1\n", {("m", "a", "x"): 2}, "  [m.a]\n  x = 2\n  [m.b]\n  x = 1\n"),
+        ("[a]\r\n# b\r\n[a.b]\r\n", {("a", "x"): 1}, "[a]\r\nx = 1\r\n# b\r\n[a.b]\r\n"),
+        ("[a]\n\n[m.'r.io']\nx = 1\n\n# z\n[z]\n", {("m", "r.io", "x"): None}, "[a]\n\n# z\n[z]\n"),
     ],
 )
 def test_toml_is_edited_in_place_however_it_is_written(before, changes, after):
     assert toml_edit.edited("config.toml", before, changes) == after
+
+
+@pytest.mark.parametrize("before", ["a = 1\n", "[a]\nb = 1\n[[t]]\n[u]\n[[t]]\nx = 1\n"])
+def test_a_toml_edit_that_would_change_more_is_refused(before):
+    with pytest.raises(Refusal, match=r"config\.toml cannot be edited in place at a\.b"):
+        toml_edit.edited("config.toml", before, {("a", "b"): 2})
+
+
+def test_only_an_edit_of_toml_needs_tomlkit(monkeypatch):
+    script = f"import sys, {load_balancer.__name__}, {toml_edit.__name__}; assert 'tomlkit' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], env={"PYTHONPATH": os.pathsep.join(sys.path)}, check=True)
+    for name in ("tomlkit", "tomlkit.exceptions"):
+        monkeypatch.setitem(sys.modules, name, None)
+    assert applied({CONFIG: READY}, MIRRORS, "files")[CONFIG] == READY
+    with pytest.raises(Refusal, match="pip install tomlkit"):
+        toml_edit.edited("config.toml", "a = 1\n", {("a",): 2})
 
 
 def test_a_hosts_file_that_ours_replaced_comes_back_whole(saved):

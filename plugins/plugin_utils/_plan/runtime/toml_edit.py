@@ -1,10 +1,16 @@
-"""Changes single values of a TOML file, and leaves every other byte as it is."""
+"""Changes single values of a TOML file, and leaves every other byte as it is.
+
+tomlkit reads the file and replaces values. New lines are placed here: tomlkit would put blank lines around them,
+and these would stay behind once the setting is dropped.
+"""
+
+from __future__ import annotations
 
 import re
-import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from typing import Any
 
 from ....module_utils._node.system import files
@@ -12,136 +18,130 @@ from .. import Refusal
 from . import containerd_config
 from .containerd_config import Config, Path, dotted, typed
 
+# No TOML has a NUL, so it can mark a header that is to go. Deleting the table would delete the comments below it too.
+_MARK = "\0"
+_MARKED_HEADER = re.compile(rf"(?m)(^[ \t]*\r?\n)?^.*{_MARK}\r?\n")
+
 
 @dataclass(frozen=True)
-class _Statement:
-    """A table's header, a key with its value, a comment or a blank line. A value may go on over several lines."""
+class _Entry:
+    """A table's header, or a key with its value."""
 
-    text: str
-    table: Path = ()  # The table that it begins, or stands in.
-    key: Path = ()  # Within that table.
+    path: Path
+    item: Any
+    parent: Any  # The tomlkit container that holds it.
+    header: _Entry | None  # The header that it stands under.
     is_header: bool = False
-
-    @property
-    def path(self) -> Path:
-        return (*self.table, *self.key)
 
 
 def edited(name: str, text: str, changes: Config) -> str:
     """Returns the new text of the file `name`. A key whose value is None is removed."""
+    try:
+        from tomlkit.exceptions import TOMLKitError
+    except ImportError:
+        raise Refusal(
+            f"Editing {name} needs the Python package tomlkit on the controller. "
+            "Install it for the Python that runs Ansible: `python3 -m pip install tomlkit`."
+        ) from None
 
     def edit(lines: str) -> str:
-        statements = list(_statements(lines))
         for path, value in changes.items():
-            _change(statements, path, value, files.line_end(lines))
-        return "".join(statement.text for statement in statements)
+            lines = _changed(lines, path, value)
+        return lines
 
     wanted = containerd_config.load(text, name) | changes
     expected = {path: value for path, value in wanted.items() if value is not None}
-    with suppress(Refusal):
+    with suppress(Refusal, TOMLKitError):
         result = files.edit_lines(text, edit)
         if containerd_config.load(result, name) == expected:
             return result
     raise Refusal(
         f"{name} cannot be edited in place at {', '.join(map(dotted, changes))}. Give each table there a [header] "
-        "of its own."
+        "of its own, and keep the parts of each [[array]] together."
     )
 
 
-def _change(statements: list[_Statement], path: Path, value: Any, line_end: str) -> None:
-    for at, statement in enumerate(statements):
-        if statement.key and path[: len(statement.path)] == statement.path:
-            if value is None and path == statement.path:
-                del statements[at]
-                _remove_empty_table(statements, statement.table)
-            else:
-                statements[at] = _with_value(statement, path[len(statement.path) :], value)
-            return
-    if value is not None:
-        _add(statements, path, value, line_end)
+def _changed(text: str, path: Path, value: Any) -> str:
+    import tomlkit
+
+    document = tomlkit.parse(text)
+    before = document.as_string()
+    entries = list(_entries(document, (), None))
+    keys = [entry for entry in entries if not entry.is_header]
+    line_end = files.line_end(text)
+
+    if found := next((key for key in keys if path[: len(key.path)] == key.path), None):
+        if inner := path[len(found.path) :]:
+            value = _with_inner(found.item.unwrap(), inner, value)
+        if value is None:
+            _remove(found, keys)
+        else:
+            found.parent[found.path[-1]] = tomlkit.value(typed(value))
+    elif value is None:
+        return text
+    elif place := _place_in(path[:-1], entries):
+        entry, table = place
+        entry.item.trivia.trail += f"{dotted(path[len(table) :])} = {typed(value)}{line_end}"
+    else:
+        lines = containerd_config.dump({path: value}).replace("\n", line_end)
+        return text + lines if path[:-1] else lines + text
+    return _with_difference(text, before, _MARKED_HEADER.sub("", document.as_string()))
 
 
-def _with_value(statement: _Statement, inner: Path, value: Any) -> _Statement:
-    """`inner` is the place of the value in the statement's inline table, if it has one."""
-    text = statement.text
-    start = _start_of_value(text)
-    # A value is the shortest text before a comment or the line's end that is TOML by itself.
-    ends = (match.start() for match in re.finditer(r"[ \t]*(#|\r?\n)", text))
-    end = next(end for end in ends if end > start and _is_toml(text[:end]))
-    if inner:
-        value = _with_inner(tomllib.loads(f"table = {text[start:end]}")["table"], inner, value)
-    return _Statement(text[:start] + typed(value) + text[end:], statement.table, statement.key)
+def _remove(key: _Entry, keys: list[_Entry]) -> None:
+    del key.parent[key.path[-1]]
+    # Even empty, a table such as a registry's mirror counts.
+    if key.header and sum(other.header is key.header for other in keys) == 1:
+        key.header.item.trivia.comment = _MARK
 
 
-def _with_inner(table: dict[str, Any], path: Path, value: Any) -> dict[str, Any]:
+def _with_inner(table: object, path: Path, value: Any) -> dict[str, Any]:
+    """Returns an inline table with that value at `path`."""
+    if not isinstance(table, dict):
+        raise Refusal("Another value stands in the table's place.")
     if len(path) > 1:
         value = _with_inner(table.get(path[0], {}), path[1:], value) or None
     return {key: item for key, item in (table | {path[0]: value}).items() if item is not None}
 
 
-def _add(statements: list[_Statement], path: Path, value: Any, line_end: str) -> None:
-    def new(table: Path) -> _Statement:
-        key = path[len(table) :]
-        return _Statement(f"{dotted(key)} = {typed(value)}{line_end}", table, key)
-
-    table = path[:-1]
-    if not table:
-        statements.insert(0, new(table))
-        return
-    for at, statement in enumerate(statements):
-        is_its_header = statement.is_header and statement.table == table
+def _place_in(table: Path, entries: list[_Entry]) -> tuple[_Entry, Path] | None:
+    """Returns the entry that a new key of the table can follow, and the path of the header in force there."""
+    for entry in entries:
+        if entry.is_header and entry.path == table:
+            return entry, table
         # A table that a dotted key has made can get no header.
-        is_its_dotted_key = bool(statement.key) and statement.path[:-1] == table
-        if is_its_header or is_its_dotted_key:
-            statements.insert(at + 1, new(statement.table))
-            return
-    header = _Statement(f"[{dotted(table)}]{line_end}", table, is_header=True)
-    statements += [_Statement(line_end), header, new(table)]
+        if table and not entry.is_header and entry.path[:-1] == table:
+            return entry, entry.header.path if entry.header else ()
+    return None
 
 
-def _remove_empty_table(statements: list[_Statement], table: Path) -> None:
-    """Even empty, a table such as a registry's mirror counts."""
-    if any(statement.key and statement.table == table for statement in statements):
-        return
-    for at, statement in enumerate(statements):
-        if statement.is_header and statement.table == table:
-            del statements[at]
-            if at and not statements[at - 1].text.strip():
-                del statements[at - 1]
-            return
+def _with_difference(text: str, before: str, after: str) -> str:
+    """Makes in `text` the change from `before` to `after`, which are both as tomlkit writes them.
+
+    Even unasked, tomlkit indents a header further if its parent has none, and gathers the parts of an [[array]].
+    """
+    original, old, new = (re.findall(r".*\n", each) for each in (text, before, after))
+    if list(map(str.lstrip, original)) != list(map(str.lstrip, old)):
+        raise Refusal("tomlkit would move lines.")
+    lines = []
+    for kind, start, end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        lines += original[start:end] if kind == "equal" else new[new_start:new_end]
+    return "".join(lines)
 
 
-def _statements(text: str) -> Iterator[_Statement]:
-    table: Path = ()
-    pending = ""
-    for line in re.findall(r".*\n", text):
-        pending += line
-        if not _is_toml(pending):
+def _entries(container: Any, prefix: Path, header: _Entry | None) -> Iterator[_Entry]:
+    """Walks the file as it is written. tomlkit's view as a mapping joins the parts of a table that is out of order."""
+    from tomlkit.items import AoT, Table
+
+    for key, item in container.body:
+        if key is None or isinstance(item, AoT):
             continue
-        if header := re.match(r"\s*\[+(.*?)\]+\s*(#.*)?$", pending):
-            table = _parse_key(f"{header[1]} =")
-            yield _Statement(pending, table, is_header=True)
-        elif tomllib.loads(pending):
-            yield _Statement(pending, table, _parse_key(pending[: _start_of_value(pending)]))
+        path = (*prefix, key.key)
+        if not isinstance(item, Table):
+            yield _Entry(path, item, container, header)
+        elif item.is_super_table():
+            yield from _entries(item.value, path, header)
         else:
-            yield _Statement(pending)
-        pending = ""
-
-
-def _start_of_value(statement: str) -> int:
-    """A key in quotes may hold an equals sign of its own."""
-    starts = (match.end() for match in re.finditer(r"=[ \t]*", statement))
-    return next(start for start in starts if _is_toml(f"{statement[:start]}0"))
-
-
-def _parse_key(key_and_sign: str) -> Path:
-    (path,) = containerd_config.load(f"{key_and_sign} 0", "")
-    return path
-
-
-def _is_toml(text: str) -> bool:
-    try:
-        tomllib.loads(text)
-    except tomllib.TOMLDecodeError:
-        return False
-    return True
+            own_header = _Entry(path, item, container, header, is_header=True)
+            yield own_header
+            yield from _entries(item.value, path, own_header)
