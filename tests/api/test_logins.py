@@ -102,6 +102,8 @@ open({str(flag)!r}, "w")"""
 class Provider(ThreadingHTTPServer):
     """An OIDC provider that accepts each refresh token once."""
 
+    wants_in_form = None
+
     def __init__(self, directory):
         super().__init__(("127.0.0.1", 0), ProviderHandler)
         self.ca, self.url, self.refreshes = pki.issue("idp"), f"https://127.0.0.1:{self.server_address[1]}", 0
@@ -130,6 +132,8 @@ class ProviderHandler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         form, provider = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode()), self.server
+        if provider.wants_in_form and not provider.wants_in_form.items() <= form.items():
+            return self.answer(401, {"error": "invalid_client"})
         if form["refresh_token"] != [f"refresh-{provider.refreshes}"]:
             return self.answer(400, {"error": "invalid_grant"})
         provider.refreshes += 1
@@ -214,6 +218,17 @@ def test_a_token_that_expires_during_a_run_is_refreshed(provider, other, time_ma
     assert (whoami(Client(client.access)), provider.refreshes) == ("oidc:kim", before + 1)
 
 
+def test_a_provider_may_want_the_clients_secret_in_the_form(provider, other, monkeypatch):
+    monkeypatch.setattr(provider, "wants_in_form", {"client_id": ["cli"], "client_secret": ["a b&c"]})
+    assert whoami(Client(Access(other(provider.user(-10, **{"client-secret": "a b&c"}))))) == "oidc:kim"
+
+
+def test_a_refresh_token_is_never_sent_without_tls(provider, other):
+    user = provider.user(-10, **{"idp-issuer-url": provider.url.replace("https", "http")})
+    with pytest.raises(SlotwiseError, match="must have https URLs"):
+        whoami(Client(Access(other(user))))
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [({"refresh-token": "stolen-secret"}, "invalid_grant"), ({"idp-certificate-authority-data": None}, "SSL")],
@@ -225,7 +240,7 @@ def test_a_refresh_that_fails_or_goes_to_an_unknown_server_is_an_error(provider,
     assert "secret" not in str(error.value) and provider.refreshes == before
 
 
-def test_the_package_is_imported_only_for_a_refresh(provider, other):
+def test_the_package_is_not_imported_even_for_a_refresh(provider, other):
     def imports(seconds):
         script = (
             f"import sys; from {Client.__module__} import Access, Client; "
@@ -233,7 +248,7 @@ def test_the_package_is_imported_only_for_a_refresh(provider, other):
         )
         return subprocess.check_output([sys.executable, "-c", script], env={"PYTHONPATH": os.pathsep.join(sys.path)})
 
-    assert (imports(3600), imports(-10)) == (b"False\n", b"True\n")
+    assert (imports(3600), imports(-10)) == (b"False\n", b"False\n")
 
 
 def test_an_intermediate_ca_alone_and_a_bundle_with_comments_are_accepted_as_by_kubectl(other_api, other, tmp_path):

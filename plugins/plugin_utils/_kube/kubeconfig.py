@@ -180,7 +180,7 @@ class Context:
             # Read again: kubectl may have refreshed the token meanwhile.
             user = Context(*self._given)._user
             if provider := user.values.get("auth-provider"):
-                return logins.oidc(user.source, provider.get("config") or {}, last, directory)
+                return logins.oidc(user.source, provider.get("config") or {}, last)
             return logins.run_plugin(user.source, user.values["exec"], self._cluster_info())
 
         return logins.shared(directory, self._given, obtain, rejected)

@@ -3,6 +3,7 @@
 import base64
 import fcntl
 import hashlib
+import http.client
 import json
 import logging
 import os
@@ -12,25 +13,33 @@ import subprocess
 import tempfile
 import threading
 import time
+import urllib.error
+import urllib.request
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote_plus, urlencode
 
 from .._common import SlotwiseError, write_private
 
 TIMEOUT = 120
 _LOG = logging.getLogger("slotwise.kube.login")
 _MARGIN = 60
-_EXPIRED = "e30.eyJleHAiOjF9.x"  # {"exp":1}. The package refreshes no other kind of token, not even a rejected one.
-_INSTALL = "Install it for the Python that runs Ansible: `python3 -m pip install kubernetes`."
 
 
 class LoginError(SlotwiseError):
     pass
+
+
+class _ProviderError(Exception):
+    """Its text is a cause that is safe to show. An OIDC provider's own words may quote the request."""
+
+
+class _Rejected(_ProviderError):
+    """The provider has answered with status 400 or 401."""
 
 
 @dataclass(frozen=True)
@@ -145,7 +154,7 @@ def _parse_exec_credential(output: bytes) -> Login | None:
     return Login(token, certificate, key, _renew_at(expires))
 
 
-def oidc(source: Path, config: Mapping[str, Any], last: Login | None, directory: str | None) -> Login:
+def oidc(source: Path, config: Mapping[str, Any], last: Login | None) -> Login:
     """Returns the stored token while it is good, and else a new one, which is saved as kubectl would save it."""
     stored = str(config.get("id-token") or "")
     refresh_token = config.get("refresh-token")
@@ -158,13 +167,17 @@ def oidc(source: Path, config: Mapping[str, Any], last: Login | None, directory:
     is_fresh = not expires or expires > time.time() + _MARGIN
     is_spent = last is not None and last.token == stored
     if stored and is_fresh and not is_spent:
-        if not find_spec("kubernetes"):
-            _LOG.warning("The OIDC token cannot be refreshed without the Python package kubernetes. %s", _INSTALL)
         return Login(stored, renew_at=_renew_at(expires))
 
     if last and last.unsaved_refresh_token:
         refresh_token = last.unsaved_refresh_token
-    new = _refreshed(source, {**config, "refresh-token": refresh_token}, directory)
+    try:
+        new = _refreshed(config, str(refresh_token), _provider_tls(source, config))
+    except _ProviderError as error:
+        raise LoginError(
+            f"{source}: {config.get('idp-issuer-url')} did not refresh the OIDC token ({error}). Log in again, "
+            "and try it with kubectl."
+        ) from None
 
     unsaved = ""
     replacements = {str(config[name]): new[name] for name in new if config.get(name)}
@@ -178,54 +191,73 @@ def oidc(source: Path, config: Mapping[str, Any], last: Login | None, directory:
     return Login(new["id-token"], renew_at=_renew_at(_expiry(new["id-token"])), unsaved_refresh_token=unsaved)
 
 
-def _refreshed(source: Path, config: Mapping[str, Any], directory: str | None) -> dict[str, str]:
+def _refreshed(config: Mapping[str, Any], refresh_token: str, tls: ssl.SSLContext) -> dict[str, str]:
+    """Asks the provider's token endpoint for new tokens, as in section 12 of OpenID Connect Core."""
+    issuer = str(config.get("idp-issuer-url")).rstrip("/")
+    endpoint = str(_ask_provider(f"{issuer}/.well-known/openid-configuration", tls).get("token_endpoint"))
+
+    client = {"client_id": str(config.get("client-id") or "")}
+    secret = str(config.get("client-secret") or "")
+    form = {"grant_type": "refresh_token", "refresh_token": refresh_token}
+    pair = f"{quote_plus(client['client_id'])}:{quote_plus(secret)}"
     try:
-        import certifi
-        from kubernetes.client import Configuration
-        from kubernetes.config.kube_config import KubeConfigLoader
-    except ImportError:
-        raise LoginError(
-            f"Refreshing the OIDC token in {source} needs the Python package kubernetes. {_INSTALL}"
-        ) from None
+        answer = _ask_provider(endpoint, tls, form, f"Basic {base64.b64encode(pair.encode()).decode()}")
+    except _Rejected:
+        # Some providers take the client's credentials only in the form. kubectl tries both ways, in this order.
+        if secret:
+            client["client_secret"] = secret
+        answer = _ask_provider(endpoint, tls, form | client)
 
-    provider = {"client-secret": "", **config, "id-token": _EXPIRED}  # The package writes the new tokens into this.
-    cause = "it gave no token"
+    if not answer.get("id_token"):
+        raise _ProviderError("it gave no token")
+    return {"id-token": str(answer["id_token"]), "refresh-token": str(answer.get("refresh_token") or refresh_token)}
 
-    def refresh(scratch: str) -> None:
-        nonlocal cause
-        # With no CA named, the package would check no certificate; with one embedded, it would leave a file behind.
-        ca_file = config.get("idp-certificate-authority")
-        if not ca_file:
-            ca_file = ssl.get_default_verify_paths().cafile or certifi.where()
-        ca = source.parent / ca_file
-        try:
-            if embedded := provider.pop("idp-certificate-authority-data", None):
-                ca = Path(scratch, "ca")
-                ca.write_bytes(base64.b64decode(embedded))
-            provider["idp-certificate-authority"] = str(ca)
-            document = {
-                "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
-                "clusters": [{"name": "a", "cluster": {}}],
-                "users": [{"name": "a", "user": {"auth-provider": {"name": "oidc", "config": provider}}}],
-            }
-            KubeConfigLoader(document, "a", temp_file_path=scratch).load_and_set(Configuration())
-        except Exception as error:  # pylint: disable=broad-except
-            # The error's text may quote the request, so only its OAuth code or its class is shown.
-            oauth_code = getattr(error, "error", None)
-            underlying = getattr(error, "reason", error)
-            cause = str(oauth_code or type(underlying).__name__)
 
-    with tempfile.TemporaryDirectory(dir=directory) as scratch:
-        # The package has no time-out.
-        refreshing = threading.Thread(target=refresh, args=(scratch,), daemon=True)
-        refreshing.start()
-        refreshing.join(TIMEOUT)
-    if provider["id-token"] == _EXPIRED:
-        raise LoginError(
-            f"{source}: {config.get('idp-issuer-url')} did not refresh the OIDC token ({cause}). Log in again, "
-            "and try it with kubectl."
-        )
-    return {name: provider[name] for name in ("id-token", "refresh-token")}
+def _provider_tls(source: Path, config: Mapping[str, Any]) -> ssl.SSLContext:
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    try:
+        if embedded := config.get("idp-certificate-authority-data"):
+            tls.load_verify_locations(cadata=base64.b64decode(embedded).decode("ascii", "ignore"))
+        elif ca_file := config.get("idp-certificate-authority"):
+            tls.load_verify_locations(source.parent / ca_file)
+        else:
+            tls.load_default_certs()
+    except (OSError, ValueError):
+        raise _ProviderError("its idp-certificate-authority cannot be read") from None
+    return tls
+
+
+def _ask_provider(
+    url: str, tls: ssl.SSLContext, form: Mapping[str, str] | None = None, authorization: str = ""
+) -> dict[str, Any]:
+    """Posts the form, or without one makes a GET. Returns the JSON object in the answer."""
+    if not url.startswith("https://"):
+        raise _ProviderError("the issuer and its token endpoint must have https URLs")
+    body = urlencode(form).encode() if form else None
+    try:
+        request = urllib.request.Request(url, body, {"Accept": "application/json", "User-Agent": "slotwise.kube"})
+        if authorization:
+            request.add_unredirected_header("Authorization", authorization)
+        opener = urllib.request.build_opener(urllib.request.HTTPSHandler(context=tls))
+        with opener.open(request, timeout=TIMEOUT) as response:
+            if not response.url.startswith("https://"):
+                raise _ProviderError("it redirects to a URL without https")
+            return dict(json.load(response))
+    except urllib.error.HTTPError as error:
+        kind = _Rejected if error.code in (400, 401) else _ProviderError
+        raise kind(_oauth_code(error)) from None
+    except (OSError, ValueError, TypeError, http.client.HTTPException) as error:
+        underlying = error.reason if isinstance(error, urllib.error.URLError) else error
+        raise _ProviderError(type(underlying).__name__) from None
+
+
+def _oauth_code(response: urllib.error.HTTPError) -> str:
+    with response, suppress(OSError, ValueError, LookupError, TypeError, http.client.HTTPException):
+        code = str(json.load(response)["error"])
+        if code.replace("_", "").isalpha():
+            return code
+    return f"status {response.code}"
 
 
 def _save(path: Path, replacements: Mapping[str, str]) -> None:
