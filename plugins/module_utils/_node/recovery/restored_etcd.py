@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..protocol import NodeError, NodeTask
 from ..subjects import etcd_upkeep
 from ..system import etcd_state, logs
-from ..system.commands import wait, wait_out_errors
+from ..system.commands import wait_out_errors
 from ..system.etcd_gateway import Gateway
 from ..system.etcd_state import EtcdState
 from . import restore_record
@@ -24,7 +24,11 @@ class OpenRestoredEtcd(NodeTask):
 
     def run(self) -> None:
         gateway = self.gateway or Gateway.of_host()
-        state = self._await_members(gateway)
+        try:
+            state = etcd_state.await_members(gateway, _late_members, self.timeout)
+        except NodeError as error:
+            said = logs.quoted("etcd", logs.of_component("etcd"))
+            raise NodeError("\n".join([str(error), *said, "Fix that, and run the same command again."])) from None
         urls = {member.id: str(member.url) for member in state.members}
         gateway = replace(gateway, endpoints=list(urls.values()))
         # Under the alarm CORRUPT, etcd refuses a compaction too.
@@ -42,23 +46,10 @@ class OpenRestoredEtcd(NodeTask):
 
         wait_out_errors(write, self.timeout)
 
-    def _await_members(self, gateway: Gateway) -> EtcdState:
-        state = EtcdState()
 
-        def obstacle() -> str | None:
-            nonlocal state
-            state = etcd_state.read(gateway)
-            if not state.members:
-                return state.failure
-            late = [member.name for member in state.members if member not in state.in_quorum]
-            return f"the restored etcd lacks its member {', '.join(late)}" if late else None
-
-        try:
-            wait(obstacle, self.timeout, interval=1)
-        except NodeError as error:
-            said = logs.quoted("etcd", logs.of_component("etcd"))
-            raise NodeError("\n".join([str(error), *said, "Fix that, and run the same command again."])) from None
-        return state
+def _late_members(state: EtcdState) -> str | None:
+    late = [member.name for member in state.members if member not in state.in_quorum]
+    return f"the restored etcd lacks its member {', '.join(late)}" if late else None
 
 
 def _clear_alarms(gateway: Gateway) -> None:

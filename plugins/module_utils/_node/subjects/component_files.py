@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass, field
-from typing import Iterator, Mapping
+from typing import Iterator
 
 from ..protocol import NodeTask, Result
 from ..system import files
+from ..system.mounts import host_path
 from .foreign_files import fingerprint
 
 _REFERENCE = re.compile(
@@ -61,15 +62,8 @@ class FindComponentFiles(NodeTask):
     def _references(self, path: str) -> Iterator[str]:
         for typed in _REFERENCE.findall(files.read(path) or ""):
             if typed.startswith("/"):
-                other = _on_host(os.path.normpath(typed), self.mounts)
+                other = host_path(os.path.normpath(typed), self.mounts)
             else:
                 other = os.path.normpath(os.path.join(os.path.dirname(path), typed))
             if other and os.path.exists(other) and not os.path.isdir(other):
                 yield other
-
-
-def _on_host(path: str, mounts: Mapping[str, str]) -> str | None:
-    """Returns the host's path for a path in the containers, or None if no volume has it."""
-    containing = [point for point in mounts if f"{path}/".startswith(f"{point}/")]
-    mount = max(containing, key=len, default=None)
-    return mounts[mount] + path[len(mount) :] if mount else None

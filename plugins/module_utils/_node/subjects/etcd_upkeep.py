@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..protocol import NodeError, NodeTask, Result
 from ..system import etcd, etcd_state
-from ..system.commands import wait, wait_out_errors
+from ..system.commands import wait_out_errors
 from ..system.etcd import Member
 from ..system.etcd_gateway import Gateway
 from ..system.etcd_state import NOSPACE, Alarm, EtcdState, MemberStatus
@@ -29,7 +29,7 @@ class Defragment(NodeTask):
 
     def run(self) -> Result:
         gateway = self.gateway or Gateway.of_host()
-        state = _await_members(gateway, self.healthy, self.timeout)
+        state = etcd_state.await_members(gateway, self._missing_members, self.timeout)
         member = next(each for each in state.members if each.id == self.member_id)
         before = state.statuses[member.id]
         if self.compacts:
@@ -38,8 +38,16 @@ class Defragment(NodeTask):
         if len(state.in_quorum) > 1:
             etcd.transfer_leadership(member.peer_hosts, self.timeout, gateway)
         defragment(gateway, str(member.url))
-        after = _await_members(gateway, self.healthy, self.timeout).statuses[member.id]
+        after = etcd_state.await_members(gateway, self._missing_members, self.timeout).statuses[member.id]
         return Result(message=f"etcd's member {member.name} went from {before.size >> 20} to {after.size >> 20} MiB.")
+
+    def _missing_members(self, state: EtcdState) -> str | None:
+        names = {member.id: member.name for member in state.members}
+        missing = set(self.healthy) - {member.id for member in state.in_quorum}
+        if not missing:
+            return None
+        listed = ", ".join(sorted(names.get(each, each) for each in missing))
+        return f"these etcd members are not in the quorum: {listed}. Fix etcd, then run again"
 
 
 class ClearSpaceAlarm(NodeTask):
@@ -80,25 +88,6 @@ def clear_space_alarm(gateway: Gateway, timeout: float) -> None:
 
     _require_space(etcd_state.read(gateway))
     wait_out_errors(attempt, timeout)
-
-
-def _await_members(gateway: Gateway, healthy: list[str], timeout: float) -> EtcdState:
-    state = EtcdState()
-
-    def obstacle() -> str | None:
-        nonlocal state
-        state = etcd_state.read(gateway)
-        if not state.members:
-            return state.failure
-        names = {member.id: member.name for member in state.members}
-        missing = set(healthy) - {member.id for member in state.in_quorum}
-        if missing:
-            listed = ", ".join(sorted(names.get(each, each) for each in missing))
-            return f"these etcd members are not in the quorum: {listed}. Fix etcd, then run again"
-        return None
-
-    wait(obstacle, timeout, interval=1)
-    return state
 
 
 def _require_room(gateway: Gateway, member: Member) -> None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any, Iterable
+from typing import Any, Callable, Iterable
 
 from ..protocol import NodeError
 from . import etcd
+from .commands import wait
 from .etcd import Member
 from .etcd_gateway import Gateway
 
@@ -161,3 +162,16 @@ def _quota(gateway: Gateway, url: str) -> int:
 
 def _how_current(status: MemberStatus) -> tuple[bool, int, int]:
     return bool(status.leader), status.raft_term, status.applied_index
+
+
+def await_members(gateway: Gateway, obstacle: Callable[[EtcdState], str | None], timeout: float) -> EtcdState:
+    """Waits until etcd lists its members and `obstacle` finds nothing wrong with them. Returns that state."""
+    state = EtcdState()
+
+    def look() -> str | None:
+        nonlocal state
+        state = read(gateway)
+        return obstacle(state) if state.members else state.failure
+
+    wait(look, timeout, interval=1)
+    return state

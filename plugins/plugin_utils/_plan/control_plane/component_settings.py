@@ -9,6 +9,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from ....module_utils._node.system.mounts import host_path as path_on_host
+from ....module_utils._node.system.mounts import innermost
 from .. import Refusal
 from ..kubelet.kubelet_settings import Flags
 from ..owned_values import Key, Values
@@ -168,9 +170,9 @@ def _plain(value: str) -> str:
 
 def mount_of(values: Values, path: str) -> Key | None:
     """Returns the innermost volume that holds a path in the container."""
-    mount_paths = {key: value["mountPath"].rstrip("/") for key, value in values.items() if key[0] == "volume" and value}
-    holding = [key for key, mount_path in mount_paths.items() if f"{path}/".startswith(f"{mount_path}/")]
-    return max(holding, key=lambda key: mount_paths[key], default=None)
+    keys = {value["mountPath"]: key for key, value in values.items() if key[0] == "volume" and value}
+    point = innermost(path, keys)
+    return None if point is None else keys[point]
 
 
 def on_host(values: Values, flag: str) -> str | None:
@@ -181,10 +183,8 @@ def on_host(values: Values, flag: str) -> str | None:
 
 def host_path(values: Values, path: str) -> str | None:
     """Returns the host's name for a path in the container, or None if the path is in no volume."""
-    key = mount_of(values, path)
-    if key is None:
-        return None
-    return os.path.normpath(os.path.join(values[key]["hostPath"], os.path.relpath(path, values[key]["mountPath"])))
+    volumes = [value for key, value in values.items() if key[0] == "volume" and value]
+    return path_on_host(path, {each["mountPath"]: each["hostPath"] for each in volumes})
 
 
 def holds_the_keys(values: Values, key: Key) -> bool:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ....module_utils._node.recovery.host_files import LOG_FILE
+from ....module_utils._node.recovery.host_files import LOG_FILE, SHARED_DIRECTORIES
 from ....module_utils._node.subjects.component_files import ComponentFiles, FindComponentFiles
 from ....module_utils._node.subjects.join import FindFiles
 from ..._common import names
@@ -17,10 +17,8 @@ from ..owned_values import Values
 from . import foreign_files, hand_edits
 from .renaming import Renaming
 
-_SHARED_DIRECTORIES = re.compile(
-    r"/|/etc|/etc/kubernetes(/pki|/ssl)?(/etcd)?|/etc/(ssl|pki|ca-certificates)(/.*)?|/(usr|run|dev|var/(log|run))(/.*)?"
-)
-"""Directories that hold more than a component's configuration."""
+_NEVER_COPIED_WHOLE = re.compile(rf"{SHARED_DIRECTORIES.pattern}|/etc/kubernetes(/pki|/ssl)?(/etcd)?|/dev(/.*)?")
+"""Directories that hold more than a component's configuration. Unlike a backup, a join leaves a peer's own files."""
 _OF_THE_HOST = ("/etc/localtime", "/etc/hosts", "/etc/resolv.conf", "/etc/machine-id")
 
 
@@ -198,7 +196,7 @@ def _pki(cluster: Cluster) -> str:
 
 
 def _is_shared(path: str, cluster: Cluster) -> bool:
-    return bool(_SHARED_DIRECTORIES.fullmatch(path)) or path in (_pki(cluster), f"{_pki(cluster)}/etcd")
+    return bool(_NEVER_COPIED_WHOLE.fullmatch(path)) or path in (_pki(cluster), f"{_pki(cluster)}/etcd")
 
 
 def _of_kubeadm(cluster: Cluster) -> set[str]:

@@ -19,6 +19,7 @@ from ....module_utils._node.subjects.control_plane import COMPONENTS
 from ....module_utils._node.subjects.etcd_client import CONSUMERS, EtcdCertificates
 from ....module_utils._node.system import kubeconfig
 from ....module_utils._node.system.commands import flag
+from ....module_utils._node.system.mounts import host_path, innermost
 from ..._common import yaml_text
 from ..._kube.objects.pods import own_container
 from .. import Host, Refusal, downloads
@@ -105,7 +106,7 @@ def member_of(host: Host) -> EtcdMember | None:
     if plane and "etcd" in plane.manifests:
         container, mounts = _container("etcd", plane.manifests["etcd"])
         options = dict(_flags(container))
-        options["data-dir"] = _on_host(options.get("data-dir", ""), mounts)[1]
+        options["data-dir"] = host_path(options.get("data-dir", ""), mounts) or ""
         program = {"image": container["image"]}
     elif service and not service.obstacle:
         options = service.options
@@ -250,8 +251,8 @@ def _logs(host: Host) -> Iterator[str]:
     for name, text in _manifests(host).items():
         container, mounts = _container(name, text)
         for option, value in _flags(container):
-            mount, path = _on_host(value, mounts)
-            if mount and option.endswith(("log-path", "log-file")):
+            path = host_path(value, mounts)
+            if path and option.endswith(("log-path", "log-file")):
                 yield path
 
 
@@ -260,9 +261,10 @@ def _inputs(name: str, manifest: str) -> Iterator[tuple[str, str]]:
     container, mounts = _container(name, manifest)
     for option, value in _flags(container):
         if value.startswith("/") and not option.endswith(OUTPUT_FLAG_ENDINGS):
-            mount, path = _on_host(value, mounts)
-            if mount:
-                yield mount, path
+            point = innermost(value, mounts)
+            path = host_path(value, mounts)
+            if point and path:
+                yield mounts[point], path
 
 
 def _container(name: str, manifest: str) -> tuple[Mapping[str, Any], dict[str, str]]:
@@ -283,9 +285,3 @@ def _flags(container: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     argv = [str(word) for word in (*container.get("command", ()), *container.get("args", ()))]
     for name in dict.fromkeys(word[2:].partition("=")[0] for word in argv if word.startswith("--")):
         yield name, flag(argv, name) or ""
-
-
-def _on_host(path: str, mounts: Mapping[str, str]) -> tuple[str, str]:
-    """The mount's directory and that path, both on the host. They are empty if it is not mounted."""
-    inside = max((each for each in mounts if PurePath(path).is_relative_to(each)), key=len, default=None)
-    return (mounts[inside], os.path.normpath(mounts[inside] + path.removeprefix(inside))) if inside else ("", "")
