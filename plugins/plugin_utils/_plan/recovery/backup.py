@@ -17,7 +17,6 @@ from ....module_utils._node import paths
 from ....module_utils._node.recovery.host_files import SHARED_DIRECTORIES, Entry, ReadFiles
 from ....module_utils._node.subjects.control_plane import COMPONENTS
 from ....module_utils._node.subjects.etcd_client import CONSUMERS, EtcdCertificates
-from ....module_utils._node.system import kubeconfig
 from ....module_utils._node.system.commands import flag
 from ....module_utils._node.system.mounts import host_path, innermost
 from ..._common import yaml_text
@@ -33,7 +32,7 @@ _CREDENTIAL = re.compile(r".*\.(crt|key|pem|pub)|/etc/kubernetes/[^/]+\.conf")
 _SKIPPED = (f"{paths.KUBERNETES}/tmp", paths.BOOTSTRAP_KUBECONFIG)
 _OF_THE_SYSTEM = (paths.KUBERNETES, "/etc/sysctl.d", "/etc/modules-load.d", "/etc/cni/net.d", paths.JOIN)
 _KUBELET_FLAG = re.compile(r"""--(?!lock-file|log-file)[\w-]+-(?:file|config|conf)[= ]["']?(/[^\s"']+)""")
-_KUBELET_SETTINGS = ("clientCAFile", "resolvConf", "tlsCertFile", "tlsPrivateKeyFile")
+_KUBELET_SETTINGS = ("authentication.x509.clientCAFile", "resolvConf", "tlsCertFile", "tlsPrivateKeyFile")
 
 
 class FileKind(enum.StrEnum):
@@ -233,7 +232,7 @@ def _kubelet_inputs(host: Host) -> list[str]:
     named = []
     for text in (" ".join(kubelet.flags), *kubelet.files.values()):
         named += _KUBELET_FLAG.findall(text)
-        named += [kubeconfig.value(text, setting) or "" for setting in _KUBELET_SETTINGS]
+        named += _files_in_settings(text)
     named = [path for path in named if path.startswith("/") and not path.startswith(("/run/", "/etc/resolv.conf"))]
     for path, text in kubelet.static_pods.items():
         named.append(path)
@@ -244,6 +243,20 @@ def _kubelet_inputs(host: Host) -> list[str]:
             if mounted.startswith("/etc/") and not SHARED_DIRECTORIES.fullmatch(mounted):
                 named.append(mounted)
     return named
+
+
+def _files_in_settings(text: str) -> Iterator[str]:
+    """The files that a kubelet's configuration names. Its other files, such as its units, yield none."""
+    try:
+        config = yaml_text.load(text)
+    except yaml.YAMLError:
+        return
+    for setting in _KUBELET_SETTINGS:
+        value = config
+        for key in setting.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        if isinstance(value, str):
+            yield value
 
 
 def _logs(host: Host) -> Iterator[str]:
