@@ -1,12 +1,12 @@
 """Reaches the API, reads the cluster, and gives each observed host its Node."""
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
 from .._common import Problems, SlotwiseError, names
 from .._kube import controls
 from .._kube.client import Client
+from .._kube.health import poll
 from .._kube.identity import Identity
 from .._plan import Cluster, Goal, Host, upgrade_path
 from .._plan.inventory import groups
@@ -106,10 +106,12 @@ def problems_of(observations: list[Observation]) -> Problems:
 def _read_once_ready(client: Client, hosts: list[Host]) -> Cluster:
     """Gives the control planes among the hosts a moment to be Ready: a killed run may have left a kubelet starting."""
     running = [host.node_name for host in hosts if host.facts and host.facts.control_plane and host.kubelet_runs]
-    deadline = time.monotonic() + _NOT_READY_SECONDS
-    while True:
-        cluster = cluster_reader.read_cluster(client)
-        all_ready = all(node.ready for node in cluster.control_planes if node.name in running)
-        if all_ready or time.monotonic() > deadline:
-            return cluster
-        time.sleep(2)
+    readings: list[Cluster] = []
+
+    def obstacle() -> str | None:
+        readings.append(cluster_reader.read_cluster(client))
+        all_ready = all(node.ready for node in readings[-1].control_planes if node.name in running)
+        return None if all_ready else "a control plane is not Ready"
+
+    poll(obstacle, _NOT_READY_SECONDS, interval=2)
+    return readings[-1]

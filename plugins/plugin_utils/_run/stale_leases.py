@@ -6,13 +6,13 @@ judged when the work is done.
 """
 
 import math
-import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from .._common import names, span
 from .._kube.client import Client, Forbidden
 from .._kube.draining import surge, waiting_taint
+from .._kube.health import poll
 from .._kube.objects.nodes import Node
 from .._slots.held_claims import HeldClaims
 from .._slots.model import Claim, now
@@ -51,13 +51,16 @@ def remove(client: Client, namespace: str, noted: Leftovers, say: Callable[[str]
         holders = sorted({claim.holder for claim in suspects})
         say(f"Watching for up to {span(math.ceil(longest))} whether {names(holders)} is still at work.")
 
-    deadline = now() + 2 * _LONGEST_WATCH
-    while any(claim in live for claim in suspects) and now() < deadline:
-        time.sleep(_POLL)
+    def obstacle() -> str | None:
+        nonlocal live
         try:
             live = claims.look()
         except StoreUnavailable:
             claims.forget_observations()
+        return "a Lease is neither renewed nor expired" if any(claim in live for claim in suspects) else None
+
+    if suspects:
+        poll(obstacle, 2 * _LONGEST_WATCH, interval=_POLL)
 
     if noted.any_taint:
         waiting_taint.clear_stale(client, [claim.holder for claim in live], lambda node: node in nodes)

@@ -9,12 +9,11 @@ from __future__ import annotations
 import math
 import mmap
 import os
-import time
 from collections.abc import Collection
-from contextlib import suppress
 from typing import ClassVar
 
 from .._kube.client import ApiError, Unavailable
+from .._kube.health import poll
 from .model import now
 
 NO_SLOT = 0.0
@@ -59,10 +58,13 @@ class SlotDeadlines:
     def wait(cls, host: str) -> None:
         """Like `check`, but wait for a renewal, as the strategy does between tasks. A worker calls it before a step."""
         patience = cls.current._patience if cls.current else 0
-        give_up_at = now() + patience
-        while now() < give_up_at:
-            with suppress(Unavailable):
+
+        def obstacle() -> str | None:
+            try:
                 cls.check(host)
-                return
-            time.sleep(0.2)
-        cls.check(host)
+            except Unavailable as error:
+                return str(error)
+            return None
+
+        if poll(obstacle, patience, interval=0.2):
+            cls.check(host)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import shutil
-import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Callable
 
 from .. import paths, smoke
 from ..protocol import NodeError, NodeTask, Result, empty
@@ -152,8 +152,7 @@ class KubeadmUpgrade(NodeTask):
         failure = None
         with ThreadPoolExecutor(1) as pool:
             kubeadm = pool.submit(run, *command, timeout=_KUBEADM_TIMEOUT)
-            while not kubeadm.done() and files.read(_API_SERVER_MANIFEST) == manifest:
-                time.sleep(0.2)
+            _wait_during(kubeadm, lambda: files.read(_API_SERVER_MANIFEST) != manifest, interval=0.2)
             if old and self.api_server_url and not kubeadm.done():
                 # Left to the kubelet, it would keep its successor out for 30 s after it has stopped listening.
                 end_server(old, self.api_server_url, by_kubelet=True)
@@ -183,8 +182,7 @@ class KubeadmUpgrade(NodeTask):
                 return False
             return is_up(server.name, server.url)
 
-        while not (kubeadm.done() or is_new_and_up()):
-            time.sleep(0.3)
+        _wait_during(kubeadm, is_new_and_up, interval=0.3)
         try:
             if not kubeadm.done():
                 smoke.require(transaction.checks, UndoLog(transaction.directory).worked)
@@ -209,6 +207,11 @@ def _logs_of_crashes(earlier_logs: dict[str, set[str]]) -> list[str]:
         if len(log_files) > 2:
             lines += logs.quoted(name, log_files)
     return lines
+
+
+def _wait_during(kubeadm: Future[Any], has_happened: Callable[[], bool], interval: float) -> None:
+    """Waits until something has happened or kubeadm has ended. The deadline is kubeadm's own time-out."""
+    wait(lambda: None if kubeadm.done() or has_happened() else "kubeadm is at work", math.inf, interval)
 
 
 def _absent(transaction: ReconfigureComponents) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ipaddress
+import math
 import os
 import re
 import signal
@@ -14,6 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Iterable, Iterator, NamedTuple
 from urllib.parse import urlsplit
+
+from .commands import wait
 
 _GRACE_SECONDS = 30  # As the kubelet gives a static pod.
 _LAST_REQUESTS_SECONDS = 3
@@ -188,20 +191,27 @@ def end_server(server: Process, url: str, *, by_kubelet: bool = False) -> None:
     address = urlsplit(url)
     deadline = time.monotonic() + _GRACE_SECONDS
     listens = True
+
+    def obstacle() -> str | None:
+        nonlocal deadline, listens
+        if not process(server.pid):
+            return None
+        try:
+            socket.create_connection((address.hostname, address.port or 443), 1).close()
+        except OSError:
+            deadline = min(deadline, time.monotonic() + _LAST_REQUESTS_SECONDS)
+            listens = False
+        if time.monotonic() < deadline:
+            return "it is finishing its requests"
+        if not (by_kubelet and listens):
+            os.kill(server.pid, signal.SIGKILL)
+        return None
+
     with contextlib.suppress(ProcessLookupError):
         if not by_kubelet:
             os.kill(server.pid, signal.SIGTERM)
-        while process(server.pid):
-            try:
-                socket.create_connection((address.hostname, address.port or 443), 1).close()
-            except OSError:
-                deadline = min(deadline, time.monotonic() + _LAST_REQUESTS_SECONDS)
-                listens = False
-            if time.monotonic() >= deadline:
-                if not (by_kubelet and listens):
-                    os.kill(server.pid, signal.SIGKILL)
-                break
-            time.sleep(0.2)
+        # The deadline moves, so `obstacle` keeps it.
+        wait(obstacle, math.inf, interval=0.2)
 
 
 def changed_since_start(running: Process | None, binary: str, inputs: Iterable[str]) -> list[str]:

@@ -15,6 +15,7 @@ from ..._kube.client import Access, Client, Unavailable
 from ..._kube.draining import consent, surge, waiting_taint
 from ..._kube.draining.capacity import SchedulableNode
 from ..._kube.draining.workloads import LiveWorkloads, OrphanFinder
+from ..._kube.health import poll
 from ..._kube.informer import Informer
 from ..admission import CheckResults
 from ..held_claims import Emit
@@ -321,15 +322,21 @@ class ClusterChecks(LocalChecks):
 
     def _retry(self, attempt: Callable[[], T]) -> T:
         """Return what `attempt` returns, trying again for a while if the API server is away."""
-        deadline = now() + min(_PATIENCE, self.spec.config.wait_timeout)
+        results: list[T] = []
         announced = False
-        while True:
+
+        def obstacle() -> str | None:
+            nonlocal announced
             try:
-                return attempt()
+                results.append(attempt())
             except (Unavailable, StoreUnavailable) as error:
-                if now() >= deadline:
-                    raise SlotwiseError(f"the cluster of rolling_slots_kubeconfig is out of reach: {error}") from None
                 if not announced:
                     announced = True
                     self._emit({"event": "note", "text": f"Waiting for the API server: {error}"})
-            time.sleep(0.3)
+                return str(error)
+            return None
+
+        outage = poll(obstacle, min(_PATIENCE, self.spec.config.wait_timeout), interval=0.3)
+        if outage is not None:
+            raise SlotwiseError(f"the cluster of rolling_slots_kubeconfig is out of reach: {outage}")
+        return results[0]
