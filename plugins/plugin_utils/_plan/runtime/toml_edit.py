@@ -24,13 +24,13 @@ _MARKED_HEADER = re.compile(rf"(?m)(^[ \t]*\r?\n)?^.*{_MARK}\r?\n")
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _Statement:
     """A table's header, or a key with its value."""
 
     path: Path
     item: Any
     parent: Any  # The tomlkit container that holds it.
-    header: _Entry | None  # The header that it stands under.
+    header: _Statement | None  # The header that it stands under.
     is_header: bool = False
 
 
@@ -66,8 +66,8 @@ def _changed(text: str, path: Path, value: Any) -> str:
 
     document = tomlkit.parse(text)
     before = document.as_string()
-    entries = list(_entries(document, (), None))
-    keys = [entry for entry in entries if not entry.is_header]
+    statements = list(_statements(document, (), None))
+    keys = [statement for statement in statements if not statement.is_header]
     line_end = files.line_end(text)
 
     if found := next((key for key in keys if path[: len(key.path)] == key.path), None):
@@ -79,16 +79,16 @@ def _changed(text: str, path: Path, value: Any) -> str:
             found.parent[found.path[-1]] = tomlkit.value(typed(value))
     elif value is None:
         return text
-    elif place := _place_in(path[:-1], entries):
-        entry, table = place
-        entry.item.trivia.trail += f"{dotted(path[len(table) :])} = {typed(value)}{line_end}"
+    elif place := _place_in(path[:-1], statements):
+        statement, table = place
+        statement.item.trivia.trail += f"{dotted(path[len(table) :])} = {typed(value)}{line_end}"
     else:
         lines = containerd_config.dump({path: value}).replace("\n", line_end)
         return text + lines if path[:-1] else lines + text
     return _with_difference(text, before, _MARKED_HEADER.sub("", document.as_string()))
 
 
-def _remove(key: _Entry, keys: list[_Entry]) -> None:
+def _remove(key: _Statement, keys: list[_Statement]) -> None:
     del key.parent[key.path[-1]]
     # Even empty, a table such as a registry's mirror counts.
     if key.header and sum(other.header is key.header for other in keys) == 1:
@@ -104,14 +104,14 @@ def _with_inner(table: object, path: Path, value: Any) -> dict[str, Any]:
     return {key: item for key, item in (table | {path[0]: value}).items() if item is not None}
 
 
-def _place_in(table: Path, entries: list[_Entry]) -> tuple[_Entry, Path] | None:
-    """Returns the entry that a new key of the table can follow, and the path of the header in force there."""
-    for entry in entries:
-        if entry.is_header and entry.path == table:
-            return entry, table
+def _place_in(table: Path, statements: list[_Statement]) -> tuple[_Statement, Path] | None:
+    """Returns the statement that a new key of the table can follow, and the path of the header in force there."""
+    for statement in statements:
+        if statement.is_header and statement.path == table:
+            return statement, table
         # A table that a dotted key has made can get no header.
-        if table and not entry.is_header and entry.path[:-1] == table:
-            return entry, entry.header.path if entry.header else ()
+        if table and not statement.is_header and statement.path[:-1] == table:
+            return statement, statement.header.path if statement.header else ()
     return None
 
 
@@ -129,7 +129,7 @@ def _with_difference(text: str, before: str, after: str) -> str:
     return "".join(lines)
 
 
-def _entries(container: Any, prefix: Path, header: _Entry | None) -> Iterator[_Entry]:
+def _statements(container: Any, prefix: Path, header: _Statement | None) -> Iterator[_Statement]:
     """Walks the file as it is written. tomlkit's view as a mapping joins the parts of a table that is out of order."""
     from tomlkit.items import AoT, Table
 
@@ -138,10 +138,10 @@ def _entries(container: Any, prefix: Path, header: _Entry | None) -> Iterator[_E
             continue
         path = (*prefix, key.key)
         if not isinstance(item, Table):
-            yield _Entry(path, item, container, header)
+            yield _Statement(path, item, container, header)
         elif item.is_super_table():
-            yield from _entries(item.value, path, header)
+            yield from _statements(item.value, path, header)
         else:
-            own_header = _Entry(path, item, container, header, is_header=True)
+            own_header = _Statement(path, item, container, header, is_header=True)
             yield own_header
-            yield from _entries(item.value, path, own_header)
+            yield from _statements(item.value, path, own_header)
