@@ -25,6 +25,7 @@ from .. import Host, Refusal, downloads
 from ..control_plane import kubeadm
 from ..control_plane.component_settings import OUTPUT_FLAG_ENDINGS
 from ..etcd import etcd_hosts
+from ..kubelet import kubelet_settings
 from ..kubelet.restart_checks import static_pod
 from . import offline
 
@@ -32,7 +33,12 @@ _CREDENTIAL = re.compile(r".*\.(crt|key|pem|pub)|/etc/kubernetes/[^/]+\.conf")
 _SKIPPED = (f"{paths.KUBERNETES}/tmp", paths.BOOTSTRAP_KUBECONFIG)
 _OF_THE_SYSTEM = (paths.KUBERNETES, "/etc/sysctl.d", "/etc/modules-load.d", "/etc/cni/net.d", paths.JOIN)
 _KUBELET_FLAG = re.compile(r"""--(?!lock-file|log-file)[\w-]+-(?:file|config|conf)[= ]["']?(/[^\s"']+)""")
-_KUBELET_SETTINGS = ("authentication.x509.clientCAFile", "resolvConf", "tlsCertFile", "tlsPrivateKeyFile")
+_KUBELET_SETTINGS = (
+    ("authentication", "x509", "clientCAFile"),
+    ("resolvConf",),
+    ("tlsCertFile",),
+    ("tlsPrivateKeyFile",),
+)
 
 
 class FileKind(enum.StrEnum):
@@ -232,7 +238,8 @@ def _kubelet_inputs(host: Host) -> list[str]:
     named = []
     for text in (" ".join(kubelet.flags), *kubelet.files.values()):
         named += _KUBELET_FLAG.findall(text)
-        named += _files_in_settings(text)
+        settings = kubelet_settings.load(text)
+        named += [str(settings.get(setting, "")) for setting in _KUBELET_SETTINGS]
     named = [path for path in named if path.startswith("/") and not path.startswith(("/run/", "/etc/resolv.conf"))]
     for path, text in kubelet.static_pods.items():
         named.append(path)
@@ -243,20 +250,6 @@ def _kubelet_inputs(host: Host) -> list[str]:
             if mounted.startswith("/etc/") and not SHARED_DIRECTORIES.fullmatch(mounted):
                 named.append(mounted)
     return named
-
-
-def _files_in_settings(text: str) -> Iterator[str]:
-    """The files that a kubelet's configuration names. Its other files, such as its units, yield none."""
-    try:
-        config = yaml_text.load(text)
-    except yaml.YAMLError:
-        return
-    for setting in _KUBELET_SETTINGS:
-        value = config
-        for key in setting.split("."):
-            value = value.get(key) if isinstance(value, dict) else None
-        if isinstance(value, str):
-            yield value
 
 
 def _logs(host: Host) -> Iterator[str]:
