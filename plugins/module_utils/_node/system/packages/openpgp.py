@@ -1,5 +1,8 @@
 """Fingerprints and expiry dates of OpenPGP public keys (RFC 4880), for nodes that have no gpg.
 
+A minimal Debian has neither gpg nor sq. apt brings only gpgv or sqv, and those cannot list, compare or extract keys.
+Taking the repository's Release.key unread would trust whichever keys it holds.
+
 No signature is verified here. apt does that, and ignores whatever the primary key has not signed.
 """
 
