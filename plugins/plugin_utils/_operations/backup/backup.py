@@ -17,12 +17,12 @@ from ....module_utils._node import paths
 from ....module_utils._node.operations.host_files import SHARED_DIRECTORIES, Entry, ReadFiles
 from ....module_utils._node.subjects.control_plane.control_plane import COMPONENTS
 from ....module_utils._node.subjects.etcd.etcd_client import CONSUMERS, EtcdCertificates
-from ....module_utils._node.system import kubeconfig
 from ....module_utils._node.system.commands import flag
+from ....module_utils._node.system.mounts import host_path, innermost
 from ..._common import yaml_text
 from ..._kube.objects.pods import own_container
 from ..._plan import Host, Refusal, downloads
-from ..._plan.components import etcd_hosts, kubeadm
+from ..._plan.components import etcd_hosts, kubeadm, kubelet_settings
 from ..._plan.components.static_pod_files import static_pod
 from ..._subjects.control_plane.component_settings import OUTPUT_FLAG_ENDINGS
 from .. import offline
@@ -31,7 +31,12 @@ _CREDENTIAL = re.compile(r".*\.(crt|key|pem|pub)|/etc/kubernetes/[^/]+\.conf")
 _SKIPPED = (f"{paths.KUBERNETES}/tmp", paths.BOOTSTRAP_KUBECONFIG)
 _OF_THE_SYSTEM = (paths.KUBERNETES, "/etc/sysctl.d", "/etc/modules-load.d", "/etc/cni/net.d", paths.JOIN)
 _KUBELET_FLAG = re.compile(r"""--(?!lock-file|log-file)[\w-]+-(?:file|config|conf)[= ]["']?(/[^\s"']+)""")
-_KUBELET_SETTINGS = ("clientCAFile", "resolvConf", "tlsCertFile", "tlsPrivateKeyFile")
+_KUBELET_SETTINGS = (
+    ("authentication", "x509", "clientCAFile"),
+    ("resolvConf",),
+    ("tlsCertFile",),
+    ("tlsPrivateKeyFile",),
+)
 
 
 class FileKind(enum.StrEnum):
@@ -104,7 +109,7 @@ def member_of(host: Host) -> EtcdMember | None:
     if plane and "etcd" in plane.manifests:
         container, mounts = _container("etcd", plane.manifests["etcd"])
         options = dict(_flags(container))
-        options["data-dir"] = _on_host(options.get("data-dir", ""), mounts)[1]
+        options["data-dir"] = host_path(options.get("data-dir", ""), mounts) or ""
         program = {"image": container["image"]}
     elif service and not service.obstacle:
         options = service.options
@@ -231,7 +236,8 @@ def _kubelet_inputs(host: Host) -> list[str]:
     named = []
     for text in (" ".join(kubelet.flags), *kubelet.files.values()):
         named += _KUBELET_FLAG.findall(text)
-        named += [kubeconfig.value(text, setting) or "" for setting in _KUBELET_SETTINGS]
+        settings = kubelet_settings.load(text)
+        named += [str(settings.get(setting, "")) for setting in _KUBELET_SETTINGS]
     named = [path for path in named if path.startswith("/") and not path.startswith(("/run/", "/etc/resolv.conf"))]
     for path, text in kubelet.static_pods.items():
         named.append(path)
@@ -249,8 +255,8 @@ def _logs(host: Host) -> Iterator[str]:
     for name, text in _manifests(host).items():
         container, mounts = _container(name, text)
         for option, value in _flags(container):
-            mount, path = _on_host(value, mounts)
-            if mount and option.endswith(("log-path", "log-file")):
+            path = host_path(value, mounts)
+            if path and option.endswith(("log-path", "log-file")):
                 yield path
 
 
@@ -259,9 +265,10 @@ def _inputs(name: str, manifest: str) -> Iterator[tuple[str, str]]:
     container, mounts = _container(name, manifest)
     for option, value in _flags(container):
         if value.startswith("/") and not option.endswith(OUTPUT_FLAG_ENDINGS):
-            mount, path = _on_host(value, mounts)
-            if mount:
-                yield mount, path
+            point = innermost(value, mounts)
+            path = host_path(value, mounts)
+            if point and path:
+                yield mounts[point], path
 
 
 def _container(name: str, manifest: str) -> tuple[Mapping[str, Any], dict[str, str]]:
@@ -282,9 +289,3 @@ def _flags(container: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     argv = [str(word) for word in (*container.get("command", ()), *container.get("args", ()))]
     for name in dict.fromkeys(word[2:].partition("=")[0] for word in argv if word.startswith("--")):
         yield name, flag(argv, name) or ""
-
-
-def _on_host(path: str, mounts: Mapping[str, str]) -> tuple[str, str]:
-    """The mount's directory and that path, both on the host. They are empty if it is not mounted."""
-    inside = max((each for each in mounts if PurePath(path).is_relative_to(each)), key=len, default=None)
-    return (mounts[inside], os.path.normpath(mounts[inside] + path.removeprefix(inside))) if inside else ("", "")
