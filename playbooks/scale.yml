@@ -26,5 +26,5 @@
   ansible.builtin.import_playbook: _round.yml
   vars: {slotwise_round: {title: Join workers, hosts: workers, role: join, slots: false}}
 
-- name: Let local load balancers and API servers follow
-  ansible.builtin.import_playbook: _followers.yml
+- name: Update the endpoints in local load balancers and API servers
+  ansible.builtin.import_playbook: _update_endpoints.yml

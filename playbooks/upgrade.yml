@@ -31,7 +31,8 @@
 
 - name: Add-ons that go first
   ansible.builtin.import_playbook: _round.yml
-  vars: {slotwise_round: {title: Add-ons that go back, hosts: early_add_ons, tasks: early_cluster, slots: false}}
+  vars:
+    slotwise_round: {title: Add-ons that go back, hosts: early_add_ons, tasks: add_ons_before_downgrade, slots: false}
 
 - name: Control planes
   ansible.builtin.import_playbook: _round.yml
@@ -44,7 +45,7 @@
 # On the way through several minor releases, this playbook is run again after this play.
 - name: Add-ons
   ansible.builtin.import_playbook: _round.yml
-  vars: {slotwise_round: {title: Add-ons, view: last_play, hosts: add_ons, tasks: cluster, slots: false}}
+  vars: {slotwise_round: {title: Add-ons, view: last_play, hosts: add_ons, tasks: add_ons, slots: false}}
 
 - name: Clean up
   ansible.builtin.import_playbook: _clean_up.yml

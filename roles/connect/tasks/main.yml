@@ -8,7 +8,7 @@
   run_once: true  # noqa: run-once[task]
 
 - name: Read again the variables that depend on the layout
-  ansible.builtin.import_role: {name: slotwise.kube.connect, tasks_from: by_layout, rolespec_validate: false}
+  ansible.builtin.import_role: {name: slotwise.kube.connect, tasks_from: kubespray_defaults, rolespec_validate: false}
 
 - name: Check the input and reach the API
   slotwise.kube.connect:

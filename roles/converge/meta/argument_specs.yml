@@ -7,6 +7,6 @@ argument_specs:
       - Re-checks, drains if the level needs it, applies, verifies and uncordons.
       - It takes no arguments, and does what the role plan has decided earlier in the run.
     options: {}
-  cluster:
+  add_ons:
     short_description: Internal. The steps for the cluster as a whole, after all nodes
     options: {}

@@ -14,7 +14,7 @@
   ansible.builtin.import_role: {name: slotwise.kube.plan, tasks_from: if_offline, rolespec_validate: false}
 
 - name: Ask a peer, or the holder of etcd's CA
-  ansible.builtin.include_tasks: others.yml
+  ansible.builtin.include_tasks: observe_peers.yml
   when: lookup('slotwise.kube.run', 'others') | length > 0
   run_once: true  # noqa: run-once[task]
 

@@ -13,7 +13,7 @@
       ansible.builtin.import_tasks: lock.yml
 
     - name: Repair and start
-      ansible.builtin.import_tasks: start.yml
+      ansible.builtin.import_tasks: start_control_plane.yml
 
     - name: Wait for the Nodes
       ansible.builtin.import_tasks: phases.yml

@@ -23,7 +23,7 @@
       any_errors_fatal: true
 
     - name: Start the control plane
-      ansible.builtin.import_tasks: ../../plan/tasks/start.yml
+      ansible.builtin.import_tasks: ../../plan/tasks/start_control_plane.yml
       any_errors_fatal: true
 
     - name: Remove the Leases and records of the runs in the snapshot

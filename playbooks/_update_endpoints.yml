@@ -11,7 +11,7 @@
 
 - name: Cluster
   ansible.builtin.import_playbook: _round.yml
-  vars: {slotwise_round: {title: Update kubeadm-config, hosts: add_ons, tasks: cluster, slots: false}}
+  vars: {slotwise_round: {title: Update kubeadm-config, hosts: add_ons, tasks: add_ons, slots: false}}
 
 - name: Clean up
   ansible.builtin.import_playbook: _clean_up.yml
