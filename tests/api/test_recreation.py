@@ -7,14 +7,12 @@ import pytest
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import SlotwiseError
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import health
-from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import Access, Client
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import drain, eviction_record, recreation
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain_options import DEFAULTS
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.forecast import Forecast
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.preflight import webhooks
 from tests.api import draining
 from tests.api.draining import options_of, short
-from tools.lab import wait_for
 
 node = draining.node
 run = draining.run
@@ -159,19 +157,6 @@ def test_pod_that_is_still_terminating_and_so_fills_a_quota_fails_no_drain(clien
     client.delete(controller)
     world.finish("web-a")
     assert [short(each.result().evicted) for each in drains] == [["web-a"], ["web-b"]]
-
-
-@pytest.mark.usefixtures("impatient")
-def test_check_works_under_the_roles_of_an_earlier_release(api, world, node):
-    name = world.namespace
-    resources = "--resource=pods,pods/eviction,nodes,poddisruptionbudgets"
-    api.kubectl("create", "clusterrole", name, "--verb=get,list,patch,create", resources)
-    api.kubectl("create", "clusterrolebinding", name, f"--clusterrole={name}", f"--user={name}")
-    wait_for("the role", lambda: "pods" in api.kubectl("auth", "can-i", "--list", f"--as={name}"))
-    world.controller("web", 1)
-    world.pod("web-a", node)
-    with pytest.raises(SlotwiseError, match=FAILED):
-        drain.drain(Client(Access(api.kubeconfig_for(name))), node, options_of(), print)
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,9 @@ def resource(event: Json) -> str:
 
 
 def is_write(event: Json) -> bool:
-    """Whether the request was a write that took effect."""
+    """Whether the request was a write that took effect. An access review is a POST that stores nothing."""
+    if "/selfsubjectaccessreviews" in event["requestURI"]:
+        return False
     return event["verb"] in WRITES and event["responseStatus"]["code"] < 300 and "dryRun=" not in event["requestURI"]
 
 

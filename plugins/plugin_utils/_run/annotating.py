@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from .._common import Problems
+from .._kube import permissions
 from .._kube.draining.forecast import Forecast
 from .._plan import Goal, HostPlan, Plan, cost
 from .._plan.inventory import groups
@@ -21,6 +22,7 @@ def annotated(store: RunStore, plan: Plan, given: PlanInput, inventory: groups.G
     budget_seconds = 0.0
     if drains := consenting.drain_options(store, plan, seen):
         client = store.connection.load().client()
+        permissions.require(client, permissions.DRAIN_CHECKS)
         forecast = Forecast(client, drains, removes=plan.goal is Goal.REMOVE)
         budget_seconds = forecast.budget_seconds()
         plan = _with_forecast(plan, forecast)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ..._common import SlotwiseError, bullets, span
-from .. import events, health, records
+from .. import events, health, permissions, records
 from ..client import Client
 from ..objects.pods import Pod, pods_on
 from ..records import Cordon
@@ -39,13 +39,14 @@ def preview(client: Client, node: str, options: DrainOptions) -> DrainResult:
     if not options.enabled:
         return DrainResult(cordon)
 
+    permissions.require(patient, permissions.DRAIN_CHECKS)
     workloads = preconditions.drainable(patient, node, options, Surges(client))
-    warnings = preconditions.require_webhooks(patient, node, workloads, options, progress=None)
+    preconditions.require_webhooks(patient, node, workloads, options, progress=None)
     if not options.waives_recreation:
         recreation.require_no_failed_drain(patient, node)
 
     moving = sorted(pod.key for pod in workloads.pods_on(node) if options.moves(pod))
-    return DrainResult(cordon, changed=bool(moving) or cordon is Cordon.NONE, evicted=moving, warnings=warnings)
+    return DrainResult(cordon, changed=bool(moving) or cordon is Cordon.NONE, evicted=moving)
 
 
 def drain(client: Client, node: str, options: DrainOptions, progress: Callable[[str], None]) -> DrainResult:
@@ -56,8 +57,9 @@ def drain(client: Client, node: str, options: DrainOptions, progress: Callable[[
     patient = client.patient(API_PATIENCE)
     surges = Surges(patient, events.operator())
     boot = _boot_id(patient, node)
+    permissions.require(patient, permissions.DRAIN_CHECKS)
     workloads = preconditions.drainable(patient, node, options, surges)
-    warnings = preconditions.require_webhooks(patient, node, workloads, options, progress)
+    preconditions.require_webhooks(patient, node, workloads, options, progress)
     recreation_check = RecreationCheck(patient, node, progress, waived=options.waives_recreation)
     recreation_check.require_earlier_drains()
 
@@ -70,7 +72,7 @@ def drain(client: Client, node: str, options: DrainOptions, progress: Callable[[
         recreation_check.look(removal.removed)
 
     removal = PodRemover(client, node, progress, guard)
-    outcome = DrainResult(cordon_before, warnings=warnings)
+    outcome = DrainResult(cordon_before)
     try:
         recreation_check.begin(_await_jobs(patient, node, options, progress))
         try:

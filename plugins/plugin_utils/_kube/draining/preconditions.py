@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from ....module_utils._node.smoke import WAIVERS
 from ..._common import SlotwiseError, bullets
-from ..client import Client, Forbidden
+from ..client import Client
 from ..health import poll
 from ..objects.pods import Pod, pods_on
 from . import consent, local_volumes, webhook_outages
@@ -53,13 +53,13 @@ def require_consent_to_remove(client: Client, node: str, options: DrainOptions) 
 
 def require_webhooks(
     client: Client, node: str, workloads: Workloads, options: DrainOptions, progress: Callable[[str], None] | None
-) -> list[str]:
-    """Raises DrainError if a webhook would reject the replacements of the node's pods. Returns warnings.
+) -> None:
+    """Raises DrainError if a webhook would reject the replacements of the node's pods.
 
     With `progress`, it waits for a webhook whose pods are starting: the drain before this one may have moved them.
     """
     if options.waives_webhooks:
-        return []
+        return
 
     evicted = [pod for pod in workloads.pods_on(node) if pod.active and options.moves(pod)]
     blocking: list[webhook_outages.Outage] = []
@@ -75,15 +75,10 @@ def require_webhooks(
         return None
 
     timeout = options.eviction.timeout if progress else 0
-    try:
-        poll(passing_outage, timeout, interval=1, progress=progress)
-    except Forbidden:
-        return ["The admission webhooks were not checked, for want of permission. Apply rbac/maintenance.yml again."]
-
+    poll(passing_outage, timeout, interval=1, progress=progress)
     if blocking:
         reasons = bullets(_left_alone(node), [outage.message for outage in blocking])
         raise DrainError(f"{reasons}\nTo go on regardless: -e {WAIVERS}={webhook_outages.CHECK}")
-    return []
 
 
 def _left_alone(node: str) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..client import Client, Forbidden, Json, field_selector, segment
+from ..client import Client, Json, field_selector, segment
 from ..objects.label_selectors import Selector
 from ..objects.pods import Pod
 
@@ -48,7 +48,7 @@ class Baseline:
 class Controller:
     """A controller as it is now."""
 
-    manifest: Json  # It is empty if we may not read the controller, whose pods are then only counted.
+    manifest: Json
     pods: Sequence[Pod]  # Also those that are terminating.
 
     @property
@@ -57,7 +57,7 @@ class Controller:
 
     def missing(self, baseline: Baseline) -> int:
         """Returns how many pods the controller lacks, of those that it had before and still wants."""
-        wanted = self.manifest.get("spec", {}).get("replicas", baseline.count)
+        wanted: int = self.manifest["spec"]["replicas"]
         if baseline.kind == "StatefulSet":
             return sum(self._owes(name, wanted) for name in baseline.leaving)
         return max(0, min(baseline.count, wanted) - len(self.active))
@@ -67,11 +67,11 @@ class Controller:
 
         It creates a namesake once the old pod is gone, and by default only when the pods before it serve.
         """
-        spec = self.manifest.get("spec", {})
+        spec = self.manifest["spec"]
         if any(pod.name == name for pod in self.pods):
             return False
         first = (spec.get("ordinals") or {}).get("start", 0)
-        if spec and _ordinal(name) not in range(first, first + wanted):
+        if _ordinal(name) not in range(first, first + wanted):
             return False
         if spec.get("podManagementPolicy") == "Parallel":
             return True
@@ -101,14 +101,11 @@ def baselines(client: Client, evicted: Iterable[Pod]) -> list[Baseline]:
 
 def read(client: Client, key: ControllerKey) -> Controller | None:
     """Returns None for a controller that is gone or is being deleted, and so owes nothing."""
-    try:
-        manifest = client.find(_PATHS[key.kind].format(segment(key.namespace), segment(key.name)))
-    except Forbidden:
-        manifest = {}
-    if manifest is None or "deletionTimestamp" in manifest.get("metadata", {}):
+    manifest = client.find(_PATHS[key.kind].format(segment(key.namespace), segment(key.name)))
+    if manifest is None or "deletionTimestamp" in manifest["metadata"]:
         return None
 
-    selector = manifest.get("spec", {}).get("selector") or {}
+    selector = manifest["spec"].get("selector") or {}
     if key.kind == "ReplicationController":
         selector = {"matchLabels": selector}
     path = f"/api/v1/namespaces/{segment(key.namespace)}/pods"
@@ -126,11 +123,7 @@ def rejection(client: Client, baseline: Baseline, controller: Controller, since:
 
     fields = {"involvedObject.kind": baseline.kind, "involvedObject.name": baseline.name, "reason": "FailedCreate"}
     selector = ",".join(field_selector(key, value) for key, value in fields.items())
-    try:
-        events = list(client.list(f"/api/v1/namespaces/{segment(baseline.namespace)}/events", fieldSelector=selector))
-    except Forbidden:
-        return ""
-
+    events = client.list(f"/api/v1/namespaces/{segment(baseline.namespace)}/events", fieldSelector=selector)
     recent = [event for event in events if (event.get("lastTimestamp") or "") >= since]
     if not recent:
         return ""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..._common import names
-from ..client import METADATA, Client, Forbidden
+from ..client import METADATA, Client
 from ..objects import webhooks
 from ..objects.pods import Pod
 from ..objects.webhooks import Webhook
@@ -49,11 +49,8 @@ def find(client: Client, evicted: Sequence[Pod], takes_all: Callable[[Sequence[P
 
 def is_any_starting(client: Client) -> bool:
     """Whether new pods may be rejected only because a webhook's own pods are not Ready yet."""
-    try:
-        on_new_pods = [webhook for webhook in webhooks.read(client) if webhook.on_new_pods]
-        return any(webhooks.backends(client, webhook).starting for webhook in on_new_pods)
-    except Forbidden:
-        return False
+    on_new_pods = [webhook for webhook in webhooks.read(client) if webhook.on_new_pods]
+    return any(webhooks.backends(client, webhook).starting for webhook in on_new_pods)
 
 
 def _is_down(webhook: Webhook, backends: webhooks.Backends, pods: Sequence[Pod]) -> Outage:

@@ -1,14 +1,14 @@
 """Keeps a snapshot of pods and budgets fresh enough to admit by, at a cost that does not grow with the cluster.
 
 Everything is listed once, and then kept by watches; a "yes" also re-reads the pods of that node. While a watch lags,
-or if none is permitted, the budgets are polled, and a "no" re-reads the pods of the budget that said it.
+the budgets are polled, and a "no" re-reads the pods of the budget that said it.
 """
 
 import math
 import time
 from collections.abc import Callable, Collection, Iterable
 
-from ..client import Client, Forbidden
+from ..client import Client
 from ..informer import Informer
 from ..objects.pods import PODS, Pod, pods_on
 from .disruption_budgets import Block, DisruptionBudget, Workloads
@@ -53,11 +53,7 @@ class OrphanFinder:
             return False
         if pod.workload not in self._exists:
             path = f"/apis/apps/v1/namespaces/{pod.namespace}/daemonsets/{pod.owner}"
-            try:
-                self._exists[pod.workload] = self._client.find(path) is not None
-            except Forbidden:
-                # Taking the pod for a DaemonSet's leaves it where it is.
-                self._exists[pod.workload] = True
+            self._exists[pod.workload] = self._client.find(path) is not None
         return not self._exists[pod.workload]
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from ..._common import SlotwiseError, names
-from ..._kube import controls, events, identity, records
+from ..._kube import controls, events, identity, permissions, records
 from ..._kube.client import Access, Client, Unavailable
 from ..._kube.draining import consent, surge, waiting_taint
 from ..._kube.draining.capacity import SchedulableNode
@@ -70,8 +70,8 @@ class ClusterChecks(LocalChecks):
     def prepare(self) -> Sequence[Candidate]:
         drains = any(candidate.drains for candidate in self.spec.candidates)
         surges = any(options.surge for options in self.spec.drain_options.values())
-        permissions = rbac.needed(self.spec.settings, drains, surges)
-        self._retry(lambda: rbac.require(self._client, permissions))
+        needed = rbac.needed(self.spec.settings, drains, surges)
+        self._retry(lambda: permissions.require(self._client, needed))
         # The first read notes a stop that was given before this run began.
         self._retry(self._controls)
 
