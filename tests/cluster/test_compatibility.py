@@ -2,8 +2,15 @@
 
 import pytest
 
-from tests.cluster.outside import assert_converged
+from tests.cluster import bad_day
+from tests.cluster.outside import assert_converged, own_lab
+from tools.lab import wait_for
 from tools.lab.inspection import configz
+
+
+@pytest.fixture(scope="module")
+def lab_to_restore():
+    yield from own_lab(workers=1)
 
 
 @pytest.mark.long
@@ -14,3 +21,26 @@ def test_what_the_first_release_set_is_known_as_ours_and_is_reverted(lab, first_
     lab.playbook("upgrade")
     assert (configz(lab, "w1")["maxPods"], "tier" in lab.nodes()["w1"]["metadata"]["labels"]) == (110, False)
     assert_converged(lab)
+
+
+@pytest.mark.long
+def test_the_last_releases_backup_is_restored_after_its_own_restore_was_killed(lab_to_restore, last_release):
+    lab = lab_to_restore
+    before = bad_day.uids(lab)
+    file = lab.directory / "backup.tar"
+    variables = {"slotwise_backup_file": file, "skip_confirmation": True}
+    lab.kubectl("create", "secret", "generic", "precious", "--from-literal=word=swordfish")
+    lab.playbook(last_release / "playbooks/backup.yml", vars=variables, cwd=last_release)
+    lab.kubectl("delete", "secret", "precious")
+
+    def has_stopped():
+        return '"stopped": true' in lab.ssh("cp1", "cat /run/slotwise-recovery.json 2>/dev/null || true")
+
+    killed = lab.start_playbook(last_release / "playbooks/restore.yml", vars=variables, cwd=last_release)
+    wait_for("the restore to stop cp1", lambda: killed.returncode is not None or has_stopped(), 300)
+    assert killed.returncode is None, killed.output
+    killed.kill()
+    killed.wait(check=False)
+
+    bad_day.restore(lab, file)
+    bad_day.assert_restored(lab, before)
