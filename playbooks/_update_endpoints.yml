@@ -3,11 +3,11 @@
 - name: Plan
   ansible.builtin.import_playbook: _plan.yml
   vars:
-    slotwise_planning: {title: Check the lists of API servers and etcd members, goal: balance, hosts: followers}
+    slotwise_planning: {title: Check the lists of API servers and etcd members, goal: balance, hosts: with_endpoints}
 
 - name: Hosts
   ansible.builtin.import_playbook: _round.yml
-  vars: {slotwise_round: {title: Restart those that differ, hosts: followers}}
+  vars: {slotwise_round: {title: Restart those that differ, hosts: with_endpoints}}
 
 - name: Cluster
   ansible.builtin.import_playbook: _round.yml

@@ -43,7 +43,7 @@ def arranged(plan: Plan, cluster: Cluster) -> Plan:
         },
         Goal.SCALE: {"control_planes": planes, "workers": [host for host in acting if not host.needs_slot]},
         Goal.REMOVE: {"removals": in_slots},
-        Goal.UPDATE_ENDPOINTS: {"followers": in_slots, "add_ons": add_ons},
+        Goal.UPDATE_ENDPOINTS: {"with_endpoints": in_slots, "add_ons": add_ons},
     }
     order = rounds_by_goal.get(plan.goal, {})
     rounds = tuple(Round(name, tuple(host.host for host in members)) for name, members in order.items())

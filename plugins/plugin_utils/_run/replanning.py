@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from .._common import SlotwiseError, bullets, names
 from .._common.node_calls import OnNode
+from .._kube.health import poll
 from .._plan import Cluster, Goal, Host, HostPlan, Level, Trait, beyond, node_state
 from .._plan.rendering import plan_text
 from .._plan.shared import LastChecks
@@ -71,35 +72,43 @@ def _plan_in_slot(store: RunStore, before: Observation, earlier: HostPlan, on_no
         broken_pods=last_checks.broken_pods if last_checks else (),
         may_defragment=Trait.DEFRAGMENTS_ETCD in earlier.shared,
     )
-    deadline = time.monotonic() + before.host.wanted.timeout
     began = time.monotonic()
+    fresh: _FreshPlan
 
-    while True:
+    def passing(obstacle: str) -> str:
+        if time.monotonic() - began >= before.host.wanted.timeout:
+            raise SlotwiseError(f"{name} was left as it is. {obstacle}")
+        return obstacle
+
+    def obstacle() -> str | None:
+        nonlocal fresh
         host = _observe_again(store, planned_host, on_node)
         # The other API servers count as they are by now, and not as they were meant to be.
         cluster = cluster_reader.read_again(client, planned, host.node_name).for_hosts([host])
         cluster = replace(cluster, node_counts=planned.node_counts, final=planned.final)
-
         if down := _newly_down(host, planned, cluster, goal):
-            if time.monotonic() >= deadline:
-                raise SlotwiseError(
-                    f"{name} was left as it is. The Node {names(down)} was Ready when the plan was made, and is not. "
-                    "Fix it, and run again."
-                )
-            time.sleep(_POLL)
-            continue
+            return passing(
+                f"The Node {names(down)} was Ready when the plan was made, and is not. Fix it, and run again."
+            )
 
         if goal is Goal.UPGRADE:
             (host,) = cluster_reader.with_configz(client, [host], cluster)
         if last_checks:
             (host,) = cluster_reader.with_pods(client, [host], {name: before.drain})
         plan = asking.plan_host(store, host, cluster, on_node)
+        if plan.refusals and plan.transient:
+            return passing(" ".join(plan.refusals))
         if plan.refusals:
-            if not plan.transient or time.monotonic() >= deadline:
-                raise SlotwiseError(f"{name} was left as it is. {' '.join(plan.refusals)}")
-        elif time.monotonic() - began >= _wait_for_drain(host, cluster, plan, earlier):
-            return _FreshPlan(host, cluster, plan)
-        time.sleep(_POLL)
+            raise SlotwiseError(f"{name} was left as it is. {' '.join(plan.refusals)}")
+
+        # This wait has a limit of its own, after which the host goes on.
+        if time.monotonic() - began < _wait_for_drain(host, cluster, plan, earlier):
+            return "its Node may turn Ready again, and can then be drained"
+        fresh = _FreshPlan(host, cluster, plan)
+        return None
+
+    poll(obstacle, interval=_POLL)
+    return fresh
 
 
 def _observe_again(store: RunStore, planned: Host, on_node: OnNode) -> Host:

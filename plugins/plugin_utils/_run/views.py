@@ -77,7 +77,7 @@ class Views:
         parts = (groups.members(self._inventory, group) for group in (groups.CONTROL_PLANE, groups.ETCD))
         return list(dict.fromkeys(host for part in parts for host in part))
 
-    def followers(self) -> list[str]:
+    def with_endpoints(self) -> list[str]:
         """The hosts whose lists may have to follow a control plane or an etcd member that came or went."""
         outline = self._outline()
         planes = groups.members(self._inventory, groups.CONTROL_PLANE)

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -12,6 +11,7 @@ from ....module_utils._node.operations.lock import TakeLock
 from ..._common import SlotwiseError, names, span
 from ..._common.node_calls import OnNode, ask
 from ..._kube import events
+from ..._kube.health import poll
 from ..._operations import offline
 from ..._plan import Host
 
@@ -29,21 +29,39 @@ def holder() -> str:
 
 def take(on_node: OnNode, work: str, say: Callable[[str], None]) -> None:
     """A renewal waits for a run that is at work, and then looks again. Any other plan would be stale by then."""
-    first = None
-    dead = None
-    deadline = time.monotonic() + _LONGEST_WAIT
-    while (other := ask(on_node, TakeLock(holder(), work, dead))) or (first and not dead and work in _PLANNED_ONCE):
-        record = other.get("record") or first or {}
-        who = f"{record['holder']} is at {record['work']}"
-        is_alive = first is not None and (not other or record != first)
-        if (is_alive and _PLANNED_ONCE & {work, record["work"]}) or time.monotonic() > deadline:
-            raise SlotwiseError(f"{who}. Nothing was changed. Wait until that has ended, and look again.")
-        dead = record if other["silent"] > SILENCE or _has_ended(record) else None
-        if dead is None:
-            if first is None:
-                say(f"{who}. Waiting until it has ended, or has been silent for {span(SILENCE)}.")
-            first = first or record
-            time.sleep(_POLL)
+    first_seen: Mapping[str, Any] | None = None  # The other run's record, when the wait began.
+
+    def obstacle() -> str | None:
+        nonlocal first_seen
+        other = ask(on_node, TakeLock(holder(), work, None))
+        if not other:
+            if first_seen and work in _PLANNED_ONCE:
+                raise _refusal(_who(first_seen))
+            return None
+
+        while other:
+            record = other["record"]
+            is_alive = first_seen is not None and record != first_seen
+            if is_alive and _PLANNED_ONCE & {work, record["work"]}:
+                raise _refusal(_who(record))
+            if other["silent"] <= SILENCE and not _has_ended(record):
+                if first_seen is None:
+                    say(f"{_who(record)}. Waiting until it has ended, or has been silent for {span(SILENCE)}.")
+                    first_seen = record
+                return _who(record)
+            other = ask(on_node, TakeLock(holder(), work, record))  # It takes the place of that dead run.
+        return None
+
+    if who := poll(obstacle, _LONGEST_WAIT, interval=_POLL):
+        raise _refusal(who)
+
+
+def _who(record: Mapping[str, Any]) -> str:
+    return f"{record['holder']} is at {record['work']}"
+
+
+def _refusal(who: str) -> SlotwiseError:
+    return SlotwiseError(f"{who}. Nothing was changed. Wait until that has ended, and look again.")
 
 
 def _has_ended(record: Mapping[str, Any]) -> bool:
