@@ -104,6 +104,14 @@ def test_the_readme_and_the_messages_give_the_recovery_commands_of_the_manual():
     assert manual.command("etcd is full") in page("etcd.md")
 
 
+@pytest.mark.parametrize("name", ["architecture.md", "contributing.md"])
+def test_the_files_that_a_page_on_the_code_names_exist(name):
+    files = [f"/{path.relative_to(ROOT)}" for top in ("plugins", "tests", "tools") for path in (ROOT / top).rglob("*")]
+    named = re.findall(r"`(\w[\w/]*(?:\.py|/))`", page(name))
+    assert named
+    assert [each for each in named if not any(file.endswith(f"/{each.rstrip('/')}") for file in files)] == []
+
+
 def test_every_smoke_check_is_listed():
     table = page("smoke-checks.md").partition("## The checks")[2].partition("## ")[0]
     assert {name for row in rows(table) for name in quoted(row[0])} == {check.value for check in Smoke}
