@@ -106,7 +106,8 @@ def test_the_readme_and_the_messages_give_the_recovery_commands_of_the_manual():
 
 @pytest.mark.parametrize("name", ["architecture.md", "contributing.md"])
 def test_the_files_that_a_page_on_the_code_names_exist(name):
-    files = [f"/{path.relative_to(ROOT)}" for top in ("plugins", "tests", "tools") for path in (ROOT / top).rglob("*")]
+    tops = [ROOT / top for top in ("plugins", "tests", "tools")]
+    files = [str(path) for top in tops for path in (top, *top.rglob("*"))]
     named = re.findall(r"`(\w[\w/]*(?:\.py|/))`", page(name))
     assert named
     assert [each for each in named if not any(file.endswith(f"/{each.rstrip('/')}") for file in files)] == []
