@@ -12,6 +12,11 @@ STAGES += test-api test-strategy-newest test-strategy-oldest test-strategy sanit
 SUBJECTS := tests/cluster/test_every_subject.py
 CONTROL_PLANES := tests/cluster/test_lived_in.py
 LAYOUTS := $(wildcard tests/cluster/test_layout_*.py)
+# A long stage that passes leaves a file here, and is run again only when something that it uses is newer.
+PASSED := .build/passed
+LONG_TESTS := $(shell grep -rl --include='test_*.py' 'mark\.long' tests | sort)
+LONG_STAGES := $(addprefix $(PASSED)/,$(LONG_TESTS) molecule/scale molecule/upgrade)
+UNDER_TEST := $(shell find meta playbooks plugins rbac roles tests tools -type f ! -name '*.pyc' ! -name 'test_*.py')
 # More than two busy labs starve one another on two cores.
 JOBS ?= 2
 
@@ -36,12 +41,18 @@ test: setup ## Everything that CI runs (needs root)
 
 test-quick: lint test-unit ## The linters and the unit tests (needs no root)
 
-test-long: setup ## The tests that are too slow for CI
+test-long: setup ## The tests that are too slow for CI; it goes on where it was stopped
 	@.ci/packages $(LONG_TEST_PACKAGES)
-	pytest -m long $(addprefix --ignore=,$(LAYOUTS))
-	pytest -m '' $(LAYOUTS)
-	python -m tests.molecule test --scenario-name scale
-	python -m tests.molecule test --scenario-name upgrade
+	@$(MAKE) --no-print-directory lab-cache
+	@$(MAKE) --no-print-directory --jobs=$(JOBS) --keep-going --output-sync=target $(LONG_STAGES)
+
+$(PASSED)/%.py: %.py $(UNDER_TEST)
+	pytest -q -m '$(if $(filter $<,$(LAYOUTS)),,long)' $<
+	@mkdir -p $(@D) && touch $@
+
+$(PASSED)/molecule/%: $(UNDER_TEST)
+	python -m tests.molecule test --scenario-name $*
+	@mkdir -p $(@D) && touch $@
 
 coverage: export SLOTWISE_CHECKOUT := $(CURDIR)
 coverage: export SLOTWISE_COVERAGE := $(CURDIR)/.build/coverage
