@@ -3,9 +3,10 @@
 import pytest
 
 from tests.cluster import bad_day
-from tests.cluster.outside import assert_converged, own_lab
+from tests.cluster.outside import assert_converged, own_lab, user_in
 from tools.lab import wait_for
 from tools.lab.inspection import configz
+from tools.lab.shell import CHECKOUT
 
 
 @pytest.fixture(scope="module")
@@ -21,6 +22,21 @@ def test_what_the_first_release_set_is_known_as_ours_and_is_reverted(lab, first_
     lab.playbook("upgrade")
     assert (configz(lab, "w1")["maxPods"], "tier" in lab.nodes()["w1"]["metadata"]["labels"]) == (110, False)
     assert_converged(lab)
+
+
+@pytest.mark.long
+def test_under_the_last_releases_roles_a_run_that_would_drain_is_refused_by_its_plan(lab, last_release, tmp_path):
+    kubeconfig = user_in(lab, "slotwise:maintenance", tmp_path)
+    lab.kubectl("apply", f"--filename={last_release / 'rbac'}")
+    try:
+        before = lab.snapshot()
+        variables = {"slotwise_kubeconfig": kubeconfig, "slotwise_force_level": "drain"}
+        run = lab.playbook("upgrade", "--limit=w1", vars=variables, check=False)
+        assert run.returncode != 0
+        assert "may not list mutatingwebhookconfigurations" in run.output
+        assert before.changes(lab.snapshot()) == []
+    finally:
+        lab.kubectl("apply", f"--filename={CHECKOUT / 'rbac'}")
 
 
 @pytest.mark.long

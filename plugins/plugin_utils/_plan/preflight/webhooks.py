@@ -1,6 +1,6 @@
 """The plan's findings about the admission webhooks that its drains depend on."""
 
-from ..._kube.client import ApiError, Client, Forbidden
+from ..._kube.client import ApiError, Client
 from ..._kube.draining import webhook_outages
 from ..._kube.draining.forecast import Forecast
 from .. import Check, Finding
@@ -11,6 +11,5 @@ def check(client: Client, forecast: Forecast) -> list[Finding]:
     try:
         outages = list(webhook_outages.find(client, evicted, forecast.takes_all))
     except ApiError as error:
-        why = "they may not be listed. Apply rbac/maintenance.yml again." if isinstance(error, Forbidden) else error
-        return [Finding(Check.WEBHOOKS, f"Not checked: the admission webhooks, as {why}", of_cluster=True)]
+        return [Finding(Check.WEBHOOKS, f"Not checked: the admission webhooks, as {error}", of_cluster=True)]
     return [Finding(Check.WEBHOOKS, outage.message, refuses=outage.blocks, of_cluster=True) for outage in outages]
