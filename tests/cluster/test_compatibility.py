@@ -26,11 +26,11 @@ def test_what_the_first_release_set_is_known_as_ours_and_is_reverted(lab, first_
 
 @pytest.mark.long
 def test_under_the_last_releases_roles_a_run_that_would_drain_is_refused_by_its_plan(lab, last_release, tmp_path):
-    kubeconfig = user_in(lab, "slotwise:maintenance", tmp_path)
+    kubeconfig = user_in(lab, "slotwise:lifecycle", tmp_path)
     lab.kubectl("apply", f"--filename={last_release / 'rbac'}")
     try:
         before = lab.snapshot()
-        variables = {"slotwise_kubeconfig": kubeconfig, "slotwise_force_level": "drain"}
+        variables = {"rolling_slots_kubeconfig": kubeconfig, "slotwise_force_level": "drain"}
         run = lab.playbook("upgrade", "--limit=w1", vars=variables, check=False)
         assert run.returncode != 0
         assert "may not list mutatingwebhookconfigurations" in run.output
