@@ -45,7 +45,7 @@ class ActionModule(NodeAction, ClusterAction):
             store.events.write("ended", work=work, outcome=FAILED)
             if phase in (Phase.JOIN, Phase.JOINED):
                 errors.append(plan.after_failure(phase))
-        elif args["steps"][-1] == plan.last_step:
+        elif plan.is_done_after(args["steps"][-1]):
             store.events.write("ended", work=work, outcome=OK)
             if not of_cluster:
                 self._announce_end(plan)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import ipaddress
 from contextlib import suppress
@@ -83,6 +82,6 @@ def key_hashes(pem: str | None) -> list[str]:
 
 def canonical(name: str) -> str:
     """An address or a DNS name, spelt as a certificate has it."""
-    with contextlib.suppress(ValueError):
+    with suppress(ValueError):
         return str(ipaddress.ip_address(name))
     return name.lower()

@@ -45,7 +45,7 @@ def ask(
     key = _key(host, dry_run)
     outcome = host.answers.get(key)
     if outcome is None:
-        draft.add(questions={key: Question(host.name, dry_run, shared=True)})
+        draft.add(questions={key: Question(host.name, dry_run, for_all_alike=True)})
     elif "results" in outcome:
         return [CommandOutput(**result) for result in outcome["results"]]
     elif not host.staged:

@@ -13,7 +13,7 @@ from .cost import Cost
 from .findings import Finding
 from .model import Goal
 from .proposal import Api, ApiTask, Cause, Change, Level, Phase, Proposal, Remainder, Step
-from .shared import Shared
+from .shared import Shared, Trait
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,11 +44,11 @@ class HostPlan(Proposal):
         promises = (repr([change.kind, *change.promise]) for change in self.changes if change.cause is Cause.DIFFERENCE)
         return sorted({hashlib.sha256(promise.encode()).hexdigest()[:12] for promise in promises})
 
-    @property
-    def last_step(self) -> int:
-        """The position of the last step that runs when all goes well."""
-        recovery = (Phase.ROLLBACK, Phase.CHECK_ROLLBACK)
-        return max(position for position, step in enumerate(self.steps) if step.phase not in recovery)
+    def is_done_after(self, position: int) -> bool:
+        """Whether the host's work has ended when the step at that position has gone well."""
+        if Trait.AWAITS_STARTUP in self.shared:
+            return False
+        return all(step.phase in (Phase.ROLLBACK, Phase.CHECK_ROLLBACK) for step in self.steps[position + 1 :])
 
     def after_failure(self, phase: Phase) -> str:
         """What to tell the operator if its join fails in that phase."""

@@ -114,7 +114,7 @@ class Question(NamedTuple):
 
     host: str
     task: NodeTask | DryRun
-    shared: bool = False  # Whether one answer does for all hosts that ask the same.
+    for_all_alike: bool = False  # Whether one answer does for all hosts that ask the same.
     on_controller: bool = False
 
 

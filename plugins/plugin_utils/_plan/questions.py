@@ -25,7 +25,7 @@ def ask_once(
     """As `ask`, where all hosts that have the same question share one answer."""
     key = _key([task, on_controller])
     if key not in host.answers:
-        draft.add(questions={key: Question((of or host).name, task, shared=True, on_controller=on_controller)})
+        draft.add(questions={key: Question((of or host).name, task, for_all_alike=True, on_controller=on_controller)})
     return host.answers.get(key)
 
 

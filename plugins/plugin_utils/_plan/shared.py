@@ -37,14 +37,16 @@ class Trait(enum.Enum):
     NEEDS_PODS = enum.auto()  # The plan has to be made again, with the host's pods.
     AWAITS_STAGING = enum.auto()  # A dry run has to wait until the host's binaries are staged.
     GOES_BACK = enum.auto()  # To an older release, so a worker has to be ahead of the control planes.
-    REBOOTS = enum.auto()
-    MAY_RESTART_KUBELET = enum.auto()  # As it is, the kubelet would need no repair and no drain for that.
+    REBOOTS = enum.auto()  # The kubelet goes by it, so `reboot` is before it in the list of subjects.
+    # That would need no repair and no drain. The control plane's restarter goes by it, so it follows the kubelet's.
+    MAY_RESTART_KUBELET = enum.auto()
     CHANGES_MIRRORS = enum.auto()
     CHANGES_COMPONENTS = enum.auto()  # In their transaction, which also settles one that was left open.
     DISTURBS_CONTROL_PLANE = enum.auto()  # From outside that transaction, so the last checks wait for it.
     UPGRADES_CONTROL_PLANE = enum.auto()
-    SNAPSHOTS_ETCD = enum.auto()
-    GETS_SNAPSHOT = enum.auto()  # From a backup, which the controller has to send.
+    SNAPSHOTS_BEFORE_KUBEADM = enum.auto()
+    NEEDS_BACKUPS_SNAPSHOT = enum.auto()  # The controller has to send it.
+    AWAITS_STARTUP = enum.auto()  # Its steps leave it stopped, and the plan that starts the cluster ends its work.
     DEFRAGMENTS_ETCD = enum.auto()
     INTERRUPTS_ETCD = enum.auto()  # Its member stops serving for a while.
     JOINS_ETCD = enum.auto()  # An etcd on hosts. That needs a slot, whatever the level.

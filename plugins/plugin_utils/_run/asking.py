@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 from ...module_utils._node.dry_run import DryRun, RunDryRuns
-from ...module_utils._node.protocol import NodeTask
 from ...module_utils._node.runner import run_tasks
 from .._common import SlotwiseError, names
 from .._common.node_calls import OnNode, ask, succeeded
@@ -31,16 +30,20 @@ def plan_host(store: RunStore, host: Host, cluster: Cluster, on_node: OnNode) ->
         others = sorted({question.host for question in plan.questions.values()} - {host.name})
         if others:
             raise SlotwiseError(f"{host.name} now needs more from {names(others)} than the plan did. Run again.")
-        own_answers |= _answer(store, host, plan.questions, on_node)
+        # A dry run is slow, and another answer may change it or make it needless. So it comes last.
+        if plain := _without_dry_runs(plan.questions):
+            own_answers |= _save(store, _answer(store, plain, on_node))
+        else:
+            own_answers |= _save(store, ask(on_node, _as_one_task(host, plan.dry_runs)))
 
 
 def visit(store: RunStore, host: Host, on_node: OnNode) -> None:
     """Has the host answer what the first plan asked of it, and then all that its own plan goes on to ask."""
-    questions = store.questions.load().items()
+    questions = _without_dry_runs(store.questions.load()).items()
     pending = {
         key: question for key, question in questions if question.host == host.name and not store.answers.find(key)
     }
-    _answer(store, host, pending, on_node)
+    _save(store, _answer(store, pending, on_node))
     if host.name in store.outline.load().plays["askers"]:
         plan_host(store, host, store.cluster.load(), on_node)
 
@@ -51,29 +54,26 @@ def _stored_answers(store: RunStore, host: Host) -> Answers:
     return {key: answer for key, answer in answers if not (host.staged and dry_runs.could_not_run(answer))}
 
 
-def _answer(store: RunStore, host: Host, questions: Mapping[str, Question], on_node: OnNode) -> Answers:
-    for_host: dict[str, NodeTask] = {}
-    for_controller: dict[str, NodeTask] = {}
-    for_programs: dict[str, DryRun] = {}
-    for key, question in questions.items():
-        if isinstance(question.task, DryRun):
-            for_programs[key] = question.task
-        elif question.on_controller:
-            for_controller[key] = question.task
-        else:
-            for_host[key] = question.task
+def _without_dry_runs(questions: Mapping[str, Question]) -> dict[str, Question]:
+    return {key: question for key, question in questions.items() if not isinstance(question.task, DryRun)}
 
+
+def _answer(store: RunStore, questions: Mapping[str, Question], on_node: OnNode) -> Answers:
+    for_host = {key: question.task for key, question in questions.items() if not question.on_controller}
+    for_controller = {key: question.task for key, question in questions.items() if question.on_controller}
     answers = _run(for_host, on_node) | _run(for_controller, run_tasks)
     if answers:
-        store.guard()
-    if for_programs:
-        answers |= ask(on_node, _as_one_task(host, for_programs))
-    for key, answer in answers.items():
-        store.answers.save((key, answer), key)
+        store.guard()  # They may hold a peer's keys.
     return answers
 
 
-def _run(tasks: Mapping[str, NodeTask], run: OnNode) -> Answers:
+def _save(store: RunStore, answers: Mapping[str, Mapping[str, Any]]) -> Answers:
+    for key, answer in answers.items():
+        store.answers.save((key, answer), key)
+    return dict(answers)
+
+
+def _run(tasks: Mapping[str, Any], run: OnNode) -> Answers:
     results = run(list(tasks.values())) if tasks else []
     return {key: succeeded(result).values for key, result in zip(tasks, results, strict=False)}
 

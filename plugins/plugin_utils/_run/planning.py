@@ -49,8 +49,8 @@ def ask_hosts(store: RunStore, plan: Plan, given: PlanInput) -> bool:
     firsts = set(first_to_ask.values())
     askers = []
     for name, host in plan.hosts.items():
-        has_unshared_question = not all(question.shared for question in host.questions.values())
-        if name in firsts or has_unshared_question:
+        has_own_question = not all(question.for_all_alike for question in host.questions.values())
+        if name in firsts or has_own_question:
             askers.append(name)
 
     # A peer comes first: what it answers may raise another question for the host that asked.

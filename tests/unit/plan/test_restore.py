@@ -127,6 +127,11 @@ def test_members_that_joined_after_the_backup_count_and_those_removed_since_do_n
     assert not refused(restoring(stacked("cp1", state(MEMBERS[:1]))))
 
 
+def test_no_restored_host_is_done_before_it_has_been_started():
+    plan = restoring(*map(stacked, PLANES))
+    assert [name for name, host in plan.hosts.items() if host.is_done_after(len(host.steps) - 1)] == []
+
+
 def test_a_minority_needs_only_a_limit():
     plan = restoring(stacked("cp1"), stacked("cp2"), unused=["cp3"])
     assert not refused(plan)

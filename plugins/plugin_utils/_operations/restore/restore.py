@@ -223,6 +223,7 @@ def _restore(host: Host, given: RestoreInput, etcd: NewEtcd, draft: Draft) -> No
         draft.change("restore", Level.RESTART, "its control plane is stopped meanwhile")
         draft.restart(KUBELET, *stop.static_pods)
     draft.step(Phase.DRAINED, stop)
+    draft.share(Trait.AWAITS_STARTUP)
     if saved:
         _put_back(host, saved, given, draft)
     elif plane and given.backup.hosts and offline.version_of(plane) != _version_afterwards(given.backup, []):
@@ -269,7 +270,7 @@ def _restore_member(host: Host, member: EtcdMember, given: RestoreInput, etcd: N
     draft.restart("etcd")
     draft.step(Phase.CHECK, prepare, HoldLock(given.holder))
     draft.step(Phase.APPLY, etcd_restore.SwapEtcdData(member.data_dir, f"member.{given.stamp}"))
-    draft.share(Trait.GETS_SNAPSHOT)
+    draft.share(Trait.NEEDS_BACKUPS_SNAPSHOT)
     if host.name == etcd.record.members[0]:
         # It can run only once the plan that follows this one has started etcd.
         draft.share(OpenRestoredEtcd(etcd.record, etcd.defragments, host.wanted.timeout))

@@ -21,7 +21,7 @@ def check(host: Host, cluster: Cluster, draft: Draft) -> list[Need]:
     oldest_server = min(cluster.api_servers.values(), default=cluster.version)
     if host.is_control_plane and target and oldest_server.minor < target.minor:
         _check_removed_apis(host, plane, cluster, target, draft)
-    if Trait.SNAPSHOTS_ETCD not in draft.proposal.shared:
+    if Trait.SNAPSHOTS_BEFORE_KUBEADM not in draft.proposal.shared:
         return []
     size = min((status.size for status in cluster.of(EtcdHealth).state.statuses.values()), default=0)
     return [Need(paths.SNAPSHOTS, size, size)]

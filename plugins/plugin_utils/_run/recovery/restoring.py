@@ -121,7 +121,7 @@ def open_etcd(store: RunStore, name: str, on_node: OnNode) -> bool:
 def upload(store: RunStore, name: str, on_node: OnNode) -> bool:
     """Puts the snapshot on the host if its plan needs it there, and returns whether it does."""
     source = store.backup.load()
-    if Trait.GETS_SNAPSHOT not in store.plans.load(name).shared:
+    if Trait.NEEDS_BACKUPS_SNAPSHOT not in store.plans.load(name).shared:
         return False
     for number, piece in enumerate(backup_file.pieces_of(source, _PIECE)):
         write = snapshots.WritePiece(restore.SNAPSHOT, number * _PIECE, snapshots.pack(piece), source.size)

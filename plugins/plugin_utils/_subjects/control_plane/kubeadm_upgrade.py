@@ -37,7 +37,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         )
         outcome = version_change.outcome_of(cluster.final or target)
         draft.add(cluster_changes=(Change("kubeadm_config", Level.API, reason, outcome=outcome),))
-        draft.share(Trait.SNAPSHOTS_ETCD)
+        draft.share(Trait.SNAPSHOTS_BEFORE_KUBEADM)
 
     manifests = manifest_upgrade.ManifestUpgrade()
     check = None

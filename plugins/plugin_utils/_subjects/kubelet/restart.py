@@ -146,6 +146,7 @@ def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft:
 
     runtime = None
     if CONTAINERD in draft.proposal.restarts:
+        # Any subject may ask for this restart, also where containerd's own has planned no change.
         runtime = host.shared.find(ContainerdChange) or ContainerdChange(runtimes.socket(host))
     changes_runtime = bool(runtime and (runtime.writes or runtime.releases))
     restart = RestartKubelet(
