@@ -193,7 +193,9 @@ def test_check_mode_lists_the_pods_and_writes_nothing(lab, deploy, roll):
     start = audit.now()
     run = roll("w1", "--check", "-v").wait()
     assert f'"evicted": ["default/{name}"]' in run.output
-    assert {event["verb"] for event in Trail(lab, start).requests} == {"get", "list"}
+    requests = Trail(lab, start).requests
+    not_reads = {audit.describe(event) for event in requests if event["verb"] not in ("get", "list")}
+    assert not_reads == {"create selfsubjectaccessreviews"}  # That only asks what the user may do.
 
 
 @pytest.mark.long
