@@ -131,7 +131,7 @@ class RollingSlots(host_pinned.StrategyModule):
         padding = len(self._workers) + 1 - len(hosts)
         return hosts + [self._placeholder] * padding
 
-    def add_tqm_variables(self, variables: dict[str, Any], play: Any) -> None:
+    def add_tqm_variables(self, vars: dict[str, Any], play: Any) -> None:  # noqa: A002  # Ansible names it.
         """Caches the play's lists of hosts.
 
         Ansible filters all hosts twice for every task, though the result changes only when one fails.
@@ -143,7 +143,7 @@ class RollingSlots(host_pinned.StrategyModule):
             self._host_lists_key = key
             self._host_lists = {}
             super().add_tqm_variables(self._host_lists, play)
-        variables.update(self._host_lists)
+        vars.update(self._host_lists)
 
     def _queue_task(self, host: Any, task: Any, task_vars: dict[str, Any], play_context: Any) -> None:
         rollout = self._rollout

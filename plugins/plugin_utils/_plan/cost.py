@@ -47,7 +47,8 @@ def minutes(
     in_slots = sorted(_seconds(plan) for plan in others if plan.whole_level >= Level.RESTART)
     canary = sum(in_slots[:1])
     rest = in_slots[1:]
-    after_canary = max(max(rest, default=0), sum(rest) / width)
+    slowest = max(rest, default=0)
+    after_canary = max(slowest, sum(rest) / width)
     window = max(canary + after_canary, budget_seconds)
     unslotted = max((_seconds(plan) for plan in others if plan.whole_level < Level.RESTART), default=0)
 

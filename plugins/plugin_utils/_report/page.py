@@ -74,12 +74,12 @@ class Chart:
         """Return an SVG path for each look, which together draw all rows, each one unit high."""
         paths: dict[str, list[str]] = {}
         for number, row in enumerate(self.play.hosts):
-            for bar in self.bars(row):
-                paths.setdefault(bar.look, []).append(f"M{bar.left} {number}h{bar.width}v1H{bar.left}z")
+            for drawn in self.bars(row):
+                paths.setdefault(drawn.look, []).append(f"M{drawn.left} {number}h{drawn.width}v1H{drawn.left}z")
         return {look: "".join(parts) for look, parts in paths.items()}
 
     def legend(self) -> dict[str, str]:
-        shown = {bar.look for row in self.play.hosts for bar in self.bars(row) if bar.width >= 0.1}
+        shown = {drawn.look for row in self.play.hosts for drawn in self.bars(row) if drawn.width >= 0.1}
         return {look: label for look, label in LEGEND.items() if look in shown}
 
     def _percent(self, moment: float) -> float:

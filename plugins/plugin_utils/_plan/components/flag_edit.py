@@ -35,7 +35,7 @@ def _between_quotes(typed: str, had: Flags, flags: Flags) -> str:
     matches = list(_FLAG.finditer(typed))
     pieces = []  # Each flag, after the space that comes before it.
     for match in matches:
-        (name,) = _flags_of(envfile.unescaped(match["words"]))
+        (name,) = list(_flags_of(envfile.unescaped(match["words"])))
         if name in pending:
             pieces += [match["space"], envfile.escaped(_typed({name: pending.pop(name)}))]
         elif had.get(name) == flags.get(name):
