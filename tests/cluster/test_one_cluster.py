@@ -11,7 +11,7 @@ from tests import manual
 from tests.cluster import bad_day
 from tests.cluster.bad_day import assert_restored, kill_at, planes
 from tests.cluster.outside import assert_converged, node_code, own_lab
-from tools.lab import archives, disasters, wait_for
+from tools.lab import archives, disasters, releases, wait_for
 from tools.lab.shell import in_parallel
 
 pytestmark = pytest.mark.long
@@ -45,7 +45,9 @@ except NodeError as error:
 
 @pytest.fixture(scope="module", params=["binaries", "kubespray"])
 def lab(request):
-    yield from own_lab(flavour=request.param, control_planes=3, workers=1, version="1.34.0")
+    """kubeadm 1.34 is the first to write an instance config, but it makes no cluster on the lab's etcd on hosts."""
+    version = releases.NEW_FIRST if request.param == "binaries" else releases.OLD
+    yield from own_lab(flavour=request.param, control_planes=3, workers=1, version=version)
 
 
 @pytest.fixture(scope="module")
@@ -129,12 +131,13 @@ def test_a_reinstalled_control_plane_is_rebuilt_from_an_older_backup_and_can_be_
         archives.publish(lab)
     disasters.reimage(lab, "cp2")
     manual.run(lab, "was reinstalled", vars={**YES, "github_url": archives.GITHUB})
-    assert "containerd.sock" in lab.ssh("cp2", f"cat {paths.KUBEADM_INSTANCE_CONFIG}")
+    if lab.shape.version == releases.NEW_FIRST:
+        assert "containerd.sock" in lab.ssh("cp2", f"cat {paths.KUBEADM_INSTANCE_CONFIG}")
     assert_one_etcd(lab)
     assert_restored(lab, before)
-    lab.playbook("upgrade", vars={"kube_version": "1.34.3"}, timeout=1800)
-    assert set(lab.versions().values()) == {"1.34.3"}
-    assert_converged(lab, kube_version="1.34.3")
+    lab.playbook("upgrade", vars={"kube_version": releases.NEW}, timeout=1800)
+    assert set(lab.versions().values()) == {releases.NEW}
+    assert_converged(lab, kube_version=releases.NEW)
 
 
 def limit_the_quota(lab, host):
