@@ -62,11 +62,28 @@ def store(lab, name, number):
     lab.kubectl("apply", "--server-side", "--validate=false", "-f-", stdin=json.dumps(body))
 
 
+def elected(lab, component):
+    """The host whose instance of the component leads, and its process."""
+    lease = lab.get(f"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{component}")
+    host = lease["spec"]["holderIdentity"].partition("_")[0]
+    return host, lab.ssh(host, f"pidof {component} || true").strip()
+
+
 def fill(lab, *, with_history):
-    """Writes until etcd refuses."""
+    """Writes until etcd refuses.
+
+    The leading scheduler and controller manager then cannot renew their Leases, and exit. This waits until they have
+    started again, or the next run would be blamed for it.
+    """
+    leading = {component: elected(lab, component)[1] for component in ("kube-scheduler", "kube-controller-manager")}
     with pytest.raises(LabError, match="database space exceeded"):
         for number in range(200):
             store(lab, "ballast" if with_history else f"ballast-{number}", number)
+
+    def have_started_again():
+        return all(elected(lab, component)[1] not in ("", process) for component, process in leading.items())
+
+    wait_for("the components that lose their Leases", have_started_again, 180, interval=2)
 
 
 def throw_ballast_out(lab):

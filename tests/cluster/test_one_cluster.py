@@ -27,7 +27,7 @@ FILL = """
 import base64, os
 from _node.protocol import NodeError
 from _node.system.etcd_gateway import Gateway
-from _node.subjects import etcd_upkeep
+from _node.subjects.etcd import etcd_upkeep
 from _node.system import etcd_state
 gateway = Gateway.of_host()
 state = etcd_state.read(gateway)

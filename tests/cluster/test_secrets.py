@@ -125,7 +125,7 @@ def test_downloads_through_a_proxy_put_no_password_on_a_command_line(lab, search
 @pytest.mark.long
 def test_packages_are_installed_through_a_proxy_with_a_password_and_only_once(lab):
     script = """
-from _node.subjects.join import InstallPackages
+from _node.operations.join import InstallPackages
 from _node.runner import run_tasks
 from _node.system.commands import proxied
 with proxied({proxies}):
