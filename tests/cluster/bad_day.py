@@ -75,9 +75,15 @@ def turn_on_encryption(lab):
     wait_for("the API servers", all_have_it, 300, interval=1)
 
 
+def store_the_secret(lab):
+    """The one that `assert_restored` looks for. An earlier restore may have brought it back."""
+    lab.kubectl("delete", "secret", "precious", "--ignore-not-found")
+    lab.kubectl("create", "secret", "generic", "precious", "--from-literal=word=swordfish")
+
+
 def take_backup(lab, file):
     """The backup holds the Secret `precious`, and the cluster afterwards does not."""
-    lab.kubectl("create", "secret", "generic", "precious", "--from-literal=word=swordfish")
+    store_the_secret(lab)
     lab.playbook("backup", vars={"slotwise_backup_file": file})
     lab.kubectl("delete", "secret", "precious")
     return file

@@ -154,6 +154,7 @@ def test_a_copy_of_a_full_members_database_gives_a_cluster_that_takes_writes(lab
         return [status["quota"] for status in etcd_of(lab, "cp1")["statuses"].values() if status["leader"]]
 
     before = bad_day.uids(lab)
+    bad_day.store_the_secret(lab)
     for host in planes(lab):
         limit_the_quota(lab, host)
     wait_for("the quota", lambda: quotas() == [QUOTA] * 3, 300, 3)
