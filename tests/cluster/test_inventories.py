@@ -62,7 +62,9 @@ def test_a_host_of_etcd_alone_an_empty_group_and_nodes_outside_the_inventory(lab
 
     own_play = lab.directory / "own.yml"
     own_play.write_text("- {hosts: all, gather_facts: false, vars: {slotwise_goal: plan}, roles: [slotwise.kube.plan]}")
-    assert "new1: none\n  note     it runs only etcd, and is left alone" in lab.playbook(own_play).output
+    output = lab.playbook(own_play).output
+    assert ["etcd", "2", "2", "0", "none"] in [line.split() for line in output.splitlines()]
+    assert "Nothing to do." in output
 
 
 def test_a_run_that_skips_the_tag_always_still_makes_its_plan(lab):
