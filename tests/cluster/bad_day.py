@@ -5,7 +5,7 @@ import json
 import re
 import time
 
-from tests.cluster.outside import assert_converged
+from tests.cluster.outside import assert_converged, edit_manifests
 from tools.lab import disasters, wait_for
 from tools.lab.shape import Kind
 from tools.lab.snapshot import is_ready
@@ -55,6 +55,14 @@ def kill_at(lab, playbook, task, **variables):
     assert run.returncode is None, run.output
     run.kill()
     run.wait(check=False)
+
+
+def limit_the_quota(lab, host, quota):
+    if lab.shape.flavour == "kubespray":
+        lab.ssh(host, f"echo ETCD_QUOTA_BACKEND_BYTES={quota} >>/etc/etcd.env && systemctl restart etcd")
+    elif "quota-backend-bytes" not in lab.ssh(host, "cat /etc/kubernetes/manifests/etcd.yaml"):
+        flag = f"--quota-backend-bytes={quota}"
+        edit_manifests(lab, {(host, "etcd"): lambda _spec, container: container["command"].append(flag)})
 
 
 def turn_on_encryption(lab):

@@ -9,7 +9,6 @@ from tests import manual
 from tests.cluster import bad_day
 from tests.cluster.outside import (
     assert_converged,
-    edit_manifests,
     node_code,
     own_lab,
     refused,
@@ -32,16 +31,8 @@ gateway.ask('/v3/kv/compaction', {'revision': revision, 'physical': True})"""
 def lab(request):
     for cluster in own_lab(flavour=request.param, control_planes=3, workers=1, spares=1):
         for host in bad_day.planes(cluster):
-            limit_the_quota(cluster, host)
+            bad_day.limit_the_quota(cluster, host, QUOTA)
         yield cluster
-
-
-def limit_the_quota(lab, host):
-    if lab.shape.flavour == "kubespray":
-        lab.ssh(host, f"echo ETCD_QUOTA_BACKEND_BYTES={QUOTA} >>/etc/etcd.env && systemctl restart etcd")
-    elif "quota-backend-bytes" not in lab.ssh(host, "cat /etc/kubernetes/manifests/etcd.yaml"):
-        flag = f"--quota-backend-bytes={QUOTA}"
-        edit_manifests(lab, {(host, "etcd"): lambda _spec, container: container["command"].append(flag)})
 
 
 def members(lab):
@@ -62,11 +53,10 @@ def store(lab, name, number):
     lab.kubectl("apply", "--server-side", "--validate=false", "-f-", stdin=json.dumps(body))
 
 
-def elected(lab, component):
-    """The host whose instance of the component leads, and its process."""
+def leading_pid(lab, component):
     lease = lab.get(f"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{component}")
     host = lease["spec"]["holderIdentity"].partition("_")[0]
-    return host, lab.ssh(host, f"pidof {component} || true").strip()
+    return lab.ssh(host, f"pidof {component}", check=False).strip()
 
 
 def fill(lab, *, with_history):
@@ -75,13 +65,13 @@ def fill(lab, *, with_history):
     The leading scheduler and controller manager then cannot renew their Leases, and exit. This waits until they have
     started again, or the next run would be blamed for it.
     """
-    leading = {component: elected(lab, component)[1] for component in ("kube-scheduler", "kube-controller-manager")}
+    leading = {component: leading_pid(lab, component) for component in ("kube-scheduler", "kube-controller-manager")}
     with pytest.raises(LabError, match="database space exceeded"):
         for number in range(200):
             store(lab, "ballast" if with_history else f"ballast-{number}", number)
 
     def have_started_again():
-        return all(elected(lab, component)[1] not in ("", process) for component, process in leading.items())
+        return all(leading_pid(lab, component) not in ("", process) for component, process in leading.items())
 
     wait_for("the components that lose their Leases", have_started_again, 180, interval=2)
 

@@ -140,15 +140,6 @@ def test_a_reinstalled_control_plane_is_rebuilt_from_an_older_backup_and_can_be_
     assert_converged(lab, kube_version=releases.NEW)
 
 
-def limit_the_quota(lab, host):
-    if lab.shape.flavour == "kubespray":
-        lab.ssh(host, f"echo ETCD_QUOTA_BACKEND_BYTES={QUOTA} >>/etc/etcd.env && systemctl restart etcd")
-        return
-    manifest = f"{paths.MANIFESTS}/etcd.yaml"
-    flag = f"/- etcd$/a\\    - --quota-backend-bytes={QUOTA}"
-    lab.ssh(host, f"sed '{flag}' {manifest} >/run/m && mv /run/m {manifest}")
-
-
 def test_a_copy_of_a_full_members_database_gives_a_cluster_that_takes_writes(lab):
     def quotas():
         return [status["quota"] for status in etcd_of(lab, "cp1")["statuses"].values() if status["leader"]]
@@ -156,7 +147,7 @@ def test_a_copy_of_a_full_members_database_gives_a_cluster_that_takes_writes(lab
     before = bad_day.uids(lab)
     bad_day.store_the_secret(lab)
     for host in planes(lab):
-        limit_the_quota(lab, host)
+        bad_day.limit_the_quota(lab, host, QUOTA)
     wait_for("the quota", lambda: quotas() == [QUOTA] * 3, 300, 3)
     assert "database space exceeded" in node_code(lab, "cp1", FILL)
     lab.ssh("cp1", "sleep 2; pid=$(pidof etcd); kill -STOP $pid; cp /var/lib/etcd/member/snap/db /db; kill -CONT $pid")
