@@ -27,6 +27,7 @@ class Unit:
     environment_files: list[str]
     files: list[str]  # The unit file, then its drop-ins.
     outdated: bool = False  # Whether its files have changed since systemd read them.
+    main_pid: int = 0  # 0 once it has exited. `process` is also None for a moment as it starts, during execve.
 
 
 def units(*names: str) -> dict[str, Unit]:
@@ -46,6 +47,7 @@ def units(*names: str) -> dict[str, Unit]:
                 environment_files=[value.rpartition(" (")[0] for key, value in pairs if key == "EnvironmentFiles"],
                 files=[values["FragmentPath"], *values.get("DropInPaths", "").split()],
                 outdated=values.get("NeedDaemonReload") == "yes",
+                main_pid=int(values["MainPID"]),
             )
     return installed
 
