@@ -29,40 +29,17 @@ _value:
   type: raw
 """
 
-import gc
-from pathlib import Path
 from typing import Any
 
-from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils._ansible import internals, known_secrets, playbooks, reporting
-from ..plugin_utils._ansible.variables import plain
-from ..plugin_utils._common import SlotwiseError, redact
-from ..plugin_utils._run.store import RunStore
-from ..plugin_utils._run.views import Views
-
-_UPGRADE = Path(__file__).resolve().parents[2] / "playbooks/upgrade.yml"
+from ..plugin_utils._ansible import bytecode
 
 
 class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: dict[str, Any] | None = None, **kwargs: Any) -> list[Any]:
-        view = terms[0]
-        if view in ("nodes", "leaving"):
-            reporting.watch_this_run()
-            # A playbook starts here. Each task is a fork, whose collector would walk, and so copy, all that is loaded.
-            gc.freeze()
-        try:
-            known_secrets.recall()
-            views = Views(RunStore(internals.run_dir()), variables or {}, plain)
-            if view == "last_play":
-                if views.has_next_step():
-                    playbooks.run_again_after_this_play(_UPGRADE)
-                return [views.play(plain(terms[1]))]
-            method = getattr(views, view)
-            arguments = plain(terms[1:])
-            return [method(*arguments)]
-        except (SlotwiseError, ValueError) as error:
-            if internals.only_reading():
-                return [[]]
-            raise AnsibleError(redact(str(error))) from None
+        # Each of our playbooks starts here, so this import loads most of the collection.
+        bytecode.use_cache()
+        from ..plugin_utils._ansible import run_lookup
+
+        return [run_lookup.view(terms[0], terms[1:], variables or {})]

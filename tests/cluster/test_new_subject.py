@@ -1,4 +1,4 @@
-"""A subject is added to a copy of the collection as docs/contributing.md says: a package, its node half, two lines."""
+"""A subject is added to a copy of the collection as docs/contributing.md says: a package, its node half, a line."""
 
 import shutil
 from pathlib import Path
@@ -12,11 +12,6 @@ FILES = {
     "controller.py.txt": "plugin_utils/_subjects/motd/__init__.py",
     "node.py.txt": "module_utils/_node/subjects/motd.py",
 }
-# The file with the list, a line of that list, and the line to put after it.
-LISTS = [
-    ("plugin_utils/_subjects/__init__.py", '    "kube_proxy",\n', '    "motd",\n'),
-    ("module_utils/_node/runner.py", "import kubelet_change\n", "    from .subjects import motd\n"),
-]
 
 
 @pytest.mark.long
@@ -27,8 +22,8 @@ def test_a_new_subject_needs_nothing_else_and_shares_the_slot_and_the_restart(la
     (plugins / "plugin_utils/_subjects/motd").mkdir()
     for sample, place in FILES.items():
         shutil.copy(Path(__file__).with_name("new_subject") / sample, plugins / place)
-    for place, after, line in LISTS:
-        (plugins / place).write_text((plugins / place).read_text().replace(after, after + line))
+    names = plugins / "plugin_utils/_subjects/__init__.py"
+    names.write_text(names.read_text().replace('    "kube_proxy",\n', '    "kube_proxy",\n    "motd",\n'))
 
     def upgrade(**variables):
         variables |= {"slotwise_motd": "hello"}

@@ -40,17 +40,6 @@ def test_every_subject_is_in_the_list():
     assert sorted(subjects.NAMES) == sorted(names)
 
 
-def test_every_file_of_the_nodes_is_sent_to_them():
-    sent, pending = set(), [NODE / "runner.py", NODE / "codec.py"]
-    while pending:
-        sent.add(path := pending.pop())
-        for found in (node for node in ast.walk(TREES[path]) if isinstance(node, ast.ImportFrom) and node.level):
-            base = path.parents[found.level - 1].joinpath(*(found.module or "").split("."))
-            named = [base.with_suffix(".py"), *(base / f"{alias.name}.py" for alias in found.names)]
-            pending += [each for each in named if each in TREES and each not in sent]
-    assert sent == {path for path in TREES if NODE in path.parents}
-
-
 def test_a_class_name_has_one_meaning():
     counts = Counter(found.name for tree in TREES.values() for found in classes(tree))
     assert {name for name, count in counts.items() if count > 1} == {"ActionModule", "CallbackModule", "Variables"}

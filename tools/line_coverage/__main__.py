@@ -17,17 +17,10 @@ def add_lines_from_hosts(data: CoverageData, measurements: Path) -> None:
     lines: dict[str, set[int]] = {}
     for record in measurements.glob("*.lines"):
         # A host that lost power may have left an empty file.
-        executed, sizes = ast.literal_eval(record.read_text() or "{}, {}")
-        if is_this_release(sizes):
-            for name, numbers in executed.items():
-                lines.setdefault(str(CHECKOUT / name), set()).update(numbers)
+        executed = ast.literal_eval(record.read_text() or "{}")
+        for name, numbers in executed.items():
+            lines.setdefault(str(CHECKOUT / name), set()).update(numbers)
     data.add_lines(lines)
-
-
-def is_this_release(sizes: dict[str, int]) -> bool:
-    """Some tests run an earlier release, whose files have the same names and other lines."""
-    files = {CHECKOUT / name: size for name, size in sizes.items() if size}
-    return all(file.exists() and file.stat().st_size == size for file, size in files.items())
 
 
 def main() -> None:

@@ -9,29 +9,26 @@ import sys
 from types import CodeType
 from typing import Any
 
-COLLECTION = "/ansible_collections/slotwise/kube/"
+# An earlier release, which some tests run, has its files elsewhere.
+SENT_CODE = "/slotwise_plugins/"
 # Outside the host's disk, whose files the tests watch.
 DIRECTORY = "/dev/coverage"
 
 monitoring: Any = getattr(sys, "monitoring", None)
 executed: dict[str, list[int]] = {}
-sizes: dict[str, int] = {}
 
 
 def note(code: CodeType, line: int) -> object:
-    if COLLECTION in code.co_filename:
-        name = code.co_filename.partition(COLLECTION)[2]
-        executed.setdefault(name, []).append(line)
-        if name not in sizes and "/module_utils/" in name:
-            loader = sys._getframe(1).f_globals["__spec__"].loader
-            sizes[name] = len(loader.get_data(code.co_filename))
+    _, is_ours, name = code.co_filename.rpartition(SENT_CODE)
+    if is_ours:
+        executed.setdefault(f"plugins/{name}", []).append(line)
     return monitoring.DISABLE
 
 
 def save() -> None:
     if executed:
         with open(f"{DIRECTORY}/{os.urandom(8).hex()}.lines", "w") as file:
-            file.write(repr((executed, sizes)))
+            file.write(repr(executed))
 
 
 if __name__ == "sitecustomize":

@@ -5,8 +5,16 @@ from __future__ import annotations
 import contextlib
 from typing import Sequence
 
+from . import codec
 from .protocol import NodeTask, Result, as_node_error
-from .system.commands import exclusive
+from .system.commands import exclusive, proxied
+
+
+def answer(request: str) -> str:
+    """Runs the request's tasks, with its proxies. Both the request and the results are in the codec's JSON."""
+    decoded = codec.loads(request)
+    with proxied(decoded["proxies"]):
+        return codec.dumps(run_tasks(decoded["tasks"]))
 
 
 def run_tasks(tasks: Sequence[NodeTask]) -> list[Result]:
@@ -21,16 +29,3 @@ def run_tasks(tasks: Sequence[NodeTask]) -> list[Result]:
     except Exception as error:  # pylint: disable=broad-except
         results.append(as_node_error(error).result)
     return results
-
-
-def _files_to_send() -> None:
-    """Never called. Ansible sends a node the files that a module imports, and the codec loads those that it needs."""
-    # pylint: disable=unused-import
-    from . import dry_run, gate, observe, preflight
-    from .operations import component_files, etcd_members, etcd_restore, foreign_files, host_files, join, lock
-    from .operations import rejoin, removal, restored_etcd, snapshots, startup
-    from .subjects import add_ons, certificates, load_balancer, node_labels, reboot, version
-    from .subjects.containerd import containerd_change
-    from .subjects.control_plane import component_config, kubeadm_config, kubeadm_upgrade, named_files
-    from .subjects.etcd import etcd_client, etcd_health, etcd_service, etcd_upkeep
-    from .subjects.kubelet import kubelet_change

@@ -11,6 +11,7 @@ from ansible.errors import AnsibleConnectionFailure
 from ...module_utils._node import codec
 from ...module_utils._node.protocol import NodeTask, Result
 from .._common import HostUnreachable, NodeFailure
+from .._run import node_code
 from .action import Action
 from .variables import plain
 
@@ -30,7 +31,8 @@ class NodeAction(Action):
         previous_no_log = context.no_log
         context.no_log = True
         try:
-            arguments = {"request": codec.dumps({"tasks": list(tasks), "proxies": dict(self.proxies)})}
+            request = codec.dumps({"tasks": list(tasks), "proxies": dict(self.proxies)})
+            arguments = {"request": request, "code": node_code.packed_for(request)}
             result = self._execute_module("slotwise.kube.run_steps", arguments, task_vars=self.quiet_variables())
         except AnsibleConnectionFailure as error:
             raise HostUnreachable(str(error)) from error

@@ -7,8 +7,10 @@ import pytest
 import yaml
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.component_config import (
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.audit_policy import (
     AuditPolicies,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.component_config import (
     ReconfigureComponents,
 )
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import pki

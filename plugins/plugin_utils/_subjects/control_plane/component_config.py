@@ -5,7 +5,8 @@ from typing import Any
 
 from ....module_utils._node import paths
 from ....module_utils._node.subjects.control_plane import component_config as on_node
-from ....module_utils._node.subjects.control_plane.component_config import AuditPolicies, ComponentChange
+from ....module_utils._node.subjects.control_plane.audit_policy import AuditPolicies, FindAuditPolicies
+from ....module_utils._node.subjects.control_plane.component_config import ComponentChange
 from ....module_utils._node.system.files import Write
 from ..._common import Version, names, yaml_text
 from ..._plan import (
@@ -284,7 +285,7 @@ def _change(host: Host, planned: Reconfiguration, text: str, draft: Draft) -> Co
 def probe(host: Host) -> Probe:
     given = host.wanted.of(Variables).given
     named = [given.get("audit_policy_file", wanted_settings.POLICY_FILE)] if given.get("kubernetes_audit") else []
-    return on_node.FindAuditPolicies(named)
+    return FindAuditPolicies(named)
 
 
 SUBJECT = Subject(

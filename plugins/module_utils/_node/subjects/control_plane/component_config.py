@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 import time
 from dataclasses import dataclass
 from typing import Callable, Iterator, NamedTuple
 
 from ... import paths
-from ...protocol import NodeError, NodeTask, Probe, Result
+from ...protocol import NodeError, NodeTask, Result
 from ...system import files, logs, pki
 from ...system.commands import answers, wait
 from ...system.files import Write
@@ -20,6 +19,7 @@ from ...transaction import Transaction, Values
 from ...undo_log import UndoLog
 from ..kubelet.kubelet_change import restart_kubelet
 from . import control_plane, control_plane_checks
+from .audit_policy import FindAuditPolicies
 from .control_plane import CheckQuorum
 from .static_pods import RestartStaleStaticPods
 
@@ -27,29 +27,6 @@ _STABLE_SECONDS = 5
 _MOST_STARTS = 2  # The first may fail because the old process still has the port.
 _START_SECONDS = 25
 _LONGEST_BACK_OFF = 300
-
-
-@dataclass(frozen=True)
-class AuditPolicies:
-    looked_for: list[str]
-    texts: dict[str, str]  # By path, the policy files that are there.
-    newer: list[str]  # The policy files that changed after the API server started.
-
-
-class FindAuditPolicies(Probe):
-    """Reads the policy file that the API server names, and those in `names`."""
-
-    names: list[str]
-
-    def observe(self) -> AuditPolicies | None:
-        if not os.path.exists(f"{paths.MANIFESTS}/kube-apiserver.yaml"):
-            return None
-        names = list(filter(None, [pki.api_server_flag("audit-policy-file"), *self.names]))
-        texts = files.read_all(names)
-        server = host_processes("kube-apiserver").get("kube-apiserver") if texts else None
-        log = UndoLog(paths.PREVIOUS_COMPONENTS)
-        newer = [path for path in texts if server and log.has_changed_under(server, path)]
-        return AuditPolicies(names, texts, newer)
 
 
 class ReadEncryptionProviders(NodeTask):

@@ -1,0 +1,35 @@
+"""The work of the lookup `run`: it gives a playbook one of the run's views."""
+
+import gc
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ansible.errors import AnsibleError
+
+from .._common import SlotwiseError, redact
+from .._run.store import RunStore
+from .._run.views import Views
+from . import internals, known_secrets, playbooks, reporting
+from .variables import plain
+
+_UPGRADE = Path(__file__).resolve().parents[3] / "playbooks/upgrade.yml"
+
+
+def view(name: str, arguments: Sequence[Any], variables: Mapping[str, Any]) -> Any:
+    if name in ("nodes", "leaving"):
+        reporting.watch_this_run()
+        # A playbook starts here. Each task is a fork, whose collector would walk, and so copy, all that is loaded.
+        gc.freeze()
+    try:
+        known_secrets.recall()
+        views = Views(RunStore(internals.run_dir()), variables, plain)
+        if name == "last_play":
+            if views.has_next_step():
+                playbooks.run_again_after_this_play(_UPGRADE)
+            return views.play(*plain(arguments))
+        return getattr(views, name)(*plain(arguments))
+    except (SlotwiseError, ValueError) as error:
+        if internals.only_reading():
+            return []
+        raise AnsibleError(redact(str(error))) from None

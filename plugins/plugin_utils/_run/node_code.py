@@ -1,0 +1,51 @@
+"""Packs the code that a request to a node needs, and no other.
+
+Ansible would send each node all that a module imports. It would first parse all of that, in every run, before any
+host can start.
+"""
+
+import base64
+import io
+import re
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+_PACKAGE = "slotwise_plugins"  # What the module run_steps imports in place of `plugins`.
+_PLUGINS = Path(__file__).resolve().parents[2]
+_RUNNER = "module_utils._node.runner"
+_NAMED_TYPE = re.compile(r'"\$":"(module_utils\._node\.[\w.]+):')
+_RELATIVE_IMPORT = re.compile(r"^ *from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+def packed_for(request: str) -> str:
+    """Returns a zip file in base64. `request` is as the codec has written it."""
+    modules = [_RUNNER, *_NAMED_TYPE.findall(request)]
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for file, source in sources_of(modules).items():
+            archive.writestr(f"{_PACKAGE}/{file.relative_to(_PLUGINS)}", source)
+    return base64.b64encode(packed.getvalue()).decode()
+
+
+def sources_of(modules: Iterable[str]) -> dict[Path, str]:
+    """Returns the text of the modules' files, and of all that those import."""
+    sources: dict[Path, str] = {}
+    pending = [_PLUGINS.joinpath(*module.split(".")).with_suffix(".py") for module in set(modules)]
+    while pending:
+        file = pending.pop()
+        if file not in sources:
+            sources[file] = file.read_text(encoding="utf-8")
+            pending += _imported_by(file, sources[file])
+    return sources
+
+
+def _imported_by(file: Path, source: str) -> Iterator[Path]:
+    for dots, module, names in _RELATIVE_IMPORT.findall(source):
+        origin = file.parents[len(dots) - 1].joinpath(*module.split("."))
+        if origin.is_dir():
+            # Each name is a module, and may be followed by `as`.
+            named = (entry.split()[0] for entry in names.partition("#")[0].strip("()").split(",") if entry.strip())
+            yield from (origin / f"{name}.py" for name in named)
+        else:
+            yield origin.with_suffix(".py")
