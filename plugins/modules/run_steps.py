@@ -21,12 +21,6 @@ options:
   of_cluster:
     description: Whether that is the plan for the cluster as a whole.
     type: bool
-  request:
-    description: Filled in by the action plugin.
-    type: str
-  code:
-    description: Filled in by the action plugin, with the part of the collection that the request needs.
-    type: str
 """
 
 EXAMPLES = r"""
@@ -37,36 +31,3 @@ EXAMPLES = r"""
 """
 
 RETURN = ""
-
-import base64
-import importlib
-import io
-import sys
-import tempfile
-import zipfile
-
-from ansible.module_utils.basic import AnsibleModule
-
-
-def main() -> None:
-    arguments = {
-        "steps": {"type": "list", "elements": "int"},
-        "of_cluster": {"type": "bool"},
-        "request": {"type": "str", "no_log": True},
-        "code": {"type": "str", "no_log": True},
-    }
-    # In check mode, the controller sends only tasks that observe.
-    module = AnsibleModule(arguments, supports_check_mode=True)
-    code = zipfile.ZipFile(io.BytesIO(base64.b64decode(module.params["code"])))
-    sys.dont_write_bytecode = True
-    with tempfile.TemporaryDirectory(prefix="ansible_slotwise_") as directory:
-        # From a zip file, Python would compile each module twice.
-        code.extractall(directory)
-        sys.path.insert(0, directory)
-        runner = importlib.import_module("slotwise_plugins.module_utils._node.runner")
-        answer = runner.answer(module.params["request"])
-    module.exit_json(answer=answer)
-
-
-if __name__ == "__main__":
-    main()

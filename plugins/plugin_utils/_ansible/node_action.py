@@ -32,8 +32,8 @@ class NodeAction(Action):
         context.no_log = True
         try:
             request = codec.dumps({"tasks": list(tasks), "proxies": dict(self.proxies)})
-            arguments = {"request": request, "code": node_code.packed_for(request)}
-            result = self._execute_module("slotwise.kube.run_steps", arguments, task_vars=self.quiet_variables())
+            arguments = node_code.module_arguments(request)
+            result = self._execute_module("slotwise.kube.node", arguments, task_vars=self.quiet_variables())
         except AnsibleConnectionFailure as error:
             raise HostUnreachable(str(error)) from error
         finally:

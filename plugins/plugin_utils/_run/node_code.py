@@ -11,21 +11,29 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-_PACKAGE = "slotwise_plugins"  # What the module run_steps imports in place of `plugins`.
+_PACKAGE = "slotwise_plugins"  # What the module `node` imports in place of `plugins`.
 _PLUGINS = Path(__file__).resolve().parents[2]
 _RUNNER = "module_utils._node.runner"
 _NAMED_TYPE = re.compile(r'"\$":"(module_utils\._node\.[\w.]+):')
 _RELATIVE_IMPORT = re.compile(r"^ *from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
-def packed_for(request: str) -> str:
-    """Returns a zip file in base64. `request` is as the codec has written it."""
+def module_arguments(request: str) -> dict[str, str]:
+    """Returns the arguments of the module `node`. `request` is as the codec has written it.
+
+    Ansible pastes them into that module's source, and then replaces certain words there. Base64 has none of those.
+    """
+    contents = {"request": request.encode(), "code": _zipped_code(request)}
+    return {name: base64.b64encode(content).decode() for name, content in contents.items()}
+
+
+def _zipped_code(request: str) -> bytes:
     modules = [_RUNNER, *_NAMED_TYPE.findall(request)]
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for file, source in sources_of(modules).items():
             archive.writestr(f"{_PACKAGE}/{file.relative_to(_PLUGINS)}", source)
-    return base64.b64encode(packed.getvalue()).decode()
+    return packed.getvalue()
 
 
 def sources_of(modules: Iterable[str]) -> dict[Path, str]:

@@ -29,6 +29,4 @@ def types_and_defaults(options):
 def test_an_action_takes_the_options_that_are_documented(name):
     taken = import_module(f"{PLUGINS}.action.{name}").ActionModule.ARGUMENTS
     documented = documented_options(name)
-    if name == "run_steps":
-        del documented["request"], documented["code"]  # The action makes them, for the module that runs on the node.
     assert types_and_defaults(documented) == types_and_defaults(taken)

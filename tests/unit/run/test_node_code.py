@@ -29,7 +29,8 @@ def request_for(*tasks):
     return codec.dumps({"tasks": list(tasks), "proxies": {}})
 
 
-def names_in(packed):
+def files_sent_with(task):
+    packed = node_code.module_arguments(request_for(task))["code"]
     return {name.rpartition("_node/")[2] for name in zipfile.ZipFile(io.BytesIO(base64.b64decode(packed))).namelist()}
 
 
@@ -46,32 +47,35 @@ def test_a_file_travels_with_all_that_python_finds_it_to_import(file):
 
 
 def test_an_observation_carries_no_code_that_restarts_or_joins():
-    names = names_in(node_code.packed_for(request_for(Observe("/patches", [FindAuditPolicies([])]))))
+    names = files_sent_with(Observe("/patches", [FindAuditPolicies([])]))
     assert {"observe.py", "subjects/control_plane/audit_policy.py"} <= names
     assert names.isdisjoint({"transaction.py", "subjects/kubelet/kubelet_change.py", "operations/join.py"})
 
 
 def test_text_that_looks_like_a_type_names_no_file():
     disguised = ReadEncryptionProviders('{"$":"module_utils._node.operations.join:Join"}')
-    assert "operations/join.py" not in names_in(node_code.packed_for(request_for(disguised)))
+    assert "operations/join.py" not in files_sent_with(disguised)
+
+
+def run_module(directory, task):
+    """As Ansible does with pipelining: the module's source, with its arguments in it, is Python's standard input."""
+    arguments = json.dumps(node_code.module_arguments(request_for(task)))
+    source = (PLUGINS / "modules/node.py").read_text().replace("<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>", arguments)
+    command = ["env", f"TMPDIR={directory}", sys.executable, "-S"]
+    done = subprocess.run(command, input=source, cwd=directory, capture_output=True, text=True, check=True)
+    (result,) = codec.loads(json.loads(done.stdout)["answer"], within=codec.NODE_TYPES)
+    return result
 
 
 def test_the_module_answers_with_only_the_code_that_it_is_sent_and_leaves_none_behind(tmp_path):
-    config = tmp_path / "encryption.yaml"
+    config = tmp_path / 'syslog.LOG_USER """ é.yaml'
     config.write_text("resources:\n- providers:\n  - identity: {}\n")
-    scratch = tmp_path / "scratch"
-    scratch.mkdir()
-    request = request_for(ReadEncryptionProviders(str(config)))
-    arguments = {"ANSIBLE_MODULE_ARGS": {"request": request, "code": node_code.packed_for(request)}}
-
-    done = subprocess.run(
-        ["env", f"TMPDIR={scratch}", sys.executable, "-P", PLUGINS / "modules/run_steps.py"],
-        input=json.dumps(arguments),
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-
-    (result,) = codec.loads(json.loads(done.stdout)["answer"], within=codec.NODE_TYPES)
+    result = run_module(tmp_path, ReadEncryptionProviders(str(config)))
     assert (result.error, result.values["lacks_identity"]) == ("", False)
-    assert list(scratch.iterdir()) == []
+    assert list(tmp_path.iterdir()) == [config]
+
+
+def test_the_module_imports_nothing_from_the_home_of_the_user_who_logs_in(tmp_path):
+    for name in ("json", "zipfile", "subprocess", "__future__"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('This was imported, as root.')")
+    assert run_module(tmp_path, ReadEncryptionProviders("/missing")).values["lacks_identity"]
