@@ -33,13 +33,13 @@ from typing import Any
 
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils._ansible import bytecode
+from ..plugin_utils._ansible import loading
 
 
 class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: dict[str, Any] | None = None, **kwargs: Any) -> list[Any]:
-        # Each of our playbooks starts here, so this import loads most of the collection.
-        bytecode.use_cache()
+        # Each of our playbooks starts here.
+        loading.load_collection()
         from ..plugin_utils._ansible import run_lookup
 
         return [run_lookup.view(terms[0], terms[1:], variables or {})]

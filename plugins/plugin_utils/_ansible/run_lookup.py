@@ -1,6 +1,5 @@
 """The work of the lookup `run`: it gives a playbook one of the run's views."""
 
-import gc
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,8 +18,6 @@ _UPGRADE = Path(__file__).resolve().parents[3] / "playbooks/upgrade.yml"
 def view(name: str, arguments: Sequence[Any], variables: Mapping[str, Any]) -> Any:
     if name in ("nodes", "leaving"):
         reporting.watch_this_run()
-        # A playbook starts here. Each task is a fork, whose collector would walk, and so copy, all that is loaded.
-        gc.freeze()
     try:
         known_secrets.recall()
         views = Views(RunStore(internals.run_dir()), variables, plain)
