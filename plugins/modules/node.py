@@ -23,7 +23,8 @@ RETURN = ""
 import sys
 
 # With pipelining, Python would import from the directory of the user who logs in, and this module runs as root.
-sys.path[:] = [entry for entry in sys.path if entry]
+if "" in sys.path:
+    sys.path.remove("")
 
 import base64
 import importlib

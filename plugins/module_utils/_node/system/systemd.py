@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import glob
 import os
@@ -9,10 +10,12 @@ import re
 import shutil
 from dataclasses import dataclass
 
+from ..protocol import NodeError
 from . import envfile, files, logs
-from .commands import SEARCH_PATH, run
+from .commands import SEARCH_PATH, run, wait
 from .processes import Process, process
 
+_LONGEST_EXECVE = 5
 _PROPERTIES = (
     "Id,LoadState,MainPID,NRestarts,ExecStart,Environment,EnvironmentFiles,FragmentPath,DropInPaths,NeedDaemonReload"
 )
@@ -27,7 +30,6 @@ class Unit:
     environment_files: list[str]
     files: list[str]  # The unit file, then its drop-ins.
     outdated: bool = False  # Whether its files have changed since systemd read them.
-    main_pid: int = 0  # 0 once it has exited. `process` is also None for a moment as it starts, during execve.
 
 
 def units(*names: str) -> dict[str, Unit]:
@@ -40,16 +42,27 @@ def units(*names: str) -> dict[str, Unit]:
         command = re.search(r"argv\[\]=(.*?) ; ignore_errors", values.get("ExecStart", ""))
         if values.get("LoadState") == "loaded" and command:
             installed[name] = Unit(
-                process=process(int(values["MainPID"])),
+                process=_main_process(int(values["MainPID"])),
                 restarts=int(values.get("NRestarts") or 0),
                 command=_resolved(command.group(1).split()),
                 environment=values.get("Environment", ""),
                 environment_files=[value.rpartition(" (")[0] for key, value in pairs if key == "EnvironmentFiles"],
                 files=[values["FragmentPath"], *values.get("DropInPaths", "").split()],
                 outdated=values.get("NeedDaemonReload") == "yes",
-                main_pid=int(values["MainPID"]),
             )
     return installed
+
+
+def _main_process(pid: int) -> Process | None:
+    """Waits out the moment in execve when a process has no command line, so that starting is not taken for down."""
+
+    def obstacle() -> str | None:
+        is_starting = os.path.exists(f"/proc/{pid}") and process(pid) is None
+        return "it has no command line" if is_starting else None
+
+    with contextlib.suppress(NodeError):
+        wait(obstacle, _LONGEST_EXECVE, interval=0.01)
+    return process(pid)
 
 
 def journal(unit: str, since: float) -> list[str]:

@@ -251,7 +251,7 @@ def _await_health(url: str | None, timeout: float, most_starts: int = 1) -> None
         if unit.process and unit.process.pid not in seen:
             seen.add(unit.process.pid)
             well_since = None
-        if not unit.main_pid and unit.restarts >= most_starts - 1:
+        if not unit.process and unit.restarts >= most_starts - 1:
             raise NodeError("The kubelet exits as soon as it starts.")
         if not unit.process or (url and not answers(url)):
             well_since = None
