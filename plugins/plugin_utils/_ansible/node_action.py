@@ -7,14 +7,17 @@ from typing import Any
 
 from ansible import constants
 from ansible.errors import AnsibleConnectionFailure
+from ansible.plugins.loader import module_loader
 
 from ...module_utils._node import codec
 from ...module_utils._node.protocol import NodeTask, Result
-from .._common import HostUnreachable, NodeFailure
+from .._common import HostUnreachable, NodeFailure, write_private
 from .._run import node_code
 from .action import Action
+from .internals import run_dir
 from .variables import plain
 
+_MODULE = "slotwise_node"
 _FOR_ANSIBLE = ("warnings", "deprecations")
 
 
@@ -33,7 +36,7 @@ class NodeAction(Action):
         try:
             request = codec.dumps({"tasks": list(tasks), "proxies": dict(self.proxies)})
             arguments = node_code.module_arguments(request)
-            result = self._execute_module("slotwise.kube.node", arguments, task_vars=self.quiet_variables())
+            result = self._execute_module(_node_module(), arguments, task_vars=self.quiet_variables())
         except AnsibleConnectionFailure as error:
             raise HostUnreachable(str(error)) from error
         finally:
@@ -74,6 +77,15 @@ class NodeAction(Action):
         for name in ("ssh_args", "ssh_common_args", "ssh_extra_args"):
             words += shlex.split(option(name))
         return (*words, "--", option("host"))
+
+
+def _node_module() -> str:
+    """Puts our module where Ansible finds it, as if it were in a playbook's `library`, and returns its name."""
+    library = run_dir() / "library"
+    library.mkdir(exist_ok=True)
+    write_private(library / f"{_MODULE}.py", node_code.module_source().encode())
+    module_loader.add_directory(str(library))
+    return f"ansible.legacy.{_MODULE}"
 
 
 def _failure_message(result: Mapping[str, Any]) -> str:

@@ -1,7 +1,7 @@
-"""Packs the code that a request to a node needs, and no other.
+"""The Ansible module that runs our tasks on a node, and its arguments: a request, and only the code that it needs.
 
-Ansible would send each node all that a module imports. It would first parse all of that, in every run, before any
-host can start.
+An ordinary module would carry all that it imports, which Ansible parses in every run before any host can start. It
+would also load AnsibleModule, which takes longer than most requests do.
 """
 
 import base64
@@ -11,17 +11,31 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-_PACKAGE = "slotwise_plugins"  # What the module `node` imports in place of `plugins`.
+from ...module_utils._node import bootstrap
+
+# The marker makes it one of Ansible's JSONARGS modules.
+_MODULE = """\
+#!/usr/bin/python
+import sys
+# With pipelining, Python would import from the directory of the user who logs in, and this runs as root.
+sys.path[:] = [entry for entry in sys.path if entry]
+{bootstrap}
+main(r\"""<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>\""")
+"""
 _PLUGINS = Path(__file__).resolve().parents[2]
 _RUNNER = "module_utils._node.runner"
 _NAMED_TYPE = re.compile(r'"\$":"(module_utils\._node\.[\w.]+):')
 _RELATIVE_IMPORT = re.compile(r"^ *from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
-def module_arguments(request: str) -> dict[str, str]:
-    """Returns the arguments of the module `node`. `request` is as the codec has written it.
+def module_source() -> str:
+    return _MODULE.format(bootstrap=Path(bootstrap.__file__).read_text(encoding="utf-8"))
 
-    Ansible pastes them into that module's source, and then replaces certain words there. Base64 has none of those.
+
+def module_arguments(request: str) -> dict[str, str]:
+    """Returns the module's arguments. `request` is as the codec has written it.
+
+    Ansible pastes them into the module's source, and then replaces certain words there. Base64 has none of those.
     """
     contents = {"request": request.encode(), "code": _zipped_code(request)}
     return {name: base64.b64encode(content).decode() for name, content in contents.items()}
@@ -32,7 +46,7 @@ def _zipped_code(request: str) -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for file, source in sources_of(modules).items():
-            archive.writestr(f"{_PACKAGE}/{file.relative_to(_PLUGINS)}", source)
+            archive.writestr(f"{bootstrap.PACKAGE}/{file.relative_to(_PLUGINS)}", source)
     return packed.getvalue()
 
 

@@ -60,7 +60,7 @@ def test_text_that_looks_like_a_type_names_no_file():
 def run_module(directory, task):
     """As Ansible does with pipelining: the module's source, with its arguments in it, is Python's standard input."""
     arguments = json.dumps(node_code.module_arguments(request_for(task)))
-    source = (PLUGINS / "modules/node.py").read_text().replace("<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>", arguments)
+    source = node_code.module_source().replace("<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>", arguments)
     command = ["env", f"TMPDIR={directory}", sys.executable, "-S"]
     done = subprocess.run(command, input=source, cwd=directory, capture_output=True, text=True, check=True)
     (result,) = codec.loads(json.loads(done.stdout)["answer"], within=codec.NODE_TYPES)
