@@ -33,4 +33,4 @@ def _files_to_send() -> None:
     from .subjects.containerd import containerd_change
     from .subjects.control_plane import component_config, kubeadm_config, kubeadm_upgrade, named_files
     from .subjects.etcd import etcd_client, etcd_health, etcd_service, etcd_upkeep
-    from .subjects.kubelet import kubelet_change
+    from .subjects.kubelet import container_probes, kubelet_change

@@ -84,6 +84,9 @@ def _pods(host: Host, node: Node, restart: KubeletRestart | None, reboots: bool)
     else:
         failing = [pod for pod in host.pods if pod.crashing or not (pod.ready if node.ready else pod.containers_ready)]
         broken = [pod.workload if pod.daemon else pod.pod for pod in failing]
+    reprobed = restart is not None and (reboots or not restart.keeps_readiness)
+    # The operator's own checks may count on pods that show as Ready.
+    has_own_checks = bool(host.wanted.gates or host.wanted.after or host.wanted.hooks)
     return WaitForPods(
         control_plane=host.is_control_plane,
         ready=tuple(dict.fromkeys([*record.get("ready", ()), *(pod.pod for pod in ready)])),
@@ -91,6 +94,7 @@ def _pods(host: Host, node: Node, restart: KubeletRestart | None, reboots: bool)
         broken=tuple(dict.fromkeys([*broken, *host.broken_pods])),
         ignored=host.wanted.ignored_daemonsets,
         kubelet_restarted=restart is not None,
-        reprobed=restart is not None and (reboots or not restart.keeps_readiness),
+        reprobed=reprobed,
         rebooted=reboots,
+        probes_directly=reprobed and not (reboots or has_own_checks),
     )

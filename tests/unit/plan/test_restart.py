@@ -196,6 +196,14 @@ def test_readiness_is_doubted_after_a_restart_only_before_135():
     assert (reprobed("1.34.3"), reprobed("1.35.0")) == (True, False)
 
 
+@pytest.mark.parametrize(
+    ("variables", "directly"),
+    [({}, True), ({"slotwise_force_level": "reboot"}, False), ({"slotwise_gates": [{"command": "true"}]}, False)],
+)
+def test_pods_are_probed_directly_unless_the_host_reboots_or_the_operator_checks_it(variables, directly):
+    assert task_of(plan(host("w1", RESTART | variables)), WaitForPods).probes_directly is directly
+
+
 @pytest.mark.parametrize("kubespray", [False, True])
 def test_a_changed_hostname_is_pinned_once_a_restart_is_due(kubespray):
     facts = {"hostname": "Renamed", "kubelet": kubelet(flags="--v=2", kubespray=kubespray)}

@@ -8,9 +8,10 @@ from typing import Any
 
 from ..client import Client, Json
 from ..draining.drain_options import DrainOptions
+from ..probes import list_once_probed
 from .labels import Placement
 from .pod_needs import placement, requests
-from .pods import Pod, list_on
+from .pods import Pod
 
 _BACK_OFF_RESET = timedelta(minutes=10)  # A container that has run this long is no longer crashing, to the kubelet.
 _MARGIN = timedelta(seconds=30)
@@ -31,7 +32,7 @@ class NodePod(Placement):
 
 def read(client: Client, node: str, drain: DrainOptions) -> tuple[NodePod, ...]:
     """Returns the node's pods oldest first, which is the order in which a starting kubelet admits them."""
-    listed = sorted(list_on(client, node), key=lambda pod: pod["metadata"]["creationTimestamp"])
+    listed = sorted(list_once_probed(client, node), key=lambda pod: pod["metadata"]["creationTimestamp"])
     parsed = (parse(item, drain, client.server_time()) for item in listed)
     return tuple(pod for pod in parsed if pod is not None)
 

@@ -1,15 +1,15 @@
 """Waits for a node's pods to be as well as they were."""
 
-import re
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ..._common import names
-from ..._kube import health, records
-from ..._kube.client import ApiError, Client, Json
+from ..._kube import health, probes, records
+from ..._kube.client import Json
 from ..._kube.objects.pods import Pod, list_on
-from .. import UNCHANGED, Api, ApiTask, Result
+from .. import UNCHANGED, Api, ApiTask, Result, from_earlier_step
+from .direct_probes import DirectProbes
 
 _STATUS_LAG = 1.0  # For what a new kubelet has made of a pod to reach the API.
 
@@ -25,6 +25,8 @@ class WaitForPods(ApiTask):
     kubelet_restarted: bool = False
     reprobed: bool = False  # Whether a new kubelet has to probe them before their Ready can be believed.
     rebooted: bool = False
+    probes_directly: bool = False  # Whether a pod may be proven from the node, before it shows as Ready again.
+    since: int | None = from_earlier_step()
 
     def run(self, api: Api) -> Result:
         client = api.client
@@ -34,17 +36,21 @@ class WaitForPods(ApiTask):
         cordon = records.read(records.get_node(client, node), records.CORDON) if self.rebooted else None
         old_starts = (cordon or {}).get("daemon_starts", ())
         task = replace(self, broken=(*self.broken, *self.ignored))
+        direct = DirectProbes(api, self.ready, self.since) if self.probes_directly and self.since else None
         well_since: float | None = None
 
         def obstacle() -> str | None:
             nonlocal well_since
             awaited = [pod for pod in list_on(client, node) if _is_awaited(pod, task)]
-            late = list(_not_ready(awaited, task, old_starts))
+            missing = [f"{key} (gone)" for key in _gone(awaited, task)]
             if self.control_plane and not any(map(_is_component, awaited)):
-                late.append("the control plane's mirror pods")
+                missing.append("the control plane's mirror pods")
+            if direct:
+                awaited = direct.unproven(awaited)
+            late = [*_not_ready(awaited, old_starts), *missing]
             probed = [pod for pod in awaited if _probes(pod)] if self.reprobed else []
             if probed and not late:
-                late = _unprobed(client, node, probed, time.monotonic() - began)
+                late = _unprobed(probes.read_results(client, node), probed, time.monotonic() - began)
             if late:
                 well_since = None
                 return f"waiting for {names(late, 12)}"
@@ -78,15 +84,16 @@ def _is_awaited(item: Json, task: WaitForPods) -> bool:
     return pod.key in task.ready and not pod.terminating and (rejected or not pod.finished)
 
 
-def _not_ready(awaited: list[Json], task: WaitForPods, old_starts: Iterable[str]) -> Iterator[str]:
+def _not_ready(awaited: list[Json], old_starts: Iterable[str]) -> Iterator[str]:
     pods = [Pod.parse(item) for item in awaited]
     for pod, item in zip(pods, awaited, strict=True):
         if not pod.ready or pod.finished or (pod.daemon and pod.started in old_starts):
             reason = item["status"].get("reason")
             yield f"{pod.key} ({reason})" if reason else pod.key
-    gone = set(task.static) - {pod.key for pod in pods} - set(task.broken)
-    for key in gone:
-        yield f"{key} (gone)"
+
+
+def _gone(awaited: list[Json], task: WaitForPods) -> set[str]:
+    return set(task.static) - {Pod.parse(item).key for item in awaited} - set(task.broken)
 
 
 def _probes(item: Json) -> dict[str, Json]:
@@ -94,25 +101,18 @@ def _probes(item: Json) -> dict[str, Json]:
     return {container["name"]: container["readinessProbe"] for container in containers if "readinessProbe" in container}
 
 
-def _unprobed(client: Client, node: str, pods: list[Json], waited: float) -> list[str]:
+def _unprobed(results: probes.Results | None, pods: list[Json], waited: float) -> list[str]:
     """A new kubelet takes a pod's readiness away until its first probe, and may not have done either yet."""
-    try:
-        lines = client.patient(0).text(f"{records.node_path(node)}/proxy/metrics/probes").splitlines()
-    except ApiError:
-        lines = []
-    counters = [dict(re.findall(r'(\w+)="([^"]*)"', line)) for line in lines if line.startswith("prober_probe_total{")]
-    passed = {
-        (labels.get("namespace"), labels.get("pod"), labels.get("container"))
-        for labels in counters
-        if labels.get("probe_type") == "Readiness" and labels.get("result") == "successful"
-    }
 
-    def known(metadata: Json, container: str, probe: Json) -> bool:
+    def is_known(key: str, container: str, probe: Json) -> bool:
+        if results and container in results.ready.get(key, ()):
+            return True
         # A kubelet that does not say has had its turn after one period.
-        return (metadata["namespace"], metadata["name"], container) in passed or waited > probe["periodSeconds"] + 2
+        return bool(waited > probe["periodSeconds"] + probes.MARGIN_SECONDS)
 
+    by_key = {Pod.parse(pod).key: _probes(pod) for pod in pods}
     return [
-        f"the first probe of {Pod.parse(pod).key}"
-        for pod in pods
-        if not all(known(pod["metadata"], *entry) for entry in _probes(pod).items())
+        f"the first probe of {key}"
+        for key, of_pod in by_key.items()
+        if not all(is_known(key, *entry) for entry in of_pod.items())
     ]
