@@ -173,6 +173,8 @@ class Verdict:
             return resource != "leases" or name.startswith("slotwise")
         if resource == "nodes":
             return _covers_node(self._hosts.get(name, Promise()), event)
+        if resource == "pods" and event["verb"] == "patch" and _only_checks_watch(event):
+            return self._hosts.get(event["responseObject"]["spec"]["nodeName"], Promise()).drain
         if resource == "pods" and event["verb"] == "patch":
             return any(promise.names("replacements start first") for promise in self._hosts.values())
         if resource == "pods/eviction" and name.startswith("kube-proxy-"):
@@ -255,6 +257,14 @@ def _covers_file(promise: Promise, path: str) -> bool:
     return (
         any(fnmatchcase(path, each) for each in patterns) or named or bool(name and promise.names(name, "certificate"))
     )
+
+
+def _only_checks_watch(event: Json) -> bool:
+    """Whether a pod's patch is a drain's question to the kubelet, which sets or removes one annotation."""
+    patch = event["requestObject"]
+    if patch.keys() != {"metadata"} or patch["metadata"].keys() != {"uid", "annotations"}:
+        return False
+    return bool(patch["metadata"]["annotations"].keys() == {"slotwise.kube/watch-check"})
 
 
 def _covers_node(promise: Promise, event: Json) -> bool:

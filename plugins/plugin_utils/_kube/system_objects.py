@@ -11,6 +11,7 @@ from .client import Client, Json
 from .objects.pods import own_container
 
 SYSTEM_PODS = "/api/v1/namespaces/kube-system/pods"
+API_SERVERS = "component=kube-apiserver,tier=control-plane"  # The selector of their mirror pods.
 DAEMON_SETS = "/apis/apps/v1/namespaces/kube-system/daemonsets"
 
 
@@ -29,7 +30,7 @@ def cluster_info(client: Client) -> tuple[str, str]:
 
 def api_server_pods(client: Client, nodes: Collection[str]) -> dict[str, Json]:
     """Returns the API servers' pods on these `nodes` only, as the mirror pod of a removed Node stays for a while."""
-    pods = client.list(SYSTEM_PODS, labelSelector="component=kube-apiserver,tier=control-plane")
+    pods = client.list(SYSTEM_PODS, labelSelector=API_SERVERS)
     return {pod["spec"]["nodeName"]: pod for pod in pods if pod["spec"].get("nodeName") in nodes}
 
 

@@ -10,7 +10,7 @@ from .. import events, health, permissions, records
 from ..client import Client
 from ..objects.pods import Pod, pods_on
 from ..records import Cordon
-from . import consent, eviction_record, preconditions, recreation, surge
+from . import consent, eviction_record, kubelet_watch, preconditions, recreation, surge
 from .consent import ConsentError
 from .disruption_budgets import Workloads
 from .drain_options import DrainOptions
@@ -59,6 +59,7 @@ def drain(client: Client, node: str, options: DrainOptions, progress: Callable[[
     boot = _boot_id(patient, node)
     permissions.require(patient, permissions.DRAIN_CHECKS)
     workloads = preconditions.drainable(patient, node, options, surges)
+    kubelet_watch.await_watching(client, node, list(filter(options.moves, workloads.pods_on(node))), progress)
     preconditions.require_webhooks(patient, node, workloads, options, progress)
     recreation_check = RecreationCheck(patient, node, progress, waived=options.waives_recreation)
     recreation_check.require_earlier_drains()
