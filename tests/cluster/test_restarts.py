@@ -174,3 +174,35 @@ def test_settings_that_the_kubelet_rejects_are_refused_in_its_own_words(lab):
     assert "200 must be between 0 and 100" in output
     assert output.count("(item=") == 1, "hosts that are alike share one dry run"
     assert "unknown flag: --no-such" in refused(lab, "upgrade", "--limit", "w1", kubelet_custom_flags=["--no-such=1"])
+
+
+@pytest.mark.long
+def test_an_untouched_pod_is_proven_by_its_own_probes_and_the_next_run_notices_when_it_fails_them(lab):
+    header = {"name": "X-Token", "value": "s3cr3t-of-a-probe"}
+    probe = {"httpGet": {"path": "/ok", "port": 8080, "httpHeaders": [header]}, "periodSeconds": 30}
+    # With so many, the kubelet all but never has probed each before the slot is freed.
+    containers = [{"name": f"c{number}", "image": images.BUSYBOX, "readinessProbe": probe} for number in range(8)]
+    containers[0]["command"] = ["httpd", "-f", "-p", "8080", "-h", "/www"]
+    containers[0]["volumeMounts"] = [{"name": "www", "mountPath": "/www"}]
+    spec = {"nodeName": "w1", "containers": containers, "volumes": [{"name": "www", "hostPath": {"path": "/run/www"}}]}
+    lab.ssh("w1", "mkdir -p /run/www && touch /run/www/ok")
+    lab.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "seldom", "namespace": "default"}, "spec": spec})
+    (lab.inventory.path.parent / "ill.yml").write_text("- ansible.builtin.command: rm /run/www/ok\n")
+    try:
+        lab.settle()
+        since = audit.now()
+        proven = lab.playbook("upgrade", "--limit", "w1", "-vvv", vars=RESTART)
+        writes = list(filter(audit.is_write, lab.audit(since)))
+        in_slot = writes[: list(map(audit.describe, writes)).index("delete leases slotwise-w1")]
+        reports = [event["responseObject"] for event in in_slot if audit.describe(event) == "patch pods/status seldom"]
+        assert not is_ready(reports[-1])
+
+        variables = RESTART | {"slotwise_before_tasks": ["ill.yml"], "slotwise_ready_timeout": 20}
+        failed = lab.playbook("upgrade", "--limit", "w1", "-vvv", vars=variables, check=False)
+        assert failed.returncode != 0
+        assert "waiting for default/seldom" in failed.output
+        assert header["value"] not in proven.output + failed.output + lab.ssh("w1", "journalctl -o cat")
+    finally:
+        lab.kubectl("delete", "pod", "seldom", "--grace-period=1")
+    lab.playbook("upgrade")
+    assert_converged(lab)
