@@ -17,6 +17,7 @@ from .host_etcd import HostEtcd
 from .kubeadm import KUBELET, KUBELET_IN_LAB
 
 KUBE_USER_ID = 900
+HEALTH_PORT = 8081  # The sample inventory's loadbalancer_apiserver_healthcheck_port.
 SERVICE = f"""\
 [Unit]
 Description=kubelet
@@ -149,6 +150,9 @@ class Kubespray(Binaries):
         )
         text = write(disk / "etc" / program / file, configuration(self.control_planes)).read_bytes()
         mount = {"name": f"etc-{program}", "mountPath": mount_path, "readOnly": True}
+        probes = {
+            kind: {"httpGet": {"path": "/healthz", "port": HEALTH_PORT}} for kind in ("livenessProbe", "readinessProbe")
+        }
         pod = {
             "apiVersion": "v1",
             "kind": "Pod",
@@ -161,7 +165,7 @@ class Kubespray(Binaries):
             "spec": {
                 "hostNetwork": True,
                 "priorityClassName": "system-node-critical",
-                "containers": [{"name": pod_name, "image": image, "volumeMounts": [mount]}],
+                "containers": [{"name": pod_name, "image": image, **probes, "volumeMounts": [mount]}],
                 "volumes": [{"name": mount["name"], "hostPath": {"path": f"/etc/{program}"}}],
             },
         }
@@ -174,7 +178,9 @@ def _nginx(control_planes: list[Host]) -> str:
         "error_log stderr;\nevents {\n}\n\n"
         f"stream {{\n  upstream kube_apiserver {{\n    least_conn;\n{servers}  }}\n\n"
         "  server {\n    listen 127.0.0.1:6443;\n    proxy_pass kube_apiserver;\n"
-        "    proxy_connect_timeout 1s;\n  }\n}\n"
+        "    proxy_connect_timeout 1s;\n  }\n}\n\n"
+        f"http {{\n  server {{\n    listen {HEALTH_PORT};\n"
+        "    location /healthz {\n      access_log off;\n      return 200;\n    }\n  }\n}\n"
     )
 
 
@@ -182,7 +188,9 @@ def _haproxy(control_planes: list[Host]) -> str:
     servers = "".join(f"  server {cp.name} {cp.address}:6443 check check-ssl verify none\n" for cp in control_planes)
     return (
         "global\n  maxconn 400\n\ndefaults\n  mode tcp\n  timeout connect 5s\n  timeout client 15m\n"
-        "  timeout server 15m\n\nfrontend api\n  bind 127.0.0.1:6443\n  default_backend servers\n\n"
+        "  timeout server 15m\n\n"
+        f"frontend healthz\n  bind *:{HEALTH_PORT}\n  mode http\n  monitor-uri /healthz\n\n"
+        "frontend api\n  bind 127.0.0.1:6443\n  default_backend servers\n\n"
         "backend servers\n  default-server inter 2s rise 2 fall 2\n  option httpchk GET /healthz\n"
         f"{servers}"
     )
