@@ -154,6 +154,7 @@ def test_a_closed_port_fails_and_so_does_one_probe_of_two(node):
         lambda node: {"exec": {"command": ["true"]}},
         lambda node: {"grpc": {"port": node.port}},
         lambda node: node.get() | {"successThreshold": 2},
+        lambda node: node.get() | {"periodSeconds": 61},
         lambda node: node.get(host="localhost"),
         lambda node: node.get(port="unknown"),
         lambda node: node.get("/a b"),

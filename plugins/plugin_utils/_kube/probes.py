@@ -17,6 +17,7 @@ from .objects.pods import Pod, list_on
 from .records import node_path
 
 MARGIN_SECONDS = 2  # For the result of a probe to show.
+_LONGEST_PERIOD = 60  # It bounds how long a plan may have to wait for a pod that the last run did not wait for.
 _KINDS = ("startupProbe", "readinessProbe")
 _HTTP_FIELDS = {"scheme", "host", "port", "path", "httpHeaders"}
 _PLAIN_PATH = re.compile(r"(?!//)[\w.~/-]*(\?[\w.~/=&%,:+-]+)?", re.ASCII)
@@ -54,7 +55,7 @@ def lost_readiness(item: Json) -> float | None:
     """Returns when the kubelet took the pod's readiness away, if all its containers have been running since before."""
     conditions = {condition["type"]: condition for condition in item["status"].get("conditions") or ()}
     condition = conditions.get("ContainersReady", {})
-    if not (Pod.parse(item).active and condition.get("status") == "False" and condition.get("lastTransitionTime")):
+    if not (condition.get("status") == "False" and condition.get("lastTransitionTime") and Pod.parse(item).active):
         return None
     lost = _seconds(condition["lastTransitionTime"])
     return lost if has_run_since_before(item, lost) else None
@@ -94,8 +95,9 @@ def list_once_probed(client: Client, node: str) -> list[Json]:
         listed = list_on(client, node)
         return "the kubelet has yet to probe a pod" if _unprobed(client, node, listed) else None
 
-    periods = [sum(probe["periodSeconds"] for _container, probe in _probes(item)) for item in waiting]
-    poll(obstacle, max(periods) + MARGIN_SECONDS)
+    longest = max(probe["periodSeconds"] for item in waiting for _container, probe in _probes(item))
+    # A readiness probe begins only once the startup probe has passed.
+    poll(obstacle, 2 * longest + MARGIN_SECONDS)
     return listed
 
 
@@ -123,6 +125,8 @@ def _parse(probe: Json, container: Json, pod_ip: str) -> ContainerProbe:
     action = probe.get("httpGet") or probe.get("tcpSocket")
     if not action or action.keys() - _HTTP_FIELDS or probe["successThreshold"] > 1:
         raise ValueError("it is not one plain request")
+    if probe["periodSeconds"] > _LONGEST_PERIOD:
+        raise ValueError("the kubelet would be too long in catching up")
     # A host's name may resolve in another way for the kubelet.
     address = str(ipaddress.ip_address(action.get("host") or pod_ip))
     named_ports = {port.get("name"): port["containerPort"] for port in container.get("ports", ())}
