@@ -7,6 +7,7 @@ import ipaddress
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
+from functools import lru_cache
 
 from .wording import DAY, days
 
@@ -71,6 +72,7 @@ def load(pem: str | None) -> list[Certificate]:
         return []
 
 
+@lru_cache(maxsize=32)
 def same_authority(one: str | None, other: str | None) -> bool:
     """Whether two bundles share a public key. That is enough, as a CA may have been renewed, or be in rotation."""
     return bool({ca.public_key for ca in load(one)} & {ca.public_key for ca in load(other)})

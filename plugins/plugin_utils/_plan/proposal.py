@@ -211,11 +211,14 @@ class Proposal:
         return joins_quorum or self.level >= Level.RESTART
 
 
+_EMPTY = Proposal()
+
+
 class Draft:
     """A proposal while it is being written. As a context manager, it turns a Refusal into the proposal's last word."""
 
     def __init__(self) -> None:
-        self.proposal = Proposal()
+        self.proposal = _EMPTY
 
     def __enter__(self) -> Draft:
         return self
@@ -230,8 +233,11 @@ class Draft:
         joined = {}
         for name, new in more.items():
             old = getattr(self.proposal, name)
-            joined[name] = old + new if isinstance(new, tuple) else old | new
-        self.proposal = replace(self.proposal, **joined)
+            # Most subjects propose nothing for a host.
+            if new != getattr(_EMPTY, name):
+                joined[name] = old + new if isinstance(new, tuple) else old | new
+        if joined:
+            self.proposal = replace(self.proposal, **joined)
 
     def change(self, kind: str, level: Level, reason: str, *, exact: object = None, **how: Any) -> None:
         """`exact` is the wanted value in full, if the reason does not show it."""

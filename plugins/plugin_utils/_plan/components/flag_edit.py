@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from functools import lru_cache
 
 from ....module_utils._node.system import envfile
 from . import kubelet_settings
@@ -48,7 +49,12 @@ def _between_quotes(typed: str, had: Flags, flags: Flags) -> str:
 
 
 def _flags_of(value: str) -> Flags:
-    return kubelet_settings.parse_flags(envfile.words(value))
+    return kubelet_settings.parse_flags(_words(value))
+
+
+@lru_cache(maxsize=32)
+def _words(value: str) -> tuple[str, ...]:
+    return tuple(envfile.words(value))
 
 
 def _typed(flags: Flags) -> str:

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import yaml
@@ -41,6 +42,7 @@ def api_server(control_plane: ControlPlane | None) -> Component | None:
     return components(control_plane).get("kube-apiserver") if control_plane else None
 
 
+@lru_cache(maxsize=64)
 def component(name: str, manifest: str) -> Component:
     try:
         container = own_container(name, yaml_text.load(manifest))

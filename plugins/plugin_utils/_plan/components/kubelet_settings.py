@@ -22,6 +22,7 @@ Flags = dict[str, list[str]]  # Values by name, without the dashes. A flag can b
 HEADER = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
 MOST_SETTINGS = 1000  # In one variable; also of flags. Each setting is compared with each flag.
 _LONGEST_KEY = 253
+_dumped: dict[str, str] = {}  # Files, by the repr of their settings.
 
 
 def name(path: Path) -> str:
@@ -62,7 +63,8 @@ def nest(settings: Mapping[Path, Any]) -> dict[str, Any]:
 
 def load(text: str | None) -> Settings:
     """Returns the settings in a configuration file. One that does not parse has none; the kubelet will say why."""
-    return copy.deepcopy(_parsed(text or ""))
+    parsed = _parsed(text or "")
+    return parsed | {path: copy.deepcopy(value) for path, value in parsed.items() if isinstance(value, list)}
 
 
 @lru_cache(maxsize=32)
@@ -76,7 +78,11 @@ def _parsed(text: str) -> Settings:
 
 
 def dump(settings: Mapping[Path, Any]) -> str:
-    return yaml.safe_dump(HEADER | nest(settings), sort_keys=False)
+    """Returns a configuration file. Writing YAML is slow, and most hosts have the same settings."""
+    key = repr(settings)
+    if key not in _dumped:
+        _dumped[key] = yaml.safe_dump(HEADER | nest(settings), sort_keys=False)
+    return _dumped[key]
 
 
 def kind_of(path: Path) -> Any:
@@ -156,6 +162,18 @@ def with_parallel_pulls(settings: Settings) -> Settings:
 
 def meaning(path: Path, value: Any) -> Any:
     """Returns what is equal for all spellings of a value. The kubelet omits most zero values, so these give None."""
+    if value is None or isinstance(value, (str, int)):
+        return _meaning_of_scalar(path, value)
+    return _meaning(path, value)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _meaning_of_scalar(path: Path, value: str | int | None) -> Any:
+    """A host's plan compares each setting many times, and most hosts have the same."""
+    return _meaning(path, value)
+
+
+def _meaning(path: Path, value: Any) -> Any:
     with contextlib.suppress(ValueError):
         kind = kind_of(path)
         if kind is Kind.DURATION:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, ClassVar
 
 from ....module_utils._node import paths
@@ -199,8 +200,14 @@ def next_flags(kubelet: Kubelet, texts: Mapping[str, str | None]) -> Flags:
 
 
 def next_arguments(kubelet: Kubelet, texts: Mapping[str, str | None]) -> list[str]:
-    environment = (texts.get(path) or "" for path in kubelet.environment_files)
-    return envfile.expand(kubelet.command, kubelet.environment, environment)[1:]
+    environment_texts = tuple(texts.get(path) or "" for path in kubelet.environment_files)
+    return list(_arguments(tuple(kubelet.command), kubelet.environment, environment_texts))
+
+
+@lru_cache(maxsize=32)
+def _arguments(command: tuple[str, ...], environment: str, texts: tuple[str, ...]) -> tuple[str, ...]:
+    """A host's plan asks for these twenty times, and splitting words as a shell does is slow."""
+    return tuple(envfile.expand(command, environment, texts)[1:])
 
 
 def lenient_flags(words: list[str]) -> Flags:

@@ -71,8 +71,10 @@ def health_url(settings: Mapping[Path, Any]) -> str | None:
 
 
 def _disturbing(before: Settings, after: Settings) -> dict[Path, str | None]:
-    old = _with_defaults(before)
-    new = _with_defaults(after)
+    # Comparing by meaning is slow, and nearly all settings are spelt alike on both sides.
+    alike = {path for path, value in before.items() if path not in _DEFAULTS and after.get(path) == value}
+    old = _with_defaults({path: before[path] for path in before.keys() - alike})
+    new = _with_defaults({path: after[path] for path in after.keys() - alike})
     static_cpu = new[("cpuManagerPolicy",)] == "static"
     static_memory = new[("memoryManagerPolicy",)] == "Static"
     disturbing: dict[Path, str | None] = {}
