@@ -138,7 +138,7 @@ def test_the_lists_do_not_grow_with_the_admissions(api, many, project, roll):
     project.inventory(dict.fromkeys(many[:40]))
     since = audit.now()
     project.run(roll([mark()], window=1, drains=True))
-    assert 0 < whole_lists(api, since).count("nodes") < 20 and whole_lists(api, since).count("pods") == 1
+    assert 0 < whole_lists(api, since).count("nodes") < 20 and "pods" not in whole_lists(api, since)
 
 
 def test_all_of_a_large_cluster_is_steered_and_left_clean(client, many, project, roll):

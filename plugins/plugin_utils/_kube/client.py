@@ -19,6 +19,7 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 from .._common import SlotwiseError
 from .kubeconfig import Context, Credentials, server_url
 from .logins import Login
+from .managed_fields import without_managed_fields
 
 Json = dict[str, Any]
 
@@ -47,6 +48,7 @@ class _Request:
     body: Mapping[str, Any] | None = None
     accept: str = JSON
     on_line: Callable[[bytes], None] | None = None  # Given the lines of a successful answer, as they come.
+    lean: bool = False  # Whether the objects may come without their `managedFields`.
 
 
 class ApiError(SlotwiseError):
@@ -139,8 +141,8 @@ class Client:
         view._patience = seconds
         return view
 
-    def get(self, path: str, *, accept: str = JSON, **query: object) -> Json:
-        return self._call(_Request("GET", path, query, accept=accept))
+    def get(self, path: str, *, accept: str = JSON, lean: bool = False, **query: object) -> Json:
+        return self._call(_Request("GET", path, query, accept=accept, lean=lean))
 
     def text(self, path: str, **query: Any) -> str:
         return str(self.get(path, accept=TEXT, **query)["text"])
@@ -241,6 +243,8 @@ class _Transport:
 
         if request.accept == TEXT and status == 200:
             return {"text": answer.decode(errors="replace")}
+        if request.lean:
+            answer = without_managed_fields(answer)
         try:
             document = dict(json.loads(answer))
         except (ValueError, TypeError):

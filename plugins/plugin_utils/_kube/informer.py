@@ -8,7 +8,8 @@ import gc
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 from .._common import SlotwiseError
@@ -22,6 +23,19 @@ WATCH_SECONDS = 1
 MOST_LAG = 2.0
 _MOST_EVENTS = 500  # With more in one watch, the server may have had no time to send them all.
 _GONE = 410
+ANY_VERSION = "0"  # The resourceVersion that asks for whatever the API server has in its cache.
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Parsed JSON has no cycles, but would set off pass after pass of the collector over all that is kept so far."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 class Informer(Generic[T]):
@@ -75,17 +89,11 @@ class Informer(Generic[T]):
         objects: dict[str, T] = {}
         version = ""
 
-        # Parsed JSON has no cycles, but would set off pass after pass of the collector over all that is kept so far.
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
+        with collector_paused():
             for page in self._client.pages(self._path):
                 for item in page.get("items") or ():
                     objects[item["metadata"]["uid"]] = self._parse(item)
                 version = page["metadata"]["resourceVersion"]
-        finally:
-            if was_collecting:
-                gc.enable()
 
         with self._lock:
             # The objects that are gone come first, as a new object may have the name of one.
@@ -137,3 +145,26 @@ class Informer(Generic[T]):
                 del self._objects[uid]
         self._version = item["metadata"]["resourceVersion"]
         self._events += 1
+
+
+class ChangeFeed(Informer[T]):
+    """An informer that lists nothing, and tells only of what changes from now on.
+
+    Whoever keeps objects current with it has to read them again whenever `starts` has risen: changes were missed.
+    """
+
+    starts = 0
+
+    @property
+    def version(self) -> str:
+        """The feed tells of every change to an object that was read as of this resourceVersion, or a later one."""
+        return self._version or ANY_VERSION
+
+    def _list(self) -> None:
+        asked_at = time.monotonic()
+        no_object = self._client.get(self._path, fieldSelector="metadata.name=", resourceVersion=ANY_VERSION)
+        with self._lock:
+            self.starts += 1
+            self._objects = {}
+            self._version = no_object["metadata"]["resourceVersion"]
+            self._whole_at = asked_at

@@ -16,6 +16,7 @@ from ...module_utils._node.subjects.kubelet.kubelet import Kubelet
 from .._common import SlotwiseError, Version, x509
 from .._kube.objects.node_pods import NodePod
 from .._kube.objects.nodes import Node
+from .._kube.objects.pods import Pod
 from .inventory.wanted import Wanted
 from .shared import Shared
 
@@ -215,3 +216,5 @@ class PlanInput:
     cluster: Cluster
     hosts: Sequence[Host]  # Those to plan for.
     others: Sequence[Host] = ()  # That were observed too: a control plane, a peer to copy, the holder of etcd's CA.
+    pods: Mapping[str, Sequence[Pod]] = field(default_factory=dict)
+    """By Node, the pods that were read for `hosts`, so that the forecast of their drains need not read them again."""

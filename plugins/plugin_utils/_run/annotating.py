@@ -22,7 +22,7 @@ def annotated(store: RunStore, plan: Plan, given: PlanInput, inventory: groups.G
     if drains := consenting.drain_options(store, plan, seen):
         client = store.connection.load().client()
         permissions.require(client, permissions.DRAIN_CHECKS)
-        forecast = Forecast(client, drains, removes=plan.goal is Goal.REMOVE)
+        forecast = Forecast(client, drains, removes=plan.goal is Goal.REMOVE, known=given.pods)
         budget_seconds = forecast.budget_seconds()
         plan = _with_forecast(plan, forecast)
         plan = consenting.with_losses(plan, forecast)

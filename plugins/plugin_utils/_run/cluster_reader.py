@@ -9,8 +9,10 @@ from .._common import SlotwiseError, Version
 from .._kube import records
 from .._kube.client import Client
 from .._kube.draining.drain_options import DrainOptions
+from .._kube.informer import collector_paused
 from .._kube.objects import node_pods
 from .._kube.objects.nodes import Node, configz, parse_node
+from .._kube.objects.pods import Pod
 from .._kube.system_objects import api_server_pods, api_server_versions, cluster_info, config_document, document_in
 from .._plan import Cluster, Host
 from .._subjects import SUBJECTS
@@ -72,15 +74,25 @@ def with_configz(client: Client, hosts: Sequence[Host], known: Cluster) -> list[
 
 def with_pods(client: Client, hosts: Sequence[Host], drains: Mapping[str, DrainOptions]) -> list[Host]:
     """Adds its pods to each of the hosts that `drains` has options for."""
+    return read_pods(client, hosts, drains)[0]
+
+
+def read_pods(
+    client: Client, hosts: Sequence[Host], drains: Mapping[str, DrainOptions]
+) -> tuple[list[Host], dict[str, list[Pod]]]:
+    """Returns what `with_pods` does, and the same pods by Node for the forecast of the drains."""
     asked = [host for host in hosts if host.name in drains]
+    by_node = {}
 
     def with_its_pods(host: Host) -> Host:
-        return replace(host, pods=node_pods.read(client, host.node_name, drains[host.name]))
+        listing = node_pods.read(client, host.node_name, drains[host.name])
+        by_node[host.node_name] = listing.for_forecast
+        return replace(host, pods=listing.for_planner)
 
-    return _read_in_parallel(hosts, asked, with_its_pods)
+    return _read_in_parallel(hosts, asked, with_its_pods), by_node
 
 
 def _read_in_parallel(hosts: Sequence[Host], asked: Sequence[Host], read: Callable[[Host], Host]) -> list[Host]:
-    with ThreadPoolExecutor(_PARALLEL) as pool:
+    with collector_paused(), ThreadPoolExecutor(_PARALLEL) as pool:
         updated = {host.name: host for host in pool.map(read, asked)}
     return [updated.get(host.name, host) for host in hosts]

@@ -1,8 +1,9 @@
 """Puts the observations before the planner, and stores the plan for the later plays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from .._kube.draining.drain_options import DrainOptions
 from .._plan import Goal, HostPlan, Phase, Plan, PlanInput, Trait, peer_choice, preview, rounds
 from .._plan.inventory import groups
 from .._plan.inventory.groups import Groups
@@ -15,26 +16,34 @@ from .store import RunOutline, RunStore, hosts_and_others
 
 
 def first_plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, PlanInput]:
-    """Makes the plan, and reads the pods of only the hosts that it touches. Stores them with the observations."""
-    client = store.connection.load().client()
+    """Makes the plan. If it has questions for hosts, it lacks their pods until `with_answers` makes it again.
+
+    No question depends on pods, so they are read once, for the last plan, and only for the hosts that it touches.
+    """
     seen = store.observations_by_host()
     given = PlanInput(goal, store.cluster.load(), *hosts_and_others(seen, goal, inventory))
     if goal in (Goal.PLAN, Goal.UPGRADE):
+        client = store.connection.load().client()
         given = replace(given, hosts=cluster_reader.with_configz(client, given.hosts, given.cluster))
-    plan = make_plan(given)
-
-    touched = {}
-    for host_plan in plan.hosts.values():
-        if Trait.NEEDS_PODS in host_plan.shared:
-            touched[host_plan.host] = seen[host_plan.host].drain
-    given = replace(given, hosts=cluster_reader.with_pods(client, given.hosts, touched))
     for host in given.hosts:
         if host is not seen[host.name].host:
             store.observations.save(replace(seen[host.name], host=host), host.name)
 
-    if touched:
-        plan = make_plan(given)
-    return plan, given
+    plan = make_plan(given)
+    touched = _touched(plan)
+    if not touched or any(host.questions for host in plan.hosts.values()):
+        return plan, given
+    given = _with_pods(store, given, {name: seen[name].drain for name in touched})
+    return make_plan(given), given
+
+
+def _touched(plan: Plan) -> list[str]:
+    return [name for name, host in plan.hosts.items() if Trait.NEEDS_PODS in host.shared]
+
+
+def _with_pods(store: RunStore, given: PlanInput, drains: Mapping[str, DrainOptions]) -> PlanInput:
+    hosts, pods = cluster_reader.read_pods(store.connection.load().client(), given.hosts, drains)
+    return replace(given, hosts=hosts, pods=pods)
 
 
 def ask_hosts(store: RunStore, plan: Plan, given: PlanInput) -> bool:
@@ -57,13 +66,16 @@ def ask_hosts(store: RunStore, plan: Plan, given: PlanInput) -> bool:
     peers = {question.host: None for key, question in questions.items() if question.host != first_to_ask[key]}
     if askers:
         store.questions.save(questions)
-        outline = _outline(given, {"dry_run": [*peers, *askers], "askers": askers})
+        outline = _outline(given, {"dry_run": [*peers, *askers], "askers": askers, "touched": _touched(plan)})
         store.outline.save(outline)
     return bool(askers)
 
 
 def with_answers(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, PlanInput]:
-    given = PlanInput(goal, store.cluster.load(), *hosts_and_others(store.observations_by_host(), goal, inventory))
+    seen = store.observations_by_host()
+    given = PlanInput(goal, store.cluster.load(), *hosts_and_others(seen, goal, inventory))
+    if touched := store.outline.load().plays["touched"]:
+        given = _with_pods(store, given, {name: seen[name].drain for name in touched})
     answers = dict(store.answers.values())
     given = replace(given, hosts=[replace(host, answers=answers) for host in given.hosts])
     return make_plan(given), given
@@ -77,6 +89,8 @@ def save(store: RunStore, plan: Plan, given: PlanInput, check_mode: bool) -> Non
         store.values.save({}, host.host)
     if plan.cluster and not check_mode:
         store.cluster_plan.save(plan.cluster)
+    if plan.goal is not Goal.PLAN:
+        _save_pods(store, given)
 
     staged = [host for host in hosts if _needs_staging(host)]
     first = [] if check_mode else rounds.first_to_stage(staged)
@@ -102,6 +116,14 @@ def save(store: RunStore, plan: Plan, given: PlanInput, check_mode: bool) -> Non
             _record_work_outside_slots(store, plan)
         store.is_stepping.save(outline.stop is not None or plan.offline)
     store.outline.save(outline)
+
+
+def _save_pods(store: RunStore, given: PlanInput) -> None:
+    """Adds their pods to the hosts' observations, for the plan that is made again once a host is staged."""
+    for host in given.hosts:
+        if host.pods:
+            seen = store.observations.load(host.name)
+            store.observations.save(replace(seen, host=replace(seen.host, pods=host.pods)), host.name)
 
 
 def _record_work_outside_slots(store: RunStore, plan: Plan) -> None:

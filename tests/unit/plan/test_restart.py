@@ -17,10 +17,11 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubel
 )
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet.kubelet_change import RestartKubelet
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain_options import DEFAULTS
-from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects import node_pods
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects import node_pods, pod_needs
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.labels import Metadata
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.node_pods import NodePod
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes import Node
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.pods import Pod
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.verification.node_health import (
     CheckRollback,
     MarkUnfinished,
@@ -137,9 +138,9 @@ def test_requests_are_the_most_that_a_pod_needs_at_once():
         "containers": [container("200m"), container("0.3"), {}],
         "overhead": {"cpu": "10m"},
     }
-    assert node_pods.requests(spec) == {"cpu": Decimal("1.11")}
-    assert node_pods.requests(spec | {"initContainers": starting[:1]}) == {"cpu": Decimal("0.61")}
-    assert node_pods.requests(spec | container("2")) == {"cpu": Decimal("2.01")}
+    assert pod_needs.requests(spec) == {"cpu": Decimal("1.11")}
+    assert pod_needs.requests(spec | {"initContainers": starting[:1]}) == {"cpu": Decimal("0.61")}
+    assert pod_needs.requests(spec | container("2")) == {"cpu": Decimal("2.01")}
 
 
 @pytest.mark.parametrize(
@@ -158,7 +159,7 @@ def test_a_pod_that_is_ready_between_two_crashes_is_not_taken_for_well(ran, sinc
         "spec": {"containers": [{}]},
         "status": {"phase": "Running", "containerStatuses": [{**state, "restartCount": 3}]},
     }
-    assert node_pods.parse(item, DEFAULTS, datetime(2030, 1, 1, 12, tzinfo=UTC)).crashing is crashing
+    assert node_pods.parse(item, Pod.parse(item), DEFAULTS, datetime(2030, 1, 1, 12, tzinfo=UTC)).crashing is crashing
 
 
 def test_what_was_broken_before_is_not_waited_for_but_what_an_unfinished_run_broke_is():
@@ -182,7 +183,7 @@ def test_on_a_node_that_is_notready_only_pods_that_the_kubelet_found_unready_cou
             "spec": {"containers": [{}]},
             "status": {"phase": "Running", "conditions": conditions},
         }
-        return node_pods.parse(item, DEFAULTS, datetime.now(UTC))
+        return node_pods.parse(item, Pod.parse(item), DEFAULTS, datetime.now(UTC))
 
     pods = daemon("well", "True"), daemon("ill", "False")
     decided = with_pods(RESTART, *pods, node=dataclasses.replace(NODE, ready=False))

@@ -70,11 +70,14 @@ class Capacity:
         nodes: Iterable[SchedulableNode],
         pods_on: Callable[[str], Sequence[Pod]],
         volumes_of: Callable[[Pod], Sequence[Volume]] = lambda _pod: (),
+        known_pods_on: Callable[[str], Sequence[Pod]] | None = None,
     ) -> None:
+        """If `pods_on` has to read a node's pods, `known_pods_on` gives those that are known without reading."""
         self._pods_on = pods_on
         self._volumes_of = volumes_of
         # The emptiest first, where a search ends soonest.
-        self._nodes = {node.name: node for node in sorted(nodes, key=lambda node: len(pods_on(node.name)))}
+        counted = known_pods_on or pods_on
+        self._nodes = {node.name: node for node in sorted(nodes, key=lambda node: len(counted(node.name)))}
         self._free: dict[str, dict[str, Decimal]] = {}
         self._suitable: dict[str, dict[str, None]] = {}  # By what a pod asks, the names of the nodes, in order.
 

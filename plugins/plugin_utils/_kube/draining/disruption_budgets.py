@@ -200,22 +200,27 @@ class Workloads:
 
     def never(self, node: str, options: DrainOptions = DEFAULTS) -> list[str]:
         """Returns why `node` cannot be drained until somebody changes something."""
-        moving = [pod for pod in self.pods_on(node) if options.moves(pod)]
-        reasons = [pod.bad_record for pod in moving if pod.bad_record]
+        reasons = [pod.bad_record for pod in self.pods_on(node) if pod.bad_record and options.moves(pod)]
         if options.insists:
             return reasons
 
-        for pod in moving:
-            keys = sorted(budget.key for budget in self.covering(pod) if not options.is_dynamic(budget.key))
-            if pod.guarded and len(keys) > 1:
+        covered = {key: pods for key, pods in self._covered.get(node, {}).items() if not options.is_dynamic(key)}
+        keys_by_pod = defaultdict(list)
+        for key, pods in covered.items():
+            for pod in pods:
+                keys_by_pod[pod.uid].append(key)
+        for pod in self.pods_on(node):
+            keys = keys_by_pod[pod.uid]
+            if len(keys) > 1 and pod.guarded and options.moves(pod):
                 reasons.append(
-                    f"pod {pod.key} is under the PodDisruptionBudgets {' and '.join(keys)}, and Kubernetes evicts no "
-                    "pod that has more than one; narrow their selectors"
+                    f"pod {pod.key} is under the PodDisruptionBudgets {' and '.join(sorted(keys))}, and Kubernetes "
+                    "evicts no pod that has more than one; narrow their selectors"
                 )
 
-        for budget, pods in self._charged_budgets(node, options):
-            if budget.shut:
-                held = names([pod.name for pod in pods], 4)
+        for key, pods in covered.items():
+            budget = self.budgets[key]
+            if budget.shut and (charged := self._charged_pods(budget, pods, options)):
+                held = names([pod.name for pod in charged], 4)
                 reasons.append(f"{budget} never allows evicting {held}: {_why_shut(budget)}")
         return reasons
 

@@ -101,12 +101,12 @@ class DrainOptions:
         return self.enabled and not pod.stays and self.selector.matches(pod.labels)
 
     def asks_surge(self, pod: Pod) -> bool:
-        if not (pod.deployment and pod.ready and self.moves(pod)) or pod.terminating:
+        if not (self.surge and pod.deployment and pod.ready and self.moves(pod)) or pod.terminating:
             return False
         return any(fnmatchcase(pod.application, pattern) for pattern in self.surge)
 
     def is_dynamic(self, budget: str) -> bool:
-        return any(fnmatchcase(budget, pattern) for pattern in self.dynamic_budgets)
+        return bool(self.dynamic_budgets) and any(fnmatchcase(budget, pattern) for pattern in self.dynamic_budgets)
 
     @property
     def insists(self) -> bool:

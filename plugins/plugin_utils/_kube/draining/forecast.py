@@ -2,40 +2,53 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 from ..._common import names
 from ..client import Client, Forbidden
-from ..objects.pods import Pod
+from ..informer import ANY_VERSION
+from ..objects.pods import Pod, pods_on
 from ..objects.volumes import Volumes
 from ..records import NODES
-from . import consent, workloads
+from . import consent, pod_reading, workloads
 from .capacity import Capacity, SchedulableNode, needs_a_place
+from .disruption_budgets import Workloads
 from .drain_options import DrainOptions
 from .surge import Surges
 
 
 class Forecast:
-    def __init__(self, client: Client, nodes: Mapping[str, DrainOptions], removes: bool = False) -> None:
-        """`removes` says that the nodes do not come back after their drains."""
+    def __init__(
+        self,
+        client: Client,
+        nodes: Mapping[str, DrainOptions],
+        removes: bool = False,
+        known: Mapping[str, Sequence[Pod]] | None = None,
+    ) -> None:
+        """`removes` says that the nodes do not come back after their drains. `known` are pods just read, by node."""
         self.nodes = nodes
+        self._client = client
         self._removes = removes
-        self._snapshot = workloads.load(client)
-        volumes = Volumes(client)
+        every_node = [SchedulableNode.parse(node) for node in client.list(NODES)]
+        pods = pod_reading.for_drains(client, nodes, [node.name for node in every_node], known or {})
+        self._unread = {node.name for node in every_node} - pods.keys()
+
         orphans = workloads.OrphanFinder(client)
         for node in nodes:
-            self._snapshot.set_pods(node, orphans.resolved(self._snapshot.pods_on(node)))
-        self._capacity = Capacity(map(SchedulableNode.parse, client.list(NODES)), self._snapshot.pods_on, volumes.of)
+            pods[node] = orphans.resolved(pods[node])
+        self._snapshot = Workloads(chain.from_iterable(pods.values()), workloads.read_budgets(client))
+        volumes = Volumes(client)
+        self._capacity = Capacity(every_node, self.pods_on, volumes.of, known_pods_on=self._snapshot.pods_on)
         self._surges = Surges(client, volumes=volumes)
         self._surged: set[str] = set()
         self._snapshot.surges = lambda pod, _options: pod.uid in self._surged
 
         self.notes = [(node, note) for node in nodes for note in self._notes(node)]
-        self.ready: dict[str, list[Pod]] = defaultdict(list)  # The pods that serve, by namespace.
-        for pod in self._snapshot.pods():
-            if pod.ready and pod.active:
-                self.ready[pod.namespace].append(pod)
 
     def pods_on(self, node: str) -> list[Pod]:
+        if node in self._unread:
+            self._snapshot.set_pods(node, pods_on(self._client, node, ANY_VERSION))
+            self._unread.remove(node)
         return self._snapshot.pods_on(node)
 
     def evicted(self, node: str) -> list[Pod]:
@@ -51,10 +64,13 @@ class Forecast:
     def without_replica(self) -> list[str]:
         """Returns the workloads that will have a moment with no Ready pod."""
         replicas = defaultdict(list)
-        for pods in self.ready.values():
-            for pod in pods:
+        for pod in self._snapshot.pods():
+            if pod.ready and pod.active:
                 replicas[pod.application].append(pod)
-        return sorted(name for name, pods in replicas.items() if self.takes_all(pods))
+        on_one_node = [pods[0] for pods in replicas.values() if self.takes_all(pods)]
+        if self._unread:
+            on_one_node = pod_reading.without_replica_elsewhere(self._client, on_one_node)
+        return sorted(pod.application for pod in on_one_node)
 
     def budget_seconds(self) -> float:
         """Returns the least time in which the tightest PodDisruptionBudget lets all its pods move."""

@@ -1,16 +1,19 @@
 """Keeps a snapshot of pods and budgets fresh enough to admit by, at a cost that does not grow with the cluster.
 
-Everything is listed once, and then kept by watches; a "yes" also re-reads the pods of that node. While a watch lags,
-the budgets are polled, and a "no" re-reads the pods of the budget that said it.
+Everything is read once, and then kept by watches; a "yes" also re-reads the pods of that node. While a watch lags,
+the budgets are polled, and a "no" re-reads the pods of the budget that said it. In a large cluster the pods are not
+listed: they are read by node, at the start for the nodes that will drain, and for any other when first asked for.
 """
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 
-from ..client import Client
-from ..informer import Informer
+from ..client import Client, segment
+from ..informer import ChangeFeed, Informer, collector_paused
 from ..objects.pods import PODS, Pod, pods_on
+from . import pod_reading
 from .disruption_budgets import Block, DisruptionBudget, Workloads
 from .drain_options import DEFAULTS, DrainOptions
 
@@ -21,17 +24,26 @@ SECOND_LOOK = 2.0
 # Polls slow down as they grow, to keep to about this many a second.
 _OBJECTS_PER_SECOND = 250
 _LISTS_PER_SECOND = 5
+_PATIENCE = 5.0  # One request of thousands that fails should not make all of them start over.
 _FEW_BUDGETS = 100  # So many cost little to read again before a "yes", whatever the watch says.
 
 
-def load(client: Client) -> Workloads:
-    """Reads every pod and budget in the cluster, as of now."""
-    return Workloads(Informer(client, PODS, Pod.parse).objects(), read_budgets(client))
+class StillReading(Exception):
+    """An answer needs the pods of more nodes than there was time to read. Asking again goes on from there."""
 
 
 def load_node(client: Client, node: str) -> Workloads:
-    """Reads enough to say whether one node can ever drain: its pods, and all budgets."""
-    return Workloads(pods_on(client, node), read_budgets(client))
+    """Reads enough to say whether one node can ever drain: its pods, and the budgets of their namespaces."""
+    pods = pods_on(client, node)
+    first_page = client.get(BUDGETS, limit=_FEW_BUDGETS)
+    if not first_page["metadata"].get("continue"):
+        return Workloads(pods, map(DisruptionBudget.parse, first_page.get("items") or ()))
+
+    budgets: list[DisruptionBudget] = []
+    for namespace in sorted({pod.namespace for pod in pods}):
+        path = f"/apis/policy/v1/namespaces/{segment(namespace)}/poddisruptionbudgets"
+        budgets += map(DisruptionBudget.parse, client.list(path, limit=0))
+    return Workloads(pods, budgets)
 
 
 def read_budgets(client: Client) -> list[DisruptionBudget]:
@@ -65,10 +77,13 @@ class LiveWorkloads:
         client: Client,
         clock: Callable[[], float] = time.monotonic,
         surges: Callable[[Pod, DrainOptions], bool] = lambda _pod, _options: False,
+        only: Collection[str] | None = None,
     ) -> None:
+        """With `only`, just the pods of those nodes are read at first."""
         self._client = client
         self._clock = clock
-        self.pods = Informer(client, PODS, Pod.parse)
+        self._feed = None if only is None else ChangeFeed(client, PODS, Pod.parse)
+        self.pods = self._feed or Informer(client, PODS, Pod.parse)
         self.budgets = Informer(client, BUDGETS, DisruptionBudget.parse)
         self._snapshot = Workloads(self.pods.objects(), self.budgets.objects())
         self.pods.subscribe(self._snapshot.set_pod)
@@ -80,12 +95,51 @@ class LiveWorkloads:
         self._members_due: dict[str, float] = {}
         self._admitted: set[str] = set()
 
+        # Without a list of all pods: the nodes and budgets whose pods were read since the feed last started.
+        self._followed_nodes: set[str] = set()
+        self._followed_budgets: set[str] = set()
+        self._follow_budget_at = -math.inf
+        self._feed_starts = 1
+        self._read_until = math.inf
+        self._subscribers: list[Callable[[str], None]] = []
+        if self._feed and only:
+            with collector_paused():
+                for node, pods in pod_reading.by_node(client.patient(_PATIENCE), only, self._feed.version).items():
+                    self._snapshot.set_pods(node, pods)
+            self._followed_nodes.update(only)
+
+    def subscribe(self, pods_changed: Callable[[str], None]) -> None:
+        """The subscriber is given the name of each node whose pods may have changed."""
+        self._subscribers.append(pods_changed)
+        self.pods.subscribe(lambda pod, _exists: pods_changed(pod.node))
+
+    def sync_pods(self) -> bool:
+        """Takes in the changes to pods, and returns whether their watch is current."""
+        is_current = self.pods.sync()
+        if self._feed and self._feed.starts != self._feed_starts:
+            self._feed_starts = self._feed.starts
+            for node in self._followed_nodes:
+                for pods_changed in self._subscribers:
+                    pods_changed(node)
+            self._followed_nodes.clear()
+            self._followed_budgets.clear()
+        return is_current
+
+    @contextmanager
+    def reading_for(self, seconds: float) -> Iterator[None]:
+        """Within this, `pods_on` raises StillReading rather than begin a request after that many seconds."""
+        self._read_until = self._clock() + seconds
+        try:
+            yield
+        finally:
+            self._read_until = math.inf
+
     def blocker(self, node: str, admitted: Collection[str], options: DrainOptions = DEFAULTS) -> str | None:
         snapshot = self._snapshot
-        pods_are_current = self.pods.sync()
+        pods_are_current = self.sync_pods()
         budgets_are_current = self.budgets.sync()
         if pods_are_current and budgets_are_current:
-            block = snapshot.block(node, admitted, options)
+            block = self._watched_block(node, admitted, options)
         else:
             block = self._polled_block(node, admitted, options)
         if block:
@@ -98,18 +152,45 @@ class LiveWorkloads:
         return snapshot.blocker(node, admitted, options)
 
     def never(self, node: str, options: DrainOptions = DEFAULTS) -> list[str]:
-        if self._snapshot.never(node, options):
-            time.sleep(max(0.0, self._loaded + SECOND_LOOK - self._clock()))
-            self._read_node(node)
-            self._poll_budgets()
+        if not self._snapshot.never(node, options):
+            return []
+        time.sleep(max(0.0, self._loaded + SECOND_LOOK - self._clock()))
+        self._read_node(node)
+        self._poll_budgets()
         return self._snapshot.never(node, options)
 
     def chain_seconds(self, nodes: Collection[str], options: DrainOptions = DEFAULTS) -> dict[str, float]:
         return self._snapshot.chain_seconds(nodes, options)
 
     def pods_on(self, node: str) -> list[Pod]:
-        """Returns the node's pods as they were last read, with no request."""
+        """Returns the node's pods as they were last read. It makes a request only if they never were."""
+        if self._feed and node not in self._followed_nodes:
+            if self._clock() > self._read_until:
+                raise StillReading
+            self._snapshot.set_pods(node, pods_on(self._client, node, self._feed.version))
+            self._followed_nodes.add(node)
         return self._snapshot.pods_on(node)
+
+    def known_pods_on(self, node: str) -> list[Pod]:
+        """Returns the node's pods as far as they are known, with no request."""
+        return self._snapshot.pods_on(node)
+
+    def _watched_block(self, node: str, admitted: Collection[str], options: DrainOptions) -> Block | None:
+        snapshot = self._snapshot
+        if not (self._feed and snapshot.budgets):
+            return snapshot.block(node, admitted, options)
+
+        for other in admitted:
+            self.pods_on(other)
+        block = snapshot.block(node, admitted, options)
+        if not block or block.budget.key in self._followed_budgets or self._clock() < self._follow_budget_at:
+            return block
+
+        # The reason names the budget's pods that are not Ready, and those may be on any node.
+        if self._read_members(block.budget):
+            self._followed_budgets.add(block.budget.key)
+            self._follow_budget_at = self._clock() + 1 / _LISTS_PER_SECOND
+        return snapshot.block(node, admitted, options)
 
     def _polled_block(self, node: str, admitted: Collection[str], options: DrainOptions) -> Block | None:
         snapshot = self._snapshot

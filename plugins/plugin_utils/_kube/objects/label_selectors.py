@@ -42,7 +42,11 @@ class Selector:
     requirements: tuple[Requirement, ...] = ()
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return all(requirement.holds(labels) for requirement in self.requirements)
+        # Asked several times for each pod of a cluster, and a generator would take most of that time.
+        for requirement in self.requirements:  # noqa: SIM110
+            if not requirement.holds(labels):
+                return False
+        return True
 
     def __str__(self) -> str:
         return ",".join(map(str, self.requirements))

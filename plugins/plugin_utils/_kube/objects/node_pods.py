@@ -1,15 +1,16 @@
 """Reads the pods of one node for the plan: what they ask of it, and how they are."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..client import Client, Json
 from ..draining.drain_options import DrainOptions
 from .labels import Placement
-from .pod_needs import placement, requests
+from .pod_needs import own_needs
 from .pods import Pod, list_on
 
 _BACK_OFF_RESET = timedelta(minutes=10)  # A container that has run this long is no longer crashing, to the kubelet.
@@ -29,33 +30,40 @@ class NodePod(Placement):
     sysctls: tuple[str, ...] = ()
 
 
-def read(client: Client, node: str, drain: DrainOptions) -> tuple[NodePod, ...]:
+class Listing(NamedTuple):
+    for_planner: tuple[NodePod, ...]  # Without the pods that have ended, or are about to.
+    for_forecast: list[Pod]
+
+
+def read(client: Client, node: str, drain: DrainOptions) -> Listing:
     """Returns the node's pods oldest first, which is the order in which a starting kubelet admits them."""
     listed = sorted(list_on(client, node), key=lambda pod: pod["metadata"]["creationTimestamp"])
-    parsed = (parse(item, drain, client.server_time()) for item in listed)
-    return tuple(pod for pod in parsed if pod is not None)
+    now = client.server_time()
+    pods = [Pod.parse(item) for item in listed]
+    active = (parse(item, pod, drain, now) for item, pod in zip(listed, pods, strict=True) if pod.active)
+    return Listing(tuple(active), sorted(pods, key=lambda pod: pod.key))
 
 
-def parse(item: Json, drain: DrainOptions, now: datetime) -> NodePod | None:
-    """Returns None for a pod that has ended, or is about to."""
-    pod = Pod.parse(item)
+def parse(item: Json, pod: Pod, drain: DrainOptions, now: datetime) -> NodePod:
+    """`pod` is what `Pod.parse` has made of `item`."""
     spec = item["spec"]
-    if not pod.active:
-        return None
-
+    needs = own_needs(spec)
     status = item["status"]
     conditions = {condition["type"]: condition["status"] for condition in status.get("conditions") or ()}
     sysctls = (spec.get("securityContext") or {}).get("sysctls") or ()
     return NodePod(
-        **vars(placement(pod.key, spec)),
-        workload=pod.workload,
+        pod=pod.key,
+        selector=needs.placement.selector,
+        terms=needs.placement.terms,
+        tolerations=needs.placement.tolerations,
+        workload=sys.intern(pod.workload),
         daemon=pod.daemon,
         static=pod.mirror,
         drainable=drain.moves(pod),
         ready=pod.ready,
         containers_ready=conditions.get("ContainersReady") == "True",
         crashing=any(_is_crashing(container, now) for container in status.get("containerStatuses") or ()),
-        requests=requests(spec),
+        requests=needs.requests,
         sysctls=tuple(entry["name"] for entry in sysctls),
     )
 

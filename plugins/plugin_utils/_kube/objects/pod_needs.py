@@ -42,9 +42,17 @@ def needs(spec: Mapping[str, Any], template: object) -> Needs:
 
     if len(_remembered) > _MOST_REMEMBERED:
         _remembered.clear()
-    parsed = Needs(placement("", spec), requests(spec), requests(spec, "limits"), _pod_affinities(spec))
+    parsed = Needs(_placement(spec), requests(spec), requests(spec, "limits"), _pod_affinities(spec))
     _remembered[template] = parsed
     return parsed
+
+
+def own_needs(spec: Mapping[str, Any]) -> Needs:
+    """Returns what this very pod asks, which a resize or a webhook may have made differ from its template's."""
+    parts = [spec.get(key) for key in ("nodeSelector", "affinity", "tolerations", "resources", "overhead")]
+    starting = [(each.get("resources"), each.get("restartPolicy")) for each in spec.get("initContainers") or ()]
+    running = [each.get("resources") for each in spec["containers"]]
+    return needs(spec, repr((parts, starting, running)))
 
 
 def _pod_affinities(spec: Mapping[str, Any]) -> tuple[PodAffinity, ...]:
@@ -60,12 +68,12 @@ def _pod_affinities(spec: Mapping[str, Any]) -> tuple[PodAffinity, ...]:
     return tuple(rules)
 
 
-def placement(pod: str, spec: Mapping[str, Any]) -> Placement:
+def _placement(spec: Mapping[str, Any]) -> Placement:
     node_affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
     required = node_affinity.get(_REQUIRED) or {}
     terms = tuple(required.get("nodeSelectorTerms", ()))
     tolerations = tuple(spec.get("tolerations") or ())
-    return Placement(pod, spec.get("nodeSelector") or {}, terms, tolerations)
+    return Placement("", spec.get("nodeSelector") or {}, terms, tolerations)
 
 
 def requests(spec: Mapping[str, Any], kind: str = "requests") -> dict[str, Decimal]:

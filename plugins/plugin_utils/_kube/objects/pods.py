@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .. import records
@@ -192,11 +193,11 @@ class Pod:
             name=metadata["name"],
             uid=metadata["uid"],
             node=sys.intern(spec.get("nodeName", "")),
-            labels={sys.intern(key): sys.intern(value) for key, value in labels.items()},
+            labels=_shared_labels(tuple(labels.items())),
             phase=sys.intern(status.get("phase", "Pending")),
             ready=ready is not None,
             terminating="deletionTimestamp" in metadata,
-            owner=owner.name,
+            owner=owner.name and sys.intern(owner.name),
             owner_kind=sys.intern(owner.kind),
             daemon=owner.is_daemon_set,
             mirror="kubernetes.io/config.mirror" in annotations,
@@ -209,7 +210,7 @@ class Pod:
             tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations") or ())),
             started=_first_container_start(status),
             startup_seconds=_startup_seconds(spec, status, ready),
-            deployment=owner.deployment,
+            deployment=sys.intern(owner.deployment),
             surge=surge,
             bad_record=bad_record,
             unschedulable=_why_unschedulable(status),
@@ -218,12 +219,23 @@ class Pod:
         )
 
 
-def pods_on(client: Client, node: str) -> list[Pod]:
-    return [Pod.parse(pod) for pod in list_on(client, node)]
+def pods_on(client: Client, node: str, since: str | None = None) -> list[Pod]:
+    return [Pod.parse(pod) for pod in list_on(client, node, since)]
 
 
-def list_on(client: Client, node: str) -> list[dict[str, Any]]:
-    return list(client.list(PODS, fieldSelector=field_selector("spec.nodeName", node), limit=0))
+def list_on(client: Client, node: str, since: str | None = None) -> list[dict[str, Any]]:
+    """With `since`, the API server's cache answers, as of that resourceVersion or a later one.
+
+    Without it, an API server whose etcd is too old for consistent reads from the cache goes through all pods in etcd.
+    """
+    on_node = field_selector("spec.nodeName", node)
+    return list(client.list(PODS, fieldSelector=on_node, resourceVersion=since, limit=0, lean=True))
+
+
+@lru_cache(maxsize=20_000)
+def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
+    """Returns one mapping for all pods with these labels, as the pods of a workload mostly are."""
+    return {sys.intern(key): sys.intern(value) for key, value in labels}
 
 
 def _ready_condition(status: Mapping[str, Any]) -> Mapping[str, Any] | None:

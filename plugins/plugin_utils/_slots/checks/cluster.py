@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from ..._common import SlotwiseError, names
 from ..._kube import controls, events, identity, permissions, records
 from ..._kube.client import Access, Client, Unavailable
-from ..._kube.draining import consent, surge, waiting_taint
+from ..._kube.draining import consent, pod_reading, surge, waiting_taint
 from ..._kube.draining.capacity import SchedulableNode
 from ..._kube.draining.workloads import LiveWorkloads, OrphanFinder
 from ..._kube.health import poll
@@ -106,7 +106,9 @@ class ClusterChecks(LocalChecks):
         """Start following pods and budgets, and return the hosts but for those that can never drain."""
         steers = self.spec.settings.steering
         relocation = Relocation(self._client, self._drain_options, self.spec.config.holder, steers, self._emit)
-        workloads = self._retry(lambda: LiveWorkloads(self._client, surges=relocation.surges.applies))
+        is_small = len(node_informer.objects()) <= pod_reading.SMALL_CLUSTER
+        only = None if is_small else self._drain_options.keys()
+        workloads = self._retry(lambda: LiveWorkloads(self._client, surges=relocation.surges.applies, only=only))
         self._watch(workloads.pods)
         self._watch(workloads.budgets)
         relocation.begin(workloads, node_informer)

@@ -14,7 +14,7 @@ from ..._kube.draining import consent, surge
 from ..._kube.draining.capacity import Capacity, SchedulableNode, needs_a_place
 from ..._kube.draining.drain_options import DrainOptions
 from ..._kube.draining.surge import Surges
-from ..._kube.draining.workloads import LiveWorkloads
+from ..._kube.draining.workloads import LiveWorkloads, StillReading
 from ..._kube.informer import Informer
 from ..._kube.objects.pods import Pod, pods_on
 from ..._kube.objects.volumes import Volumes
@@ -25,6 +25,7 @@ _LOOK_AHEAD_PAUSE = 0.5  # The least number of seconds between two looks ahead.
 _LOOK_AHEAD_SECONDS = 1.0  # After this long, a look ahead takes on no further node.
 _QUICK_ESTIMATE_SECONDS = 0.1
 _SLOW_ESTIMATE_SHARE = 0.1  # How much of the slot daemon's time slow estimates may take.
+_READING_SECONDS = 0.5  # For how long one estimate may read the pods of further nodes.
 _UNSCHEDULED = ""  # The node of a pod that has none yet.
 
 
@@ -56,11 +57,12 @@ class Relocation:
         self._last_estimate: Wait | None = None
 
     def begin(self, workloads: LiveWorkloads, nodes: Informer[SchedulableNode]) -> None:
-        self._informers = (workloads.pods, nodes)
+        self._workloads = workloads
+        self._nodes = nodes
         self._pods_on = workloads.pods_on
-        self._capacity = Capacity(nodes.objects(), workloads.pods_on, self._volumes.of)
+        self._capacity = Capacity(nodes.objects(), workloads.pods_on, self._volumes.of, workloads.known_pods_on)
         nodes.subscribe(self._capacity.set_node)
-        workloads.pods.subscribe(lambda pod, _exists: self._capacity.pods_changed(pod.node))
+        workloads.subscribe(self._capacity.pods_changed)
 
     def admitted(self, node: str) -> None:
         self._waiting.discard(node)
@@ -72,6 +74,8 @@ class Relocation:
         that fit nowhere, unless they are in a chain, which would then only end later. Last come the nodes whose drain
         waits for a Job, which may have finished by then.
         """
+        if len(candidates) < 2:
+            return list(candidates)
 
         def rank(candidate: Candidate) -> _Rank:
             node = candidate.node
@@ -131,8 +135,12 @@ class Relocation:
         watched_pods = self._pods_to_surge(node)
         if not watched_pods:
             return []
-        placed_first = [*self._pods_on(_UNSCHEDULED), *started]
-        if self._capacity.unplaced(watched_pods, out={*self._waiting, *draining}, before=placed_first):
+        try:
+            with self._workloads.reading_for(_READING_SECONDS):
+                placed_first = [*self._pods_on(_UNSCHEDULED), *started]
+                if self._capacity.unplaced(watched_pods, out={*self._waiting, *draining}, before=placed_first):
+                    return []
+        except StillReading:
             return []
 
         current_pods = [pod for pod in pods_on(self._client, node) if self._may_surge(pod, options)]
@@ -155,11 +163,17 @@ class Relocation:
         if now() >= self._estimate_at:
             self._sync_informers()
             began = now()
-            wait_for_room = self._wait_for_room(node, others_draining)
-            self._last_estimate = wait_for_room or self._wait_for_destination(node, others_draining)
+            self._last_estimate = self._estimate(node, others_draining)
             took = now() - began
             self._estimate_at = now() + took / _SLOW_ESTIMATE_SHARE if took > _QUICK_ESTIMATE_SECONDS else -math.inf
         return self._last_estimate
+
+    def _estimate(self, node: str, draining: set[str]) -> Wait | None:
+        try:
+            with self._workloads.reading_for(_READING_SECONDS):
+                return self._wait_for_room(node, draining) or self._wait_for_destination(node, draining)
+        except StillReading:
+            return Wait("room", "other nodes are being searched for room for its pods")
 
     def _wait_for_room(self, node: str, draining: set[str]) -> Wait | None:
         """Return a wait if more of the node's pods will fit elsewhere once the `draining` nodes are back."""
@@ -204,5 +218,5 @@ class Relocation:
         return [pod for pod in self._pods_on(node) if needs_a_place(pod) and options.moves(pod)]
 
     def _sync_informers(self) -> None:
-        for informer in self._informers:
-            informer.sync()
+        self._workloads.sync_pods()
+        self._nodes.sync()
