@@ -119,16 +119,17 @@ def test_host_resumed_just_before_a_slot_comes_free_keeps_its_place(world, proje
 def test_maintenance_role_is_enough_to_drain_and_release_and_has_no_right_to_spare(
     api, world, project, users, operate, monkeypatch
 ):
-    (node,) = nodes(world, 1)
+    # Volumes are read to put hosts in order, so there are two.
+    node, other = nodes(world, 2)
     world.daemonset("proxy")
     world.pod("proxy-a", node, owner="DaemonSet")
     world.pod("web-a", node, volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
-    project.inventory({node: None})
+    project.inventory({node: None, other: None})
     start, tasks = (
         audit.now(),
         [{"slotwise.kube.drain": {}}, {"slotwise.kube.uncordon": {}}, {"slotwise.kube.drain": {}}],
     )
-    project.run(play(tasks, kubeconfig=users["maintenance"], drains=True))
+    project.run(play(tasks, kubeconfig=users["maintenance"], drains=True, window=2))
     assert world.names() == ["proxy-a"] and world.cordoned(node)
     operate("steer", role="maintenance", slotwise_steer="release", slotwise_steer_node=node)
     assert not world.cordoned(node)
