@@ -7,7 +7,7 @@ pytest.register_assert_rewrite("tests.cluster.bad_day", "tests.cluster.checked",
 from tests.cluster.checked import CheckedLab
 from tools.lab import Shape
 from tools.lab.apiserver import Api
-from tools.lab.shell import CHECKOUT, run
+from tools.lab.shell import checkout_of
 
 
 @pytest.fixture(scope="session")
@@ -31,13 +31,6 @@ def lab(shared_lab):
     """cp1, w1 to w3 and the spare new1, shared by the session: a test leaves the cluster as it found it."""
     shared_lab.reset_inventory()
     return shared_lab
-
-
-def checkout_of(commit, directory):
-    """It needs the repository's history, so a shallow clone will not do."""
-    run("git", "archive", f"--output={directory}/release.tar", commit, cwd=CHECKOUT)
-    run("tar", "-xf", "release.tar", cwd=directory)
-    return directory
 
 
 @pytest.fixture(scope="session")

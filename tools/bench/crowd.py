@@ -18,6 +18,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.pods import pods_on
 
 APP, NODE, POD = "the-app", "the-node", "the-pod"
+BASELINE = "95af6b8"  # The commit of 0.2.0, which the benchmarks of large clusters measure too.
 
 
 def originals(client: Client) -> tuple[str, str, str]:

@@ -34,6 +34,13 @@ def run(
     return done.stdout
 
 
+def checkout_of(commit: str, directory: Path) -> Path:
+    """It needs the repository's history, so a shallow clone will not do."""
+    run("git", "archive", f"--output={directory}/release.tar", commit, cwd=CHECKOUT)
+    run("tar", "-xf", "release.tar", cwd=directory)
+    return directory
+
+
 def wait_for(what: str, probe: Callable[[], T | None], timeout: float = 180, interval: float = 0.2) -> T:
     """Return the probe's first true result. A probe that cannot connect yet is tried again."""
     deadline = time.monotonic() + timeout
