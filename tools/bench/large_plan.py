@@ -1,7 +1,7 @@
-"""`plan` of 2,000 hosts that are all to be drained, with 150,000 pods, against a tenth of that.
+"""`plan` of 2,000 hosts that are all to be drained, with 150,000 pods, against a tenth of that and against 0.2.0.
 
 It is the real playbook on a real API server. The hosts' answers are those of a worker on the lab, recorded and given
-each host's own name and certificate, so there is no SSH and no module runs.
+each host's own name and certificate, so there is no SSH and no module runs. Each release has its own recording.
 """
 
 import json
@@ -16,13 +16,12 @@ from tools.lab import Lab
 from tools.lab.apiserver import Api
 from tools.lab.audit import Json
 from tools.lab.operations import authority
-from tools.lab.shell import CHECKOUT, write
-from tools.local.harness import Project
+from tools.lab.shell import CHECKOUT, checkout_of, write
 
 from . import crowd
 from .by_hand import up
 from .figures import Figure
-from .local import timed
+from .local import scratch, timed
 
 HOSTS, PODS_PER_NODE = 2000, 75
 VARIABLES = {"ansible_connection": "recorded", "slotwise_force_level": "drain"}
@@ -31,11 +30,12 @@ _PEM = r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----"
 
 
 class Recording:
-    def __init__(self, lab: Lab, directory: Path) -> None:
+    def __init__(self, lab: Lab, directory: Path, checkout: Path) -> None:
         self.directory = directory
+        self.checkout = checkout
         for host in ("cp1", "w1"):
             env = _PLUGINS | {"RECORD": "1", "ANSWERS": str(directory)}
-            lab.playbook("plan", f"--limit={host}", vars=VARIABLES, env=env)
+            lab.playbook("plan", f"--limit={host}", vars=VARIABLES, env=env, cwd=checkout)
         self.ca = authority(lab)
         self.plane, self._worker = lab.address("cp1"), lab.address("w1")
         self.objects = {"minions/cp1": json.dumps(_stored(lab.nodes()["cp1"], "v1", "Node"))}
@@ -67,36 +67,56 @@ def _stored(item: Json, version: str, kind: str) -> Json:
     return {**item, "apiVersion": version, "kind": kind, "metadata": item["metadata"] | {"resourceVersion": ""}}
 
 
-def plans(recording: Recording, size: int, repeat: int) -> list[tuple[float, float]]:
-    workers = dict.fromkeys(f"h{number + 1}" for number in range(size))
-    for name in workers:
-        recording.copy_worker(name)
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        Api(Path(scratch), ca=recording.ca) as api,
-        Project(Path(scratch)) as project,
-    ):
-        crowd.fill(api, size, PODS_PER_NODE, recording.objects)
+def plan(recording: Recording, api: Api, workers: list[str]) -> tuple[float, float]:
+    """Returns the seconds and the peak MB of one plan, by the release that made the recording."""
+    with scratch() as project:
         project.inventory(
-            kube_control_plane={"hosts": {"cp1": {"ansible_host": recording.plane}}}, kube_node={"hosts": workers}
+            kube_control_plane={"hosts": {"cp1": {"ansible_host": recording.plane}}},
+            kube_node={"hosts": dict.fromkeys(workers)},
         )
-        file = Path(scratch, "plan.json")
+        file = project.directory / "plan.json"
         variables = VARIABLES | {"rolling_slots_kubeconfig": api.kubeconfig, "slotwise_plan_file": str(file)}
-        book = [{"ansible.builtin.import_playbook": str(CHECKOUT / "playbooks/plan.yml")}]
-        env = _PLUGINS | {"ANSWERS": str(recording.directory), "ANSIBLE_PIPELINING": "true"}
-        found = [timed(project, book, "--extra-vars", json.dumps(variables), env=env) for _ in range(repeat)]
-        assert sum(entry["drain"] for entry in json.loads(file.read_text())["hosts"].values()) == size + 1
+        book = [{"ansible.builtin.import_playbook": str(recording.checkout / "playbooks/plan.yml")}]
+        env = _PLUGINS | {
+            "ANSWERS": str(recording.directory),
+            "ANSIBLE_PIPELINING": "true",
+            "ANSIBLE_COLLECTIONS_PATH": str(recording.checkout / "playbooks/collections"),
+        }
+        found = timed(project, book, "--extra-vars", json.dumps(variables), env=env)
+        assert sum(entry["drain"] for entry in json.loads(file.read_text())["hosts"].values()) == len(workers) + 1
     return found
 
 
+def plans(recordings: list[Recording], size: int, repeat: int) -> list[list[tuple[float, float]]]:
+    """Returns each recording's results. They take turns on one API server."""
+    workers = [f"h{number + 1}" for number in range(size)]
+    for recording in recordings:
+        for name in workers:
+            recording.copy_worker(name)
+    with tempfile.TemporaryDirectory() as directory, Api(Path(directory), ca=recordings[0].ca) as api:
+        crowd.fill(api, size, PODS_PER_NODE, recordings[0].objects)
+        rounds = [[plan(recording, api, workers) for recording in recordings] for _ in range(repeat)]
+    return [list(results) for results in zip(*rounds, strict=True)]
+
+
 def measure(repeat: int) -> list[Figure]:
-    with tempfile.TemporaryDirectory() as answers:
+    with (
+        tempfile.TemporaryDirectory() as answers,
+        tempfile.TemporaryDirectory() as release,
+        tempfile.TemporaryDirectory() as release_answers,
+    ):
         with up(workers=1) as lab:
-            recording = Recording(lab, Path(answers))
-        small, large = (plans(recording, size, repeat) for size in (HOSTS // 10, HOSTS))
+            ours = Recording(lab, Path(answers), CHECKOUT)
+            released = Recording(lab, Path(release_answers), checkout_of(crowd.BASELINE, Path(release)))
+        (small,) = plans([ours], HOSTS // 10, repeat)
+        large, before = plans([ours, released], HOSTS, repeat)
     tenth = Figure(f"{HOSTS // 10} hosts", "s", [seconds for seconds, _memory in small])
+    baseline = Figure(f"{HOSTS} hosts, with {crowd.BASELINE}", "s", [seconds for seconds, _memory in before])
     return [
         tenth,
+        baseline,
         Figure(f"{HOSTS} hosts", "s", [seconds for seconds, _memory in large], tenth, 11),
-        Figure(f"{HOSTS} hosts, peak memory", "MB", [memory for _seconds, memory in large], target=1024),
+        Figure(f"{HOSTS} hosts", "s", [seconds for seconds, _memory in large], baseline, 0.5),
+        Figure(f"{HOSTS} hosts, peak memory with {crowd.BASELINE}", "MB", [memory for _seconds, memory in before]),
+        Figure(f"{HOSTS} hosts, peak memory", "MB", [memory for _seconds, memory in large], target=500),
     ]
