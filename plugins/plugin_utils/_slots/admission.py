@@ -6,22 +6,21 @@ sleeps: it is given a store, its checks and a clock, and `tick` says when to cal
 
 import math
 import random
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from .._common import SlotwiseError, span
+from .._common import SlotwiseError
 from .held_claims import Clock, Emit, HeldClaim, HeldClaims
 from .model import ADMITTED, CLAIMING, Candidate, Claim, Limits, Wait
 from .queueing import Queue, ZoneMark, sample
 from .scheduler import THIS_RUN, SlotUsage, choose
 from .stores.store import Store, StoreUnavailable
+from .waits import WaitReporter
 
 POLL = 0.25  # How often to look while another run may free a slot.
 SLOW_POLL = 1.0
 _HOSTS_PER_SECOND = 1000
 _RECHECKS = 3
-_DELIBERATE_WAITS = ("paused", "hours")
 
 
 @dataclass(frozen=True)
@@ -93,10 +92,7 @@ class Admission:
 
         self._look_at = math.inf
         self._retry_at = -math.inf
-        self._explain_at = -math.inf
-        self._waits: dict[str, Wait] = {}  # By host, the last reason that was reported.
-        self._progress_at = clock()
-        self._others_at_work: frozenset[tuple[str, str]] = frozenset()  # The claims of other runs, with their steps.
+        self._waits = WaitReporter(config.holder, config.wait_timeout, clock, emit)
 
     @property
     def settled(self) -> bool:
@@ -176,7 +172,7 @@ class Admission:
         self._retry_at = self._clock() + self._random.uniform(1, 2) * POLL
         if isinstance(error, StoreUnavailable):
             outage = Wait("api", "the API server is not available", str(error).rstrip("."))
-            self._explain(lambda _candidate: outage)
+            self._report_waits(lambda _candidate: outage)
         elif not self._stopped:
             self._give_up(str(error).rstrip("."))
 
@@ -232,8 +228,8 @@ class Admission:
             pause = SLOW_POLL
         self._look_at = self._clock() + pause
 
-        self._note_progress(others)
-        self._explain(lambda candidate: self._wait_of(candidate, usage), usage)
+        self._waits.note_progress([*others, *self._check_results.locks])
+        self._report_waits(lambda candidate: self._wait_of(candidate, usage), usage)
 
     def _pause_after_full_pass(self) -> float:
         return max(POLL, len(self._waiting) / _HOSTS_PER_SECOND)
@@ -257,7 +253,7 @@ class Admission:
 
         for candidate in kept:
             self._running[candidate.host] = self._waiting.pop(candidate.host)
-            self._waits.pop(candidate.host, None)
+            self._waits.admitted(candidate.host)
             self._sample = None
             self._claims.amend(candidate.slot, step=ADMITTED)
             until = self._claims.held[candidate.slot].valid_until
@@ -354,15 +350,6 @@ class Admission:
         self.stop()
         self._emit({"event": "stopped", "why": why})
 
-    def _note_progress(self, others: list[Claim]) -> None:
-        """Restart the wait timeout if another run has taken or freed a slot, or has moved to another step."""
-        claims = [*others, *self._check_results.locks]
-        admitted = [claim for claim in claims if claim.turn is None and claim.step != CLAIMING]
-        at_work = frozenset((claim.uid or claim.name, claim.step) for claim in admitted)
-        if at_work != self._others_at_work:
-            self._others_at_work = at_work
-            self._progress_at = self._clock()
-
     def _wait_of(self, candidate: Candidate, usage: SlotUsage) -> Wait:
         if wait := self._hold(candidate):
             return wait
@@ -374,38 +361,8 @@ class Admission:
             return wait
         return Wait("budget", "a PodDisruptionBudget has just made room")
 
-    def _explain(self, wait_of: Callable[[Candidate], Wait], usage: SlotUsage | None = None) -> None:
-        """Say who waits for what, and give up if that has lasted too long. It costs a pass over all waiting hosts."""
-        moment = self._clock()
-        if self._running:
-            self._progress_at = moment
-        if not self._waiting or moment < self._explain_at:
-            return
-        self._explain_at = moment + self._pause_after_full_pass()
-
-        hosts: dict[Wait, list[str]] = defaultdict(list)
-        changed: dict[Wait, list[str]] = defaultdict(list)
-        for host, candidate in self._waiting.items():
-            wait = wait_of(candidate)
-            hosts[wait].append(host)
-            if self._waits.get(host) != wait:
-                changed[wait].append(host)
-            self._waits[host] = wait
-        if any(wait.kind in _DELIBERATE_WAITS for wait in hosts):
-            self._progress_at = moment
-
-        waits = [usage.explain(wait, self._config.holder) if usage else wait for wait in hosts]
-        reasons = [
-            vars(wait) | {"changed": changed[wait], "first": hosts[wait][:6], "count": len(hosts[wait])}
-            for wait in waits
-        ]
-        patience = self._config.wait_timeout - (moment - self._progress_at)
-        stuck = self._progress_at < moment
-        self._emit({"event": "waiting", "reasons": reasons, "patience": patience if stuck else None})
-        if patience < 0:
-            self._time_out(waits)
-
-    def _time_out(self, waits: list[Wait]) -> None:
-        causes = "; ".join(f"{wait.why} ({wait.detail})" if wait.detail else wait.why for wait in waits[:3])
-        waited = span(self._config.wait_timeout)
-        self._give_up(f"nothing has moved for {waited} (rolling_slots_wait_timeout): {causes}")
+    def _report_waits(self, wait_of: Callable[[Candidate], Wait], usage: SlotUsage | None = None) -> None:
+        pause = self._pause_after_full_pass()
+        timed_out = self._waits.report(self._waiting, wait_of, usage, any_running=bool(self._running), pause=pause)
+        if timed_out:
+            self._give_up(timed_out)
