@@ -9,7 +9,6 @@ from ansible.executor.play_iterator import FailedStates, IteratingStates
 from ansible.inventory.host import Host
 from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.playbook.block import Block
-from ansible.playbook.handler import Handler
 from ansible.playbook.task import Task
 from ansible.plugins.strategy import free, host_pinned
 
@@ -21,7 +20,8 @@ from . import console, internals, stock_loop, task_kinds
 from .interrupts import Interrupts
 from .known_secrets import redacted
 from .play_reader import PlayReader
-from .run_once import RunOnce, Verdict
+from .run_once import RunOnce
+from .run_once_gate import RunOnceGate
 
 POLL_SECONDS = 0.5
 
@@ -31,13 +31,6 @@ class _Throttle(NamedTuple):
 
     task_uuid: str
     limit: int
-
-
-class _OnceAnswer(NamedTuple):
-    """Whether a host's next task runs once for all hosts."""
-
-    task_uuid: str
-    is_once: bool
 
 
 class RollingSlots(host_pinned.StrategyModule):
@@ -77,13 +70,11 @@ class RollingSlots(host_pinned.StrategyModule):
         self._failures_before = dict(self._tqm._stats.failures)
         self._host_lists: dict[str, Any] = {}
         self._host_lists_key: object = None
+        self._once_gate = RunOnceGate(self._once, self._rollout, iterator, self._variable_manager, self._reader)
 
         # These are by the host's name.
         self._errors_are_fatal: dict[str, bool] = {}
         self._throttles: dict[str, _Throttle] = {}
-        self._once_answers: dict[str, _OnceAnswer] = {}
-        self._reasons_to_fail: dict[str, str] = {}
-        self._maybe_changed: set[str] = set()
 
         self._results = _WakingQueue(self._rollout.wake)
         self._requests = _WakingQueue(self._rollout.wake)
@@ -161,20 +152,16 @@ class RollingSlots(host_pinned.StrategyModule):
         while not rollout.may_proceed(name) and not rollout.active[name].lost:
             rollout.pump(POLL_SECONDS)
 
-        if self._is_once(host, task):
-            self._once.go_past(name, task)
-        self._once_answers.pop(name, None)
+        shared_failure = self._once_gate.start(host, task)
         if task.run_once:
             # Or Ansible would put its result, and its failure, down to every host.
             task = _copy_with(task, run_once=False)
-        if task_kinds.may_change_the_host(task):
-            self._maybe_changed.add(name)
 
         # The loop now counts on a result for this host, so a host that must stop gets a task that fails.
         if lost := rollout.active[name].lost:
             task = self._start_failing_task("Stop without a slot", lost)
-        elif why := self._reasons_to_fail.pop(name, ""):
-            task = self._start_failing_task("Stop after a run_once task has failed", why)
+        elif shared_failure:
+            task = self._start_failing_task("Stop after a run_once task has failed", shared_failure)
         super()._queue_task(host, task, task_vars, play_context)
 
     def _start_failing_task(self, title: str, why: str) -> Any:
@@ -260,30 +247,12 @@ class RollingSlots(host_pinned.StrategyModule):
             self._release(name, Outcome.LOST)
             return None
 
-        state, task = iterator.get_next_task_for_host(host, peek=True)
-        self._settle(name, task)
-        while task and self._is_once(host, task):
-            verdict, runner = self._once.meet(name, task)
-            if verdict is Verdict.WAIT:
-                return None
-            if verdict is Verdict.RUN:
-                break
-            if verdict is Verdict.FAILED and self._shares_failure(name, runner, state, task):
-                break
-
-            # Another host has run the task, so this one skips it.
-            self._once.go_past(name, task)
-            self._once_answers.pop(name, None)
-            iterator.set_state_for_host(name, state)
-            if isinstance(task, Handler):
-                task.remove_host(host)
-            state, task = iterator.get_next_task_for_host(host, peek=True)
-            self._settle(name, task)
-        if task:
-            return task
-
-        self._finish(iterator, host, state)
-        return None
+        upcoming = self._once_gate.next_task(host)
+        if upcoming is None:
+            return None
+        if not upcoming.task:
+            self._finish(iterator, host, upcoming.state)
+        return upcoming.task
 
     def _finish(self, iterator: Any, host: Any, last_state: Any) -> None:
         # A finished host's peek is not stable: the implicit flush of handlers depends on other hosts.
@@ -294,40 +263,8 @@ class RollingSlots(host_pinned.StrategyModule):
         else:
             self._release(host.name, Outcome.OK)
 
-    def _is_once(self, host: Any, task: Any) -> bool:
-        cached = self._once_answers.get(host.name)
-        if cached and cached.task_uuid == task._uuid:
-            return cached.is_once
-
-        run_once = task.run_once
-        if run_once and not isinstance(run_once, bool):
-            variables = self._variable_manager.get_vars(play=self._iterator._play, host=host, task=task)
-            run_once = boolean(self._reader.text(run_once, variables), strict=False)
-        is_meta = task_kinds.action(task) == "meta"
-        is_once = not is_meta and (bool(run_once) or task_kinds.is_once_by_nature(task))
-        self._once_answers[host.name] = _OnceAnswer(task._uuid, is_once)
-        return is_once
-
-    def _settle(self, name: str, upcoming: Any) -> None:
-        for execution in self._once.settle(name, upcoming):
-            self._rollout.stop(f"the run_once task {execution.task.get_name()!r} failed on {name}")
-        self._once.catch_up(name, upcoming)
-
-    def _shares_failure(self, name: str, runner: str, state: Any, task: Any) -> bool:
-        """Decides whether the host fails too, at a `run_once` task that has failed on the host `runner`.
-
-        It does not if that would leave it half done, and perhaps cordoned, with nothing in the play to clean up.
-        """
-        why = f"the run_once task {task.get_name()!r} failed on {runner}"
-        if name in self._maybe_changed and not task_kinds.is_cleaned_up_after(state):
-            self._rollout.stop(why)
-            console.Console().warn(f"{name} goes on to the end of its slot, though {why}.")
-            return False
-        self._reasons_to_fail[name] = why
-        return True
-
     def _release(self, name: str, outcome: Outcome) -> None:
-        self._settle(name, None)
+        self._once_gate.settle(name, None)
         self._rollout.release(name, outcome)
 
     def _throttle(self, iterator: Any, host: Any, task: Any) -> int:
