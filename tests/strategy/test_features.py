@@ -56,6 +56,56 @@ def test_a_host_that_ends_early_or_is_unreachable_frees_its_slot(project, stock)
     assert "h2 frees its slot: unreachable" in run.output
 
 
+def test_lists_of_the_plays_hosts_follow_each_host_that_fails_ends_or_is_added(project):
+    project.inventory(hosts(4, h1={"failed": True}))
+    lists = "{{ ansible_play_hosts_all | join }}/{{ ansible_play_hosts | join }}/{{ ansible_play_batch | join }}"
+    tasks = [
+        {"debug": {"msg": f"lists={lists}."}},
+        mark(),
+        {"meta": "end_host", "when": "inventory_hostname == 'h2'"},
+        {"add_host": {"name": "new"}, "when": "inventory_hostname == 'h3'"},
+    ]
+    run = project.run(play(tasks, window=1, max_failures=1), status=2)
+    assert re.findall(r"lists=([\w/]+)", run.output) == [
+        "h1h2h3h4/h1h2h3h4/h1h2h3h4",
+        "h1h2h3h4/h2h3h4/h2h3h4",
+        "h1h2h3h4/h3h4/h3h4",
+        "h1h2h3h4new/h3h4new/h3h4",
+    ]
+
+
+COUNT_LISTS = """
+import atexit
+from ansible.cli import playbook
+from ansible.vars.manager import VariableManager
+
+stock = VariableManager._get_magic_variables
+listed = []
+
+def counting(self, *arguments, **options):
+    variables = stock(self, *arguments, **options)
+    if len(variables.get("ansible_play_hosts", ())) > 1:
+        listed.append(True)
+    return variables
+
+VariableManager._get_magic_variables = counting
+atexit.register(lambda: print(f"listed={len(listed)}"))
+playbook.main()
+"""
+
+
+def test_all_hosts_are_listed_no_more_often_in_a_larger_play(project):
+    program = [sys.executable, project.write("ansible-playbook", COUNT_LISTS)]
+    project.write("included.yml", [{"meta": "noop"}])
+    counts = []
+    for size in (2, 6):
+        project.inventory(hosts(size))
+        run = project.run(play([{"meta": "noop"}, {"include_tasks": "included.yml"}], window=2), program=program)
+        counts += re.findall(r"listed=(\d+)", run.output)
+    small, large = counts
+    assert large == small
+
+
 def test_throttled_host_holds_up_no_other(project):
     inventory = hosts(3, h1={"after": "end h3 last"})
     inventory["h2"] = {"script": {"first": {"after": "start h1 work"}}}

@@ -1,7 +1,8 @@
 """500 and 5,000 hosts, scheduling only.
 
 Each host has three `meta: noop` tasks, which fork nothing; the window is 20 and the slots are local. Times are of the
-whole ansible-playbook process. Stock host_pinned rescans every host on every pass, so on 5,000 it runs only once.
+whole ansible-playbook process. For the target, Ansible's start is taken off both: the time of the same play on one
+host, in the same repetition. Stock host_pinned rescans every host on every pass, so on 5,000 it runs only once.
 """
 
 import os
@@ -53,20 +54,27 @@ def waiting_cost(api: Api) -> float:
 
 def measure(repeat: int) -> list[Figure]:
     small = Figure("500 hosts", "s")
-    large = Figure("5,000 hosts", "s", baseline=small, target=11)
+    large = Figure("5,000 hosts", "s", baseline=small)
+    start = Figure("the start: 1 host", "s")
+    small_alone = Figure("500 hosts, less the start", "s")
+    large_alone = Figure("5,000 hosts, less the start", "s", baseline=small_alone, target=11)
     stock_small = Figure("host_pinned, 500 hosts", "s", baseline=small)
     memory = Figure("5,000 hosts, peak memory", "MB", target=1024)
     idle = Figure("5,000 hosts waiting on a Lease", "% of a core", target=2)
     ours, stock = play(TASKS, window=20), play(TASKS, keywords={"strategy": "host_pinned"})
+    roll(1, ours)  # The first run also compiles the modules.
     for _ in range(repeat):
+        start.values.append(roll(1, ours)[0])
         small.values.append(roll(SMALL, ours)[0])
         stock_small.values.append(roll(SMALL, stock)[0])
         seconds, megabytes = roll(LARGE, ours)
         large.values.append(seconds)
         memory.values.append(megabytes)
+        small_alone.values.append(small.values[-1] - start.values[-1])
+        large_alone.values.append(seconds - start.values[-1])
     with scratch() as home, Api(home.directory) as api:
         idle.values.extend(waiting_cost(api) for _ in range(repeat))
     stock_large = Figure(
         "host_pinned, 5,000 hosts", "s", [roll(LARGE, stock)[0]], Figure("5,000 hosts", "s", [large.median])
     )
-    return [small, large, stock_small, stock_large, memory, idle]
+    return [start, small, large, small_alone, large_alone, stock_small, stock_large, memory, idle]

@@ -27,6 +27,7 @@ _RELIED_ON = {
         "_pending_results",
         "_queued_task_cache",
         "_hosts_cache",
+        "_hosts_cache_all",
         "_final_q._reader",
         "_tqm._unreachable_hosts",
         "_tqm._failed_hosts",

@@ -16,7 +16,7 @@ from .._common import Problems, SlotwiseError
 from .._slots.model import Outcome
 from .._slots.rollout import Rollout
 from .._slots.settings import STEP
-from . import console, internals, stock_loop, task_kinds
+from . import console, host_lists, internals, stock_loop, task_kinds
 from .interrupts import Interrupts
 from .known_secrets import redacted
 from .play_reader import PlayReader
@@ -92,7 +92,7 @@ class RollingSlots(host_pinned.StrategyModule):
         completed = False
         try:
             rollout.offer(rollout.candidates)
-            with stock_loop.adapted():
+            with stock_loop.adapted(), host_lists.cached(self, iterator._play):
                 result = int(super().run(iterator, play_context))
             for name in self._hosts:
                 self._once.catch_up(name, None)
