@@ -1,5 +1,9 @@
 """Admission of hosts that drain."""
 
+import re
+
+import pytest
+
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import waiting_taint
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.records import node_path
 from tests.api import slots
@@ -50,6 +54,38 @@ def test_longest_first_starts_with_the_nodes_that_share_a_tight_budget(client, w
     project.run(roll([mark()], window=1, drains=True, order="longest_first"))
     assert project.started() == [first, second, plain]
     assert waiting_taint.marked_by(world.get(left)) is None
+
+
+@pytest.mark.parametrize(
+    ("settings", "order"),
+    [
+        pytest.param({"order": "longest_first"}, "first landing free second", id="ahead of the nodes that can go"),
+        pytest.param({"order": "inventory"}, "first free landing second", id="unless the operator has set the order"),
+        pytest.param({"order": "longest_first", "steering": False}, "first free landing second", id="or no steering"),
+    ],
+)
+def test_node_on_which_a_replacement_is_starting_drains_next(world, project, roll, settings, order):
+    node = dict(zip(("first", "second", "free", "landing"), nodes(world, 4), strict=True))
+    slow = [{"name": "main", "image": "none", "readinessProbe": {"tcpSocket": {"port": 1}, "initialDelaySeconds": 60}}]
+    world.pod("db-1", node["first"], containers=slow)
+    world.pod("db-2", node["second"], containers=slow)
+    world.budget("db", healthy=2, desired=1, expected=2)
+    # The group holds two hosts back while a slot is free, so the run names the pod that `second` waits for.
+    single_file = {node["first"]: {"script": {"work": {"after": "go"}}}, node["free"]: {}, node["landing"]: {}}
+    project.inventory(dict.fromkeys(node.values()), rack={"hosts": single_file})
+    run = project.start(roll(window=2, limits={"rack": 1}, drains=True, **settings))
+    project.sees(f"start {node['first']} work")
+
+    world.set_budget("db", healthy=1, desired=1, expected=2)
+    run.says("allows 0 disruptions")
+    world.finish("db-1")
+    world.pod("db-3", node["landing"], ready=False)
+    run.says(f"db-3 on {node['landing']} is not Ready")
+    project.signal("go")
+    project.sees(f"end {node['free']} work", f"end {node['landing']} work")
+    world.set_budget("db", healthy=2, desired=1, expected=2)
+    run.ends()
+    assert re.findall(r"(\S+) takes a slot", run.output) == [node[name] for name in order.split()]
 
 
 def test_a_node_waits_while_the_room_for_its_pods_is_out_and_one_whose_pods_fit_nowhere_comes_last(

@@ -13,7 +13,7 @@ from .._common import SlotwiseError
 from .held_claims import Clock, Emit, HeldClaim, HeldClaims
 from .model import ADMITTED, CLAIMING, Candidate, Claim, Limits, Wait
 from .queueing import Queue, ZoneMark, sample
-from .scheduler import THIS_RUN, SlotUsage, choose
+from .scheduler import THIS_RUN, SlotUsage, choose, move_up
 from .stores.store import Store, StoreUnavailable
 from .waits import WaitReporter
 
@@ -45,6 +45,10 @@ class Checks:
         return CheckResults()
 
     def node_labels(self) -> Mapping[str, Mapping[str, str]]:
+        return {}
+
+    def joined_chains(self) -> Mapping[str, set[str]]:
+        """Return the waiting nodes that have joined a chain since the last call, each with the nodes of that chain."""
         return {}
 
     def look_ahead(self, waiting: Iterable[Candidate], draining: set[str]) -> None:
@@ -195,6 +199,9 @@ class Admission:
         self._check_results = self._checks.check(self._claimed_nodes(others), exact=False)
         if self._stop_if_due(others):
             return
+
+        if joined := self._checks.joined_chains():
+            self._waiting = {candidate.host: candidate for candidate in move_up(self._waiting.values(), joined)}
 
         usage = self._usage(others)
         not_held_back = (candidate for candidate in self._waiting.values() if not self._hold(candidate))

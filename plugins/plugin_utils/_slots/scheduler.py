@@ -208,6 +208,22 @@ def longest_first(candidates: Sequence[Candidate], limits: Limits, chains: Mappi
     return sorted(candidates, key=rank)
 
 
+def move_up(waiting: Collection[Candidate], joined: Mapping[str, Collection[str]]) -> list[Candidate]:
+    """Return the hosts with each node of `joined` just ahead of its chain. The rest keep their order.
+
+    A node joins a chain when an evicted pod's replacement lands on it, and that pod must then move again. Moved while
+    it is starting, it loses only its head start. Once it is Ready, the chain is longer by a whole start.
+    """
+    position = {candidate.node: number for number, candidate in enumerate(waiting)}
+
+    def rank(candidate: Candidate) -> tuple[int, bool]:
+        chain_nodes = (candidate.node, *joined.get(candidate.node, ()))
+        head = min(position[node] for node in chain_nodes if node in position)
+        return (head, candidate.node not in joined)
+
+    return sorted(waiting, key=rank)
+
+
 @dataclass
 class PlayResults:
     """The results of one play so far, over all its batches."""

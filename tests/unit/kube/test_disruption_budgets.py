@@ -122,6 +122,30 @@ def test_chain_is_the_time_that_a_tight_budget_needs_for_all_its_pods():
     assert workloads.chain_seconds(["w1"]) == {"w1": 0}
 
 
+@pytest.mark.parametrize(
+    ("spare", "waiting", "joined"),
+    [
+        pytest.param(1, "w1 w2 w3 w4", {"w3": {"w1", "w2", "w3"}}, id="a tight budget"),
+        pytest.param(1, "w2 w3", {"w3": {"w2", "w3"}}, id="only waiting nodes are in the chain"),
+        pytest.param(1, "w1 w2", {}, id="the node has had its turn"),
+        pytest.param(1, "w3 w4", {}, id="no other pod has yet to move"),
+        pytest.param(3, "w1 w2 w3", {}, id="all may move at once"),
+    ],
+)
+def test_node_joins_a_chain_once_when_a_new_pod_starts_on_it(spare, waiting, joined):
+    first, second, new = pods("db", "w1 w2 w3")
+    workloads = Workloads([first, second], [budget("db", replicas=3, spare=spare, down=1)])
+    workloads.set_pod(replace(new, ready=False), exists=True)
+    assert workloads.joined_chains(waiting.split()) == joined
+    workloads.set_pod(replace(new, ready=False, started="again"), exists=True)
+    assert workloads.joined_chains(waiting.split()) == {}
+
+
+def test_pod_that_was_unready_from_the_start_brings_no_node_into_a_chain():
+    workloads = Workloads(pods("db", "w1 w2 w3", ready=False), [budget("db", replicas=3, spare=1, down=3)])
+    assert workloads.joined_chains(["w1", "w2", "w3"]) == {}
+
+
 def test_rereading_a_budgets_pods_moves_them_and_keeps_the_others():
     tight = budget("db", replicas=2, spare=1, down=1)
     workloads = Workloads(pods("db", "w1") + pods("web", "w1"), [tight])

@@ -93,6 +93,7 @@ class Workloads:
         self._by_label: dict[tuple[str, ...], list[str]] = {}  # The budgets' keys, by namespace and label.
         self._covered: dict[str, dict[str, list[Pod]]] = {}  # The pods under budgets, by node and then by budget.
         self._members: dict[str, dict[str, list[Pod]]] = {}  # The same lists, by budget and then by node.
+        self._arrivals: set[tuple[str, str]] = set()  # Where a new pod has begun to start: node, and budget's key.
         self.surges: Callable[[Pod, DrainOptions], bool] = lambda _pod, _options: False
         """Whether a pod's replacement comes first. It then takes nothing from its budget."""
         for pod in pods:
@@ -138,10 +139,13 @@ class Workloads:
         for key in self._covered.get(node, ()):
             del self._members[key][node]
 
+        known_uids = {pod.uid for pod in self.pods_on(node)}
         covered: dict[str, list[Pod]] = {}
         for pod in pods:
             for budget in self.covering(pod):
                 covered.setdefault(budget.key, []).append(pod)
+                if not pod.ready and pod.uid not in known_uids:
+                    self._arrivals.add((node, budget.key))
 
         self._pods[node] = pods
         self._covered[node] = covered
@@ -243,6 +247,29 @@ class Workloads:
             for node in by_node:
                 chains[node] = max(chains[node], seconds)
         return chains
+
+    def joined_chains(self, waiting: Collection[str], options: DrainOptions = DEFAULTS) -> dict[str, set[str]]:
+        """Returns the `waiting` nodes that a new pod has made part of a chain since the last call, with its nodes."""
+        arrivals = self._arrivals
+        self._arrivals = set()
+        joined: dict[str, set[str]] = {}
+        for node, key in sorted(arrivals):
+            if node in waiting and key in self.budgets and not options.is_dynamic(key):
+                chain = self._chain_nodes(self.budgets[key], waiting, options)
+                if node in chain:
+                    joined.setdefault(node, set()).update(chain)
+        return joined
+
+    def _chain_nodes(self, budget: DisruptionBudget, waiting: Collection[str], options: DrainOptions) -> set[str]:
+        """Returns the `waiting` nodes with pods under the budget, if those are more than it lets move at once.
+
+        A pod that is starting counts, since it takes a disruption as soon as it is Ready.
+        """
+        pods = [pod for node, members in self._members[budget.key].items() if node in waiting for pod in members]
+        moving = [pod for pod in pods if pod.active and options.moves(pod) and not self.surges(pod, options)]
+        if len(moving) <= max(budget.capacity, 1):
+            return set()
+        return {pod.node for pod in moving}
 
     def _charged_budgets(self, node: str, options: DrainOptions) -> Iterator[tuple[DisruptionBudget, list[Pod]]]:
         """Yields each budget that the node's drain takes disruptions from, with the pods that take them."""

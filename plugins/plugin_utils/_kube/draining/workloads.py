@@ -107,6 +107,9 @@ class LiveWorkloads:
     def chain_seconds(self, nodes: Collection[str], options: DrainOptions = DEFAULTS) -> dict[str, float]:
         return self._snapshot.chain_seconds(nodes, options)
 
+    def joined_chains(self, waiting: Collection[str], options: DrainOptions = DEFAULTS) -> dict[str, set[str]]:
+        return self._snapshot.joined_chains(waiting, options)
+
     def pods_on(self, node: str) -> list[Pod]:
         """Returns the node's pods as they were last read, with no request."""
         return self._snapshot.pods_on(node)

@@ -163,6 +163,12 @@ class ClusterChecks(LocalChecks):
         with outages():
             return self._labels.current()
 
+    def joined_chains(self) -> Mapping[str, set[str]]:
+        if not (self._relocation and self.spec.settings.longest_first):
+            return {}
+        with outages():
+            return self._relocation.joined_chains()
+
     def look_ahead(self, waiting: Iterable[Candidate], draining: set[str]) -> None:
         if self._relocation:
             with outages():
