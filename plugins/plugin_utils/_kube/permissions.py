@@ -1,12 +1,15 @@
 """Asks the API server what the user may do, so that no work is left half done for want of a permission."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 from .._common import SlotwiseError
 from .client import Client
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_THREADS = 4
 
 
 class Permission(NamedTuple):
@@ -36,9 +39,15 @@ DRAIN_CHECKS = (
 )
 
 
-def require(client: Client, permissions: Iterable[Permission]) -> None:
+def require(client: Client, permissions: Sequence[Permission]) -> None:
     """Raises one error that names every permission that is missing."""
-    missing = [permission for permission in permissions if not _allows(client, permission)]
+    allows = partial(_allows, client)
+    # The first goes alone, so that a login that fails or must be renewed is tried only once.
+    answers = [allows(permission) for permission in permissions[:1]]
+    with ThreadPoolExecutor(_THREADS) as pool:
+        answers += pool.map(allows, permissions[1:])
+
+    missing = [permission for permission, allowed in zip(permissions, answers, strict=True) if not allowed]
     if missing:
         raise SlotwiseError(
             f"the user of {client.access.kubeconfig} may not {', '.join(map(str, missing))}. "
