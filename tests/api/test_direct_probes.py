@@ -257,5 +257,5 @@ def test_the_next_plan_does_not_take_a_pod_that_only_lacks_its_first_probe_for_b
         return "\n".join(node.counters)
 
     monkeypatch.setattr(Client, "text", counters)
-    pods = node_pods.read(node.world.client, node.name, DEFAULTS)
+    pods = node_pods.read(node.world.client, node.name, DEFAULTS).for_planner
     assert {pod.pod.partition("/")[2]: pod.ready for pod in pods} == {"agent": True, "ill": False}
