@@ -5,12 +5,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import records
-from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import Forbidden
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import Access, Client, Forbidden
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import kubelet_watch
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.pods import list_on
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.system_objects import SYSTEM_PODS
 from tests.api import draining
 from tools.lab import audit
+from tools.lab.shell import CHECKOUT
 
 node = draining.node
 run = draining.run
@@ -98,3 +99,16 @@ def test_no_pod_is_annotated_if_the_kubelet_cannot_be_asked(api, world, node, ru
     since = audit.now()
     assert run().evicted
     assert pod_patches(api, since) == []
+
+
+def test_a_user_who_may_not_ask_the_kubelet_makes_no_request_that_is_refused(api, world, node, api_server):
+    api.kubectl("apply", f"--filename={CHECKOUT / 'rbac'}")
+    user = Client(Access(api.kubeconfig_for("drainer", groups=["slotwise:maintenance"])))
+    api_server(20)
+    world.pod("web-a", node)
+    pods = [kubelet_watch.Pod.parse(item) for item in list_on(user.patient(30), node)]
+    since = audit.now()
+    kubelet_watch.await_watching(user, node, pods, print)
+    requests = [event for event in api.audit(since) if event["user"].get("username") == "drainer"]
+    assert requests
+    assert [audit.describe(event) for event in requests if event["responseStatus"]["code"] == 403] == []

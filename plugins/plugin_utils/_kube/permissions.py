@@ -41,20 +41,24 @@ DRAIN_CHECKS = (
 
 def require(client: Client, permissions: Sequence[Permission]) -> None:
     """Raises one error that names every permission that is missing."""
-    allows = partial(_allows, client)
-    # The first goes alone, so that a login that fails or must be renewed is tried only once.
-    answers = [allows(permission) for permission in permissions[:1]]
-    with ThreadPoolExecutor(_THREADS) as pool:
-        answers += pool.map(allows, permissions[1:])
-
-    missing = [permission for permission, allowed in zip(permissions, answers, strict=True) if not allowed]
-    if missing:
+    if missing := lacking(client, permissions):
         raise SlotwiseError(
             f"the user of {client.access.kubeconfig} may not {', '.join(map(str, missing))}. "
             "Apply rbac/ (again, after an upgrade of the collection); see docs/rbac.md"
         )
 
 
+def lacking(client: Client, permissions: Sequence[Permission]) -> list[Permission]:
+    allows = partial(_allows, client)
+    # The first goes alone, so that a login that fails or must be renewed is tried only once.
+    answers = [allows(permission) for permission in permissions[:1]]
+    with ThreadPoolExecutor(_THREADS) as pool:
+        answers += pool.map(allows, permissions[1:])
+    return [permission for permission, allowed in zip(permissions, answers, strict=True) if not allowed]
+
+
 def _allows(client: Client, permission: Permission) -> bool:
-    review = client.post(_REVIEWS, {"spec": {"resourceAttributes": permission._asdict()}})
+    resource, _slash, subresource = permission.resource.partition("/")
+    attributes = permission._asdict() | {"resource": resource, "subresource": subresource}
+    review = client.post(_REVIEWS, {"spec": {"resourceAttributes": attributes}})
     return bool(review["status"]["allowed"])

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 
-from .. import records
+from .. import permissions, records
 from ..client import ApiError, Client, Json
 from ..health import poll
 from ..objects.pods import Pod, list_on
+from ..permissions import Permission
 from ..system_objects import API_SERVERS, SYSTEM_PODS
 
 ANNOTATION = f"{records.PREFIX}watch-check"
@@ -38,7 +39,9 @@ def await_watching(client: Client, node: str, evicted: Sequence[Pod], progress: 
         return f"{node} is waiting to drain: its kubelet has yet to reconnect, after the API server's restart"
 
     with suppress(ApiError):
-        if not _follows_outage(client):
+        # A request that is refused would look like an intruder's in the audit log.
+        needed = [Permission("patch", "pods", namespace=pod.namespace), Permission("get", "nodes/proxy", name=node)]
+        if not _follows_outage(client) or permissions.lacking(client, needed):
             return
         # Nothing is written unless the kubelet answers us.
         _known_to_kubelet(client, node)
