@@ -112,6 +112,8 @@ class ClusterChecks(LocalChecks):
         relocation.begin(workloads, node_informer)
         self._workloads = workloads
         self._relocation = relocation
+        # A pod that was unready before the run began must not make its node the canary.
+        workloads.joined_chains(waiting=())
 
         # A daemon that replaces a dead one goes on with the run, and leaves the question to each drain.
         if self.spec.running is None:
@@ -164,10 +166,10 @@ class ClusterChecks(LocalChecks):
             return self._labels.current()
 
     def joined_chains(self) -> Mapping[str, set[str]]:
-        if not (self._relocation and self.spec.settings.longest_first):
+        if not (self._workloads and self._relocation and self.spec.settings.longest_first):
             return {}
         with outages():
-            return self._relocation.joined_chains()
+            return self._relocation.joined_chains(self._workloads)
 
     def look_ahead(self, waiting: Iterable[Candidate], draining: set[str]) -> None:
         if self._relocation:

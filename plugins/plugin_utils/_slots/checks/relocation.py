@@ -58,7 +58,6 @@ class Relocation:
     def begin(self, workloads: LiveWorkloads, nodes: Informer[SchedulableNode]) -> None:
         self._informers = (workloads.pods, nodes)
         self._pods_on = workloads.pods_on
-        self._joined_chains = workloads.joined_chains
         self._capacity = Capacity(nodes.objects(), workloads.pods_on, self._volumes.of)
         nodes.subscribe(self._capacity.set_node)
         workloads.pods.subscribe(lambda pod, _exists: self._capacity.pods_changed(pod.node))
@@ -86,12 +85,12 @@ class Relocation:
 
         return sorted(candidates, key=rank)
 
-    def joined_chains(self) -> dict[str, set[str]]:
+    def joined_chains(self, workloads: LiveWorkloads) -> dict[str, set[str]]:
         """Return the waiting nodes that have joined a chain, but for those that had better drain later all the same."""
         # Without steering the pod might land on one waiting node after another, and never have time to start.
         if not (self._steers and self._waiting):
             return {}
-        joined = self._joined_chains(self._waiting, next(iter(self._options.values())))
+        joined = workloads.joined_chains(self._waiting, next(iter(self._options.values())))
         return {node: chain for node, chain in joined.items() if not self._awaits_job_or_surge(node)}
 
     def _awaits_job_or_surge(self, node: str) -> bool:
