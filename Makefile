@@ -7,10 +7,11 @@ LAB_PACKAGES := apt-utils debian-archive-keyring git gpg gpg-agent iproute2 mmde
 TEST_PACKAGES := chromium
 LONG_TEST_PACKAGES := e2fsprogs qemu-system-x86
 # Longest first.
-STAGES := test-subjects test-cluster test-control-planes test-layouts test-molecule
+STAGES := test-subjects test-cluster test-control-planes test-membership test-layouts test-molecule
 STAGES += test-api test-strategy-newest test-strategy-oldest test-strategy sanity lint test-unit
 SUBJECTS := tests/cluster/test_every_subject.py
 CONTROL_PLANES := tests/cluster/test_lived_in.py
+MEMBERSHIP := tests/cluster/test_membership.py
 LAYOUTS := $(wildcard tests/cluster/test_layout_*.py)
 # A long stage that passes leaves a file here, and is run again only when something that it uses is newer.
 PASSED := .build/passed
@@ -92,13 +93,16 @@ test-strategy-oldest test-strategy-newest: test-strategy-%: .venv-%/.ready
 	.venv-$*/bin/pytest -q tests/strategy
 
 test-cluster: setup
-	pytest -q tests/cluster $(addprefix --ignore=,$(SUBJECTS) $(CONTROL_PLANES) $(LAYOUTS))
+	pytest -q tests/cluster $(addprefix --ignore=,$(SUBJECTS) $(CONTROL_PLANES) $(MEMBERSHIP) $(LAYOUTS))
 
 test-subjects: setup
 	pytest -q $(SUBJECTS)
 
 test-control-planes: setup
 	pytest -q $(CONTROL_PLANES)
+
+test-membership: setup
+	pytest -q $(MEMBERSHIP)
 
 test-layouts: setup
 	pytest -q $(LAYOUTS)
