@@ -13,6 +13,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node import codec, 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import container_probes
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import HostUnreachable
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import Client
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import workloads
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain_options import DEFAULTS
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.health import WaitTimeout
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects import node_pods
@@ -247,7 +248,16 @@ def test_a_header_reaches_no_output(node, capfd, value):
     assert SECRET not in "".join([message, *node.answers, *capfd.readouterr()])
 
 
-def test_the_next_plan_does_not_take_a_pod_that_only_lacks_its_first_probe_for_broken(node, monkeypatch):
+def as_planned(client, node):
+    return {pod.pod: pod.ready for pod in node_pods.read(client, node, DEFAULTS).for_planner}
+
+
+def as_drained(client, node):
+    return {pod.key: pod.ready for pod in workloads.load_node(client, node).pods_on(node)}
+
+
+@pytest.mark.parametrize("readiness", [as_planned, as_drained])
+def test_the_next_run_does_not_take_a_pod_that_only_lacks_its_first_probe_for_broken(node, monkeypatch, readiness):
     node.pod("agent", node.get())
     node.pod("ill", node.get("/ill"))
     node.count("ill", "failed")
@@ -257,5 +267,5 @@ def test_the_next_plan_does_not_take_a_pod_that_only_lacks_its_first_probe_for_b
         return "\n".join(node.counters)
 
     monkeypatch.setattr(Client, "text", counters)
-    pods = node_pods.read(node.world.client, node.name, DEFAULTS).for_planner
-    assert {pod.pod.partition("/")[2]: pod.ready for pod in pods} == {"agent": True, "ill": False}
+    found = readiness(node.world.client, node.name)
+    assert {key.partition("/")[2]: ready for key, ready in found.items()} == {"agent": True, "ill": False}

@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import Access, Client
-from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import pod_reading, workloads
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import forecast, pod_reading, workloads
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain_options import DEFAULTS
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.forecast import Forecast
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.workloads import LiveWorkloads
@@ -151,6 +151,30 @@ def test_a_search_for_room_that_runs_out_of_time_holds_the_node_and_goes_on(worl
         assert "are being searched" in checks.blocker(ours, {draining}).why
         assert checks.blocker(ours, set()) is None
     eventually(lambda: f"would not fit while {draining} is out" in checks.blocker(ours, {draining}).why)
+
+
+def test_a_slow_search_that_finds_room_for_one_node_lets_no_other_drain(world, follow, proxied, monkeypatch):
+    (idle, ours, draining, full), selector = pool(world, 4, room=1)
+    world.pod("web-1", ours, nodeSelector=selector)
+    world.pod("filler-1", full)
+    checks = relocation.Relocation(proxied, {idle: DEFAULTS, ours: DEFAULTS}, "me", steers=False, emit=print)
+    checks.begin(follow(idle, ours), relocation.Informer(proxied, "/api/v1/nodes", relocation.SchedulableNode.parse))
+    monkeypatch.setattr(relocation, "_QUICK_ESTIMATE_SECONDS", -1)
+    monkeypatch.setattr(relocation, "_SLOW_ESTIMATE_SHARE", 1e-12)
+    assert checks.blocker(idle, {draining}) is None
+    assert "are being searched" in checks.blocker(ours, {draining}).why
+    assert checks.blocker(idle, {draining}) is None
+
+
+def test_a_forecast_whose_search_is_long_reads_the_remaining_nodes_together(many, world, proxied, proxy, monkeypatch):
+    (drained, *full), selector = pool(world, 4, room=1)
+    world.pod("web-1", drained, nodeSelector=selector)
+    for number, node in enumerate(full):
+        world.pod(f"filler-{number}", node)
+    monkeypatch.setattr(forecast, "_MOST_READ_IN_TURN", 1)
+    ((_node, note),) = Forecast(proxied, {drained: DEFAULTS}).notes
+    assert "may stay Pending" in note
+    assert sorted(nodes_read(proxy)) == sorted([*many, drained, *full])
 
 
 def test_the_forecast_for_one_node_reads_others_only_until_its_pods_fit(world, proxied, proxy):

@@ -23,7 +23,11 @@ def main(arguments_json: str) -> None:
     arguments = json.loads(arguments_json)
     request = base64.b64decode(arguments["request"])
     code = base64.b64decode(arguments["code"])
-    json.dump({"answer": _answer(request, code)}, sys.stdout)
+    try:
+        json.dump({"answer": _answer(request, code)}, sys.stdout)
+    except OSError as error:
+        why = f"The collection's code cannot be unpacked on the host: {error}. Make room for temporary files."
+        json.dump({"failed": True, "msg": why}, sys.stdout)
 
 
 def _answer(request: bytes, code: bytes) -> str:

@@ -1,6 +1,5 @@
 """Loads the collection once, in the controller, so that each task's fork finds it there."""
 
-import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -35,13 +34,11 @@ class _SourceFinder:
 def load_collection() -> None:
     """Call this as a plugin runs. Ansible does not allow a plugin to change the import system as it is imported."""
     sys.meta_path.insert(0, _SourceFinder)
-    # All that is made here stays, so the collector would only walk it: now, and in each fork, which then copies it.
-    gc.disable()
-    try:
+    # Only an import from here on is cached.
+    from .._common.collector import never_collected
+
+    with never_collected():
         import_module(f"{__package__}.run_lookup")
         # The API's client says what to install if this is missing.
         with suppress(ImportError):
             import_module("urllib3")
-    finally:
-        gc.freeze()
-        gc.enable()

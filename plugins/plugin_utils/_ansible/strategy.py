@@ -68,8 +68,8 @@ class RollingSlots(host_pinned.StrategyModule):
         self._iterator = iterator
         self._placeholder = Host("(no host)")
         self._failures_before = dict(self._tqm._stats.failures)
-        self._host_lists: dict[str, Any] = {}
-        self._host_lists_key: object = None
+        self._tqm_variables: dict[str, Any] = {}
+        self._tqm_variables_key: object = None
         self._once_gate = RunOnceGate(self._once, self._rollout, iterator, self._variable_manager, self._reader)
 
         # These are by the host's name.
@@ -130,11 +130,11 @@ class RollingSlots(host_pinned.StrategyModule):
         failed = tuple(self._tqm._failed_hosts)
         unreachable = tuple(self._tqm._unreachable_hosts)
         key = (failed, unreachable, len(self._hosts_cache))
-        if key != self._host_lists_key:
-            self._host_lists_key = key
-            self._host_lists = {}
-            super().add_tqm_variables(self._host_lists, play)
-        vars.update(self._host_lists)
+        if key != self._tqm_variables_key:
+            self._tqm_variables_key = key
+            self._tqm_variables = {}
+            super().add_tqm_variables(self._tqm_variables, play)
+        vars.update(self._tqm_variables)
 
     def _queue_task(self, host: Any, task: Any, task_vars: dict[str, Any], play_context: Any) -> None:
         rollout = self._rollout

@@ -4,15 +4,14 @@ A watch that has stalled looks like one with nothing to tell. So each is asked t
 proof that the copy was whole at that time. Whoever finds that the copy lags has to ask the API server.
 """
 
-import gc
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from .._common import SlotwiseError
+from .._common.collector import collector_paused
 from .client import ApiError, Client, Json
 
 T = TypeVar("T")
@@ -24,18 +23,6 @@ MOST_LAG = 2.0
 _MOST_EVENTS = 500  # With more in one watch, the server may have had no time to send them all.
 _GONE = 410
 ANY_VERSION = "0"  # The resourceVersion that asks for whatever the API server has in its cache.
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Parsed JSON has no cycles, but would set off pass after pass of the collector over all that is kept so far."""
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 class Informer(Generic[T]):

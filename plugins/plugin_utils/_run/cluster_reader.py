@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from ...module_utils._node.subjects.control_plane.kubeadm_config import KUBEADM_CONFIG
 from .._common import SlotwiseError, Version
+from .._common.collector import collector_paused
 from .._kube import records
 from .._kube.client import Client
 from .._kube.draining.drain_options import DrainOptions
-from .._kube.informer import collector_paused
 from .._kube.objects import node_pods
 from .._kube.objects.nodes import Node, configz, parse_node
 from .._kube.objects.pods import Pod
@@ -72,15 +72,10 @@ def with_configz(client: Client, hosts: Sequence[Host], known: Cluster) -> list[
     return _read_in_parallel(hosts, asked, lambda host: replace(host, configz=configz(client, host.node_name, 10)))
 
 
-def with_pods(client: Client, hosts: Sequence[Host], drains: Mapping[str, DrainOptions]) -> list[Host]:
-    """Adds its pods to each of the hosts that `drains` has options for."""
-    return read_pods(client, hosts, drains)[0]
-
-
-def read_pods(
+def with_pods(
     client: Client, hosts: Sequence[Host], drains: Mapping[str, DrainOptions]
 ) -> tuple[list[Host], dict[str, list[Pod]]]:
-    """Returns what `with_pods` does, and the same pods by Node for the forecast of the drains."""
+    """Adds its pods to each host that `drains` has options for. Also returns those pods by Node, for the forecast."""
     asked = [host for host in hosts if host.name in drains]
     by_node = {}
 

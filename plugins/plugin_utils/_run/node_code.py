@@ -20,7 +20,9 @@ import sys
 # With pipelining, Python would import from the directory of the user who logs in, and this runs as root.
 sys.path[:] = [entry for entry in sys.path if entry]
 {bootstrap}
-main(r\"""<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>\""")
+# A traceback quotes its lines, so the arguments are on one that cannot fail.
+ARGUMENTS = r\"""<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>\"""
+main(ARGUMENTS)
 """
 _PLUGINS = Path(__file__).resolve().parents[2]
 _RUNNER = "module_utils._node.runner"

@@ -42,7 +42,7 @@ def _touched(plan: Plan) -> list[str]:
 
 
 def _with_pods(store: RunStore, given: PlanInput, drains: Mapping[str, DrainOptions]) -> PlanInput:
-    hosts, pods = cluster_reader.read_pods(store.connection.load().client(), given.hosts, drains)
+    hosts, pods = cluster_reader.with_pods(store.connection.load().client(), given.hosts, drains)
     return replace(given, hosts=hosts, pods=pods)
 
 
@@ -66,7 +66,8 @@ def ask_hosts(store: RunStore, plan: Plan, given: PlanInput) -> bool:
     peers = {question.host: None for key, question in questions.items() if question.host != first_to_ask[key]}
     if askers:
         store.questions.save(questions)
-        outline = _outline(given, {"dry_run": [*peers, *askers], "askers": askers, "touched": _touched(plan)})
+        store.hosts_needing_pods.save(_touched(plan))
+        outline = _outline(given, {"dry_run": [*peers, *askers], "askers": askers})
         store.outline.save(outline)
     return bool(askers)
 
@@ -74,7 +75,7 @@ def ask_hosts(store: RunStore, plan: Plan, given: PlanInput) -> bool:
 def with_answers(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, PlanInput]:
     seen = store.observations_by_host()
     given = PlanInput(goal, store.cluster.load(), *hosts_and_others(seen, goal, inventory))
-    if touched := store.outline.load().plays["touched"]:
+    if touched := store.hosts_needing_pods.load():
         given = _with_pods(store, given, {name: seen[name].drain for name in touched})
     answers = dict(store.answers.values())
     given = replace(given, hosts=[replace(host, answers=answers) for host in given.hosts])

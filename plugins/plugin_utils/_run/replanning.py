@@ -94,7 +94,7 @@ def _plan_in_slot(store: RunStore, before: Observation, earlier: HostPlan, on_no
         if goal is Goal.UPGRADE:
             (host,) = cluster_reader.with_configz(client, [host], cluster)
         if last_checks:
-            (host,) = cluster_reader.with_pods(client, [host], {name: before.drain})
+            (host,), _by_node = cluster_reader.with_pods(client, [host], {name: before.drain})
         plan = asking.plan_host(store, host, cluster, on_node)
         if plan.refusals and plan.transient:
             return passing(" ".join(plan.refusals))

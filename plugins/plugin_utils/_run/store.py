@@ -155,6 +155,7 @@ class RunStore:
         """The hosts outside the play that may have to be observed, each with the needs that it could meet."""
         self.needs_met = Table[str](directory, "need")
         self.questions = Table[dict[str, Question]](directory, "question")  # Those of the first plan.
+        self.hosts_needing_pods = Table[list[str]](directory, "touched host")  # For the plan after the questions.
         self.answers = Table[tuple[str, Mapping[str, Any]]](directory, "answer")
         self.approved_plan = Table[ApprovedPlan](directory, "approved plan")
         self.plans = Table[HostPlan](directory, "plan")

@@ -19,7 +19,7 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.contr
     ReadEncryptionProviders,
 )
 from ansible_collections.slotwise.kube.plugins.plugin_utils._run import node_code
-from tools.lab.shell import CHECKOUT
+from tools.lab.shell import CHECKOUT, write
 
 PLUGINS = CHECKOUT / "plugins"
 FILES = sorted(PLUGINS.glob("module_utils/_node/**/*.py"))
@@ -57,10 +57,13 @@ def test_text_that_looks_like_a_type_names_no_file():
     assert "operations/join.py" not in files_sent_with(disguised)
 
 
+def source_with(arguments):
+    return node_code.module_source().replace("<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>", json.dumps(arguments))
+
+
 def run_module(directory, task):
     """As Ansible does with pipelining: the module's source, with its arguments in it, is Python's standard input."""
-    arguments = json.dumps(node_code.module_arguments(request_for(task)))
-    source = node_code.module_source().replace("<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>", arguments)
+    source = source_with(node_code.module_arguments(request_for(task)))
     command = ["env", f"TMPDIR={directory}", sys.executable, "-S"]
     done = subprocess.run(command, input=source, cwd=directory, capture_output=True, text=True, check=True)
     (result,) = codec.loads(json.loads(done.stdout)["answer"], within=codec.NODE_TYPES)
@@ -79,3 +82,19 @@ def test_the_module_imports_nothing_from_the_home_of_the_user_who_logs_in(tmp_pa
     for name in ("json", "zipfile", "subprocess", "__future__"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('This was imported, as root.')")
     assert run_module(tmp_path, ReadEncryptionProviders("/missing")).values["lacks_identity"]
+
+
+def test_a_crash_does_not_quote_the_request(tmp_path):
+    arguments = node_code.module_arguments("a request with a token, which is no JSON")
+    module = write(tmp_path / "module.py", source_with(arguments))
+    crashed = subprocess.run([sys.executable, module], capture_output=True, text=True, check=False)
+    assert "Traceback" in crashed.stderr
+    assert arguments["request"] not in crashed.stdout + crashed.stderr
+
+
+def test_no_room_for_the_code_is_named(tmp_path):
+    module = write(tmp_path / "module.py", source_with(node_code.module_arguments(request_for())))
+    command = ["prlimit", "--fsize=100", sys.executable, module]
+    result = json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+    assert result["failed"]
+    assert "Make room for temporary files" in result["msg"]

@@ -253,10 +253,14 @@ class Workloads:
                 chains[node] = max(chains[node], seconds)
         return chains
 
+    def forget_arrivals(self) -> None:
+        """Has `joined_chains` go only by the pods that start from now on."""
+        self._arrivals = set()
+
     def joined_chains(self, waiting: Collection[str], options: DrainOptions = DEFAULTS) -> dict[str, set[str]]:
         """Returns the `waiting` nodes that a new pod has made part of a chain since the last call, with its nodes."""
         arrivals = self._arrivals
-        self._arrivals = set()
+        self.forget_arrivals()
         joined: dict[str, set[str]] = {}
         for node, key in sorted(arrivals):
             if node in waiting and key in self.budgets and not options.is_dynamic(key):

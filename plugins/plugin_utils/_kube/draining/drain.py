@@ -59,7 +59,10 @@ def drain(client: Client, node: str, options: DrainOptions, progress: Callable[[
     boot = _boot_id(patient, node)
     permissions.require(patient, permissions.DRAIN_CHECKS)
     workloads = preconditions.drainable(patient, node, options, surges)
-    kubelet_watch.await_watching(client, node, list(filter(options.moves, workloads.pods_on(node))), progress)
+    moving = [pod for pod in workloads.pods_on(node) if options.moves(pod)]
+    if kubelet_watch.await_watching(client, node, moving, progress):
+        # Other drains may have brought it more pods meanwhile.
+        workloads = preconditions.drainable(patient, node, options, surges)
     preconditions.require_webhooks(patient, node, workloads, options, progress)
     recreation_check = RecreationCheck(patient, node, progress, waived=options.waives_recreation)
     recreation_check.require_earlier_drains()

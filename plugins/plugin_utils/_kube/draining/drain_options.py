@@ -106,7 +106,7 @@ class DrainOptions:
         return any(fnmatchcase(pod.application, pattern) for pattern in self.surge)
 
     def is_dynamic(self, budget: str) -> bool:
-        return bool(self.dynamic_budgets) and any(fnmatchcase(budget, pattern) for pattern in self.dynamic_budgets)
+        return any(fnmatchcase(budget, pattern) for pattern in self.dynamic_budgets)
 
     @property
     def insists(self) -> bool:

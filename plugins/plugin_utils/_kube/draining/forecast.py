@@ -7,7 +7,7 @@ from itertools import chain
 from ..._common import names
 from ..client import Client, Forbidden
 from ..informer import ANY_VERSION
-from ..objects.pods import Pod, pods_on
+from ..objects.pods import Pod
 from ..objects.volumes import Volumes
 from ..records import NODES
 from . import consent, pod_reading, workloads
@@ -15,6 +15,8 @@ from .capacity import Capacity, SchedulableNode, needs_a_place
 from .disruption_budgets import Workloads
 from .drain_options import DrainOptions
 from .surge import Surges
+
+_MOST_READ_IN_TURN = 50
 
 
 class Forecast:
@@ -32,6 +34,7 @@ class Forecast:
         every_node = [SchedulableNode.parse(node) for node in client.list(NODES)]
         pods = pod_reading.for_drains(client, nodes, [node.name for node in every_node], known or {})
         self._unread = {node.name for node in every_node} - pods.keys()
+        self._nodes_searched = 0
 
         orphans = workloads.OrphanFinder(client)
         for node in nodes:
@@ -47,9 +50,16 @@ class Forecast:
 
     def pods_on(self, node: str) -> list[Pod]:
         if node in self._unread:
-            self._snapshot.set_pods(node, pods_on(self._client, node, ANY_VERSION))
-            self._unread.remove(node)
+            # A search for room that has come this far may well go through all nodes.
+            is_long_search = self._nodes_searched >= _MOST_READ_IN_TURN
+            self._read(list(self._unread) if is_long_search else [node])
         return self._snapshot.pods_on(node)
+
+    def _read(self, nodes: Sequence[str]) -> None:
+        for node, pods in pod_reading.by_node(self._client, nodes, ANY_VERSION).items():
+            self._snapshot.set_pods(node, pods)
+        self._unread.difference_update(nodes)
+        self._nodes_searched += len(nodes)
 
     def evicted(self, node: str) -> list[Pod]:
         return [pod for pod in self.pods_on(node) if self.nodes[node].moves(pod) and pod.active]

@@ -20,14 +20,15 @@ ANNOTATION = f"{records.PREFIX}watch-check"
 _BACK_OFF_SECONDS = 130.0  # Both pauses, and the API server's start.
 
 
-def await_watching(client: Client, node: str, evicted: Sequence[Pod], progress: Callable[[str], None]) -> None:
+def await_watching(client: Client, node: str, evicted: Sequence[Pod], progress: Callable[[str], None]) -> bool:
     """Annotates a pod that is about to be evicted, and waits until the kubelet shows that.
 
     This only spares the node time under its cordon. So where it is not allowed or takes too long, the drain goes on.
+    Returns whether it may have waited.
     """
     pod = next((pod for pod in evicted if pod.active), None)
     if pod is None:
-        return
+        return False
     token = uuid.uuid4().hex
 
     def has_token(items: Iterable[Json]) -> bool:
@@ -42,7 +43,7 @@ def await_watching(client: Client, node: str, evicted: Sequence[Pod], progress: 
         # A request that is refused would look like an intruder's in the audit log.
         needed = [Permission("patch", "pods", namespace=pod.namespace), Permission("get", "nodes/proxy", name=node)]
         if not _follows_outage(client) or permissions.lacking(client, needed):
-            return
+            return False
         # Nothing is written unless the kubelet answers us.
         _known_to_kubelet(client, node)
         _annotate(client, pod, token)
@@ -50,6 +51,7 @@ def await_watching(client: Client, node: str, evicted: Sequence[Pod], progress: 
             poll(obstacle, _BACK_OFF_SECONDS, progress=progress)
         finally:
             _annotate(client, pod, None)
+    return True
 
 
 def _follows_outage(client: Client) -> bool:

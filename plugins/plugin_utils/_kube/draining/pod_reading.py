@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from ..._common.collector import collector_paused
 from ..client import Client, segment
-from ..informer import ANY_VERSION, collector_paused
+from ..informer import ANY_VERSION
 from ..objects.pods import PODS, Pod, pods_on
 
 SMALL_CLUSTER = 20  # With up to this many Nodes, one list of all pods is quicker than several by node.

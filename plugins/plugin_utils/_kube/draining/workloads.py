@@ -10,9 +10,11 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 
+from ..._common.collector import collector_paused
 from ..client import Client, segment
-from ..informer import ChangeFeed, Informer, collector_paused
+from ..informer import ChangeFeed, Informer
 from ..objects.pods import PODS, Pod, pods_on
+from ..probes import list_once_probed
 from . import pod_reading
 from .disruption_budgets import Block, DisruptionBudget, Workloads
 from .drain_options import DEFAULTS, DrainOptions
@@ -34,16 +36,18 @@ class StillReading(Exception):
 
 def load_node(client: Client, node: str) -> Workloads:
     """Reads enough to say whether one node can ever drain: its pods, and the budgets of their namespaces."""
-    pods = pods_on(client, node)
+    pods = [Pod.parse(item) for item in list_once_probed(client, node)]
     first_page = client.get(BUDGETS, limit=_FEW_BUDGETS)
     if not first_page["metadata"].get("continue"):
         return Workloads(pods, map(DisruptionBudget.parse, first_page.get("items") or ()))
 
-    budgets: list[DisruptionBudget] = []
-    for namespace in sorted({pod.namespace for pod in pods}):
-        path = f"/apis/policy/v1/namespaces/{segment(namespace)}/poddisruptionbudgets"
-        budgets += map(DisruptionBudget.parse, client.list(path, limit=0))
-    return Workloads(pods, budgets)
+    namespaces = sorted({pod.namespace for pod in pods})
+    return Workloads(pods, [budget for namespace in namespaces for budget in budgets_in(client, namespace)])
+
+
+def budgets_in(client: Client, namespace: str) -> list[DisruptionBudget]:
+    path = f"/apis/policy/v1/namespaces/{segment(namespace)}/poddisruptionbudgets"
+    return [DisruptionBudget.parse(item) for item in client.list(path, limit=0)]
 
 
 def read_budgets(client: Client) -> list[DisruptionBudget]:
@@ -161,6 +165,9 @@ class LiveWorkloads:
 
     def chain_seconds(self, nodes: Collection[str], options: DrainOptions = DEFAULTS) -> dict[str, float]:
         return self._snapshot.chain_seconds(nodes, options)
+
+    def forget_arrivals(self) -> None:
+        self._snapshot.forget_arrivals()
 
     def joined_chains(self, waiting: Collection[str], options: DrainOptions = DEFAULTS) -> dict[str, set[str]]:
         return self._snapshot.joined_chains(waiting, options)

@@ -187,7 +187,7 @@ def _meaning(path: Path, value: Any) -> Any:
     return _untyped_meaning(value)
 
 
-def _cpu_set(typed: str) -> set[int]:
+def _cpu_set(typed: str) -> frozenset[int]:
     """Returns the CPUs in a list such as 0-3,8."""
     cpus: set[int] = set()
     for span in typed.split(","):
@@ -195,7 +195,7 @@ def _cpu_set(typed: str) -> set[int]:
             low, _dash, high = span.partition("-")
             last = min(int(high or low), 9999)
             cpus.update(range(int(low), last + 1))
-    return cpus
+    return frozenset(cpus)
 
 
 def _untyped_meaning(value: Any) -> Any:

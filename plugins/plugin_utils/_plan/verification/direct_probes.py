@@ -9,7 +9,8 @@ from ..._common import HostUnreachable, NodeFailure, Version
 from ..._common.node_calls import ask
 from ..._kube import probes, records
 from ..._kube.client import Client, Forbidden, Json, segment
-from ..._kube.draining.disruption_budgets import DisruptionBudget, Workloads
+from ..._kube.draining.disruption_budgets import Workloads
+from ..._kube.draining.workloads import budgets_in
 from ..._kube.objects.pods import Pod
 from .. import Api
 
@@ -62,7 +63,7 @@ class DirectProbes:
             return False
         if not (self._only_lacks_probe(item) and probes.to_send(item)):
             return False
-        return not self._dependents(pod.namespace).go_by(pod)
+        return not self._dependents(pod.namespace).depend_on(pod)
 
     def _only_lacks_probe(self, item: Json) -> bool:
         """Whether the new kubelet has taken the pod over with the containers that it had, and reset its readiness."""
@@ -75,16 +76,14 @@ class _Dependents:
 
     def __init__(self, client: Client, namespace: str) -> None:
         self._endpoints: set[str] | None = None
-        within = f"namespaces/{segment(namespace)}"
         with suppress(Forbidden):
-            budgets = client.list(f"/apis/policy/v1/{within}/poddisruptionbudgets")
-            self._budgets = Workloads(budgets=map(DisruptionBudget.parse, budgets))
-            slices = client.list(f"/apis/discovery.k8s.io/v1/{within}/endpointslices")
+            self._budgets = Workloads(budgets=budgets_in(client, namespace))
+            slices = client.list(f"/apis/discovery.k8s.io/v1/namespaces/{segment(namespace)}/endpointslices")
             endpoints = (endpoint for item in slices for endpoint in item.get("endpoints") or ())
             self._endpoints = {endpoint["targetRef"].get("name") for endpoint in endpoints if "targetRef" in endpoint}
 
-    def go_by(self, pod: Pod) -> bool:
-        """Whether any of them goes by the pod's readiness. Where we may not list them, one might."""
+    def depend_on(self, pod: Pod) -> bool:
+        """Whether any of them depends on the pod's readiness. Where we may not list them, one might."""
         if self._endpoints is None:
             return True
         return pod.name in self._endpoints or bool(self._budgets.covering(pod))

@@ -48,9 +48,9 @@ class WaitForPods(ApiTask):
             if direct:
                 awaited = direct.unproven(awaited)
             late = [*_not_ready(awaited, old_starts), *missing]
-            probed = [pod for pod in awaited if _probes(pod)] if self.reprobed else []
+            probed = [pod for pod in awaited if _readiness_probes(pod)] if self.reprobed else []
             if probed and not late:
-                late = _unprobed(probes.read_results(client, node), probed, time.monotonic() - began)
+                late = _first_probes_due(probes.read_results(client, node), probed, time.monotonic() - began)
             if late:
                 well_since = None
                 return f"waiting for {names(late, 12)}"
@@ -96,12 +96,12 @@ def _gone(awaited: list[Json], task: WaitForPods) -> set[str]:
     return set(task.static) - {Pod.parse(item).key for item in awaited} - set(task.broken)
 
 
-def _probes(item: Json) -> dict[str, Json]:
+def _readiness_probes(item: Json) -> dict[str, Json]:
     containers = item["spec"]["containers"]
     return {container["name"]: container["readinessProbe"] for container in containers if "readinessProbe" in container}
 
 
-def _unprobed(results: probes.Results | None, pods: list[Json], waited: float) -> list[str]:
+def _first_probes_due(results: probes.Results | None, pods: list[Json], waited: float) -> list[str]:
     """A new kubelet takes a pod's readiness away until its first probe, and may not have done either yet."""
 
     def is_known(key: str, container: str, probe: Json) -> bool:
@@ -110,7 +110,7 @@ def _unprobed(results: probes.Results | None, pods: list[Json], waited: float) -
         # A kubelet that does not say has had its turn after one period.
         return bool(waited > probe["periodSeconds"] + probes.MARGIN_SECONDS)
 
-    by_key = {Pod.parse(pod).key: _probes(pod) for pod in pods}
+    by_key = {Pod.parse(pod).key: _readiness_probes(pod) for pod in pods}
     return [
         f"the first probe of {key}"
         for key, of_pod in by_key.items()

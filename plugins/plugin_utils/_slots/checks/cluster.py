@@ -115,7 +115,7 @@ class ClusterChecks(LocalChecks):
         self._workloads = workloads
         self._relocation = relocation
         # A pod that was unready before the run began must not make its node the canary.
-        workloads.joined_chains(waiting=())
+        workloads.forget_arrivals()
 
         # A daemon that replaces a dead one goes on with the run, and leaves the question to each drain.
         if self.spec.running is None:
@@ -171,7 +171,7 @@ class ClusterChecks(LocalChecks):
         if not (self._workloads and self._relocation and self.spec.settings.longest_first):
             return {}
         with outages():
-            return self._relocation.joined_chains(self._workloads)
+            return self._relocation.joined_chains()
 
     def look_ahead(self, waiting: Iterable[Candidate], draining: set[str]) -> None:
         if self._relocation:

@@ -26,6 +26,8 @@ _LOOK_AHEAD_SECONDS = 1.0  # After this long, a look ahead takes on no further n
 _QUICK_ESTIMATE_SECONDS = 0.1
 _SLOW_ESTIMATE_SHARE = 0.1  # How much of the slot daemon's time slow estimates may take.
 _READING_SECONDS = 0.5  # For how long one estimate may read the pods of further nodes.
+_ORDERING_SECONDS = 2.0  # The same, for all the estimates that decide the order of the hosts.
+_SEARCHING = Wait("room", "other nodes are being searched for room for its pods")
 _UNSCHEDULED = ""  # The node of a pod that has none yet.
 
 
@@ -54,6 +56,7 @@ class Relocation:
         any_surge = any(node_options.surge for node_options in options.values())
         self._look_ahead_at = -math.inf if any_surge else math.inf
         self._estimate_at = -math.inf
+        self._estimated_node = ""
         self._last_estimate: Wait | None = None
 
     def begin(self, workloads: LiveWorkloads, nodes: Informer[SchedulableNode]) -> None:
@@ -76,6 +79,14 @@ class Relocation:
         """
         if len(candidates) < 2:
             return list(candidates)
+        read_until = now() + _ORDERING_SECONDS
+
+        def strands_pods(node: str) -> bool:
+            try:
+                with self._workloads.reading_for(read_until - now()):
+                    return bool(self._capacity.unplaced(self._moving_pods(node)))
+            except StillReading:
+                return False
 
         def rank(candidate: Candidate) -> _Rank:
             node = candidate.node
@@ -84,17 +95,16 @@ class Relocation:
             options = self._options[node]
             asks_surge = any(options.asks_surge(pod) for pod in self._pods_on(node))
             awaits_job = any(consent.is_awaited(pod, options) for pod in self._pods_on(node))
-            strands_pods = not chains.get(node) and bool(self._capacity.unplaced(self._moving_pods(node)))
-            return _Rank(awaits_job, strands_pods, asks_surge)
+            return _Rank(awaits_job, not chains.get(node) and strands_pods(node), asks_surge)
 
         return sorted(candidates, key=rank)
 
-    def joined_chains(self, workloads: LiveWorkloads) -> dict[str, set[str]]:
+    def joined_chains(self) -> dict[str, set[str]]:
         """Return the waiting nodes that have joined a chain, but for those that had better drain later all the same."""
         # Without steering the pod might land on one waiting node after another, and never have time to start.
         if not (self._steers and self._waiting):
             return {}
-        joined = workloads.joined_chains(self._waiting, next(iter(self._options.values())))
+        joined = self._workloads.joined_chains(self._waiting, next(iter(self._options.values())))
         return {node: chain for node, chain in joined.items() if not self._awaits_job_or_surge(node)}
 
     def _awaits_job_or_surge(self, node: str) -> bool:
@@ -171,21 +181,22 @@ class Relocation:
         if not others_draining:
             return None
 
-        # In a large cluster an estimate for every node would hold up renewals, so the last one stands for a while.
+        # In a large cluster an estimate for every node would hold up renewals, so a slow one is followed by a pause.
         if now() >= self._estimate_at:
             self._sync_informers()
             began = now()
+            self._estimated_node = node
             self._last_estimate = self._estimate(node, others_draining)
             took = now() - began
             self._estimate_at = now() + took / _SLOW_ESTIMATE_SHARE if took > _QUICK_ESTIMATE_SECONDS else -math.inf
-        return self._last_estimate
+        return self._last_estimate if node == self._estimated_node else _SEARCHING
 
     def _estimate(self, node: str, draining: set[str]) -> Wait | None:
         try:
             with self._workloads.reading_for(_READING_SECONDS):
                 return self._wait_for_room(node, draining) or self._wait_for_destination(node, draining)
         except StillReading:
-            return Wait("room", "other nodes are being searched for room for its pods")
+            return _SEARCHING
 
     def _wait_for_room(self, node: str, draining: set[str]) -> Wait | None:
         """Return a wait if more of the node's pods will fit elsewhere once the `draining` nodes are back."""

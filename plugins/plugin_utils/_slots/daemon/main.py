@@ -4,7 +4,6 @@ It is a process of its own so that a stalled or killed controller neither misses
 still runs. Every worker inherits the write end of the lifeline, so that pipe ends only when the last of them has gone.
 """
 
-import gc
 import os
 import queue
 import random
@@ -13,12 +12,13 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
 from ..._common import SlotwiseError
+from ..._common.collector import never_collected
 from ..admission import Admission
 from ..checks.local import LocalChecks
 from ..held_claims import Emit
@@ -39,7 +39,7 @@ class SlotDaemon:
     def __init__(self, spec: PlaySpec, emit: Emit) -> None:
         self._spec = spec
         self._tell_controller = emit
-        with _importing():
+        with never_collected():
             store, self._checks = _store_and_checks(spec, emit)
         self._admission = Admission(spec.config, store, self._checks, now, self._on_admission_event, random.Random())
         if spec.running is not None:
@@ -115,17 +115,6 @@ class SlotDaemon:
         self._tell_controller(event)
         if event["event"] == "admitted":
             self._checks.admitted(event["host"])
-
-
-@contextmanager
-def _importing() -> Iterator[None]:
-    """Keep the garbage collector off what is imported, now and at the exit. A play waits for both."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _store_and_checks(spec: PlaySpec, emit: Emit) -> tuple[Store, LocalChecks]:
