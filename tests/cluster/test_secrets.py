@@ -32,6 +32,9 @@ class Search:
         self._began = int(time.time())
         self._runs = 0
         self._password = write(directory / "password", "open sesame")
+        # Our own module logs nothing. One of Ansible's shows that the search would find what it logged.
+        ping = {"hosts": "w1", "gather_facts": False, "tasks": [{"ansible.builtin.ping": None}]}
+        lab.playbook(write(directory / "ping.yml", yaml.safe_dump([ping])))
 
     def vault(self, **variables):
         vault = VaultLib([("default", VaultSecret(b"open sesame"))])

@@ -126,6 +126,9 @@ def _measure_coverage(measurements: Path) -> None:
     linux.bind(measurements, "dev/coverage")
     for customization in Path("etc").glob("python3.*/sitecustomize.py"):
         linux.bind(CHECKOUT / "tools/line_coverage/on_hosts.py", customization)
+    # Python would cache it again, and the tests would take that for a run's change.
+    for cached in Path("usr/lib").glob("python3.*/__pycache__/sitecustomize.*.pyc"):
+        linux.bind("/dev/null", cached)
 
 
 if __name__ == "__main__":

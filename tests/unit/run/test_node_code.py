@@ -98,3 +98,13 @@ def test_no_room_for_the_code_is_named(tmp_path):
     result = json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
     assert result["failed"]
     assert "Make room for temporary files" in result["msg"]
+
+
+def test_node_code_imports_only_itself_and_the_standard_library():
+    imported = set()
+    for found in (found for file in FILES for found in ast.walk(ast.parse(file.read_text()))):
+        if isinstance(found, ast.Import):
+            imported.update(alias.name for alias in found.names)
+        elif isinstance(found, ast.ImportFrom) and not found.level:
+            imported.add(found.module)
+    assert {name.partition(".")[0] for name in imported} <= sys.stdlib_module_names

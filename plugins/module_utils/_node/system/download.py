@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 from ..protocol import NodeError, NodeTask, Result
 from ..redaction import UrlParts, redact
-from . import files
+from . import files, web
 
 _BLOCK = 1 << 20
 _TIMEOUT = 60
@@ -86,15 +86,13 @@ def fetch(file: RemoteFile, mode: int, timeout: float) -> bool:
 @contextlib.contextmanager
 def opened(url: str, timeout: float) -> Iterator[Any]:
     """Yields the response. Any failure, also while it is read, is a NodeError."""
-    from ansible.module_utils.urls import open_url
-
     user = ""
     password = ""
     if url.startswith(("http://", "https://")):
-        # open_url would take a password with an @ or a / for a part of the address, and send it to a name server.
+        # urllib would take a password with an @ or a / for a part of the address, and send it to a name server.
         url, user, password = split_login(url)
     try:
-        with open_url(url, timeout=timeout, url_username=user, url_password=password) as response:
+        with web.open_url(url, user, password, timeout) as response:
             yield response
     except Exception as error:  # pylint: disable=broad-except
         is_no_file = isinstance(getattr(error, "reason", None), FileNotFoundError)

@@ -1,15 +1,18 @@
 import base64
 import hashlib
 import http.server
+import ssl
 import threading
 
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.protocol import NodeError
-from ansible_collections.slotwise.kube.plugins.module_utils._node.system import download
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system import download, web
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.commands import run
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.download import FetchFiles, RemoteFile
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.packages import apt
+from tools.lab import pki
+from tools.lab.shell import write
 
 PASSWORD = "sw@rd/fish"
 CONTENT = b"a program"
@@ -71,6 +74,32 @@ def test_a_bad_download_leaves_nothing_and_shows_no_secret(site, tmp_path, name,
         FetchFiles([file], 0o755).run()
     assert "fish" not in str(error.value)
     assert list(directory.iterdir()) == []
+
+
+def test_a_login_comes_from_netrc_if_the_url_has_none(site, tmp_path, monkeypatch):
+    monkeypatch.setenv("NETRC", str(write(tmp_path / "netrc", f"machine 127.0.0.1 login me password {PASSWORD}\n")))
+    with download.opened(f"{download.split_login(site)[0]}/runc.amd64", 10) as response:
+        assert response.read() == CONTENT
+
+
+def test_a_servers_certificate_is_verified_also_by_the_cas_that_ansible_knows(tmp_path, monkeypatch):
+    ca = pki.issue("mirror's CA")
+    own = pki.issue("mirror", ca, hosts=["127.0.0.1"])
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(write(tmp_path / "server", own.certificate_pem + own.key_pem))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(web, "_MORE_CA_DIRECTORIES", [tmp_path])
+    with http.server.HTTPServer(("127.0.0.1", 0), Mirror) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"https://me:{PASSWORD}@127.0.0.1:{server.server_port}/runc.amd64"
+        with pytest.raises(NodeError, match="certificate verify failed"), download.opened(url, 10):
+            pass
+        write(tmp_path / "no-certificate.pem", "something else")
+        write(tmp_path / "mirror.crt", ca.certificate_pem)
+        with download.opened(url, 10) as response:
+            assert response.read() == CONTENT
+        server.shutdown()
 
 
 def test_apt_gets_a_sources_login_from_a_file(site, tmp_path, monkeypatch):
