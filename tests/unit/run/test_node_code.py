@@ -6,11 +6,12 @@ import io
 import json
 import subprocess
 import sys
+import tempfile
 import zipfile
 
 import pytest
 
-from ansible_collections.slotwise.kube.plugins.module_utils._node import codec
+from ansible_collections.slotwise.kube.plugins.module_utils._node import bootstrap, codec
 from ansible_collections.slotwise.kube.plugins.module_utils._node.observe import Observe
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.audit_policy import (
     FindAuditPolicies,
@@ -92,14 +93,6 @@ def test_a_crash_does_not_quote_the_request(tmp_path):
     assert arguments["request"] not in crashed.stdout + crashed.stderr
 
 
-def test_no_room_for_the_code_is_named(tmp_path):
-    module = write(tmp_path / "module.py", source_with(node_code.module_arguments(request_for())))
-    command = ["prlimit", "--fsize=100", sys.executable, module]
-    result = json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
-    assert result["failed"]
-    assert "Make room for temporary files" in result["msg"]
-
-
 def test_node_code_imports_only_itself_and_the_standard_library():
     imported = set()
     for found in (found for file in FILES for found in ast.walk(ast.parse(file.read_text()))):
@@ -108,3 +101,36 @@ def test_node_code_imports_only_itself_and_the_standard_library():
         elif isinstance(found, ast.ImportFrom) and not found.level:
             imported.add(found.module)
     assert {name.partition(".")[0] for name in imported} <= sys.stdlib_module_names
+
+
+@pytest.fixture
+def answer(monkeypatch, capsys):
+    """Calls the module's `main` in this process, and takes back what that does to Python's imports."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", sys.dont_write_bytecode)
+
+    def answer():
+        bootstrap.main(json.dumps(node_code.module_arguments(request_for())))
+        return json.loads(capsys.readouterr().out)
+
+    yield answer
+    for name in [name for name in sys.modules if name.startswith(bootstrap.PACKAGE)]:
+        del sys.modules[name]
+
+
+def test_a_request_with_no_task_has_no_result(answer):
+    assert answer() == {"answer": "[]"}
+
+
+def test_no_place_for_the_code_is_named(answer, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    result = answer()
+    assert result["failed"]
+    assert "Make room for temporary files" in result["msg"]
+
+
+def test_a_python_that_is_too_old_is_named(answer, monkeypatch):
+    monkeypatch.setattr(bootstrap, "_OLDEST_PYTHON", (99,))
+    result = answer()
+    assert result["failed"]
+    assert "set ansible_python_interpreter" in result["msg"]
