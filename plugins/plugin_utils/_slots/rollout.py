@@ -232,8 +232,10 @@ class Rollout:
         while workers_gone and not self._daemon_gone and now() < deadline:
             self.pump(1.0)
         if self.spec.store != "lease":
-            # Listing the claims removes the files of runs that have gone.
             with suppress(SlotwiseError):
+                if workers_gone and self._daemon_gone:
+                    self.spec.local_store.leave(self.spec.config.holder)
+                # Listing the claims removes the files of runs that have gone.
                 self.spec.local_store.claims()
         self._remember_durations()
 

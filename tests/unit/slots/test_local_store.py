@@ -39,3 +39,11 @@ def test_directory_that_cannot_be_made_is_a_clear_error(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(SlotwiseError, match="Slots cannot be kept in"):
         LocalStore(tmp_path / "file/slots").claims()
+
+
+def test_a_run_that_has_left_leaves_no_file_though_a_worker_still_has_it_open(tmp_path):
+    store = LocalStore(tmp_path)
+    with store.attend("me"):
+        store.leave("me")
+        assert store.claims() == []
+        assert [path.name for path in tmp_path.iterdir()] == ["lock"]

@@ -30,6 +30,11 @@ class LocalStore:
             fcntl.flock(presence, fcntl.LOCK_EX)
             return presence
 
+    def leave(self, holder: str) -> None:
+        """End the holder's claims now. A worker that has reported its last result may have the file open for longer."""
+        with self._locked():
+            self._presence_path(holder).unlink(missing_ok=True)
+
     def claims(self) -> list[Claim]:
         """Return the live claims, and remove the files of runs that have gone."""
         with self._locked():
