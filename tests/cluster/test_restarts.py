@@ -6,8 +6,8 @@ import re
 import pytest
 import yaml
 
-from tests.cluster.outside import assert_converged, levels, reasons, refused, watching
-from tools.lab import audit, images, pki, wait_for
+from tests.cluster.outside import assert_converged, failed, levels, reasons, refused, watching
+from tools.lab import audit, images, pki, releases, wait_for
 from tools.lab.inspection import configz
 from tools.lab.operations import authority
 from tools.lab.snapshot import is_ready
@@ -204,5 +204,15 @@ def test_an_untouched_pod_is_proven_by_its_own_probes_and_the_next_run_notices_w
         assert header["value"] not in proven.output + failed.output + lab.ssh("w1", "journalctl -o cat")
     finally:
         lab.kubectl("delete", "pod", "seldom", "--grace-period=1")
+    lab.playbook("upgrade")
+    assert_converged(lab)
+
+
+def test_a_sandbox_image_that_exits_is_rolled_back_and_a_pause_image_is_not(lab):
+    image = {"pod_infra_image_repo": "registry.k8s.io/kube-scheduler", "pod_infra_image_tag": f"v{releases.OLD}"}
+    output, effects = failed(lab, "upgrade", "--limit", "w1,w2", **image)
+    assert ("exits at once" in output, "was rolled back" in output, len(effects.restarted)) == (True, True, 1), output
+    lab.playbook("upgrade", "--limit", "w1", vars={"pod_infra_image_tag": "3.10.1"})
+    assert "slotwise" not in lab.ssh("w1", "ctr --namespace k8s.io containers list")
     lab.playbook("upgrade")
     assert_converged(lab)

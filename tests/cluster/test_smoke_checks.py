@@ -3,7 +3,7 @@
 import pytest
 
 from tests.cluster.outside import assert_converged, failed, manifest, own_lab, running_flags, starts, whole_plan
-from tools.lab import disasters, releases, wait_for
+from tools.lab import disasters, wait_for
 from tools.lab.inspection import configz
 from tools.lab.operations import PKI
 
@@ -90,16 +90,6 @@ def test_a_scheduler_that_can_never_lead_is_rolled_back(lab):
     flags = {"leader-elect": True, "leader-elect-resource-namespace": "kube-sytem"}
     output, _effects = failed(lab, "upgrade", kube_kubeadm_scheduler_extra_args=flags)
     assert "smoke check leader-election failed" in output and "The control plane on cp1 was rolled back" in output
-    assert_converged(lab)
-
-
-def test_a_sandbox_image_that_exits_is_rolled_back_and_a_pause_image_is_not(lab):
-    image = {"pod_infra_image_repo": "registry.k8s.io/kube-scheduler", "pod_infra_image_tag": f"v{releases.OLD}"}
-    output, effects = failed(lab, "upgrade", "--limit", "w1,w2", **image)
-    assert ("exits at once" in output, "was rolled back" in output, len(effects.restarted)) == (True, True, 1), output
-    lab.playbook("upgrade", "--limit", "w1", vars={"pod_infra_image_tag": "3.10.1"})
-    assert "slotwise" not in lab.ssh("w1", "ctr --namespace k8s.io containers list")
-    lab.playbook("upgrade")
     assert_converged(lab)
 
 
