@@ -22,6 +22,7 @@ def test_overlapping_and_nested_groups_are_all_obeyed_and_a_full_one_holds_up_no
     for name in web:
         web[name] = {"script": {"work": {"after": "end app7 work"}}}
     app["app1"] = {"script": {"work": {"after": "start app2 work"}}}
+    app["app2"] = {"script": {"work": {"after": "start app1 work"}}}
     project.inventory(
         web={"children": {"edge": {"hosts": web}}, "vars": {"rolling_slots_group_limit": 1}},
         app={"hosts": app | {"web3": {}}},
