@@ -17,7 +17,6 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.checks import
 from tests.api import slots
 from tests.api.slots import nodes
 from tests.api.world import World
-from tools.local.faulty_proxy import FaultyProxy
 from tools.local.harness import eventually, mark
 
 project, roll = slots.project, slots.roll
@@ -28,12 +27,6 @@ def many(api):
     crowd = World(Client(Access(api.kubeconfig)).patient(30))
     yield nodes(crowd, pod_reading.SMALL_CLUSTER + 1)
     crowd.clean()
-
-
-@pytest.fixture
-def proxy(api, tmp_path):
-    with FaultyProxy(api, tmp_path) as between:
-        yield between
 
 
 @pytest.fixture

@@ -12,15 +12,8 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._planner.options imp
 from ansible_collections.slotwise.kube.plugins.plugin_utils._run import annotating, planning
 from ansible_collections.slotwise.kube.plugins.plugin_utils._run.store import ApiConnection, Observation, RunStore
 from tests.unit.plan import builders
-from tools.local.faulty_proxy import FaultyProxy
 
 INVENTORY = {"all": ["cp1", "w1", "w2"], "kube_node": ["w1", "w2"]}
-
-
-@pytest.fixture
-def proxy(api, tmp_path):
-    with FaultyProxy(api, tmp_path) as between:
-        yield between
 
 
 @pytest.fixture

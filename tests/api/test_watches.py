@@ -20,7 +20,6 @@ from tests.api import slots
 from tests.api.slots import nodes
 from tests.api.world import World
 from tools.lab import audit
-from tools.local.faulty_proxy import FaultyProxy
 from tools.local.harness import ROOT, eventually, mark
 
 project, roll = slots.project, slots.roll
@@ -32,12 +31,6 @@ def many(api):
     crowd = World(Client(Access(api.kubeconfig)).patient(30))
     yield nodes(crowd, FEW_NODES + 5)
     crowd.clean()
-
-
-@pytest.fixture
-def proxy(api, tmp_path):
-    with FaultyProxy(api, tmp_path) as between:
-        yield between
 
 
 @pytest.fixture
