@@ -13,7 +13,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.workl
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects import node_pods
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.pods import PODS, list_on
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.records import node_path
-from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.checks import relocation
+from ansible_collections.slotwise.kube.plugins.plugin_utils._slots.checks import drain_survey, relocation
 from tests.api import slots
 from tests.api.slots import nodes
 from tests.api.world import World
@@ -39,7 +39,8 @@ def follow(proxied):
     started = []
 
     def start(*only):
-        started.append(LiveWorkloads(proxied, only=only))
+        started.append(LiveWorkloads(proxied, by_node=True))
+        started[-1].follow(only)
         started[-1].pods.watch()
         started[-1].budgets.watch()
         return started[-1]
@@ -87,6 +88,31 @@ def test_no_host_starts_if_the_last_node_lacks_consent(many, world, project, rol
     assert sorted(nodes_read(proxy)) == sorted([*many, last])
 
 
+def test_a_large_play_starts_before_all_pods_are_read_and_stops_for_a_lack_of_consent(world, project, roll, proxy):
+    first, *others, stuck = nodes(world, drain_survey.FIRST_NODES + 1)
+    *more, last = nodes(world, 40)
+    world.pod("db-0", stuck)
+    world.budget("db", healthy=1, desired=1, expected=1)
+    world.pod("debug", last, owner=None)
+    project.inventory(dict.fromkeys([first, *others, stuck, *more, last]))
+    run = project.start(roll([mark(after="go")], drains=True, window=1, kubeconfig=proxy.kubeconfig))
+    eventually(lambda: f"{last}: Pod {world.namespace}/debug has no controller" in run.output, lambda: run.output)
+    project.signal("go")
+    assert run.process.wait(60) == 2
+    assert f"{stuck} is left out: it can never drain" in run.output
+    assert project.started() == [first]
+
+
+def test_a_large_play_gives_a_turn_to_every_node_that_can_drain(world, project, roll):
+    *able, stuck, last = nodes(world, drain_survey.FIRST_NODES + 2)
+    world.pod("db-0", stuck)
+    world.budget("db", healthy=1, desired=1, expected=1)
+    project.inventory(dict.fromkeys([*able, stuck, last]))
+    run = project.run(roll([mark()], drains=True, window=20, steering=False), status=2)
+    assert f"{stuck} is left out: it can never drain" in run.output
+    assert sorted(project.started()) == sorted([*able, last])
+
+
 def test_a_node_that_another_run_drains_counts_against_the_budget(world, follow):
     ours, theirs = nodes(world, 2)
     world.pod("db-0", ours)
@@ -120,7 +146,8 @@ def test_a_node_is_read_once_and_then_follows_the_watch(world, follow, proxy):
 def test_a_change_that_the_watch_missed_in_a_restart_of_the_api_server_is_read(api, client, world):
     node = world.node()
     world.pod("web-1", node)
-    live = LiveWorkloads(client, only=[node])
+    live = LiveWorkloads(client, by_node=True)
+    live.follow([node])
     changed = []
     live.subscribe(changed.append)
     world.finish("web-1")

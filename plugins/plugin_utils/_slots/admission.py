@@ -103,12 +103,22 @@ class Admission:
         """Whether the store holds nothing of ours, as far as we can know."""
         return not self._claims.held and not self._claims.strays
 
+    @property
+    def has_stopped(self) -> bool:
+        return self._stopped
+
     def offer(self, candidates: Iterable[Candidate]) -> None:
         if not self._stopped:
             self._waiting.update((candidate.host, candidate) for candidate in candidates)
             self._sample = None
         if self._waiting:
             self._look_soon()
+
+    def reorder(self, candidates: Iterable[Candidate]) -> None:
+        """Have the waiting hosts take their turns in this order. One that is not among `candidates` gets none."""
+        self._waiting = {candidate.host: candidate for candidate in candidates if candidate.host in self._waiting}
+        self._sample = None
+        self._look_soon()
 
     def set_groups(self, groups_of: Mapping[str, frozenset[str]]) -> None:
         self._config = replace(self._config, groups_of=groups_of)

@@ -152,6 +152,12 @@ class Workloads:
         for key, members in covered.items():
             self._members[key][node] = members
 
+    def load_pods(self, node: str, pods: list[Pod]) -> None:
+        """Set the pods of a node that is read for the first time. None of them counts as having just arrived."""
+        arrivals = set(self._arrivals)
+        self.set_pods(node, pods)
+        self._arrivals = arrivals
+
     def set_members(self, budget: DisruptionBudget, pods: Iterable[Pod]) -> None:
         """Replace the pods under one budget, wherever they run."""
         old = dict(self._members[budget.key])

@@ -2,7 +2,7 @@
 
 Everything is read once, and then kept by watches; a "yes" also re-reads the pods of that node. While a watch lags,
 the budgets are polled, and a "no" re-reads the pods of the budget that said it. In a large cluster the pods are not
-listed: they are read by node, at the start for the nodes that will drain, and for any other when first asked for.
+listed: they are read by node, when first asked for.
 """
 
 import math
@@ -81,12 +81,12 @@ class LiveWorkloads:
         client: Client,
         clock: Callable[[], float] = time.monotonic,
         surges: Callable[[Pod, DrainOptions], bool] = lambda _pod, _options: False,
-        only: Collection[str] | None = None,
+        by_node: bool = False,
     ) -> None:
-        """With `only`, just the pods of those nodes are read at first."""
+        """With `by_node`, no pod is read until its node is asked for."""
         self._client = client
         self._clock = clock
-        self._feed = None if only is None else ChangeFeed(client, PODS, Pod.parse)
+        self._feed = ChangeFeed(client, PODS, Pod.parse) if by_node else None
         self.pods = self._feed or Informer(client, PODS, Pod.parse)
         self.budgets = Informer(client, BUDGETS, DisruptionBudget.parse)
         self._snapshot = Workloads(self.pods.objects(), self.budgets.objects())
@@ -106,11 +106,17 @@ class LiveWorkloads:
         self._feed_starts = 1
         self._read_until = math.inf
         self._subscribers: list[Callable[[str], None]] = []
-        if self._feed and only:
-            with collector_paused():
-                for node, pods in pod_reading.by_node(client.patient(_PATIENCE), only, self._feed.version).items():
-                    self._snapshot.set_pods(node, pods)
-            self._followed_nodes.update(only)
+
+    def follow(self, nodes: Collection[str]) -> None:
+        """Reads the pods of several nodes side by side, where `pods_on` would read one after another."""
+        if not self._feed:
+            return
+        self.sync_pods()
+        unread = [node for node in nodes if node not in self._followed_nodes]
+        with collector_paused():
+            for node, pods in pod_reading.by_node(self._client.patient(_PATIENCE), unread, self._feed.version).items():
+                self._snapshot.load_pods(node, pods)
+        self._followed_nodes.update(unread)
 
     def subscribe(self, pods_changed: Callable[[str], None]) -> None:
         """The subscriber is given the name of each node whose pods may have changed."""
@@ -177,7 +183,7 @@ class LiveWorkloads:
         if self._feed and node not in self._followed_nodes:
             if self._clock() > self._read_until:
                 raise StillReading
-            self._snapshot.set_pods(node, pods_on(self._client, node, self._feed.version))
+            self._snapshot.load_pods(node, pods_on(self._client, node, self._feed.version))
             self._followed_nodes.add(node)
         return self._snapshot.pods_on(node)
 

@@ -14,7 +14,7 @@ from ..._kube import controls, events, identity, permissions, records
 from ..._kube.client import Access, Client, Unavailable
 from ..._kube.draining import consent, pod_reading, surge, waiting_taint
 from ..._kube.draining.capacity import SchedulableNode
-from ..._kube.draining.workloads import LiveWorkloads, OrphanFinder
+from ..._kube.draining.workloads import LiveWorkloads
 from ..._kube.health import poll
 from ..._kube.informer import Informer
 from ..admission import CheckResults
@@ -26,6 +26,7 @@ from ..stores.lease_store import LeaseStore, outages
 from ..stores.store import StoreUnavailable
 from . import kured, node_matching, rbac
 from .broken_nodes import NOT_READY, BrokenNodes
+from .drain_survey import DrainSurvey
 from .local import LocalChecks
 from .node_labels import LabelCache
 from .relocation import Relocation
@@ -54,6 +55,8 @@ class ClusterChecks(LocalChecks):
         self._informers: list[Informer[Any]] = []
         self._workloads: LiveWorkloads | None = None
         self._relocation: Relocation | None = None
+        self._survey: DrainSurvey | None = None
+        self._never_drain: set[str] = set()
 
         self._results = CheckResults()
         self._stale_at = -math.inf
@@ -68,7 +71,7 @@ class ClusterChecks(LocalChecks):
         self._background_thread.start()
         self._steering = Steering(self._client, spec.config.holder, self._background.put)
 
-    def prepare(self) -> Sequence[Candidate]:
+    def prepare(self) -> None:
         drains = any(candidate.drains for candidate in self.spec.candidates)
         surges = any(options.surge for options in self.spec.drain_options.values())
         needed = rbac.needed(self.spec.settings, drains, surges)
@@ -80,8 +83,20 @@ class ClusterChecks(LocalChecks):
             self._match_hosts_to_nodes()
         node_informer = self._watch_nodes()
         if drains:
-            return self._prepare_drains(node_informer)
-        return self.spec.candidates
+            self._prepare_drains(node_informer)
+
+    @property
+    def is_prepared(self) -> bool:
+        return not self._survey or self._survey.is_complete
+
+    def prepare_further(self) -> None:
+        # Admission reports an API server that is away.
+        with suppress(Unavailable):
+            if self._survey:
+                self._survey.go_on()
+
+    def candidates(self) -> Sequence[Candidate]:
+        return [candidate for candidate in self.spec.candidates if candidate.node not in self._never_drain]
 
     def _match_hosts_to_nodes(self) -> None:
         nodes = self._retry(lambda: identity.read_nodes(self._client))
@@ -102,13 +117,12 @@ class ClusterChecks(LocalChecks):
             self._emit({"event": "note", "text": text})
         return informer
 
-    def _prepare_drains(self, node_informer: Informer[SchedulableNode]) -> list[Candidate]:
-        """Start following pods and budgets, and return the hosts but for those that can never drain."""
+    def _prepare_drains(self, node_informer: Informer[SchedulableNode]) -> None:
+        """Start following pods and budgets, and judge the drains of the first nodes."""
         steers = self.spec.settings.steering
         relocation = Relocation(self._client, self._drain_options, self.spec.config.holder, steers, self._emit)
-        is_small = len(node_informer.objects()) <= pod_reading.SMALL_CLUSTER
-        only = None if is_small else self._drain_options.keys()
-        workloads = self._retry(lambda: LiveWorkloads(self._client, surges=relocation.surges.applies, only=only))
+        by_node = len(node_informer.objects()) > pod_reading.SMALL_CLUSTER
+        workloads = self._retry(lambda: LiveWorkloads(self._client, surges=relocation.surges.applies, by_node=by_node))
         self._watch(workloads.pods)
         self._watch(workloads.budgets)
         relocation.begin(workloads, node_informer)
@@ -117,16 +131,17 @@ class ClusterChecks(LocalChecks):
         # A pod that was unready before the run began must not make its node the canary.
         workloads.forget_arrivals()
 
+        draining = [candidate.node for candidate in self.spec.candidates if candidate.drains]
+        options = {node: self._drain_options[node] for node in draining}
         # A daemon that replaces a dead one goes on with the run, and leaves the question to each drain.
-        if self.spec.running is None:
-            self._retry(lambda: self._require_consent(workloads, self.spec.candidates))
-        candidates = [candidate for candidate in self.spec.candidates if self._can_drain(candidate)]
+        asks_consent = self.spec.running is None
+        self._survey = DrainSurvey(self._client, workloads, options, self._set_aside, asks_consent)
+        self._retry(self._survey.begin)
 
         if steers:
-            waiting = [candidate.node for candidate in candidates if candidate.drains]
+            waiting = [node for node in draining if node not in self._never_drain]
             live_runs = [claim.holder for claim in self._retry(self.store.claims)]
             self._retry(lambda: self._steering.begin(waiting, live_runs))
-        return candidates
 
     def chains(self, candidates: Sequence[Candidate]) -> Mapping[str, float]:
         nodes = [candidate.node for candidate in candidates if candidate.drains]
@@ -136,9 +151,13 @@ class ClusterChecks(LocalChecks):
 
     def in_order(self, candidates: Sequence[Candidate], chains: Mapping[str, float]) -> Sequence[Candidate]:
         relocation = self._relocation
-        if not relocation:
+        survey = self._survey
+        if not (relocation and survey):
             return candidates
-        return self._retry(lambda: relocation.in_order(candidates, chains))
+        unread = {candidate.host for candidate in candidates if candidate.drains and survey.blocker(candidate.node)}
+        first = [candidate for candidate in candidates if candidate.host not in unread]
+        last = [candidate for candidate in candidates if candidate.host in unread]
+        return [*self._retry(lambda: relocation.in_order(first, chains)), *last]
 
     def check(self, claimed: set[str], exact: bool) -> CheckResults:
         self._broken_nodes.claimed(claimed)
@@ -179,8 +198,10 @@ class ClusterChecks(LocalChecks):
                 self._relocation.look_ahead(waiting, draining)
 
     def drain_blocker(self, node: str, draining: set[str]) -> Wait | None:
-        if not (self._workloads and self._relocation):
+        if not (self._workloads and self._relocation and self._survey):
             return None
+        if wait := self._survey.blocker(node):
+            return wait
         with outages():
             why = self._workloads.blocker(node, draining, self._drain_options[node])
             return Wait("budget", why) if why else self._relocation.blocker(node, draining)
@@ -191,7 +212,7 @@ class ClusterChecks(LocalChecks):
         if self._relocation:
             self._relocation.admitted(node)
         self._broken_nodes.claimed([node])
-        self._steering.admitted(node)
+        self._steering.stops_waiting(node)
         self._event(node, "SlotTaken", f"{config.holder} took a slot for the play {config.play}")
 
     def released(self, host: str, outcome: str) -> None:
@@ -300,27 +321,16 @@ class ClusterChecks(LocalChecks):
             return []
         return [lock for lock in kured.locks(daemon_set, time.time()) if lock.node not in self.spec.exempt]
 
-    def _require_consent(self, workloads: LiveWorkloads, candidates: Sequence[Candidate]) -> None:
-        orphans = OrphanFinder(self._client)
-        drains = {candidate.node: self._drain_options[candidate.node] for candidate in candidates if candidate.drains}
-        losses = {}
-        for node, options in drains.items():
-            moving = filter(options.moves, orphans.resolved(workloads.pods_on(node)))
-            losses[node] = consent.losses(moving, options)
-        consent.require_of_all(losses, list(drains.values()), "these drains are refused, and none of them was begun:")
-
-    def _can_drain(self, candidate: Candidate) -> bool:
-        """Whether the host can ever drain, or need not. The controller is told to set aside a host that cannot."""
-        workloads = self._workloads
-        node = candidate.node
-        if not (workloads and candidate.drains):
-            return True
-        reasons = self._retry(lambda: workloads.never(node, self._drain_options[node]))
-        if reasons and self._relocation:
+    def _set_aside(self, node: str, reasons: list[str]) -> None:
+        """Tell the controller that the node can never drain."""
+        self._never_drain.add(node)
+        self._steering.stops_waiting(node)
+        if self._relocation:
             reasons += self._relocation.surges.declines()[-3:]
-            why = f"it can never drain: {'; '.join(reason.rstrip('.') for reason in reasons)}"
-            self._emit({"event": "set_aside", "host": candidate.host, "why": why})
-        return not reasons
+        why = f"it can never drain: {'; '.join(reason.rstrip('.') for reason in reasons)}"
+        for candidate in self.spec.candidates:
+            if candidate.node == node:
+                self._emit({"event": "set_aside", "host": candidate.host, "why": why})
 
     def _event(self, node: str, reason: str, message: str, warning: bool = False) -> None:
         self._background.put(lambda: events.emit(self._client, node, reason, message, warning))

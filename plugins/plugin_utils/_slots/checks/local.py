@@ -12,8 +12,19 @@ class LocalChecks(Checks):
     def __init__(self, spec: PlaySpec) -> None:
         self.spec = spec
 
-    def prepare(self) -> Sequence[Candidate]:
-        """Get ready to admit. Returns the hosts that can have a turn, and may replace `spec`."""
+    def prepare(self) -> None:
+        """Get ready to admit the first hosts. This may replace `spec`."""
+
+    @property
+    def is_prepared(self) -> bool:
+        """Whether every host is ready to be admitted. Until then, `prepare_further` is called between admissions."""
+        return True
+
+    def prepare_further(self) -> None:
+        pass
+
+    def candidates(self) -> Sequence[Candidate]:
+        """Return the hosts that can have a turn, as far as is known."""
         return self.spec.candidates
 
     def chains(self, candidates: Sequence[Candidate]) -> Mapping[str, float]:

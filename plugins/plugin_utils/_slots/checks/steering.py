@@ -31,7 +31,7 @@ class Steering:
         for start in range(_BATCH, len(nodes), _BATCH):
             self._in_background(partial(self._mark, nodes[start : start + _BATCH]))
 
-    def admitted(self, node: str) -> None:
+    def stops_waiting(self, node: str) -> None:
         if node in self._waiting:
             self._waiting.remove(node)
             self._in_background(lambda: self.unmark(self._client, {node}))

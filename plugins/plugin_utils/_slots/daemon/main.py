@@ -46,16 +46,30 @@ class SlotDaemon:
             self._admission.adopt(spec.running)
             self._admission.tick()
 
-        try:
-            self._candidates = self._prepare()
-        except SlotwiseError as error:
-            self._candidates = ()
-            emit({"event": "stopped", "why": str(error)})
+        self._candidates: Sequence[Candidate] = ()
+        self._attempt(self._prepare)
 
-    def _prepare(self) -> Sequence[Candidate]:
-        """Get ready to admit, and return the hosts that can have a turn, in the order of their turns."""
-        candidates = self._checks.prepare()
+    def _attempt(self, preparation: Callable[[], None]) -> None:
+        try:
+            preparation()
+        except SlotwiseError as error:
+            self._admission.stop()
+            self._tell_controller({"event": "stopped", "why": str(error)})
+
+    def _prepare(self) -> None:
+        self._checks.prepare()
         self._admission.set_groups(self._checks.spec.config.groups_of)
+        self._candidates = self._in_order()
+
+    def _prepare_further(self) -> None:
+        self._checks.prepare_further()
+        if self._checks.is_prepared:
+            self._candidates = self._in_order()
+            self._admission.reorder(self._candidates)
+
+    def _in_order(self) -> Sequence[Candidate]:
+        """Return the hosts that can have a turn, in the order of their turns."""
+        candidates = self._checks.candidates()
         chains: Mapping[str, float] = {}
         if self._spec.settings.longest_first:
             chains = self._checks.chains(candidates)
@@ -85,6 +99,9 @@ class SlotDaemon:
             if not controller_alive():
                 self._admission.stop()
             pause = self._admission.tick()
+            if not (self._checks.is_prepared or self._admission.has_stopped):
+                self._attempt(self._prepare_further)
+                pause = 0.0
             if now() >= heartbeat_at:
                 heartbeat_at = now() + HEARTBEAT
                 self._tell_controller({"event": "heartbeat"})
