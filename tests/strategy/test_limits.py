@@ -1,6 +1,6 @@
 import json
 
-from tools.local.harness import ROOT, hosts, mark, play
+from tools.local.harness import ROOT, eventually, hosts, mark, play
 
 
 def test_third_host_starts_when_the_first_ends_while_the_second_still_runs(project, stock):
@@ -46,6 +46,7 @@ def test_runs_of_one_inventory_share_slots_take_turns_and_obey_the_stricter(proj
     project.sees("start a1 work")
     lax = project.start(play([mark(seconds=0.05)], stock=True, window=4), "--limit", "b*")
     lax.says("the window of 1 is full, as ")
+    eventually(lambda: len(list(project.directory.glob("home/slotwise/*/slotwise.queue-*"))) == 2)
     project.signal("go")
     strict.ends(), lax.ends()
     order = [host[0] for host in project.started()]
