@@ -18,6 +18,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.health import WaitTimeout
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects import node_pods
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Api
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.verification import pod_readiness
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.verification.pod_readiness import WaitForPods
 
 LONG_AGO = "2026-01-01T00:00:00Z"
@@ -175,12 +176,16 @@ def in_a_service(node):
     node.world.client.post(f"/apis/discovery.k8s.io/v1/namespaces/{node.world.namespace}/endpointslices", body)
 
 
+def still_ready(node, name):
+    node.report(name, ready=True, changed=LONG_AGO)
+
+
 CASES = {
     "it is in a Service": in_a_service,
     "it is under a budget": lambda node: node.world.budget("web", healthy=5, desired=1, expected=5),
     "its container is new": lambda node: node.report("web-1", started=AFTER, changed=LATER),
     "it failed under the old kubelet": lambda node: node.report("web-1", changed=BEFORE),
-    "the new kubelet has not reported it": lambda node: node.report("web-1", ready=True, changed=LONG_AGO),
+    "it still shows as Ready, and is in a Service": lambda node: (still_ready(node, "web-1"), in_a_service(node)),
     "the new kubelet's probe has failed": lambda node: node.count("web-1", "failed"),
     "the new kubelet's startup probe has failed": lambda node: node.count("web-1", "failed", "Startup"),
     "systemd confines the kubelet": lambda node: setattr(node, "unit", "IPAddressDeny=0.0.0.0/0 ::/0\n"),
@@ -193,6 +198,17 @@ def test_a_pod_that_would_pass_is_still_waited_for_if(node, case):
     CASES[case](node)
     assert "web-1" in node.keeps_waiting()
     assert node.server.requests == []
+
+
+def test_a_pod_that_still_shows_as_ready_is_probed_too_and_must_then_be_steady(node, monkeypatch):
+    node.pod("well", node.get())
+    still_ready(node, "well")
+    assert "not steady" in node.keeps_waiting()
+    monkeypatch.setattr(pod_readiness, "_STATUS_LAG", 0)
+    node.wait()
+    node.pod("ill", node.get("/ill"))
+    still_ready(node, "ill")
+    assert f"waiting for the first probe of {node.world.namespace}/ill. " in node.keeps_waiting()
 
 
 def test_another_pods_service_and_budget_do_not_count(node):

@@ -195,7 +195,8 @@ def test_an_untouched_pod_is_proven_by_its_own_probes_and_the_next_run_notices_w
         writes = list(filter(audit.is_write, lab.audit(since)))
         in_slot = writes[: list(map(audit.describe, writes)).index("delete leases slotwise-w1")]
         reports = [event["responseObject"] for event in in_slot if audit.describe(event) == "patch pods/status seldom"]
-        assert not is_ready(reports[-1])
+        # The kubelet reports it as not Ready at its first probe, and as Ready once it has probed all its containers.
+        assert not any(map(is_ready, reports))
 
         variables = RESTART | {"slotwise_before_tasks": ["ill.yml"], "slotwise_ready_timeout": 20}
         failed = lab.playbook("upgrade", "--limit", "w1", "-vvv", vars=variables, check=False)

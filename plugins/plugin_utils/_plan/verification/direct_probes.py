@@ -30,18 +30,25 @@ class DirectProbes:
     def unproven(self, awaited: Sequence[Json]) -> list[Json]:
         """Returns the pods that are left to the kubelet.
 
-        Those that are not Ready are probed together, in one module run, unless one has to be waited for anyway.
+        They are probed together, in one module run, unless one that is not Ready has to be waited for anyway.
         """
         late = [item for item in awaited if not (Pod.parse(item).ready or self._is_proven(item))]
-        if late and all(map(self._may_probe, late)):
-            self._send(late)
+        still_ready = [item for item in awaited if shows_old_readiness(item) and self._may_probe(item)]
+        if (late or still_ready) and all(map(self._may_probe, late)):
+            self._send([*late, *still_ready])
         return [item for item in awaited if not self._is_proven(item)]
 
     def _is_proven(self, item: Json) -> bool:
         pod = Pod.parse(item)
-        if pod.uid not in self._passed or not probes.has_run_since_before(item, self._since):
+        return pod.uid in self._passed and self._is_untouched(item)
+
+    def _is_untouched(self, item: Json) -> bool:
+        """Whether the pod has the containers that it had, and at most lacks the new kubelet's first probe."""
+        pod = Pod.parse(item)
+        if not (pod.active and probes.has_run_since_before(item, self._since)):
             return False
-        return pod.active and (pod.ready or self._only_lacks_probe(item))
+        lost = probes.lost_readiness(item)
+        return pod.ready or (lost is not None and lost >= self._since)
 
     def _send(self, late: Sequence[Json]) -> None:
         by_pod = {item["metadata"]["uid"]: probes.to_send(item) for item in late}
@@ -61,14 +68,19 @@ class DirectProbes:
         pod = Pod.parse(item)
         if pod.uid in self._sent or pod.key not in self._were_ready:
             return False
-        if not (self._only_lacks_probe(item) and probes.to_send(item)):
+        if not (self._is_untouched(item) and probes.to_send(item)):
             return False
         return not self._dependents(pod.namespace).depend_on(pod)
 
-    def _only_lacks_probe(self, item: Json) -> bool:
-        """Whether the new kubelet has taken the pod over with the containers that it had, and reset its readiness."""
-        lost = probes.lost_readiness(item)
-        return lost is not None and lost >= self._since and probes.has_run_since_before(item, self._since)
+
+def shows_old_readiness(item: Json) -> bool:
+    """Whether the pod's Ready may be from before the restart until its first probe.
+
+    A new kubelet takes readiness away at a pod's second sync. A static pod has that at once, for its mirror pod.
+    """
+    pod = Pod.parse(item)
+    has_probe = any("readinessProbe" in container for container in item["spec"]["containers"])
+    return pod.ready and has_probe and not pod.mirror
 
 
 class _Dependents:

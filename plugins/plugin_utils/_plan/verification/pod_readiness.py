@@ -9,7 +9,7 @@ from ..._kube import health, probes, records
 from ..._kube.client import Json
 from ..._kube.objects.pods import Pod, list_on
 from .. import UNCHANGED, Api, ApiTask, Result, from_earlier_step
-from .direct_probes import DirectProbes
+from .direct_probes import DirectProbes, shows_old_readiness
 
 _STATUS_LAG = 1.0  # For what a new kubelet has made of a pod to reach the API.
 
@@ -45,6 +45,7 @@ class WaitForPods(ApiTask):
             missing = [f"{key} (gone)" for key in _gone(awaited, task)]
             if self.control_plane and not any(map(_is_component, awaited)):
                 missing.append("the control plane's mirror pods")
+            may_be_outdated = any(map(shows_old_readiness, awaited)) and self.reprobed
             if direct:
                 awaited = direct.unproven(awaited)
             late = [*_not_ready(awaited, old_starts), *missing]
@@ -55,7 +56,8 @@ class WaitForPods(ApiTask):
                 well_since = None
                 return f"waiting for {names(late, 12)}"
             well_since = well_since or time.monotonic()
-            in_doubt = self.kubelet_restarted and (probed or not all(Pod.parse(pod).stays for pod in awaited))
+            may_be_rejected = not all(Pod.parse(pod).stays for pod in awaited)
+            in_doubt = self.kubelet_restarted and (probed or may_be_outdated or may_be_rejected)
             return "they are not steady" if in_doubt and time.monotonic() - well_since < _STATUS_LAG else None
 
         advice = (
