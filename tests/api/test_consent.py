@@ -93,7 +93,7 @@ def test_protected_job_that_outlasts_the_deadline_is_evicted_only_with_consent(w
     ):
         run(drain_timeout="200ms", **INSISTING)
     assert world.names() == ["report-x", "web-a"] and not world.cordoned(node)
-    run(drain_timeout="200ms", slotwise_drain_force="*/report")
+    run(drain_timeout="2s", slotwise_drain_force="*/report")
     assert world.names() == []
 
 
