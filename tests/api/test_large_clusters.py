@@ -1,6 +1,7 @@
 """In a large cluster only the pods that a decision needs are read, and the decisions are the same."""
 
 import json
+import math
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -89,18 +90,15 @@ def test_no_host_starts_if_the_last_node_lacks_consent(many, world, project, rol
 
 
 def test_a_large_play_starts_before_all_pods_are_read_and_stops_for_a_lack_of_consent(world, project, roll, proxy):
-    first, *others, stuck = nodes(world, drain_survey.FIRST_NODES + 1)
-    *more, last = nodes(world, 40)
-    world.pod("db-0", stuck)
-    world.budget("db", healthy=1, desired=1, expected=1)
+    *others, last = nodes(world, drain_survey.FIRST_NODES + 60)
+    broken = world.node(ready=False)
     world.pod("debug", last, owner=None)
-    project.inventory(dict.fromkeys([first, *others, stuck, *more, last]))
+    project.inventory(dict.fromkeys([*others, broken, last]))
     run = project.start(roll([mark(after="go")], drains=True, window=1, kubeconfig=proxy.kubeconfig))
     eventually(lambda: f"{last}: Pod {world.namespace}/debug has no controller" in run.output, lambda: run.output)
     project.signal("go")
     assert run.process.wait(60) == 2
-    assert f"{stuck} is left out: it can never drain" in run.output
-    assert project.started() == [first]
+    assert project.started() == [broken]
 
 
 def test_a_large_play_gives_a_turn_to_every_node_that_can_drain(world, project, roll):
@@ -111,6 +109,25 @@ def test_a_large_play_gives_a_turn_to_every_node_that_can_drain(world, project, 
     run = project.run(roll([mark()], drains=True, window=20, steering=False), status=2)
     assert f"{stuck} is left out: it can never drain" in run.output
     assert sorted(project.started()) == sorted([*able, last])
+
+
+def test_a_later_node_is_not_left_out_for_a_budget_that_looks_shut_while_others_drain(
+    world, follow, proxied, monkeypatch
+):
+    monkeypatch.setattr(drain_survey, "FIRST_NODES", 1)
+    first, later = nodes(world, 2)
+    world.pod("db-0", later)
+    world.budget("db", healthy=1, desired=1, expected=1)
+    live, set_aside = follow(), []
+    survey = drain_survey.DrainSurvey(proxied, live, {first: DEFAULTS, later: DEFAULTS}, set_aside.append, True)
+    survey.begin()
+    assert (survey.blocker(first), survey.blocker(later).kind) == (None, "survey")
+    for _look in range(3):
+        survey.go_on(is_draining=True)
+    assert "may never be able to drain" in survey.blocker(later).why
+    world.client.delete(f"{world.budgets}/db")
+    eventually(lambda: live.budgets.sync() and not survey.go_on(is_draining=True) and survey.blocker(later) is None)
+    assert (set_aside, survey.due_at) == ([], math.inf)
 
 
 def test_a_node_that_another_run_drains_counts_against_the_budget(world, follow):

@@ -188,7 +188,7 @@ class Admission:
             outage = Wait("api", "the API server is not available", str(error).rstrip("."))
             self._report_waits(lambda _candidate: outage)
         elif not self._stopped:
-            self._give_up(str(error).rstrip("."))
+            self.give_up(str(error).rstrip("."))
 
     def _look_soon(self) -> None:
         self._look_at = -math.inf
@@ -358,12 +358,12 @@ class Admission:
         """Stop if a check says so or a later release holds a Lease, and return whether admission has stopped."""
         newer = next((claim for claim in others if claim.newer), None)
         if newer:
-            self._give_up(f"a newer slotwise.kube wrote the Lease {newer.name}; upgrade the collection here")
+            self.give_up(f"a newer slotwise.kube wrote the Lease {newer.name}; upgrade the collection here")
         elif self._check_results.stop:
-            self._give_up(self._check_results.stop)
+            self.give_up(self._check_results.stop)
         return self._stopped
 
-    def _give_up(self, why: str) -> None:
+    def give_up(self, why: str) -> None:
         self.stop()
         self._emit({"event": "stopped", "why": why})
 
@@ -382,4 +382,4 @@ class Admission:
         pause = self._pause_after_full_pass()
         timed_out = self._waits.report(self._waiting, wait_of, usage, any_running=bool(self._running), pause=pause)
         if timed_out:
-            self._give_up(timed_out)
+            self.give_up(timed_out)

@@ -9,7 +9,7 @@ from .held_claims import Clock, Emit
 from .model import CLAIMING, Candidate, Claim, Wait
 from .scheduler import SlotUsage
 
-_DELIBERATE_WAITS = ("paused", "hours")
+_UNTIMED_WAITS = ("paused", "hours", "survey")  # They are meant, or end by themselves.
 
 
 class WaitReporter:
@@ -62,7 +62,7 @@ class WaitReporter:
             if self._reported.get(host) != wait:
                 changed[wait].append(host)
             self._reported[host] = wait
-        if any(wait.kind in _DELIBERATE_WAITS for wait in hosts):
+        if any(wait.kind in _UNTIMED_WAITS for wait in hosts):
             self._progress_at = moment
 
         waits = [usage.explain(wait, self._holder) if usage else wait for wait in hosts]

@@ -26,7 +26,6 @@ SECOND_LOOK = 2.0
 # Polls slow down as they grow, to keep to about this many a second.
 _OBJECTS_PER_SECOND = 250
 _LISTS_PER_SECOND = 5
-_PATIENCE = 5.0  # One request of thousands that fails should not make all of them start over.
 _FEW_BUDGETS = 100  # So many cost little to read again before a "yes", whatever the watch says.
 
 
@@ -93,6 +92,8 @@ class LiveWorkloads:
         self.pods.subscribe(self._snapshot.set_pod)
         self.budgets.subscribe(self._snapshot.set_budget)
         self._snapshot.surges = surges
+        # A pod that was unready before the run began must not make its node the canary.
+        self._snapshot.forget_arrivals()
         self._loaded = clock()
         self._budgets_read = self._loaded
         self._nodes_read: dict[str, float] = {}
@@ -107,14 +108,14 @@ class LiveWorkloads:
         self._read_until = math.inf
         self._subscribers: list[Callable[[str], None]] = []
 
-    def follow(self, nodes: Collection[str]) -> None:
+    def follow(self, nodes: Collection[str], patience: float = 0.0) -> None:
         """Reads the pods of several nodes side by side, where `pods_on` would read one after another."""
         if not self._feed:
             return
         self.sync_pods()
         unread = [node for node in nodes if node not in self._followed_nodes]
         with collector_paused():
-            for node, pods in pod_reading.by_node(self._client.patient(_PATIENCE), unread, self._feed.version).items():
+            for node, pods in pod_reading.by_node(self._client.patient(patience), unread, self._feed.version).items():
                 self._snapshot.load_pods(node, pods)
         self._followed_nodes.update(unread)
 
@@ -161,8 +162,12 @@ class LiveWorkloads:
             self._read_node(node)
         return snapshot.blocker(node, admitted, options)
 
+    def looks_undrainable(self, node: str, options: DrainOptions = DEFAULTS) -> bool:
+        """Goes by the watches alone, where `never` looks twice."""
+        return bool(self._snapshot.never(node, options))
+
     def never(self, node: str, options: DrainOptions = DEFAULTS) -> list[str]:
-        if not self._snapshot.never(node, options):
+        if not self.looks_undrainable(node, options):
             return []
         time.sleep(max(0.0, self._loaded + SECOND_LOOK - self._clock()))
         self._read_node(node)
@@ -171,9 +176,6 @@ class LiveWorkloads:
 
     def chain_seconds(self, nodes: Collection[str], options: DrainOptions = DEFAULTS) -> dict[str, float]:
         return self._snapshot.chain_seconds(nodes, options)
-
-    def forget_arrivals(self) -> None:
-        self._snapshot.forget_arrivals()
 
     def joined_chains(self, waiting: Collection[str], options: DrainOptions = DEFAULTS) -> dict[str, set[str]]:
         return self._snapshot.joined_chains(waiting, options)

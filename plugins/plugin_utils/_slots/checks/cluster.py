@@ -26,7 +26,7 @@ from ..stores.lease_store import LeaseStore, outages
 from ..stores.store import StoreUnavailable
 from . import kured, node_matching, rbac
 from .broken_nodes import NOT_READY, BrokenNodes
-from .drain_survey import DrainSurvey
+from .drain_survey import FIRST_NODES, DrainSurvey
 from .local import LocalChecks
 from .node_labels import LabelCache
 from .relocation import Relocation
@@ -56,7 +56,7 @@ class ClusterChecks(LocalChecks):
         self._workloads: LiveWorkloads | None = None
         self._relocation: Relocation | None = None
         self._survey: DrainSurvey | None = None
-        self._never_drain: set[str] = set()
+        self._draining: set[str] = set()  # The hosts of this run that have a slot, and drain.
 
         self._results = CheckResults()
         self._stale_at = -math.inf
@@ -86,17 +86,15 @@ class ClusterChecks(LocalChecks):
             self._prepare_drains(node_informer)
 
     @property
-    def is_prepared(self) -> bool:
-        return not self._survey or self._survey.is_complete
+    def prepare_further_at(self) -> float:
+        return self._survey.due_at if self._survey else math.inf
 
-    def prepare_further(self) -> None:
-        # Admission reports an API server that is away.
-        with suppress(Unavailable):
-            if self._survey:
-                self._survey.go_on()
+    def prepare_further(self) -> bool:
+        return self._survey is not None and self._survey.go_on(is_draining=bool(self._draining))
 
     def candidates(self) -> Sequence[Candidate]:
-        return [candidate for candidate in self.spec.candidates if candidate.node not in self._never_drain]
+        never_drain = self._survey.never_drain if self._survey else ()
+        return [host for host in self.spec.candidates if not (host.drains and host.node in never_drain)]
 
     def _match_hosts_to_nodes(self) -> None:
         nodes = self._retry(lambda: identity.read_nodes(self._client))
@@ -128,10 +126,12 @@ class ClusterChecks(LocalChecks):
         relocation.begin(workloads, node_informer)
         self._workloads = workloads
         self._relocation = relocation
-        # A pod that was unready before the run began must not make its node the canary.
-        workloads.forget_arrivals()
 
         draining = [candidate.node for candidate in self.spec.candidates if candidate.drains]
+        if len(draining) > FIRST_NODES:
+            # Broken nodes are admitted first, and so must not wait to be judged.
+            broken = self._retry(lambda: self._broken_nodes.read(set(), exact=True))
+            draining.sort(key=lambda node: node not in broken)
         options = {node: self._drain_options[node] for node in draining}
         # A daemon that replaces a dead one goes on with the run, and leaves the question to each drain.
         asks_consent = self.spec.running is None
@@ -139,25 +139,28 @@ class ClusterChecks(LocalChecks):
         self._retry(self._survey.begin)
 
         if steers:
-            waiting = [node for node in draining if node not in self._never_drain]
+            waiting = [node for node in draining if node not in self._survey.never_drain]
             live_runs = [claim.holder for claim in self._retry(self.store.claims)]
             self._retry(lambda: self._steering.begin(waiting, live_runs))
 
     def chains(self, candidates: Sequence[Candidate]) -> Mapping[str, float]:
         nodes = [candidate.node for candidate in candidates if candidate.drains]
-        if not (self._workloads and nodes):
-            return {}
-        return self._workloads.chain_seconds(nodes, self._drain_options[nodes[0]])
+        if self._workloads and nodes:
+            # The order only saves time, and is not worth holding up renewals for.
+            with suppress(Unavailable):
+                return self._workloads.chain_seconds(nodes, self._drain_options[nodes[0]])
+        return {}
 
     def in_order(self, candidates: Sequence[Candidate], chains: Mapping[str, float]) -> Sequence[Candidate]:
-        relocation = self._relocation
-        survey = self._survey
-        if not (relocation and survey):
-            return candidates
-        unread = {candidate.host for candidate in candidates if candidate.drains and survey.blocker(candidate.node)}
-        first = [candidate for candidate in candidates if candidate.host not in unread]
-        last = [candidate for candidate in candidates if candidate.host in unread]
-        return [*self._retry(lambda: relocation.in_order(first, chains)), *last]
+        if self._relocation:
+            judged = [candidate for candidate in candidates if self._is_judged(candidate)]
+            later = [candidate for candidate in candidates if not self._is_judged(candidate)]
+            with suppress(Unavailable):
+                return [*self._relocation.in_order(judged, chains), *later]
+        return candidates
+
+    def _is_judged(self, candidate: Candidate) -> bool:
+        return not (candidate.drains and self._survey and self._survey.blocker(candidate.node))
 
     def check(self, claimed: set[str], exact: bool) -> CheckResults:
         self._broken_nodes.claimed(claimed)
@@ -195,7 +198,7 @@ class ClusterChecks(LocalChecks):
     def look_ahead(self, waiting: Iterable[Candidate], draining: set[str]) -> None:
         if self._relocation:
             with outages():
-                self._relocation.look_ahead(waiting, draining)
+                self._relocation.look_ahead(filter(self._is_judged, waiting), draining)
 
     def drain_blocker(self, node: str, draining: set[str]) -> Wait | None:
         if not (self._workloads and self._relocation and self._survey):
@@ -209,6 +212,8 @@ class ClusterChecks(LocalChecks):
     def admitted(self, host: str) -> None:
         node = self._hosts[host].node
         config = self.spec.config
+        if self._hosts[host].drains:
+            self._draining.add(host)
         if self._relocation:
             self._relocation.admitted(node)
         self._broken_nodes.claimed([node])
@@ -216,6 +221,7 @@ class ClusterChecks(LocalChecks):
         self._event(node, "SlotTaken", f"{config.holder} took a slot for the play {config.play}")
 
     def released(self, host: str, outcome: str) -> None:
+        self._draining.discard(host)
         message = f"{self.spec.config.holder} freed the slot: {outcome}"
         self._event(self._hosts[host].node, "SlotFreed", message, warning=outcome != Outcome.OK)
 
@@ -321,15 +327,14 @@ class ClusterChecks(LocalChecks):
             return []
         return [lock for lock in kured.locks(daemon_set, time.time()) if lock.node not in self.spec.exempt]
 
-    def _set_aside(self, node: str, reasons: list[str]) -> None:
+    def _set_aside(self, node: str, reasons: Sequence[str]) -> None:
         """Tell the controller that the node can never drain."""
-        self._never_drain.add(node)
         self._steering.stops_waiting(node)
         if self._relocation:
-            reasons += self._relocation.surges.declines()[-3:]
+            reasons = [*reasons, *self._relocation.surges.declines()[-3:]]
         why = f"it can never drain: {'; '.join(reason.rstrip('.') for reason in reasons)}"
         for candidate in self.spec.candidates:
-            if candidate.node == node:
+            if candidate.drains and candidate.node == node:
                 self._emit({"event": "set_aside", "host": candidate.host, "why": why})
 
     def _event(self, node: str, reason: str, message: str, warning: bool = False) -> None:

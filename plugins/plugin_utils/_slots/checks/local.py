@@ -1,5 +1,6 @@
 """What may hold a host back with no cluster: only the clock. `ClusterChecks` adds the rest."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 
@@ -16,12 +17,13 @@ class LocalChecks(Checks):
         """Get ready to admit the first hosts. This may replace `spec`."""
 
     @property
-    def is_prepared(self) -> bool:
-        """Whether every host is ready to be admitted. Until then, `prepare_further` is called between admissions."""
-        return True
+    def prepare_further_at(self) -> float:
+        """When to call `prepare_further`, between admissions."""
+        return math.inf
 
-    def prepare_further(self) -> None:
-        pass
+    def prepare_further(self) -> bool:
+        """Get ready to admit more hosts, and return whether the hosts have to be put in order again."""
+        return False
 
     def candidates(self) -> Sequence[Candidate]:
         """Return the hosts that can have a turn, as far as is known."""

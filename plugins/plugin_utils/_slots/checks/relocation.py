@@ -26,7 +26,7 @@ _LOOK_AHEAD_SECONDS = 1.0  # After this long, a look ahead takes on no further n
 _QUICK_ESTIMATE_SECONDS = 0.1
 _SLOW_ESTIMATE_SHARE = 0.1  # How much of the slot daemon's time slow estimates may take.
 _READING_SECONDS = 0.5  # For how long one estimate may read the pods of further nodes.
-_ORDERING_SECONDS = 2.0  # The same, for all the estimates that decide the order of the hosts.
+_ORDERING_SECONDS = 2.0  # For all the estimates that decide the order of the hosts.
 _SEARCHING = Wait("room", "other nodes are being searched for room for its pods")
 _UNSCHEDULED = ""  # The node of a pod that has none yet.
 
@@ -82,6 +82,8 @@ class Relocation:
         read_until = now() + _ORDERING_SECONDS
 
         def strands_pods(node: str) -> bool:
+            if now() > read_until:
+                return False
             try:
                 with self._workloads.reading_for(read_until - now()):
                     return bool(self._capacity.unplaced(self._moving_pods(node)))
@@ -93,8 +95,9 @@ class Relocation:
             if node not in self._options:
                 return _Rank()
             options = self._options[node]
-            asks_surge = any(options.asks_surge(pod) for pod in self._pods_on(node))
-            awaits_job = any(consent.is_awaited(pod, options) for pod in self._pods_on(node))
+            pods = self._workloads.known_pods_on(node)
+            asks_surge = any(options.asks_surge(pod) for pod in pods)
+            awaits_job = any(consent.is_awaited(pod, options) for pod in pods)
             return _Rank(awaits_job, not chains.get(node) and strands_pods(node), asks_surge)
 
         return sorted(candidates, key=rank)

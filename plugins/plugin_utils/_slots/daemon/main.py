@@ -53,8 +53,7 @@ class SlotDaemon:
         try:
             preparation()
         except SlotwiseError as error:
-            self._admission.stop()
-            self._tell_controller({"event": "stopped", "why": str(error)})
+            self._admission.give_up(str(error))
 
     def _prepare(self) -> None:
         self._checks.prepare()
@@ -62,8 +61,7 @@ class SlotDaemon:
         self._candidates = self._in_order()
 
     def _prepare_further(self) -> None:
-        self._checks.prepare_further()
-        if self._checks.is_prepared:
+        if now() >= self._checks.prepare_further_at and self._checks.prepare_further():
             self._candidates = self._in_order()
             self._admission.reorder(self._candidates)
 
@@ -99,9 +97,9 @@ class SlotDaemon:
             if not controller_alive():
                 self._admission.stop()
             pause = self._admission.tick()
-            if not (self._checks.is_prepared or self._admission.has_stopped):
+            if not self._admission.has_stopped:
                 self._attempt(self._prepare_further)
-                pause = 0.0
+                pause = min(pause, max(0.0, self._checks.prepare_further_at - now()))
             if now() >= heartbeat_at:
                 heartbeat_at = now() + HEARTBEAT
                 self._tell_controller({"event": "heartbeat"})
