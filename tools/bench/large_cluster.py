@@ -1,8 +1,9 @@
 """What one admission costs among 5,000 Nodes, 150,000 pods and 2,500 budgets, against a tenth of that.
 
 Every Node is a host of a play that drains, with steering and longest-first order, and whose one task does nothing. The
-slot daemon's CPU time and the bytes that it reads are taken over 300 admissions, once all Nodes have the waiting taint.
-The wait for the first slot is also measured for a play of one host, and with release 0.2.0 on the same API server.
+slot daemon's CPU time and the bytes that it reads are taken over 300 admissions, once all Nodes have the waiting taint
+and all pods are read. The wait for the first slot is also measured for a play of one host, and with release 0.2.0 on
+the same API server.
 """
 
 import tempfile
@@ -54,6 +55,7 @@ def admit(api: Api, size: int) -> dict[tuple[str, str], float]:
         run, first = _start(project, api, size, CHECKOUT)
         daemon = run.helper()
         _await_taints(api, size)
+        _await_rest(daemon)
         cpu, read, since = cpu_seconds([daemon]), _status(daemon, "io", "rchar"), time.monotonic()
         project.signal("go")
         while (count := len(project.started()) - WINDOW) < ADMISSIONS and run.process.poll() is None:
@@ -75,6 +77,17 @@ def _await_taints(api: Api, size: int) -> None:
     query = ("get", f"node/h{size}", "--output=jsonpath={.spec.taints}")
     wait_for("the taints", lambda: "waiting" in api.kubectl(*query), 900, interval=1)
     time.sleep(3)
+
+
+def _await_rest(daemon: int) -> None:
+    """The daemon reads the pods of the later nodes while the first hosts work."""
+
+    def is_resting() -> bool:
+        before = cpu_seconds([daemon])
+        time.sleep(4)
+        return cpu_seconds([daemon]) - before < 0.6
+
+    wait_for("the daemon to have read all pods", is_resting, 900)
 
 
 def one_round(api: Api, size: int, release: Path) -> dict[tuple[str, str], float]:

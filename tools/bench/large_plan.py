@@ -26,6 +26,7 @@ from .local import scratch, timed
 HOSTS, PODS_PER_NODE = 2000, 75
 VARIABLES = {"ansible_connection": "recorded", "slotwise_force_level": "drain"}
 _PLUGINS = {"ANSIBLE_CONNECTION_PLUGINS": str(Path(__file__).with_name("connection_plugins"))}
+_COPIED = {"configmaps": ("v1", "ConfigMap"), "pods": ("v1", "Pod"), "daemonsets": ("apps/v1", "DaemonSet")}
 _PEM = r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----"
 
 
@@ -39,8 +40,9 @@ class Recording:
         self.ca = authority(lab)
         self.plane, self._worker = lab.address("cp1"), lab.address("w1")
         self.objects = {"minions/cp1": json.dumps(_stored(lab.nodes()["cp1"], "v1", "Node"))}
-        for path, version, kind in (("configmaps", "v1", "ConfigMap"), ("pods", "v1", "Pod")):
-            for item in lab.get(f"/api/v1/{path}")["items"]:
+        for path, (version, kind) in _COPIED.items():
+            group = "api" if version == "v1" else "apis"
+            for item in lab.get(f"/{group}/{version}/{path}")["items"]:
                 if item.get("spec", {}).get("nodeName", "cp1") == "cp1":
                     key = f"{path}/{item['metadata']['namespace']}/{item['metadata']['name']}"
                     self.objects[key] = json.dumps(_stored(item, version, kind))
