@@ -50,11 +50,13 @@ class Recording:
     def copy_worker(self, name: str) -> None:
         for file in self.directory.glob(f"{self._worker}-*"):
             result = json.loads(file.read_text())
-            answer = re.sub(_PEM, lambda match: self._for(name, match[0]), result["answer"])
-            result["answer"] = re.sub(r"\bw1\b", name, answer)
+            # In one pass, since a certificate's base64 may happen to spell the worker's name.
+            result["answer"] = re.sub(rf"{_PEM}|\bw1\b", lambda match: self._for(name, match[0]), result["answer"])
             write(file.with_name(file.name.replace(self._worker, name)), json.dumps(result))
 
     def _for(self, name: str, escaped: str) -> str:
+        if escaped == "w1":
+            return name
         old = x509.load_pem_x509_certificate(escaped.replace("\\n", "\n").encode())
         if "system:node:w1" not in (subject := old.subject.rfc4514_string()):
             return escaped

@@ -23,5 +23,5 @@ def timed(project: Project, book: Yaml | list[Yaml], *arguments: str, **options:
     run = project.start(book, *arguments, **options)
     _pid, status, usage = os.wait4(run.process.pid, 0)
     seconds = time.monotonic() - began
-    assert status == 0, run.output[-2000:]
+    assert status == 0, run.output.partition("PLAY RECAP")[0][-2000:]
     return seconds, usage.ru_maxrss / 1024
