@@ -6,6 +6,7 @@ LAB ?= --workers 2 --spares 1
 LAB_PACKAGES := apt-utils debian-archive-keyring git gpg gpg-agent iproute2 mmdebstrap openssh-client python3-venv
 TEST_PACKAGES := chromium
 LONG_TEST_PACKAGES := e2fsprogs qemu-system-x86
+BENCH_PACKAGES := time
 # Longest first.
 STAGES := test-subjects test-cluster test-control-planes test-membership test-layouts test-molecule
 STAGES += test-api test-strategy-newest test-strategy-oldest test-strategy sanity lint test-unit
@@ -63,6 +64,7 @@ coverage: setup ## Run `make test`, and say which lines of plugins/ it has not e
 	python -m tools.line_coverage
 
 bench: setup ## Measure against baselines; BENCH="window --repeat 5" picks
+	@.ci/packages $(BENCH_PACKAGES)
 	python -m tools.bench $(BENCH)
 
 chaos: setup ## Strike runs with faults, and check the invariants; CHAOS="--seed 2 --most 20 three" picks

@@ -1,6 +1,6 @@
 """Plays on local hosts, timed."""
 
-import os
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -19,9 +19,12 @@ def scratch() -> Iterator[Project]:
 
 def timed(project: Project, book: Yaml | list[Yaml], *arguments: str, **options: Any) -> tuple[float, float]:
     """The seconds from starting ansible-playbook until it exits, and the peak MB of the largest of its processes."""
+    # Linux counts the memory of a process's parent at its start as its own, so a small one has to stand in between.
+    peak = project.directory / "peak-kilobytes"
+    program = ["time", "--format=%M", f"--output={peak}", str(Path(sys.executable).with_name("ansible-playbook"))]
     began = time.monotonic()
-    run = project.start(book, *arguments, **options)
-    _pid, status, usage = os.wait4(run.process.pid, 0)
+    run = project.start(book, *arguments, program=program, **options)
+    status = run.process.wait()
     seconds = time.monotonic() - began
     assert status == 0, run.output.partition("PLAY RECAP")[0][-2000:]
-    return seconds, usage.ru_maxrss / 1024
+    return seconds, int(peak.read_text()) / 1024
