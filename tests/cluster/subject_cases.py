@@ -5,8 +5,9 @@ from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from tests.cluster import hardening
 from tests.cluster.outside import edit_configmap, kubeadm_config, running_flags
-from tools.lab import archives, audit, pki, releases
+from tools.lab import archives, audit, pki, releases, wait_for
 from tools.lab.flavours.host_etcd import CERTIFICATES
 from tools.lab.inspection import configz
 from tools.lab.operations import PKI, age, authority
@@ -15,7 +16,9 @@ PLANES, WORKERS = ("cp1", "cp2"), ("w1", "w2")
 APPS = "/apis/apps/v1/namespaces/kube-system"
 KUBELET_PEM = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 NGINX = "/etc/nginx/nginx.conf"
-NO_SERVING_CERTIFICATE = {"kubelet_rotate_server_certificates": True}
+NO_KUBELET_API = {"kubelet_config_extra_args": {"enableServer": False}}
+SERVING = {"kubelet_rotate_server_certificates": True}
+ENCRYPTED = {"kube_encrypt_secret_data": True}
 NO_NODE_AUTHORIZER = {"kube_kubeadm_apiserver_extra_args": {"authorization-mode": "RBAC"}}
 
 
@@ -67,19 +70,73 @@ def only_an_unknown_server_works(lab):
     lab.ssh("cp1", "ip address delete 10.77.0.99/24 dev eth0")
 
 
+def denying(operation, group, resource, unless="false"):
+    """A fault: an admission policy denies that operation."""
+
+    @contextmanager
+    def fault(lab):
+        header = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "deny"}}
+        rule = {"apiGroups": [group], "apiVersions": ["v1"], "operations": [operation], "resources": [resource]}
+        check = {"expression": unless, "message": "not here"}
+        policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}
+        lab.apply(
+            {**header, "kind": "ValidatingAdmissionPolicy", "spec": policy},
+            {
+                **header,
+                "kind": "ValidatingAdmissionPolicyBinding",
+                "spec": {"policyName": "deny", "validationActions": ["Deny"]},
+            },
+        )
+        yield
+        lab.kubectl("delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", "deny")
+
+    return fault
+
+
+SECRETS_STAY = denying("UPDATE", "", "secrets", unless="object.metadata.name != 'stuck'")
+
+
+def encrypt_but_leave_a_secret_in_the_clear(lab):
+    """The controller is killed as the first API server gets the key."""
+    hardening.create_secret(lab)
+    lab.kubectl("create", "secret", "generic", "stuck")
+    variables = ENCRYPTED | {"rolling_slots_lease_seconds": 10}
+    with SECRETS_STAY(lab), hardening.secrets_read_throughout(lab, PLANES):
+        run = lab.start_playbook("upgrade", vars=variables)
+        key_files = [lab.disk(host) / "etc/kubernetes/ssl/secrets_encryption.yaml" for host in PLANES]
+        wait_for("the key", lambda: run.returncode is not None or any(file.exists() for file in key_files), 600)
+        run.kill()
+        run.wait(check=False)
+        assert "not here" in lab.playbook("upgrade", vars=variables, check=False).output
+
+
+def give_away_the_manifests(lab):
+    for host in WORKERS:
+        lab.ssh(host, "chown nobody /etc/kubernetes/manifests")
+
+
 @contextmanager
-def labels_are_denied(lab):
-    group = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "no-racks"}}
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"]}
-    check = {"expression": "!('rack' in object.metadata.labels)", "message": "no racks here"}
-    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}
-    binding = {"policyName": "no-racks", "validationActions": ["Deny"]}
-    lab.apply(
-        {**group, "kind": "ValidatingAdmissionPolicy", "spec": policy},
-        {**group, "kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
-    )
+def the_first_workers_manifests_are_read_only(lab):
+    lab.ssh("w1", "mount --bind -o ro /etc/kubernetes/manifests /etc/kubernetes/manifests")
     yield
-    lab.kubectl("delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", "no-racks")
+    lab.ssh("w1", "umount /etc/kubernetes/manifests")
+
+
+def owner_of_the_manifests(lab, host):
+    return lab.ssh(host, "stat -c %U /etc/kubernetes/manifests").strip()
+
+
+def hosts_that_failed_or_changed(lab, _since):
+    is_read_only = "findmnt /etc/kubernetes/manifests || true"
+    return {host for host in WORKERS if lab.ssh(host, is_read_only) or owner_of_the_manifests(lab, host) == "root"}
+
+
+def the_cluster_if_denied(resource):
+    def reached(lab, since):
+        events = (event for event in lab.audit(since) if audit.resource(event) == resource)
+        return {"cluster" for event in events if event["responseStatus"]["code"] == 422}
+
+    return reached
 
 
 def ask_for_a_reboot(lab):
@@ -183,7 +240,7 @@ CASES = [
         WORKERS,
         configz,
         "smoke check kubelet-logs failed",
-        bad=NO_SERVING_CERTIFICATE,
+        bad=NO_KUBELET_API,
         good={"kubelet_max_pods": 150},
     ),
     Case(
@@ -215,10 +272,10 @@ CASES = [
         ("node_labels",),
         WORKERS,
         lambda lab, host: lab.nodes()[host]["metadata"]["labels"],
-        "no racks here",
+        "not here",
         bad={"node_labels": {"rack": "a"}},
         good={"node_labels": {"row": "a"}},
-        fault=labels_are_denied,
+        fault=denying("UPDATE", "", "nodes", unless="!('rack' in object.metadata.labels)"),
     ),
     Case(
         ("reboot",),
@@ -279,6 +336,47 @@ CASES = [
         good={"kube_kubeadm_scheduler_extra_args": {"v": 3}},
     ),
     Case(
+        ("serving_certificate",),
+        WORKERS,
+        lambda lab, host: configz(lab, host).get("serverTLSBootstrap"),
+        "not here",
+        bad=SERVING,
+        good=SERVING,
+        fault=denying("UPDATE", "certificates.k8s.io", "certificatesigningrequests/approval"),
+    ),
+    Case(
+        ("file_owners",),
+        WORKERS,
+        owner_of_the_manifests,
+        "Read-only file system",
+        bad={"kube_owner": "root"},
+        good={"kube_owner": "root"},
+        prepare=give_away_the_manifests,
+        fault=the_first_workers_manifests_are_read_only,
+        reached=hosts_that_failed_or_changed,
+    ),
+    Case(
+        ("anonymous_access",),
+        PLANES,
+        lambda lab, _host: lab.kubectl("get", "rolebindings", "--namespace=kube-public", "--output=name"),
+        "not here",
+        bad={"remove_anonymous_access": True},
+        good={"remove_anonymous_access": True},
+        fault=denying("DELETE", "rbac.authorization.k8s.io", "rolebindings"),
+        reached=the_cluster_if_denied("rolebindings"),
+    ),
+    Case(
+        ("stored_objects",),
+        PLANES,
+        hardening.encryptions,
+        "could not be stored again",
+        bad=ENCRYPTED,
+        good=ENCRYPTED,
+        prepare=encrypt_but_leave_a_secret_in_the_clear,
+        fault=SECRETS_STAY,
+        reached=the_cluster_if_denied("secrets"),
+    ),
+    Case(
         ("kube_proxy",),
         PLANES,
         kube_proxy_runs,
@@ -309,7 +407,7 @@ CASES = [
         WORKERS,
         kubelet_runs,
         "smoke check kubelet-logs failed",
-        bad={"kube_version": releases.NEW, **NO_SERVING_CERTIFICATE},
+        bad={"kube_version": releases.NEW, **NO_KUBELET_API},
         good={"kube_version": releases.NEW},
     ),
     Case(
@@ -317,7 +415,7 @@ CASES = [
         WORKERS,
         read(KUBELET_PEM),
         "smoke check kubelet-logs failed",
-        bad=NO_SERVING_CERTIFICATE,
+        bad=NO_KUBELET_API,
         good={},
         prepare=expire_the_kubelets_certificates,
         leaves={"kubelet_setting"},

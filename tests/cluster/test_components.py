@@ -25,7 +25,7 @@ def test_a_schedulers_flag_restarts_it_alone_and_one_that_it_rejects_is_refused_
     assert "--v=3" in running_flags(lab, "cp1", "kube-scheduler")
     assert {"name": "v", "value": "3"} in kubeadm_config(lab)["scheduler"]["extraArgs"]
     untemplated = lab.playbook("plan", vars={"kube_kubeadm_scheduler_extra_args": "{{ of_a_role }}"}).output
-    assert "not compared: kube_kubeadm_scheduler_extra_args" in untemplated and "Nothing to do." in untemplated
+    assert "ignored: kube_kubeadm_scheduler_extra_args" in untemplated and "Nothing to do." in untemplated
     lab.playbook("upgrade")
     assert kubeadm_config(lab) == config
     assert_converged(lab)

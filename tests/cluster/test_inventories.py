@@ -28,7 +28,7 @@ def test_kubesprays_variables_that_we_do_not_act_on_or_cannot_template_are_named
     lab.inventory.group_vars("kube_node", my_own="x", kubelet_max_pods=110, **dict.fromkeys(KUBESPRAYS[1:], "{{ no }}"))
     plan, output = document(lab, calico_version="3.30.0")
     assert plan["not_compared"] == sorted(KUBESPRAYS)
-    assert f"not compared: {', '.join(sorted(KUBESPRAYS))}." in output
+    assert f"ignored: {', '.join(sorted(KUBESPRAYS))}." in output
 
 
 def test_input_past_a_limit_gets_a_short_refusal(lab):

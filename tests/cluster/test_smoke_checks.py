@@ -122,7 +122,9 @@ def test_a_change_that_outlived_its_run_over_a_reboot_is_not_undone_by_a_later_r
     wait_for("the new kubelet", lambda: configz(lab, "w1")["maxPods"] == 150, 300)
     kinds = [action["kind"] for action in whole_plan(lab, "--limit", "w1", **first)["hosts"]["w1"]["actions"]]
     assert kinds == ["open_transaction", "unfinished"]
-    output, _effects = failed(lab, "upgrade", "--limit", "w1", **first, kubelet_rotate_server_certificates=True)
+    output, _effects = failed(
+        lab, "upgrade", "--limit", "w1", **first, kubelet_config_extra_args={"enableServer": False}
+    )
     assert "was rolled back" in output and configz(lab, "w1")["maxPods"] == 150
     lab.playbook("upgrade")
     assert_converged(lab)

@@ -35,6 +35,8 @@ _FILES = {
     "containerd_version": (*_RUNTIME, *_OF_DEBS),
     "containerd_setting": ("/etc/containerd/config.toml",),
     "etcd_version": _ETCD,
+    "etcd_setting": ("/etc/etcd.env",),
+    "serving_certificate": ("/var/lib/kubelet/pki/kubelet-server-*",),
     "etcd_member": (*_ETCD, "/etc/etcd.env", "/etc/ssl/etcd/*", "/etc/systemd/system/*etcd.service"),
     "version": (*_BINARIES, *_PACKAGES, *_KUBEADM),
     "control_plane": (*_BINARIES, *_PACKAGES, *_KUBEADM),
@@ -45,6 +47,10 @@ _FILES = {
     "balancer": ("/etc/nginx/nginx.conf", "/etc/haproxy/haproxy.cfg", "/etc/kubernetes/manifests/*proxy.yml"),
 }
 """What each kind of change may write, besides the files that the plan names."""
+_NAME_THEIR_FILES = (
+    *("kubelet_repair", "leftover", "registry_mirror", "component_config", "node_list"),
+    *("encryption", "kubelet_firewall", "file_owner"),
+)
 _STATIC = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd", "nginx", "haproxy")
 _ELECTED = ("kube-controller-manager", "kube-scheduler")
 _CONFIG_MAPS = {"kubeadm-config": ("kubeadm_config", "cluster_config"), "kube-proxy": ("kube_proxy_setting",)}
@@ -143,6 +149,8 @@ class Verdict:
             return True
         if program in _ELECTED and any(each.names("may lose its Lease") for each in self._hosts.values()):
             return True
+        if program == "kube-apiserver" and promise.names("may be restarted by its probes"):
+            return True
         if program == "kubelet" and promise.names("the kubelet is restarted"):
             return True
         return promise.may_restart(program) or bool(self._cluster.reasons(*_ADD_ONS.get(program, ())))
@@ -183,6 +191,10 @@ class Verdict:
             return any(promise.drain for promise in self._hosts.values())
         if resource in _OF_A_JOIN and self._any("join"):
             return True
+        if resource == "certificatesigningrequests/approval":
+            return self._any("serving_certificate")
+        if resource in ("secrets", "configmaps") and event["verb"] == "update":
+            return self._cluster.names(resource, "encryption")
         if resource == "jobs":
             return bool(self._cluster.reasons("kubeadm_config"))
         if kinds := {"configmaps": _CONFIG_MAPS, "daemonsets": _ADD_ONS, "deployments": _ADD_ONS}.get(resource):
@@ -252,8 +264,7 @@ def _covers_file(promise: Promise, path: str) -> bool:
     patterns += ["/var/lib/slotwise/*"] if promise.actions else []
     patterns += [f"/etc/kubernetes/manifests/{program}.yaml" for program in promise.restarts]
     name = _certificate(path)
-    kinds = ("kubelet_repair", "leftover", "registry_mirror", "component_config", "node_list")
-    named = promise.names(path, *kinds) or any(path in note for note in promise.notes)
+    named = promise.names(path, *_NAME_THEIR_FILES) or any(path in note for note in promise.notes)
     return (
         any(fnmatchcase(path, each) for each in patterns) or named or bool(name and promise.names(name, "certificate"))
     )

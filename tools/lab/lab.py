@@ -136,19 +136,27 @@ class Lab(Hosts):
 
     def get(self, path: str, timeout: float = 30) -> Any:
         """Read from the API without starting kubectl: cheap enough to poll. Any failure is an OSError."""
+        return self.request("GET", path, timeout=timeout)
+
+    def request(self, method: str, path: str, body: Json | None = None, *, host: str = "", timeout: float = 30) -> Any:
+        """Ask the cluster's endpoint, or else the API server on `host`. A body is a merge patch."""
         tls = ssl.create_default_context(cafile=self.directory / "ca.crt")
         tls.load_cert_chain(self.directory / "observer.pem")
-        connection = http.client.HTTPSConnection(self.shape.endpoint, 6443, timeout=timeout, context=tls)
+        server = self.address(host) if host else self.shape.endpoint
+        connection = http.client.HTTPSConnection(server, 6443, timeout=timeout, context=tls)
         with self.network(), closing(connection):
             try:
-                connection.request("GET", path)
+                if body:
+                    connection.request(method, path, json.dumps(body), {"Content-Type": "application/merge-patch+json"})
+                else:
+                    connection.request(method, path)
                 response = connection.getresponse()
-                body = response.read()
+                answer = response.read()
             except http.client.HTTPException as error:
-                raise OSError(f"GET {path}: {error!r}") from error
+                raise OSError(f"{method} {path}: {error!r}") from error
         if response.status != 200:
-            raise OSError(f"GET {path}: {response.status} {body[:300]!r}")
-        return json.loads(body)
+            raise OSError(f"{method} {path}: {response.status} {answer[:300]!r}")
+        return json.loads(answer)
 
     def nodes(self) -> dict[str, Json]:
         return {node["metadata"]["name"]: node for node in self.get("/api/v1/nodes")["items"]}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 KUBERNETES = "/etc/kubernetes"
 MANIFESTS = "/etc/kubernetes/manifests"
+ADMISSION_CONTROLS = "/etc/kubernetes/admission-controls"
 ADMIN_KUBECONFIG = "/etc/kubernetes/admin.conf"
 ROOTS_KUBECONFIG = "/root/.kube/config"
 KUBELET_KUBECONFIG = "/etc/kubernetes/kubelet.conf"
@@ -12,6 +13,7 @@ KUBELET_ROOT = "/var/lib/kubelet"
 KUBEADM_KUBELET_CONFIG = "/var/lib/kubelet/config.yaml"
 KUBEADM_FLAGS = "/var/lib/kubelet/kubeadm-flags.env"
 KUBEADM_INSTANCE_CONFIG = "/var/lib/kubelet/instance-config.yaml"
+KUBELET_FIREWALL = "/etc/systemd/system/kubelet.service.d/30-slotwise-addresses.conf"
 CNI_DIRECTORIES = ("/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni")
 RESOLVED_CONF = "/run/systemd/resolve/resolv.conf"
 CACHE = "/var/cache"
@@ -42,10 +44,16 @@ UNDO_LOGS = (
     PREVIOUS_MIRRORS,
     PREVIOUS_BALANCER,
 )
-OWNED_OF = {
-    name: f"{HOME}/owned-{name}.json"
-    for name in ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "certificate", "containerd", "mirrors")
-}
+_OWNERS = (
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "etcd",
+    "certificate",
+    "containerd",
+    "mirrors",
+)
+OWNED_OF = {name: f"{HOME}/owned-{name}.json" for name in _OWNERS}
 SET_ASIDE = "/var/lib/slotwise/set-aside"
 DISPLACED = "/var/lib/slotwise/displaced"  # Files of others that were in our way. No run deletes these.
 COPIES_OF_SECRETS = (SNAPSHOTS, SET_ASIDE)

@@ -146,6 +146,19 @@ class Confirm(NodeTask):
         return transaction.confirm(transaction.await_service, smoke.expand(transaction.checks))
 
 
+class AwaitService(NodeTask):
+    """Comes after a reboot, where the service needs another step before `Confirm` can check it."""
+
+    transaction: Transaction
+
+    def run(self) -> Result:
+        transaction = self.transaction
+        try:
+            return Result(changed=False, values=transaction.await_service())
+        except NodeError as error:
+            raise transaction.roll_back(error, smoke.expand(transaction.checks)) from None
+
+
 class Settle(NodeTask):
     """Comes first where a step before the transaction already writes some of its files, as kubeadm does."""
 

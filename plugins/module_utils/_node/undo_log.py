@@ -6,7 +6,8 @@ import filecmp
 import json
 import os
 import time
-from typing import Iterable
+from contextlib import contextmanager
+from typing import Iterable, Iterator
 from urllib.parse import quote
 
 from .system import files
@@ -94,6 +95,17 @@ class UndoLog:
         if put_back and process.started < put_back["began"]:
             return process.started < put_back["changed"]
         return process.predates(path)
+
+    @contextmanager
+    def keeping_content(self, path: str) -> Iterator[None]:
+        """Within this the file's owner or mode may change, and no process then counts as having read another file."""
+        path = os.path.realpath(path)
+        put_back = self._as_put_back(path)
+        changed = put_back["changed"] if put_back else os.stat(path).st_ctime
+        began = put_back["began"] if put_back else time.time()
+        yield
+        self._put_back[path] = {"at": os.stat(path).st_ctime, "began": began, "changed": changed}
+        self._store()
 
     def close(self) -> None:
         if self.is_open:

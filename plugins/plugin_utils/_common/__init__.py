@@ -5,6 +5,6 @@ from .errors import HostUnreachable, InputError, LimitError, NodeFailure, Slotwi
 from .files import write_output, write_private
 from .values import MOST_DEPTH, MOST_ITEMS, TOO_DEEP, Lookup, Problems, check_size, leaves, near_miss, too_many_items
 from .values import boolean, choice, duration, integer, mapping, sequence, show, strings, text, variable, variable_names
-from .values import lenient_variable, variable_group
+from .values import address, lenient_variable, variable_group
 from .versions import Version
 from .wording import DAY, LOOPBACK, bracketed, days, long_span, mebibytes, names, span

@@ -1,6 +1,7 @@
 """Values as people type them. A parser raises ValueError with the fix; `Problems` adds the variable and its value."""
 
 import difflib
+import ipaddress
 import json
 import math
 import re
@@ -112,6 +113,13 @@ def text(value: object) -> str:
     if len(str(value)) > LONGEST_TEXT:
         raise ValueError(f"give text of at most {LONGEST_TEXT:,} characters")
     return str(value).strip()
+
+
+def address(value: object) -> str:
+    try:
+        return str(ipaddress.ip_address(text(value)))
+    except ValueError:
+        raise ValueError("give an IP address") from None
 
 
 def choice(*options: str) -> Callable[[object], str]:
@@ -325,7 +333,7 @@ class Problems:
             if not declared:
                 continue
             if "group" in declared:
-                value = self._read_group(lookup, declared["group"])
+                value = self.read_group(lookup, declared["group"])
             else:
                 name = prefix + declared["variable"]
                 value = self.read(lookup, name, declared["parser"], None, lenient=declared["lenient"])
@@ -333,7 +341,7 @@ class Problems:
                 values[spec.name] = value
         return values
 
-    def _read_group(self, lookup: Lookup, parsers: Mapping[str, Callable[[object], Any]]) -> Any:
+    def read_group(self, lookup: Lookup, parsers: Mapping[str, Callable[[object], Any]]) -> Any:
         values = {name: self.read(lookup, name, parser, None, lenient=True) for name, parser in parsers.items()}
         return {name: value for name, value in values.items() if value is not None}
 

@@ -14,7 +14,7 @@ from .wording import DAY, days
 # It comes with ansible-core. Only ansible-test's import check runs without it.
 with suppress(ImportError):
     from cryptography import x509
-    from cryptography.exceptions import InvalidSignature
+    from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
     from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 
@@ -26,6 +26,11 @@ class Certificate:
     def expires(self) -> float:
         # The first name came with cryptography 42, which deprecates the second.
         moment = getattr(self.parsed, "not_valid_after_utc", None) or self.parsed.not_valid_after.replace(tzinfo=UTC)
+        return moment.timestamp()
+
+    @property
+    def begins(self) -> float:
+        moment = getattr(self.parsed, "not_valid_before_utc", None) or self.parsed.not_valid_before.replace(tzinfo=UTC)
         return moment.timestamp()
 
     @property
@@ -70,6 +75,28 @@ def load(pem: str | None) -> list[Certificate]:
         return [Certificate(parsed) for parsed in x509.load_pem_x509_certificates((pem or "").encode())]
     except ValueError:
         return []
+
+
+@dataclass(frozen=True)
+class Request:
+    subject: list[tuple[str, str]]  # Sorted, each part as in ("CN", "name").
+    names: list[str]  # Its DNS names and addresses.
+    has_other_names: bool
+
+
+def load_request(pem: str) -> Request | None:
+    """Returns None for a certificate request that is damaged, or is not signed by its own key."""
+    try:
+        parsed = x509.load_pem_x509_csr(pem.encode())
+        if not parsed.is_signature_valid:
+            return None
+        extensions = [extension.value for extension in parsed.extensions]
+    except (ValueError, x509.DuplicateExtension, x509.UnsupportedGeneralNameType, UnsupportedAlgorithm):
+        return None
+    asked = [name for value in extensions if isinstance(value, x509.SubjectAlternativeName) for name in value]
+    usual = [str(name.value).lower() for name in asked if isinstance(name, x509.DNSName | x509.IPAddress)]
+    subject = sorted((part.rfc4514_attribute_name, str(part.value)) for part in parsed.subject)
+    return Request(subject, usual, has_other_names=len(usual) < len(asked))
 
 
 @lru_cache(maxsize=32)

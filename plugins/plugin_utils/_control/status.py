@@ -5,14 +5,15 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from ...module_utils._node.facts import Facts
 from ...module_utils._node.subjects.etcd.etcd_client import EtcdCertificates
 from ...module_utils._node.subjects.etcd.etcd_service import EtcdOnHosts
+from ...module_utils._node.subjects.kubelet.serving_certificate import ServingCertificate
 from .._common import DAY, x509
 from .._kube import controls, health, records, unfinished
 from .._kube.client import Client, Json
 from .._kube.draining import waiting_taint
 from .._plan import Host
+from .._plan.components import serving_certificates
 from .._slots.stores import lease_store
 from .etcd_status import EtcdStatus
 
@@ -183,7 +184,7 @@ def expiries(hosts: Iterable[Host]) -> list[Expiry]:
     for host in hosts:
         if not host.facts:
             continue
-        for name, pem in _certificates(host.facts).items():
+        for name, pem in _certificates(host).items():
             if chain := x509.load(pem):
                 expires = chain[0].expires
                 timestamp = records.timestamp(datetime.fromtimestamp(expires, UTC))
@@ -192,10 +193,14 @@ def expiries(hosts: Iterable[Host]) -> list[Expiry]:
     return sorted(result, key=lambda expiry: (expiry.expires, expiry.host, expiry.name))
 
 
-def _certificates(facts: Facts) -> dict[str, str | None]:
+def _certificates(host: Host) -> dict[str, str | None]:
+    facts = host.seen
     pems: dict[str, str | None] = {}
     if facts.kubelet_conf:
         pems["kubelet client"] = facts.kubelet_conf.certificate
+    serving = facts.find(ServingCertificate)
+    if serving and serving_certificates.is_on(host):
+        pems["kubelet serving"] = serving.pem
     if etcd := facts.find(EtcdCertificates):
         pems |= {files.certificate_path: files.certificate for files in etcd.clients.values()}
     on_hosts = facts.find(EtcdOnHosts)

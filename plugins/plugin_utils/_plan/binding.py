@@ -23,6 +23,8 @@ MAY_DIFFER = frozenset(
         "slotwise_backup_file",
         "slotwise_fail_on_drift",
         "slotwise_list_not_compared",
+        "slotwise_fail_on_not_compared",
+        "slotwise_ignore_variables",
         "rolling_slots_report_json",
         "rolling_slots_report_html",
         "download_cache_dir",

@@ -22,6 +22,9 @@ class Check(enum.Enum):
     ADMIN_CONF = "admin-conf"
     PLACEMENT = "placement"
     WEBHOOKS = "webhooks"
+    SERVING_NAMES = "serving-names"
+    ENCRYPTION_KEYS = "encryption-keys"
+    POD_SECURITY = "pod-security"
 
 
 @dataclass(frozen=True)

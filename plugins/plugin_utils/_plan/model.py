@@ -49,6 +49,14 @@ class Role(enum.Enum):
     CLUSTER = "cluster"  # The cluster as a whole. A control plane stands in for it, and lends its variables.
 
 
+class Serving(enum.Enum):
+    """Where a kubelet stands with a serving certificate of the cluster's CA."""
+
+    HAS = "has"
+    COMING = "coming"  # This run gives it one.
+    LEAVING = "leaving"  # It has one, and the inventory no longer wants that.
+
+
 @dataclass(frozen=True)
 class Cluster:
     nodes: Mapping[str, Node]
@@ -73,6 +81,7 @@ class Cluster:
     config_record: Mapping[str, Any] | None = None  # Of what we have set in `config`.
     config_uid: str = ""  # Of the ConfigMap. Only those who may read the cluster know it, so it can key a hash.
     final: Version | None = None  # The release to end at, if the control planes stop at another on the way.
+    serving_certificates: Mapping[str, Serving] = field(default_factory=dict)  # By Node, of the run's hosts.
 
     @property
     def stop(self) -> Version | None:
@@ -151,6 +160,7 @@ class Host:
     failure: str = ""  # Why it did not answer.
     roles: frozenset[Role] = frozenset()  # The planner sets them.
     final: Version | None = None  # Its kube_version, if `wanted` has a release on the way to that.
+    has_had_turn: bool = False  # In an earlier step of this run, which has done what the operator forces.
     is_postponed: bool = False  # Whether it is left until the control planes have made their last step.
 
     @property

@@ -11,7 +11,7 @@ from .._kube.objects.nodes import Node
 from . import Cluster, Draft, Host, Level
 from .inventory import groups
 
-_FIREWALL = re.compile(r"(?m)^[ \t]*IPAddressAllow[ \t]*=(?P<list>(?:[^\r\n\\]|\\\r?\n)*)")
+FIREWALL = re.compile(r"(?m)^[ \t]*IPAddressAllow[ \t]*=(?P<list>(?:[^\r\n\\]|\\\r?\n)*)")
 _NO_PROXY = re.compile(r"""(?i)\bno_proxy=["']?(?P<list>(?:[^\s"',\\]|,(?:[ \t]|\\\r?\n)*)*)""")
 _ENTRY = re.compile(r"[^\s,\\]+")
 _ONE_HOST = re.compile(r"/(32|128)$")
@@ -105,7 +105,7 @@ def in_unit_files(texts: Mapping[str, str], owner: Host, cluster: Cluster) -> Ex
                 result.added[f"NO_PROXY in {path}"] = entries
 
     edited = dict(texts) | result.texts
-    rules = [(path, match) for path, text in edited.items() for match in _lists(_FIREWALL, text)]
+    rules = [(path, match) for path, text in edited.items() for match in _lists(FIREWALL, text)]
     # The rules add up, and an empty one drops those before it.
     if empty := [index for index, (_path, match) in enumerate(rules) if not match["list"].strip()]:
         rules = rules[empty[-1] + 1 :]

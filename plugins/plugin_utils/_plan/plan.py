@@ -117,6 +117,10 @@ class Plan:
         return [*by_hosts, *of_cluster]
 
     @property
+    def has_next_step(self) -> bool:
+        return any(Trait.HAS_NEXT_STEP in plan.shared for plan in (*self.hosts.values(), self.cluster or Proposal()))
+
+    @property
     def empty(self) -> bool:
         return not self.cluster_changes and not any(plan.all_changes for plan in self.hosts.values())
 

@@ -63,6 +63,11 @@ class Phase(enum.IntEnum):
     EARLY_ADD_ONS = enum.auto()
     ADD_ONS = enum.auto()
 
+    @staticmethod
+    def without_slot(host: Host) -> Phase:
+        """For a change that needs no slot. A host that is planned for again in its slot is past staging."""
+        return Phase.CHECK if host.in_slot else Phase.PREPARE
+
     @property
     def is_of_cluster(self) -> bool:
         return self >= Phase.EARLY_ADD_ONS
@@ -165,7 +170,7 @@ class Proposal:
     downloads: tuple[Download, ...] = ()
     packages: tuple[str, ...] = ()
     cluster_changes: tuple[Change, ...] = ()  # What the first host to get there changes for the whole cluster.
-    later_changes: tuple[Change, ...] = ()  # What a later step of a run over several minor releases will change.
+    later_changes: tuple[Change, ...] = ()  # What a later step of the run will change.
     not_compared: tuple[str, ...] = ()  # Variables that are set, and that cannot be acted on here.
     questions: Mapping[str, Question] = field(default_factory=dict)  # By the key that the answer will have.
     shared: Shared = Shared()
@@ -281,6 +286,12 @@ class Draft:
             proposal, changes=marked(proposal.changes), cluster_changes=marked(proposal.cluster_changes)
         )
 
+    def later(self, afterwards: Draft) -> None:
+        """Shows the changes of that draft, and has the run plan again for them once this step is through."""
+        if changes := afterwards.proposal.changes:
+            self.add(later_changes=changes, findings=afterwards.proposal.findings)
+            self.share(Trait.HAS_NEXT_STEP)
+
     def note(self, *texts: str) -> None:
         self.add(notes=texts)
 
@@ -343,6 +354,7 @@ class Subject:
     variables: type | None = None  # A dataclass of `variable` fields, for `host.wanted.of`.
     probe: Callable[[Host], Probe | None] | None = None  # What to run on a host, for `host.seen.find`.
     read_cluster: Callable[[Client], object] | None = None  # What to read from the API, for `cluster.of`.
+    reads_cluster_for: Callable[[Host], bool] | None = None  # If that is read only in a run with such a host.
     restarter: Restarter | None = None
     can_be_postponed: Callable[[Cluster], bool] | None = None
     """For the cluster as a whole: whether it can wait while the control planes stop at a release on the way."""

@@ -40,6 +40,9 @@ class Trait(enum.Enum):
     REBOOTS = enum.auto()  # The kubelet goes by it, so `reboot` is before it in the list of subjects.
     # That would need no repair and no drain. The control plane's restarter goes by it, so it follows the kubelet's.
     MAY_RESTART_KUBELET = enum.auto()
+    RESTARTS_KUBELET = enum.auto()  # For the kubelet's own settings, files or version.
+    AWAITS_SERVING_CERTIFICATE = enum.auto()  # Its new kubelet's API answers only once a request is approved.
+    HAS_NEXT_STEP = enum.auto()  # Some of its changes wait until all hosts are through, and the run then plans again.
     CHANGES_MIRRORS = enum.auto()
     CHANGES_COMPONENTS = enum.auto()  # In their transaction, which also settles one that was left open.
     DISTURBS_CONTROL_PLANE = enum.auto()  # From outside that transaction, so the last checks wait for it.

@@ -56,6 +56,8 @@ class RunOptions:
     backs_up_first: bool = variable("slotwise_backup_before_upgrade", boolean, default=False)
     fail_on_drift: bool = variable("slotwise_fail_on_drift", boolean, default=False)
     list_not_compared: bool = variable("slotwise_list_not_compared", boolean, default=False)
+    fail_on_not_compared: bool = variable("slotwise_fail_on_not_compared", boolean, default=False)
+    ignored_variables: tuple[str, ...] = variable("slotwise_ignore_variables", strings, ())
     confirmed: bool = variable("skip_confirmation", boolean, default=False)
     kubeconfig: str | None = None
     context: str | None = None

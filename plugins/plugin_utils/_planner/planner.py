@@ -23,14 +23,17 @@ from .._plan import (
     Refusal,
     Role,
     Step,
+    Trait,
     proposes,
     rounds,
 )
-from .._plan.components import etcd_health, etcd_hosts
+from .._plan.components import etcd_health, etcd_hosts, serving_certificates
 from .._plan.inventory import groups
 from .._plan.merge import merge
+from .._plan.shared import Shared
 from .._subjects import SUBJECTS
 from .._subjects.etcd import upkeep
+from .._subjects.kubelet import serving_certificate
 
 # A member is changed in place by two goals. `plan` shows what `upgrade` would do.
 _IN_PLACE = {Goal.PLAN: Goal.UPGRADE, Goal.UPGRADE: Goal.UPGRADE, Goal.UPDATE_ENDPOINTS: Goal.UPDATE_ENDPOINTS}
@@ -44,7 +47,7 @@ def make_plan(given: PlanInput) -> Plan:
     cluster = replace(cluster, of_subjects=(etcd_health.assess(observed, cluster), *cluster.of_subjects))
     names = cluster.member_names
     hosts = [replace(host, roles=_roles(host, cluster, goal, host.name in names)) for host in given.hosts]
-    plans = {host.name: _plan_host(host, cluster, goal, host.name in names) for host in hosts}
+    plans = {host.name: _plan_this_step(host, cluster, goal, host.name in names) for host in hosts}
     stand_in = next((host for host in hosts if host.is_control_plane and host.name in names), None)
     whole = _plan_cluster(stand_in, cluster, _IN_PLACE[goal]) if stand_in and goal in _IN_PLACE else None
     return rounds.arranged(Plan(goal, plans, whole), cluster)
@@ -87,6 +90,22 @@ def _roles(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> frozens
         by_node = goal is Goal.REMOVE and cluster.nodes.get(host.node_name) in cluster.control_planes
         control_plane = by_node or bool(host.facts and host.facts.control_plane)
     return frozenset({Role.CONTROL_PLANE if control_plane else Role.WORKER, *etcd})
+
+
+def _plan_this_step(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> HostPlan:
+    """A kubelet gives up its serving certificate in a step after the one in which the API servers stop verifying it."""
+    whole = _plan_host(host, cluster, goal, is_member)
+    for_now = serving_certificates.held_back(host, cluster)
+    if for_now is host:
+        return whole
+    plan = _plan_host(for_now, cluster, goal, is_member)
+    if host.in_slot or host.staged:
+        return plan
+    if any(node.name not in cluster.wanted_versions for node in cluster.control_planes):
+        return plan.with_notes(["its kubelet keeps its serving certificate until a run includes every control plane"])
+    later = tuple(change for change in whole.changes if change not in plan.changes)
+    shared = plan.shared | Shared((Trait.HAS_NEXT_STEP,))
+    return replace(plan, later_changes=(*plan.later_changes, *later), shared=shared)
 
 
 def _plan_host(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> HostPlan:
@@ -146,7 +165,10 @@ def _proposals_for_node(host: Host, cluster: Cluster, goal: Goal, is_member: boo
             advice = "to promote it, use remove_node, then scale"
             yield Proposal(notes=(f"it is a worker, though in kube_control_plane; {advice}",))
         if goal in (Goal.PLAN, Goal.SCALE):
-            yield join.finish(host, cluster)
+            finishing = join.finish(host, cluster)
+            yield finishing
+            if finishing.changes and goal is Goal.SCALE:
+                yield proposes(serving_certificate.for_a_join)(host, cluster)
         yield etcd_join.propose(host, cluster)
         yield from _ask_subjects(host, cluster, _IN_PLACE.get(goal))
     elif goal in (Goal.PLAN, Goal.SCALE):

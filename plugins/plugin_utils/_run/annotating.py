@@ -1,13 +1,17 @@
 """Adds to a plan what its drains mean for the workloads, and what else its reader should know."""
 
 from dataclasses import replace
+from fnmatch import fnmatchcase
 
 from .._common import Problems
 from .._kube import permissions
 from .._kube.draining.forecast import Forecast
-from .._plan import Goal, HostPlan, Plan, PlanInput, cost
+from .._kube.pod_security import PodSecurityDefault
+from .._plan import Check, Finding, Goal, HostPlan, Plan, PlanInput, cost
 from .._plan.inventory import groups
+from .._plan.preflight import pod_security
 from .._slots import settings
+from .._subjects.control_plane import component_config
 from . import approved_plan, consenting
 from .store import Observation, RunStore
 
@@ -19,6 +23,7 @@ def annotated(store: RunStore, plan: Plan, given: PlanInput, inventory: groups.G
     plan = replace(plan, hosts=hosts)
 
     budget_seconds = 0.0
+    forecast = None
     if drains := consenting.drain_options(store, plan, seen):
         client = store.connection.load().client()
         permissions.require(client, permissions.DRAIN_CHECKS)
@@ -27,6 +32,7 @@ def annotated(store: RunStore, plan: Plan, given: PlanInput, inventory: groups.G
         plan = _with_forecast(plan, forecast)
         plan = consenting.with_losses(plan, forecast)
         plan = consenting.with_recreation_checks(client, plan, forecast)
+    plan = _with_pod_security(store, plan, given, forecast)
     if plan.goal is Goal.REMOVE and not plan.empty:
         plan = consenting.with_lost_volumes(store, plan, seen)
 
@@ -37,7 +43,9 @@ def annotated(store: RunStore, plan: Plan, given: PlanInput, inventory: groups.G
     sources: list[Observation | HostPlan] = [*seen.values(), *hosts.values()]
     if plan.cluster:
         sources.append(plan.cluster)
-    variables = sorted({name for source in sources for name in source.not_compared})
+    patterns = store.options.load().ignored_variables
+    ignored = {name for source in sources for name in source.not_compared}
+    variables = sorted(name for name in ignored if not any(fnmatchcase(name, pattern) for pattern in patterns))
     return replace(plan, unlisted_nodes=tuple(store.unlisted_nodes.load()), not_compared=tuple(variables))
 
 
@@ -47,6 +55,24 @@ def _with_forecast(plan: Plan, forecast: Forecast) -> Plan:
     for node, note in forecast.notes:
         hosts[by_node[node]] = hosts[by_node[node]].with_notes([note])
     return replace(plan, hosts=hosts, cost=cost.of_workloads(forecast, forecast.nodes))
+
+
+def _with_pod_security(store: RunStore, plan: Plan, given: PlanInput, forecast: Forecast | None) -> Plan:
+    new = [default for host in plan.hosts.values() for default in host.shared.every(PodSecurityDefault)]
+    planes = [host for host in (*given.hosts, *given.others) if host.facts and host.facts.control_plane]
+    if not (new or forecast):
+        return plan
+    if not planes:
+        unknown = "Not checked: the default of Pod Security, as no control plane answers."
+        return consenting.with_findings(plan, [Finding(Check.POD_SECURITY, unknown, of_cluster=True)], drained=())
+    default = new[0] if new else component_config.running_pod_security(planes[0])
+    release = planes[0].final or planes[0].wanted.version or given.cluster.version
+    found = pod_security.check(store.connection.load().client(), default, bool(new), release.minor, forecast)
+
+    drained = [host for host in given.hosts if forecast and host.node_name in forecast.nodes]
+    is_waived = bool(drained) and all(Check.POD_SECURITY in host.wanted.waived for host in drained)
+    findings = [replace(finding, waived=is_waived and finding.refuses) for finding in found]
+    return consenting.with_findings(plan, findings, forecast.nodes if forecast else ())
 
 
 def _window_size(typed: object, inventory: groups.Groups) -> int:

@@ -1,6 +1,6 @@
 """Reads from the API what the plan needs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -22,24 +22,29 @@ _ADVERTISED = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint"
 _PARALLEL = 8
 
 
-def read_cluster(client: Client) -> Cluster:
-    return _with_nodes(client, {node.name: node for node in map(parse_node, client.list(records.NODES))})
+def read_cluster(client: Client, hosts: Sequence[Host]) -> Cluster:
+    return _with_nodes(client, {node.name: node for node in map(parse_node, client.list(records.NODES))}, hosts)
 
 
-def read_again(client: Client, known: Cluster, only: str) -> Cluster:
+def read_again(client: Client, known: Cluster, host: Host) -> Cluster:
     """Reads the cluster again. Of the workers it reads only one Node, so the cost does not grow with the cluster."""
     fresh = list(client.list(records.NODES, labelSelector="node-role.kubernetes.io/control-plane"))
-    again = {only, *(node.name for node in known.control_planes)}
+    again = {host.node_name, *(node.name for node in known.control_planes)}
     unlabelled = again - {node["metadata"]["name"] for node in fresh}
     looked_up = [client.find(records.node_path(name)) for name in unlabelled]
     fresh += [node for node in looked_up if node]
 
     nodes = {name: node for name, node in known.nodes.items() if name not in again}
-    now = _with_nodes(client, nodes | {node.name: node for node in map(parse_node, fresh)})
-    return replace(now, access_ips=known.access_ips, etcd_in_inventory=known.etcd_in_inventory)
+    now = _with_nodes(client, nodes | {node.name: node for node in map(parse_node, fresh)}, [host])
+    return replace(
+        now,
+        access_ips=known.access_ips,
+        etcd_in_inventory=known.etcd_in_inventory,
+        serving_certificates=known.serving_certificates,
+    )
 
 
-def _with_nodes(client: Client, nodes: Mapping[str, Node]) -> Cluster:
+def _with_nodes(client: Client, nodes: Mapping[str, Node], hosts: Sequence[Host]) -> Cluster:
     stored = client.find(KUBEADM_CONFIG)
     config = document_in(stored, "ClusterConfiguration")
     version = Version.find(config.get("kubernetesVersion"))
@@ -62,8 +67,15 @@ def _with_nodes(client: Client, nodes: Mapping[str, Node]) -> Cluster:
         api_servers=api_server_versions(servers),
         api_addresses={node: of_pod[_ADVERTISED] for node, of_pod in annotations.items() if _ADVERTISED in of_pod},
         endpoint=endpoint,
-        of_subjects=tuple(subject.read_cluster(client) for subject in SUBJECTS if subject.read_cluster),
+        of_subjects=tuple(_of_subjects(client, hosts)),
     )
+
+
+def _of_subjects(client: Client, hosts: Sequence[Host]) -> Iterator[object]:
+    for subject in SUBJECTS:
+        is_needed = subject.reads_cluster_for is None or any(map(subject.reads_cluster_for, hosts))
+        if subject.read_cluster and is_needed:
+            yield subject.read_cluster(client)
 
 
 def with_configz(client: Client, hosts: Sequence[Host], known: Cluster) -> list[Host]:

@@ -9,6 +9,7 @@ from .._kube.client import Client
 from .._kube.health import poll
 from .._kube.identity import Identity
 from .._plan import Cluster, Goal, Host, upgrade_path
+from .._plan.components import serving_certificates
 from .._plan.inventory import groups
 from . import api_access, approved_plan, cluster_reader, other_hosts
 from .node_matching import Matcher
@@ -31,8 +32,7 @@ def read_cluster(
     if goal is not Goal.PLAN:
         # From here on, a stop that someone orders is meant for this run.
         controls.baseline(controls.read(client, store.options.load().namespace), store.directory)
-    awaited = [observation.host for observation in observations] if goal is Goal.UPGRADE else []
-    cluster = _read_once_ready(client, awaited)
+    cluster = _read_once_ready(client, [observation.host for observation in observations], goal)
     matcher = Matcher(cluster, groups.members(inventory, groups.CLUSTER), identity_of)
     observations = _with_nodes_and_approval(store, observations, matcher, goal)
 
@@ -48,6 +48,7 @@ def read_cluster(
             access_ips[node_name] = str(address)
     has_etcd = bool(groups.members(inventory, groups.ETCD))
     cluster = replace(cluster.for_hosts(hosts), access_ips=access_ips, etcd_in_inventory=has_etcd)
+    cluster = serving_certificates.surveyed(cluster, hosts)
     store.cluster.save(cluster)
     store.other_hosts.save(other_hosts.to_observe(goal, inventory, hosts, list(seen.values()), cluster))
 
@@ -65,11 +66,14 @@ def _with_nodes_and_approval(
     unlisted = matcher.unlisted(matched)
     store.unlisted_nodes.save(unlisted)
 
+    had_turn = set(store.had_turn.find() or ())
     updated = []
     for observation, matched_host in zip(observations, matched, strict=True):
         host = matched_host
         if observation.goal == Goal.REMOVE.value:
             host = matcher.before_removal(host, unlisted)
+        if host.name in had_turn:
+            host = replace(host, has_had_turn=True)
         host = approved_plan.with_approved_peer(host, approved)
         host = approved_plan.with_approved_upkeep(host, approved)
         updated.append(replace(observation, host=host))
@@ -103,13 +107,14 @@ def problems_of(observations: list[Observation]) -> Problems:
     return Problems(messages)
 
 
-def _read_once_ready(client: Client, hosts: list[Host]) -> Cluster:
-    """Gives the control planes among the hosts a moment to be Ready: a killed run may have left a kubelet starting."""
-    running = [host.node_name for host in hosts if host.facts and host.facts.control_plane and host.kubelet_runs]
+def _read_once_ready(client: Client, hosts: list[Host], goal: Goal) -> Cluster:
+    """Gives an upgrade's control planes a moment to be Ready: a killed run may have left a kubelet starting."""
+    awaited = hosts if goal is Goal.UPGRADE else []
+    running = [host.node_name for host in awaited if host.facts and host.facts.control_plane and host.kubelet_runs]
     readings: list[Cluster] = []
 
     def obstacle() -> str | None:
-        readings.append(cluster_reader.read_cluster(client))
+        readings.append(cluster_reader.read_cluster(client, hosts))
         all_ready = all(node.ready for node in readings[-1].control_planes if node.name in running)
         return None if all_ready else "a control plane is not Ready"
 

@@ -1,6 +1,6 @@
 """Adds to a plan what its drains and removals would destroy. Refuses those that lack consent or would strand pods."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from .._kube.client import Client
@@ -8,7 +8,7 @@ from .._kube.draining import consent, local_volumes, recreation
 from .._kube.draining.consent import Loss
 from .._kube.draining.drain_options import DrainOptions
 from .._kube.draining.forecast import Forecast
-from .._plan import Goal, HostPlan, Level, Plan
+from .._plan import Finding, Goal, HostPlan, Level, Plan
 from .._plan.preflight import webhooks
 from .._subjects import version
 from . import approved_plan
@@ -76,16 +76,24 @@ def with_recreation_checks(client: Client, plan: Plan, forecast: Forecast) -> Pl
     """Refuses the drains if it is known by now that evicted pods would not be created again."""
     options = forecast.nodes.values()
     waived = all(drain.waives_webhooks for drain in options)
-    findings = tuple(replace(finding, waived=waived) for finding in webhooks.check(client, forecast))
-    refusals = [finding.refusal for finding in findings if finding.severity == "refusal"]
+    findings = [replace(finding, waived=waived) for finding in webhooks.check(client, forecast)]
+    plan = with_findings(plan, findings, forecast.nodes)
     if not all(drain.waives_recreation for drain in options):
         try:
             recreation.require_no_failed_drain(client)
         except recreation.NotRecreated as error:
-            refusals.append(str(error))
+            return _refused(plan, [str(error)], forecast.nodes)
+    return plan
 
+
+def with_findings(plan: Plan, findings: Sequence[Finding], drained: Collection[str]) -> Plan:
+    """Adds findings about the cluster. Those that refuse do so on the `drained` nodes."""
+    refusals = [finding.refusal for finding in findings if finding.severity == "refusal"]
+    return replace(_refused(plan, refusals, drained), cluster_findings=(*plan.cluster_findings, *findings))
+
+
+def _refused(plan: Plan, refusals: Sequence[str], nodes: Collection[str]) -> Plan:
     def refused(host: HostPlan) -> HostPlan:
-        return replace(host, refusals=(*host.refusals, *refusals)) if host.node in forecast.nodes else host
+        return replace(host, refusals=(*host.refusals, *refusals)) if host.node in nodes else host
 
-    hosts = {name: refused(host) for name, host in plan.hosts.items()}
-    return replace(plan, hosts=hosts, cluster_findings=(*plan.cluster_findings, *findings))
+    return replace(plan, hosts={name: refused(host) for name, host in plan.hosts.items()}) if refusals else plan

@@ -22,6 +22,7 @@ from .._planner import kubespray_variables, options
 from .._planner.planner import node_name
 from .._slots import settings
 from .._subjects import containerd
+from .._subjects.control_plane import component_config
 from . import bound_inputs, other_hosts
 from .bound_inputs import TASK_FILES, RecordingLookup
 from .store import Observation, RunStore
@@ -100,7 +101,7 @@ def observe(store: RunStore, host: Host, on_node: OnNode, borrow_credentials: bo
     if groups.CONTROL_PLANE in host.groups:
         probes.append(FindAdminDenied())
     borrows = borrow_credentials and groups.CONTROL_PLANE in host.groups
-    if containerd.may_hold_passwords(host):
+    if containerd.may_hold_passwords(host) or component_config.may_hold_secrets(host):
         store.guard()
 
     answer = ask(on_node, Observe(host.wanted.patches_dir, probes, borrows, host.in_slot))

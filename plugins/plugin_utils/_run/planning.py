@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from .._common import SlotwiseError
 from .._kube.draining.drain_options import DrainOptions
 from .._plan import Goal, HostPlan, Phase, Plan, PlanInput, Trait, peer_choice, preview, rounds
 from .._plan.inventory import groups
@@ -112,11 +113,32 @@ def save(store: RunStore, plan: Plan, given: PlanInput, check_mode: bool) -> Non
             load_balancers_follow=endpoint_updates.load_balancers_follow(plan, given.cluster, observed),
             api_servers_follow=endpoint_updates.api_servers_follow(plan, given.cluster, observed),
             stop=given.cluster.stop if plan.goal is Goal.UPGRADE else None,
+            has_next_step=plan.goal is Goal.UPGRADE and bool(given.cluster.stop or plan.has_next_step),
         )
         if plan.goal is not Goal.PLAN:
             _record_work_outside_slots(store, plan)
-        store.is_stepping.save(outline.stop is not None or plan.offline)
+        if outline.has_next_step:
+            changing = [name for name, host in plan.hosts.items() if host.changes]
+            store.had_turn.save([*(store.had_turn.find() or ()), *changing])
+        if outline.has_next_step and not outline.stop:
+            _require_progress(store, plan)
+        store.is_stepping.save(outline.has_next_step or plan.offline)
     store.outline.save(outline)
+
+
+def _require_progress(store: RunStore, plan: Plan) -> None:
+    """A step that is planned a second time has not had its effect, and the run would repeat it for ever."""
+    changes = [f"{name}: {change.reason}" for name, host in plan.hosts.items() for change in host.changes]
+    if plan.cluster:
+        changes += [change.reason for change in plan.cluster.changes]
+    taken = store.steps_taken.find() or []
+    step = "\n".join(sorted(changes))
+    if step in taken or not changes:
+        raise SlotwiseError(
+            "The plan's later changes wait for a step that has not had its effect, so no more was changed. See the "
+            "plan's notes, and run again."
+        )
+    store.steps_taken.save([*taken, step])
 
 
 def _save_pods(store: RunStore, given: PlanInput) -> None:

@@ -27,5 +27,11 @@ def present(
         raise SlotwiseError(bullets(f"Refused, and {state}:", plan_text.refusals(plan)))
     if approved:
         approved.check(plan, given.cluster, "No more was changed" if is_later_step else "Nothing was changed")
+    if options.fail_on_not_compared and plan.not_compared:
+        raise SlotwiseError(
+            f"slotwise_fail_on_not_compared is set, and these variables are ignored: {', '.join(plan.not_compared)}. "
+            f"{'No more' if is_later_step else 'Nothing'} was changed. Drop them, or list them in "
+            "slotwise_ignore_variables."
+        )
     if options.fail_on_drift and (plan.goal is Goal.PLAN or check_mode) and not plan.empty:
         raise SlotwiseError("The cluster differs from the inventory, and slotwise_fail_on_drift is set.")

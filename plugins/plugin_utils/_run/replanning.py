@@ -84,7 +84,7 @@ def _plan_in_slot(store: RunStore, before: Observation, earlier: HostPlan, on_no
         nonlocal fresh
         host = _observe_again(store, planned_host, on_node)
         # The other API servers count as they are by now, and not as they were meant to be.
-        cluster = cluster_reader.read_again(client, planned, host.node_name).for_hosts([host])
+        cluster = cluster_reader.read_again(client, planned, host).for_hosts([host])
         cluster = replace(cluster, node_counts=planned.node_counts, final=planned.final)
         if down := _newly_down(host, planned, cluster, goal):
             return passing(

@@ -69,6 +69,7 @@ class RunOutline:
     load_balancers_follow: bool = False
     api_servers_follow: bool = False
     stop: Version | None = None  # The release that the control planes go to first, if another step follows.
+    has_next_step: bool = False
 
 
 @dataclass(frozen=True)
@@ -163,6 +164,8 @@ class RunStore:
         self.outline = Table[RunOutline](directory, "outline")
         self.leftovers = Table[Leftovers](directory, "leftover")  # Of dead runs, kept until the work is done.
         self.is_stepping = Table[bool](directory, "step")  # Whether the next plan is a later step of the last one.
+        self.had_turn = Table[list[str]](directory, "changed host")  # In the earlier steps.
+        self.steps_taken = Table[list[str]](directory, "step taken")  # What each was to change.
         self.values = Table[dict[str, Any]](directory, "result")
         """By host: what its steps have returned, for the steps after them."""
 

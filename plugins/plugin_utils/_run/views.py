@@ -77,6 +77,15 @@ class Views:
         parts = (groups.members(self._inventory, group) for group in (groups.CONTROL_PLANE, groups.ETCD))
         return list(dict.fromkeys(host for part in parts for host in part))
 
+    def serving_workers(self) -> list[str]:
+        """The workers that `status` has yet to ask for a serving certificate. All, as their groups may be implied."""
+        nodes = groups.members(self._inventory, groups.CLUSTER)
+        hostvars = self._variables.get("hostvars", {})
+        if not any("kubelet_rotate_server_certificates" in hostvars.get(host, {}) for host in nodes):
+            return []
+        seen = self._store.observations_by_host()
+        return [host for host in nodes if host not in seen]
+
     def with_endpoints(self) -> list[str]:
         """The hosts whose lists may have to follow a control plane or an etcd member that came or went."""
         outline = self._outline()
@@ -93,7 +102,7 @@ class Views:
         return [plan.host for plan in self._store.plans.values()] if self._store.leftovers.find() else []
 
     def has_next_step(self) -> bool:
-        return self._outline().stop is not None
+        return self._outline().has_next_step
 
     def undeclared(self) -> list[dict[str, Any]]:
         """The hosts that this run may contact, each with the groups that the inventory implies but does not declare."""

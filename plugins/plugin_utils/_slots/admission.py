@@ -185,7 +185,7 @@ class Admission:
         self._look_soon()
         self._retry_at = self._clock() + self._random.uniform(1, 2) * POLL
         if isinstance(error, StoreUnavailable):
-            outage = Wait("api", "the API server is not available", str(error).rstrip("."))
+            outage = Wait.for_the_api(error)
             self._report_waits(lambda _candidate: outage)
         elif not self._stopped:
             self.give_up(str(error).rstrip("."))

@@ -99,6 +99,10 @@ class Wait:
     why: str
     detail: str = field(default="", compare=False)
 
+    @classmethod
+    def for_the_api(cls, error: Exception) -> Wait:
+        return cls("api", "the API server is not available", str(error).rstrip("."))
+
 
 @dataclass(frozen=True)
 class Claim:

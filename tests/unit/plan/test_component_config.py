@@ -7,16 +7,17 @@ import pytest
 import yaml
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.audit_policy import (
-    AuditPolicies,
-)
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.component_config import (
     ReconfigureComponents,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.config_files import (
+    ConfigFiles,
+    NamedFile,
 )
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import pki
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import InputError
 from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.control_plane import kubeadm_config
-from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.control_plane.wanted_settings import POLICY_FILE
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.control_plane.features.audit import POLICY_FILE
 from tests.unit.plan.builders import (
     answered,
     cluster,
@@ -54,7 +55,9 @@ def disk(*flags):
 def plane(files, name="cp1", newer=(), **variables):
     found = control_plane()
     found = dataclasses.replace(found, manifests=found.manifests | {SERVER: files[MANIFEST]})
-    policies = AuditPolicies([POLICY_FILE], {path: files[path] for path in files.keys() & {POLICY_FILE}}, list(newer))
+    looked_at = {POLICY_FILE: NamedFile(POLICY_FILE in files, files.get(POLICY_FILE), POLICY_FILE in newer)}
+    others = ("/etc/enc/config", "/etc/kubernetes/pki/admission.yaml")
+    policies = ConfigFiles({SERVER: looked_at | dict.fromkeys(others, NamedFile(exists=True, text=""))})
     return having(
         host(name, variables, control_plane=found), policies, kube_apiserver=files.get(paths.OWNED_OF[SERVER])
     )

@@ -12,7 +12,19 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubel
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.packages.package_managers import Package
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.programs import Program
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import InputError
-from tests.unit.plan.builders import having, host, kubelet, plan, reasons, refusal, task_of, want
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.containerd import containerd_config
+from tests.unit.plan.builders import (
+    SYSTEMD_CGROUP,
+    having,
+    host,
+    kubelet,
+    plain_questions,
+    plan,
+    reasons,
+    refusal,
+    task_of,
+    want,
+)
 
 CONFIG, CRI, HOSTS = (
     paths.CONTAINERD_CONFIG,
@@ -275,3 +287,47 @@ def test_a_removed_setting_is_refused_also_where_containerd_reports_nothing(tabl
     config = f'{READY}[plugins."{CRI}".containerd.{table}]\n{key} = "{value}"\n'
     assert f"containerd.{table}.{key} in {CONFIG}" in refusal(planned({CONFIG: config}, TO_2))
     assert str(planned({CONFIG: config.replace(value, "")}, TO_2).level) == "drain"
+
+
+@pytest.mark.parametrize(
+    ("version", "snapshotter", "log_size", "metrics"),
+    [
+        (2, (CRI, "containerd"), (CRI,), ("metrics",)),
+        (3, ("io.containerd.cri.v1.images",), ("io.containerd.cri.v1.runtime",), ("metrics",)),
+        (
+            4,
+            ("io.containerd.cri.v1.images",),
+            ("io.containerd.cri.v1.runtime",),
+            ("plugins", "io.containerd.server.v1.metrics"),
+        ),
+    ],
+)
+def test_a_setting_goes_where_that_version_reads_it_and_a_default_restarts_nothing(
+    version, snapshotter, log_size, metrics
+):
+    before = {CONFIG: f"version = {version}\n"}
+    usual = {"containerd_snapshotter": "overlayfs", "containerd_image_pull_progress_timeout": "300s"}
+    assert reasons(planned(before, usual | {"containerd_additional_runtimes": []})) == []
+    variables = {"containerd_max_container_log_line_size": "-1", "containerd_metrics_address": "127.0.0.1:1338"}
+    after = applied(applied(before, variables, "restart"), variables | {"containerd_snapshotter": "native"}, "drain")
+    assert containerd_config.load(after[CONFIG], "") == {
+        ("version",): version,
+        ("plugins", *snapshotter, "snapshotter"): "native",
+        ("plugins", *log_size, "max_container_log_line_size"): -1,
+        (*metrics, "address"): "127.0.0.1:1338",
+    }
+    assert containerd_config.load(applied(after, {}, "drain")[CONFIG], "") == {("version",): version}
+
+
+def test_an_additional_runtime_keeps_runc_and_is_the_default_only_if_pods_could_run_with_it():
+    crun = {"name": "crun", "type": "io.containerd.runc.v2", "options": {"BinaryName": "crun", "SystemdCgroup": "true"}}
+    variables = {"containerd_additional_runtimes": [crun]}
+    runtimes = tomllib.loads(applied({CONFIG: READY}, variables, "restart")[CONFIG])["plugins"][CRI]["containerd"][
+        "runtimes"
+    ]
+    assert (sorted(runtimes), runtimes["crun"]["options"]["SystemdCgroup"]) == (["crun", "runc"], True)
+    assert "has no runtime kata" in refusal(planned({CONFIG: READY}, {"containerd_default_runtime": "kata"}))
+    as_default = variables | {"containerd_default_runtime": "crun"}
+    assert "another cgroup driver" in refusal(planned({CONFIG: READY}, as_default))
+    (question,) = plain_questions(planned({CONFIG: SYSTEMD_CGROUP}, as_default)).values()
+    assert question.task.names == ["/usr/local/bin/crun"]

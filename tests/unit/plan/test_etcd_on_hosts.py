@@ -156,3 +156,16 @@ def test_3_6_is_refused_with_etcdutls_own_line_whenever_its_check_fails(complain
         assert f"fails: {complaint}. {way_out}" in refusal(decided)
     else:
         assert reasons(decided) == ["restart: etcd: running 3.5.32, wanted 3.6.11"]
+
+
+def test_settings_go_into_the_environment_file_with_the_one_restart_and_come_out_again():
+    variables = {"etcd_snapshot_count": 5000, "etcd_log_level": "info", "etcd_extra_vars": {"GOGC": 50}}
+    both = plan(member("cp1", etcd_version="3.5.30", **variables), STATE)
+    assert (tasks(both).count("UpgradeEtcd"), len(reasons(both))) == (1, 3)
+    restart = task_of(plan(member("cp1", **variables), STATE), UpgradeEtcd)
+    *_meanwhile, (_path, text), (_record, record) = [(write.path, write.content) for write in restart.writes]
+    assert (restart.installs, text) == (False, f'{ENVIRONMENT}ETCD_SNAPSHOT_COUNT="5000"\nGOGC="50"\n')
+
+    changed = having(member("cp1"), etcd=record)
+    changed.facts.find(EtcdOnHosts).service.files["/etc/etcd.env"] = text
+    assert task_of(plan(changed, STATE), UpgradeEtcd).writes[1].content == ENVIRONMENT

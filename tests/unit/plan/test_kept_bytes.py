@@ -18,7 +18,7 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.components imp
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.components.owned_settings import Owned
 from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects import load_balancer
 from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.containerd import toml_edit
-from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.control_plane import audit_policy
+from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.control_plane.features import audit_policy
 from tests.unit.plan.builders import authority, cluster, host, kubelet, leaf, plan, reasons
 from tests.unit.plan.test_containerd import CONFIG, HOSTS, MIRRORS, READY, applied
 

@@ -9,16 +9,16 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._planner.kubespray_v
 
 THEIRS = [
     *(
-        "containerd_snapshotter",
+        "containerd_oom_score",
         "calico_ipip_mode",
         "kube_proxy_image_repo",
         "etcd_deployment_type",
-        "kubelet_bind_address",
+        "kubelet_flexvolumes_plugins_dir",
     ),
     *("cluster_name", "dns_mode", "docker_options", "ntp_enabled", "ndots", "ipv6_stack", "nodeToNodeMeshEnabled"),
     *(
         "loadbalancer_apiserver",
-        "kube_encrypt_secret_data",
+        "auto_renew_certificates",
         "upstream_dns_servers",
         "peers",
         "kubeadm_version",

@@ -13,11 +13,11 @@ import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node import bootstrap, codec
 from ansible_collections.slotwise.kube.plugins.module_utils._node.observe import Observe
-from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.audit_policy import (
-    FindAuditPolicies,
-)
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.component_config import (
     ReadEncryptionProviders,
+)
+from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.control_plane.config_files import (
+    FindConfigFiles,
 )
 from ansible_collections.slotwise.kube.plugins.plugin_utils._run import node_code
 from tools.lab.shell import CHECKOUT, write
@@ -48,8 +48,8 @@ def test_a_file_travels_with_all_that_python_finds_it_to_import(file):
 
 
 def test_an_observation_carries_no_code_that_restarts_or_joins():
-    names = files_sent_with(Observe("/patches", [FindAuditPolicies([])]))
-    assert {"observe.py", "subjects/control_plane/audit_policy.py"} <= names
+    names = files_sent_with(Observe("/patches", [FindConfigFiles([], [])]))
+    assert {"observe.py", "subjects/control_plane/config_files.py"} <= names
     assert names.isdisjoint({"transaction.py", "subjects/kubelet/kubelet_change.py", "operations/join.py"})
 
 
@@ -83,6 +83,8 @@ def test_the_module_imports_nothing_from_the_home_of_the_user_who_logs_in(tmp_pa
     for name in ("json", "zipfile", "subprocess", "__future__"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('This was imported, as root.')")
     assert run_module(tmp_path, ReadEncryptionProviders("/missing")).values["lacks_identity"]
+    (tmp_path / "two").write_text("- providers: [aescbc]  # no identity\n- providers: [aescbc, identity]\n")
+    assert ReadEncryptionProviders(str(tmp_path / "two")).run().values["lacks_identity"]
 
 
 def test_a_crash_does_not_quote_the_request(tmp_path):

@@ -41,6 +41,7 @@ class JoinEtcd(NodeTask):
     environment_file: str
     environment: str
     unit_files: list[Write]
+    record: Write  # Of the settings in `environment` that are ours.
     release: Release | None
     ca_key_path: str
     timeout: float
@@ -92,7 +93,7 @@ class JoinEtcd(NodeTask):
         cluster = ",".join(f"{self.name if url == self.peer_url else name}={url}" for name, url in peers)
         text = envfile.assign(self.environment, "ETCD_INITIAL_CLUSTER", cluster)
         files.write(self.environment_file, envfile.assign(text, "ETCD_INITIAL_CLUSTER_STATE", "existing"), 0o640)
-        files.apply(self.unit_files)
+        files.apply([*self.unit_files, self.record])
         os.makedirs(self.data_dir, mode=0o700, exist_ok=True)
         run("systemctl", "enable", "etcd")
         etcd_service.start(self.timeout)

@@ -46,6 +46,13 @@ def assign(text: str, name: str, value: str) -> str:
     return text[: match.start("value")] + quoted + text[match.end("value") :]
 
 
+def unassign(text: str, name: str) -> str:
+    """The file without the lines that set that variable, and all else as it was."""
+    while match := _last_assignment(text, name):
+        text = text[: match.start()] + re.sub(r"\A[ \t]*\r?\n", "", text[match.end() :])
+    return text
+
+
 def quoted_span(text: str, name: str) -> tuple[int, int] | None:
     """Returns where the variable's value stands in the text, if it stands between quotes."""
     match = _last_assignment(text, name)

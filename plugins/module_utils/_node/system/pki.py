@@ -29,7 +29,11 @@ def in_kubeconfig(text: str, key: str) -> str | None:
 
 
 def api_server_flag(name: str) -> str | None:
-    match = re.search(rf"(?m)^[^#\n]*--{name}=([^\s\"']+)", files.read(f"{paths.MANIFESTS}/kube-apiserver.yaml") or "")
+    return component_flag("kube-apiserver", name)
+
+
+def component_flag(component: str, name: str) -> str | None:
+    match = re.search(rf"(?m)^[^#\n]*--{name}=([^\s\"']+)", files.read(f"{paths.MANIFESTS}/{component}.yaml") or "")
     return match.group(1) if match else None
 
 

@@ -29,6 +29,7 @@ class NodePod(Placement):
     crashing: bool = False  # It may show Ready all the same, for a moment after each start.
     requests: Mapping[str, Decimal] = field(default_factory=dict)
     sysctls: tuple[str, ...] = ()
+    address: str = ""
 
 
 class Listing(NamedTuple):
@@ -58,6 +59,7 @@ def parse(item: Json, pod: Pod, drain: DrainOptions, now: datetime) -> NodePod:
         terms=needs.placement.terms,
         tolerations=needs.placement.tolerations,
         workload=sys.intern(pod.workload),
+        address=status.get("podIP", ""),
         daemon=pod.daemon,
         static=pod.mirror,
         drainable=drain.moves(pod),

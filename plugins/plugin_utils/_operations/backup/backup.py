@@ -194,7 +194,7 @@ def _kinds(host: Host, of_runtime: Collection[str]) -> dict[str, FileKind]:
     )
     found |= dict.fromkeys((os.path.dirname(paths.CONTAINERD_CONFIG), paths.CONTAINERD_DROP_IN), FileKind.RUNTIME)
     if service:
-        found |= dict.fromkeys(service.files, FileKind.SYSTEM)
+        found |= dict.fromkeys((*service.files, paths.OWNED_OF["etcd"]), FileKind.SYSTEM)
         for path in _etcd_service_inputs(host):
             found |= dict.fromkeys((os.path.dirname(path), path), FileKind.CREDENTIAL)
     if (etcd := facts.find(EtcdCertificates)) and (client := etcd.clients.get("apiserver")):
@@ -207,7 +207,8 @@ def _kinds(host: Host, of_runtime: Collection[str]) -> dict[str, FileKind]:
         found[kubeadm.certificates_dir(facts.control_plane)] = FileKind.CREDENTIAL
         if facts.control_plane.patches:
             found[facts.control_plane.patches] = FileKind.SYSTEM
-        found |= {record: FileKind.CONTROL_PLANE for name, record in paths.OWNED_OF.items() if name in kubeadm.PORTS}
+        owned = (paths.OWNED_OF[name] for name in (*kubeadm.PORTS, *facts.control_plane.manifests))
+        found |= dict.fromkeys(owned, FileKind.CONTROL_PLANE)
         for name, text in facts.control_plane.manifests.items():
             found[f"{paths.MANIFESTS}/{name}.yaml"] = FileKind.CONTROL_PLANE
             for mount, path in _inputs(name, text):

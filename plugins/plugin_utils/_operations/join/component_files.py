@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from ....module_utils._node.operations.component_files import ComponentFiles, FindComponentFiles
 from ....module_utils._node.operations.host_files import LOG_FILE, SHARED_DIRECTORIES
 from ....module_utils._node.operations.join import FindFiles
+from ....module_utils._node.subjects.control_plane.config_files import ENCRYPTION
 from ..._common import names
 from ..._plan import Check, Cluster, Host, Refusal, questions
 from ..._plan.components import kubeadm
 from ..._plan.owned_values import Values
 from ..._subjects.control_plane import component_settings
-from ..._subjects.control_plane.component_settings import ENCRYPTION, NOT_OF_THE_HOST, OUTPUT_FLAG_ENDINGS, SECTIONS
+from ..._subjects.control_plane.component_settings import NOT_OF_THE_HOST, OUTPUT_FLAG_ENDINGS, SECTIONS
 from ..._subjects.control_plane.manifests import Tree
 from .. import foreign_files
 from . import hand_edits
@@ -71,8 +72,8 @@ def propose(renaming: Renaming, peers: Sequence[Host], trees: Mapping[str, Tree]
 
 def _question(cluster: Cluster, peers: Sequence[Host], also: Sequence[str]) -> FindComponentFiles:
     """A peer is asked before it is known which of its edits count, so this covers all that may be needed."""
-    components = [*SECTIONS, *(() if cluster.external_etcd else ("etcd",))]
-    candidates = [(name, hand_edits.configured(cluster, name)) for name in SECTIONS]
+    components = [name for name in SECTIONS if not (name == "etcd" and cluster.external_etcd)]
+    candidates = [(name, hand_edits.configured(cluster, name)) for name in components]
     for peer in sorted(peers, key=lambda peer: peer.name):
         present = [name for name in components if peer.seen.control_plane and name in peer.seen.control_plane.manifests]
         candidates += _values_of({name: hand_edits.running(peer, name) for name in present})

@@ -97,8 +97,8 @@ def _peers(renaming: Renaming) -> list[Host]:
 def _check_shared_flags(renaming: Renaming) -> None:
     """kubeadm gives every control plane the same flags, also one with the first's own address."""
     theirs = {*renaming.cluster.node_of(renaming.peer).addresses} - {*renaming.host.seen.system.addresses}
-    for component, section in SECTIONS.items():
-        for option, value in kubeadm.extra_args(renaming.cluster.config.get(section)):
+    for component in SECTIONS:
+        for option, value in kubeadm.extra_args(component_settings.section_of(renaming.cluster.config, component)):
             if option in ("advertise-address", "bind-address") and value in theirs:
                 raise Refusal(
                     f"kubeadm-config gives every {component} --{option}={value}, which is the address of "

@@ -3,6 +3,7 @@
 import os
 from urllib.parse import urlsplit
 
+from ....module_utils._node import paths
 from ....module_utils._node.operations.etcd_members import JoinEtcd, ShareEtcdKey
 from ....module_utils._node.operations.foreign_files import KeepCopies
 from ....module_utils._node.subjects.etcd import etcd_client as certificates
@@ -100,6 +101,7 @@ def _join(host: Host, model: Host, theirs: EtcdService, member: Member | None, c
         unit_files=[
             Write(f"/etc/systemd/{path.partition('/systemd/')[2]}", text, 0o644) for path, text in units.items()
         ],
+        record=Write(paths.OWNED_OF["etcd"], model.seen.records.get(paths.OWNED_OF["etcd"])),
         release=release,
         ca_key_path=ca.key_path,
         timeout=host.wanted.timeout,

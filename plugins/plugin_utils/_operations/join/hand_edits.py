@@ -12,6 +12,7 @@ from typing import Any
 from ....module_utils._node import paths
 from ....module_utils._node.dry_run import DryRun, RunDryRuns
 from ....module_utils._node.subjects.control_plane.component_config import ReadEncryptionProviders
+from ....module_utils._node.subjects.control_plane.config_files import ENCRYPTION
 from ....module_utils._node.subjects.control_plane.control_plane import ControlPlane
 from ..._common import names
 from ..._plan import Cluster, Draft, Host, Level, Refusal, questions
@@ -19,7 +20,6 @@ from ..._plan.components import kubeadm
 from ..._plan.dry_runs import CommandOutput
 from ..._plan.owned_values import OwnedValues, Values
 from ..._subjects.control_plane import component_settings, manifest_upgrade, manifests
-from ..._subjects.control_plane.component_settings import ENCRYPTION, SECTIONS
 from ..._subjects.control_plane.manifests import Difference, Tree
 from . import static_pods
 from .renaming import Renaming
@@ -90,7 +90,7 @@ def running(peer: Host, name: str) -> Tree:
 def configured(cluster: Cluster, name: str) -> Values:
     """The flags and volumes that kubeadm-config gives a component, with kubeadm's volume of certificates."""
     pki = kubeadm.cluster_certificates_dir(cluster.config)
-    values = component_settings.of_section(name, cluster.config.get(SECTIONS[name]) or {})
+    values = component_settings.of_section(name, component_settings.section_of(cluster.config, name))
     return {("volume", "k8s-certs"): component_settings.volume(pki, pki, read_only=True), **values}
 
 

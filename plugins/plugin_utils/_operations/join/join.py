@@ -15,7 +15,7 @@ from ....module_utils._node.system.packages.package_managers import FORMATS
 from ..._common import LOOPBACK, Version, names
 from ..._kube.objects.labels import Metadata, TaintKey
 from ..._plan import Cause, Cluster, Draft, Host, Level, Phase, Refusal, downloads, peer_choice, proposes
-from ..._plan.components import kubeadm, kubelet_settings, layouts
+from ..._plan.components import kernel_defaults, kubeadm, kubelet_settings, layouts
 from ..._plan.components.etcd_health import Trouble
 from ..._plan.inventory import groups
 from ..._plan.verification.node_health import MarkFinished, MarkUnfinished, WaitForNode
@@ -41,15 +41,6 @@ _SYSCTLS = {
     "net.ipv4.ip_forward": "1",
     "net.bridge.bridge-nf-call-iptables": "1",
     "net.bridge.bridge-nf-call-ip6tables": "1",
-}
-# With protectKernelDefaults the kubelet does not set these, but exits if they differ.
-_KERNEL_DEFAULTS = {
-    "vm.overcommit_memory": "1",
-    "vm.panic_on_oom": "0",
-    "kernel.panic": "10",
-    "kernel.panic_on_oops": "1",
-    "kernel.keys.root_maxkeys": "1000000",
-    "kernel.keys.root_maxbytes": "25000000",
 }
 _CONTROL_PLANE_TAINT = TaintKey("node-role.kubernetes.io/control-plane", "NoSchedule")
 
@@ -309,9 +300,9 @@ def _way_to_the_api(host: Host, model: Host, cluster: Cluster) -> tuple[dict[str
 
 
 def _sysctls(kubelet: KubeletSetup, cluster: Cluster) -> dict[str, str]:
-    protected = kubelet.settings.get(("protectKernelDefaults",)) in (True, "true")
+    protected = kernel_defaults.are_protected(kubelet.settings)
     ipv6 = {"net.ipv6.conf.all.forwarding": "1"} if addresses.has_ipv6(cluster) else {}
-    return _SYSCTLS | ipv6 | (_KERNEL_DEFAULTS if protected else {})
+    return _SYSCTLS | ipv6 | (kernel_defaults.SYSCTLS if protected else {})
 
 
 def _configuration(renaming: Renaming, kubelet: KubeletSetup, metadata: Metadata, socket: str) -> dict[str, Any]:

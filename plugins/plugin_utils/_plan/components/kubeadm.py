@@ -49,12 +49,12 @@ def component(name: str, manifest: str) -> Component:
         given = (container.get(kind) or {} for kind in ("readinessProbe", "livenessProbe", "startupProbe"))
         probes = [probe["httpGet"] for probe in given if "httpGet" in probe]
         argv = [str(word) for word in [*container.get("command", ()), *container.get("args", ())]]
-        default_probe = _default_probe(name, argv)
-        probe = probes[0] if probes else default_probe
+        probe = probes[0] if probes else _default_probe(name, argv)
         named_ports = {port.get("name"): port["containerPort"] for port in container.get("ports") or ()}
         address = bracketed(str(probe.get("host", "127.0.0.1")))
         port = named_ports.get(probe["port"], probe["port"])
-        url = f"https://{address}:{port}{probe['path']}"
+        scheme = probe.get("scheme", "HTTP").lower() if name == "etcd" else "https"
+        url = f"{scheme}://{address}:{port}{probe['path']}"
         return Component(container["image"], argv, url, sorted({probe["path"] for probe in probes}))
     except (yaml.YAMLError, LookupError, TypeError, AttributeError):
         raise Refusal(f"The manifest of {name} is not as kubeadm writes it. Restore it, then run again.") from None

@@ -1,6 +1,5 @@
 """What the inventory wants of one host. A variable that is not set means: keep what runs."""
 
-import ipaddress
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from ..._common import (
     DAY,
     Problems,
     Version,
+    address,
     boolean,
     duration,
     lenient_variable,
@@ -30,6 +30,7 @@ from ..._kube.objects.labels import Metadata, TaintKey, parse_labels, parse_tain
 from ..components import kubelet_schema, kubelet_settings
 from ..components.kubelet_settings import Flags, Settings
 from ..findings import Check, parse_waivers
+from . import kubelet_variables
 
 T = TypeVar("T")
 BINARIES = ("kubeadm", "kubectl", "kubelet")
@@ -45,13 +46,6 @@ class Gate:
     command: str
     delegate_to: str | None
     timeout: float
-
-
-def _address(value: object) -> str:
-    try:
-        return str(ipaddress.ip_address(text(value)))
-    except ValueError:
-        raise ValueError("give an IP address") from None
 
 
 def _node_name(value: object) -> str | None:
@@ -157,9 +151,9 @@ class Wanted:
     taints: Mapping[TaintKey, str] = variable("node_taints", parse_taints, {})
 
     node_name: str | None = variable("kube_override_hostname", _node_name)
-    ip: str | None = variable("ip", _address)
-    ip6: str | None = variable("ip6", _address)
-    access_ip: str | None = variable("access_ip", _address)
+    ip: str | None = variable("ip", address)
+    ip6: str | None = variable("ip6", address)
+    access_ip: str | None = variable("access_ip", address)
     ssh_address: str | None = lenient_variable("ansible_host", str)
     bin_dir: str | None = variable("bin_dir", directory)
     packages: tuple[str, ...] | None = variable("slotwise_packages", strings)
@@ -213,6 +207,7 @@ class Wanted:
 VARIABLES = (
     *variable_names(Wanted),
     *kubelet_schema.VARIABLES,
+    *kubelet_variables.PARSERS,
     *(f"{binary}_{suffix}" for binary in BINARIES for suffix in ("download_url", "checksums")),
     "kubelet_config_extra_args",
     "slotwise_kubelet_new_keys",
@@ -237,10 +232,13 @@ def parse(read: VariableReader, names: Collection[str], of_subjects: Iterable[ty
     """`names` are those of all the host's variables."""
     given = partial(read.problems.read_fields, lookup=read.lookup)
     gates = sorted(name for name in names if name == GATES or name.startswith(f"{GATES}_"))
+    of_kubelet = read.problems.read_group(read.lookup, kubelet_variables.PARSERS)
+    shared = given(Wanted)
+    shared["flags"] = kubelet_variables.flags(of_kubelet) | shared.get("flags", {})
     return Wanted(
-        **given(Wanted),
+        **shared,
         of_subjects=tuple(kind(**given(kind)) for kind in of_subjects),
-        settings=_settings(read),
+        settings=_settings(read, of_kubelet),
         gates=tuple(gate for name in gates for gate in read(name, partial(_gates, name), ())),
         urls={binary: url for binary in BINARIES if (url := read(f"{binary}_download_url", _url))},
         checksums={binary: pins for binary in BINARIES if (pins := read(f"{binary}_checksums", mapping))},
@@ -248,7 +246,7 @@ def parse(read: VariableReader, names: Collection[str], of_subjects: Iterable[ty
     )
 
 
-def _settings(read: VariableReader) -> Settings:
+def _settings(read: VariableReader, of_kubelet: Mapping[str, Any]) -> Settings:
     new_keys = read("slotwise_kubelet_new_keys", strings, ())
     settings: Settings = {}
 
@@ -272,6 +270,7 @@ def _settings(read: VariableReader) -> Settings:
             take(name, {"featureGates": {gate.partition("=")[0].strip(): gate.partition("=")[2] for gate in gates}})
             break
     take("kubelet_config_extra_args", read("kubelet_config_extra_args", mapping, {}))
+    settings = kubelet_variables.settings(of_kubelet, settings) | settings
     try:
         return kubelet_settings.with_parallel_pulls(settings)
     except ValueError as error:

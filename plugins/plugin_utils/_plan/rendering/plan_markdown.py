@@ -30,7 +30,7 @@ def markdown(plan: Plan, cluster: Cluster, groups: Groups) -> str:
         title = f"{len(hosts)} {noun}: {plan_text.state(hosts[0])}"
         parts += _section(title, [", ".join(host.host for host in hosts), "", *plan_text.entry(hosts, WHOLE)])
     parts += _section("The cluster as a whole", plan_text.of_cluster(plan, WHOLE))
-    parts += _section("Not compared", plan_text.not_compared(plan, in_full=True))
+    parts += _section("Ignored variables", plan_text.not_compared(plan, in_full=True))
     return "\n\n".join(parts) + "\n"
 
 

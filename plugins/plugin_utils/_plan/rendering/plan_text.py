@@ -174,9 +174,9 @@ def not_compared(plan: Plan, in_full: bool) -> list[str]:
     if not variables:
         return []
     if in_full or len(variables) <= _MOST_LISTED:
-        return [f"Kubespray variables that are set, and not compared: {', '.join(variables)}."]
+        return [f"Kubespray variables that are set, and ignored: {', '.join(variables)}."]
     how = "-e slotwise_list_not_compared=true lists them"
-    return [f"{len(variables)} Kubespray variables are set, and not compared; {how}."]
+    return [f"{len(variables)} Kubespray variables are set, and ignored; {how}."]
 
 
 def verdict(plan: Plan) -> list[str]:

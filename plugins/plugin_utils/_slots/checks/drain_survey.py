@@ -73,7 +73,7 @@ class DrainSurvey:
         try:
             needs_ordering = self._read_more() if self._to_read else self._look_again()
         except Unavailable as error:
-            self._while_reading = Wait("api", "the API server is not available", str(error).rstrip("."))
+            self._while_reading = Wait.for_the_api(error)
             return False
         if not (self._to_read or self._in_doubt):
             self.due_at = math.inf

@@ -1,4 +1,4 @@
-"""containerd and runc: their releases, registry mirrors, logins and the sandbox image; and files that changed."""
+"""containerd and runc: their releases, settings, registry mirrors and logins; and files that changed."""
 
 import os
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ....module_utils._node import paths
+from ....module_utils._node.operations.join import FindFiles
 from ....module_utils._node.subjects.containerd.containerd import (
     Containerd,
     ContainerdSetup,
@@ -43,7 +44,7 @@ from ..._plan.components.images import Image
 from ..._plan.inventory import groups
 from ..._plan.owned_values import Key, OwnedValues
 from ..._plan.shared import WantedRuntime
-from . import containerd_config, containerd_settings, registry_mirrors, runtime_releases
+from . import containerd_config, containerd_settings, plain_settings, registry_mirrors, runtime_releases
 from .containerd_settings import SANDBOX, ConfigFile
 
 _MIRRORS = "containerd_registries_mirrors"
@@ -67,10 +68,11 @@ class Variables:
     )
     mirrors: Mapping[str, str] = lenient_variable(_MIRRORS, registry_mirrors.parse, {})
     logins: Mapping[str, Any] = lenient_variable(_LOGINS, containerd_settings.parse_logins, {})
+    settings: Mapping[str, Any] = variable_group(plain_settings.PARSERS)
 
     @property
     def given(self) -> tuple[str, ...]:
-        names = [*self.versions, *self.sandbox]
+        names = [*self.versions, *self.sandbox, *self.settings]
         if self.mirrors:
             names.append(_MIRRORS)
         if self.logins:
@@ -157,7 +159,8 @@ def _of_the_inventory(host: Host, draft: Draft, joins: bool) -> ContainerdChange
     more, mirrors = _mirrors(host, setup, file, level, draft)
     owned = OwnedValues.on(host, CONTAINERD)
     settings = _settings(host, setup, file, owned, draft)
-    writes = containerd_settings.compare(file, owned, settings, more, level, draft)
+    writes, after = containerd_settings.compare(file, owned, settings, more, level, draft)
+    _check_default_runtime(host, file.config, after, draft)
     if more:
         # They count only once containerd has restarted with its config_path, so they are proven along with that.
         writes = [*mirrors, *writes]
@@ -176,9 +179,22 @@ def _of_the_inventory(host: Host, draft: Draft, joins: bool) -> ContainerdChange
     return ContainerdChange(socket, writes, releases, str(image) if is_new_image else "")
 
 
+def _check_default_runtime(
+    host: Host, before: containerd_config.Config, after: containerd_config.Config, draft: Draft
+) -> None:
+    """containerd starts with a runtime that is not there, and so does every smoke check. Only new pods fail."""
+    plain_settings.check_default_runtime(before, after)
+    had = set(plain_settings.programs_of_default_runtime(before))
+    for program in plain_settings.programs_of_default_runtime(after):
+        if program not in had:
+            places = sorted({os.path.join(directory, program) for directory in host.seen.system.directories})
+            if questions.ask(host, draft, FindFiles(places)) == {}:
+                raise Refusal(f"Its new pods would need {program}, which is not on this host. Install that first.")
+
+
 def _phase_of_mirrors(host: Host, level: Level) -> Phase:
-    """Mirrors are written before the staging, which may pull through them. A host in its slot is past staging."""
-    return Phase.CHECK if host.in_slot and level is not Level.JOIN else Phase.PREPARE
+    """Mirrors are written before the staging, which may pull through them."""
+    return Phase.PREPARE if level is Level.JOIN else Phase.without_slot(host)
 
 
 def _registries(writes: list[Write]) -> list[str] | None:
@@ -234,13 +250,23 @@ def _settings(host: Host, setup: ContainerdSetup, file: ConfigFile, owned: Owned
     elif wanted.sandbox:
         draft.add(not_compared=tuple(wanted.sandbox))
 
+    def original(key: Key) -> Any:
+        return owned.original({key: file.config.get(file.place(key))}).get(key)
+
+    settings |= plain_settings.wanted(wanted.settings, original)
+
     # What cannot be read now has not been dropped.
     kept = {}
     for key in owned.entries:
-        prefix = "pod_infra_" if key == SANDBOX else _LOGINS
-        if any(name.startswith(prefix) for name in unknown):
+        if any(name.startswith(_variables_prefix(key)) for name in unknown):
             kept[key] = file.config.get(file.place(key))
     return settings | kept
+
+
+def _variables_prefix(key: Key) -> str:
+    if key == SANDBOX:
+        return "pod_infra_"
+    return _LOGINS if key[0] == "login" else plain_settings.variable_of(key)
 
 
 def probe(host: Host) -> Probe | None:

@@ -16,7 +16,7 @@ _CRI = "io.containerd.grpc.v1.cri"
 _IMAGES = "io.containerd.cri.v1.images"
 _RUNTIME = "io.containerd.cri.v1.runtime"
 RUNC = "io.containerd.runc.v2"
-_SERVERS = "io.containerd.server.v1."
+SERVERS = "io.containerd.server.v1."
 _FIRST_RELEASES = {4: (2, 3), 3: (2, 0)}
 _PLUGINS_OF_1_7 = re.compile(
     r"io\.containerd\.(gc|grpc|internal|metadata|nri|runtime|service|tracing\.processor|transfer|monitor\.v1|"
@@ -134,7 +134,7 @@ def cni_dir(config: Config) -> str:
 
 
 def socket(config: Config) -> str | None:
-    address = config.get(("plugins", f"{_SERVERS}grpc", "address")) or config.get(("grpc", "address"))
+    address = config.get(("plugins", f"{SERVERS}grpc", "address")) or config.get(("grpc", "address"))
     return f"unix://{address}" if address else None
 
 
@@ -155,9 +155,9 @@ def downgraded(config: Config, to: int, is_main: bool) -> tuple[Config, list[Pat
 
 
 def _in_version_3(path: Path, value: Any) -> tuple[Path, Any] | None:
-    if path[0] != "plugins" or not path[1].startswith(_SERVERS):
+    if path[0] != "plugins" or not path[1].startswith(SERVERS):
         return path, value
-    server = path[1].removeprefix(_SERVERS)
+    server = path[1].removeprefix(SERVERS)
     if server == "grpc-tcp":
         return ("grpc", f"tcp_{path[2]}"), value
     return (server, *path[2:]), value

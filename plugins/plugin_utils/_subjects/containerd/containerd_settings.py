@@ -11,7 +11,7 @@ from ....module_utils._node.system.files import Write
 from ..._common import mapping, names, sequence, text
 from ..._plan import Draft, Level, Refusal
 from ..._plan.owned_values import Key, OwnedValues, converge
-from . import containerd_config, toml_edit
+from . import containerd_config, plain_settings, toml_edit
 from .containerd_config import Config
 
 SANDBOX = ("sandbox image",)
@@ -89,7 +89,12 @@ class ConfigFile:
         """Returns where a setting is in this file. Our record goes by meaning, so that it outlasts a migration."""
         if key == SANDBOX:
             return containerd_config.sandbox_image(self.config)
-        return (*self.registry, "configs", key[1], "auth", key[2])
+        if key[0] == "login":
+            return (*self.registry, "configs", key[1], "auth", key[2])
+        return plain_settings.place(key, self.config)
+
+    def after(self, changes: Config) -> Config:
+        return {path: value for path, value in (self.config | changes).items() if value is not None}
 
     def with_hosts_dir(self) -> Config:
         """Returns the change that sets config_path. It is never undone: by then, others may keep their files there."""
@@ -125,24 +130,33 @@ def logins(given: Mapping[str, Mapping[str, str]]) -> dict[Key, Any]:
 
 def compare(
     file: ConfigFile, owned: OwnedValues, wanted: Mapping[Key, Any], more: Config, level: Level, draft: Draft
-) -> list[Write]:
-    """The settings in `more` are written too, but not recorded as ours, and so never undone."""
+) -> tuple[list[Write], Config]:
+    """Returns the writes, and the configuration after them.
+
+    The settings in `more` are written too, but not recorded as ours, and so never undone.
+    """
     running = {key: file.config.get(file.place(key)) for key in {*wanted, *owned.entries}}
-    merge = converge(running, owned, wanted)
+    merge = converge(running, owned, wanted, plain_settings.same)
     if SANDBOX in merge.changes:
         old = running[SANDBOX] or "its default"
         new = merge.changes[SANDBOX] or "its default"
         draft.differs("containerd_setting", level, "containerd's sandbox image", old, merge.show(SANDBOX, new))
-    for registry in dict.fromkeys(key[1] for key in merge.changes if key != SANDBOX):
+    for registry in dict.fromkeys(key[1] for key in merge.changes if key[0] == "login"):
         what = "changes" if ("login", registry, "auth") in wanted else "was dropped from the inventory"
         login = [wanted.get(("login", registry, name)) for name in _LOGIN]
         draft.change(
             "containerd_setting", level, f"containerd's login for {registry} {what}", binding=True, exact=login
         )
+    for key, new in merge.changes.items():
+        if key[0] in ("setting", "runtime"):
+            subject = f"containerd {plain_settings.name_of(key)}"
+            of_change = level if level is Level.JOIN else plain_settings.level_of(key)
+            draft.differs("containerd_setting", of_change, subject, _shown(running[key]), merge.show(key, _shown(new)))
 
     changes = {file.place(key): value for key, value in merge.changes.items()} | more
     if not changes:
-        return []
+        return [], file.config
+    changes |= plain_settings.keeping_runc(file.config, changes)
     if file.path != paths.CONTAINERD_CONFIG:
         draft.note(f"containerd's settings are changed in {file.path}")
     if file.ambiguous:
@@ -153,5 +167,10 @@ def compare(
     if file.config["version",] > 1 and ("version",) not in containerd_config.load(file.text, file.path):
         changes["version",] = file.config["version",]
     content = toml_edit.edited(file.path, file.text, changes)
-    secret = any(key != SANDBOX for key in merge.after.entries)
-    return merge.recorded("containerd", [Write(file.path, content, 0o600 if secret else 0o644, private=secret)])
+    secret = any(key[0] == "login" for key in merge.after.entries)
+    write = Write(file.path, content, 0o600 if secret else 0o644, private=secret)
+    return merge.recorded("containerd", [write]), file.after(changes)
+
+
+def _shown(value: Any) -> str:
+    return "its default" if value is None else containerd_config.typed(value)

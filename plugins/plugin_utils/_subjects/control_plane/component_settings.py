@@ -1,33 +1,48 @@
 """A component's flags and volumes as single values, whether they stand in its manifest or in kubeadm-config.
 
 A key is ("flag", name), ("item", flag, name) for one entry of a flag that is a list, or ("volume", name).
+The text of a file on the host has ("file", path).
 A change may also have ("env", name), with the entries that the list in that variable gains.
 """
 
 import copy
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
+from ....module_utils._node.subjects.control_plane.config_files import ENCRYPTION
 from ....module_utils._node.system.mounts import host_path as path_on_host
 from ....module_utils._node.system.mounts import innermost
+from ..._common import text
 from ..._plan import Refusal
 from ..._plan.components import kubeadm
 from ..._plan.components.kubelet_settings import Flags
 from ..._plan.owned_values import Key, Values
+from . import config_files
 from .manifests import Difference, Tree
 
+SERVER = "kube-apiserver"
 SECTIONS = {
-    "kube-scheduler": "scheduler",
-    "kube-controller-manager": "controllerManager",
-    "kube-apiserver": "apiServer",
+    "kube-scheduler": ("scheduler",),
+    "kube-controller-manager": ("controllerManager",),
+    "etcd": ("etcd", "local"),
+    "kube-apiserver": ("apiServer",),
 }
-"""In the order in which they are changed: a failure of another must not cost the API server two restarts."""
+"""Each component's place in kubeadm-config. They are changed in this order, so that the failure of another does not
+cost the API server two restarts."""
 LISTS = ("feature-gates", "runtime-config", "enable-admission-plugins", "disable-admission-plugins")
-ENCRYPTION = "encryption-provider-config"
 OUTPUT_FLAG_ENDINGS = ("log-path", "log-file", "-dir")  # The path in such a flag is written to, and not read.
 NOT_OF_THE_HOST = "(not of the host)"  # In the place of the hostPath of a volume of another kind.
 _KUBEADMS_OWN = {"enable-admission-plugins": ["NodeRestriction"]}  # An entry of extraArgs replaces these.
+_FILES_OF_MODES = {
+    "Webhook": ("authorization-webhook-config-file", "kube_webhook_authorization"),
+    "ABAC": ("authorization-policy-file", "it in kube_kubeadm_apiserver_extra_args"),
+}
+_DISPLACING = {
+    "authorization-config": ("authorization-mode", "authorization-webhook-"),
+    "authentication-config": ("oidc-",),
+}
 _PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 
 
@@ -39,6 +54,12 @@ def of_flags(flags: Flags) -> dict[Key, Any]:
                 item, _equals, value = entry.partition("=")
                 values["item", name, item.strip()] = value.strip()
     return values
+
+
+def volume_name(value: object) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text(value)):
+        raise ValueError("a volume's name takes small letters, digits and '-'")
+    return text(value)
 
 
 def volume(host_path: str, mount_path: str, read_only: bool, kind: str | None = None) -> dict[str, Any]:
@@ -107,6 +128,12 @@ def _point_probes(main: Tree) -> None:
         probe["host"] = everywhere if bound in ("0.0.0.0", "::") else bound
 
 
+def section_of(config: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    for key in SECTIONS[name]:
+        config = config.get(key) or {}
+    return config
+
+
 def of_section(name: str, section: Mapping[str, Any]) -> dict[Key, Any]:
     values = of_flags(_flags_of(name, section))
     for extra in section.get("extraVolumes") or ():
@@ -153,8 +180,10 @@ def _with_flags(flags: Flags, changes: Values) -> Flags:
 
 def same(key: Key, wanted: Any, running: Any) -> bool:
     """Kubespray writes a flag a second time where the inventory gives it too, and a boolean as Python does."""
-    if wanted is None or running is None or key[0] == "file":
+    if wanted is None or running is None:
         return bool(wanted == running)
+    if key[0] == "file":
+        return config_files.same(wanted, running)
     if key[0] == "volume":
         return bool(wanted.items() <= running.items())
     if key[0] != "flag":
@@ -187,16 +216,29 @@ def host_path(values: Values, path: str) -> str | None:
     return path_on_host(path, {each["mountPath"]: each["hostPath"] for each in volumes})
 
 
+def mount_points(values: Values) -> set[str]:
+    """Returns the host's paths at which one volume is mounted inside another. The container runtime makes them."""
+    volumes = {key: value for key, value in values.items() if key[0] == "volume" and value}
+    points = set()
+    for key, inner in volumes.items():
+        others = {other: value for other, value in volumes.items() if other != key}
+        point = host_path(others, inner["mountPath"])
+        if point and point != inner["hostPath"] and not point.startswith(NOT_OF_THE_HOST):
+            points.add(point)
+    return points
+
+
 def holds_the_keys(values: Values, key: Key) -> bool:
     named = values.get(("flag", ENCRYPTION))
-    return bool(named) and key in (("flag", ENCRYPTION), mount_of(values, values["flag", ENCRYPTION][-1]))
+    return key == ("flag", ENCRYPTION) or bool(named and key == mount_of(values, named[-1]))
 
 
-def check(name: str, before: Values, after: Values) -> None:
+def check(name: str, before: Values, after: Values, *, may_drop_keys: bool) -> None:
     """Refuses the changes with which a component would come up, and that would do harm all the same."""
     keys_flag = before.get(("flag", ENCRYPTION))
     keys_file = on_host(before, ENCRYPTION)
-    if keys_flag and (keys_flag != after.get(("flag", ENCRYPTION)) or keys_file != on_host(after, ENCRYPTION)):
+    keeps_keys = keys_flag == after.get(("flag", ENCRYPTION)) and keys_file == on_host(after, ENCRYPTION)
+    if keys_flag and not (keeps_keys or may_drop_keys):
         raise Refusal(
             f"{name} has its encryption keys from {keys_file}, and the inventory would give it others. It could then "
             f"read no Secret. Leave --{ENCRYPTION} and its volume as they are."
@@ -213,12 +255,39 @@ def check(name: str, before: Values, after: Values) -> None:
             "before a rollback could come. Drop that flag."
         )
 
+    if name == "kube-apiserver":
+        _check_api_server(before, after)
+
     places = [value["mountPath"] for key, value in after.items() if key[0] == "volume" and value]
     twice = next((place for place in places if places.count(place) > 1), None)
     if twice:
         raise Refusal(
             f"{name} would have two volumes at {twice}. Give the inventory's the name of the one that is there."
         )
+
+
+def _check_api_server(before: Values, after: Values) -> None:
+    def last(values: Values, flag: str) -> str:
+        return str((values.get(("flag", flag)) or [""])[-1])
+
+    bound = last(after, "bind-address")
+    if bound != last(before, "bind-address") and bound not in ("", "0.0.0.0", "::", last(after, "advertise-address")):
+        raise Refusal(
+            f"Bound to {bound}, kube-apiserver could not be reached at {last(after, 'advertise-address')}, which it "
+            "advertises. Bind it to that address, or to 0.0.0.0."
+        )
+
+    modes = last(after, "authorization-mode").split(",")
+    for mode, (flag, way) in _FILES_OF_MODES.items():
+        if mode in modes and not last(after, flag):
+            raise Refusal(f"kube-apiserver would not start: the authorization mode {mode} needs --{flag}. Set {way}.")
+        if last(after, flag) and mode not in modes:
+            raise Refusal(f"kube-apiserver would not start: --{flag} needs {mode} in authorization_modes. Add it.")
+
+    for flag, displaced in _DISPLACING.items():
+        others = [key[1] for key in after if key[0] == "flag" and key[1].startswith(displaced)]
+        if last(after, flag) and others:
+            raise Refusal(f"kube-apiserver would not start with both --{flag} and --{others[0]}. Drop one of them.")
 
 
 def describe(name: str, key: Key, *values: Any) -> list[str]:

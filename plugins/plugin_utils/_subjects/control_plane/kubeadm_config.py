@@ -2,19 +2,37 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from ....module_utils._node.subjects.control_plane.kubeadm_config import PatchKubeadmConfig
-from ..._common import names, x509
+from ..._common import duration, names, variable_group, x509
 from ..._plan import Cluster, Draft, Goal, Host, Level, Phase, Role, Subject, proposes
-from ..._plan.components import etcd_hosts
+from ..._plan.components import etcd_hosts, version_change
 from ..._plan.components.kubeadm_config_edit import EditKubeadmConfig
+from ..._plan.components.kubelet_settings import go_duration
 from ..._plan.owned_values import Convergence, Key, OwnedValues, Values, converge
-from . import component_config, component_settings, wanted_settings
+from . import component_settings, reconfiguration, wanted_settings
 from .component_settings import SECTIONS
 
 ENDPOINTS: Key = ("value", "etcd", "external", "endpoints")
 _KUBEADMS_VOLUMES = ("k8s-certs", "kubeconfig", "ca-certs", "flexvolume-dir", "etc-pki", "etc-ca-certificates")
+_VALIDITY = {
+    "kube_cert_validity_period": ("certificateValidityPeriod", "8760h"),
+    "kube_ca_cert_validity_period": ("caCertificateValidityPeriod", "87600h"),
+}
+_SHORTEST_VALIDITY = 86400
+
+
+def _validity(value: object) -> str:
+    if duration(value) < _SHORTEST_VALIDITY:
+        raise ValueError("give a duration of at least a day, such as 8760h")
+    return go_duration(value)
+
+
+@dataclass(frozen=True)
+class Variables:
+    validity: Mapping[str, str] = variable_group(dict.fromkeys(_VALIDITY, _validity))
 
 
 @proposes
@@ -27,6 +45,8 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     endpoints = etcd_hosts.endpoints(host, cluster, listed)
     if endpoints != listed:
         changes[ENDPOINTS] = endpoints
+    if len(planes) == len(cluster.control_planes) and cluster.goal is not Goal.UPDATE_ENDPOINTS:
+        _describe_later(planes[0], cluster, running, draft)
     if not changes:
         return
     if len(planes) < len(cluster.control_planes):
@@ -34,22 +54,46 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         return
 
     for key, new in changes.items():
-        if key == ENDPOINTS:
-            subject = "etcd's endpoints"
-            old = " ".join(listed)
-            wanted = " ".join(new)
-        elif key[0] == "name":
-            subject = f"certSANs {key[1]}"
-            old = "unset" if new else "listed"
-            wanted = "listed" if new else "unset"
-        else:
-            subject, old, wanted = component_settings.describe(key[0], key[1:], running.get(key), new)
-        draft.differs("cluster_config", Level.API, f"kubeadm-config {subject}", old, settings.show(key, wanted), new)
+        subject, old, wanted = _describe(key, listed if key == ENDPOINTS else running.get(key), new)
+        draft.differs("cluster_config", Level.API, subject, old, settings.show(key, wanted), new)
     edit = EditComponentSettings(settings.after if settings.changes else None, changes)
     draft.step(Phase.ADD_ONS, edit, PatchKubeadmConfig())
 
 
+def _describe(key: Key, old: Any, new: Any) -> tuple[str, str, str]:
+    if key == ENDPOINTS:
+        return "kubeadm-config etcd's endpoints", " ".join(old), " ".join(new)
+    if key[0] == "name":
+        return f"kubeadm-config certSANs {key[1]}", "unset" if new else "listed", "listed" if new else "unset"
+    if key[0] == "value":
+        return f"kubeadm-config {key[-1]}", old or "unset", new or "unset"
+    subject, was, will = component_settings.describe(key[0], key[1:], old, new)
+    return f"kubeadm-config {subject}", was, will
+
+
+def _describe_later(host: Host, cluster: Cluster, running: Values, draft: Draft) -> None:
+    afterwards = Draft()
+    for component in reconfiguration.planned(host, cluster, Draft()):
+        later = component.wanted if _waits_for_kubeadm(component.name, host, cluster) else component.later
+        for of_component, new in later.items():
+            key = (component.name, *of_component)
+            if not component_settings.same(of_component, new, running.get(key)):
+                afterwards.differs("cluster_config", Level.API, *_describe(key, running.get(key), new), new)
+    draft.later(afterwards)
+
+
+def _waits_for_kubeadm(component: str, host: Host, cluster: Cluster) -> bool:
+    """etcd gets its settings in a step after the control planes' new version."""
+    planes = [member for member in cluster.member_planes if member.node_name in cluster.wanted_versions] or [host]
+    changes = (version_change.of(plane, cluster) for plane in planes)
+    return component == "etcd" and any(change and change.runs_kubeadm for change in changes)
+
+
 def _converge(planes: list[Host], cluster: Cluster, running: Values, draft: Draft) -> Convergence:
+    periods = planes[0].wanted.of(Variables).validity
+    if periods and _is_v1beta3(cluster.config):
+        draft.note(f"{names(list(periods))} is ignored until an upgrade has made kubeadm-config v1beta4")
+        draft.add(not_compared=tuple(periods))
     by_plane = [_wanted(host, cluster) for host in planes]
     agreed = {}
     for key, value in by_plane[0].items():
@@ -61,38 +105,60 @@ def _converge(planes: list[Host], cluster: Cluster, running: Values, draft: Draf
     server = {key[1:]: value for key, value in running.items() if key[0] == "kube-apiserver"}
 
     def same(key: Key, wanted: Any, has: Any) -> bool:
-        return bool(wanted == has) if key[0] == "name" else component_settings.same(key[1:], wanted, has)
+        if key[0] == "value" and wanted and has:
+            return duration(wanted) == duration(has)
+        return bool(wanted == has) if key[0] in ("name", "value") else component_settings.same(key[1:], wanted, has)
 
     def stays(key: Key) -> bool:
-        return any(map(wanted_settings.unknown, planes)) or component_settings.holds_the_keys(server, key[1:])
+        if _waits_for_kubeadm(key[0], planes[0], cluster):
+            return True
+        is_unknown = any(wanted_settings.unknown(plane, key[0]) for plane in planes)
+        return is_unknown or component_settings.holds_the_keys(server, key[1:])
 
     return converge(running, OwnedValues.in_kubeadm_config(cluster), agreed, same, stays)
 
 
 def _wanted(host: Host, cluster: Cluster) -> dict[Key, Any]:
     wanted: dict[Key, Any] = {("name", name): True for name in host.wanted.certificate_names}
-    for component in component_config.planned(host, cluster, Draft()):
-        extra = (key for key in component.wanted if not (key[0] == "volume" and key[1] in _KUBEADMS_VOLUMES))
-        wanted |= {(component.name, *key): component.wanted[key] for key in extra}
+    for component in reconfiguration.planned(host, cluster, Draft()):
+        if not _waits_for_kubeadm(component.name, host, cluster):
+            extra = filter(_belongs_there, component.wanted)
+            wanted |= {(component.name, *key): component.wanted[key] for key in extra}
+
+    for variable, period in host.wanted.of(Variables).validity.items():
+        setting, usual = _VALIDITY[variable]
+        is_of_use = setting in cluster.config or duration(period) != duration(usual)
+        if is_of_use and not _is_v1beta3(cluster.config):
+            wanted["value", setting] = period
     return wanted
+
+
+def _is_v1beta3(config: Mapping[str, Any]) -> bool:
+    return str(config.get("apiVersion")).endswith("v1beta3")
+
+
+def _belongs_there(key: Key) -> bool:
+    return key[0] != "file" and not (key[0] == "volume" and key[1] in _KUBEADMS_VOLUMES)
 
 
 def _values(config: Mapping[str, Any]) -> dict[Key, Any]:
     sans = (config.get("apiServer") or {}).get("certSANs") or ()
     flat: dict[Key, Any] = {("name", x509.canonical(name)): True for name in sans}
-    for name, section in SECTIONS.items():
-        values = component_settings.of_section(name, config.get(section) or {})
+    flat |= {("value", setting): config.get(setting) for setting, _usual in _VALIDITY.values()}
+    for name in SECTIONS:
+        values = component_settings.of_section(name, component_settings.section_of(config, name))
         flat |= {(name, *key): value for key, value in values.items()}
     return flat
 
 
 def edited(config: Mapping[str, Any], changes: Values) -> dict[str, Any]:
     result = copy.deepcopy(dict(config))
-    as_mapping = str(config.get("apiVersion")).endswith("v1beta3")
+    as_mapping = _is_v1beta3(config)
     for name, section in SECTIONS.items():
         of_component = {key[1:]: value for key, value in changes.items() if key[0] == name}
         if of_component:
-            result[section] = component_settings.in_section(name, result.get(section) or {}, of_component, as_mapping)
+            had = component_settings.section_of(result, name)
+            _set(result, section, component_settings.in_section(name, had, of_component, as_mapping))
 
     sans = {key[1]: is_listed for key, is_listed in changes.items() if key[0] == "name"}
     if sans:
@@ -103,11 +169,18 @@ def edited(config: Mapping[str, Any], changes: Values) -> dict[str, Any]:
 
     for key, value in changes.items():
         if key[0] == "value":
-            table = result
-            for part in key[1:-1]:
-                table = table[part]
-            table[key[-1]] = value
+            _set(result, key[1:], value)
     return result
+
+
+def _set(config: dict[str, Any], path: Key, value: Any) -> None:
+    *parents, last = path
+    for parent in parents:
+        config = config.setdefault(parent, {})
+    if value is None:
+        config.pop(last, None)
+    else:
+        config[last] = value
 
 
 class EditComponentSettings(EditKubeadmConfig):
@@ -117,4 +190,4 @@ class EditComponentSettings(EditKubeadmConfig):
         return edited(config, self.changes)
 
 
-SUBJECT = Subject(propose, roles=(Role.CLUSTER,), goals=(Goal.UPGRADE, Goal.UPDATE_ENDPOINTS))
+SUBJECT = Subject(propose, roles=(Role.CLUSTER,), goals=(Goal.UPGRADE, Goal.UPDATE_ENDPOINTS), variables=Variables)

@@ -14,8 +14,8 @@ from ..._kube.objects.pods import own_container
 from ..._plan import Change, Cluster, Draft, Host, Level, Phase, Subject, Trait, proposes
 from ..._plan.components import component_transaction, kubeadm, quorum, version_change
 from ..._plan.shared import KubeletRewrite, NeededImages
-from . import component_config, manifest_upgrade
-from .component_config import Reconfiguration
+from . import manifest_upgrade, reconfiguration
+from .reconfiguration import Reconfiguration
 
 # kubeadm does not move CoreDNS here, so what these checks find need not stop it.
 _COREDNS_CHECKS = ("CoreDNSUnsupportedPlugins", "CoreDNSMigration")
@@ -41,7 +41,8 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
 
     manifests = manifest_upgrade.ManifestUpgrade()
     check = None
-    reconfigured = component_config.planned(host, cluster, Draft())
+    # etcd's settings have a later step.
+    reconfigured = [part for part in reconfiguration.planned(host, cluster, Draft()) if part.name != "etcd"]
     if control_plane:
         edits = {component.name: component.applied for component in reconfigured}
         manifests = manifest_upgrade.compare(host, control_plane, cluster, target, edits, draft)

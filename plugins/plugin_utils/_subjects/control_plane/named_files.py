@@ -8,18 +8,26 @@ from typing import NamedTuple
 
 import yaml
 
+from ....module_utils._node.subjects.control_plane.config_files import ADMISSION, ENCRYPTION
 from ....module_utils._node.subjects.control_plane.named_files import DIRECTORY, FILE, SOCKET, FindNamedFiles
 from ..._common import yaml_text
 from ..._plan import Check, Draft, Host, questions
 from ..._plan.owned_values import Values
 from . import component_settings
-from .component_settings import ENCRYPTION, NOT_OF_THE_HOST, OUTPUT_FLAG_ENDINGS
+from .component_settings import NOT_OF_THE_HOST, OUTPUT_FLAG_ENDINGS
 
 _INPUT_FLAG = re.compile(r"(-|ca|cert|key)file$|-filepath-|(^|-|kube)config$|-(key|certificate|certificate-authority)$")
 """Goes by the names that Kubernetes gives such flags. A value says little: /registry is a prefix in etcd."""
 _IN_EVERY_CONTAINER = ("/dev/", "/proc/")
-_ADMISSION_CONFIG = "admission-control-config-file"
-_NEED_CONFIGURATION = ("EventRateLimit", "ImagePolicyWebhook")
+_WAYS_TO_CONFIGURE = {
+    "EventRateLimit": (
+        "Set kube_apiserver_admission_control_config_file and kube_apiserver_admission_event_rate_limits."
+    ),
+    "ImagePolicyWebhook": (
+        "Put an AdmissionConfiguration with an entry for it on each control plane, mount it with "
+        f"apiserver_extra_volumes, and name it as {ADMISSION} in kube_kubeadm_apiserver_extra_args."
+    ),
+}
 
 
 class _Input(NamedTuple):
@@ -41,8 +49,11 @@ def check(host: Host, name: str, running: Values, after: Values, draft: Draft) -
     needs = [need for need in needs if planned.get(need.path) != need.kind]
     plugins = _plugins_to_check(running, after)
     if plugins and not _admission_config(after):
-        _refuse_plugins(name, plugins, f"there is no --{_ADMISSION_CONFIG}", draft)
-    to_read = component_settings.on_host(after, _ADMISSION_CONFIG) if plugins else None
+        _refuse_plugins(name, plugins, f"there is no --{ADMISSION}", draft)
+    to_read = component_settings.on_host(after, ADMISSION) if plugins else None
+    if planned_text := after.get(("file", str(to_read))):
+        _check_plugins(name, plugins, str(to_read), planned_text, draft)
+        to_read = None
     names = {need.path for need in needs}
     if to_read:
         names.add(to_read)
@@ -55,9 +66,12 @@ def check(host: Host, name: str, running: Values, after: Values, draft: Draft) -
     for need in needs:
         _check_need(name, need, answer["kinds"].get(need.path), draft)
     if answer["text"] is not None:
-        configured = _configured_plugins(answer["text"])
-        if missing := [plugin for plugin in plugins if plugin not in configured]:
-            _refuse_plugins(name, missing, f"{to_read} has none", draft)
+        _check_plugins(name, plugins, str(to_read), answer["text"], draft)
+
+
+def _check_plugins(name: str, plugins: list[str], path: str, text: str, draft: Draft) -> None:
+    configured = _configured_plugins(text)
+    _refuse_plugins(name, [plugin for plugin in plugins if plugin not in configured], f"{path} has none", draft)
 
 
 def _flag_needs(name: str, running: Values, after: Values, draft: Draft) -> list[_Need]:
@@ -128,7 +142,7 @@ def _check_need(name: str, need: _Need, actual_kind: str | None, draft: Draft) -
 
 
 def _admission_config(values: Values) -> _Input | None:
-    return next((named for named in _inputs(values) if named.flag == _ADMISSION_CONFIG), None)
+    return next((named for named in _inputs(values) if named.flag == ADMISSION), None)
 
 
 def _plugins_to_check(running: Values, after: Values) -> list[str]:
@@ -137,7 +151,7 @@ def _plugins_to_check(running: Values, after: Values) -> list[str]:
     def is_enabled(values: Values, plugin: str) -> bool:
         return values.get(("item", "enable-admission-plugins", plugin)) is not None
 
-    enabled = [plugin for plugin in _NEED_CONFIGURATION if is_enabled(after, plugin)]
+    enabled = [plugin for plugin in _WAYS_TO_CONFIGURE if is_enabled(after, plugin)]
     if _admission_config(running) != _admission_config(after):
         return enabled
     return [plugin for plugin in enabled if not is_enabled(running, plugin)]
@@ -162,7 +176,6 @@ def _refuse_plugins(name: str, plugins: list[str], cause: str, draft: Draft) -> 
     for plugin in plugins:
         draft.refuse(
             Check.FLAGS,
-            f"{name} would not start: the admission plugin {plugin} needs a configuration, and {cause}. Put an "
-            f"AdmissionConfiguration with an entry for it on each control plane, mount it with "
-            f"apiserver_extra_volumes, and name it as {_ADMISSION_CONFIG} in kube_kubeadm_apiserver_extra_args.",
+            f"{name} would not start: the admission plugin {plugin} needs a configuration, and {cause}. "
+            f"{_WAYS_TO_CONFIGURE[plugin]}",
         )

@@ -149,7 +149,8 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
 def _reason_to_renew(host: Host, pair: EtcdClientFiles, ca: EtcdCA) -> str | None:
     flaw = _flaw(pair, x509.load(ca.certificate), host.seen.now, host.wanted.renewal_window)
     # Once the host is staged, it has been refreshed.
-    if flaw is None and host.wanted.of(Variables).refresh_etcd_client and not host.staged:
+    is_refreshed = host.staged or host.has_had_turn
+    if flaw is None and host.wanted.of(Variables).refresh_etcd_client and not is_refreshed:
         return "is to be refreshed (force_etcd_cert_refresh)"
     return flaw
 

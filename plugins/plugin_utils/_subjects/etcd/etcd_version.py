@@ -1,4 +1,4 @@
-"""The version of an etcd on hosts: one member at a time, after a snapshot."""
+"""The version and the settings of an etcd on hosts: one member at a time, and a new version after a snapshot."""
 
 import os
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from ....module_utils._node.subjects.control_plane.control_plane import CheckQuo
 from ....module_utils._node.subjects.etcd.etcd_client import EtcdLetsIn
 from ....module_utils._node.subjects.etcd.etcd_service import CheckV2Store, EtcdService, FindEtcdOnHosts, UpgradeEtcd
 from ....module_utils._node.system.etcd import Member
+from ....module_utils._node.system.files import Write
 from ....module_utils._node.system.programs import Release
 from ..._common import Version, lenient_variable, text
 from ..._plan import (
@@ -31,6 +32,7 @@ from ..._plan.components import etcd_hosts
 from ..._plan.components.images import ETCD_FLOORS, etcd_downgrade_note
 from ..._plan.components.quorum import LEASE_NOTE
 from ..._plan.inventory import groups
+from . import service_settings
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,24 @@ def is_unmanaged_etcd_host(host: Host) -> bool:
 
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
-    _compare(host, cluster, draft)
+    writes = service_settings.compare(host, cluster, draft)
+    _compare(host, cluster, writes, draft)
     service = etcd_hosts.service(host)
-    if service and not draft.proposal.changes and open_transactions.is_open(host, paths.PREVIOUS_ETCD):
-        release = Release("etcd", service.program.version_on_disk or "", os.path.dirname(service.program.path))
-        quorum = _quorum(host, etcd_hosts.member(host, cluster))
-        unchanged = UpgradeEtcd(_smoke_checks(host), release, installs=False, snapshot=False, quorum=quorum)
-        open_transactions.settle(draft, Level.RESTART, Phase.BEFORE_DRAIN, unchanged)
+    if service is None or draft.proposal.steps:
+        return
+    release = Release("etcd", service.program.version_on_disk or "", os.path.dirname(service.program.path))
+    quorum = _quorum(host, etcd_hosts.member(host, cluster))
+    restart = UpgradeEtcd(_smoke_checks(host), release, installs=False, snapshot=False, quorum=quorum, writes=writes)
+    if writes:
+        _add_restart(host, cluster, restart, draft)
+    elif open_transactions.is_open(host, paths.PREVIOUS_ETCD):
+        open_transactions.settle(draft, Level.RESTART, Phase.BEFORE_DRAIN, restart)
+
+
+def _add_restart(host: Host, cluster: Cluster, restart: UpgradeEtcd, draft: Draft) -> None:
+    _note_outage(host, cluster, draft)
+    draft.step(Phase.BEFORE_DRAIN, restart, restarts=frozenset({"etcd"}))
+    draft.share(Trait.INTERRUPTS_ETCD)
 
 
 def _smoke_checks(host: Host) -> list[SmokeCheck]:
@@ -63,7 +76,7 @@ def _quorum(host: Host, member: Member | None) -> CheckQuorum:
     return CheckQuorum(member.peer_hosts if member else [], host.wanted.timeout, stops_etcd=True)
 
 
-def _compare(host: Host, cluster: Cluster, draft: Draft) -> None:
+def _compare(host: Host, cluster: Cluster, writes: list[Write], draft: Draft) -> None:
     wanted = host.wanted.of(Variables).version
     seen = etcd_hosts.view(host)
     service = etcd_hosts.service(host)
@@ -101,15 +114,13 @@ def _compare(host: Host, cluster: Cluster, draft: Draft) -> None:
     is_first = wanted not in [running, *others]
     if is_first:
         draft.note(f"the first etcd member to move takes a snapshot into {paths.SNAPSHOTS}")
-    _note_outage(host, cluster, draft)
 
     release = Release("etcd", str(wanted), os.path.dirname(program.path), program.package, host.wanted.proxies)
     installs = program.version_on_disk != str(wanted)
     if installs:
         downloads.stage(host, release, draft)
-    task = UpgradeEtcd(_smoke_checks(host), release, installs, is_first, _quorum(host, member))
-    draft.step(Phase.BEFORE_DRAIN, task, restarts=frozenset({"etcd"}))
-    draft.share(Trait.INTERRUPTS_ETCD)
+    task = UpgradeEtcd(_smoke_checks(host), release, installs, is_first, _quorum(host, member), writes)
+    _add_restart(host, cluster, task, draft)
 
 
 def _note_outage(host: Host, cluster: Cluster, draft: Draft) -> None:

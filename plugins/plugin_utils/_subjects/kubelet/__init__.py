@@ -5,13 +5,13 @@ from typing import Any
 
 from ....module_utils._node import paths
 from ..._common import Version
-from ..._plan import KUBELET, Check, Cluster, Draft, Host, Level, Refusal, Subject, proposes
+from ..._plan import KUBELET, Check, Cluster, Draft, Host, Level, Refusal, Subject, Trait, proposes
 from ..._plan.components import kubelet_settings, layouts, version_change
 from ..._plan.components.kubelet_settings import Flags, Path, Settings, name, same, show
 from ..._plan.components.layouts import Edit
 from ..._plan.components.owned_settings import Owned
 from ..._plan.shared import KubeletRewrite
-from . import kubelet_upgrade, planned_start, release_rules, restart, running_settings
+from . import firewall, kubelet_upgrade, planned_start, release_rules, restart, running_settings
 from .next_start import NextStart
 from .running_settings import RunningSettings
 
@@ -27,6 +27,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         draft.share(KubeletRewrite(planned.rewrite.patch, planned.rewrite.files[paths.KUBEADM_FLAGS]))
     _compare(host, start, running, draft)
     start.lists.announce(draft)
+    start.firewall.announce(draft)
     for changed in host.kubelet.newer:
         draft.change("kubelet_stale", Level.RESTART, f"{changed} changed after the kubelet started")
     if host.kubelet.version is None:
@@ -38,6 +39,7 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         draft.change("kubelet_flag", Level.DRAIN, reason, binding=True)
     if draft.proposal.changes or version_change.of(host, cluster):
         draft.restart(KUBELET)
+        draft.share(Trait.RESTARTS_KUBELET)
         if draft.proposal.level < Level.DRAIN:
             _describe_disturbing(start, running, draft)
     if planned.version and planned.version != Version.find(host.kubelet.version):
@@ -133,4 +135,4 @@ def _check_cgroup_driver(named: set[Path], running: Settings, future: Settings) 
         )
 
 
-SUBJECT = Subject(propose, restarter=restart.RESTARTER)
+SUBJECT = Subject(propose, variables=firewall.Variables, restarter=restart.RESTARTER)

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from ....module_utils._node import paths
 from ..._plan import Cluster, Host, Refusal, node_lists
-from ..._plan.components import kubelet_settings, layouts
+from ..._plan.components import kernel_defaults, kubelet_settings, layouts
 from ..._plan.components.kubelet_settings import Flags, Settings, name, same
 from ..._plan.components.layouts import CONFIG_DIR, Edit, Layout
 from ..._plan.components.owned_settings import Owned
+from ..._plan.inventory import kubelet_variables
+from . import firewall
 
 
 @dataclass(frozen=True)
@@ -19,23 +21,41 @@ class NextStart:
     flags: Flags
     settings: Settings
     lists: node_lists.Extension  # Its files are among those of `edit`.
+    firewall: firewall.FirewallEdit  # So are these.
 
 
 def next_start(host: Host, cluster: Cluster, layout: Layout, rewritten: Mapping[str, str]) -> NextStart:
     """`rewritten` are the files that earlier steps of the slot will have changed."""
     kubelet = dataclasses.replace(host.kubelet, files={**host.kubelet.files, **rewritten})
-    edit = layout.edit(kubelet, Owned.of(host.record(paths.OWNED)), host.wanted.settings, host.wanted.flags)
+    owned = Owned.of(host.record(paths.OWNED))
+    unknown = host.wanted.untemplated
+    kept_settings = {
+        path: owned.settings[path].value
+        for path in kubelet_variables.unknown_settings(unknown)
+        if path in owned.settings
+    }
+    kept_flags = {
+        flag: owned.flags[flag].value for flag in kubelet_variables.unknown_flags(unknown) if flag in owned.flags
+    }
+    edit = layout.edit(kubelet, owned, kept_settings | host.wanted.settings, kept_flags | dict(host.wanted.flags))
     texts = {**kubelet.files, **edit.files}
+
+    addresses = firewall.edit(host, cluster, {path: texts.get(path) or "" for path in kubelet.unit_files})
+    texts |= addresses.files
 
     of_the_unit = {path: texts.get(path) or "" for path in (*kubelet.unit_files, *kubelet.environment_files)}
     lists = node_lists.in_unit_files(of_the_unit, host, cluster)
-    edit = dataclasses.replace(edit, files=edit.files | lists.texts)
+    edit = dataclasses.replace(edit, files=edit.files | addresses.files | lists.texts)
     texts |= lists.texts
 
     flags = layouts.next_flags(kubelet, texts)
     from_files = layouts.next_settings(kubelet, texts)
     check_overrides(host.wanted.settings, host.wanted.flags, from_files, flags)
-    return NextStart(edit, texts, flags, kubelet_settings.with_flags(from_files, flags), lists)
+    settings = kubelet_settings.with_flags(from_files, flags)
+    if kernel_defaults.are_protected(settings) and kernel_defaults.SETTING in edit.owned.settings:
+        # The running kubelet has set them, so the new one starts. After a reboot it would not.
+        edit = dataclasses.replace(edit, files={kernel_defaults.FILE: kernel_defaults.TEXT} | edit.files)
+    return NextStart(edit, texts, flags, settings, lists, addresses)
 
 
 def needs_configz(host: Host) -> bool:

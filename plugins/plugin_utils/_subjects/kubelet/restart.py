@@ -5,7 +5,7 @@ import os
 from ....module_utils._node import paths
 from ....module_utils._node.subjects.containerd.containerd_change import ContainerdChange
 from ....module_utils._node.subjects.kubelet.kubelet_change import RestartKubelet
-from ....module_utils._node.transaction import Confirm, RollBack, Settle
+from ....module_utils._node.transaction import AwaitService, Confirm, RollBack, Settle
 from ..._common import Version
 from ..._kube.objects.nodes import Node
 from ..._plan import (
@@ -22,7 +22,7 @@ from ..._plan import (
     downloads,
     open_transactions,
 )
-from ..._plan.components import kubeadm, quorum, runtimes, version_change
+from ..._plan.components import kernel_defaults, kubeadm, quorum, runtimes, version_change
 from ..._plan.shared import KubeletRestart, WantedRuntime
 from . import (
     eviction_thresholds,
@@ -46,6 +46,8 @@ def add_steps(host: Host, cluster: Cluster, asked: frozenset[str], draft: Draft)
     if KUBELET in asked:
         _check_runtime(host, node, planned, draft)
         _check_kubelet(host, node, planned, draft)
+        if kernel_defaults.FILE in planned.start.edit.files:
+            draft.note(f"{kernel_defaults.FILE} keeps the sysctls that protectKernelDefaults needs after a reboot")
         draft.share(KubeletRestart(_keeps_readiness(planned)))
     elif asked & kubeadm.PORTS.keys() and _is_harmless(host, node, planned):
         draft.share(Trait.MAY_RESTART_KUBELET)
@@ -166,6 +168,7 @@ def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft:
         quorum=check,
         timeout=host.wanted.timeout,
         proxies=host.wanted.proxies,
+        awaits_certificate=Trait.AWAITS_SERVING_CERTIFICATE in draft.proposal.shared,
         reports_new_version=bool(change and change.target not in (running, cluster.node_of(host).version)),
     )
 
@@ -174,7 +177,9 @@ def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft:
         draft.step(Phase.CHECK, Settle(restart))
     draft.step(Phase.APPLY, restart)
     if reboots:
-        draft.step(Phase.REBOOTED, Confirm(restart))
+        draft.step(Phase.REBOOTED, AwaitService(restart) if restart.awaits_certificate else Confirm(restart))
+    if restart.awaits_certificate:
+        draft.step(Phase.RESTARTED, Confirm(restart))
     changes_kubelet = restarts_kubelet and (change or planned.start.edit.files)
     if changes_runtime or changes_kubelet or is_left_open:
         draft.step(Phase.ROLLBACK, RollBack(restart))

@@ -10,8 +10,8 @@ from typing import Callable, Iterator, NamedTuple
 
 from ... import paths
 from ...protocol import NodeError, NodeTask, Result
-from ...system import files, logs, pki
-from ...system.commands import answers, wait
+from ...system import etcd, files, logs, pki
+from ...system.commands import answers, wait, wait_out_errors
 from ...system.files import Write
 from ...system.processes import Process, end_server, host_processes, static_pod_uid
 from ...system.systemd import units
@@ -19,7 +19,7 @@ from ...transaction import Transaction, Values
 from ...undo_log import UndoLog
 from ..kubelet.kubelet_change import restart_kubelet
 from . import control_plane, control_plane_checks
-from .audit_policy import FindAuditPolicies
+from .config_files import FindConfigFiles
 from .control_plane import CheckQuorum
 from .static_pods import RestartStaleStaticPods
 
@@ -39,9 +39,10 @@ class ReadEncryptionProviders(NodeTask):
 
     def run(self) -> Result:
         config = files.read(self.path) or ""
+        lists = re.sub(r"(?m)(^|\s)#.*", "", config).split("providers")[1:]
         values = {
             "providers": pki.first_providers(config),
-            "lacks_identity": not re.search(r"(?m)^[^#\n]*identity", config),
+            "lacks_identity": not lists or any("identity" not in listed for listed in lists),
         }
         return Result(changed=False, values=values)
 
@@ -81,6 +82,10 @@ class ReconfigureComponents(Transaction):
     """They share the control plane's certificates, which a rollback may put back too."""
     may_restart_kubelet: bool = False
 
+    @property
+    def _restarts_etcd(self) -> bool:
+        return any(component.name == "etcd" for component in self.components)
+
     def replaced_files(self) -> list[str]:
         return [write.path for component in self.components for write in component.writes]
 
@@ -90,16 +95,22 @@ class ReconfigureComponents(Transaction):
 
     def apply(self) -> Values:
         for component in self.components:
-            if component.name == "kube-apiserver":
+            if component.name in ("etcd", "kube-apiserver"):
                 control_plane.prepare_to_stop(self.quorum)
             self._restart(component)
+        self._await_api_server_after_etcd()
         return {"kept": "its control plane keeps the new configuration"} if self.replaced_files() else {}
 
     def await_service(self) -> Values:
         self.other_pods.restart_and_wait()
         for component in self.components:
             _await_start(component, lambda _process: True, logs.of_component(component.name), self.timeout)
+        self._await_api_server_after_etcd()
         return {}
+
+    def after_commit(self) -> None:
+        if self._restarts_etcd:
+            etcd.await_health(self.timeout)
 
     def is_in_effect(self) -> bool:
         return components_are_in_effect()
@@ -122,7 +133,22 @@ class ReconfigureComponents(Transaction):
                 kubelet_is_new=kubelet_is_new,
                 timeout=self.timeout,
             )
+        self._await_api_server_after_etcd()
         self.other_pods.restart_and_wait()
+
+    def _await_api_server_after_etcd(self) -> None:
+        """While its etcd was away the API server may have been ended, and the kubelet then backs off.
+
+        One that stays down is left to the smoke checks.
+        """
+
+        def obstacle() -> str | None:
+            status, _answer = control_plane_checks.as_admin("GET", "/readyz")
+            return "kube-apiserver is not ready" if status >= 500 else None
+
+        if self._restarts_etcd and control_plane_checks.AdminIsLetIn.claim in UndoLog(self.directory).worked:
+            with contextlib.suppress(NodeError):
+                wait_out_errors(obstacle, _LONGEST_BACK_OFF)
 
     def _restart(self, component: ComponentChange) -> None:
         """Writes the component's files and ends its process, which the kubelet then starts again.
@@ -170,14 +196,16 @@ class ReconfigureComponents(Transaction):
 
 
 def components_are_in_effect() -> bool:
-    """Whether each component runs with the manifest, the certificates and the audit policy that are on the disk now."""
+    """Whether each component runs with the manifest, the certificates and the other files that are on the disk now."""
     observed = control_plane.observe(patches_dir="")
-    policies = FindAuditPolicies(names=[]).observe()
+    named = FindConfigFiles(names=[], flags=[]).observe()
     if observed is None or observed.newer:
         return False
-    if policies and policies.newer:
+    if named and any(file.is_newer for of_component in named.by_component.values() for file in of_component.values()):
         return False
-    return all(_runs_its_manifest(name) for name in observed.manifests if name != "etcd")
+    # kubeadm may write etcd's manifest again with nothing changed, and etcd then goes on running.
+    changes_etcd = f"{paths.MANIFESTS}/etcd.yaml" in UndoLog(paths.PREVIOUS_COMPONENTS).changed_paths()
+    return all(_runs_its_manifest(name) for name in observed.manifests if name != "etcd" or changes_etcd)
 
 
 def is_up(name: str, url: str) -> bool:

@@ -1,4 +1,4 @@
-"""An etcd that runs on hosts, as etcd.service: what it is, and moving one member to another release."""
+"""An etcd that runs on hosts, as etcd.service: what it is, and giving one member another release or other settings."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from dataclasses import dataclass, field, replace
 from typing import Iterator
 
 from ... import paths
-from ...protocol import NodeError, NodeTask, Probe, Result
+from ...protocol import NodeError, NodeTask, Probe, Result, empty
 from ...system import envfile, etcd, etcd_gateway, etcd_snapshots, files, pki, programs
 from ...system.commands import run
 from ...system.etcd import Member
 from ...system.etcd_gateway import Gateway
+from ...system.files import Write
 from ...system.processes import listeners
 from ...system.programs import Program, Release
 from ...system.systemd import Unit, journal, units
@@ -140,6 +141,7 @@ class UpgradeEtcd(Transaction):
     installs: bool  # Or its program is on the disk already.
     snapshot: bool
     quorum: CheckQuorum
+    writes: list[Write] = empty(list)  # Of its settings.
 
     def run(self) -> Result:
         self.quorum.run()
@@ -153,13 +155,17 @@ class UpgradeEtcd(Transaction):
             self.release.unstage()
 
     def replaced_files(self) -> list[str]:
-        return self.release.replaced_files() if self.installs else []
+        of_release = self.release.replaced_files() if self.installs else []
+        return [*of_release, *(write.path for write in self.writes)]
 
     def apply(self) -> Values:
         if self.installs:
             self.release.install()
+        files.apply(self.writes)
         control_plane.prepare_to_stop(self.quorum)
         start(self.quorum.timeout)
+        if self.writes and not self.installs:
+            return {"kept": "its etcd keeps its new settings"}
         return {"kept": f"its etcd stays at {self.release.version}"}
 
     def await_service(self) -> Values:
@@ -170,7 +176,10 @@ class UpgradeEtcd(Transaction):
 
     def is_in_effect(self) -> bool:
         unit = units("etcd")["etcd"]
-        return unit.process is not None and unit.process.runs(unit.command[0])
+        if unit.process is None or not unit.process.runs(unit.command[0]):
+            return False
+        changed = set(UndoLog(self.directory).changed_paths()).intersection(unit.environment_files)
+        return not any(map(unit.process.predates, changed))
 
     @contextlib.contextmanager
     def reverting(self, log: UndoLog) -> Iterator[Values]:

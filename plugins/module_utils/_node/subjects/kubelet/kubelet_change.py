@@ -38,10 +38,7 @@ class KubeletServes(SmokeCheck):
     """As much of `kubectl logs` as a worker can try by itself. The controller tries the rest, through the API."""
 
     name = Smoke.KUBELET_LOGS
-    advice = (
-        "`kubectl logs` and `exec` would fail. With serverTLSBootstrap, something has to approve the kubelets' "
-        "certificate requests first."
-    )
+    advice = "`kubectl logs` and `exec` would fail."
 
     urls: list[str]  # One of them must answer. There are several, since the change may be one of the port.
     logs_in: bool  # Whether to show a certificate of the cluster's CA, as an API server does.
@@ -133,6 +130,7 @@ class RestartKubelet(Transaction):
     proxies: dict[str, str] = empty(dict)
     reports_new_version: bool = False
     """Then the version tells the new kubelet's heartbeats from the old one's, and it need not wait for a new second."""
+    awaits_certificate: bool = False  # Its API answers only once a later step has approved its serving certificate.
     unfinished_since: str | None = from_earlier_step()
 
     @property
@@ -145,7 +143,7 @@ class RestartKubelet(Transaction):
 
     @property
     def is_confirmed_later(self) -> bool:
-        return self.reboot
+        return self.reboot or self.awaits_certificate
 
     def replaced_files(self) -> list[str]:
         binaries = [f"{self.bin_dir}/{name}" for name in self.binaries]

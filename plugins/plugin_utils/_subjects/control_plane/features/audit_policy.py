@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import yaml
-
-from ..._common import mapping, sequence, values, yaml_text
-from ..._plan import yaml_edit
+from ...._common import mapping, sequence, values, yaml_text
+from ...._plan import yaml_edit
+from ..config_files import load
 
 _LEVELS = ("None", "Metadata", "Request", "RequestResponse")
 _STAGES = ("RequestReceived", "ResponseStarted", "ResponseComplete", "Panic")
@@ -32,13 +31,6 @@ def parse_rules(value: object) -> list[dict[str, Any]]:
         if rule.get("nonResourceURLs") and (rule.get("resources") or rule.get("namespaces")):
             raise ValueError("give a rule either nonResourceURLs, or resources and namespaces")
     return rules
-
-
-def load(text: str | None) -> dict[str, Any]:
-    try:
-        return mapping(yaml_text.load(text or "") or {})
-    except (yaml.YAMLError, ValueError):
-        return {}
 
 
 def flaw(text: str) -> str | None:
