@@ -4,8 +4,8 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 LAB ?= --workers 2 --spares 1
 LAB_PACKAGES := apt-utils debian-archive-keyring git gpg gpg-agent iproute2 mmdebstrap openssh-client python3-venv
-TEST_PACKAGES := chromium
-LONG_TEST_PACKAGES := e2fsprogs qemu-system-x86
+TEST_PACKAGES := age chromium
+LONG_TEST_PACKAGES := age e2fsprogs qemu-system-x86
 BENCH_PACKAGES := time
 # Longest first.
 STAGES := test-subjects test-cluster test-control-planes test-membership test-layouts test-molecule

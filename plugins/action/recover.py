@@ -11,8 +11,9 @@ from ..plugin_utils._ansible.node_action import NodeAction
 from ..plugin_utils._common import HostUnreachable, SlotwiseError, names
 from ..plugin_utils._common.node_calls import ask
 from ..plugin_utils._operations import offline
+from ..plugin_utils._operations.backup import backup_options
 from ..plugin_utils._plan import Goal
-from ..plugin_utils._run.recovery import backup_file, etcd_trouble, host_lock, rejoining, restoring, starting
+from ..plugin_utils._run.recovery import etcd_trouble, host_lock, rejoining, restoring, starting
 from ..plugin_utils._run.store import RunStore
 
 _STEPS = [
@@ -109,6 +110,6 @@ class ActionModule(NodeAction, ClusterAction):
         return True
 
     def _backup_path(self) -> str:
-        if typed := self._store.options.load().backup_file:
+        if typed := self._store.options.load().backup.file:
             return typed
-        raise SlotwiseError(f"{backup_file.VARIABLE} is not set. Name the backup, or the snapshot, to restore.")
+        raise SlotwiseError(f"{backup_options.FILE} is not set. Name the backup, or the snapshot, to restore.")

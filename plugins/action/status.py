@@ -2,6 +2,7 @@
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 
 import json
+import time
 from dataclasses import replace
 from typing import Any
 
@@ -29,7 +30,11 @@ class ActionModule(ClusterAction):
         hosts = [observation.host for observation in observations]
         unread = [f"The certificates of {host.name} were not read: {host.failure}" for host in hosts if host.failure]
         cluster = replace(
-            cluster, certificates=status.expiries(hosts), etcd=EtcdStatus.of(etcd), notes=cluster.notes + unread
+            cluster,
+            certificates=status.expiries(hosts),
+            etcd=EtcdStatus.of(etcd),
+            last_backup=status.last_backup(hosts, time.time()),
+            notes=cluster.notes + unread,
         )
 
         Console().plain(f"\n{status_text.render(cluster)}\n")

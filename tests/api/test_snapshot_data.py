@@ -5,7 +5,7 @@ import os
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system import etcd_snapshots
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.etcd_gateway import Gateway
-from ansible_collections.slotwise.kube.plugins.plugin_utils._run.recovery import backup_file, snapshot_data
+from ansible_collections.slotwise.kube.plugins.plugin_utils._run.recovery import backup_file
 
 CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
 
@@ -22,7 +22,7 @@ def snapshot(gateway, path):
 def test_a_snapshot_says_its_revision_whose_data_it_has_and_whether_that_is_a_clusters(api, client, tmp_path):
     gateway = Gateway([api.etcd_url], None, None, None)
     uid = client.get("/api/v1/namespaces/kube-system")["metadata"]["uid"]
-    empty = snapshot_data.read(snapshot(gateway, tmp_path / "empty.db"))
+    empty = backup_file.data_of(snapshot(gateway, tmp_path / "empty.db"))
     assert (empty.uid, empty.is_empty) == (uid, True)
 
     # A value that takes many pages.
@@ -35,11 +35,11 @@ def test_a_snapshot_says_its_revision_whose_data_it_has_and_whether_that_is_a_cl
     finally:
         client.delete(f"{CONFIG_MAPS}/kubeadm-config")
         gateway.ask("/v3/kv/deleterange", {"key": encoded(b"/ballast")})
-    filled = snapshot_data.read(found)
+    filled = backup_file.data_of(found)
     assert (filled.uid, filled.is_empty) == (uid, False)
     assert empty.revision < before <= filled.revision <= after
 
     with open(found.path, "r+b") as file:
         file.seek(8192)
         file.write(bytes(found.size - 8192))
-    assert snapshot_data.read(found) is None
+    assert backup_file.data_of(found) is None

@@ -89,10 +89,10 @@ def store_the_secret(lab):
     lab.kubectl("create", "secret", "generic", "precious", "--from-literal=word=swordfish")
 
 
-def take_backup(lab, file):
+def take_backup(lab, file, **variables):
     """The backup holds the Secret `precious`, and the cluster afterwards does not."""
     store_the_secret(lab)
-    lab.playbook("backup", vars={"slotwise_backup_file": file})
+    lab.playbook("backup", vars={"slotwise_backup_file": file, **variables})
     lab.kubectl("delete", "secret", "precious")
     return file
 

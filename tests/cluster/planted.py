@@ -134,6 +134,7 @@ HARMLESS = """
     rolling_slots_steering rolling_slots_step rolling_slots_timezone rolling_slots_wait_timeout rolling_slots_window
     rolling_slots_window_of rolling_slots_zone_label runc_binary_checksum runc_checksums runc_version
     scheduler_extra_volumes skip_confirmation slotwise_after_tasks slotwise_allow_patch_downgrade slotwise_approved_plan
+    slotwise_backup_identity slotwise_backup_keep slotwise_backup_recipients slotwise_cluster_name
     slotwise_backup_before_upgrade slotwise_backup_file slotwise_before_tasks slotwise_certificate_renewal_window
     slotwise_destroyed_hosts slotwise_discard_edits slotwise_drain_delete_emptydir_data slotwise_drain_detach_timeout
     slotwise_drain_dynamic_budgets slotwise_drain_force slotwise_drain_surge slotwise_drain_surge_ahead

@@ -70,3 +70,9 @@ def test_a_bad_change_goes_no_further_than_its_first_host_and_a_good_one_works(l
     lab.playbook("upgrade", vars={"rolling_slots_window": 4})
     assert [host for host in case.hosts if case.state(lab, host) == before[host]] == []
     assert_converged(lab)
+
+
+def test_a_backup_of_what_they_leave_would_restore_with_its_secrets(lab, tmp_path):
+    file = {"slotwise_backup_file": tmp_path / "backup.tar"}
+    lab.playbook("backup", vars=file)
+    assert "Its keys open" in lab.playbook("verify_backup", vars=file).output

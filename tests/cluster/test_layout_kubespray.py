@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.age_keys import age_key
 from tests.cluster import bad_day
 from tests.cluster.outside import (
     assert_converged,
@@ -142,9 +143,10 @@ def test_a_worker_is_removed_and_the_last_control_plane_is_not(lab):
     assert "last working control plane" in refused(lab, "remove_node", node="cp1", skip_confirmation=True)
 
 
-def test_a_restore_brings_back_lost_data_though_every_certificate_has_expired_since(lab):
-    before, backup = bad_day.uids(lab), bad_day.take_backup(lab, lab.directory / "backup.tar")
+def test_a_restore_brings_back_lost_data_though_every_certificate_has_expired_since(lab, tmp_path):
+    before, key = bad_day.uids(lab), age_key(tmp_path / "key")
+    backup = bad_day.take_backup(lab, tmp_path / "backup.tar.age", slotwise_backup_recipients=key)
     disasters.expire(lab, ["cp1", "w1"])
     disasters.lose_etcd_data(lab, ["cp1"])
-    bad_day.restore(lab, backup)
+    bad_day.restore(lab, backup, slotwise_backup_identity=tmp_path / "key")
     bad_day.assert_restored(lab, before)

@@ -38,9 +38,8 @@ def test_a_backup_disrupts_nothing_survives_a_kill_and_replaces_only_a_backup(la
     with watching(lab) as effects:
         assert "PRIVATE KEY" not in lab.playbook("backup", "-vvv", "--limit=w1", vars=file).output
     assert (effects.changes, effects.writes) == ([], [])
-    for task in ("Read the files", "Write the backup"):
-        kill_at(lab, "backup", task, **file)
-        lab.playbook("backup", vars=file)
+    kill_at(lab, "backup", "Write the backup", **file)
+    lab.playbook("backup", vars=file)
     assert [path.name for path in tmp_path.iterdir()] == ["backup.tar"]
     subprocess.run("tar -xf backup.tar && sha256sum -c SHA256SUMS", shell=True, cwd=tmp_path, check=True)
     assert "is no backup of this cluster" in failed(lab, "backup", slotwise_backup_file=tmp_path / "etcd.db")[0]

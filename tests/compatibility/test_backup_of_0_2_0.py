@@ -15,7 +15,6 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._run.recovery import
     backup_destination,
     backup_file,
     snapshot_contents,
-    snapshot_data,
 )
 from tests.compatibility.samples import sample, text
 from tools.lab.shell import run
@@ -62,7 +61,7 @@ def test_every_host_and_file_is_read_with_the_snapshot(file):
 def test_what_it_did_not_record_is_read_from_its_snapshot_or_counts_as_unknown(file, client):
     found = backup_file.read(file, str(file))
     assert (found.quorum, found.alarms, found.missing) == (None, [], {})
-    assert snapshot_data.read(found).uid == client.get("/api/v1/namespaces/kube-system")["metadata"]["uid"]
+    assert backup_file.data_of(found).uid == client.get("/api/v1/namespaces/kube-system")["metadata"]["uid"]
     contents = snapshot_contents.read(found)
     assert not contents.damage
     assert len(contents.members) == 1

@@ -37,6 +37,8 @@ _HOST_AND_PATH = re.compile(r"/|[\w-]+\.[\w.-]+/")
 _NOT_AFTER_A_LOGIN = re.compile(r"@sha\d+:|@[A-Z]+@")  # An image's digest, or the mark for a version in a URL.
 _PUNCTUATION = "\"'`)]},.;:"
 
+_PRIVATE_KEY = re.compile(r"(?is)AGE-SECRET-KEY-\w+|-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*-----|\Z)")
+
 _QUOTED = r"""\\".*?\\"|"(?:[^"\\\n]|\\.)*"?|'[^'\n]*'?"""
 _NAME = r"[A-Za-z][\w.-]{0,200}"
 _JSON_VALUE = re.compile(rf"{_QUOTED}|\{{[^}}\n]*\}}?|\[[^\]\n]*\]?|[^,}}\n]+")
@@ -190,6 +192,7 @@ def _after_secret_flags(words: list[str]) -> Iterator[str]:
 def _redacted(text: str) -> str:
     # A line from a host may hold bytes that are not UTF-8, which no terminal and no file would take.
     text = text.encode(errors="replace").decode()
+    text = _PRIVATE_KEY.sub(HIDDEN, text)
     text = _AFTER_SCHEME.sub(_redacted_url, text)
     if _remembered:
         text = _remembered_pattern().sub(HIDDEN, text)

@@ -69,7 +69,7 @@ class ProgressCallback(CallbackBase):
         if run.plays or run.outside.work or failed:
             line = summary.of_run(run, failed, time.monotonic() - self._started)
             self._display.display(line, color=constants.COLOR_OK if line.startswith("Done") else constants.COLOR_ERROR)
-        elif not (store.connection.find() or store.observations.values() or store.written_backup.find()):
+        elif not (store.connection.find() or store.observations.values() or store.backup_reported.find()):
             self._display.display(f"Done: {len(stats.changed)} of {len(stats.processed)} hosts changed.")
 
     def _error(self, result: Any, what: str, text: str) -> None:

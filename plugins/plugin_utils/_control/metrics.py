@@ -1,10 +1,10 @@
 """A plan's figures in Prometheus' text format, for the node exporter's textfile collector."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .._plan import Check, Host, Plan
-from .status import expiries
+from .status import expiries, last_backup
 
 _ETCD_CHECKS = (Check.ETCD_ALARM, Check.ETCD_HEALTH, Check.ETCD_SPACE)
 
@@ -20,9 +20,9 @@ class Gauge(NamedTuple):
     samples: list[Sample]
 
 
-def text(plan: Plan, hosts: Iterable[Host], now: float) -> str:
+def text(plan: Plan, hosts: Sequence[Host], now: float, others: Sequence[Host] = ()) -> str:
     lines = []
-    for gauge in _gauges(plan, hosts, now):
+    for gauge in _gauges(plan, hosts, others, now):
         name = f"slotwise_{gauge.name}"
         lines.append(f"# HELP {name} {gauge.help}")
         lines.append(f"# TYPE {name} gauge")
@@ -30,7 +30,7 @@ def text(plan: Plan, hosts: Iterable[Host], now: float) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _gauges(plan: Plan, hosts: Iterable[Host], now: float) -> list[Gauge]:
+def _gauges(plan: Plan, hosts: Sequence[Host], others: Sequence[Host], now: float) -> list[Gauge]:
     drift = []
     unfinished = []
     unreachable = []
@@ -43,6 +43,8 @@ def _gauges(plan: Plan, hosts: Iterable[Host], now: float) -> list[Gauge]:
     etcd_problems = sum(finding.check in _ETCD_CHECKS for finding in plan.findings)
     days_left = [Sample(expiry.days, {"host": expiry.host, "certificate": expiry.name}) for expiry in expiries(hosts)]
     refused = bool(plan.refusals)
+    backup = last_backup([*hosts, *others], now)
+    backup_age = [Sample(backup.seconds)] if backup else []
     return [
         Gauge("plan_timestamp_seconds", "When the plan was made.", [Sample(now)]),
         Gauge("plan_refused", "Whether the plan was refused. Its drift is then not whole.", [Sample(refused)]),
@@ -52,6 +54,7 @@ def _gauges(plan: Plan, hosts: Iterable[Host], now: float) -> list[Gauge]:
         Gauge("host_unreachable", "Whether the host did not answer.", unreachable),
         Gauge("etcd_problems", "How many things are wrong with etcd.", [Sample(etcd_problems)]),
         Gauge("certificate_expiry_days", "Whole days until the certificate expires; negative once it has.", days_left),
+        Gauge("backup_age_seconds", "The age of the last good backup, when the plan was made.", backup_age),
     ]
 
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ...module_utils._node.subjects.etcd.etcd_client import EtcdCertificates
+from ...module_utils._node.subjects.etcd.etcd_health import EtcdView
 from ...module_utils._node.subjects.etcd.etcd_service import EtcdOnHosts
 from ...module_utils._node.subjects.kubelet.serving_certificate import ServingCertificate
 from .._common import DAY, x509
@@ -56,6 +57,12 @@ class Expiry:
 
 
 @dataclass(frozen=True)
+class LastBackup:
+    time: str
+    seconds: float  # Its age.
+
+
+@dataclass(frozen=True)
 class ClusterStatus:
     server: str
     namespace: str
@@ -71,6 +78,7 @@ class ClusterStatus:
     api_server: str
     certificates: list[Expiry] = field(default_factory=list)
     etcd: EtcdStatus = field(default_factory=EtcdStatus)
+    last_backup: LastBackup | None = None
     notes: list[str] = field(default_factory=list)
 
     def document(self) -> dict[str, Any]:
@@ -176,6 +184,14 @@ def _unfinished(node: Json) -> UnfinishedNode | None:
 
 def _age(stamp: str, now: datetime) -> float:
     return max(0.0, (now - datetime.fromisoformat(stamp)).total_seconds())
+
+
+def last_backup(hosts: Iterable[Host], now: float) -> LastBackup | None:
+    views = (host.facts.find(EtcdView) for host in hosts if host.facts)
+    created = max((view.last_backup for view in views if view and view.last_backup), default=None)
+    if created is None:
+        return None
+    return LastBackup(records.timestamp(datetime.fromtimestamp(created, UTC)), max(0, round(now - created)))
 
 
 def expiries(hosts: Iterable[Host]) -> list[Expiry]:

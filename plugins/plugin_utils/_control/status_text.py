@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .._common import days, mebibytes, names, span
+from .._common import days, long_span, mebibytes, names, span
 from .etcd_status import EtcdMemberStatus
 from .status import ClusterStatus, Expiry, SlotStatus
 
@@ -21,6 +21,10 @@ def render(status: ClusterStatus) -> str:
     lines += _table("Versions", [("API server", status.api_server, ""), *kubelets])
     lines += _table(f"etcd (cluster {status.etcd.cluster_id})", [_member(member) for member in status.etcd.members])
     lines += _table("Certificates (the first to expire on each host)", _first_to_expire(status.certificates))
+    if status.last_backup:
+        lines += ["", f"Last good backup: {status.last_backup.time}, {long_span(status.last_backup.seconds)} ago"]
+    elif status.etcd.members:
+        lines += ["", "No backup is recorded."]
     return "\n".join(lines)
 
 

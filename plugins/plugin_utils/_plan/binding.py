@@ -21,6 +21,8 @@ MAY_DIFFER = frozenset(
         "slotwise_plan_markdown_file",
         "slotwise_metrics_file",
         "slotwise_backup_file",
+        "slotwise_backup_identity",
+        "slotwise_cluster_name",
         "slotwise_fail_on_drift",
         "slotwise_list_not_compared",
         "slotwise_fail_on_not_compared",

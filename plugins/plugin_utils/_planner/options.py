@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import _subjects
 from .._common import Problems, boolean, choice, mapping, near_miss, strings, text, variable, variable_names
+from .._operations.backup.backup_options import BackupOptions
 from .._plan.inventory.wanted import GATES, VariableReader
 
 STRATEGIES = {"rolling_slots": "slotwise.kube.rolling_slots", "host_pinned": "ansible.builtin.host_pinned"}
@@ -51,7 +52,6 @@ class RunOptions:
     markdown_file: str | None = variable("slotwise_plan_markdown_file", text)
     metrics_file: str | None = variable("slotwise_metrics_file", text)
     approved_plan: str | None = variable("slotwise_approved_plan", text)
-    backup_file: str | None = variable("slotwise_backup_file", text)
     destroyed_hosts: tuple[str, ...] = variable("slotwise_destroyed_hosts", strings, ())
     backs_up_first: bool = variable("slotwise_backup_before_upgrade", boolean, default=False)
     fail_on_drift: bool = variable("slotwise_fail_on_drift", boolean, default=False)
@@ -59,6 +59,7 @@ class RunOptions:
     fail_on_not_compared: bool = variable("slotwise_fail_on_not_compared", boolean, default=False)
     ignored_variables: tuple[str, ...] = variable("slotwise_ignore_variables", strings, ())
     confirmed: bool = variable("skip_confirmation", boolean, default=False)
+    backup: BackupOptions = field(default_factory=BackupOptions)
     kubeconfig: str | None = None
     context: str | None = None
     api_servers: tuple[str, ...] = ()
@@ -70,7 +71,7 @@ class RunOptions:
         return str(self.slots.get("namespace", "kube-system"))
 
 
-VARIABLES = (*variable_names(RunOptions), "node")
+VARIABLES = (*variable_names(RunOptions), *variable_names(BackupOptions), "node")
 
 
 def parse(read: VariableReader) -> RunOptions:
@@ -85,12 +86,13 @@ def parse(read: VariableReader) -> RunOptions:
     slots["window"] = quiet("rolling_slots_window", lambda value: value)
     options = RunOptions(
         **read.problems.read_fields(RunOptions, read.lookup),
+        backup=BackupOptions(**read.problems.read_fields(BackupOptions, read.lookup)),
         kubeconfig=quiet("rolling_slots_kubeconfig", text),
         context=quiet("rolling_slots_context", text),
         api_servers=quiet("rolling_slots_api_servers", strings, ()),
         slots={name: value for name, value in slots.items() if value is not None},
     )
-    if options.backs_up_first and not options.backup_file:
+    if options.backs_up_first and not options.backup.file:
         read.problems.add("slotwise_backup_before_upgrade is set, and slotwise_backup_file is not. Name the file.")
     return options
 

@@ -12,12 +12,11 @@ from typing import Any, Generic, TypeVar
 
 from ...module_utils._node import codec
 from ...module_utils._node.operations.restored_etcd import OpenRestoredEtcd
-from ...module_utils._node.system.etcd_state import EtcdState
 from .._common import SlotwiseError, Version, write_private
 from .._kube.client import Access, Client
 from .._kube.draining.drain_options import DrainOptions
 from .._kube.kubeconfig import Context
-from .._operations.backup.backup import BackupFile, SavedHost
+from .._operations.backup.backup import BackupFile
 from .._operations.restore.left_out import LeftOut
 from .._operations.restore.restore import Inspection
 from .._operations.restore.snapshot import SnapshotContents
@@ -72,31 +71,6 @@ class RunOutline:
     has_next_step: bool = False
 
 
-@dataclass(frozen=True)
-class SavedFiles:
-    """One host's part of a backup that is being taken."""
-
-    name: str
-    saved: SavedHost
-    ca: list[str]
-    etcd_ca: list[str]
-    etcd: EtcdState
-    left_out: Mapping[str, str]  # By path, why a file was not saved.
-    needed: list[str]  # The files left out without which a component does not start.
-
-
-@dataclass(frozen=True)
-class WrittenBackup:
-    path: str
-    size: int  # The snapshot's size.
-    member: str  # The etcd member that gave the snapshot.
-    revision: int
-    faults: list[str]
-    kept: str  # The earlier backup that was not replaced, if there is one.
-    losses: list[str]  # Why the earlier backup was not replaced.
-    unsaved: list[str]  # The control planes and etcd members of which it has no file.
-
-
 class Table(Generic[T]):
     def __init__(self, parent: Path, name: str) -> None:
         self._directory = parent / name
@@ -138,11 +112,10 @@ class RunStore:
         self.options = Table[RunOptions](directory, "option")
         self.is_offline = Table[bool](directory, "outage")  # Whether the run works from the hosts alone.
         self.lock_refused = Table[bool](directory, "lock")
-        self.saved_files = Table[SavedFiles](directory, "saved file")
-        self.unsaved_hosts = Table[tuple[str, str]](directory, "unsaved host")  # Each name, with the reason.
-        self.snapshot_failures = Table[str](directory, "snapshot failure")
         self.backup_is_planned = Table[bool](directory, "planned backup")
-        self.written_backup = Table[WrittenBackup](directory, "written backup")
+        self.backup_reported = Table[bool](
+            directory, "backup report"
+        )  # Whether a backup or its trial has said how it went.
         self.backup = Table[BackupFile](directory, "backup")  # The backup that is to be restored.
         self.snapshot_contents = Table[SnapshotContents](directory, "snapshot")
         self.left_out = Table[LeftOut](directory, "left-out host")

@@ -77,6 +77,16 @@ class Views:
         parts = (groups.members(self._inventory, group) for group in (groups.CONTROL_PLANE, groups.ETCD))
         return list(dict.fromkeys(host for part in parts for host in part))
 
+    def backup_steps(self) -> list[dict[str, str]]:
+        snapshots = [*self._on_each_host("snapshot"), *self._on_each_host("snapshot_without_quorum")]
+        return [{"step": "begin"}, *self._on_each_host("files"), {"step": "plan"}, *snapshots, {"step": "end"}]
+
+    def verification_steps(self) -> list[dict[str, str]]:
+        return [{"step": "open"}, *self._on_each_host("start_etcd"), {"step": "end"}]
+
+    def _on_each_host(self, step: str) -> list[dict[str, str]]:
+        return [{"step": step, "host": host} for host in self.control_planes_and_etcd()]
+
     def serving_workers(self) -> list[str]:
         """The workers that `status` has yet to ask for a serving certificate. All, as their groups may be implied."""
         nodes = groups.members(self._inventory, groups.CLUSTER)

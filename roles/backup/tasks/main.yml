@@ -6,34 +6,12 @@
     rolespec_validate: false
     allow_duplicates: true
 
-- name: Back up
+# The snapshot comes from the quorum, or else it is the newest there is.
+- name: Write the backup
+  slotwise.kube.take_backup:
+    step: "{{ item.step }}"
+    replace: "{{ slotwise_replaces_backup | default(true) }}"
+  loop: "{{ lookup('slotwise.kube.run', 'backup_steps') }}"
+  delegate_to: "{{ item.host | default(omit) }}"
   become: true
   run_once: true  # noqa: run-once[task]
-  block:
-    - name: Check the input
-      slotwise.kube.take_backup:
-        step: begin
-
-    - name: Read the files of the control planes and etcd members
-      slotwise.kube.take_backup:
-        step: files
-      loop: "{{ lookup('slotwise.kube.run', 'control_planes_and_etcd') }}"
-      delegate_to: "{{ item }}"
-
-    - name: Check that a backup can work
-      slotwise.kube.take_backup:
-        step: plan
-        replace: "{{ slotwise_replaces_backup | default(true) }}"
-
-    - name: Write the backup, with a snapshot from the quorum, or else with the newest there is
-      slotwise.kube.take_backup:
-        step: "{{ item[0] }}"
-        replace: "{{ slotwise_replaces_backup | default(true) }}"
-      loop: >-
-        {{ ['snapshot', 'snapshot_without_quorum'] | product(lookup('slotwise.kube.run', 'control_planes_and_etcd')) }}
-      loop_control: {label: "{{ item[1] }}"}
-      delegate_to: "{{ item[1] }}"
-
-    - name: See that there is a good backup
-      slotwise.kube.take_backup:
-        step: end

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.etcd import Member
+from ansible_collections.slotwise.kube.plugins.module_utils._node.system.snapshot_data import Data
 from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.backup import backup
 from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.backup.backup import (
     BackupFile,
@@ -13,7 +14,6 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.backup.b
 )
 from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.backup.backup_comparison import (
     Backup,
-    Data,
     losses,
     members_without_files,
 )

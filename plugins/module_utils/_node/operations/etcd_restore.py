@@ -19,7 +19,7 @@ from ..system.systemd import units
 
 _PREPARED = ".slotwise-restored"  # Inside the data directory, which may be a mount point.
 _TOOLS = ("etcdutl", "etcdctl")  # Up to 3.5, etcdctl can restore too.
-_TIMEOUT = 3600
+RESTORE_TIMEOUT = 3600
 
 
 class FindEtcdTool(NodeTask):
@@ -63,9 +63,10 @@ class PrepareEtcdData(NodeTask):
         cluster = ",".join(f"{name}={url}" for name, urls in self.peers.items() for url in urls.split(","))
         unchecked = [] if self.has_checksum else ["--skip-hash-check"]
         try:
-            with self._tool() as tool:
+            with directories_of(self.image) as of_image:
+                tool = restoring_tool(self.image, of_image, self.tool_dir)
                 status = json.loads(
-                    run(tool, "snapshot", "status", "--write-out=json", self.snapshot, timeout=_TIMEOUT).stdout
+                    run(tool, "snapshot", "status", "--write-out=json", self.snapshot, timeout=RESTORE_TIMEOUT).stdout
                 )
                 run(
                     tool,
@@ -80,7 +81,7 @@ class PrepareEtcdData(NodeTask):
                     f"--bump-revision={max(self.revision - status['revision'], 10**9)}",
                     "--mark-compacted",
                     *unchecked,
-                    timeout=_TIMEOUT,
+                    timeout=RESTORE_TIMEOUT,
                 )
             files.remove(self.snapshot)
             etcd.require_room(self.data_dir, self.spare_room)
@@ -92,22 +93,26 @@ class PrepareEtcdData(NodeTask):
         owner = os.stat(self.data_dir)
         run("chown", "-R", f"{owner.st_uid}:{owner.st_gid}", prepared)
 
-    @contextlib.contextmanager
-    def _tool(self) -> Iterator[str]:
-        """The image's own comes first, as that is the release which is to open the data."""
-        with contextlib.ExitStack() as stack:
-            places = []
-            if self.image and (self.image in images.present() or images.pull(self.image)):
-                with contextlib.suppress(NodeError):
-                    root = stack.enter_context(images.mounted(self.image, stack.enter_context(private_directory())))
-                    places = [root + directory for directory in SEARCH_PATH.split(":")]
-            tool = _tool_in(places) or _tool_in([self.tool_dir])
-            if tool is None:
-                where = f"the image {self.image} nor " if self.image else ""
-                raise NodeError(
-                    f"Neither {where}the host has an etcdutl of 3.5.10 or later. Put one in /usr/local/bin."
-                )
-            yield tool
+
+@contextlib.contextmanager
+def directories_of(image: str) -> Iterator[list[str]]:
+    """Yields where the programs of etcd's image lie meanwhile. That is nowhere if the image cannot be had."""
+    with contextlib.ExitStack() as stack:
+        directories = []
+        if image and (image in images.present() or images.pull(image)):
+            with contextlib.suppress(NodeError):
+                root = stack.enter_context(images.mounted(image, stack.enter_context(private_directory())))
+                directories = [root + directory for directory in SEARCH_PATH.split(":")]
+        yield directories
+
+
+def restoring_tool(image: str, of_image: list[str], tool_dir: str) -> str:
+    """The image's own comes first, as that is the release which is to open the data."""
+    tool = _tool_in(of_image) or _tool_in([tool_dir])
+    if tool is None:
+        where = f"the image {image} nor " if image else ""
+        raise NodeError(f"Neither {where}the host has an etcdutl of 3.5.10 or later. Put one in /usr/local/bin.")
+    return tool
 
 
 class StopControlPlane(NodeTask):

@@ -5,9 +5,7 @@ The record is in etcd and not in a file, because a host that was left out reache
 
 from __future__ import annotations
 
-import base64
 import itertools
-import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from typing import Iterable
@@ -15,7 +13,7 @@ from urllib.parse import urlsplit
 
 from .. import paths
 from ..protocol import NodeError
-from ..system import etcd, etcd_state, files
+from ..system import etcd, etcd_records, etcd_state, files
 from ..system.etcd_gateway import Gateway
 from ..system.etcd_state import EtcdState
 
@@ -45,7 +43,7 @@ class RestoredEtcd:
 
 
 def write(gateway: Gateway, record: RestoreRecord) -> None:
-    gateway.ask("/v3/kv/put", {"key": _encoded(KEY), "value": _encoded(files.record(**asdict(record)))})
+    gateway.put(KEY, files.record(**asdict(record)))
 
 
 def find(gateway: Gateway, state: EtcdState) -> RestoredEtcd | None:
@@ -72,13 +70,8 @@ def _latest(gateway: Gateway, urls: Iterable[str]) -> tuple[str, RestoreRecord] 
 
 
 def _read(gateway: Gateway, url: str) -> RestoreRecord | None:
-    """A serializable read needs no quorum."""
-    try:
-        answer = next(gateway.call(url, "/v3/kv/range", {"key": _encoded(KEY), "serializable": True}, _PATIENCE))
-        stored = json.loads(base64.b64decode(answer["kvs"][0]["value"]))
-    except (NodeError, KeyError, ValueError):
-        return None
-    if stored.get("cluster_id") != answer["header"]["cluster_id"]:
+    stored, cluster_id = etcd_records.read(gateway, url, KEY)
+    if not stored or stored.get("cluster_id") != cluster_id:
         return None
     if stored["version"] > paths.FORMAT:
         raise NodeError(f"etcd's {KEY} was written by a newer slotwise.kube. Upgrade the collection on the controller.")
@@ -111,7 +104,3 @@ def _at(address: str, like: str) -> str:
     parts = urlsplit(like)
     host = f"[{address}]" if ":" in address else address
     return f"{parts.scheme}://{host}:{parts.port}"
-
-
-def _encoded(text: str) -> str:
-    return base64.b64encode(text.encode()).decode()

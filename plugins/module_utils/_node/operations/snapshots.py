@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from .. import paths
 from ..protocol import UNCHANGED, NodeTask, Result
-from ..system import etcd, etcd_snapshots, etcd_state, files
+from ..system import etcd, etcd_records, etcd_snapshots, etcd_state, files, snapshot_data
 from ..system.etcd_gateway import Gateway
 
 IN_TRANSIT = f"{paths.SNAPSHOTS}/.transit-"
@@ -30,8 +30,9 @@ def unpack(text: str) -> bytes:
 
 
 def _remove_abandoned() -> None:
-    transit = glob.glob(f"{IN_TRANSIT}*")
-    files.remove(*(path for path in transit if time.time() - os.path.getmtime(path) > _ABANDONED_SECONDS))
+    for path in glob.glob(f"{IN_TRANSIT}*"):
+        if time.time() - os.path.getmtime(path) > _ABANDONED_SECONDS:
+            files.erase(path)
 
 
 class _Transfer(NodeTask):
@@ -55,7 +56,10 @@ class TakeSnapshot(_Transfer):
             return Result(changed=False, values={"source": None})
         members = etcd.listed(replace(gateway, endpoints=[source.url]))
         etcd_snapshots.save_snapshot(gateway, source, self.path)
-        return Result(changed=False, values={"source": source, "members": members, "size": os.path.getsize(self.path)})
+        size = os.path.getsize(self.path)
+        with open(self.path, "rb") as file:
+            data = snapshot_data.read(file, 0, size)
+        return Result(changed=False, values={"source": source, "members": members, "size": size, "data": data})
 
     def _source(self, gateway: Gateway) -> etcd_snapshots.SnapshotSource | None:
         if not self.without_quorum:
@@ -91,6 +95,7 @@ class WritePiece(_Transfer):
         if not self.offset:
             os.makedirs(paths.SNAPSHOTS, mode=0o700, exist_ok=True)
             files.remove(self.path)
+            _remove_abandoned()
             # And as much again for the data that is made from it.
             etcd.require_room(paths.SNAPSHOTS, 2 * self.total)
         with open(os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
@@ -102,4 +107,17 @@ class WritePiece(_Transfer):
 class DiscardSnapshot(_Transfer):
     def run(self) -> Result:
         files.remove(self.path)
+        return UNCHANGED
+
+
+class RecordBackup(NodeTask):
+    """Notes in etcd when the last good backup was taken, for `status` on any controller."""
+
+    created: float
+
+    def needs_lock(self) -> bool:
+        return False
+
+    def run(self) -> Result:
+        Gateway.of_host().put(etcd_records.LAST_BACKUP, files.record(created=self.created))
         return UNCHANGED

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import base64
 import http.client
 import json
 import os
+import socket
 import ssl
 from dataclasses import dataclass
 from typing import Any, Iterator
@@ -16,6 +18,9 @@ from . import envfile, files
 from .commands import flag
 from .pki import api_server_flag
 from .systemd import Unit, units
+
+_VALUES_TO_A_PAGE = 100  # An object has at most 1.5 MiB.
+_KEYS_TO_A_PAGE = 5000
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,23 @@ class Gateway:
                 failure = error
         raise failure
 
+    def put(self, key: str, value: str) -> None:
+        self.ask("/v3/kv/put", {"key": encoded(key.encode()), "value": encoded(value.encode())})
+
+    def entries(self, prefix: str, *, keys_only: bool = False) -> Iterator[tuple[str, bytes]]:
+        """Yields each key under the prefix, which ends with a slash, with its value."""
+        start = prefix.encode()
+        # 0 is the character after the slash.
+        span = {"range_end": encoded(start[:-1] + b"0"), "keys_only": keys_only}
+        limit = _KEYS_TO_A_PAGE if keys_only else _VALUES_TO_A_PAGE
+        while True:
+            page = self.ask("/v3/kv/range", {"key": encoded(start), "limit": limit, **span})
+            for entry in page.get("kvs", ()):
+                yield base64.b64decode(entry["key"]).decode(errors="replace"), base64.b64decode(entry.get("value", ""))
+            if not page.get("more"):
+                return
+            start = base64.b64decode(page["kvs"][-1]["key"]) + b"\0"
+
     def status(self, endpoint: str | None) -> dict[str, Any]:
         """Returns what the member at the endpoint says of itself, which is empty if it does not answer."""
         if not endpoint:
@@ -83,13 +105,17 @@ class Gateway:
     def lines(self, url: str, path: str, body: dict[str, Any] | None = None, timeout: float = 5) -> Iterator[bytes]:
         address = urlsplit(url)
         try:
-            connection = http.client.HTTPConnection(address.netloc, timeout=timeout)
+            connection = http.client.HTTPConnection(address.netloc or "localhost", timeout=timeout)
             if address.scheme == "https":
                 context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
                 context.load_verify_locations(self.ca or "")
                 context.load_cert_chain(str(self.certificate), self.key)
                 connection = http.client.HTTPSConnection(address.netloc, timeout=timeout, context=context)
             try:
+                if address.scheme == "unix":
+                    connection.sock = socket.socket(socket.AF_UNIX)
+                    connection.sock.settimeout(timeout)
+                    connection.sock.connect(address.path)
                 if body is None:
                     connection.request("GET", path, None)
                 else:
@@ -117,6 +143,10 @@ def options(unit: Unit) -> dict[str, str]:
             name = word[len("--") :].partition("=")[0]
             by_flag[name] = flag(unit.command, name) or "true"
     return by_flag
+
+
+def encoded(data: bytes) -> str:
+    return base64.b64encode(data).decode()
 
 
 def _urls(listed: str | None) -> list[str]:

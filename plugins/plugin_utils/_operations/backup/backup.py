@@ -10,20 +10,23 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
+from urllib.parse import urlsplit
 
 import yaml
 
 from ....module_utils._node import paths
 from ....module_utils._node.operations.host_files import SHARED_DIRECTORIES, Entry, ReadFiles
+from ....module_utils._node.subjects.control_plane.config_files import ENCRYPTION
 from ....module_utils._node.subjects.control_plane.control_plane import COMPONENTS
 from ....module_utils._node.subjects.etcd.etcd_client import CONSUMERS, EtcdCertificates
 from ....module_utils._node.system.commands import flag
 from ....module_utils._node.system.mounts import host_path, innermost
-from ..._common import yaml_text
+from ..._common import LOOPBACK, names, x509, yaml_text
 from ..._kube.objects.pods import own_container
 from ..._plan import Host, Refusal, downloads
 from ..._plan.components import etcd_hosts, kubeadm, kubelet_settings
 from ..._plan.components.static_pod_files import static_pod
+from ..._subjects.control_plane import config_files
 from ..._subjects.control_plane.component_settings import OUTPUT_FLAG_ENDINGS
 from .. import offline
 
@@ -101,6 +104,7 @@ class BackupFile:
     has_checksum: bool = True  # A copy of a member's own database has none.
     missing: Mapping[str, list[str]] = field(default_factory=dict)
     """By host, the files that could not be read. The list is empty if the backup has no file of that host."""
+    identity: str = ""  # The file of the key that opens it, if it is encrypted. `offset` is then in its plaintext.
 
 
 def member_of(host: Host) -> EtcdMember | None:
@@ -128,6 +132,17 @@ def member_of(host: Host) -> EtcdMember | None:
     return EtcdMember(name, peer_urls, data_dir, wal_dir=options.get("wal-dir", ""), **program)
 
 
+def check_identity(host: Host, source: BackupFile) -> None:
+    """A host with no CA is no other cluster's."""
+    own = etcd_hosts.service(host)
+    for has, saved in ((offline.ca_of(host), source.ca), (own.ca if own else None, source.etcd_ca)):
+        if (keys := x509.key_hashes(has)) and saved and not set(keys) & set(saved):
+            raise Refusal(
+                f"The backup is of another cluster: its CA's key is {names(saved)}, and this host trusts "
+                f"{names(keys)}. Check slotwise_backup_file and the inventory."
+            )
+
+
 def images_of(host: SavedHost) -> list[str]:
     return [_container(name, text)[0]["image"] for name, text in _saved_manifests(host).items()]
 
@@ -137,9 +152,36 @@ def inputs_of(host: SavedHost) -> set[str]:
     return {path for name, text in _saved_manifests(host).items() for _mount, path in _inputs(name, text)}
 
 
+def encryption_config_of(host: SavedHost) -> str | None:
+    """The text of the file that the saved API server has its keys from."""
+    manifest = _saved_manifests(host).get("kube-apiserver")
+    if manifest is None:
+        return None
+    container, mounts = _container("kube-apiserver", manifest)
+    return _saved_text(host, host_path(dict(_flags(container)).get(ENCRYPTION, ""), mounts) or "")
+
+
+def cluster_name_of(host: SavedHost) -> str:
+    """kubeadm's name for the cluster and the API's address, as a control plane's admin.conf has them."""
+    clusters = config_files.load(_saved_text(host, paths.ADMIN_KUBECONFIG)).get("clusters") or [{}]
+    address = urlsplit(str(clusters[0].get("cluster", {}).get("server", ""))).hostname
+    name = str(clusters[0].get("name", "kubernetes"))
+    return f"{name} {address}" if address and address not in LOOPBACK else name
+
+
 def _saved_manifests(host: SavedHost) -> dict[str, str]:
-    contents = {name: host.files.get(f"{paths.MANIFESTS}/{name}.yaml", {}).get("content") for name in COMPONENTS}
-    return {name: b64decode(content).decode() for name, content in contents.items() if content}
+    texts = {name: _saved_text(host, f"{paths.MANIFESTS}/{name}.yaml") for name in COMPONENTS}
+    return {name: text for name, text in texts.items() if text}
+
+
+def _saved_text(host: SavedHost, path: str) -> str | None:
+    """Follows the links that the backup has, as Kubespray makes one of /etc/kubernetes/pki."""
+    for place in (PurePath(path), *PurePath(path).parents):
+        if path not in host.files and (target := host.files.get(str(place), {}).get("link")):
+            path = os.path.normpath(place.parent / target / PurePath(path).relative_to(place))
+            break
+    content = host.files.get(path, {}).get("content")
+    return b64decode(content).decode(errors="replace") if content else None
 
 
 def files_to_read(host: Host, of_runtime: Collection[str] = ()) -> ReadFiles:

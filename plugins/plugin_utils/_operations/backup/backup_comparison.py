@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from ....module_utils._node import paths
 from ....module_utils._node.system.etcd import Member
 from ....module_utils._node.system.etcd_snapshots import CORRUPT
+from ....module_utils._node.system.snapshot_data import Data
 from ..._common import names
 from .backup import BackupFile, SavedHost
 
@@ -20,19 +21,6 @@ _ESSENTIAL = re.compile(
     rf"|{paths.KUBELET_ROOT}/(config\.yaml|instance-config\.yaml|kubeadm-flags\.env|pki/kubelet-client-current\.pem)"
 )
 """Any other file that has gone from a host is taken to have been removed on purpose."""
-
-
-@dataclass(frozen=True)
-class Data:
-    """What a snapshot says of itself."""
-
-    revision: int
-    uid: str
-    """Of the Namespace kube-system; empty if that is absent or encrypted.
-
-    A restore keeps it, and an etcd that starts empty gets a new one. With etcd's cluster ID it is the other way round.
-    """
-    is_empty: bool = False  # Whether it lacks kubeadm-config, which nothing creates again by itself.
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from ....module_utils._node.operations.restored_etcd import OpenRestoredEtcd
 from ....module_utils._node.subjects.version import PullImages, StageRelease
 from ....module_utils._node.system.etcd_state import NOSPACE
 from ....module_utils._node.system.programs import Release
-from ..._common import Version, long_span, mebibytes, names, x509
+from ..._common import Version, long_span, mebibytes, names
 from ..._plan import KUBELET, Draft, Goal, Host, Level, Phase, Plan, Refusal, Trait, downloads
 from ..._plan.components import etcd_health, etcd_hosts, version_change
 from ..._plan.inventory import groups
@@ -95,7 +95,7 @@ def make_plan(given: RestoreInput) -> Plan:
             if host.name in given.destroyed:
                 _check_destroyed(host, draft)
                 continue
-            _check_identity(host, given.backup)
+            backup.check_identity(host, given.backup)
             if host in given.restored and (member := _member(host, given)):
                 members[host.name] = member
     refused = {name for name, draft in drafts.items() if draft.proposal.refusals}
@@ -163,17 +163,6 @@ def _check_destroyed(host: Host, draft: Draft) -> None:
     if host.facts:
         raise Refusal(f"It is named in {left_out.DESTROYED}, and answers. Take it out of that, to restore it too.")
     draft.note("it is named as destroyed, and is left out")
-
-
-def _check_identity(host: Host, source: BackupFile) -> None:
-    """A host with no CA is no other cluster's."""
-    own = etcd_hosts.service(host)
-    for has, saved in ((offline.ca_of(host), source.ca), (own.ca if own else None, source.etcd_ca)):
-        if (keys := x509.key_hashes(has)) and saved and not set(keys) & set(saved):
-            raise Refusal(
-                f"The backup is of another cluster: its CA's key is {names(saved)}, and this host trusts "
-                f"{names(keys)}. Check slotwise_backup_file and the inventory."
-            )
 
 
 def _is_control_plane(host: Host, source: BackupFile) -> bool:

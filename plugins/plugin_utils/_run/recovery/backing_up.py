@@ -1,11 +1,13 @@
-"""Takes a backup: each control plane's and etcd member's files, and then a snapshot from one of them."""
+"""Takes a backup: each control plane's and etcd member's files, and then a snapshot from one of them.
+
+All of it stays in the memory of one process until it is written, so that it reaches no disk unencrypted.
+"""
 
 import time
 import uuid
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,24 +18,38 @@ from ....module_utils._node.system import etcd_snapshots
 from ....module_utils._node.system.etcd import Member
 from ....module_utils._node.system.etcd_snapshots import SnapshotSource
 from ....module_utils._node.system.etcd_state import EtcdState
-from ..._common import NodeFailure, SlotwiseError, bullets, names, x509
+from ..._common import SlotwiseError, bullets, names, x509
 from ..._common.node_calls import OnNode, ask
 from ..._operations import offline
-from ..._operations.backup import backup, backup_comparison
-from ..._operations.backup.backup import BackupFile
+from ..._operations.backup import backup, backup_comparison, backup_names
+from ..._operations.backup.backup import BackupFile, SavedHost
 from ..._operations.backup.backup_comparison import Backup
+from ..._operations.backup.backup_options import FILE, KEEP, BackupOptions
 from ..._plan import Host, Refusal
 from ..._plan.components import etcd_hosts
 from .. import observing
-from ..store import RunStore, SavedFiles, WrittenBackup
-from . import backup_destination, backup_file, host_lock, snapshot_data
+from ..store import RunStore
+from . import age_files, backup_destination, backup_file, host_lock, snapshot_transfer
 
-_PIECE = 2 << 20  # Ansible holds several copies of a module's result.
+
+@dataclass(frozen=True)
+class SavedFiles:
+    """One host's part of a backup that is being taken."""
+
+    name: str
+    saved: SavedHost
+    ca: list[str]
+    etcd_ca: list[str]
+    etcd: EtcdState
+    left_out: Mapping[str, str]  # By path, why a file was not saved.
+    needed: list[str]  # The files left out without which a component does not start.
 
 
 @dataclass(frozen=True)
 class BackupPlan:
-    path: Path
+    path: Path  # In a directory, the backup gets its name only once its snapshot has said whose data it has.
+    options: BackupOptions
+    cluster_name: str
     hosts: Sequence[SavedFiles]
     unsaved: Mapping[str, str]  # Why, by the name of each host whose files could not be read.
     sources: Sequence[SnapshotSource]  # The newest first.
@@ -43,13 +59,33 @@ class BackupPlan:
         return [host for host in self.hosts if host.saved.api_server]
 
 
-def read_files(store: RunStore, host: Host, on_node: OnNode) -> list[str]:
-    """Returns warnings."""
+@dataclass(frozen=True)
+class WrittenBackup:
+    path: Path
+    size: int  # The snapshot's size.
+    member: str  # The etcd member that gave the snapshot.
+    revision: int
+    faults: list[str]
+    losses: list[str]  # Why the earlier backup was not replaced.
+    unsaved: list[str]  # The control planes and etcd members of which it has no file.
+
+
+def check_options(options: BackupOptions) -> None:
+    if not options.file:
+        raise SlotwiseError(f"{FILE} is not set. Name the file to write, or a directory.")
+    if options.keep and not backup_destination.is_directory(options.file):
+        raise SlotwiseError(f"{KEEP} is set, and {FILE} ({options.file}) is no directory. End it with a slash.")
+    if options.recipients:
+        age_files.recipients_of(options.recipients)
+
+
+def read_files(store: RunStore, host: Host, on_node: OnNode) -> tuple[SavedFiles | None, list[str]]:
+    """Returns the files, if the host is a control plane or an etcd member, and warnings."""
     host = observing.observe(store, host, on_node)
     host_lock.refuse_during_restore([host])
     service = etcd_hosts.service(host)
     if not (host.seen.control_plane or service):
-        return []
+        return None, []
     of_runtime = []
     if host.seen.containerd:
         runtime = ask(on_node, ReadContainerdFiles())["files"]
@@ -73,22 +109,26 @@ def read_files(store: RunStore, host: Host, on_node: OnNode) -> list[str]:
         left_out=left_out,
         needed=sorted(needed & left_out.keys()),
     )
-    store.guard()
-    store.saved_files.save(saved, host.name)
-    return warnings
+    return saved, warnings
 
 
-def make_plan(store: RunStore, typed: str, *, replaces: bool) -> BackupPlan:
+def make_plan(
+    hosts: Sequence[SavedFiles], unsaved: Mapping[str, str], options: BackupOptions, *, replaces: bool
+) -> BackupPlan:
     """Refuses a backup that cannot work, before any snapshot is taken."""
-    hosts = store.saved_files.values()
-    unsaved = dict(store.unsaved_hosts.values())
     planes = [host for host in hosts if host.saved.api_server]
     if not planes:
         heading = "No control plane answered, so there is no PKI to back up. Check SSH to them."
         raise SlotwiseError(bullets(heading, (f"{name}: {why}" for name, why in unsaved.items())))
     if others := [host.name for host in hosts if host.ca and not set(host.ca) & set(planes[0].ca)]:
         raise SlotwiseError(f"{names(others)} and {planes[0].name} have different CAs. Check the inventory.")
-    path = backup_destination.choose(typed, planes[0].ca, replaces=replaces)
+
+    cluster_name = options.cluster_name or backup.cluster_name_of(planes[0].saved)
+    name = backup_names.stem(cluster_name) + backup_names.suffix(is_encrypted=bool(options.recipients))
+    path = backup_destination.choose(options.file, planes[0].ca, replaces=replaces, name=name)
+    if not options.recipients:
+        backup_destination.require_out_of_git(path)
+
     sources = etcd_snapshots.sources(*(host.etcd for host in hosts))
     if not sources:
         failures = [f"{host.name}: {host.etcd.failure or 'no voting member answers'}" for host in hosts]
@@ -98,7 +138,7 @@ def make_plan(store: RunStore, typed: str, *, replaces: bool) -> BackupPlan:
         )
     contents = sum(len(entry.get("content", "")) for host in hosts for entry in host.saved.files.values())
     backup_destination.require_room(path, sources[0].status.size + contents)
-    return BackupPlan(path, hosts, unsaved, sources)
+    return BackupPlan(path, options, cluster_name, hosts, unsaved, sources)
 
 
 def write(
@@ -114,27 +154,44 @@ def write(
     source: SnapshotSource | None = taken["source"]
     if source is None:
         return None
-    faults: list[str] = []
+
+    contents = _contents(plan, source, taken["members"], created)
+    described = BackupFile("", 0, taken["size"], "", hosts=contents["hosts"], **backup_file.known_from(contents))
+    new = Backup(described, taken["data"])
+    faults = backup_comparison.faults(new)
+    faults += [f"it lacks {names(host.needed)}, which {host.name} needs" for host in plan.hosts if host.needed]
+    unsaved = [name for name, paths in contents["missing"].items() if not paths]
     losses: list[str] = []
 
-    def name_for(written: BackupFile) -> Path:
+    def final_name() -> Path:
         """No other run can replace the earlier backup meanwhile."""
-        new = Backup(written, snapshot_data.read(written))
-        faults.extend(backup_comparison.faults(new))
+        if backup_destination.is_directory(plan.options.file):
+            return _name_in_directory(plan, new, is_good=not (faults or unsaved))
         if not backup_destination.is_free(plan.path):
             losses.extend(backup_comparison.losses(new, _earlier(plan.path), inventory, taken["members"]))
         return backup_destination.with_time(plan.path) if losses else plan.path
 
-    contents = _contents(plan, source, taken["members"], created)
+    pieces = snapshot_transfer.download(remote, on_node)
     try:
-        path = backup_file.write(plan.path, taken["size"], pieces_of(remote, on_node), contents, name_for)
+        path = backup_file.write(plan.path, taken["size"], pieces, contents, final_name, plan.options.recipients)
     finally:
         with suppress(SlotwiseError):
             on_node([snapshots.DiscardSnapshot(remote)])
-    faults += [f"it lacks {names(host.needed)}, which {host.name} needs" for host in plan.hosts if host.needed]
-    kept = str(plan.path) if losses else ""
-    unsaved = [name for name, paths in contents["missing"].items() if not paths]
-    return WrittenBackup(str(path), taken["size"], source.name, source.status.revision, faults, kept, losses, unsaved)
+    if not (faults or losses):
+        # An etcd that is full takes no write, and the backup is none the worse for that.
+        with suppress(SlotwiseError):
+            on_node([snapshots.RecordBackup(created)])
+    return WrittenBackup(path, taken["size"], source.name, source.status.revision, faults, losses, unsaved)
+
+
+def _name_in_directory(plan: BackupPlan, new: Backup, *, is_good: bool) -> Path:
+    """The UID outlasts a restore and a new CA. An etcd that has lost its data has another, and so prunes nothing."""
+    cluster_id = new.data.uid if new.data and new.data.uid else min(new.file.ca, default="0" * 8).rpartition(":")[2]
+    is_encrypted = bool(plan.options.recipients)
+    name = backup_names.name(
+        plan.cluster_name, cluster_id, new.file.created, is_good=is_good, is_encrypted=is_encrypted
+    )
+    return plan.path.with_name(name)
 
 
 def warnings_about(plan: BackupPlan) -> list[str]:
@@ -184,20 +241,4 @@ def _earlier(path: Path) -> Backup | None:
         file = backup_file.read(path, str(path))
     except SlotwiseError:
         return None
-    return Backup(file, snapshot_data.read(file))
-
-
-class NoSuchFile(NodeFailure):
-    pass
-
-
-def pieces_of(path: str, on_node: OnNode) -> Iterator[bytes]:
-    """Yields a file on a host, a piece at a time."""
-    for offset in count(0, _PIECE):
-        packed = ask(on_node, snapshots.ReadPiece(path, offset, _PIECE))["piece"]
-        if packed is None:
-            raise NoSuchFile(f"It has no {path}.")
-        piece = snapshots.unpack(packed)
-        yield piece
-        if len(piece) < _PIECE:
-            return
+    return Backup(file, backup_file.data_of(file))

@@ -6,17 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from ....module_utils._node import paths
-from ....module_utils._node.operations import snapshots
 from ....module_utils._node.operations.etcd_restore import FindEtcdTool
 from ....module_utils._node.operations.host_files import FindListeners, ReadFiles
 from ....module_utils._node.operations.lock import HoldLock
 from ....module_utils._node.operations.restored_etcd import OpenRestoredEtcd
-from ..._common import NodeFailure, SlotwiseError, names
+from ..._common import SlotwiseError, names
 from ..._common.node_calls import OnNode, ask, succeeded
 from ..._kube import controls, records, unfinished
 from ..._kube.client import Client, NotFound
 from ..._kube.draining import surge, waiting_taint
 from ..._operations import offline
+from ..._operations.backup import backup_options
 from ..._operations.restore import left_out, restore
 from ..._operations.restore.left_out import UnusedHost
 from ..._operations.restore.restore import Inspection, RestoreInput
@@ -25,9 +25,7 @@ from ..._plan.components import etcd_hosts
 from ..._plan.inventory import groups
 from ..._slots.stores import lease_store
 from ..store import RunStore, in_play
-from . import backing_up, backup_file, host_lock, snapshot_contents
-
-_PIECE = 8 << 20
+from . import backup_file, host_lock, snapshot_contents, snapshot_transfer
 
 
 def is_on_a_host(typed: str) -> bool:
@@ -40,8 +38,8 @@ def fetch(store: RunStore, typed: str, on_node: OnNode) -> None:
     copy = store.directory / "snapshot.db"
     try:
         with copy.open("wb") as file:
-            file.writelines(backing_up.pieces_of(typed, on_node))
-    except backing_up.NoSuchFile:
+            file.writelines(snapshot_transfer.download(typed, on_node))
+    except snapshot_transfer.NoSuchFile:
         return
     except OSError as error:
         raise SlotwiseError(f"{typed} cannot be copied to the controller: {error.strerror}.") from None
@@ -50,11 +48,9 @@ def fetch(store: RunStore, typed: str, on_node: OnNode) -> None:
 
 def open_backup(store: RunStore, typed: str) -> None:
     if is_on_a_host(typed) and not store.backup.find():
-        raise SlotwiseError(
-            f"{backup_file.VARIABLE} ({typed}) is on no control plane or etcd member. Correct the path."
-        )
+        raise SlotwiseError(f"{backup_options.FILE} ({typed}) is on no control plane or etcd member. Correct the path.")
     if not store.backup.find():
-        found = backup_file.read(Path(typed).expanduser(), typed)
+        found = backup_file.read(Path(typed).expanduser(), typed, store.options.load().backup.identity)
         store.guard()
         store.backup.save(found)
     store.snapshot_contents.save(snapshot_contents.read(store.backup.load()))
@@ -123,10 +119,7 @@ def upload(store: RunStore, name: str, on_node: OnNode) -> bool:
     source = store.backup.load()
     if Trait.NEEDS_BACKUPS_SNAPSHOT not in store.plans.load(name).shared:
         return False
-    for number, piece in enumerate(backup_file.pieces_of(source, _PIECE)):
-        write = snapshots.WritePiece(restore.SNAPSHOT, number * _PIECE, snapshots.pack(piece), source.size)
-        if error := on_node([HoldLock(host_lock.holder()), write])[-1].error:
-            raise NodeFailure(f"The snapshot cannot be put on the host, and nothing was stopped. {error}")
+    snapshot_transfer.upload(source, restore.SNAPSHOT, lambda tasks: on_node([HoldLock(host_lock.holder()), *tasks]))
     return True
 
 

@@ -4,22 +4,22 @@ import json
 import math
 from collections.abc import Iterable
 
+from ....module_utils._node.system import etcd_database
 from ....module_utils._node.system.etcd import Member
+from ....module_utils._node.system.etcd_database import ENTRY_OVERHEAD, PAGE_OVERHEAD, Database
 from ....module_utils._node.system.etcd_snapshots import CORRUPT
 from ....module_utils._node.system.etcd_state import NOSPACE
 from ..._operations.backup.backup import BackupFile
 from ..._operations.restore.snapshot import SnapshotContents
-from . import etcd_database
-from .etcd_database import ENTRY_OVERHEAD, PAGE_OVERHEAD, Database
+from . import backup_file
 
 _FILL = 0.9  # How full a defragmentation makes a page.
-_TOMBSTONE_SIZE = 18  # A revision has 17 bytes, and one more if it deletes its key.
 _ALARMS = {1: NOSPACE, 2: CORRUPT}
 
 
 def read(source: BackupFile) -> SnapshotContents:
     try:
-        with etcd_database.opened(source) as database:
+        with backup_file.database_of(source) as database:
             return _contents(database)
     except ValueError as error:
         return SnapshotContents(damage=str(error))
@@ -44,7 +44,7 @@ def _live_sizes(database: Database) -> list[int]:
     for revision, message in database.bucket(b"key"):
         key = hash(etcd_database.key_of(message))
         sizes.pop(key, None)
-        if message and len(revision) != _TOMBSTONE_SIZE:
+        if not etcd_database.is_deletion(revision, message):
             sizes[key] = ENTRY_OVERHEAD + len(revision) + len(message)
     return list(sizes.values())
 

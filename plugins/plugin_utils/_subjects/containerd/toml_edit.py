@@ -14,6 +14,7 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from ....module_utils._node.system import files
+from ..._common import library
 from ..._plan import Refusal
 from . import containerd_config
 from .containerd_config import Config, Path, dotted, typed
@@ -36,13 +37,7 @@ class _Statement:
 
 def edited(name: str, text: str, changes: Config) -> str:
     """Returns the new text of the file `name`. A key whose value is None is removed."""
-    try:
-        from tomlkit.exceptions import TOMLKitError
-    except ImportError:
-        raise Refusal(
-            f"Editing {name} needs the Python package tomlkit on the controller. "
-            "Install it for the Python that runs Ansible: `python3 -m pip install tomlkit`."
-        ) from None
+    errors = library("tomlkit.exceptions", f"Editing {name}", error=Refusal)
 
     def edit(lines: str) -> str:
         for path, value in changes.items():
@@ -51,7 +46,7 @@ def edited(name: str, text: str, changes: Config) -> str:
 
     wanted = containerd_config.load(text, name) | changes
     expected = {path: value for path, value in wanted.items() if value is not None}
-    with suppress(Refusal, TOMLKitError):
+    with suppress(Refusal, errors.TOMLKitError):
         result = files.edit_lines(text, edit)
         if containerd_config.load(result, name) == expected:
             return result

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import base64
 import re
 import secrets
 import string
 from collections import Counter
-from typing import Any, Iterator
 from urllib.parse import quote
 
 from ... import paths
@@ -16,8 +14,7 @@ from ...system import kubeconfig, pki
 from ...system.etcd_gateway import Gateway
 
 IN_THE_CLEAR = "identity"
-_ENCRYPTED = re.compile(rb"k8s:enc:(\w+):v\d+:([^:]*):")
-_PAGE = 100  # An object has at most 1.5 MiB.
+ENCRYPTED = re.compile(rb"k8s:enc:(\w+):v\d+:([^:]*):")
 _MOST_PASSES = 5
 _KEY_LENGTH = 32
 
@@ -110,21 +107,7 @@ def _stored(resource: str) -> dict[str, str]:
     root = (pki.api_server_flag("etcd-prefix") or "/registry").strip("/")
     prefix = f"/{root}/{group}/{name}/" if group else f"/{root}/{name}/"
     stored = {}
-    for entry in _entries(prefix.encode()):
-        encrypted = _ENCRYPTED.match(base64.b64decode(entry.get("value", "")))
-        key = base64.b64decode(entry["key"]).decode()
+    for key, value in Gateway.of_host().entries(prefix):
+        encrypted = ENCRYPTED.match(value)
         stored[key[len(prefix) :]] = b":".join(encrypted.groups()).decode() if encrypted else IN_THE_CLEAR
     return stored
-
-
-def _entries(prefix: bytes) -> Iterator[dict[str, Any]]:
-    gateway = Gateway.of_host()
-    start = prefix
-    # The prefix ends with a slash, and 0 is the next character.
-    end = base64.b64encode(prefix[:-1] + b"0").decode()
-    while True:
-        page = gateway.ask("/v3/kv/range", {"key": base64.b64encode(start).decode(), "range_end": end, "limit": _PAGE})
-        yield from page.get("kvs", ())
-        if not page.get("more"):
-            return
-        start = base64.b64decode(page["kvs"][-1]["key"]) + b"\0"

@@ -3,12 +3,11 @@
 It is a bbolt file: a tree of pages. Its bucket `key` has each stored version of each key, by revision.
 """
 
-import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import IO, NamedTuple
+from __future__ import annotations
 
-from ..._operations.backup.backup import BackupFile
+import struct
+from contextlib import contextmanager
+from typing import IO, Iterator, NamedTuple
 
 _PAGE = struct.Struct("<QHHI")  # Its number, its kind, how many elements it has, and how many more pages it takes.
 _META = struct.Struct("<8xI4xQ16xQQQ")  # The page size, the root page, the count of pages, the transaction, a checksum.
@@ -18,6 +17,10 @@ _BUCKET = struct.Struct("<Q8x")  # The root page. If that is 0, the bucket's onl
 _BRANCH = 1
 _LEAF = 2
 _DEEPEST = 32
+_TOMBSTONE_SIZE = 18  # A revision has 17 bytes, and one more if it deletes its key.
+_KEY_FIELD = 1
+_VALUE_FIELD = 5
+_WITH_LENGTH = 2
 PAGE_OVERHEAD = _PAGE.size
 ENTRY_OVERHEAD = _LEAF_ELEMENT.size
 
@@ -92,34 +95,47 @@ class Database:
 
 
 @contextmanager
-def opened(source: BackupFile) -> Iterator[Database]:
+def opened(file: IO[bytes], offset: int, size: int) -> Iterator[Database]:
     """Any damage that is met inside the block is a ValueError."""
-    with open(source.path, "rb") as file:
-        try:
-            yield Database(file, source.offset, source.size)
-        except (struct.error, LookupError):
-            raise ValueError("a page is damaged") from None
-
-
-def header_damage(source: BackupFile) -> str | None:
-    """What shows without reading the keys, as in a file that was cut short."""
     try:
-        with opened(source):
-            return None
-    except ValueError as error:
-        return str(error)
+        yield Database(file, offset, size)
+    except (struct.error, LookupError):
+        raise ValueError("a page is damaged") from None
+
+
+def is_deletion(revision: bytes, message: bytes) -> bool:
+    """For an entry of the bucket `key`. etcdutl raises the revision of a restored etcd by storing nothing under it."""
+    return not message or len(revision) == _TOMBSTONE_SIZE
 
 
 def key_of(message: bytes) -> bytes:
-    """Of a value in the bucket `key`, a protobuf message. After the tag comes the length, seven bits in each byte."""
-    if not message:
-        # etcdutl raises the revision of a restored etcd by storing nothing under it.
-        return b""
-    length = 0
-    for position, byte in enumerate(message[1:6]):
-        length |= (byte & 0x7F) << (7 * position)
+    return _field(message, _KEY_FIELD)
+
+
+def value_of(message: bytes) -> bytes:
+    return _field(message, _VALUE_FIELD)
+
+
+def _field(message: bytes, number: int) -> bytes:
+    """A value in the bucket `key` is a protobuf message. After a field's tag comes a number, or a length and bytes."""
+    position = 0
+    while position < len(message):
+        tag = message[position]
+        length, position = _number_at(message, position + 1)
+        if tag >> 3 == number:
+            return message[position : position + length]
+        if tag & 7 == _WITH_LENGTH:
+            position += length
+    return b""
+
+
+def _number_at(message: bytes, start: int) -> tuple[int, int]:
+    """Returns a number that has seven bits in each byte, and the position after it."""
+    number = 0
+    for index, byte in enumerate(message[start : start + 10]):
+        number |= (byte & 0x7F) << (7 * index)
         if byte < 0x80:
-            return message[position + 2 : position + 2 + length]
+            return number, start + index + 1
     raise ValueError("a key is damaged")
 
 
