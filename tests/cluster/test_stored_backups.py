@@ -55,3 +55,9 @@ def test_a_backup_in_the_clear_is_refused_in_a_checkout(lab, tmp_path):
     run("git", "init", "--quiet", tmp_path)
     assert "git would pick it up" in refused(lab, "backup", slotwise_backup_file=f"{tmp_path}/backups/")
     assert not (tmp_path / "backups").exists()
+
+
+def test_misspelt_recipients_give_no_backup_in_the_clear(lab, tmp_path):
+    variables = {"slotwise_backup_file": f"{tmp_path}/backups/", "slotwise_backup_recipient": age_key(tmp_path / "key")}
+    assert "did you mean slotwise_backup_recipients?" in refused(lab, "backup", **variables)
+    assert not (tmp_path / "backups").exists()

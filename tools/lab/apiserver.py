@@ -101,6 +101,7 @@ class Api:
             f"--client-ca-file={self.ca_file}",
             f"--tls-cert-file={certificate}",
             f"--tls-private-key-file={key}",
+            "--allow-privileged=true",
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",

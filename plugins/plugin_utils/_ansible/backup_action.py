@@ -11,6 +11,7 @@ from .._operations.backup.backup_options import BackupOptions
 from .._plan import Host
 from .._plan.inventory import groups
 from .._plan.inventory.wanted import Wanted, directory
+from .._planner.options import check_backup_names
 from .._run.store import RunStore
 from .cluster_action import ClusterAction
 from .console import Console
@@ -29,6 +30,7 @@ class BackupAction(NodeAction, ClusterAction):
         self.args = args
         problems = Problems()
         self.options = BackupOptions(**problems.read_fields(BackupOptions, self.variable))
+        check_backup_names(self.task_vars, problems)
         problems.check()
         is_changed = getattr(self, f"_{args['step']}")()
         BackupAction._has_failed = False

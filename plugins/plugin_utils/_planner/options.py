@@ -1,6 +1,5 @@
 """The variables that concern a whole run, and those whose very name is a problem."""
 
-import difflib
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache
@@ -28,17 +27,11 @@ NOT_HONOURED = {
     "kubelet_node_config_extra_args": "set kubelet_config_extra_args in group_vars/kube_node",
     "kubelet_node_custom_flags": "set kubelet_custom_flags in group_vars/kube_node",
 }
-_OFTEN_TYPED = (
-    "kube_version",
-    "kubelet_config_extra_args",
-    "kubelet_custom_flags",
-    "node_labels",
-    "node_taints",
-    "dl_k8s_io_url",
-    "kubeadm_ignore_preflight_errors",
-    "drain_timeout",
-    "drain_grace_period",
+_DISTINCT = (
+    *("kube_version", "node_labels", "node_taints", "dl_k8s_io_url", "drain_timeout", "drain_grace_period"),
+    *(name for name in _subjects.VARIABLES if len(name) >= 14),
 )
+"""The names that no other variable is likely to be one letter away from."""
 
 
 def _strategy(value: object) -> str:
@@ -101,12 +94,24 @@ def check_names(read: VariableReader, names: Collection[str], others: tuple[str,
     """Notes a near miss of one of our names as a problem: it would silently change nothing. Returns warnings."""
     for name in names:
         if meant := _intended_name(name, others):
-            read.problems.add(f"{name} is not a variable of slotwise.kube; did you mean {meant}?")
+            read.problems.add(_misspelt(name, meant))
     return [
         f"Kubespray's {name} is not honoured: {instead}."
         for name, instead in NOT_HONOURED.items()
         if name in names and not _is_off(read, name)
     ]
+
+
+def check_backup_names(names: Collection[str], problems: Problems) -> None:
+    """With misspelt recipients a backup would be in the clear. No other slip stands in the way of one."""
+    for name in names:
+        meant = _intended_name(name, ())
+        if meant and meant in variable_names(BackupOptions):
+            problems.add(_misspelt(name, meant))
+
+
+def _misspelt(name: str, meant: str) -> str:
+    return f"{name} is not a variable of slotwise.kube; did you mean {meant}?"
 
 
 def _is_off(read: VariableReader, name: str) -> bool:
@@ -123,11 +128,17 @@ def _intended_name(name: str, others: tuple[str, ...]) -> str | None:
     if name.lower().startswith(("slot", "solt")):
         return near_miss(name, [candidate for candidate in known if candidate.startswith("slotwise_")], 0.87)
     # Kubespray has hundreds of names, many of them alike. So only a slip of one letter counts.
-    return next((candidate for candidate in _OFTEN_TYPED if _one_typo_apart(name.lower(), candidate)), None)
+    return next((candidate for candidate in _DISTINCT if _one_typo_apart(name.lower(), candidate)), None)
 
 
 def _one_typo_apart(typed: str, meant: str) -> bool:
     if abs(len(typed) - len(meant)) > 1 or typed[:2] != meant[:2]:
         return False
-    matching = sum(block.size for block in difflib.SequenceMatcher(None, typed, meant).get_matching_blocks())
-    return matching >= max(len(typed), len(meant)) - 1
+    while typed and typed[:1] == meant[:1]:
+        typed = typed[1:]
+        meant = meant[1:]
+    is_added = typed[1:] == meant
+    is_left_out = typed == meant[1:]
+    is_replaced = typed[1:] == meant[1:]
+    is_swapped = typed == meant[1::-1] + meant[2:]
+    return is_added or is_left_out or is_replaced or is_swapped

@@ -9,7 +9,9 @@ import yaml
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import InputError
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.pod_security import PodSecurityDefault
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import Goal
 from ansible_collections.slotwise.kube.plugins.plugin_utils._subjects.control_plane.features import plain_flags
+from tests.unit.plan import builders
 from tests.unit.plan.builders import want
 from tests.unit.plan.control_planes import PKI, SERVER, ControlPlanes, changes, manifest_path
 
@@ -132,6 +134,8 @@ def test_with_no_anonymous_requests_the_probes_stay_open():
 @pytest.mark.parametrize(
     ("variables", "why"),
     [
+        ({"authorization_modes": "RBAC"}, "the kubelets lose their rights"),
+        ({"authorization_modes": "Node"}, "the administrators lose their rights"),
         ({"authorization_modes": ["Node", "RBAC", "Webhook"]}, "Set kube_webhook_authorization"),
         ({"kube_webhook_authorization": True, "kube_webhook_authorization_url": "https://a"}, "needs Webhook in"),
         ({"kube_webhook_authorization": True}, "Set kube_webhook_authorization_url"),
@@ -183,6 +187,7 @@ def test_a_stacked_etcd_restarts_alone_and_kubeadm_config_follows():
     "variables",
     [
         {"tls_min_version": "1.2"},
+        {"kube_apiserver_enable_admission_plugins": "AlwaysPullImage"},
         {"tls_cipher_suites": ["TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305"]},
         {"authorization_modes": ["Node", "RBCA"]},
         {"kube_apiserver_node_port_range": "32767-30000"},
@@ -209,3 +214,18 @@ def test_an_authorizer_that_was_added_by_hand_is_taken_out_and_never_comes_back(
     assert planes.disks["cp1"][path] == ours
     planes.upgrade()
     assert written(planes) == []
+
+
+def test_an_admission_plugin_in_any_letter_case_gets_its_name_and_an_unknown_one_stays():
+    planes = ControlPlanes()
+    planes.upgrade(kube_apiserver_disable_admission_plugins="denyserviceexternalips, OfALaterRelease")
+    assert planes.flags()["disable-admission-plugins"] == "DenyServiceExternalIPs,OfALaterRelease"
+
+
+def test_kubeadm_config_loses_nothing_in_a_plan_whose_questions_were_not_asked():
+    planes, variables = ControlPlanes(), {"kube_profiling": False, **RESTRICTED}
+    planes.upgrade(**variables)
+    unanswered = [planes.host("cp1", variables)]
+    decided = builders.whole_plan(unanswered, planes.state, Goal.UPGRADE, [])
+    assert decided.hosts["cp1"].questions
+    assert [change.reason for change in decided.cluster.all_changes] == []

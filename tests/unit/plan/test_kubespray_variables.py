@@ -63,3 +63,19 @@ def test_kubesprays_variables_are_not_taken_for_misspellings():
 def test_the_whole_list_is_given_only_on_request(typed, listed):
     read = wanted.VariableReader({"slotwise_list_not_compared": typed}.get, Problems())
     assert options.parse(read).list_not_compared is listed
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("kube_encrypt_secrets_data", "kube_encrypt_secret_data"),
+        ("remove_anonymous_acces", "remove_anonymous_access"),
+        ("Kube_Profiling", "kube_profiling"),
+        ("tls_cihper_suites", "tls_cipher_suites"),
+        ("authorisation_modes", "authorization_modes"),
+    ],
+)
+def test_a_slip_of_one_letter_is_named(typed, meant):
+    problems = Problems()
+    options.check_names(wanted.VariableReader({}.get, problems), [typed], ())
+    assert problems.found == [f"{typed} is not a variable of slotwise.kube; did you mean {meant}?"]

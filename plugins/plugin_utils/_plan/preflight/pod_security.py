@@ -11,7 +11,7 @@ from ..._kube.pod_security import ENFORCE_LABEL, PodSecurityDefault
 from .. import Check, Finding
 
 _WAYS_OUT = (
-    f"Change its pods, label its namespace with {ENFORCE_LABEL}, or list that in "
+    f"Change its pods, label its namespace with {ENFORCE_LABEL}, or list that beside kube-system in "
     "kube_pod_security_exemptions_namespaces."
 )
 

@@ -130,6 +130,8 @@ def _check(host: Host, cluster: Cluster, planned: Reconfiguration, draft: Draft)
     component_settings.check(name, planned.running, after, may_drop_keys=planned.encryption.drops_flag)
     named_files.check(host, name, planned.running, after, draft)
     _check_controllers(planned.running, after, draft)
+    if "authorization_modes" in host.wanted.of(Variables).given:
+        _check_authorizers(planned.running, after, draft)
     if encryption.FLAG in after and encryption.FLAG not in planned.running and not planned.encryption.flags:
         _check_own_encryption(host, cluster, planned, draft)
     if _QUOTA in planned.changes:
@@ -192,6 +194,14 @@ def _check_controllers(running: Values, after: Values, draft: Draft) -> None:
             "With no `*` in --controllers, the controller manager runs only those that are named, and pods may no "
             "longer be created. Start the list with `*`, and turn single ones off as `-name`.",
         )
+
+
+def _check_authorizers(running: Values, after: Values, draft: Draft) -> None:
+    had, will_have = ((side.get(("flag", "authorization-mode")) or [""])[-1] for side in (running, after))
+    lost = set(had.split(",")) - set(will_have.split(","))
+    for mode, users in (("Node", "the kubelets"), ("RBAC", "the controllers and the administrators")):
+        if will_have and mode in lost:
+            draft.refuse(Check.FLAGS, f"Without {mode} in authorization_modes, {users} lose their rights. Add it.")
 
 
 def _rules(text: str | None) -> str:

@@ -14,6 +14,7 @@ from ..._plan.components.kubelet_settings import go_duration
 from ..._plan.owned_values import Convergence, Key, OwnedValues, Values, converge
 from . import component_settings, reconfiguration, wanted_settings
 from .component_settings import SECTIONS
+from .reconfiguration import Reconfiguration
 
 ENDPOINTS: Key = ("value", "etcd", "external", "endpoints")
 _KUBEADMS_VOLUMES = ("k8s-certs", "kubeconfig", "ca-certs", "flexvolume-dir", "etc-pki", "etc-ca-certificates")
@@ -94,7 +95,10 @@ def _converge(planes: list[Host], cluster: Cluster, running: Values, draft: Draf
     if periods and _is_v1beta3(cluster.config):
         draft.note(f"{names(list(periods))} is ignored until an upgrade has made kubeadm-config v1beta4")
         draft.add(not_compared=tuple(periods))
-    by_plane = [_wanted(host, cluster) for host in planes]
+    planned = [reconfiguration.planned(host, cluster, Draft()) for host in planes]
+    by_plane = [_wanted(host, cluster, components) for host, components in zip(planes, planned, strict=True)]
+    # A refused host's questions are not asked. What it wants of a component is then unknown, and not dropped.
+    unplanned = {name for components in planned for name in SECTIONS.keys() - {each.name for each in components}}
     agreed = {}
     for key, value in by_plane[0].items():
         if all(key in wanted and wanted[key] == value for wanted in by_plane):
@@ -110,7 +114,7 @@ def _converge(planes: list[Host], cluster: Cluster, running: Values, draft: Draf
         return bool(wanted == has) if key[0] in ("name", "value") else component_settings.same(key[1:], wanted, has)
 
     def stays(key: Key) -> bool:
-        if _waits_for_kubeadm(key[0], planes[0], cluster):
+        if key[0] in unplanned or _waits_for_kubeadm(key[0], planes[0], cluster):
             return True
         is_unknown = any(wanted_settings.unknown(plane, key[0]) for plane in planes)
         return is_unknown or component_settings.holds_the_keys(server, key[1:])
@@ -118,9 +122,9 @@ def _converge(planes: list[Host], cluster: Cluster, running: Values, draft: Draf
     return converge(running, OwnedValues.in_kubeadm_config(cluster), agreed, same, stays)
 
 
-def _wanted(host: Host, cluster: Cluster) -> dict[Key, Any]:
+def _wanted(host: Host, cluster: Cluster, components: list[Reconfiguration]) -> dict[Key, Any]:
     wanted: dict[Key, Any] = {("name", name): True for name in host.wanted.certificate_names}
-    for component in reconfiguration.planned(host, cluster, Draft()):
+    for component in components:
         if not _waits_for_kubeadm(component.name, host, cluster):
             extra = filter(_belongs_there, component.wanted)
             wanted |= {(component.name, *key): component.wanted[key] for key in extra}

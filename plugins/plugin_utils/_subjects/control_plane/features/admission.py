@@ -7,7 +7,7 @@ from typing import Any
 
 from .....module_utils._node import paths
 from .....module_utils._node.subjects.control_plane.config_files import ADMISSION
-from ...._common import boolean, choice, integer, mapping, sequence, strings, text
+from ...._common import boolean, choice, integer, mapping, near_miss, sequence, strings, text
 from ...._kube.pod_security import LEVELS, PodSecurityDefault
 from ...._plan.components import layouts
 from ...._plan.owned_values import Key, Values
@@ -28,6 +28,28 @@ _EXEMPTIONS = {
     "namespaces": ("kube_pod_security_exemptions_namespaces", ("kube-system",)),
 }
 _ON_BY_DEFAULT = ("PodSecurity", "ResourceQuota", "MutatingAdmissionWebhook", "ValidatingAdmissionWebhook")
+_PLUGINS = (
+    *_ON_BY_DEFAULT,
+    *("AlwaysAdmit", "AlwaysDeny", "AlwaysPullImages", "CertificateApproval", "CertificateSigning"),
+    *("CertificateSubjectRestriction", "ClusterTrustBundleAttest", "DefaultIngressClass", "DefaultStorageClass"),
+    *("DefaultTolerationSeconds", "DenyServiceExternalIPs", "EventRateLimit", "ExtendedResourceToleration"),
+    *("ImagePolicyWebhook", "LimitPodHardAntiAffinityTopology", "LimitRanger", "MutatingAdmissionPolicy"),
+    *("NamespaceAutoProvision", "NamespaceExists", "NamespaceLifecycle", "NodeRestriction", "PodNodeSelector"),
+    *("OwnerReferencesPermissionEnforcement", "PersistentVolumeClaimResize", "PodTolerationRestriction", "Priority"),
+    *("PodTopologyLabels", "RuntimeClass", "ServiceAccount", "StorageObjectInUseProtection", "TaintNodesByCondition"),
+    "ValidatingAdmissionPolicy",
+)
+
+
+def _plugin_names(value: object) -> tuple[str, ...]:
+    """No API server starts with a misspelt one. A name that is like none of these may be a later release's."""
+    plugins = []
+    for typed in strings(value):
+        meant = near_miss(typed, _PLUGINS, 0.9) or typed
+        if meant.lower() != typed.lower():
+            raise ValueError(f"there is no admission plugin {typed}; did you mean {meant}?")
+        plugins.append(meant)
+    return tuple(plugins)
 
 
 def _rate_limits(value: object) -> list[dict[str, Any]]:
@@ -57,7 +79,7 @@ def _node_selector(value: object) -> str:
 
 
 PARSERS: dict[str, Callable[[object], Any]] = {
-    **{f"kube_apiserver_{verb}_admission_plugins": strings for verb in ("enable", "disable")},
+    **{f"kube_apiserver_{verb}_admission_plugins": _plugin_names for verb in ("enable", "disable")},
     **dict.fromkeys((_USE_FILE, _POD_SECURITY), boolean),
     **{f"kube_pod_security_default_{mode}": choice(*LEVELS) for mode in _USUAL_LEVELS},
     **{f"kube_pod_security_default_{mode}_version": _policy_version for mode in _USUAL_LEVELS},
