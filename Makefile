@@ -70,6 +70,7 @@ bench: setup ## Measure against baselines; BENCH="window --repeat 5" picks
 chaos: setup ## Strike runs with faults, and check the invariants; CHAOS="--seed 2 --most 20 three" picks
 	python -m tools.chaos.admissions
 	python -m tools.chaos.campaign $(CHAOS)
+	python -m tools.chaos.rotations $(ROTATIONS)
 
 lint: .venv/.ready ## ruff, dense lines, mypy, import-linter and ansible-lint
 	ruff check

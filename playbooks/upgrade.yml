@@ -5,15 +5,7 @@
   vars: {slotwise_planning: {goal: upgrade}}
 
 - name: Back up
-  hosts: "{{ lookup('slotwise.kube.run', 'play', 'backup') }}"
-  gather_facts: false
-  strategy: ansible.builtin.linear
-  any_errors_fatal: true
-  # A run that is resumed must not replace the backup from before the first.
-  vars: {slotwise_replaces_backup: false}
-  tasks:
-    - name: Back up
-      ansible.builtin.import_role: {name: slotwise.kube.backup, rolespec_validate: false}
+  ansible.builtin.import_playbook: _back_up.yml
 
 - name: Stage, outside the slots
   hosts: "{{ lookup('slotwise.kube.run', 'play', 'stage') }}"
@@ -32,7 +24,7 @@
 - name: Add-ons that go first
   ansible.builtin.import_playbook: _round.yml
   vars:
-    slotwise_round: {title: Add-ons that go back, hosts: early_add_ons, tasks: add_ons_before_downgrade, slots: false}
+    slotwise_round: {title: Add-ons that go back, hosts: early_add_ons, tasks: early_add_ons, slots: false}
 
 - name: Control planes
   ansible.builtin.import_playbook: _round.yml

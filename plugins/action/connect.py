@@ -31,6 +31,8 @@ class ActionModule(ClusterAction):
         chosen = options.parse(VariableReader(self.variable, option_problems))
         if not goal:
             self.setting("rolling_slots_kubeconfig", problems)
+        if goal is Goal.ROTATE and chosen.kubeconfig:
+            problems.add("rotate logs in with the hosts' own admin.conf. Leave -e rolling_slots_kubeconfig out.")
         problems.check()
         self.warn(*dict.fromkeys(warning for seen in observations for warning in seen.warnings))
         store.options.save(store.options.find() or chosen)
@@ -57,7 +59,7 @@ class ActionModule(ClusterAction):
         self, store: RunStore, goal: Goal | None, observations: list[Observation], etcd_is_full: bool
     ) -> bool:
         """Returns whether the run has to bring the cluster up from its hosts alone. It tries that once."""
-        may_repair = goal in (Goal.PLAN, Goal.UPGRADE) and store.is_offline.find() is not False
+        may_repair = goal in (Goal.PLAN, Goal.UPGRADE, Goal.ROTATE) and store.is_offline.find() is not False
         repairable = {host.name: host for host in in_play(observations, goal)} if goal and may_repair else {}
         if (repairable and etcd_is_full) or any(offline.locked_for(host) for host in repairable.values()):
             return True
@@ -79,7 +81,8 @@ class ActionModule(ClusterAction):
         staying = [seen for seen in observations if seen.goal != Goal.REMOVE.value]
         planes = len(groups.members(inventory, groups.CONTROL_PLANE))
         with expired_certificates.explained([seen.host for seen in staying], planes, borrows=not chosen.kubeconfig):
-            connection = store.connection.find() or ApiConnection(api_access.find(store, chosen, staying))
+            known = None if goal is Goal.ROTATE else store.connection.find()
+            connection = known or ApiConnection(api_access.find(store, chosen, staying))
             if goal:
                 access_ip_of = partial(self.variable_of, name="access_ip")
                 connection = connecting.read_cluster(store, connection, goal, inventory, self.identity_of, access_ip_of)

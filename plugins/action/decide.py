@@ -71,7 +71,9 @@ class ActionModule(Action):
         console = Console()
         changed = sum(bool(host.changes or host.later_changes) for host in plan.hosts.values())
         runs = plan.goal is not Goal.PLAN and not self.check_mode and not plan.refusals
-        # A plan for a cluster with no API is shown in full.
-        room = sys.maxsize if plan.offline else console.room_for_plan(changed, len(plan.hosts) - changed, runs)
-        text = plan_text.text(plan, self.groups, RunStore(run_dir()).options.load().list_not_compared, room)
+        store = RunStore(run_dir())
+        # A plan for a cluster with no API is shown in full, and so is the one that a rotation asks a yes for.
+        is_whole = plan.offline or (plan.goal is Goal.ROTATE and not store.is_stepping.find())
+        room = sys.maxsize if is_whole else console.room_for_plan(changed, len(plan.hosts) - changed, runs)
+        text = plan_text.text(plan, self.groups, store.options.load().list_not_compared, room)
         console.plain(text if console.brief else f"\n{text}")

@@ -112,12 +112,15 @@ class ActionModule(NodeAction):
 
     def _observe(self, seen: Observation, needs: list[str], tolerated: tuple[type[Exception], ...]) -> dict[str, Any]:
         failure = self._variables.failure if self._variables else None
-        has_credentials = self.task_vars.get("rolling_slots_kubeconfig") is not None or self._store.connection.find()
+        rotates = seen.goal == Goal.ROTATE.value
+        # In a rotation, the admin.conf of one step may be refused in the next.
+        is_connected = self._store.connection.find() and not rotates
+        has_credentials = self.task_vars.get("rolling_slots_kubeconfig") is not None or is_connected
         try:
             if failure:
                 raise failure
             borrow = not has_credentials and seen.goal != Goal.REMOVE.value
-            host = observing.observe(self._store, seen.host, self.on_node, borrow)
+            host = observing.observe(self._store, seen.host, self.on_node, borrow, rotates)
         except tolerated as error:
             host = replace(seen.host, failure=" ".join(str(error).split())[:300])
         ssh = self.ssh_command() if host.facts and host.facts.control_plane else ()

@@ -10,6 +10,7 @@ from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._ansible.node_action import NodeAction
 from ..plugin_utils._common import HostUnreachable, SlotwiseError, names
 from ..plugin_utils._common.node_calls import ask
+from ..plugin_utils._kube import holders
 from ..plugin_utils._operations import offline
 from ..plugin_utils._operations.backup import backup_options
 from ..plugin_utils._plan import Goal
@@ -69,7 +70,7 @@ class ActionModule(NodeAction, ClusterAction):
         Console().say("Starting the control plane, and waiting for the API.")
 
     def _unlock(self) -> None:
-        ask(self.on_node, ReleaseLock(host_lock.holder(), self._completed))
+        ask(self.on_node, ReleaseLock(holders.this_run(), self._completed))
 
     def _fetch(self) -> None:
         typed = self._backup_path()

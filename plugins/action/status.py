@@ -12,6 +12,7 @@ from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._common import Problems, redact_document, write_output
 from ..plugin_utils._control import status, status_text
 from ..plugin_utils._control.etcd_status import EtcdStatus
+from ..plugin_utils._operations.rotate import record
 from ..plugin_utils._run.recovery import etcd_trouble
 from ..plugin_utils._run.store import RunStore
 
@@ -29,12 +30,14 @@ class ActionModule(ClusterAction):
 
         hosts = [observation.host for observation in observations]
         unread = [f"The certificates of {host.name} were not read: {host.failure}" for host in hosts if host.failure]
+        rotation = record.under_way(hosts)
+        rotating = [f"{rotation.description()}. {rotation.way_on()}"] if rotation else []
         cluster = replace(
             cluster,
             certificates=status.expiries(hosts),
             etcd=EtcdStatus.of(etcd),
             last_backup=status.last_backup(hosts, time.time()),
-            notes=cluster.notes + unread,
+            notes=cluster.notes + rotating + unread,
         )
 
         Console().plain(f"\n{status_text.render(cluster)}\n")

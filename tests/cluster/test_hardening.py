@@ -103,7 +103,7 @@ def test_a_renewal_is_approved_with_no_restart(lab):
 def test_a_worker_and_a_control_plane_join_hardened(lab):
     lab.inventory.add("new1")
     lab.inventory.add("new2", "kube_control_plane")
-    lab.playbook("scale", "--limit=new1,new2", vars=GUIDE, timeout=1800)
+    lab.playbook("scale", vars=GUIDE, timeout=1800)
     lab.settle()
     for host in ("new1", "new2"):
         assert_node_is_hardened(lab, host)

@@ -44,6 +44,10 @@ _FILES = {
     "kubelet_flag": _KUBELET,
     "kubelet_certificate": ("/var/lib/kubelet/pki/kubelet-client-*", "/etc/kubernetes/kubelet.conf"),
     "etcd_certificate": ("/etc/ssl/etcd/*", "/etc/calico/certs/*"),
+    "rotation": (
+        *("/etc/kubernetes/pki/*", "/etc/kubernetes/ssl/*", "/etc/kubernetes/*.conf", "/root/.kube/config"),
+        *("/var/lib/kubelet/pki/kubelet-*.pem", "/etc/ssl/etcd/*", "/etc/calico/certs/*"),
+    ),
     "balancer": ("/etc/nginx/nginx.conf", "/etc/haproxy/haproxy.cfg", "/etc/kubernetes/manifests/*proxy.yml"),
 }
 """What each kind of change may write, besides the files that the plan names."""
@@ -55,6 +59,7 @@ _STATIC = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd"
 _ELECTED = ("kube-controller-manager", "kube-scheduler")
 _CONFIG_MAPS = {"kubeadm-config": ("kubeadm_config", "cluster_config"), "kube-proxy": ("kube_proxy_setting",)}
 _ADD_ONS = {"kube-proxy": ("kube_proxy", "kube_proxy_setting"), "coredns": ("coredns",)}
+_OF_A_ROTATION = ("kube-root-ca.crt", "extension-apiserver-authentication", "cluster-info")
 _OF_A_JOIN = ("secrets", "certificatesigningrequests", "roles", "rolebindings")
 _CERTIFICATE = re.compile(r"/etc/kubernetes/(?:(?:pki|ssl)/(.*)\.(?:crt|key)|(.*\.conf))")
 
@@ -80,6 +85,10 @@ class Promise:
     def anything_goes(self) -> bool:
         return bool(self.reasons("join", "remove"))
 
+    @property
+    def replaces_pods(self) -> bool:
+        return self.names("are replaced, within their budgets", "rotation")
+
     def may_restart(self, program: str) -> bool:
         static = program in _STATIC and not (program == "etcd" and self.layout == "kubespray")
         return bool(self.restarts & {program, "the host"}) or (static and "every static pod" in self.restarts)
@@ -93,6 +102,7 @@ class Verdict:
         plans = [step for plan in plans for step in (plan, *plan.get("later_steps", ()))]
         self._changes = before.changes(after)
         self._cluster = Promise([action for plan in plans for action in plan["cluster"]["actions"]])
+        self._cluster.notes = [note for plan in plans for note in plan["cluster"]["notes"]]
         self._hosts: dict[str, Promise] = {}
         for entry in (
             entry for plan in plans for part in ("hosts", "balancers") for entry in plan.get(part, {}).values()
@@ -126,6 +136,8 @@ class Verdict:
 
     def _covers(self, key: str) -> bool:
         host, kind, name = [*key.split(" ", 2), ""][:3]
+        if host == "configmap" and kind in _OF_A_ROTATION:
+            return bool(self._cluster.reasons("rotation"))
         if host == "configmap":
             return bool(self._cluster.reasons(*_CONFIG_MAPS.get(kind, ())))
         promise = self._hosts.get(host, Promise())
@@ -151,6 +163,8 @@ class Verdict:
             return True
         if program == "kube-apiserver" and promise.names("may be restarted by its probes"):
             return True
+        if program == "kube-proxy" and promise.replaces_pods:
+            return True
         if program == "kubelet" and promise.names("the kubelet is restarted"):
             return True
         return promise.may_restart(program) or bool(self._cluster.reasons(*_ADD_ONS.get(program, ())))
@@ -168,7 +182,7 @@ class Verdict:
             return self._may_restart(promise, program) or bool(promise.reasons("reregister"))
         if name.startswith("kube-system/coredns-") and self._cluster.reasons("coredns"):
             return True
-        return promise.drain or "the host" in promise.restarts
+        return promise.drain or promise.replaces_pods or "the host" in promise.restarts
 
     def _balancer_ran_on(self, host: str) -> bool:
         """The kubelet reports through it, so the API may learn of its restart only during a later run."""
@@ -185,6 +199,12 @@ class Verdict:
             return self._hosts.get(event["responseObject"]["spec"]["nodeName"], Promise()).drain
         if resource == "pods" and event["verb"] == "patch":
             return any(promise.names("replacements start first") for promise in self._hosts.values())
+        if resource == "pods/eviction" and any(promise.replaces_pods for promise in self._hosts.values()):
+            return True
+        if resource == "configmaps" and name in _OF_A_ROTATION:
+            return bool(self._cluster.reasons("rotation"))
+        if resource == "secrets" and event["verb"] == "patch":
+            return self._cluster.names(name)
         if resource == "pods/eviction" and name.startswith("kube-proxy-"):
             return bool(self._cluster.reasons(*_ADD_ONS["kube-proxy"]))
         if resource in ("pods", "pods/eviction"):
@@ -194,7 +214,7 @@ class Verdict:
         if resource == "certificatesigningrequests/approval":
             return self._any("serving_certificate")
         if resource in ("secrets", "configmaps") and event["verb"] == "update":
-            return self._cluster.names(resource, "encryption")
+            return self._cluster.names(resource, "encryption") or self._cluster.names("encryption_key", "rotation")
         if resource == "jobs":
             return bool(self._cluster.reasons("kubeadm_config"))
         if kinds := {"configmaps": _CONFIG_MAPS, "daemonsets": _ADD_ONS, "deployments": _ADD_ONS}.get(resource):
@@ -251,6 +271,8 @@ def _covers_manifest(promise: Promise, name: str) -> bool:
     ours = [reason.partition(": running")[0].split()[:2] for reason in promise.reasons("component_config", "node_list")]
     own = [each[1] for each in ours if each[0] == component]
     if part in own or (part.startswith("volumeMounts.") and any(each.startswith("volumes.") for each in own)):
+        return True
+    if name == "kube-controller-manager --cluster-signing-cert-file" and promise.names("ca", "rotation"):
         return True
     if part == "image":
         return component in subjects or name in subjects

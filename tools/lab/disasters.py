@@ -4,7 +4,7 @@ import base64
 import json
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from . import disks, pki
 from .lab import Lab
@@ -20,16 +20,29 @@ def _files(lab: Lab, host: str) -> dict[str, str]:
     return dict(json.loads(lab.ssh(host, f'{_FIND} | python3 -c "{_READ}"')))
 
 
-def expire(lab: Lab, hosts: Iterable[str]) -> None:
-    """Expire every certificate on the hosts that one of the cluster's CAs has signed."""
+def _authorities(lab: Lab) -> list[pki.Identity]:
     first = _files(lab, "cp1")
     keys = [path for path in first if re.search(r"ca(\.key|-key\.pem)$", path)]
     pairs = ((key.replace(".key", ".crt").replace("-key", ""), key) for key in keys)
-    authorities = [pki.load(first[certificate].encode(), first[key].encode()) for certificate, key in pairs]
+    return [pki.load(first[certificate].encode(), first[key].encode()) for certificate, key in pairs]
 
+
+def expire(lab: Lab, hosts: Iterable[str]) -> None:
+    """Expire every certificate on the hosts that one of the cluster's CAs has signed."""
+    authorities = _authorities(lab)
+    _change_certificates(lab, hosts, lambda pem: pki.expired(pem, authorities))
+
+
+def shorten_authorities(lab: Lab, hosts: Iterable[str], days: int) -> None:
+    """Have every copy of the CAs on the hosts end in that many days, or that many ago if it is negative."""
+    ending = {each.certificate_pem.strip(): pki.ending_in(each, days) for each in _authorities(lab)}
+    _change_certificates(lab, hosts, lambda pem: ending.get(pem, pem))
+
+
+def _change_certificates(lab: Lab, hosts: Iterable[str], change: Callable[[str], str]) -> None:
     def aged(text: str) -> str:
-        text = re.sub(_PEM, lambda match: pki.expired(match[0], authorities), text)
-        embedded = r"(?<=client-certificate-data: )\S+"
+        text = re.sub(_PEM, lambda match: change(match[0]), text)
+        embedded = r"(?:(?<=client-certificate-data: )|(?<=certificate-authority-data: ))\S+"
         return re.sub(
             embedded, lambda m: base64.b64encode(aged(base64.b64decode(m[0]).decode()).encode()).decode(), text
         )

@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import ssl
+import threading
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -14,14 +15,14 @@ from typing import Any, Self
 
 import yaml
 
-from . import audit, debian, disks, images, releases
+from . import audit, debian, disks, images, pki, releases
 from .audit import Json
 from .flavours import FLAVOURS
 from .hosts import Hosts, obstacle
 from .inventory import Inventory
 from .playbook import Run, environment
 from .shape import MIRROR, Kind, Shape
-from .shell import CHECKOUT, LabError, in_parallel, run, wait_for
+from .shell import CHECKOUT, LabError, in_parallel, run, wait_for, write
 from .snapshot import Snapshot, unsettled
 from .workload import Workload
 
@@ -39,6 +40,9 @@ class Lab(Hosts):
         super().__init__(name)
         self.kubeconfig = self.directory / "kubeconfig"
         self._runs: list[Run] = []
+        self.follows_rotations = False
+        """Whether the lab's own credentials are issued again whenever cp1's CAs change."""
+        self._issuing = threading.Lock()
 
     @classmethod
     def up(cls, name: str, shape: Shape, *, keep: bool = False) -> Self:
@@ -123,7 +127,31 @@ class Lab(Hosts):
         self.playbook("plan", *arguments, vars={**(vars or {}), "slotwise_plan_file": file})
         return dict(json.loads(file.read_text())["hosts"])
 
+    def issue_credentials(self) -> None:
+        """The lab's user is not the one in `lab.kubeconfig`, so the audit log tells its requests from a playbook's."""
+        directory = self._certificates()
+        bundle = (directory / "ca.crt").read_text()
+        ca = pki.load(bundle.encode(), (directory / "ca.key").read_bytes())
+        user = pki.issue(audit.OBSERVER, ca, groups=["system:masters"])
+        write(self.directory / "observer.pem", user.certificate_pem + user.key_pem, 0o600)
+        server = f"https://{self.shape.endpoint}:6443"
+        write(self.directory / "observer.conf", pki.kubeconfig(server, ca, user, bundle), 0o600)
+        operator = pki.issue("operator", ca, groups=["system:masters"])
+        write(self.kubeconfig, pki.kubeconfig(server, ca, operator, bundle), 0o600)
+        write(self.directory / "ca.crt", bundle)
+
+    def _certificates(self) -> Path:
+        return self.disk("cp1") / FLAVOURS[self.shape.flavour].certificates_dir[1:]
+
+    def _follow_rotation(self) -> None:
+        if not self.follows_rotations:
+            return
+        if (self._certificates() / "ca.crt").read_text() != (self.directory / "ca.crt").read_text():
+            self.issue_credentials()
+
     def kubectl(self, *arguments: str, stdin: str = "", check: bool = True) -> str:
+        with self._issuing:
+            self._follow_rotation()
         options = (f"--kubeconfig={self.directory / 'observer.conf'}", f"--cache-dir={self.directory / 'kubectl'}")
         command = self.inside(releases.binaries(releases.NEW) / "kubectl", *options, *arguments)
         return run(*command, stdin=stdin, check=check, env=environment())
@@ -140,8 +168,10 @@ class Lab(Hosts):
 
     def request(self, method: str, path: str, body: Json | None = None, *, host: str = "", timeout: float = 30) -> Any:
         """Ask the cluster's endpoint, or else the API server on `host`. A body is a merge patch."""
-        tls = ssl.create_default_context(cafile=self.directory / "ca.crt")
-        tls.load_cert_chain(self.directory / "observer.pem")
+        with self._issuing:
+            self._follow_rotation()
+            tls = ssl.create_default_context(cafile=self.directory / "ca.crt")
+            tls.load_cert_chain(self.directory / "observer.pem")
         server = self.address(host) if host else self.shape.endpoint
         connection = http.client.HTTPSConnection(server, 6443, timeout=timeout, context=tls)
         with self.network(), closing(connection):

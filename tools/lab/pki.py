@@ -75,11 +75,11 @@ def _host_name(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
-def kubeconfig(server: str, ca: Identity, user: Identity) -> str:
+def kubeconfig(server: str, ca: Identity, user: Identity, bundle: str = "") -> str:
     def embed(pem: str) -> str:
         return base64.b64encode(pem.encode()).decode()
 
-    cluster = {"server": server, "certificate-authority-data": embed(ca.certificate_pem)}
+    cluster = {"server": server, "certificate-authority-data": embed(bundle or ca.certificate_pem)}
     credentials = {"client-certificate-data": embed(user.certificate_pem), "client-key-data": embed(user.key_pem)}
     return yaml.safe_dump(
         {
@@ -106,6 +106,16 @@ def expired(pem: str, authorities: Sequence[Identity]) -> str:
     if ca is None:
         return pem
     dates = now - timedelta(days=367), now - timedelta(days=2)
+    builder = x509.CertificateBuilder(
+        old.issuer, old.subject, old.public_key(), old.serial_number, *dates, list(old.extensions)
+    )
+    return Identity(builder.sign(ca.key, hashes.SHA256()), ca.key).certificate_pem.strip()
+
+
+def ending_in(ca: Identity, days: int) -> str:
+    """The CA's certificate, as if it had been made ten years before it ends."""
+    old, end = ca.certificate, datetime.now(UTC) + timedelta(days=days)
+    dates = end - timedelta(days=3650), end
     builder = x509.CertificateBuilder(
         old.issuer, old.subject, old.public_key(), old.serial_number, *dates, list(old.extensions)
     )

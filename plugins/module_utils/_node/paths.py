@@ -26,6 +26,8 @@ HOME = "/var/lib/slotwise"
 OWNED = "/var/lib/slotwise/owned.json"
 JOIN = "/var/lib/slotwise/join.json"
 REJOIN = "/var/lib/slotwise/rejoin.json"
+ROTATION = "/var/lib/slotwise/rotation.json"
+ROTATION_KEYS = "/var/lib/slotwise/rotation-keys.json"  # Never among the facts.
 SAVED_NODE = "/var/lib/slotwise/node.json"
 PREVIOUS = "/var/lib/slotwise/previous"
 SNAPSHOTS = "/var/lib/slotwise/snapshots"
@@ -35,6 +37,7 @@ PREVIOUS_ETCD_CERTIFICATES = "/var/lib/slotwise/previous-etcd-certificates"
 PREVIOUS_ETCD_CLIENT = "/var/lib/slotwise/previous-etcd-client"
 PREVIOUS_MIRRORS = "/var/lib/slotwise/previous-mirrors"
 PREVIOUS_BALANCER = "/var/lib/slotwise/previous-balancer"
+PREVIOUS_ROTATION = "/var/lib/slotwise/previous-rotation"
 UNDO_LOGS = (
     PREVIOUS,
     PREVIOUS_COMPONENTS,
@@ -43,6 +46,7 @@ UNDO_LOGS = (
     PREVIOUS_ETCD_CLIENT,
     PREVIOUS_MIRRORS,
     PREVIOUS_BALANCER,
+    PREVIOUS_ROTATION,
 )
 _OWNERS = (
     "kube-apiserver",
@@ -63,6 +67,7 @@ RECORDS = (
     *OWNED_OF.values(),
     JOIN,
     REJOIN,
+    ROTATION,
     SAVED_NODE,
     RECOVERY_LOCK,
     *(f"{log}/index.json" for log in UNDO_LOGS),

@@ -12,7 +12,7 @@ from .._run.views import Views
 from . import internals, known_secrets, playbooks, reporting
 from .variables import plain
 
-_UPGRADE = Path(__file__).resolve().parents[3] / "playbooks/upgrade.yml"
+_PLAYBOOKS = Path(__file__).resolve().parents[3] / "playbooks"
 
 
 def view(name: str, arguments: Sequence[Any], variables: Mapping[str, Any]) -> Any:
@@ -22,8 +22,8 @@ def view(name: str, arguments: Sequence[Any], variables: Mapping[str, Any]) -> A
         known_secrets.recall()
         views = Views(RunStore(internals.run_dir()), variables, plain)
         if name == "last_play":
-            if views.has_next_step():
-                playbooks.run_again_after_this_play(_UPGRADE)
+            if playbook := views.next_step():
+                playbooks.run_again_after_this_play(_PLAYBOOKS / playbook)
             return views.play(*plain(arguments))
         return getattr(views, name)(*plain(arguments))
     except (SlotwiseError, ValueError) as error:

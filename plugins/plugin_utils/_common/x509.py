@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
 from functools import lru_cache
+from typing import Any
 
 from .wording import DAY, days
 
@@ -15,7 +16,10 @@ from .wording import DAY, days
 with suppress(ImportError):
     from cryptography import x509
     from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-    from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+    from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_pem_public_key
+
+REPLACES = "urn:slotwise:replaces:"
+"""A CA names its predecessors, so every host that trusts it knows that an earlier backup is of this cluster."""
 
 
 @dataclass(frozen=True)
@@ -39,11 +43,8 @@ class Certificate:
 
     @property
     def names(self) -> list[str]:
-        try:
-            extension = self.parsed.extensions.get_extension_for_class(x509.SubjectAlternativeName)
-        except x509.ExtensionNotFound:
-            return []
-        return [str(name.value).lower() for name in extension.value if isinstance(name, x509.DNSName | x509.IPAddress)]
+        listed = self._extension(x509.SubjectAlternativeName) or ()
+        return [str(name.value).lower() for name in listed if isinstance(name, x509.DNSName | x509.IPAddress)]
 
     @property
     def public_key(self) -> str:
@@ -52,8 +53,28 @@ class Certificate:
     @property
     def key_hash(self) -> str:
         """The public key's hash, in the form of kubeadm's --discovery-token-ca-cert-hash."""
-        key = self.parsed.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
-        return f"sha256:{hashlib.sha256(key).hexdigest()}"
+        return _hash_of(self.parsed.public_key())
+
+    @property
+    def pem(self) -> str:
+        return self.parsed.public_bytes(Encoding.PEM).decode()
+
+    @property
+    def is_authority(self) -> bool:
+        constraints = self._extension(x509.BasicConstraints)
+        return bool(constraints and constraints.ca)
+
+    @property
+    def replaces(self) -> list[str]:
+        """The key hashes of the CAs that rotations have replaced on the way to this one."""
+        uris = (str(name.value) for name in self._extension(x509.IssuerAlternativeName) or ())
+        return [uri.removeprefix(REPLACES) for uri in uris if uri.startswith(REPLACES)]
+
+    def _extension(self, kind: type[Any]) -> Any:
+        try:
+            return self.parsed.extensions.get_extension_for_class(kind).value
+        except x509.ExtensionNotFound:
+            return None
 
     def signed_by(self, authorities: list[Certificate]) -> bool:
         for authority in authorities:
@@ -105,8 +126,45 @@ def same_authority(one: str | None, other: str | None) -> bool:
     return bool({ca.public_key for ca in load(one)} & {ca.public_key for ca in load(other)})
 
 
+def has_authority(bundle: str | None, authority: str) -> bool:
+    """Whether the bundle has that CA's key, in a certificate that lasts at least as long."""
+    return any(
+        each.key_hash == wanted.key_hash and each.expires >= wanted.expires
+        for wanted in load(authority)
+        for each in load(bundle)
+    )
+
+
+def _hash_of(public_key: Any) -> str:
+    encoded = public_key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+    return f"sha256:{hashlib.sha256(encoded).hexdigest()}"
+
+
+@lru_cache(maxsize=256)
+def key_hash(pem: str) -> str:
+    """The key hash of the first certificate, or else of a bare public key. It is empty for any other text."""
+    if certificates := load(pem):
+        return certificates[0].key_hash
+    try:
+        return _hash_of(load_pem_public_key(pem.encode()))
+    except (ValueError, UnsupportedAlgorithm):
+        return ""
+
+
+def label(pem: str) -> str:
+    """How a plan names a CA or a public key."""
+    certificates = load(pem)
+    kind = f"the CA {certificates[0].common_name}" if certificates else "the public key"
+    return f"{kind} ({key_hash(pem)[:19]})"
+
+
 def key_hashes(pem: str | None) -> list[str]:
     return sorted({authority.key_hash for authority in load(pem)})
+
+
+def replaced_hashes(pem: str | None) -> list[str]:
+    """The key hashes of the CAs that those of this bundle have replaced, and that it no longer has."""
+    return sorted({replaced for authority in load(pem) for replaced in authority.replaces} - set(key_hashes(pem)))
 
 
 def canonical(name: str) -> str:

@@ -1,13 +1,13 @@
 """The plan that brings a cluster up from its hosts alone: what has expired is renewed, and what is down is started."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ...module_utils._node import paths
 from ...module_utils._node.operations.lock import HoldLock
 from ...module_utils._node.operations.startup import AwaitControlPlane, RenewWithoutApi, StartEtcd, StartKubelet
-from ...module_utils._node.subjects.control_plane.control_plane import READ_AT_START
+from ...module_utils._node.subjects.control_plane.control_plane import READ_AT_START, STACKED_ETCD
 from ...module_utils._node.subjects.etcd.etcd_client import EtcdCertificates, ReplaceCertificate, SignCertificate
 from ...module_utils._node.subjects.kubelet.kubelet import RepairKubelet
 from .._common import x509
@@ -32,6 +32,10 @@ from .._subjects import certificates
 from .._subjects.etcd import etcd_client, upkeep
 from .._subjects.kubelet import kubelet_certificate
 from . import offline
+from .restore import after_rotation
+from .rotate import beginning, without_api
+from .rotate.record import Rotation
+from .rotate.rotate_options import Thing
 
 _NOTE = "the API cannot be used, so only what keeps it down is compared; upgrade repairs that, and then plans the rest"
 
@@ -39,6 +43,7 @@ _NOTE = "the API cannot be used, so only what keeps it down is compared; upgrade
 def make_plan(given: PlanInput, holder: str) -> Plan:
     """`holder` is this run, as the hosts' lock names it."""
     observed = [host for host in (*given.hosts, *given.others) if host.facts]
+    extension = without_api.extension_of(observed)
     proposals = {}
     etcd = etcd_health.assess([*given.others, *given.hosts], given.cluster)
     patients: list[upkeep.Patient] = []
@@ -50,7 +55,7 @@ def make_plan(given: PlanInput, holder: str) -> Plan:
     for host in given.hosts:
         with Draft() as draft:
             if host.facts:
-                _propose(host, observed, given, holder, draft)
+                _propose(host, observed, given, holder, extension, draft)
                 upkeep.cure(host, patients, holder, draft)
         # No worker is a reason to leave a restored control plane stopped.
         is_left = given.goal is Goal.RESTORE and draft.proposal.refusals and not offline.has_lock(host)
@@ -73,7 +78,7 @@ def expired(host: Host) -> dict[str, str]:
 
 
 def _of_etcd(host: Host) -> dict[str, str | None]:
-    """Those that kubeadm does not renew, by path: a member's on a host, and its clients'."""
+    """The certificates that kubeadm does not renew, by path: a member's on a host, and its clients'."""
     service = etcd_hosts.service(host)
     pems: dict[str, str | None] = dict(service.certificates) if service else {}
     if seen := host.seen.find(EtcdCertificates):
@@ -83,7 +88,9 @@ def _of_etcd(host: Host) -> dict[str, str | None]:
     return pems
 
 
-def _propose(host: Host, observed: Sequence[Host], given: PlanInput, holder: str, draft: Draft) -> None:
+def _propose(
+    host: Host, observed: Sequence[Host], given: PlanInput, holder: str, extension: Rotation | None, draft: Draft
+) -> None:
     ca = offline.ca_of(host)
     restores = given.goal is Goal.RESTORE
     if ca and not x509.same_authority(ca, given.cluster.ca):
@@ -96,13 +103,23 @@ def _propose(host: Host, observed: Sequence[Host], given: PlanInput, holder: str
     _announce_interrupted_work(host, draft)
     certificates.note_authorities(host, draft)
 
-    renewed = _renew_etcd_certificates(host, observed, draft)
+    extended: Collection[Thing] = ()
+    if extension:
+        without_api.extend(host, observed, extension, draft)
+        extended = extension.pairs
+    renewed = _renew_etcd_certificates(host, observed, extended, draft)
     service = etcd_hosts.service(host)
-    if service and not service.running and (restores or renewed):
-        draft.step(Phase.RESTARTED, StartEtcd())
+    has_new_ca = Thing.ETCD_CA in extended
+    can_start_again = service and not service.running and (restores or renewed)
+    if service and (has_new_ca or can_start_again):
+        draft.step(Phase.RESTARTED, StartEtcd(even_if_running=has_new_ca))
         draft.restart("etcd")
     if host.seen.kubelet and host.seen.kubelet_conf:
-        _bring_up_node(host, observed, holder, draft, restores=restores)
+        _bring_up_node(host, observed, holder, extended, draft, restores=restores)
+    if restores:
+        after_rotation.publish_authorities(host, draft)
+    else:
+        without_api.settle(host, given.cluster, draft)
 
 
 def _announce_interrupted_work(host: Host, draft: Draft) -> None:
@@ -114,13 +131,18 @@ def _announce_interrupted_work(host: Host, draft: Draft) -> None:
         draft.change("etcd_alarm", Level.RESTART, reason, cause=Cause.INTERRUPTION)
 
 
-def _bring_up_node(host: Host, observed: Sequence[Host], holder: str, draft: Draft, *, restores: bool) -> None:
+def _bring_up_node(
+    host: Host, observed: Sequence[Host], holder: str, extended: Collection[Thing], draft: Draft, *, restores: bool
+) -> None:
     """Renews the expired certificates of the kubelet and the control plane, and starts both."""
-    stale = _renew_kubeadm_certificates(host, observed, draft)
+    stale = _renew_kubeadm_certificates(host, observed, extended, draft)
     has_new = kubelet_certificate.renew(host, observed, Phase.RESTARTED, draft)
     urls = kubeadm.health_urls(host.seen.control_plane)
     renews = any(change.cause is not Cause.INTERRUPTION for change in draft.proposal.changes)
-    starts_at_once = has_new or bool(urls and (renews or restores))
+    to_stop = {name: url for name, url in urls.items() if extended or name in stale}
+    if Thing.ETCD_CA in extended and host.seen.control_plane and "etcd" in host.seen.control_plane.manifests:
+        to_stop["etcd"] = STACKED_ETCD
+    starts_at_once = has_new or Thing.CA in extended or bool(urls and (renews or restores))
     starts_last = not starts_at_once and restores and restarts_after_restore(host)
     if starts_at_once:
         repairs = list(kubelet_certificate.keep_name(host))
@@ -128,11 +150,11 @@ def _bring_up_node(host: Host, observed: Sequence[Host], holder: str, draft: Dra
             repairs += _use_rotated(host)
         if urls:
             _restart_other_pods(host, draft)
-        draft.step(Phase.RESTARTED, *repairs, StartKubelet({name: urls[name] for name in stale if name in urls}))
-        draft.restart(KUBELET, *stale)
+        draft.step(Phase.RESTARTED, *repairs, StartKubelet(to_stop))
+        draft.restart(KUBELET, *to_stop)
     if starts_last:
         draft.step(Phase.FINISH, StartKubelet())
-    if has_open_change(host) and not (restores or renews):
+    if urls and open_transactions.is_open(host, paths.PREVIOUS_COMPONENTS) and not (restores or renews):
         unchanged = component_transaction.of(host, component_transaction.as_they_are(host), None)
         open_transactions.settle(draft, Level.RESTART, Phase.RESTARTED, unchanged)
     if urls:
@@ -144,8 +166,12 @@ def _bring_up_node(host: Host, observed: Sequence[Host], holder: str, draft: Dra
 
 
 def has_open_change(host: Host) -> bool:
-    """Whether a run died while it changed this control plane, which may be why the API is down."""
-    return bool(host.facts and host.facts.control_plane) and open_transactions.is_open(host, paths.PREVIOUS_COMPONENTS)
+    """Whether a run died while it changed this control plane or etcd host, which may be why the API is down."""
+    if not host.facts:
+        return False
+    if host.facts.control_plane and open_transactions.is_open(host, paths.PREVIOUS_COMPONENTS):
+        return True
+    return offline.has_lock(host) and open_transactions.is_open(host, paths.PREVIOUS_ROTATION)
 
 
 def _restart_other_pods(host: Host, draft: Draft) -> None:
@@ -157,7 +183,7 @@ def _restart_other_pods(host: Host, draft: Draft) -> None:
 
 
 def restarts_after_restore(host: Host) -> bool:
-    """A worker's kubelet does, unless it would come back with something that nobody has checked."""
+    """A worker's kubelet restarts after a restore, unless it would come back with something that nobody has checked."""
     kubelet = host.seen.kubelet
     kubelet_conf = host.seen.kubelet_conf
     if not (kubelet and kubelet.version and kubelet_conf) or kubelet.newer or kubelet_conf.missing:
@@ -172,7 +198,9 @@ def _use_rotated(host: Host) -> list[RepairKubelet]:
     return [RepairKubelet(certificate=conf.rotated_path)] if conf and own and own[0].expires <= host.seen.now else []
 
 
-def _renew_kubeadm_certificates(host: Host, observed: Sequence[Host], draft: Draft) -> list[str]:
+def _renew_kubeadm_certificates(
+    host: Host, observed: Sequence[Host], extended: Collection[Thing], draft: Draft
+) -> list[str]:
     """Returns the components that have to restart."""
     plane = host.seen.control_plane
     found = certificate_dates.expired(host)
@@ -182,8 +210,10 @@ def _renew_kubeadm_certificates(host: Host, observed: Sequence[Host], draft: Dra
     for name in names:
         draft.change("certificate", Level.RESTART, f"certificate {name} {found[name]}", outcome=f"a new {name}")
     certificate_dates.check_clocks(host, *(one for one in observed if one.seen.control_plane))
-    for name in sorted(found.keys() & plane.authorities.keys()):
-        raise _expired_authority(name, found[name])
+    being_extended = {beginning.KUBEADM_NAMES[thing] for thing in extended}
+    staying_expired = [name for name in sorted(found) if name in plane.authorities and name not in being_extended]
+    if staying_expired:
+        raise _expired_authority(staying_expired[0], found[staying_expired[0]])
     if "etcd" not in plane.manifests and _of_etcd(host):
         names = [name for name in names if name != "apiserver-etcd-client"]
     for name in names:
@@ -205,8 +235,8 @@ def _renew_kubeadm_certificates(host: Host, observed: Sequence[Host], draft: Dra
     return sorted({READ_AT_START[name] for name in names if name in READ_AT_START} | plane.newer.keys())
 
 
-def _renew_etcd_certificates(host: Host, observed: Sequence[Host], draft: Draft) -> bool:
-    """etcd and its clients read them for each new connection."""
+def _renew_etcd_certificates(host: Host, observed: Sequence[Host], extended: Collection[Thing], draft: Draft) -> bool:
+    """etcd and its clients read their certificates for each new connection."""
     found = expired(host)
     pems = _of_etcd(host)
     known = [
@@ -225,7 +255,7 @@ def _renew_etcd_certificates(host: Host, observed: Sequence[Host], draft: Draft)
             )
         certificate_dates.check_clocks(host, signer)
         last = max(x509.load(ca.certificate), key=lambda certificate: certificate.expires)
-        if last.expires <= host.seen.now:
+        if last.expires <= host.seen.now and Thing.ETCD_CA not in extended:
             raise _expired_authority(ca.certificate_path, last.life(host.seen.now))
         days = host.wanted.of(etcd_client.Variables).certificate_days
         sign = SignCertificate(ca.certificate_path, ca.key_path, days, expiring=str(pems[path]))
@@ -236,6 +266,6 @@ def _renew_etcd_certificates(host: Host, observed: Sequence[Host], draft: Draft)
 
 def _expired_authority(name: str, life: str) -> Refusal:
     return Refusal(
-        f"The certificate authority {name} {life}, so nothing that it signs is valid. It has to be rotated by hand: "
-        'see "Manual Rotation of CA Certificates" in Kubernetes\' documentation.'
+        f"The certificate authority {name} {life}, so nothing that it signs is valid. It is not extended here, since "
+        "no host has its key or another CA has issued it. Have its owner extend it, and put that in its place."
     )

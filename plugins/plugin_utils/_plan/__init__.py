@@ -5,5 +5,5 @@ from .findings import Check, Finding
 from .model import Cluster, Goal, Host, PlanInput, Refusal, Role, TransientRefusal
 from .shared import Trait
 from .proposal import CONTAINERD, KUBELET, Cause, Change, Download, Draft, Level, Proposal, Subject, proposes
-from .proposal import Api, ApiTask, Phase, Restarter, Step
+from .proposal import Api, ApiTask, ControllerTask, Phase, Restarter, Step
 from .plan import HostPlan, Plan, Round, ShowDiff, beyond, preview

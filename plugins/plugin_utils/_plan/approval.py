@@ -100,7 +100,7 @@ class ApprovedPlan:
 
     def check_identity(self, cluster: Cluster) -> None:
         ours = identity(cluster)
-        if not set(self.ca) & set(ours):
+        if not set(self.ca) & {*ours, *x509.replaced_hashes(cluster.ca)}:
             raise SlotwiseError(
                 f"{VARIABLE} ({self.path}) is for another cluster: its CA's key is {names(self.ca) or 'not given'}, "
                 f"and this cluster's is {names(ours) or 'not known'}. Nothing was changed. Check the inventory and "

@@ -22,6 +22,7 @@ MAY_DIFFER = frozenset(
         "slotwise_metrics_file",
         "slotwise_backup_file",
         "slotwise_backup_identity",
+        "slotwise_kubeconfig_file",
         "slotwise_cluster_name",
         "slotwise_fail_on_drift",
         "slotwise_list_not_compared",

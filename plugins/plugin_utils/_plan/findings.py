@@ -25,6 +25,7 @@ class Check(enum.Enum):
     SERVING_NAMES = "serving-names"
     ENCRYPTION_KEYS = "encryption-keys"
     POD_SECURITY = "pod-security"
+    UNREPLACED_PODS = "unreplaced-pods"
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,7 @@ class Goal(enum.Enum):
     REMOVE = "remove"
     RESTORE = "restore"
     REJOIN = "rejoin"
+    ROTATE = "rotate"
     # Updates only the lists of API servers and of etcd members, after one came or went. Nodes' records store the value.
     UPDATE_ENDPOINTS = "balance"
 
@@ -82,6 +83,7 @@ class Cluster:
     config_uid: str = ""  # Of the ConfigMap. Only those who may read the cluster know it, so it can key a hash.
     final: Version | None = None  # The release to end at, if the control planes stop at another on the way.
     serving_certificates: Mapping[str, Serving] = field(default_factory=dict)  # By Node, of the run's hosts.
+    of_operation: object = None  # What an operation has decided for all hosts, for this step of the run.
 
     @property
     def stop(self) -> Version | None:
@@ -102,7 +104,7 @@ class Cluster:
         return replace(self, wanted_versions=wanted, wanted_kubelets=kubelets, node_counts=counts)
 
     def of(self, kind: type[T]) -> T:
-        return next((each for each in self.of_subjects if isinstance(each, kind)), None) or kind()
+        return next((each for each in (*self.of_subjects, self.of_operation) if isinstance(each, kind)), None) or kind()
 
     def node_of(self, host: Host) -> Node:
         """A Node that is absent, such as while it is registered again, counts as not Ready."""

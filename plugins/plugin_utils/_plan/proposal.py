@@ -147,10 +147,17 @@ class ApiTask(Task):
         raise NotImplementedError
 
 
+class ControllerTask(Task):
+    """A task that runs on the controller, and needs no API."""
+
+    def run(self) -> Result:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class Step:
     phase: Phase
-    task: NodeTask | ApiTask
+    task: NodeTask | ApiTask | ControllerTask
     on: str | None = None  # Another host, such as the holder of a CA.
     restarts: frozenset[str] = frozenset()  # The services that it restarts by itself, so that the merge need not.
     always: bool = False  # It cleans up, also when a step before it has failed.
@@ -305,7 +312,7 @@ class Draft:
     def restart(self, *services: str) -> None:
         self.add(restarts=frozenset(services))
 
-    def step(self, phase: Phase, *tasks: NodeTask | ApiTask, **how: Any) -> None:
+    def step(self, phase: Phase, *tasks: NodeTask | ApiTask | ControllerTask, **how: Any) -> None:
         self.add(steps=tuple(Step(phase, task, **how) for task in tasks))
         self.restart(*how.get("restarts", ()))
 

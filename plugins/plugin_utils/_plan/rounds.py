@@ -33,14 +33,16 @@ def arranged(plan: Plan, cluster: Cluster) -> Plan:
                 hosts[worker.host] = worker.with_notes([_BLOCKED_NOTE.format(worker.host)])
 
     add_ons = _cluster_round(plan, Phase.ADD_ONS)
+    in_place = {
+        "unfinished": early_workers,
+        "early_add_ons": _cluster_round(plan, Phase.EARLY_ADD_ONS),
+        "control_planes": planes,
+        "workers": [worker for worker in workers if worker not in early_workers],
+        "add_ons": add_ons,
+    }
     rounds_by_goal = {
-        Goal.UPGRADE: {
-            "unfinished": early_workers,
-            "early_add_ons": _cluster_round(plan, Phase.EARLY_ADD_ONS),
-            "control_planes": planes,
-            "workers": [worker for worker in workers if worker not in early_workers],
-            "add_ons": add_ons,
-        },
+        Goal.UPGRADE: in_place,
+        Goal.ROTATE: in_place,
         Goal.SCALE: {"control_planes": planes, "workers": [host for host in acting if not host.needs_slot]},
         Goal.REMOVE: {"removals": in_slots},
         Goal.UPDATE_ENDPOINTS: {"with_endpoints": in_slots, "add_ons": add_ons},

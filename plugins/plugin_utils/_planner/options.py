@@ -8,6 +8,7 @@ from typing import Any
 from .. import _subjects
 from .._common import Problems, boolean, choice, mapping, near_miss, strings, text, variable, variable_names
 from .._operations.backup.backup_options import BackupOptions
+from .._operations.rotate.rotate_options import RotateOptions
 from .._plan.inventory.wanted import GATES, VariableReader
 
 STRATEGIES = {"rolling_slots": "slotwise.kube.rolling_slots", "host_pinned": "ansible.builtin.host_pinned"}
@@ -53,6 +54,7 @@ class RunOptions:
     ignored_variables: tuple[str, ...] = variable("slotwise_ignore_variables", strings, ())
     confirmed: bool = variable("skip_confirmation", boolean, default=False)
     backup: BackupOptions = field(default_factory=BackupOptions)
+    rotate: RotateOptions = field(default_factory=RotateOptions)
     kubeconfig: str | None = None
     context: str | None = None
     api_servers: tuple[str, ...] = ()
@@ -64,7 +66,7 @@ class RunOptions:
         return str(self.slots.get("namespace", "kube-system"))
 
 
-VARIABLES = (*variable_names(RunOptions), *variable_names(BackupOptions), "node")
+VARIABLES = (*variable_names(RunOptions), *variable_names(BackupOptions), *variable_names(RotateOptions), "node")
 
 
 def parse(read: VariableReader) -> RunOptions:
@@ -80,6 +82,7 @@ def parse(read: VariableReader) -> RunOptions:
     options = RunOptions(
         **read.problems.read_fields(RunOptions, read.lookup),
         backup=BackupOptions(**read.problems.read_fields(BackupOptions, read.lookup)),
+        rotate=RotateOptions(**read.problems.read_fields(RotateOptions, read.lookup)),
         kubeconfig=quiet("rolling_slots_kubeconfig", text),
         context=quiet("rolling_slots_context", text),
         api_servers=quiet("rolling_slots_api_servers", strings, ()),

@@ -10,6 +10,8 @@ from .._common import x509
 from .._operations.join import etcd_join, join
 from .._operations.join.join_tasks import FailUnreachable
 from .._operations.remove import etcd_removal, removal
+from .._operations.rotate import cluster_stages, host_stages, record
+from .._operations.rotate.course import Course
 from .._plan import (
     Cluster,
     Draft,
@@ -35,12 +37,13 @@ from .._subjects import SUBJECTS
 from .._subjects.etcd import upkeep
 from .._subjects.kubelet import serving_certificate
 
-# A member is changed in place by two goals. `plan` shows what `upgrade` would do.
-_IN_PLACE = {Goal.PLAN: Goal.UPGRADE, Goal.UPGRADE: Goal.UPGRADE, Goal.UPDATE_ENDPOINTS: Goal.UPDATE_ENDPOINTS}
+# The goals that change a member in place. `plan` shows what `upgrade` would do.
+_IN_PLACE = {Goal.PLAN: Goal.UPGRADE, **{goal: goal for goal in (Goal.UPGRADE, Goal.UPDATE_ENDPOINTS, Goal.ROTATE)}}
 
 
 def make_plan(given: PlanInput) -> Plan:
-    goal = given.goal
+    # A step that extends a CA is a rotation's, in whichever playbook.
+    goal = Goal.ROTATE if given.cluster.of(Course).replaces_plan else given.goal
     observed = (*given.others, *given.hosts)
     staying = members(given.others if goal is Goal.REMOVE else observed, given.cluster)
     cluster = replace(given.cluster, observed=observed, members=tuple(staying), goal=goal)
@@ -50,7 +53,7 @@ def make_plan(given: PlanInput) -> Plan:
     plans = {host.name: _plan_this_step(host, cluster, goal, host.name in names) for host in hosts}
     stand_in = next((host for host in hosts if host.is_control_plane and host.name in names), None)
     whole = _plan_cluster(stand_in, cluster, _IN_PLACE[goal]) if stand_in and goal in _IN_PLACE else None
-    return rounds.arranged(Plan(goal, plans, whole), cluster)
+    return rounds.arranged(Plan(given.goal, plans, whole), cluster)
 
 
 def node_name(inventory_name: str, override: str | None, facts: Facts | None) -> str:
@@ -96,7 +99,7 @@ def _plan_this_step(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -
     """A kubelet gives up its serving certificate in a step after the one in which the API servers stop verifying it."""
     whole = _plan_host(host, cluster, goal, is_member)
     for_now = serving_certificates.held_back(host, cluster)
-    if for_now is host:
+    if for_now is host or goal is Goal.ROTATE:
         return whole
     plan = _plan_host(for_now, cluster, goal, is_member)
     if host.in_slot or host.staged:
@@ -111,7 +114,8 @@ def _plan_this_step(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -
 def _plan_host(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> HostPlan:
     is_node = host.roles != {Role.ETCD}
     unreachable = is_node and not host.facts and _must_answer(host, cluster, goal)
-    if host.is_postponed:
+    is_postponed = host.is_postponed and goal is not Goal.ROTATE
+    if is_postponed:
         cluster = cluster.at_the_end
 
     if is_node:
@@ -120,7 +124,7 @@ def _plan_host(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> Hos
         proposals = _proposals_for_etcd_host(host, cluster, goal)
     restarters = [subject.restarter for subject in SUBJECTS if subject.restarter]
     merged = merge(host, cluster, proposals, _IN_PLACE.get(goal) if is_member and is_node else None, restarters)
-    if host.is_postponed and merged.changes:
+    if is_postponed and merged.changes:
         merged = replace(merged.postponed(), notes=(*merged.notes, "it waits for the control planes' last step"))
     return HostPlan(
         **vars(merged),
@@ -143,8 +147,11 @@ def _must_answer(host: Host, cluster: Cluster, goal: Goal) -> bool:
 def _proposals_for_etcd_host(host: Host, cluster: Cluster, goal: Goal) -> Iterator[Proposal]:
     yield etcd_health.check(host, cluster)
     yield _check_records(host, cluster)
+    yield _check_rotation(host, cluster)
     if goal is Goal.REMOVE:
         yield etcd_removal.propose(host, cluster)
+    elif goal is Goal.ROTATE:
+        yield host_stages.propose(host, cluster) if host.facts else Proposal()
     else:
         yield etcd_join.propose(host, cluster)
     if host.facts:
@@ -155,11 +162,14 @@ def _proposals_for_node(host: Host, cluster: Cluster, goal: Goal, is_member: boo
     yield etcd_health.check(host, cluster)
     yield _check_identity(host, cluster)
     yield _check_records(host, cluster)
+    yield _check_rotation(host, cluster)
     if goal is Goal.REMOVE:
         yield etcd_removal.propose(host, cluster)
         yield removal.propose(host, cluster)
     elif not host.facts:
         yield _proposal_for_unreachable(host, cluster, goal)
+    elif is_member and goal is Goal.ROTATE:
+        yield host_stages.propose(host, cluster)
     elif is_member:
         if groups.CONTROL_PLANE in host.groups and not host.is_control_plane and goal is not Goal.UPDATE_ENDPOINTS:
             advice = "to promote it, use remove_node, then scale"
@@ -175,7 +185,7 @@ def _proposals_for_node(host: Host, cluster: Cluster, goal: Goal, is_member: boo
         yield join.propose(host, cluster)
         yield from _ask_subjects(host, cluster, Goal.SCALE)
         yield etcd_join.propose(host, cluster)
-    elif goal is Goal.UPGRADE:
+    elif goal in (Goal.UPGRADE, Goal.ROTATE):
         yield Proposal(notes=("it is not a Node yet; scale joins it",))
 
 
@@ -188,7 +198,8 @@ def _proposal_for_unreachable(host: Host, cluster: Cluster, goal: Goal) -> Propo
 
 def _plan_cluster(stand_in: Host, cluster: Cluster, goal: Goal) -> HostPlan:
     host = replace(stand_in, roles=frozenset({Role.CLUSTER}))
-    merged = merge(host, cluster, _ask_subjects(host, cluster, goal), None)
+    proposals = [cluster_stages.propose(host, cluster)] if goal is Goal.ROTATE else _ask_subjects(host, cluster, goal)
+    merged = merge(host, cluster, proposals, None)
     return HostPlan(**vars(merged), host=host.name, node=host.node_name)
 
 
@@ -222,3 +233,13 @@ def _check_identity(host: Host, cluster: Cluster, _draft: Draft) -> None:
 def _check_records(host: Host, _cluster: Cluster, _draft: Draft) -> None:
     for path in paths.RECORDS:
         host.record(path)
+
+
+@proposes
+def _check_rotation(host: Host, cluster: Cluster, _draft: Draft) -> None:
+    if refusal := cluster.of(Course).refusal:
+        raise Refusal(refusal)
+    rotation = record.under_way([host, *cluster.observed_planes])
+    # kubeadm would cut a kubeconfig's two CAs down to one, and a host that joined would get only part of the files.
+    if rotation and cluster.goal in (Goal.PLAN, Goal.UPGRADE, Goal.SCALE):
+        raise Refusal(f"{rotation.description()}. {rotation.way_on()}")

@@ -7,6 +7,8 @@ from .._common import Problems
 from .._kube import permissions
 from .._kube.draining.forecast import Forecast
 from .._kube.pod_security import PodSecurityDefault
+from .._operations.rotate.course import Course
+from .._operations.rotate.record import Stage
 from .._plan import Check, Finding, Goal, HostPlan, Plan, PlanInput, cost
 from .._plan.inventory import groups
 from .._plan.preflight import pod_security
@@ -85,5 +87,7 @@ def _minutes(plan: Plan, given: PlanInput, window_size: int, budget_seconds: flo
     final = given.cluster.final
     stop = given.cluster.stop
     steps = final.minor - stop.minor + 1 if final and stop else 1
+    rounds = sum(stage.changes_files or stage is Stage.PODS for stage in given.cluster.of(Course).stages)
     others = [host for name, host in plan.hosts.items() if name not in alone]
-    return cost.minutes((plan.hosts[name] for name in alone), others, window_size, budget_seconds, steps)
+    minutes = cost.minutes((plan.hosts[name] for name in alone), others, window_size, budget_seconds, steps)
+    return minutes * max(1, rounds)

@@ -41,6 +41,7 @@ def read_again(client: Client, known: Cluster, host: Host) -> Cluster:
         access_ips=known.access_ips,
         etcd_in_inventory=known.etcd_in_inventory,
         serving_certificates=known.serving_certificates,
+        of_operation=known.of_operation,
     )
 
 

@@ -109,7 +109,7 @@ def problems_of(observations: list[Observation]) -> Problems:
 
 def _read_once_ready(client: Client, hosts: list[Host], goal: Goal) -> Cluster:
     """Gives an upgrade's control planes a moment to be Ready: a killed run may have left a kubelet starting."""
-    awaited = hosts if goal is Goal.UPGRADE else []
+    awaited = hosts if goal in (Goal.UPGRADE, Goal.ROTATE) else []
     running = [host.node_name for host in awaited if host.facts and host.facts.control_plane and host.kubelet_runs]
     readings: list[Cluster] = []
 

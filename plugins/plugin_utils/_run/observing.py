@@ -14,6 +14,7 @@ from .._common import Lookup, Problems, text, write_private
 from .._common.node_calls import OnNode, ask
 from .._kube.draining import drain_options
 from .._operations.join import join
+from .._operations.rotate import cluster_stages, holdings
 from .._plan import Host
 from .._plan.components import certificate_dates
 from .._plan.inventory import groups, layout_defaults
@@ -23,7 +24,7 @@ from .._planner.planner import node_name
 from .._slots import settings
 from .._subjects import containerd
 from .._subjects.control_plane import component_config
-from . import bound_inputs, other_hosts
+from . import bound_inputs, other_hosts, rotating
 from .bound_inputs import TASK_FILES, RecordingLookup
 from .store import Observation, RunStore
 from .task_files.search import AnsibleView
@@ -90,7 +91,10 @@ def save_report_paths(store: RunStore, lookup: Lookup) -> None:
         store.report_paths.save(paths)
 
 
-def observe(store: RunStore, host: Host, on_node: OnNode, borrow_credentials: bool = False) -> Host:
+def observe(
+    store: RunStore, host: Host, on_node: OnNode, borrow_credentials: bool = False, rotates: bool = False
+) -> Host:
+    rotates = rotates or bool(holdings.found_on(host).found)
     probes = []
     for subject in _subjects.SUBJECTS:
         probe = subject.probe(host) if subject.probe else None
@@ -109,6 +113,10 @@ def observe(store: RunStore, host: Host, on_node: OnNode, borrow_credentials: bo
     kubeconfig = answer["kubeconfig"]
     name = node_name(host.name, host.wanted.node_name, facts)
     host = replace(host, facts=facts, node_name=name, clock=facts.now - time.time())
+    if rotates or rotating.concerns(host):
+        store.guard()
+        found = ask(on_node, cluster_stages.finder(host))["credentials"]
+        host = replace(host, facts=replace(facts, of_subjects=[*facts.of_subjects, found]))
 
     # Where this host's admin.conf will not do, another control plane's may.
     if (

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from ...module_utils._node.protocol import Recovery, Result
+from ...module_utils._node.protocol import NodeTask, Recovery, Result
 from .._common import HostUnreachable, SlotwiseError
 from .._common.node_calls import OnNode
-from .._plan import Api, ApiTask, HostPlan, Phase, Step
+from .._plan import Api, ApiTask, ControllerTask, HostPlan, Phase, Step
 
 _AFTER_A_FAILURE = {Recovery.ROLL_BACK: Phase.ROLLBACK, Recovery.CHECK_ROLLBACK: Phase.CHECK_ROLLBACK}
 
@@ -40,11 +40,11 @@ class StepRunner:
                 failure = self._until_failure([step for step in self.plan.steps if step.phase is phase])
 
     def _until_failure(self, steps: Sequence[Step]) -> Result | None:
-        for by_api, tasks in _groups(steps):
+        for on_node, tasks in _groups(steps):
             try:
                 self.await_slot()
                 filled = [task.with_values(self.values) for task in tasks]
-                results = [filled[0].run(self.api()) or Result()] if by_api else self.on_node(filled)
+                results = self.on_node(filled) if on_node else [self._on_controller(filled[0])]
             except HostUnreachable:
                 raise
             except SlotwiseError as error:
@@ -56,13 +56,18 @@ class StepRunner:
                 return results[-1]
         return None
 
+    def _on_controller(self, task: ApiTask | ControllerTask) -> Result:
+        if isinstance(task, ControllerTask):
+            return task.run()
+        return task.run(self.api()) or Result()
+
 
 def _groups(steps: Sequence[Step]) -> Iterator[tuple[bool, list[Any]]]:
-    """Yields whether tasks run against the API, and the tasks: one for the API, or all of a phase for the node."""
-    for (_phase, by_api), alike in groupby(steps, key=lambda step: (step.phase, isinstance(step.task, ApiTask))):
+    """Yields whether tasks run on the node, and the tasks: all of a phase for the node, or one for the controller."""
+    for (_phase, on_node), alike in groupby(steps, key=lambda step: (step.phase, isinstance(step.task, NodeTask))):
         tasks = [step.task for step in alike]
-        if by_api:
-            for task in tasks:
-                yield True, [task]
+        if on_node:
+            yield True, tasks
         else:
-            yield False, tasks
+            for task in tasks:
+                yield False, [task]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from .._common import SlotwiseError
 from .._kube.draining.drain_options import DrainOptions
+from .._operations.rotate.course import Course
 from .._plan import Goal, HostPlan, Phase, Plan, PlanInput, Trait, peer_choice, preview, rounds
 from .._plan.inventory import groups
 from .._plan.inventory.groups import Groups
@@ -12,7 +13,7 @@ from .._plan.proposal import Question
 from .._planner import endpoint_updates
 from .._planner.planner import make_plan, members
 from .._report.outside_slots import CLUSTER
-from . import cluster_reader
+from . import cluster_reader, rotating
 from .store import RunOutline, RunStore, hosts_and_others
 
 
@@ -23,7 +24,8 @@ def first_plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, Pl
     """
     seen = store.observations_by_host()
     given = PlanInput(goal, store.cluster.load(), *hosts_and_others(seen, goal, inventory))
-    if goal in (Goal.PLAN, Goal.UPGRADE):
+    if goal in (Goal.PLAN, Goal.UPGRADE, Goal.ROTATE):
+        given = rotating.with_course(store, given, inventory, seen)
         client = store.connection.load().client()
         given = replace(given, hosts=cluster_reader.with_configz(client, given.hosts, given.cluster))
     for host in given.hosts:
@@ -106,18 +108,24 @@ def save(store: RunStore, plan: Plan, given: PlanInput, check_mode: bool) -> Non
         answering = [name for name, host in plan.hosts.items() if not host.unreachable]
         outline.plays["backup"] = answering[:1] if store.options.load().backs_up_first else []
 
+    course = given.cluster.of(Course)
+    if plan.goal is Goal.ROTATE and not (check_mode or plan.offline):
+        outline.plays.update(rotating.first_plays(store, course))
+        rotating.after_plan(store, given.cluster)
     if not check_mode:
+        steps = plan.goal in (Goal.UPGRADE, Goal.ROTATE)
+        stop = given.cluster.stop if plan.goal is Goal.UPGRADE and not course.replaces_plan else None
         observed = [*given.others, *given.hosts]
         outline = replace(
             outline,
             load_balancers_follow=endpoint_updates.load_balancers_follow(plan, given.cluster, observed),
             api_servers_follow=endpoint_updates.api_servers_follow(plan, given.cluster, observed),
-            stop=given.cluster.stop if plan.goal is Goal.UPGRADE else None,
-            has_next_step=plan.goal is Goal.UPGRADE and bool(given.cluster.stop or plan.has_next_step),
+            stop=stop,
+            has_next_step=steps and bool(stop or plan.has_next_step),
         )
         if plan.goal is not Goal.PLAN:
             _record_work_outside_slots(store, plan)
-        if outline.has_next_step:
+        if outline.has_next_step and not course.replaces_plan:
             changing = [name for name, host in plan.hosts.items() if host.changes]
             store.had_turn.save([*(store.had_turn.find() or ()), *changing])
         if outline.has_next_step and not outline.stop:

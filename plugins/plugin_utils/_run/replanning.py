@@ -91,7 +91,7 @@ def _plan_in_slot(store: RunStore, before: Observation, earlier: HostPlan, on_no
                 f"The Node {names(down)} was Ready when the plan was made, and is not. Fix it, and run again."
             )
 
-        if goal is Goal.UPGRADE:
+        if goal in (Goal.UPGRADE, Goal.ROTATE):
             (host,) = cluster_reader.with_configz(client, [host], cluster)
         if last_checks:
             (host,), _by_node = cluster_reader.with_pods(client, [host], {name: before.drain})
@@ -138,7 +138,7 @@ def _newly_down(host: Host, planned: Cluster, now: Cluster, goal: Goal) -> list[
     They are waited for: a moment of NotReady would otherwise cost this node its drain, or fail the run.
     """
     relevant = [host.node_name] if node_state.can_end_pods(host) else []
-    if goal is Goal.UPGRADE and host.facts and host.facts.control_plane:
+    if goal in (Goal.UPGRADE, Goal.ROTATE) and host.facts and host.facts.control_plane:
         relevant += [node.name for node in now.control_planes if node.name != host.node_name]
     known = [name for name in relevant if name in planned.nodes and name in now.nodes]
     return [name for name in known if planned.nodes[name].ready and not now.nodes[name].ready]

@@ -111,8 +111,10 @@ class Views:
         """The hosts that may clean up after dead runs. Any one that has not failed will do."""
         return [plan.host for plan in self._store.plans.values()] if self._store.leftovers.find() else []
 
-    def has_next_step(self) -> bool:
-        return self._outline().has_next_step
+    def next_step(self) -> str | None:
+        """The playbook to run again, if the plan has a later step."""
+        outline = self._outline()
+        return f"{outline.goal.value}.yml" if outline.has_next_step else None
 
     def undeclared(self) -> list[dict[str, Any]]:
         """The hosts that this run may contact, each with the groups that the inventory implies but does not declare."""

@@ -4,7 +4,7 @@
 
 - name: Observe
   slotwise.kube.observe:
-    optional: "{{ slotwise_goal in ['scale', 'remove'] }}"
+    optional: "{{ slotwise_goal in ['scale', 'remove', 'rotate'] }}"
   become: true
 
 - name: Connect

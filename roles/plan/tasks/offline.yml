@@ -6,7 +6,7 @@
   run_once: true  # noqa: run-once[task]
 
 - name: Repair what keeps the API from working
-  when: slotwise_goal == 'upgrade' and not ansible_check_mode
+  when: slotwise_goal in ['upgrade', 'rotate'] and not ansible_check_mode
   become: true
   block:
     - name: Keep other runs away
@@ -21,7 +21,7 @@
 
     - name: Read the cluster
       slotwise.kube.connect:
-        goal: upgrade
+        goal: "{{ slotwise_goal }}"
       run_once: true  # noqa: run-once[task]
   always:
     - name: Let other runs in

@@ -27,6 +27,8 @@ from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.etcd.
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet.kubelet import KubeletConf
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.etcd_state import Alarm, EtcdState
 from ansible_collections.slotwise.kube.plugins.module_utils._node.system.programs import Program
+from ansible_collections.slotwise.kube.plugins.plugin_utils._common import x509
+from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.backup import backup
 from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.backup.backup import BackupFile, SavedHost
 from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.restore import (
     left_out,
@@ -364,3 +366,82 @@ def test_a_healthy_cluster_that_was_never_restored_has_nothing_to_rejoin():
     decided = rejoining(*(stacked(name, state()) for name in PLANES))
     assert (decided.rounds, decided.cluster.refusals) == ((), ())
     assert "no host has to rejoin" in decided.cluster.notes[0]
+
+
+PKI = "/etc/kubernetes/pki"
+BUNDLES = {
+    "ca": ("client-ca-file", f"{PKI}/ca.crt"),
+    "etcd_ca": ("etcd-cafile", f"{PKI}/etcd/ca.crt"),
+    "front_proxy_ca": ("requestheader-client-ca-file", f"{PKI}/front-proxy-ca.crt"),
+    "service_account_key": ("service-account-key-file", f"{PKI}/sa.pub"),
+}
+OF_A_ROTATION = {paths.ROTATION: entry('{"version": 1}', "system"), paths.ROTATION_KEYS: entry("keys", "system")}
+
+
+def bundles(**changed):
+    """Each bundle has the key `kubernetes`, unless `changed` names its keys."""
+    files = {}
+    for thing, (_flag, path) in BUNDLES.items():
+        certificates = [x509.load(authority(name).certificate_pem)[0] for name in changed.get(thing, ["kubernetes"])]
+        blocks = (each.public_key if path.endswith(".pub") else each.pem for each in certificates)
+        files[path] = entry("".join(blocks), "credential")
+    return files
+
+
+def with_cp2_reinstalled(in_backup, on_cp1, records=None):
+    command = ["kube-apiserver", *(f"--{flag}={path}" for flag, path in BUNDLES.values())]
+    container = {
+        "name": command[0],
+        "image": "i",
+        "command": command,
+        "volumeMounts": [{"name": "a", "mountPath": PKI}],
+    }
+    pod = {"spec": {"containers": [container], "volumes": [{"name": "a", "hostPath": {"path": PKI}}]}}
+    files = {**in_backup, f"{paths.MANIFESTS}/kube-apiserver.yaml": entry(yaml.safe_dump(pod), "control plane")}
+    saved = {
+        name: SavedHost(name, [ADDRESSES[name]], backup.member_of(stacked(name)), "1.33.4", "1.33.4", files=files)
+        for name in ("cp1", "cp2")
+    }
+    source = dataclasses.replace(BARE, hosts=saved)
+    intact = stacked("cp1")
+    intact = dataclasses.replace(intact, facts=dataclasses.replace(intact.facts, records=records or {}))
+    hosts = [intact, host("cp2", control_plane=None, kubelet_conf=None)]
+    contents = dataclasses.replace(CONTENTS, members=MEMBERS[:2])
+    inspections = {"cp1": restore.Inspection(on_cp1), "cp2": restore.Inspection()}
+    found = left_out.find(hosts, {}, source, contents)
+    return restore.make_plan(restore.RestoreInput(source, hosts, inspections, contents, found, (), "me", 1e9))
+
+
+def rotation_files_put(plan, name):
+    put = {path for step in plan.hosts[name].steps for path in getattr(step.task, "entries", {})}
+    return put & OF_A_ROTATION.keys()
+
+
+@pytest.mark.parametrize("thing", BUNDLES)
+@pytest.mark.parametrize(
+    ("then", "now"),
+    [(["kubernetes"], ["new"]), (["new", "kubernetes"], ["new"]), (["kubernetes"], ["new", "kubernetes"])],
+)
+def test_a_reinstalled_host_gets_no_key_that_the_others_have_rotated(thing, then, now):
+    plan = with_cp2_reinstalled(bundles(**{thing: then}), bundles(**{thing: now}))
+
+    assert f"cp2 would get the backup's {thing}, and cp1 has a later one" in refused(plan)
+
+
+def test_a_rotation_is_backed_up_and_comes_back_only_on_a_reinstalled_host():
+    saved = backup.saved(stacked("cp1"), None, OF_A_ROTATION)
+    assert set(OF_A_ROTATION) <= set(backup.files_to_read(stacked("cp1")).roots)
+    both = bundles(ca=["new", "kubernetes"])
+
+    plan = with_cp2_reinstalled(both | saved.files, both)
+
+    assert not refused(plan)
+    assert (rotation_files_put(plan, "cp1"), rotation_files_put(plan, "cp2")) == (set(), set(OF_A_ROTATION))
+    assert "taken during a rotation" in str(plan.hosts["cp2"].notes)
+    assert "this stays trusted: the CA kubernetes (sha256:" in str(plan.cluster.notes)
+
+
+def test_the_backups_rotation_does_not_come_back_beside_another():
+    plan = with_cp2_reinstalled(bundles() | OF_A_ROTATION, bundles(), {paths.ROTATION: '{"version": 1, "by": "x"}'})
+
+    assert (refused(plan), rotation_files_put(plan, "cp2")) == ("", set())

@@ -10,6 +10,7 @@ import pytest
 from ansible_collections.slotwise.kube.plugins.module_utils._node import paths
 from ansible_collections.slotwise.kube.plugins.module_utils._node.operations.lock import HoldLock, ReleaseLock, TakeLock
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import SlotwiseError
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import holders
 from ansible_collections.slotwise.kube.plugins.plugin_utils._operations.offline import RESTORE
 from ansible_collections.slotwise.kube.plugins.plugin_utils._run.recovery import host_lock
 
@@ -44,14 +45,14 @@ def holder_of(lock):
 
 def test_a_free_lock_is_taken_without_a_word(lock):
     assert take(RESTORE) == []
-    assert holder_of(lock) == host_lock.holder()
+    assert holder_of(lock) == holders.this_run()
 
 
 def test_a_renewal_waits_for_another_renewal(lock):
     TakeLock(OTHER, RENEWAL).run()
     (said,) = take(RENEWAL, HoldLock(OTHER), HoldLock(OTHER), ReleaseLock(OTHER, completed=True))
     assert said.startswith(f"{OTHER} is at {RENEWAL}. Waiting")
-    assert holder_of(lock) == host_lock.holder()
+    assert holder_of(lock) == holders.this_run()
 
 
 @pytest.mark.parametrize(("ours", "theirs"), [(RESTORE, RENEWAL), (RENEWAL, RESTORE)])
@@ -69,13 +70,13 @@ def test_a_restore_is_refused_when_the_run_that_it_waited_for_has_ended():
 
 
 @pytest.mark.parametrize(
-    ("dead", "silent"), [(OTHER, host_lock.SILENCE + 1), (f"ops (process {2**22 + 1} on {socket.gethostname()})", 0)]
+    ("dead", "silent"), [(OTHER, holders.SILENCE + 1), (f"ops (process {2**22 + 1} on {socket.gethostname()})", 0)]
 )
 def test_the_lock_of_a_dead_run_is_taken_with_its_note_that_the_host_is_stopped(lock, dead, silent):
     record = {"holder": dead, "work": RESTORE, "stopped": True, "heard": time.monotonic() - silent}
     lock.write_text(json.dumps(record))
     assert take(RESTORE) == []
-    assert (holder_of(lock), json.loads(lock.read_text())["stopped"]) == (host_lock.holder(), True)
+    assert (holder_of(lock), json.loads(lock.read_text())["stopped"]) == (holders.this_run(), True)
 
 
 def test_the_wait_for_a_live_run_on_this_controller_has_an_end(lock, monkeypatch):

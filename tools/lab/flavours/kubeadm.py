@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import yaml
 
-from .. import audit, images, pki, releases
+from .. import audit, images, releases
 from ..audit import Json
 from ..inventory import Inventory
 from ..shape import VIRTUAL_ADDRESS, Host, Kind, Shape
@@ -102,7 +102,7 @@ class Kubeadm(ABC):
         }
         documents = [init, self.cluster_configuration(), self.kubelet_configuration(), KUBE_PROXY]
         self._kubeadm(host, "init --upload-certs" if self.control_planes[1:] else "init", documents)
-        self._write_kubeconfig(host)
+        self.lab.issue_credentials()
         if self.shape.coredns:
             patch = json.dumps({"data": {"Corefile": COREFILE}})
             self.lab.kubectl("patch", "configmap/coredns", "-nkube-system", "--patch", patch)
@@ -138,18 +138,6 @@ class Kubeadm(ABC):
         # A join that comes too early sleeps for seconds before it asks again.
         info = self.lab.get("/api/v1/namespaces/kube-public/configmaps/cluster-info")
         return f"jws-kubeconfig-{self._token[:6]}" in info["data"]
-
-    def _write_kubeconfig(self, host: Host) -> None:
-        """The lab's user is not the one in `lab.kubeconfig`, so the audit log tells its requests from a playbook's."""
-        directory = self.lab.disk(host.name) / self.certificates_dir[1:]
-        ca = pki.load((directory / "ca.crt").read_bytes(), (directory / "ca.key").read_bytes())
-        user = pki.issue(audit.OBSERVER, ca, groups=["system:masters"])
-        write(self.lab.directory / "ca.crt", ca.certificate_pem)
-        write(self.lab.directory / "observer.pem", user.certificate_pem + user.key_pem, 0o600)
-        server = f"https://{self.shape.endpoint}:6443"
-        write(self.lab.directory / "observer.conf", pki.kubeconfig(server, ca, user), 0o600)
-        operator = pki.issue("operator", ca, groups=["system:masters"])
-        write(self.lab.kubeconfig, pki.kubeconfig(server, ca, operator), 0o600)
 
     def kubelet_configuration(self) -> Json:
         return {**KUBELET, **KUBELET_IN_LAB}

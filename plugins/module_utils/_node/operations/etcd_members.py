@@ -142,5 +142,10 @@ class ResetEtcd(NodeTask):
         if self.clear_copies:
             for directory in paths.COPIES_OF_SECRETS:
                 files.clear(directory)
+            for path in (*paths.UNDO_LOGS, paths.ROTATION):
+                files.erase(path)
+            # Where the CA's only key stays on this host, so does the only copy of the key that is to replace it.
+            if not self.kept_key:
+                files.remove(paths.ROTATION_KEYS)
         if self.data_dir:
             etcd.erase_data(self.data_dir)

@@ -69,7 +69,7 @@ class ResetNode(NodeTask):
         run("systemctl", "disable", "--now", "kubelet")
         if self.etcd_data_dir:
             etcd.erase_data(self.etcd_data_dir)
-        for path in [*self.remove, *paths.UNDO_LOGS, *paths.RECORDS]:
+        for path in [*self.remove, *paths.UNDO_LOGS, *paths.RECORDS, paths.ROTATION_KEYS]:
             files.erase(path)
         with contextlib.suppress(OSError):
             os.rmdir(paths.HOME)

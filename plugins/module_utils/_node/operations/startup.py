@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 
 from .. import paths
@@ -16,7 +15,6 @@ from ..system.commands import answers, run, wait
 from ..system.processes import host_processes, stop_server
 from ..system.systemd import journal, units
 
-_PRIVATE_KEY = r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]+-----END [A-Z ]*PRIVATE KEY-----"
 _BACK_OFF_SECONDS = 25  # A static pod absent for longer gets a kubelet restart, which ends its back-off.
 
 
@@ -38,7 +36,7 @@ class InstallKubeletCertificate(NodeTask):
     def run(self) -> None:
         public = pki.certified_key(str(self.certificate))
         named = kubeconfig.pem(files.read(paths.KUBELET_KUBECONFIG) or "", "client-key")
-        for key in re.findall(_PRIVATE_KEY, f"{files.read(self.rotated_path)}\n{named}"):
+        for key in pki.PRIVATE_KEY.findall(f"{files.read(self.rotated_path)}\n{named}"):
             if run("openssl", "pkey", "-pubout", stdin=f"{key}\n").stdout == public:
                 path = f"{os.path.dirname(self.rotated_path)}/kubelet-client-{time.strftime('%Y-%m-%d-%H-%M-%S')}.pem"
                 files.write(path, f"{self.certificate}{key}\n")
@@ -49,8 +47,12 @@ class InstallKubeletCertificate(NodeTask):
 
 
 class StartEtcd(NodeTask):
+    even_if_running: bool = False
+
     def run(self) -> None:
         run("systemctl", "daemon-reload")
+        if self.even_if_running:
+            run("systemctl", "stop", "etcd")
         run("systemctl", "reset-failed", "etcd", check=False)
         # It reports that it has started only once it has a quorum.
         run("systemctl", "enable", "--now", "--no-block", "etcd")

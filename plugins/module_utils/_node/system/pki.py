@@ -10,13 +10,28 @@ from ..protocol import NodeError
 from . import files, kubeconfig
 from .commands import run
 
-_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]+-----END [A-Z ]*PRIVATE KEY-----")
+_BLOCK = "-----BEGIN {0}-----[^-]+-----END {0}-----"
+_CERTIFICATE = re.compile(_BLOCK.format("CERTIFICATE"))
+_PUBLIC = re.compile(_BLOCK.format("(?:CERTIFICATE|PUBLIC KEY)") + r"(?:\r?\n)?")
 
 
 def certificates_in(text: str | None) -> str | None:
     """The certificates of a PEM file, without any key that it also holds. Their lines end in LF, so they compare."""
-    blocks = _CERTIFICATE.findall((text or "").replace("\r\n", "\n"))
-    return "".join(f"{block}\n" for block in blocks) or None
+    return "".join(filter(_CERTIFICATE.match, public_blocks(text))) or None
+
+
+def public_blocks(text: str | None) -> list[str]:
+    """Each certificate and each public key of a PEM file, with lines that end in LF."""
+    return [f"{block.strip()}\n" for block in _PUBLIC.findall((text or "").replace("\r\n", "\n"))]
+
+
+def with_public_blocks(text: str, blocks: str) -> str | None:
+    """Returns a PEM file with these blocks in place of its certificates and public keys, or None if it has none."""
+    first = _PUBLIC.search(text)
+    if first is None:
+        return None
+    return text[: first.start()] + blocks + _PUBLIC.sub("", text[first.end() :])
 
 
 def with_first_certificate(text: str, certificate: str) -> str:

@@ -33,6 +33,7 @@ from .. import offline
 _CREDENTIAL = re.compile(r".*\.(crt|key|pem|pub)|/etc/kubernetes/[^/]+\.conf")
 _SKIPPED = (f"{paths.KUBERNETES}/tmp", paths.BOOTSTRAP_KUBECONFIG)
 _OF_THE_SYSTEM = (paths.KUBERNETES, "/etc/sysctl.d", "/etc/modules-load.d", "/etc/cni/net.d", paths.JOIN)
+OF_A_ROTATION = (paths.ROTATION, paths.ROTATION_KEYS)
 _KUBELET_FLAG = re.compile(r"""--(?!lock-file|log-file)[\w-]+-(?:file|config|conf)[= ]["']?(/[^\s"']+)""")
 _KUBELET_SETTINGS = (
     ("authentication", "x509", "clientCAFile"),
@@ -132,11 +133,22 @@ def member_of(host: Host) -> EtcdMember | None:
     return EtcdMember(name, peer_urls, data_dir, wal_dir=options.get("wal-dir", ""), **program)
 
 
+def authorities_of(host: Host) -> tuple[str | None, str | None]:
+    """The cluster's CA, and that of an etcd that runs on this host as a service."""
+    service = etcd_hosts.service(host)
+    return offline.ca_of(host), service.ca if service else None
+
+
+def is_from_before_rotation(source: BackupFile, host: Host) -> bool:
+    replaced = {key_hash for pem in authorities_of(host) for key_hash in x509.replaced_hashes(pem)}
+    return not replaced.isdisjoint([*source.ca, *source.etcd_ca])
+
+
 def check_identity(host: Host, source: BackupFile) -> None:
     """A host with no CA is no other cluster's."""
-    own = etcd_hosts.service(host)
-    for has, saved in ((offline.ca_of(host), source.ca), (own.ca if own else None, source.etcd_ca)):
-        if (keys := x509.key_hashes(has)) and saved and not set(keys) & set(saved):
+    for has, saved in zip(authorities_of(host), (source.ca, source.etcd_ca), strict=True):
+        keys = x509.key_hashes(has)
+        if keys and saved and set(saved).isdisjoint([*keys, *x509.replaced_hashes(has)]):
             raise Refusal(
                 f"The backup is of another cluster: its CA's key is {names(saved)}, and this host trusts "
                 f"{names(keys)}. Check slotwise_backup_file and the inventory."
@@ -152,13 +164,18 @@ def inputs_of(host: SavedHost) -> set[str]:
     return {path for name, text in _saved_manifests(host).items() for _mount, path in _inputs(name, text)}
 
 
-def encryption_config_of(host: SavedHost) -> str | None:
-    """The text of the file that the saved API server has its keys from."""
+def api_server_file(host: SavedHost, option: str) -> str | None:
+    """The path on the host of the file that this flag of the saved API server names."""
     manifest = _saved_manifests(host).get("kube-apiserver")
     if manifest is None:
         return None
     container, mounts = _container("kube-apiserver", manifest)
-    return _saved_text(host, host_path(dict(_flags(container)).get(ENCRYPTION, ""), mounts) or "")
+    return host_path(dict(_flags(container)).get(option, ""), mounts)
+
+
+def encryption_config_of(host: SavedHost) -> str | None:
+    """The text of the file that the saved API server has its keys from."""
+    return _saved_text(host, api_server_file(host, ENCRYPTION) or "")
 
 
 def cluster_name_of(host: SavedHost) -> str:
@@ -175,12 +192,16 @@ def _saved_manifests(host: SavedHost) -> dict[str, str]:
 
 
 def _saved_text(host: SavedHost, path: str) -> str | None:
-    """Follows the links that the backup has, as Kubespray makes one of /etc/kubernetes/pki."""
+    return text_in(host.files, path)
+
+
+def text_in(entries: Mapping[str, Entry], path: str) -> str | None:
+    """Follows the links among the entries, as Kubespray makes one of /etc/kubernetes/pki."""
     for place in (PurePath(path), *PurePath(path).parents):
-        if path not in host.files and (target := host.files.get(str(place), {}).get("link")):
+        if "content" not in entries.get(path, {}) and (target := entries.get(str(place), {}).get("link")):
             path = os.path.normpath(place.parent / target / PurePath(path).relative_to(place))
             break
-    content = host.files.get(path, {}).get("content")
+    content = entries.get(path, {}).get("content")
     return b64decode(content).decode(errors="replace") if content else None
 
 
@@ -229,7 +250,7 @@ def _kinds(host: Host, of_runtime: Collection[str]) -> dict[str, FileKind]:
     """Files and directories. What is in a directory is of its kind, unless it is listed too."""
     facts = host.seen
     service = etcd_hosts.service(host)
-    found = dict.fromkeys((*_OF_THE_SYSTEM, *_kubelet_inputs(host)), FileKind.SYSTEM)
+    found = dict.fromkeys((*_OF_THE_SYSTEM, *OF_A_ROTATION, *_kubelet_inputs(host)), FileKind.SYSTEM)
     found |= dict.fromkeys(of_runtime, FileKind.RUNTIME)
     found |= dict.fromkeys(
         (path for each in facts.sources for path in (each.path, *each.keys)), FileKind.PACKAGE_SOURCE

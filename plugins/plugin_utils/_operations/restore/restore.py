@@ -24,7 +24,7 @@ from .. import offline, startup
 from ..backup import backup
 from ..backup.backup import BackupFile, EtcdMember, FileKind, SavedHost
 from ..join import join
-from . import adjustments, instance_config, left_out, old_cluster, snapshot, stopping
+from . import adjustments, after_rotation, bundles, instance_config, left_out, old_cluster, snapshot, stopping
 from .adjustments import RestoredHost
 from .left_out import LeftOut
 from .snapshot import SnapshotContents
@@ -115,11 +115,20 @@ def make_plan(given: RestoreInput) -> Plan:
 
     with Draft() as whole:
         _describe(given, version, etcd, whole)
+        after_rotation.describe(given.backup, _bundles(given), given.hosts, whole)
         # A host that is refused would count as left out, and its own refusal says more.
         if not any(host.name in refused for host in given.restored):
             _check_hosts(given, etcd, whole)
     proposals = {name: draft.proposal for name, draft in drafts.items()}
     return offline.plan_of(Goal.RESTORE, given.hosts, proposals, whole.proposal)
+
+
+def _bundles(given: RestoreInput) -> list[bundles.HostBundles]:
+    source = given.backup
+    answering = [host for host in given.restored if host.facts]
+    return [
+        bundles.of_host(host, given.inspections[host.name].files, saved_for(host, source), source) for host in answering
+    ]
 
 
 def _new_etcd(given: RestoreInput, members: Mapping[str, EtcdMember]) -> NewEtcd:
@@ -219,6 +228,7 @@ def _restore(host: Host, given: RestoreInput, etcd: NewEtcd, draft: Draft) -> No
         raise Refusal("The backup has none of its files, and is of another version. Leave it out, and switch it off.")
     afterwards = RestoredHost(host, saved)
     adjustments.drop_endpoints(afterwards, etcd.hosts, given.left_out, given.aside, draft)
+    after_rotation.keep_signer(afterwards, given.aside, draft)
     if member:
         _restore_member(host, member, given, etcd, draft)
         adjustments.raise_quota(afterwards, given.backup, given.contents, given.aside, draft)
@@ -282,7 +292,9 @@ def _put_back(host: Host, saved: SavedHost, given: RestoreInput, draft: Draft) -
             return entry["kind"] in added
         return entry["kind"] in replaced and any(entry.get(key) != has[path].get(key) for key in ("content", "link"))
 
-    chosen = {path: entry for path, entry in saved.files.items() if goes_back(path, entry)}
+    offered = after_rotation.files_for(saved, given.restored)
+    chosen = {path: entry for path, entry in offered.items() if goes_back(path, entry)}
+    after_rotation.note_resumed(chosen, draft)
     early = {
         path: entry for path, entry in chosen.items() if entry["kind"] in (FileKind.RUNTIME, FileKind.PACKAGE_SOURCE)
     }

@@ -18,7 +18,7 @@ class CertificatesExpired(SlotwiseError):
         lines = [f"{host}: {', '.join(map(' '.join, expired.items()))}" for host, expired in found.items() if expired]
         remedy = "The playbook upgrade renews them; include those hosts in it."
         if any(name.endswith("ca") for expired in found.values() for name in expired):
-            remedy = "A CA has expired, and has to be rotated by hand."
+            remedy = "The playbook upgrade extends the CA and renews the rest; include every host in it."
         heading = "The API cannot be used: certificates of the control plane have expired."
         super().__init__("\n".join([bullets(heading, lines), *_clocks(hosts), remedy]))
         self.hosts = [host for host, expired in found.items() if expired]

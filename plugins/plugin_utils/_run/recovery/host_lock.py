@@ -1,30 +1,20 @@
 """The controller's side of the lock that each control plane and etcd member has, for work without an API."""
 
-import os
-import socket
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from ....module_utils._node import paths
 from ....module_utils._node.operations.lock import TakeLock
 from ..._common import SlotwiseError, names, span
 from ..._common.node_calls import OnNode, ask
-from ..._kube import events
+from ..._kube import holders
 from ..._kube.health import poll
 from ..._operations import offline
 from ..._plan import Host
 
-SILENCE = 120.0
-"""A run silent for this long is taken for dead. If it is alive, its next step finds the lock taken, and stops it."""
 _PLANNED_ONCE = frozenset({offline.RESTORE, offline.REJOIN})
 _LONGEST_WAIT = 1800.0
 _POLL = 3.0
-
-
-def holder() -> str:
-    """From a worker, whose parent is the run."""
-    return f"{events.operator()} (process {os.getppid()} on {socket.gethostname()})"
 
 
 def take(on_node: OnNode, work: str, say: Callable[[str], None]) -> None:
@@ -33,7 +23,7 @@ def take(on_node: OnNode, work: str, say: Callable[[str], None]) -> None:
 
     def obstacle() -> str | None:
         nonlocal first_seen
-        other = ask(on_node, TakeLock(holder(), work, None))
+        other = ask(on_node, TakeLock(holders.this_run(), work, None))
         if not other:
             if first_seen and work in _PLANNED_ONCE:
                 raise _refusal(_who(first_seen))
@@ -44,12 +34,12 @@ def take(on_node: OnNode, work: str, say: Callable[[str], None]) -> None:
             is_alive = first_seen is not None and record != first_seen
             if is_alive and _PLANNED_ONCE & {work, record["work"]}:
                 raise _refusal(_who(record))
-            if other["silent"] <= SILENCE and not _has_ended(record):
+            if other["silent"] <= holders.SILENCE and not holders.has_ended(record["holder"]):
                 if first_seen is None:
-                    say(f"{_who(record)}. Waiting until it has ended, or has been silent for {span(SILENCE)}.")
+                    say(f"{_who(record)}. Waiting until it has ended, or has been silent for {span(holders.SILENCE)}.")
                     first_seen = record
                 return _who(record)
-            other = ask(on_node, TakeLock(holder(), work, record))  # It takes the place of that dead run.
+            other = ask(on_node, TakeLock(holders.this_run(), work, record))  # It takes the place of that dead run.
         return None
 
     if who := poll(obstacle, _LONGEST_WAIT, interval=_POLL):
@@ -62,19 +52,6 @@ def _who(record: Mapping[str, Any]) -> str:
 
 def _refusal(who: str) -> SlotwiseError:
     return SlotwiseError(f"{who}. Nothing was changed. Wait until that has ended, and look again.")
-
-
-def _has_ended(record: Mapping[str, Any]) -> bool:
-    """That can be told at once of a run on this controller."""
-    pid, _on, controller = str(record["holder"]).rpartition("(process ")[2].rstrip(")").partition(" on ")
-    if controller != socket.gethostname() or not pid.isdecimal():
-        return False
-    try:
-        with suppress(PermissionError):
-            os.kill(int(pid), 0)
-    except ProcessLookupError:
-        return True
-    return False
 
 
 def refuse_during_restore(hosts: Iterable[Host]) -> None:

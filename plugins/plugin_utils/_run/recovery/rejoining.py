@@ -4,12 +4,12 @@ import time
 
 from ....module_utils._node.operations.host_files import ReadFiles
 from ..._common.node_calls import OnNode, ask
+from ..._kube import holders
 from ..._operations import offline
 from ..._operations.restore import rejoin
 from ..._plan import Goal, Host, Plan, PlanInput
 from ..._plan.inventory.groups import Groups
 from ..store import RunStore, hosts_and_others
-from . import host_lock
 
 
 def inspect(store: RunStore, host: Host, on_node: OnNode) -> None:
@@ -22,5 +22,5 @@ def inspect(store: RunStore, host: Host, on_node: OnNode) -> None:
 def plan(store: RunStore, inventory: Groups) -> tuple[Plan, PlanInput]:
     hosts, _others = hosts_and_others(store.observations_by_host(), Goal.REJOIN, inventory)
     encryption = {host.name: store.encryption.load(host.name) for host in hosts if offline.has_lock(host)}
-    given = rejoin.RejoinInput(hosts, encryption, host_lock.holder(), time.time())
+    given = rejoin.RejoinInput(hosts, encryption, holders.this_run(), time.time())
     return rejoin.make_plan(given), PlanInput(Goal.REJOIN, offline.cluster_of(hosts, Goal.REJOIN), hosts)

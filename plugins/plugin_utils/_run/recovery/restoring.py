@@ -12,12 +12,12 @@ from ....module_utils._node.operations.lock import HoldLock
 from ....module_utils._node.operations.restored_etcd import OpenRestoredEtcd
 from ..._common import SlotwiseError, names
 from ..._common.node_calls import OnNode, ask, succeeded
-from ..._kube import controls, records, unfinished
+from ..._kube import controls, holders, records, unfinished
 from ..._kube.client import Client, NotFound
 from ..._kube.draining import surge, waiting_taint
 from ..._operations import offline
 from ..._operations.backup import backup_options
-from ..._operations.restore import left_out, restore
+from ..._operations.restore import bundles, left_out, restore
 from ..._operations.restore.left_out import UnusedHost
 from ..._operations.restore.restore import Inspection, RestoreInput
 from ..._plan import Goal, Host, Plan, PlanInput, Trait
@@ -25,7 +25,7 @@ from ..._plan.components import etcd_hosts
 from ..._plan.inventory import groups
 from ..._slots.stores import lease_store
 from ..store import RunStore, in_play
-from . import backup_file, host_lock, snapshot_contents, snapshot_transfer
+from . import backup_file, snapshot_contents, snapshot_transfer
 
 
 def is_on_a_host(typed: str) -> bool:
@@ -79,7 +79,7 @@ def inspect(store: RunStore, host: Host, on_node: OnNode) -> None:
     service = etcd_hosts.service(host)
     saved = restore.saved_for(host, source)
     compared = [*saved.files, *restore.missing_files(saved, source)] if saved else []
-    files = ask(on_node, ReadFiles(compared, recursive=False))
+    files = ask(on_node, ReadFiles(sorted({*compared, *bundles.paths_in(source)}), recursive=False))
     tool = ask(on_node, FindEtcdTool(service.program.path.rpartition("/")[0] if service else ""))
     listeners = ask(on_node, FindListeners(store.left_out.load().addresses))
     store.inspections.save(Inspection(files["entries"], tool["directory"], listeners), host.name)
@@ -95,7 +95,7 @@ def plan(store: RunStore, inventory: groups.Groups) -> tuple[Plan, PlanInput]:
         contents=store.snapshot_contents.load(),
         left_out=store.left_out.load(),
         destroyed=store.options.load().destroyed_hosts,
-        holder=host_lock.holder(),
+        holder=holders.this_run(),
         now=time.time(),
     )
     made = restore.make_plan(given)
@@ -110,7 +110,7 @@ def open_etcd(store: RunStore, name: str, on_node: OnNode) -> bool:
     """Returns whether the host is the one that does it."""
     opening = store.etcd_opening.find(name)
     if opening:
-        succeeded(on_node([HoldLock(host_lock.holder()), opening])[-1])
+        succeeded(on_node([HoldLock(holders.this_run()), opening])[-1])
     return opening is not None
 
 
@@ -119,7 +119,7 @@ def upload(store: RunStore, name: str, on_node: OnNode) -> bool:
     source = store.backup.load()
     if Trait.NEEDS_BACKUPS_SNAPSHOT not in store.plans.load(name).shared:
         return False
-    snapshot_transfer.upload(source, restore.SNAPSHOT, lambda tasks: on_node([HoldLock(host_lock.holder()), *tasks]))
+    snapshot_transfer.upload(source, restore.SNAPSHOT, lambda tasks: on_node([HoldLock(holders.this_run()), *tasks]))
     return True
 
 

@@ -1,19 +1,19 @@
 """Plans how a cluster that has no API is brought up, from the latest look at its hosts."""
 
 from ..._common import SlotwiseError, bullets
+from ..._kube import holders
 from ..._operations import offline, startup
 from ..._plan import Goal, Plan, PlanInput
 from ..._plan.inventory.groups import Groups
 from ..._plan.rendering import plan_text
 from ..._report.outside_slots import OK
 from ..store import RunStore, hosts_and_others
-from . import host_lock
 
 
 def plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, PlanInput]:
     hosts, others = hosts_and_others(store.observations_by_host(), goal, inventory)
     given = PlanInput(goal, offline.cluster_of([*hosts, *others], goal), hosts, others)
-    return startup.make_plan(given, host_lock.holder()), given
+    return startup.make_plan(given, holders.this_run()), given
 
 
 def plan_again(store: RunStore, inventory: Groups) -> list[str]:

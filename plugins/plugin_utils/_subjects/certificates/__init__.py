@@ -117,7 +117,10 @@ def note_authorities(host: Host, draft: Draft) -> None:
     for name, pem in control_plane.authorities.items():
         last = certificate_dates.last_to_expire(pem)
         if last and last.expires - now < _CA_WARNING:
-            draft.note(f"the certificate authority {name} {last.life(now)}; it has to be rotated by hand")
+            how = "its key is not here, so its owner has to extend it"
+            if name in control_plane.signs:
+                how = "an upgrade of all hosts extends it, within slotwise_certificate_renewal_window"
+            draft.note(f"the certificate authority {name} {last.life(now)}; {how}")
 
 
 def renewal_obstacle(name: str, certificate: x509.Certificate, control_plane: ControlPlane) -> str | None:

@@ -33,14 +33,14 @@ _RELOAD: Key = ("flag", f"{ENCRYPTION}-automatic-reload")
 _RESOURCES = "kube_encryption_resources"
 _ALGORITHM = "kube_encryption_algorithm"
 _TOKEN = "kube_encrypt_token"
-_KEY_NAME = "key"  # Each run of Kubespray gives the first key this name, and drops all others.
-_SUPPORTED = re.compile(r"secrets|configmaps|[a-z0-9]+\.(?!.*k8s\.io$)[a-z0-9-]+(\.[a-z0-9-]+)+")
+KEY_NAME = "key"  # Each run of Kubespray gives the first key this name, and drops all others.
+SUPPORTED = re.compile(r"secrets|configmaps|[a-z0-9]+\.(?!.*k8s\.io$)[a-z0-9-]+(\.[a-z0-9-]+)+")
 """For other resources, a key in etcd does not follow from the name."""
 
 
 def _resources(value: object) -> tuple[str, ...]:
     resources = tuple(resource.lower() for resource in strings(value))
-    if not all(map(_SUPPORTED.fullmatch, resources)):
+    if not all(map(SUPPORTED.fullmatch, resources)):
         raise ValueError("give secrets, configmaps, or custom resources such as widgets.example.org")
     return resources
 
@@ -183,7 +183,7 @@ def _left_alone(planes: Sequence[_Plane], is_on: bool, has_own_flag: bool) -> st
     for plane in planes:
         if plane.has_flag and not is_on and os.path.basename(plane.path) != KEY_FILE:
             return f"the encryption in {plane.on_host} was set up by other means"
-        if others := [resource for resource in plane.server.config if not _SUPPORTED.fullmatch(resource)]:
+        if others := [resource for resource in plane.server.config if not SUPPORTED.fullmatch(resource)]:
             return f"{plane.on_host} also covers {names(others)}"
     return None
 
@@ -216,7 +216,7 @@ def _cipher(inputs: Inputs, resource: str, planes: Sequence[_Plane], stored: Sto
             f"variable; or turn {SWITCH} off, and then on again."
         )
     if _TOKEN in inputs.given and writers[0] != _provider(in_use, inputs.given[_TOKEN]):
-        inputs.ignore(_TOKEN, f"another key is in use; to change it, turn {SWITCH} off, and then on again")
+        inputs.ignore(_TOKEN, "another key is in use; the playbook rotate replaces that")
     return writers[0]
 
 
@@ -225,7 +225,7 @@ def _writers(planes: Sequence[_Plane], resource: str) -> list[Provider]:
 
 
 def _provider(algorithm: str, token: str) -> Provider:
-    return {algorithm: {"keys": [{"name": _KEY_NAME, "secret": base64.b64encode(token.encode()).decode()}]}}
+    return {algorithm: {"keys": [{"name": KEY_NAME, "secret": base64.b64encode(token.encode()).decode()}]}}
 
 
 def _earlier_key(inputs: Inputs, planes: Sequence[_Plane]) -> Provider | None:
@@ -237,7 +237,7 @@ def _earlier_key(inputs: Inputs, planes: Sequence[_Plane]) -> Provider | None:
                 continue
             if _TOKEN in inputs.given and provider != _provider(algorithm, inputs.given[_TOKEN]):
                 continue
-            survives_kubespray = encryption_steps.labels(provider) == [f"{algorithm}:{_KEY_NAME}"]
+            survives_kubespray = encryption_steps.labels(provider) == [f"{algorithm}:{KEY_NAME}"]
             if survives_kubespray or not layouts.is_kubespray(plane.host.facts):
                 return provider
     return None
@@ -245,7 +245,7 @@ def _earlier_key(inputs: Inputs, planes: Sequence[_Plane]) -> Provider | None:
 
 def _new_key(inputs: Inputs, planes: Sequence[_Plane], stored: Stored) -> Provider:
     algorithm = inputs.given.get(_ALGORITHM, "secretbox")
-    label = f"{algorithm}:{_KEY_NAME}"
+    label = f"{algorithm}:{KEY_NAME}"
     # Values under two keys of one name look alike in etcd, so none would be stored again.
     if any(label in counts for counts in stored.values()):
         raise Refusal(
@@ -265,7 +265,7 @@ def _check_nothing_is_stranded(inputs: Inputs, planes: Sequence[_Plane]) -> None
     left = next((plane for plane in planes if plane.text), None)
     if left is None:
         return
-    resources = filter(_SUPPORTED.fullmatch, _config(left.on_host, left.host, left.text))
+    resources = filter(SUPPORTED.fullmatch, _config(left.on_host, left.host, left.text))
     if lost := encryption_steps.unreadable({}, _stored(inputs, set(resources))):
         raise Refusal(
             f"etcd has {lost[0][0]} that are encrypted, and no API server has a key to read them with. Run with "
@@ -326,7 +326,7 @@ def _check_edited_file(inputs: Inputs, running: Values) -> None:
         return
     config = _config(path, inputs.host, inputs.files.text(path))
     if not any("*" in resource for resource in config):
-        resources = {"secrets", "configmaps", *filter(_SUPPORTED.fullmatch, config)}
+        resources = {"secrets", "configmaps", *filter(SUPPORTED.fullmatch, config)}
         _check_readable(path, config, _stored(inputs, resources))
 
     is_our_edit = open_transactions.is_open(inputs.host, paths.PREVIOUS_COMPONENTS)

@@ -1,9 +1,12 @@
 """Restarts the kubelet and containerd for whichever subjects ask: each once, and only after its checks."""
 
 import os
+from dataclasses import replace
 
 from ....module_utils._node import paths
+from ....module_utils._node.smoke import SmokeCheck
 from ....module_utils._node.subjects.containerd.containerd_change import ContainerdChange
+from ....module_utils._node.subjects.control_plane.control_plane import STACKED_ETCD
 from ....module_utils._node.subjects.kubelet.kubelet_change import RestartKubelet
 from ....module_utils._node.transaction import AwaitService, Confirm, RollBack, Settle
 from ..._common import Version
@@ -23,6 +26,7 @@ from ..._plan import (
     open_transactions,
 )
 from ..._plan.components import kernel_defaults, kubeadm, quorum, runtimes, version_change
+from ..._plan.inventory.wanted import Wanted
 from ..._plan.shared import KubeletRestart, WantedRuntime
 from . import (
     eviction_thresholds,
@@ -56,6 +60,20 @@ def add_steps(host: Host, cluster: Cluster, asked: frozenset[str], draft: Draft)
         _restart_kubelet(host, cluster, planned, draft)
     elif is_unsettled:
         _settle_kubelet(host, cluster, planned, draft)
+
+
+def check_unchanged_restart(host: Host, cluster: Cluster, draft: Draft) -> tuple[str | None, list[SmokeCheck]]:
+    """For an operation that restarts the kubelet with the files that it has, whatever the inventory wants of them.
+
+    Returns the kubelet's health URL, and its smoke checks.
+    """
+    wanted = Wanted(waived=host.wanted.waived, drain=host.wanted.drain, timeout=host.wanted.timeout)
+    as_it_is = replace(host, wanted=wanted, facts=replace(host.seen, records={}))
+    planned = planned_start.of(as_it_is, cluster, Draft())
+    _check_kubelet(as_it_is, cluster.node_of(host), planned, draft)
+    draft.share(KubeletRestart(_keeps_readiness(planned)))
+    checks = smoke_checks.of_restart(as_it_is, cluster, planned.start, None)
+    return running_settings.health_url(planned.start.settings), checks
 
 
 def _check_runtime(host: Host, node: Node, planned: PlannedStart, draft: Draft) -> None:
@@ -198,7 +216,7 @@ def _stop_first(host: Host, cluster: Cluster, replaces: bool) -> dict[str, str]:
     urls = {name: url for name, url in kubeadm.health_urls(control_plane).items() if name == "kube-apiserver"}
     if replaces and "etcd" in control_plane.manifests:
         # Left running, it would be killed just after the new API server has begun to serve from it.
-        urls["etcd"] = "https://127.0.0.1:2379"
+        urls["etcd"] = STACKED_ETCD
     return urls
 
 

@@ -21,7 +21,7 @@ def systemd_shows(monkeypatch, main_pid, processes):
 def test_a_kubelet_with_no_command_line_yet_is_waited_for(monkeypatch):
     processes = [None, RUNNING]
     systemd_shows(monkeypatch, os.getpid(), processes)
-    kubelet_change._await_health(None, 30)
+    kubelet_change.await_health(None, 30)
     assert processes == [RUNNING]
 
 
@@ -33,4 +33,4 @@ def test_any_service_with_no_command_line_yet_counts_as_running(monkeypatch):
 def test_a_kubelet_that_has_exited_fails_at_once(monkeypatch):
     systemd_shows(monkeypatch, 0, [None])
     with pytest.raises(NodeError, match="exits as soon as it starts"):
-        kubelet_change._await_health(None, 30)
+        kubelet_change.await_health(None, 30)

@@ -15,6 +15,7 @@ from ...system.processes import host_processes
 from ...undo_log import UndoLog
 
 COMPONENTS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "etcd")
+STACKED_ETCD = "https://127.0.0.1:2379"
 READ_AT_START = {
     "apiserver-kubelet-client": "kube-apiserver",
     "front-proxy-client": "kube-apiserver",

@@ -174,14 +174,14 @@ class RestartKubelet(Transaction):
         if self.containerd:
             self.containerd.start()
         since = _start(stopped - 1 if self.reports_new_version else stopped)
-        _await_health(self.health_url, self.timeout)
+        await_health(self.health_url, self.timeout)
         return {"since": since}
 
     def await_service(self) -> Values:
         run("systemctl", "start", "kubelet")
         running = units("kubelet")["kubelet"].process
         since = int(running.started if running else time.time())
-        _await_health(self.health_url, self.timeout, _STARTS_AFTER_BOOT)
+        await_health(self.health_url, self.timeout, _STARTS_AFTER_BOOT)
         return {"since": since}
 
     def is_in_effect(self) -> bool:
@@ -206,7 +206,7 @@ class RestartKubelet(Transaction):
             self.containerd.restart()
         if self.restart_kubelet:
             values["since"] = _start(stopped)
-            _await_health(self.previous_health_url, self.timeout)
+            await_health(self.previous_health_url, self.timeout)
 
     def complaints(self, since: float) -> list[str]:
         logged = journal("kubelet", since) if self.restart_kubelet else []
@@ -239,7 +239,7 @@ def _start(stopped: float) -> int:
     return since
 
 
-def _await_health(url: str | None, timeout: float, most_starts: int = 1) -> None:
+def await_health(url: str | None, timeout: float, most_starts: int = 1) -> None:
     seen: set[int] = set()
     well_since: float | None = None
 
