@@ -12,6 +12,7 @@ import pytest
 from ansible_collections.slotwise.kube.plugins.module_utils._node import codec, runner
 from ansible_collections.slotwise.kube.plugins.module_utils._node.subjects.kubelet import container_probes
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import HostUnreachable
+from ansible_collections.slotwise.kube.plugins.plugin_utils._kube import records
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.client import Client
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining import workloads
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.draining.drain_options import DEFAULTS
@@ -280,6 +281,25 @@ def test_the_next_run_does_not_take_a_pod_that_only_lacks_its_first_probe_for_br
 
     def counters(_client, _path):
         node.report("agent", ready=True)
+        return "\n".join(node.counters)
+
+    monkeypatch.setattr(Client, "text", counters)
+    found = readiness(node.world.client, node.name)
+    assert {key.partition("/")[2]: ready for key, ready in found.items()} == {"agent": True, "ill": False}
+
+
+@pytest.mark.parametrize("readiness", [as_planned, as_drained])
+def test_the_next_run_does_not_take_a_broken_pod_that_a_new_kubelet_shows_as_ready_for_sound(
+    node, monkeypatch, readiness
+):
+    for name in ("agent", "ill"):
+        node.pod(name, node.get())
+        node.report(name, ready=True, changed=records.timestamp())
+    node.count("agent", "successful")
+    node.count("ill", "failed")
+
+    def counters(_client, _path):
+        node.report("ill", ready=False)
         return "\n".join(node.counters)
 
     monkeypatch.setattr(Client, "text", counters)

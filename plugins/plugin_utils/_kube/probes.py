@@ -6,6 +6,7 @@ the probe's period. It does so only once it has admitted the pod, mounted its vo
 
 import ipaddress
 import re
+import time
 from collections import defaultdict
 from datetime import datetime
 from typing import NamedTuple
@@ -83,7 +84,8 @@ def to_send(item: Json) -> list[ContainerProbe]:
 def list_once_probed(client: Client, node: str) -> list[Json]:
     """Lists the node's pods, once those that only lack a new kubelet's first probe have had it.
 
-    A run may end before that. The next one would take such a pod for broken, and not notice if it broke it.
+    A run may end before that. The next one would take a sound pod for broken, and not notice if it broke it; or
+    a broken one for sound, and wait for it in vain.
     """
     listed = list_on(client, node)
     waiting = _unprobed(client, node, listed)
@@ -103,10 +105,23 @@ def list_once_probed(client: Client, node: str) -> list[Json]:
 
 def _unprobed(client: Client, node: str, listed: list[Json]) -> list[Json]:
     unready = [item for item in listed if lost_readiness(item) and to_send(item)]
-    results = read_results(client, node) if unready else None
+    newly_ready = [item for item in listed if _has_just_turned_ready(item) and to_send(item)]
+    results = read_results(client, node) if unready or newly_ready else None
     if results is None:
         return []
-    return [item for item in unready if Pod.parse(item).key not in results.failed]
+    not_failed = [item for item in unready if Pod.parse(item).key not in results.failed]
+    return not_failed + [item for item in newly_ready if Pod.parse(item).key not in results.ready]
+
+
+def _has_just_turned_ready(item: Json) -> bool:
+    """A kubelet that starts shows a pod that was not Ready as Ready, until its readiness probe has failed."""
+    if not (Pod.parse(item).active and any("readinessProbe" in container for container in _containers(item))):
+        return False
+    for condition in item["status"].get("conditions") or ():
+        if (condition["type"], condition["status"]) == ("ContainersReady", "True"):
+            since = condition.get("lastTransitionTime")
+            return bool(since) and time.time() - _seconds(since) < 2 * _LONGEST_PERIOD
+    return False
 
 
 def _containers(item: Json) -> list[Json]:
