@@ -1,4 +1,5 @@
 ---
+# A play of your own that drains. The playbook slotwise.kube.patch does this job with less disruption.
 # ansible-playbook -i INVENTORY examples/patch_os.yml -e rolling_slots_kubeconfig=~/.kube/config
 - name: Patch and reboot the workers, as many at once as the window and the PodDisruptionBudgets allow
   hosts: kube_node:!kube_control_plane

@@ -9,15 +9,15 @@
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
-    - name: Read the certificates
+    - name: Ask the hosts
       ansible.builtin.import_role: {name: slotwise.kube.status, tasks_from: read, rolespec_validate: false}
 
-- name: Workers with serving certificates
-  hosts: "{{ lookup('slotwise.kube.run', 'serving_workers') }}"
+- name: The other hosts
+  hosts: "{{ lookup('slotwise.kube.run', 'unobserved') }}"
   gather_facts: false
   strategy: ansible.builtin.linear
   tasks:
-    - name: Read the certificates
+    - name: Ask the hosts
       ansible.builtin.import_role: {name: slotwise.kube.status, tasks_from: read, rolespec_validate: false}
 
 - name: The cluster

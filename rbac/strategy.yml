@@ -29,6 +29,11 @@ items:
       - apiGroups: [coordination.k8s.io]
         resources: [leases]
         verbs: [get, list, create, update, delete]
+      # The history of runs.
+      - apiGroups: [""]
+        resources: [configmaps]
+        resourceNames: [slotwise-history]
+        verbs: [get, create, patch]
       # A node that kured is rebooting uses a slot: its lock is on its DaemonSet.
       - apiGroups: [apps]
         resources: [daemonsets]

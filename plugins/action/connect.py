@@ -33,6 +33,8 @@ class ActionModule(ClusterAction):
             self.setting("rolling_slots_kubeconfig", problems)
         if goal is Goal.ROTATE and chosen.kubeconfig:
             problems.add("rotate logs in with the hosts' own admin.conf. Leave -e rolling_slots_kubeconfig out.")
+        if goal is Goal.PATCH and self.variable("node"):
+            problems.add("node is set, and patch would take every host all the same. Choose hosts with --limit.")
         problems.check()
         self.warn(*dict.fromkeys(warning for seen in observations for warning in seen.warnings))
         store.options.save(store.options.find() or chosen)

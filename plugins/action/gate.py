@@ -9,25 +9,33 @@ from ..module_utils._node.gate import RunGate
 from ..plugin_utils._ansible.cluster_action import ClusterAction
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._ansible.node_action import NodeAction
-from ..plugin_utils._common import SlotwiseError
+from ..plugin_utils._common import Problems, SlotwiseError
+from ..plugin_utils._common.gates import Gate
 from ..plugin_utils._common.node_calls import ask
 from ..plugin_utils._kube import unfinished
-from ..plugin_utils._plan.inventory.wanted import Gate
 from ..plugin_utils._plan.verification import operator_checks
 from ..plugin_utils._run.store import RunStore
+from ..plugin_utils._slots import settings
 
 
 class ActionModule(NodeAction, ClusterAction):
-    ARGUMENTS = {"position": {"type": "int", "required": True}}  # noqa: RUF012
+    ARGUMENTS = {"position": {"type": "int", "required": True}, "uncordoned_node": {"type": "str"}}  # noqa: RUF012
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
         if self.check_mode:
             return {"skipped": True, "skip_reason": "In check mode.", "passed": True}
         store = RunStore(run_dir())
-        gate = store.observations.load(self.host).host.wanted.gates[args["position"]]
-        answer = ask(self.on_node, RunGate(gate.command, store.plans.load(self.host).node))
+        is_after_uncordon = bool(args["uncordoned_node"])
+        if is_after_uncordon:
+            gate = settings.read_host(self.host, self.variable, Problems()).gates[args["position"]]
+        else:
+            gate = store.observations.load(self.host).host.wanted.gates[args["position"]]
+
+        node = args["uncordoned_node"] or store.plans.load(self.host).node
+        answer = ask(self.on_node, RunGate(gate.command, node))
         passed = answer["status"] == 0
-        self._record(store, gate, passed)
+        if not is_after_uncordon:
+            self._record(store, gate, passed)
         if passed:
             return {"passed": True}
 

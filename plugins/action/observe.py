@@ -4,7 +4,8 @@
 from dataclasses import replace
 from typing import Any
 
-from ..plugin_utils._ansible import reporting
+from ..module_utils._node.subjects.reboot import FindOperatingSystem
+from ..plugin_utils._ansible import announcing, reporting
 from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.host_variables import HostVariables
 from ..plugin_utils._ansible.internals import run_dir
@@ -12,7 +13,7 @@ from ..plugin_utils._ansible.node_action import NodeAction
 from ..plugin_utils._ansible.task_file_context import TaskFileContext
 from ..plugin_utils._ansible.variables import plain
 from ..plugin_utils._common import HostUnreachable, NodeFailure, SlotwiseError
-from ..plugin_utils._plan import Goal, Host
+from ..plugin_utils._plan import Goal, Host, Probe
 from ..plugin_utils._plan.inventory import groups
 from ..plugin_utils._plan.inventory.wanted import Wanted
 from ..plugin_utils._run import asking, observing, other_hosts, replanning
@@ -20,6 +21,7 @@ from ..plugin_utils._run.store import Observation, RunStore
 from ..plugin_utils._subjects.etcd import etcd_version
 
 _PURPOSES = ["plan", "reference", "dry_run", "staged", "recheck", "status"]
+_PLAYBOOKS: dict[str | None, str] = {Goal.REMOVE.value: "remove_node"}  # Where one is not called as its goal is.
 _NO_ANSWER = (HostUnreachable, NodeFailure)
 _BASTION = "A host named bastion is not used by itself. Set ansible_ssh_common_args: -J USER@BASTION."
 
@@ -43,10 +45,12 @@ class ActionModule(NodeAction):
 
     def _status(self) -> dict[str, Any]:
         """A bad variable is left at its default: someone may be looking because of it."""
-        return self._observe(replace(self._read(), problems=(), warnings=()), [other_hosts.CONTROL_PLANE], _NO_ANSWER)
+        seen = replace(self._read(), problems=(), warnings=())
+        return self._observe(seen, [other_hosts.CONTROL_PLANE], _NO_ANSWER, FindOperatingSystem())
 
     def _plan(self, optional: bool) -> dict[str, Any]:
         observation = replace(self._read(), goal=self.variable("slotwise_goal") or Goal.PLAN.value)
+        observation = observing.with_os_updates(self._store, observation, self.variable)
         earlier = self._store.observations.find(self.host)
         if self._variables and self._variables.assumed:
             self._store.assumed_defaults.save(self._variables.assumed, self.host)
@@ -54,10 +58,11 @@ class ActionModule(NodeAction):
         self._store.observations.save(observation, self.host)
         if observation.goal != Goal.PLAN.value:
             observing.save_report_paths(self._store, self.variable)
+            announcing.introduce_playbook(self, _PLAYBOOKS.get(observation.goal, str(observation.goal)), has_plan=True)
         if observation.problems:
             return {}
         needs = [] if observation.goal == Goal.REMOVE.value else [other_hosts.CONTROL_PLANE]
-        if etcd_version.is_unmanaged_etcd_host(observation.host):
+        if etcd_version.is_unmanaged_etcd_host(observation.host) and not observation.host.os_updates:
             return self._observe(observation, needs, _NO_ANSWER)
         return self._observe(observation, needs, (HostUnreachable,) if optional else ())
 
@@ -110,7 +115,9 @@ class ActionModule(NodeAction):
         reasons = [change.reason for change in plan.changes]
         return {"level": str(plan.level), "msg": reasons or "Nothing is left to do."}
 
-    def _observe(self, seen: Observation, needs: list[str], tolerated: tuple[type[Exception], ...]) -> dict[str, Any]:
+    def _observe(
+        self, seen: Observation, needs: list[str], tolerated: tuple[type[Exception], ...], *more_probes: Probe
+    ) -> dict[str, Any]:
         failure = self._variables.failure if self._variables else None
         rotates = seen.goal == Goal.ROTATE.value
         # In a rotation, the admin.conf of one step may be refused in the next.
@@ -120,7 +127,7 @@ class ActionModule(NodeAction):
             if failure:
                 raise failure
             borrow = not has_credentials and seen.goal != Goal.REMOVE.value
-            host = observing.observe(self._store, seen.host, self.on_node, borrow, rotates)
+            host = observing.observe(self._store, seen.host, self.on_node, borrow, rotates, more_probes)
         except tolerated as error:
             host = replace(seen.host, failure=" ".join(str(error).split())[:300])
         ssh = self.ssh_command() if host.facts and host.facts.control_plane else ()

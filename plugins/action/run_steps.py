@@ -5,12 +5,14 @@ from functools import cache, partial
 from typing import Any, ClassVar
 
 from ..module_utils._node.protocol import Result
+from ..plugin_utils._ansible import soaking
 from ..plugin_utils._ansible.cluster_action import ClusterAction
 from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._ansible.node_action import NodeAction
 from ..plugin_utils._common import HostUnreachable, SlotwiseError
 from ..plugin_utils._plan import Api, HostPlan, Level, Phase, Step
+from ..plugin_utils._plan.shared import LastChecks
 from ..plugin_utils._report.outside_slots import CLUSTER, FAILED, OK
 from ..plugin_utils._run.phases import StepRunner
 from ..plugin_utils._run.store import API_PATIENCE, RunStore
@@ -67,6 +69,12 @@ class ActionModule(NodeAction, ClusterAction):
             timeout = store.observations.load(self.host).host.wanted.timeout
             return Api(client, plan.node, timeout, self.on_node)
 
+        # Before the node counts as finished, so that no moment is left in which a killed run would skip its soak.
+        rollout = Console.rollout
+        is_finishing = steps[0].phase is Phase.FINISH and plan.shared.find(LastChecks) is not None
+        if is_finishing and rollout and rollout.soaks_or_has_gates(self.host):
+            soaking.mark_node(api().client, rollout, self.host)
+
         await_slot = partial(SlotDeadlines.wait, self.host)
         runner = StepRunner(plan, api, self.on_node, await_slot, store.values.load(self.host))
         try:
@@ -86,6 +94,6 @@ class ActionModule(NodeAction, ClusterAction):
 
     def _announce_end(self, plan: HostPlan) -> None:
         """Says in brief output that a host without a slot is done."""
-        if Console.brief and not plan.needs_slot and not self.check_mode:
+        if Console.brief and plan.changes and not plan.needs_slot and not self.check_mode:
             ending = "has joined" if plan.level is Level.JOIN else "is done"
             Console().say(f"{self.host} {ending}.")

@@ -16,6 +16,8 @@ from ..plugin_utils._operations.rotate import record
 from ..plugin_utils._run.recovery import etcd_trouble
 from ..plugin_utils._run.store import RunStore
 
+_MOST_UNREAD = 10
+
 
 class ActionModule(ClusterAction):
     ARGUMENTS = NAMESPACE_ARGUMENTS | {"file": {"type": "path"}}
@@ -30,10 +32,14 @@ class ActionModule(ClusterAction):
 
         hosts = [observation.host for observation in observations]
         unread = [f"The certificates of {host.name} were not read: {host.failure}" for host in hosts if host.failure]
+        if len(unread) > _MOST_UNREAD:
+            unread[_MOST_UNREAD:] = [f"{len(unread) - _MOST_UNREAD} more hosts do not answer."]
         rotation = record.under_way(hosts)
         rotating = [f"{rotation.description()}. {rotation.way_on()}"] if rotation else []
         cluster = replace(
             cluster,
+            cluster=self.setting("slotwise_cluster_name", Problems()),
+            nodes=status.with_hosts(cluster.nodes, hosts),
             certificates=status.expiries(hosts),
             etcd=EtcdStatus.of(etcd),
             last_backup=status.last_backup(hosts, time.time()),

@@ -29,6 +29,7 @@ _progress = _BackupProgress()
 
 
 class ActionModule(BackupAction):
+    PLAYBOOK = "backup"
     ARGUMENTS = {  # noqa: RUF012
         "step": {"type": "str", "choices": _STEPS, "required": True},
         "replace": {"type": "bool", "default": True},

@@ -31,6 +31,7 @@ _progress = _TrialProgress()
 
 
 class ActionModule(BackupAction):
+    PLAYBOOK = "verify_backup"
     ARGUMENTS = {"step": {"type": "str", "choices": ["open", "start_etcd", "end"], "required": True}}  # noqa: RUF012
 
     def _open(self) -> None:

@@ -17,6 +17,9 @@ options:
     description: Its position among the host's gates.
     type: int
     required: true
+  uncordoned_node:
+    description: The host's Node, if the gate is one of C(rolling_slots_gates).
+    type: str
 """
 
 EXAMPLES = r"""

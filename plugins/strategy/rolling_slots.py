@@ -49,6 +49,20 @@ options:
     type: int
     default: 0
     vars: [{name: rolling_slots_canary}]
+  canary_soak:
+    description: How long the canary has to serve and stay healthy before another host starts, such as C(30m).
+    type: str
+    vars: [{name: rolling_slots_canary_soak}]
+  gates:
+    description:
+      - Commands that must succeed after a host's last task, and so after its uncordon.
+      - Each has a C(command), and may have a C(name), a C(delegate_to) and a C(timeout).
+    type: raw
+    vars: [{name: rolling_slots_gates}]
+  webhook_url:
+    description: An incoming webhook that is told when the run starts, ends, fails or has waited long.
+    type: str
+    vars: [{name: rolling_slots_webhook_url}]
   max_failures:
     description: Failed or unreachable hosts that are tolerated. By default what C(max_fail_percentage) allows, or none.
     type: int

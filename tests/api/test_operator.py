@@ -119,6 +119,7 @@ def test_host_resumed_just_before_a_slot_comes_free_keeps_its_place(world, proje
 def test_maintenance_role_is_enough_to_drain_and_release_and_has_no_right_to_spare(
     api, world, project, users, operate, monkeypatch
 ):
+    world.client.delete(f"/api/v1/namespaces/{NAMESPACE}/configmaps", fieldSelector="metadata.name=slotwise-history")
     # Volumes are read to put hosts in order, so there are two.
     node, other = nodes(world, 2)
     world.daemonset("proxy")
@@ -148,7 +149,10 @@ def test_maintenance_role_is_enough_to_drain_and_release_and_has_no_right_to_spa
     lists = (yaml.safe_load((RBAC / f"{name}.yml").read_text()) for name in ("strategy", "maintenance"))
     rules = [rule for listed in lists for item in listed["items"] for rule in item.get("rules", ())]
     granted = {(verb, resource) for rule in rules for verb in rule["verbs"] for resource in rule["resources"]}
-    used = {(e["verb"], audit.resource(e)) for e in api.audit(start) if e["user"]["username"] == "maintenance"}
+    requests = [event for event in api.audit(start) if event["user"]["username"] == "maintenance"]
+    used = {(event["verb"], audit.resource(event)) for event in requests}
+    # A server-side apply is logged as a patch, and needs the right to create where it does that.
+    used |= {("create", audit.resource(event)) for event in requests if event["responseStatus"]["code"] == 201}
     assert granted and granted - used == set() and refusals(api, start, "maintenance") == []
 
 

@@ -1,4 +1,4 @@
-"""The lab of the cluster tests. Every run of scale, upgrade, rotate and remove_node on it is held to its plan."""
+"""The lab of the cluster tests. Every run that changes nodes is held to its plan."""
 
 import json
 import uuid
@@ -9,7 +9,7 @@ from tools.lab import Lab, audit, wait_for
 from tools.lab.announced import Verdict
 from tools.lab.snapshot import Snapshot, is_ready
 
-CHANGING = ("scale", "upgrade", "remove_node", "rotate")
+CHANGING = ("scale", "upgrade", "remove_node", "rotate", "patch")
 _DAEMON_SETS = "/apis/apps/v1/namespaces/kube-system/daemonsets"
 
 

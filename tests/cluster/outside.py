@@ -68,6 +68,10 @@ def watching(lab, *hosts):
     effects, before, since = Effects(), lab.snapshot(*hosts), audit.now()
     yield effects
     effects.changes, effects.writes = before.changes(lab.snapshot(*hosts)), lab.writes(since)
+    of_work = [event for event in effects.writes if not audit.is_of_history(event)]
+    if effects.changes or of_work:
+        # An entry in the history belongs to any change. With no change, it stays among the writes.
+        effects.writes = of_work
 
 
 def levels(plan):

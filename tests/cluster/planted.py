@@ -47,6 +47,8 @@ ONLY_PLANNED = {
     "kube_kubeadm_apiserver_extra_args": _FLAGS,
     "kube_kubeadm_controller_extra_args": _FLAGS,
     "kube_kubeadm_scheduler_extra_args": _FLAGS,
+    "rolling_slots_webhook_url": f"http://127.0.0.1:9/hooks/{MARK}path",
+    "rolling_slots_gates": [f"curl --header 'Authorization: Bearer {MARK}gate' http://127.0.0.1:9"],
     "kube_oidc_url": with_login("https://issuer.test"),
     "kubernetes_audit_webhook": True,
     "audit_webhook_server_url": f"https://sink.test/{MARK}path",
@@ -126,6 +128,8 @@ HARMLESS = """
     kubelet_streaming_connection_idle_timeout kubelet_swap_behavior kubelet_systemd_hardening
     kubelet_topology_manager_policy kubelet_topology_manager_scope kubernetes_audit no_proxy node node_labels
     node_taints pod_infra_image_repo pod_infra_image_tag pod_infra_version post_upgrade_hooks remove_anonymous_access
+    rolling_slots_canary_soak slotwise_note slotwise_os_updates
+    slotwise_kubeconfig_file slotwise_rotate slotwise_rotate_back slotwise_rotate_keep_old
     reset_nodes rolling_slots_api_servers rolling_slots_canary rolling_slots_context rolling_slots_deadline
     rolling_slots_drains rolling_slots_duration_hint rolling_slots_exempt_nodes rolling_slots_group_limit
     rolling_slots_kubeconfig rolling_slots_kured rolling_slots_lease_seconds rolling_slots_limit_per_label

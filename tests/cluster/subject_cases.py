@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tests.cluster import hardening
 from tests.cluster.outside import edit_configmap, kubeadm_config, running_flags
-from tools.lab import archives, audit, pki, releases, wait_for
+from tools.lab import archives, audit, pki, releases, updates, wait_for
 from tools.lab.flavours.host_etcd import CERTIFICATES
 from tools.lab.inspection import configz
 from tools.lab.operations import PKI, age, authority
@@ -155,6 +155,19 @@ def a_firewall_comes_with_the_next_boot(lab):
     yield
     for host in WORKERS:
         lab.ssh(host, "systemctl disable fault; nft destroy table inet fault")
+
+
+def install_a_tool(lab):
+    updates.publish(lab, "lab-tool", "1")
+    for host in WORKERS:
+        updates.subscribe(lab, host, "lab-tool")
+
+
+@contextmanager
+def its_update_is_broken(lab):
+    updates.publish(lab, "lab-tool", "2", postinst="exit 1")
+    yield
+    updates.publish(lab, "lab-tool", "3")
 
 
 @contextmanager
@@ -419,5 +432,16 @@ CASES = [
         good={},
         prepare=expire_the_kubelets_certificates,
         leaves={"kubelet_setting"},
+    ),
+    Case(
+        ("os_packages",),
+        WORKERS,
+        updates.installed,
+        "The updates could not be installed",
+        bad={"slotwise_os_updates": "security"},
+        good={"slotwise_os_updates": "security"},
+        prepare=install_a_tool,
+        fault=its_update_is_broken,
+        leaves={"os_repair", "reboot", "unfinished"},
     ),
 ]

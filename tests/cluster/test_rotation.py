@@ -33,7 +33,13 @@ def test_nothing_is_touched_without_a_yes(lab, workload):
     output = refused(lab, "rotate", slotwise_rotate=ALL)
 
     assert "Not confirmed" in output
-    for said in ("locked out: every kubeconfig", "default/legacy", "default/caller", "API outage", "is dropped"):
+    for said in (
+        "locked out by the drop: every kubeconfig",
+        "default/legacy",
+        "default/caller",
+        "API outage",
+        "is dropped",
+    ):
         assert said in output
 
 

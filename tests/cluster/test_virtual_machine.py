@@ -1,11 +1,12 @@
 """A fresh server with its own kernel, cgroup v2 and the systemd driver, through its whole life. In order."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.cluster.outside import assert_converged, edit_configmap, own_lab, watching
-from tools.lab import images, releases
+from tools.lab import debian, images, releases, updates
 from tools.lab.flavours.kubeadm import KUBELET_IN_LAB
 from tools.lab.inspection import configz
 from tools.lab.operations import remove
@@ -85,6 +86,24 @@ def test_after_a_reboot_in_maintenance_it_is_still_fit_to_be_a_node(lab):
     assert kernel(lab) == {"swap": False, "forwarding": True, "modules": 2}
     assert runs_pods(lab)
     assert_converged(lab)
+
+
+def test_a_new_kernel_is_installed_and_booted(lab):
+    for package in debian.newer_kernel():
+        shutil.copy(package, updates.repository(lab, "security"))
+    updates.index(lab)
+    updates.subscribe(lab, "vm1")
+    old = lab.ssh("vm1", "uname -r").strip()
+
+    with watching(lab) as effects, lab.without_api():
+        lab.playbook("patch", "--limit=vm1", timeout=3000)
+
+    new = lab.ssh("vm1", "uname -r").strip()
+    assert new != old and lab.nodes()["vm1"]["status"]["nodeInfo"]["kernelVersion"] == new
+    assert effects.cordons == [("vm1", True), ("vm1", False)]
+    assert f"linux-image-{new}" in lab.ssh("vm1", "apt-mark showauto").split()
+    assert runs_pods(lab)
+    assert "Nothing to do." in lab.playbook("patch", "--limit=vm1").output
 
 
 def test_it_is_removed(lab):

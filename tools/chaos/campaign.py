@@ -92,10 +92,12 @@ def main() -> str | bool:
     parser.add_argument("rounds", nargs="*", help=f"of {', '.join(CLUSTERS)}, as in three:5,8-12; by default all")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--most", type=int, help="how many rounds to play on each kind of cluster")
+    parser.add_argument("--work", choices=[kind.__name__ for kind in works.STEPS], help="only the rounds of that kind")
     parser.add_argument("--labs", type=int, default=2, help="how many play at once")
     arguments = parser.parse_args()
     try:
-        queue = deque(chosen(arguments.rounds, arguments.seed, arguments.most))
+        turns = chosen(arguments.rounds, arguments.seed, arguments.most)
+        queue = deque(turn for turn in turns if arguments.work in (None, turn.case.kind.__name__))
     except (KeyError, ValueError):
         parser.error(f"name rounds by one of {', '.join(CLUSTERS)} and perhaps their numbers, as in three:5,8-12")
     LOGS.mkdir(parents=True, exist_ok=True)

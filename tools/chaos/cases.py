@@ -15,12 +15,21 @@ class Cluster(NamedTuple):
     kinds: tuple[Callable[..., works.Work], ...]
 
 
-_OF_WORKERS = (works.restart, works.drain, works.surge, works.label, works.runtime, works.join, works.remove)
+_OF_WORKERS = (
+    works.restart,
+    works.drain,
+    works.surge,
+    works.label,
+    works.runtime,
+    works.join,
+    works.remove,
+    works.patch,
+)
 _OF_THREE = (works.renew, works.api_flag, works.reboot, works.drain, works.upgrade)
 CLUSTERS = {
     "single": Cluster(Shape(spares=1), (*_OF_WORKERS, works.kube_proxy, works.renew, works.api_flag, works.upgrade)),
     "packages": Cluster(Shape(spares=1, flavour="packages"), (works.drain, works.join, works.remove, works.upgrade)),
-    "three": Cluster(Shape(control_planes=3, spares=1), (*_OF_THREE, works.join_control_plane)),
+    "three": Cluster(Shape(control_planes=3, spares=1), (*_OF_THREE, works.join_control_plane, works.patch)),
     "kubespray": Cluster(
         Shape(control_planes=3, spares=1, flavour="kubespray", balancer=True),
         (*_OF_THREE, works.etcd_release, works.restart, works.join),

@@ -16,7 +16,7 @@ from tools.lab.playbook import family
 from tools.lab.shell import write
 
 from . import works
-from .works import drain, join, renew, restart, surge, upgrade
+from .works import drain, join, patch, renew, restart, surge, upgrade
 
 if TYPE_CHECKING:
     from .rounds import Round
@@ -97,6 +97,28 @@ def power_off(round_: Round) -> None:
     round_.lab.start(round_.host)
 
 
+def _await_dpkg(round_: Round) -> None:
+    def runs_a_script() -> str:
+        return round_.lab.ssh(round_.host, "pgrep -f '[.]postinst'", check=False)
+
+    wait_for("a package's script", runs_a_script, 300)
+
+
+def kill_dpkg(round_: Round) -> None:
+    _await_dpkg(round_)
+    round_.lab.ssh(round_.host, "pkill -KILL -x dpkg")
+
+
+def kill_during_dpkg(round_: Round) -> None:
+    _await_dpkg(round_)
+    kill(round_)
+
+
+def power_off_during_dpkg(round_: Round) -> None:
+    _await_dpkg(round_)
+    power_off(round_)
+
+
 def _other_plane(round_: Round) -> str:
     """One that no run is working on."""
     listed = round_.lab.get("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases", timeout=5)["items"]
@@ -136,7 +158,8 @@ def fail_a_gate(round_: Round) -> None:
 
 
 def start_work_of_another_kind(round_: Round) -> None:
-    other = (restart if round_.work.playbook != "upgrade" else join)(round_.lab, round_.number)
+    """An upgrade is refused for a node that is being patched, so a patch meets a join."""
+    other = (join if round_.work.playbook in ("upgrade", "patch") else restart)(round_.lab, round_.number)
     run = round_.start(other, f"--limit={other.hosts[0]}").wait(check=False)
     if run.returncode or not other.done():
         round_.found.append(f"the work of another kind failed:\n{run.output[-3000:]}")
@@ -203,6 +226,7 @@ def delete_the_node(round_: Round) -> None:
 SIGNALS = (kill, terminate, freeze)
 """These strike at every step of every kind of work."""
 ON_SLOTS = (restart, drain, renew)
+DURING_DPKG = (kill_dpkg, kill_during_dpkg, power_off_during_dpkg)
 OTHERS = {
     freeze_while_another_takes_over: (restart, drain, drain, join),
     kill_only_the_parent: (*ON_SLOTS, join, surge),
@@ -213,6 +237,7 @@ OTHERS = {
     start_a_controller_whose_clock_is_an_hour_ahead: (restart, drain, join),
     lose_ssh: (*ON_SLOTS, join, upgrade),
     power_off: (*ON_SLOTS, join, upgrade),
+    **dict.fromkeys(DURING_DPKG, (patch, patch)),
     fill_the_disk: (restart, drain, join),
     corrupt_a_download: (join, upgrade),
     truncate_a_download: (join,),
@@ -231,7 +256,7 @@ PAIRS = (
     *((terminate, lose_ssh), (freeze, restart_the_api_server)),
 )
 PAIRS_OF_THREE = ((kill, lose_another_etcd_member), (lose_ssh, lose_another_control_plane))
-AT_THE_START = (fill_the_disk, corrupt_a_download, truncate_a_download, fail_a_gate)
+AT_THE_START = (fill_the_disk, corrupt_a_download, truncate_a_download, fail_a_gate, *DURING_DPKG)
 """Later, these would find nothing left to spoil."""
-MAKE_WORK = (power_off, delete_the_node, lose_another_control_plane)
+MAKE_WORK = (power_off, power_off_during_dpkg, delete_the_node, lose_another_control_plane)
 """These can undo what a run has done, so the rerun may have work though the run exited 0."""

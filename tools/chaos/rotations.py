@@ -32,12 +32,19 @@ STAGES = {
     "is trusted beside": _WRITING,
     "takes over": _WRITING,
     "pods that started": ("Run check, repair, before_drain", 2.0),
+    "get new tokens": ("Run check, repair, before_drain", 1.0),
     "is dropped": _WRITING,
     "name that Kubespray keeps": _WRITING,
     "is removed from": ("Run early_add_ons", 0.3),
 }
 """By words of the stage's change: the task that does its work, and the seconds within which the fault comes."""
 _SECRET = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "kept"}, "data": {"a": "a2VwdA=="}}
+_LEGACY_TOKEN = {
+    "apiVersion": "v1",
+    "kind": "Secret",
+    "metadata": {"name": "legacy", "annotations": {"kubernetes.io/service-account.name": "default"}},
+    "type": "kubernetes.io/service-account-token",
+}
 
 
 class StruckRotation:
@@ -53,9 +60,11 @@ class StruckRotation:
         lab = self._lab
         lab.follows_rotations = True
         lab.inventory.more_group_vars("all", kube_encrypt_secret_data=True)
-        lab.apply(_SECRET)
+        lab.apply(_SECRET, _LEGACY_TOKEN)
         lab.playbook("upgrade", timeout=1800)
         workload = lab.workload(replicas=2)
+        token = {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "legacy", "key": "token"}}}
+        lab.workload("reader", replicas=1, container={"env": [token]})
         old_client = (lab.directory / "observer.pem").read_text()
         if not self._is_let_in(old_client):
             raise LabError("The lab's own certificate is refused before the rotation, so that would prove nothing.")

@@ -1,11 +1,12 @@
 """The kinds of work that a campaign strikes. Each function makes its work due, in the round of that number."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from tools.lab import Lab, archives, releases, wait_for
+from tools.lab import Lab, archives, releases, updates, wait_for
 from tools.lab.inspection import certificate, configz
 from tools.lab.operations import PKI, age
 from tools.lab.shape import Kind
@@ -109,6 +110,23 @@ def reboot(lab: Lab, number: int) -> Work:
     return Work("upgrade", (host,), lambda: lab.boot_id(host) != before, {"slotwise_reboot": True})
 
 
+def patch(lab: Lab, number: int) -> Work:
+    """Of a worker or, where there are three, of a control plane. Every other round needs a reboot."""
+    host = _one_plane(lab, number) if len(planes(lab)) > 1 else "w1"
+    package = updates.LIBRARY if number % 2 else "lab-tool"
+    if package not in updates.installed(lab, host):
+        updates.publish(lab, package, "0")
+        updates.subscribe(lab, host, f"{package}=0")
+    version = str(time.time_ns())
+    updates.publish(lab, package, version, postinst="sleep 2")
+
+    def done() -> bool:
+        stale = lab.ssh(host, "grep -ls '/usr/lib/lab/.*(deleted)' /proc/[0-9]*/maps", check=False)
+        return updates.installed(lab, host)[package] == version and not stale
+
+    return Work("patch", (host,), done, arguments=(f"--limit={host}",))
+
+
 def etcd_release(lab: Lab, number: int) -> Work:
     """To the other of the lab's two."""
 
@@ -175,6 +193,7 @@ STEPS: dict[Callable[[Lab, int], Work], Mapping[str, float]] = {
     renew: _CHECK | {_BEFORE_DRAIN: 5} | _VERIFY | _FINISH,
     api_flag: _CHECK | {_BEFORE_DRAIN: 8} | _VERIFY,
     reboot: _CHECK | {"Cordon and drain": 0.3, "Reboot the host": 3, "Run verify": 5},
+    patch: {"Run stage": 1.5} | _CHECK | _DRAIN | {"Run mark, drained, apply": 5} | _VERIFY | _FINISH,
     etcd_release: _CHECK | {_BEFORE_DRAIN: 3} | _VERIFY,
     join: _JOIN,
     join_control_plane: _CHECK | {"Run join ": 15, "Run joined": 2},

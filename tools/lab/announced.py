@@ -30,9 +30,12 @@ _RUNTIME = (
     "*/containerd.service*",
 )
 _OF_DEBS = (*_PACKAGES, "/usr/share/*", "/var/cache/*", "/usr/lib/containerd/*", "/usr/lib/cni/*")
+_OF_UPDATES = (*_OF_DEBS, "/usr/lib/lab/*", "*/lab-daemon.service", "/etc/ld.so.cache")
 _ETCD = ("/usr/local/bin/etcd*", "/usr/local/bin/.slotwise.etcd*")
 _FILES = {
     "containerd_version": (*_RUNTIME, *_OF_DEBS),
+    "os_package": _OF_UPDATES,
+    "os_repair": _OF_UPDATES,
     "containerd_setting": ("/etc/containerd/config.toml",),
     "etcd_version": _ETCD,
     "etcd_setting": ("/etc/etcd.env",),
@@ -191,6 +194,8 @@ class Verdict:
 
     def _covers_write(self, event: Json) -> bool:
         resource, name = audit.resource(event), event["objectRef"].get("name", "")
+        if audit.is_of_history(event):
+            return any(promise.actions for promise in (self._cluster, *self._hosts.values()))
         if resource in ("leases", "events", "selfsubjectaccessreviews", "serviceaccounts/token"):
             return resource != "leases" or name.startswith("slotwise")
         if resource == "nodes":
@@ -228,7 +233,8 @@ class Verdict:
             for event in self._writes
             if audit.describe(event) == f"patch nodes {host}" and "requestObject" in event
         ]
-        for program in promise.restarts:
+        may_not_happen = {"the host"} if promise.names("if its updates need one", "reboot") else set()
+        for program in promise.restarts - may_not_happen:
             process = {"the host": "systemd", "kube-controller-manager": "kube-controller"}.get(program, program)
             expected = [f"process {each}" for each in _STATIC] if program == "every static pod" else []
             if changed.isdisjoint([f"process {process}", *expected]):

@@ -53,10 +53,14 @@ def resource(event: Json) -> str:
 
 
 def is_write(event: Json) -> bool:
-    """Whether the request was a write that took effect. An access review is a POST that stores nothing."""
-    if "/selfsubjectaccessreviews" in event["requestURI"]:
+    """Whether the request was a write that took effect. A review of oneself is a POST that stores nothing."""
+    if resource(event) in ("selfsubjectaccessreviews", "selfsubjectreviews"):
         return False
     return event["verb"] in WRITES and event["responseStatus"]["code"] < 300 and "dryRun=" not in event["requestURI"]
+
+
+def is_of_history(event: Json) -> bool:
+    return describe(event) == "patch configmaps slotwise-history"
 
 
 def is_foreign(event: Json) -> bool:

@@ -59,10 +59,11 @@ def _bootstrap() -> Path:
     return _system("debian", SUITE, BARE, RUNTIME + TOOLS + ALSO_INSTALLABLE)
 
 
-def index(repository: Path) -> None:
+def index(repository: Path, label: str = "") -> None:
     """Make a directory of packages a flat apt repository."""
     write(repository / "Packages", run("apt-ftparchive", "packages", ".", cwd=repository))
-    write(repository / "Release", run("apt-ftparchive", "release", ".", cwd=repository))
+    labelled = ["-o", f"APT::FTPArchive::Release::Label={label}"] if label else []
+    write(repository / "Release", run("apt-ftparchive", *labelled, "release", ".", cwd=repository))
 
 
 def repository() -> Path:
@@ -111,6 +112,11 @@ def containerd_2() -> Path:
 def testing_packages() -> Path:
     """A repository with Debian testing's containerd, runc and etcd."""
     return _testing() / "apt"
+
+
+def newer_kernel() -> list[Path]:
+    """The packages of Debian testing's kernel, which install on the lab's release too."""
+    return sorted(_system("kernel", "forky", ("kmod",), ("linux-image-cloud-amd64",)).glob("apt/linux-*.deb"))
 
 
 def _testing() -> Path:

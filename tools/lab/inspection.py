@@ -20,7 +20,9 @@ def leftovers(lab: Lab) -> list[str]:
         found += [f"{name} {taint['key']}" for taint in node["spec"].get("taints", []) if "slotwise" in taint["key"]]
         records = {**node["metadata"].get("annotations", {}), **node["metadata"]["labels"]}
         found += [
-            f"{name} {record}" for record in ("cordon", "unfinished", "evicted") if f"slotwise.kube/{record}" in records
+            f"{name} {record}"
+            for record in ("cordon", "unfinished", "evicted", "soak")
+            if f"slotwise.kube/{record}" in records
         ]
         found += [f"{name} {path.name}" for path in lab.disk(name).glob("usr/**/bin/.slotwise-*") if path.is_file()]
     return found

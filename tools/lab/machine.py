@@ -35,7 +35,7 @@ REBOOT = 100
 
 def power_on(state: State, host: Host) -> None:
     fcntl.flock(os.open(state.host_directory(host.name), os.O_RDONLY), fcntl.LOCK_EX)
-    boot, outcome = virtual_machine.boot if host.kind is Kind.VIRTUAL else _boot, REBOOT
+    boot, outcome = _boot_virtual if host.kind is Kind.VIRTUAL else _boot, REBOOT
     while outcome == REBOOT:
         cgroups.create(state.cgroups(host.name))
         outcome = _in_child(lambda: boot(state, host))
@@ -51,6 +51,11 @@ def _in_child(work: Callable[[], int]) -> int:
     except BaseException:
         traceback.print_exc()
         os._exit(1)
+
+
+def _boot_virtual(state: State, host: Host) -> int:
+    virtual_machine.boot(state, host)
+    return REBOOT
 
 
 def _boot(state: State, host: Host) -> int:

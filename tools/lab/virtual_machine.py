@@ -1,7 +1,9 @@
 """A host with a kernel of its own, under QEMU's software emulation. It starts as a fresh server does."""
 
 import os
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 from . import cgroups, debian
@@ -12,14 +14,14 @@ from .state import State
 _QEMU = "qemu-system-x86_64"
 
 
-def boot(state: State, host: Host) -> int:
-    """Becomes QEMU, which stays through the host's reboots."""
+def boot(state: State, host: Host) -> None:
+    """Returns when the host reboots."""
     if not shutil.which(_QEMU):
         raise LabError("A virtual host needs QEMU. On Debian or Ubuntu, install qemu-system-x86.")
-    directory, root = state.host_directory(host.name), debian.server_root()
-    os.chdir(directory)
+    os.chdir(state.host_directory(host.name))
     if not Path("root.img").exists():
         _make_disks(host)
+    _load_newest_kernel()
     run("ip", "-batch", "-", stdin=f"tuntap add {host.link} mode tap\nlink set {host.link} master br0 up")
     cgroups.join(state.cgroups(host.name))
     options = {
@@ -29,8 +31,8 @@ def boot(state: State, host: Host) -> int:
         "m": "3G",
         "display": "none",
         "serial": "file:console",
-        "kernel": str(next(root.glob("boot/vmlinuz-*"))),
-        "initrd": str(next(root.glob("boot/initrd.img-*"))),
+        "kernel": "vmlinuz",
+        "initrd": "initrd.img",
         "append": "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off",
         "netdev": f"tap,id=lab,ifname={host.link},script=no,downscript=no",
     }
@@ -39,7 +41,15 @@ def boot(state: State, host: Host) -> int:
         arguments += ["-drive", f"file={disk},format=raw,if=virtio,cache=unsafe"]
     for device in ("virtio-rng-pci", f"virtio-net-pci,netdev=lab,mac=02:77:00:00:00:{host.number:02x}"):
         arguments += ["-device", device]
-    os.execvp(_QEMU, [_QEMU, *arguments])
+    subprocess.run([_QEMU, "-no-reboot", *arguments], check=True)
+
+
+def _load_newest_kernel() -> None:
+    """As a boot loader would, from the host's own disk."""
+    releases = re.findall(r"vmlinuz-(\S+)", run("debugfs", "-c", "-R", "ls /boot", "root.img"))
+    newest = max(releases, key=lambda release: [int(number) for number in re.findall(r"\d+", release)])
+    for name in ("vmlinuz", "initrd.img"):
+        run("debugfs", "-c", "-R", f"dump /boot/{name}-{newest} {name}", "root.img")
 
 
 def _make_disks(host: Host) -> None:

@@ -38,10 +38,11 @@ class Observe(NodeTask):
     probes: list[Probe]
     with_credentials: bool = False
     in_slot: bool = False
+    rotates: bool = False
 
     def needs_lock(self) -> bool:
-        """In a slot, a step that a killed run left going has to end first."""
-        return self.in_slot
+        """In a slot, and for a rotation's plan, a step that a killed run left going has to end first."""
+        return self.in_slot or self.rotates
 
     def run(self) -> Result:
         admin = kubeconfig.admin() if self.with_credentials else None

@@ -17,6 +17,7 @@ KUBELET_FIREWALL = "/etc/systemd/system/kubelet.service.d/30-slotwise-addresses.
 CNI_DIRECTORIES = ("/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni")
 RESOLVED_CONF = "/run/systemd/resolve/resolv.conf"
 CACHE = "/var/cache"
+OS_UPDATES = "/var/cache/slotwise-updates"  # From their download until they are installed.
 CRIO_ROOT = "/var/lib/containers/storage"
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
 CONTAINERD_HOSTS = "/etc/containerd/certs.d"

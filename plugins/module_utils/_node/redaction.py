@@ -22,7 +22,7 @@ _SAYS_ONLY_WHERE_OR_HOW = re.compile(
     r"^requestheader-|-(?:config|dir|duration|expiration|file|mode|name|path|period|policy|strategy|syncs|timeout"
     r"|ttl|url|version)$"
 )
-_GATES = "slotwise-gates"
+_GATES = ("slotwise-gates", "rolling-slots-gates")
 _GIVES_NOTHING_AWAY = re.compile(r"""|""|true|false|unset|its default|\(hidden\)|/[a-z]+/[\w./-]*""", re.IGNORECASE)
 _REMARK = re.compile(r" \([a-z ]+\)$")
 _ORDINARY = re.compile(
@@ -134,7 +134,7 @@ def is_secret_name(name: str) -> bool:
         return False
     dashed = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_", "-", name.strip("-")).lower()
     parents, _dot, last_part = dashed.rpartition(".")
-    if dashed.startswith(_GATES) or parents.endswith(("header", "headers")):
+    if dashed.startswith(_GATES) or dashed.endswith("webhook-url") or parents.endswith(("header", "headers")):
         return True
     if _SAYS_ONLY_WHERE_OR_HOW.search(last_part):
         return False

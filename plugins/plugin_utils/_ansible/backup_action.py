@@ -13,6 +13,7 @@ from .._plan.inventory import groups
 from .._plan.inventory.wanted import Wanted, directory
 from .._planner.options import check_backup_names
 from .._run.store import RunStore
+from . import announcing
 from .cluster_action import ClusterAction
 from .console import Console
 from .internals import run_dir
@@ -20,6 +21,7 @@ from .node_action import NodeAction
 
 
 class BackupAction(NodeAction, ClusterAction):
+    PLAYBOOK: ClassVar[str]
     _has_failed: ClassVar[bool] = False  # Ansible goes on with a loop after an item has failed.
 
     def perform(self, args: dict[str, Any]) -> dict[str, Any]:
@@ -28,6 +30,7 @@ class BackupAction(NodeAction, ClusterAction):
         BackupAction._has_failed = True
         self.store = RunStore(run_dir())
         self.args = args
+        announcing.introduce_playbook(self, self.PLAYBOOK, has_plan=False)
         problems = Problems()
         self.options = BackupOptions(**problems.read_fields(BackupOptions, self.variable))
         check_backup_names(self.task_vars, problems)

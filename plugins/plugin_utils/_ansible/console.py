@@ -1,6 +1,6 @@
 """Prints a rollout's messages on Ansible's display, from the start of a play to its report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from ansible import constants
@@ -19,7 +19,7 @@ from .play_reader import PlayReader
 RUN = PlaybookState()
 DEFAULT_CALLBACK = ("default", "ansible.builtin.default", "ansible.legacy.default")
 # The reasons to wait that brief output mentions. The others only mean that the window is full.
-_NOTABLE_WAITS = ("budget", "paused", "hours", "gate", "api")
+_NOTABLE_WAITS = ("budget", "paused", "hours", "gate", "api", "soak")
 
 
 class Console:
@@ -29,6 +29,7 @@ class Console:
     brief: ClassVar[bool] = False  # The progress callback is in use.
     live: ClassVar[bool] = False  # It shows each slot as it goes.
     reports_at_end: ClassVar[bool] = False
+    on_long_wait: ClassVar[Callable[[str], None] | None] = None
     # For the live view.
     rollout: ClassVar[Rollout | None] = None
     waits: ClassVar[str] = ""
@@ -55,6 +56,10 @@ class Console:
         if not self.brief or (is_notable and is_news):
             self._announced_waits.add(kind)
             self.say(line)
+
+    def waited_long(self, line: str) -> None:
+        if Console.on_long_wait:
+            Console.on_long_wait(line)
 
     def warn(self, line: str) -> None:
         Display().warning(redacted(line))

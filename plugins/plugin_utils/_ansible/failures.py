@@ -50,3 +50,7 @@ class Repeats:
         """Returns the text, or a reference to the host that had the same error first."""
         first_host = self._first_host.setdefault(text, host)
         return text if first_host == host else f"the same as {first_host}."
+
+
+def failed_hosts(stats: Any) -> list[str]:
+    return [host for host in stats.processed if stats.failures.get(host) or stats.dark.get(host)]

@@ -20,7 +20,7 @@ from .._common import Problems, SlotwiseError
 from .._slots.model import Outcome, now
 from .._slots.rollout import Rollout
 from .._slots.settings import STEP
-from . import console, internals, task_kinds
+from . import announcing, console, internals, task_kinds
 from .console import RUN
 from .interrupts import Interrupts
 from .known_secrets import redacted
@@ -175,9 +175,11 @@ class HostPinnedSlots:
             )
 
         hosts = [host for host in batch if host.name not in play._removed_hosts]
+        announcing.introduce_play(play, self._reader.lookup_of(hosts[0]))
         rollout = console.begin(self._reader, play, hosts, context.CLIARGS["forks"], problems)
         rollout.start(internals.results_pipe())
         self._rollout = rollout
+        announcing.ANNOUNCER.start()
         self._interrupts = Interrupts(rollout.interrupt, detach_workers=not internals.workers_detach())
 
         requests, self._requests = Pipe(duplex=False)

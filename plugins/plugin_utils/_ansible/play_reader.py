@@ -87,6 +87,7 @@ class PlayReader:
         candidates = []
         drain_options = {}
         identities = {}
+        gated = set()
         for host in hosts:
             variables = self._variables(host)
             self._check_host(host, variables, first, group_limits, problems)
@@ -99,10 +100,17 @@ class PlayReader:
             if chosen.canary:
                 trials = frozenset(self.template(variables.get(_TRIALS), variables) or ())
             candidates.append(Candidate(host_name, host_settings.node, _groups(host), drains, seconds, trials))
+            if host_settings.gates:
+                gated.add(host_name)
             if chosen.kubeconfig:
                 identities[host_name] = Identity.read(host_name, lookup, problems)
             if drains:
                 drain_options[host_name] = DrainOptions.parse(lookup, problems)
+        can_soak = self._task is None
+        if (chosen.canary_soak or gated) and not can_soak:
+            problems.add(
+                f"rolling_slots_canary_soak and {settings.GATES} need the strategy slotwise.kube.rolling_slots."
+            )
         limits = self._limits(chosen, group_limits | one_at_a_time, problems)
         problems.check()
 
@@ -116,7 +124,12 @@ class PlayReader:
             check_mode=bool(context.CLIARGS.get("check")),
             inventory=self._all_hosts(identities, limits, chosen.exempt_nodes) if chosen.kubeconfig else {},
             drain_options=drain_options,
+            gated=frozenset(gated),
+            can_soak=can_soak,
         )
+
+    def lookup_of(self, host: Any) -> Lookup:
+        return self._lookup(self._variables(host))
 
     def results(self, chosen: SlotSettings) -> PlayResults:
         """Where the play and our variable both say how many may fail, the stricter holds."""

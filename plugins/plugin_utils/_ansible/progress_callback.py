@@ -10,7 +10,7 @@ from ansible.plugins.callback import CallbackBase
 from .. import _report
 from .._report import summary
 from .._run.store import RunStore
-from . import failures, internals, reporting
+from . import failures, internals
 from .console import Console
 from .live_view import LiveView
 
@@ -64,7 +64,7 @@ class ProgressCallback(CallbackBase):
 
     def v2_playbook_on_stats(self, stats: Any) -> None:
         store = RunStore(internals.run_dir())
-        failed = [host for host in reporting.failed_hosts(stats) if host != self._run_error_host]
+        failed = [host for host in failures.failed_hosts(stats) if host != self._run_error_host]
         run = _report.read(store.directory)
         if run.plays or run.outside.work or failed:
             line = summary.of_run(run, failed, time.monotonic() - self._started)

@@ -7,13 +7,14 @@ from ansible.plugins.callback import CallbackBase
 
 from .._report.outside_slots import Failure
 from .._run.store import RunStore
-from . import default_output, failures, internals
+from . import announcing, default_output, failures, internals
 from .console import Console
 
 
 def watch_this_run() -> None:
     """Turns on the report callback and shortens the default output. Call it in the controller, as early as can be."""
     internals.enable_callback("slotwise.kube.report")
+    announcing.watch()
     default_output.shorten()
 
 
@@ -37,7 +38,9 @@ class ReportCallback(CallbackBase):
 
     def v2_playbook_on_stats(self, stats: Any) -> None:
         store = RunStore(internals.run_dir())
-        store.events.write("rescued", hosts=[host for host in stats.rescued if host not in failed_hosts(stats)])
+        store.events.write(
+            "rescued", hosts=[host for host in stats.rescued if host not in failures.failed_hosts(stats)]
+        )
         Console().report(store, is_last=True)
 
     def _record(self, result: Any, unreachable: bool) -> None:
@@ -45,7 +48,3 @@ class ReportCallback(CallbackBase):
         task = str(result._task.name or result._task.action)
         failure = Failure(result._host.get_name(), self._play, task, text, unreachable)
         RunStore(internals.run_dir()).events.write("failed", failure=asdict(failure))
-
-
-def failed_hosts(stats: Any) -> list[str]:
-    return [host for host in stats.processed if stats.failures.get(host) or stats.dark.get(host)]

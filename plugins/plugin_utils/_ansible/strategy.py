@@ -16,12 +16,13 @@ from .._common import Problems, SlotwiseError
 from .._slots.model import Outcome
 from .._slots.rollout import Rollout
 from .._slots.settings import STEP
-from . import console, host_lists, internals, stock_loop, task_kinds
+from . import announcing, console, host_lists, internals, stock_loop, task_kinds
 from .interrupts import Interrupts
 from .known_secrets import redacted
 from .play_reader import PlayReader
 from .run_once import RunOnce
 from .run_once_gate import RunOnceGate
+from .soaking import Soaking
 
 POLL_SECONDS = 0.5
 
@@ -57,10 +58,13 @@ class RollingSlots(host_pinned.StrategyModule):
 
             hosts = list(self._hosts.values())
             forks = len(self._workers)
+            announcing.introduce_play(play, self._reader.lookup_of(hosts[0]))
             self._rollout = console.begin(self._reader, play, hosts, forks, Problems())
             self._rollout.start(self._final_q._reader.fileno())
         except SlotwiseError as error:
+            announcing.ANNOUNCER.error = str(error)
             raise AnsibleError(str(error)) from None
+        announcing.ANNOUNCER.start()
         return self._roll(iterator, play_context)
 
     def _prepare(self, iterator: Any) -> None:
@@ -71,6 +75,7 @@ class RollingSlots(host_pinned.StrategyModule):
         self._tqm_variables: dict[str, Any] = {}
         self._tqm_variables_key: object = None
         self._once_gate = RunOnceGate(self._once, self._rollout, iterator, self._variable_manager, self._reader)
+        self._soaking = Soaking(self._rollout, iterator, self._loader)
 
         # These are by the host's name.
         self._errors_are_fatal: dict[str, bool] = {}
@@ -251,21 +256,25 @@ class RollingSlots(host_pinned.StrategyModule):
         if upcoming is None:
             return None
         if not upcoming.task:
-            self._finish(iterator, host, upcoming.state)
+            return self._after_last_task(iterator, host, upcoming.state)
         return upcoming.task
 
-    def _finish(self, iterator: Any, host: Any, last_state: Any) -> None:
+    def _after_last_task(self, iterator: Any, host: Any, last_state: Any) -> Any:
+        """Returns the first task of the host's soak, or frees its slot."""
         # A finished host's peek is not stable: the implicit flush of handlers depends on other hosts.
         iterator.set_state_for_host(host.name, last_state)
         if iterator.is_failed(host):
             self._tqm._failed_hosts[host.name] = True
             self._release(host.name, Outcome.FAILED)
+        elif self._soaking.begin(host.name):
+            return self._next_task(iterator, host)
         else:
             self._release(host.name, Outcome.OK)
+        return None
 
     def _release(self, name: str, outcome: Outcome) -> None:
         self._once_gate.settle(name, None)
-        self._rollout.release(name, outcome)
+        self._rollout.release(name, outcome, proves=self._soaking.has_proven(name))
 
     def _throttle(self, iterator: Any, host: Any, task: Any) -> int:
         if isinstance(task.throttle, int):

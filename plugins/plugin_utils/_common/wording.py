@@ -1,6 +1,7 @@
 """Lists, spans of time and addresses, as they stand in a line of text."""
 
 from collections.abc import Sequence
+from urllib.parse import urlsplit
 
 DAY = 86400
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -39,3 +40,9 @@ def bracketed(address: str) -> str:
 
 def mebibytes(size: float) -> str:
     return f"{size / (1 << 20):,.0f} MiB"
+
+
+def cluster_name(kubeadm_name: str, server: str) -> str:
+    """The default of slotwise_cluster_name. `server` is the API's URL, or its address and port."""
+    address = urlsplit(f"//{server.rpartition('//')[2]}").hostname
+    return f"{kubeadm_name} {address}" if address and address not in LOOPBACK else kubeadm_name

@@ -20,13 +20,15 @@ class Gauge(NamedTuple):
     samples: list[Sample]
 
 
-def text(plan: Plan, hosts: Sequence[Host], now: float, others: Sequence[Host] = ()) -> str:
+def text(plan: Plan, hosts: Sequence[Host], now: float, others: Sequence[Host] = (), *, cluster: str) -> str:
     lines = []
     for gauge in _gauges(plan, hosts, others, now):
         name = f"slotwise_{gauge.name}"
         lines.append(f"# HELP {name} {gauge.help}")
         lines.append(f"# TYPE {name} gauge")
-        lines += [f"{name}{_labels(sample.labels)} {int(sample.value)}" for sample in gauge.samples]
+        for sample in gauge.samples:
+            labels = _labels({"cluster": cluster, **sample.labels})
+            lines.append(f"{name}{labels} {int(sample.value)}")
     return "\n".join(lines) + "\n"
 
 
@@ -61,4 +63,4 @@ def _gauges(plan: Plan, hosts: Sequence[Host], others: Sequence[Host], now: floa
 def _labels(labels: Mapping[str, str]) -> str:
     escapes = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
     pairs = ",".join(f'{name}="{value.translate(escapes)}"' for name, value in labels.items())
-    return f"{{{pairs}}}" if pairs else ""
+    return f"{{{pairs}}}"

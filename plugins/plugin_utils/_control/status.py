@@ -1,7 +1,7 @@
 """What the cluster itself says of the rollouts on it, whichever controllers run them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,8 +9,9 @@ from ...module_utils._node.subjects.etcd.etcd_client import EtcdCertificates
 from ...module_utils._node.subjects.etcd.etcd_health import EtcdView
 from ...module_utils._node.subjects.etcd.etcd_service import EtcdOnHosts
 from ...module_utils._node.subjects.kubelet.serving_certificate import ServingCertificate
+from ...module_utils._node.subjects.reboot import OperatingSystem
 from .._common import DAY, x509
-from .._kube import controls, health, records, unfinished
+from .._kube import controls, health, records, soak, unfinished
 from .._kube.client import Client, Json
 from .._kube.draining import waiting_taint
 from .._plan import Host
@@ -57,6 +58,19 @@ class Expiry:
 
 
 @dataclass(frozen=True)
+class HostStatus:
+    """A Node, or a host that runs only etcd."""
+
+    name: str
+    kubelet: str = ""
+    runtime: str = ""
+    kernel: str = ""
+    os: str = ""
+    reboot: str | None = None  # Why one is pending. Empty if none is, and None if the host was not asked.
+    certificate: Expiry | None = None  # The first to expire.
+
+
+@dataclass(frozen=True)
 class LastBackup:
     time: str
     seconds: float  # Its age.
@@ -76,6 +90,8 @@ class ClusterStatus:
     marked_as_waiting: list[str]
     kubelets: dict[str, list[str]]  # Node names by version.
     api_server: str
+    cluster: str = ""
+    nodes: list[HostStatus] = field(default_factory=list)
     certificates: list[Expiry] = field(default_factory=list)
     etcd: EtcdStatus = field(default_factory=EtcdStatus)
     last_backup: LastBackup | None = None
@@ -121,10 +137,11 @@ def gather(client: Client, namespace: str) -> ClusterStatus:
     cordoned_by_others = []
     marked_as_waiting = []
     kubelets: dict[str, list[str]] = {}
+    nodes = []
     for node in client.list(records.NODES):
         name = node["metadata"]["name"]
-        version = node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion") or "unknown"
-        kubelets.setdefault(version.removeprefix("v"), []).append(name)
+        nodes.append(_host_status(node))
+        kubelets.setdefault(nodes[-1].kubelet, []).append(name)
         if name not in working:
             entry = _unfinished(node)
             if entry:
@@ -154,8 +171,32 @@ def gather(client: Client, namespace: str) -> ClusterStatus:
         marked_as_waiting=marked_as_waiting,
         kubelets=kubelets,
         api_server=client.get("/version")["gitVersion"].removeprefix("v"),
+        nodes=nodes,
         notes=notes,
     )
+
+
+def _host_status(node: Json) -> HostStatus:
+    info = node.get("status", {}).get("nodeInfo", {})
+    return HostStatus(
+        name=node["metadata"]["name"],
+        kubelet=(info.get("kubeletVersion") or "unknown").removeprefix("v"),
+        runtime=info.get("containerRuntimeVersion", "").replace("://", " "),
+        kernel=info.get("kernelVersion", ""),
+        os=info.get("osImage", ""),
+    )
+
+
+def with_hosts(nodes: Iterable[HostStatus], hosts: Iterable[Host]) -> list[HostStatus]:
+    """Adds what only the hosts themselves can say."""
+    by_name = {node.name: node for node in nodes}
+    for host in hosts:
+        found = host.facts.find(OperatingSystem) if host.facts else None
+        if found is None:
+            continue
+        entry = by_name.get(host.node_name) or HostStatus(host.name, kernel=found.kernel, os=found.name)
+        by_name[entry.name] = replace(entry, reboot=found.reboot_reason, certificate=next(iter(expiries([host])), None))
+    return list(by_name.values())
 
 
 def _unfinished(node: Json) -> UnfinishedNode | None:
@@ -168,6 +209,9 @@ def _unfinished(node: Json) -> UnfinishedNode | None:
         marks[records.CORDON] = "left cordoned"
     if unfinished.is_marked(node):
         marks[unfinished.RECORD] = "left unfinished"
+
+    if soak.LABEL in (node["metadata"].get("labels") or {}):
+        marks[soak.RECORD] = "left with a soak or a gate that has not passed"
 
     record: Json = {}
     for record_name, mark in marks.items():

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from .._common import days, long_span, mebibytes, names, span
 from .etcd_status import EtcdMemberStatus
-from .status import ClusterStatus, Expiry, SlotStatus
+from .status import ClusterStatus, Expiry, HostStatus, SlotStatus
 
 
 def render(status: ClusterStatus) -> str:
-    lines = [f"Cluster {status.server} at {status.time}", *status.notes]
+    lines = [f"Cluster {_name(status)} at {status.time}", *status.notes]
     lines += [f"ETCD: {problem.message}" for problem in status.etcd.problems]
     lines += [f"PAUSED: {group}, {order}" for group, order in status.pauses.items()]
     if status.stop:
@@ -19,6 +19,7 @@ def render(status: ClusterStatus) -> str:
 
     kubelets = [("kubelet", version, names(nodes, 8)) for version, nodes in sorted(status.kubelets.items())]
     lines += _table("Versions", [("API server", status.api_server, ""), *kubelets])
+    lines += _hosts(status.nodes)
     lines += _table(f"etcd (cluster {status.etcd.cluster_id})", [_member(member) for member in status.etcd.members])
     lines += _table("Certificates (the first to expire on each host)", _first_to_expire(status.certificates))
     if status.last_backup:
@@ -26,6 +27,16 @@ def render(status: ClusterStatus) -> str:
     elif status.etcd.members:
         lines += ["", "No backup is recorded."]
     return "\n".join(lines)
+
+
+def _name(status: ClusterStatus) -> str:
+    return f"{status.cluster} ({status.server})" if status.cluster else status.server
+
+
+def _hosts(hosts: Sequence[HostStatus]) -> list[str]:
+    rows = [(host.name, host.kubelet, host.runtime, host.kernel, host.os) for host in hosts]
+    lines = _table("Hosts (kubelet, runtime, kernel, OS)", rows)
+    return lines + _table("Reboots that are pending", [(host.name, host.reboot) for host in hosts if host.reboot])
 
 
 def _leases(status: ClusterStatus) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from .._common import Problems, SlotwiseError, boolean, choice, near_miss, span, text
-from .._kube import controls, events, health, identity, records, unfinished
+from .._kube import controls, events, health, identity, records, soak, unfinished
 from .._kube.client import Client, Conflict, Json, NotFound
 from .._kube.controls import EVERYONE, Controls, PauseOrStop
 from .._kube.draining import surge, waiting_taint
@@ -147,6 +147,7 @@ class SteerCommands:
                 surge.give_back(self.client, pods)
                 waiting_taint.clear(self.client, [node])
                 unfinished.clear(self.client, node)
+                soak.clear(self.client, node)
             if node_object and done:
                 events.emit(self.client, node, "Released", f"{events.operator()} {', '.join(done)}", warning=True)
 
@@ -210,6 +211,8 @@ def _removals(node_object: Json, surged_pods: Iterable[str]) -> list[str]:
         removals.append("accepted it as it is, though its last check has not passed")
     elif unfinished.LABEL in labels:
         removals.append(f"removed the leftover label {unfinished.LABEL}")
+    if soak.LABEL in labels:
+        removals.append("accepted it as it is, though its soak has not passed")
     return removals
 
 

@@ -47,6 +47,7 @@ class _Request:
     query: Mapping[str, object] = field(default_factory=dict)
     body: Mapping[str, Any] | None = None
     accept: str = JSON
+    content_type: str = JSON
     on_line: Callable[[bytes], None] | None = None  # Given the lines of a successful answer, as they come.
     lean: bool = False  # Whether the objects may come without their `managedFields`.
 
@@ -188,7 +189,12 @@ class Client:
 
     def patch(self, path: str, body: Mapping[str, Any]) -> Json:
         """Sends a JSON merge patch. A patch without `metadata.resourceVersion` overwrites blindly."""
-        return self._call(_Request("PATCH", path, body=body))
+        return self._call(_Request("PATCH", path, body=body, content_type="application/merge-patch+json"))
+
+    def apply(self, path: str, body: Mapping[str, Any]) -> Json:
+        """A server-side apply. Unlike a POST, it can create an object with a role that names only that object."""
+        query = {"fieldManager": USER_AGENT}
+        return self._call(_Request("PATCH", path, query, body, content_type="application/apply-patch+yaml"))
 
     def delete(self, path: str, body: Mapping[str, Any] | None = None, **query: object) -> Json:
         return self._call(_Request("DELETE", path, query, body))
@@ -303,7 +309,7 @@ class _Transport:
         pool, credentials = self._pool(server)
         headers = {"Accept": request.accept, "Accept-Encoding": "gzip", "User-Agent": USER_AGENT}
         if body is not None:
-            headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else JSON
+            headers["Content-Type"] = request.content_type
         if server.startswith("https:"):
             headers.update(credentials.headers)
 

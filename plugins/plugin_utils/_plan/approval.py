@@ -48,6 +48,7 @@ class Approved:
     bound: Binding | None = None  # None in a plan of 0.2.0.
     registers: bool = False  # Whether its work creates its Node.
     defragments: bool = False
+    os_packages: Mapping[str, str] | None = None  # The versions, if the plan has looked for updates.
 
     @classmethod
     def parse(cls, entry: Mapping[str, Any]) -> "Approved":
@@ -63,7 +64,12 @@ class Approved:
             bound=Binding.parse(entry["bound"]) if "bound" in entry else None,
             registers=any(action["kind"] in ("join", "reregister") for action in entry["actions"]),
             defragments=any(action["kind"] == "etcd_defragment" for action in entry["actions"]),
+            os_packages=_versions(entry.get("os_packages")),
         )
+
+
+def _versions(stored: Mapping[str, Any] | None) -> dict[str, str] | None:
+    return None if stored is None else {name: str(version) for name, version in stored.items()}
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,7 @@ class ApprovedPlan:
     ca: Sequence[str]
     hosts: Mapping[str, Approved]
     cluster: Approved
+    sha256: str = field(default="", compare=False)  # Of the file.
 
     @classmethod
     def parse(cls, path: str, content: bytes) -> "ApprovedPlan":
@@ -89,7 +96,8 @@ class ApprovedPlan:
             if any(map(_is_refused, (*hosts.values(), cluster))):
                 raise refusal("is a plan that was refused, and so is not whole")
             approved = {name: Approved.parse(entry) for name, entry in hosts.items()}
-            return cls(path, [str(key_hash) for key_hash in cluster["ca"]], approved, Approved.parse(cluster))
+            ca = [str(key_hash) for key_hash in cluster["ca"]]
+            return cls(path, ca, approved, Approved.parse(cluster), hashlib.sha256(content).hexdigest())
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             where = f" ({error})" if isinstance(error, json.JSONDecodeError) else ""
             why = f"is not a plan's JSON, or is damaged{where}"

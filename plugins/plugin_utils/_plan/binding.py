@@ -24,6 +24,8 @@ MAY_DIFFER = frozenset(
         "slotwise_backup_identity",
         "slotwise_kubeconfig_file",
         "slotwise_cluster_name",
+        "slotwise_note",
+        "rolling_slots_webhook_url",
         "slotwise_fail_on_drift",
         "slotwise_list_not_compared",
         "slotwise_fail_on_not_compared",

@@ -25,6 +25,7 @@ class Check(enum.Enum):
     SERVING_NAMES = "serving-names"
     ENCRYPTION_KEYS = "encryption-keys"
     POD_SECURITY = "pod-security"
+    REPOSITORIES = "repositories"
     UNREPLACED_PODS = "unreplaced-pods"
 
 

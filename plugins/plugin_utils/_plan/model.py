@@ -14,11 +14,12 @@ from ...module_utils._node import paths
 from ...module_utils._node.facts import Facts
 from ...module_utils._node.subjects.kubelet.kubelet import Kubelet
 from .._common import SlotwiseError, Version, x509
+from .._common.wording import cluster_name
 from .._kube.objects.node_pods import NodePod
 from .._kube.objects.nodes import Node
 from .._kube.objects.pods import Pod
 from .inventory.wanted import Wanted
-from .shared import Shared
+from .shared import OsUpdates, Shared
 
 T = TypeVar("T")
 
@@ -39,6 +40,7 @@ class Goal(enum.Enum):
     RESTORE = "restore"
     REJOIN = "rejoin"
     ROTATE = "rotate"
+    PATCH = "patch"
     # Updates only the lists of API servers and of etcd members, after one came or went. Nodes' records store the value.
     UPDATE_ENDPOINTS = "balance"
 
@@ -117,6 +119,10 @@ class Cluster:
         return {name: self.wanted_versions.get(name) or version for name, version in running.items()}
 
     @property
+    def default_name(self) -> str:
+        return cluster_name(str(self.config.get("clusterName") or "kubernetes"), self.endpoint)
+
+    @property
     def external_etcd(self) -> list[str]:
         etcd = self.config.get("etcd") or {}
         external = etcd.get("external") or {}
@@ -163,6 +169,7 @@ class Host:
     roles: frozenset[Role] = frozenset()  # The planner sets them.
     final: Version | None = None  # Its kube_version, if `wanted` has a release on the way to that.
     has_had_turn: bool = False  # In an earlier step of this run, which has done what the operator forces.
+    os_updates: OsUpdates | None = None  # None if this run leaves its operating system alone.
     is_postponed: bool = False  # Whether it is left until the control planes have made their last step.
 
     @property

@@ -79,6 +79,7 @@ class Plan:
     not_compared: tuple[str, ...] = ()  # Kubespray's variables that are set, and that we do not act on.
     cluster_findings: tuple[Finding, ...] = ()  # That no proposal has made.
     cost: Cost = Cost()
+    window_closed: str = ""  # When the next maintenance window opens, if its hosts have to wait for that.
     offline: bool = False  # Whether it is made from the hosts alone, and runs with no API and no slots.
     consent_arguments: str = ""  # What to add to the command, to consent to the losses that lack consent.
 

@@ -15,7 +15,7 @@ from .._common.node_calls import OnNode
 from .._kube.client import Client
 from .findings import Check, Finding
 from .model import Cluster, Goal, Host, Refusal, Role, TransientRefusal
-from .shared import Shared, Trait
+from .shared import OsUpdates, Shared, Trait
 
 KUBELET = "kubelet"
 CONTAINERD = "containerd"
@@ -99,6 +99,7 @@ class Change:
     outcome: str = ""  # What it brings about, if `after` has words that vary with time or with progress.
     exact: str = ""  # A hash of the wanted value, if `after` hides or shortens that. It stays in the run.
     cause: Cause = Cause.DIFFERENCE
+    subject: str = ""  # What `before` and `after` give the value of, where they do.
 
     @property
     def promise(self) -> tuple[str, str]:
@@ -161,6 +162,7 @@ class Step:
     on: str | None = None  # Another host, such as the holder of a CA.
     restarts: frozenset[str] = frozenset()  # The services that it restarts by itself, so that the merge need not.
     always: bool = False  # It cleans up, also when a step before it has failed.
+    is_never_postponed: bool = False  # It runs in the run's first step, also where the host's changes wait.
     in_check_mode: bool = False  # It changes nothing, and runs under --check too.
 
 
@@ -214,8 +216,10 @@ class Proposal:
 
     def postponed(self) -> Proposal:
         """Returns the proposal with its changes moved to a later step. It is still shown, and may be refused."""
+        fixed = Shared(tuple(self.shared.every(OsUpdates)))
+        steps = tuple(step for step in self.steps if step.is_never_postponed)
         return replace(
-            self, later_changes=self.all_changes, changes=(), steps=(), downloads=(), packages=(), shared=Shared()
+            self, later_changes=self.all_changes, changes=(), steps=steps, downloads=(), packages=(), shared=fixed
         )
 
     def needs_slot_on(self, control_plane: bool) -> bool:
@@ -271,7 +275,14 @@ class Draft:
         how.setdefault("binding", True)
         reason = f"{shown}: running {old}, wanted {new}"
         change = Change(
-            kind, level, reason, before=f"{shown}: {old}", after=f"{shown}: {new}", exact=_hash(exact), **how
+            kind,
+            level,
+            reason,
+            before=f"{shown}: {old}",
+            after=f"{shown}: {new}",
+            exact=_hash(exact),
+            subject=shown,
+            **how,
         )
         self.add(changes=(change,))
 

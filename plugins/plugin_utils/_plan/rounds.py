@@ -43,6 +43,12 @@ def arranged(plan: Plan, cluster: Cluster) -> Plan:
     rounds_by_goal = {
         Goal.UPGRADE: in_place,
         Goal.ROTATE: in_place,
+        # An update is tried on a worker first. A control plane that holds a slot may be what the workers wait for.
+        Goal.PATCH: {
+            "unfinished": [plane for plane in planes if plane.holds_slot],
+            "workers": workers,
+            "control_planes": [plane for plane in planes if not plane.holds_slot],
+        },
         Goal.SCALE: {"control_planes": planes, "workers": [host for host in acting if not host.needs_slot]},
         Goal.REMOVE: {"removals": in_slots},
         Goal.UPDATE_ENDPOINTS: {"with_endpoints": in_slots, "add_ons": add_ons},

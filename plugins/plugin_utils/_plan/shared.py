@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -97,3 +97,11 @@ class LastChecks:
 
     version: Version | None  # That its kubelet has to report.
     broken_pods: tuple[str, ...]  # That are not waited for.
+
+
+@dataclass(frozen=True)
+class OsUpdates:
+    """Which updates of the operating system a host gets."""
+
+    security_only: bool
+    versions: Mapping[str, str] | None = None  # By package, once a plan has fixed them.

@@ -1,15 +1,17 @@
 """The variables that concern a whole run, and those whose very name is a problem."""
 
+import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 from .. import _subjects
-from .._common import Problems, boolean, choice, mapping, near_miss, strings, text, variable, variable_names
+from .._common import Problems, boolean, choice, duration, mapping, near_miss, strings, text, variable, variable_names
 from .._operations.backup.backup_options import BackupOptions
 from .._operations.rotate.rotate_options import RotateOptions
 from .._plan.inventory.wanted import GATES, VariableReader
+from .._slots import settings
 
 STRATEGIES = {"rolling_slots": "slotwise.kube.rolling_slots", "host_pinned": "ansible.builtin.host_pinned"}
 
@@ -22,7 +24,7 @@ NOT_HONOURED = {
     "upgrade_node_post_upgrade_pause_seconds": _NO_PAUSE,
     "upgrade_node_always_cordon": "set slotwise_version_change or slotwise_force_level to drain",
     "upgrade_post_cilium_wait_timeout": "every DaemonSet is waited for, up to slotwise_ready_timeout",
-    "system_upgrade": "patch the OS with the maintenance role",
+    "system_upgrade": "set slotwise_os_updates, or run the patch playbook",
     "system_upgrade_reboot": "set slotwise_reboot",
     "kubeadm_patches": "the files already in kubeadm_patches_dir are applied, but are not written from this",
     "kubelet_node_config_extra_args": "set kubelet_config_extra_args in group_vars/kube_node",
@@ -52,9 +54,11 @@ class RunOptions:
     list_not_compared: bool = variable("slotwise_list_not_compared", boolean, default=False)
     fail_on_not_compared: bool = variable("slotwise_fail_on_not_compared", boolean, default=False)
     ignored_variables: tuple[str, ...] = variable("slotwise_ignore_variables", strings, ())
+    note: str = variable("slotwise_note", text, "")
     confirmed: bool = variable("skip_confirmation", boolean, default=False)
     backup: BackupOptions = field(default_factory=BackupOptions)
     rotate: RotateOptions = field(default_factory=RotateOptions)
+    window_closed: str = ""  # When the next maintenance window opens, if none is open as the run begins.
     kubeconfig: str | None = None
     context: str | None = None
     api_servers: tuple[str, ...] = ()
@@ -66,7 +70,12 @@ class RunOptions:
         return str(self.slots.get("namespace", "kube-system"))
 
 
-VARIABLES = (*variable_names(RunOptions), *variable_names(BackupOptions), *variable_names(RotateOptions), "node")
+VARIABLES = (
+    *variable_names(RunOptions),
+    *variable_names(BackupOptions),
+    *variable_names(RotateOptions),
+    "node",
+)
 
 
 def parse(read: VariableReader) -> RunOptions:
@@ -79,10 +88,14 @@ def parse(read: VariableReader) -> RunOptions:
     slots["window_of"] = quiet("rolling_slots_window_of", strings)
     slots["limits"] = quiet("rolling_slots_limits", mapping)
     slots["window"] = quiet("rolling_slots_window", lambda value: value)
+    slots["canary_soak"] = quiet("rolling_slots_canary_soak", duration)
+    now = time.time()
+    schedule = settings.read_schedule(read.lookup, quiet.problems, now)
     options = RunOptions(
         **read.problems.read_fields(RunOptions, read.lookup),
         backup=BackupOptions(**read.problems.read_fields(BackupOptions, read.lookup)),
         rotate=RotateOptions(**read.problems.read_fields(RotateOptions, read.lookup)),
+        window_closed=schedule.over(now) or schedule.closed(now),
         kubeconfig=quiet("rolling_slots_kubeconfig", text),
         context=quiet("rolling_slots_context", text),
         api_servers=quiet("rolling_slots_api_servers", strings, ()),

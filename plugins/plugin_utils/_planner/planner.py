@@ -38,7 +38,8 @@ from .._subjects.etcd import upkeep
 from .._subjects.kubelet import serving_certificate
 
 # The goals that change a member in place. `plan` shows what `upgrade` would do.
-_IN_PLACE = {Goal.PLAN: Goal.UPGRADE, **{goal: goal for goal in (Goal.UPGRADE, Goal.UPDATE_ENDPOINTS, Goal.ROTATE)}}
+_IN_PLACE = {goal: goal for goal in (Goal.UPGRADE, Goal.UPDATE_ENDPOINTS, Goal.ROTATE, Goal.PATCH)}
+_IN_PLACE[Goal.PLAN] = Goal.UPGRADE
 
 
 def make_plan(given: PlanInput) -> Plan:
@@ -99,7 +100,7 @@ def _plan_this_step(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -
     """A kubelet gives up its serving certificate in a step after the one in which the API servers stop verifying it."""
     whole = _plan_host(host, cluster, goal, is_member)
     for_now = serving_certificates.held_back(host, cluster)
-    if for_now is host or goal is Goal.ROTATE:
+    if for_now is host or goal in (Goal.ROTATE, Goal.PATCH):
         return whole
     plan = _plan_host(for_now, cluster, goal, is_member)
     if host.in_slot or host.staged:
@@ -114,6 +115,9 @@ def _plan_this_step(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -
 def _plan_host(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> HostPlan:
     is_node = host.roles != {Role.ETCD}
     unreachable = is_node and not host.facts and _must_answer(host, cluster, goal)
+    if goal is Goal.PATCH:
+        # Its kubelet starts again as it is, whatever the inventory wants of it.
+        host = replace(host, wanted=replace(host.wanted, version=None, settings={}, flags={}))
     is_postponed = host.is_postponed and goal is not Goal.ROTATE
     if is_postponed:
         cluster = cluster.at_the_end
@@ -126,6 +130,8 @@ def _plan_host(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> Hos
     merged = merge(host, cluster, proposals, _IN_PLACE.get(goal) if is_member and is_node else None, restarters)
     if is_postponed and merged.changes:
         merged = replace(merged.postponed(), notes=(*merged.notes, "it waits for the control planes' last step"))
+    node = cluster.node_of(host)
+    is_unfinished = is_member and (node.is_unfinished or node.owes_soak)
     return HostPlan(
         **vars(merged),
         host=host.name,
@@ -133,8 +139,8 @@ def _plan_host(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> Hos
         is_node=is_node,
         control_plane=host.is_control_plane,
         unreachable=unreachable,
-        holds_slot=is_member and (cluster.node_of(host).is_unfinished or not host.kubelet_runs),
-        unfinished=is_member and cluster.node_of(host).is_unfinished,
+        holds_slot=is_unfinished or (is_member and not host.kubelet_runs),
+        unfinished=is_unfinished,
         leads_etcd=etcd_hosts.leads(host) or cluster.of(etcd_health.EtcdHealth).is_led_by(host),
     )
 
@@ -152,7 +158,7 @@ def _proposals_for_etcd_host(host: Host, cluster: Cluster, goal: Goal) -> Iterat
         yield etcd_removal.propose(host, cluster)
     elif goal is Goal.ROTATE:
         yield host_stages.propose(host, cluster) if host.facts else Proposal()
-    else:
+    elif goal is not Goal.PATCH:
         yield etcd_join.propose(host, cluster)
     if host.facts:
         yield from _ask_subjects(host, cluster, _IN_PLACE.get(goal))
@@ -168,9 +174,22 @@ def _proposals_for_node(host: Host, cluster: Cluster, goal: Goal, is_member: boo
         yield removal.propose(host, cluster)
     elif not host.facts:
         yield _proposal_for_unreachable(host, cluster, goal)
-    elif is_member and goal is Goal.ROTATE:
-        yield host_stages.propose(host, cluster)
     elif is_member:
+        yield from _proposals_for_member(host, cluster, goal)
+    elif goal in (Goal.PLAN, Goal.SCALE):
+        yield join.propose(host, cluster)
+        yield from _ask_subjects(host, cluster, Goal.SCALE)
+        yield etcd_join.propose(host, cluster)
+    elif goal in (Goal.UPGRADE, Goal.ROTATE, Goal.PATCH):
+        yield Proposal(notes=("it is not a Node yet; scale joins it",))
+
+
+def _proposals_for_member(host: Host, cluster: Cluster, goal: Goal) -> Iterator[Proposal]:
+    if goal is Goal.ROTATE:
+        yield host_stages.propose(host, cluster)
+    elif goal is Goal.PATCH:
+        yield from _ask_subjects(host, cluster, goal)
+    else:
         if groups.CONTROL_PLANE in host.groups and not host.is_control_plane and goal is not Goal.UPDATE_ENDPOINTS:
             advice = "to promote it, use remove_node, then scale"
             yield Proposal(notes=(f"it is a worker, though in kube_control_plane; {advice}",))
@@ -181,12 +200,6 @@ def _proposals_for_node(host: Host, cluster: Cluster, goal: Goal, is_member: boo
                 yield proposes(serving_certificate.for_a_join)(host, cluster)
         yield etcd_join.propose(host, cluster)
         yield from _ask_subjects(host, cluster, _IN_PLACE.get(goal))
-    elif goal in (Goal.PLAN, Goal.SCALE):
-        yield join.propose(host, cluster)
-        yield from _ask_subjects(host, cluster, Goal.SCALE)
-        yield etcd_join.propose(host, cluster)
-    elif goal in (Goal.UPGRADE, Goal.ROTATE):
-        yield Proposal(notes=("it is not a Node yet; scale joins it",))
 
 
 def _proposal_for_unreachable(host: Host, cluster: Cluster, goal: Goal) -> Proposal:
@@ -241,5 +254,5 @@ def _check_rotation(host: Host, cluster: Cluster, _draft: Draft) -> None:
         raise Refusal(refusal)
     rotation = record.under_way([host, *cluster.observed_planes])
     # kubeadm would cut a kubeconfig's two CAs down to one, and a host that joined would get only part of the files.
-    if rotation and cluster.goal in (Goal.PLAN, Goal.UPGRADE, Goal.SCALE):
+    if rotation and cluster.goal in (Goal.PLAN, Goal.UPGRADE, Goal.SCALE, Goal.PATCH):
         raise Refusal(f"{rotation.description()}. {rotation.way_on()}")

@@ -1,5 +1,6 @@
 """Adds to a plan what its drains mean for the workloads, and what else its reader should know."""
 
+import math
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
@@ -40,7 +41,11 @@ def annotated(store: RunStore, plan: Plan, given: PlanInput, inventory: groups.G
 
     if not plan.empty:
         window_size = _window_size(store.options.load().slots.get("window"), inventory)
-        plan = replace(plan, cost=replace(plan.cost, minutes=_minutes(plan, given, window_size, budget_seconds)))
+        minutes = _minutes(plan, given, window_size, budget_seconds) + _minutes_of_soaks(store, plan)
+        plan = replace(plan, cost=replace(plan.cost, minutes=minutes))
+
+    if any(host.needs_slot for host in plan.hosts.values()):
+        plan = replace(plan, window_closed=store.options.load().window_closed)
 
     sources: list[Observation | HostPlan] = [*seen.values(), *hosts.values()]
     if plan.cluster:
@@ -80,6 +85,13 @@ def _with_pod_security(store: RunStore, plan: Plan, given: PlanInput, forecast: 
 def _window_size(typed: object, inventory: groups.Groups) -> int:
     window = Problems().parse("", typed, settings.limit, settings.USUAL_WINDOW)
     return window.of(len(groups.members(inventory, groups.NODE)) or 1)
+
+
+def _minutes_of_soaks(store: RunStore, plan: Plan) -> int:
+    """The control planes' round has a canary, and so has the workers'."""
+    rounds = {host.control_plane or not host.is_node for host in plan.hosts.values() if host.needs_slot}
+    seconds: float = store.options.load().slots.get("canary_soak", 0)
+    return math.ceil(len(rounds) * seconds / 60)
 
 
 def _minutes(plan: Plan, given: PlanInput, window_size: int, budget_seconds: float) -> int:

@@ -1,6 +1,7 @@
 """Reads the approved plan, and adds to a plan what its approval binds besides its changes."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from .._common import SlotwiseError, show
 from .._kube.draining.drain_options import DEFAULTS
 from .._operations.join import peer
 from .._plan import Cluster, Goal, Host, HostPlan, Level, Plan, PlanInput, approval, binding
-from .._plan.approval import VARIABLE, ApprovedPlan
+from .._plan.approval import VARIABLE, Approved, ApprovedPlan
 from .._plan.inventory import groups
 from .._plan.inventory.wanted import GATES, Wanted
 from .._plan.peer_choice import ApprovedPeer
@@ -34,6 +35,12 @@ def read(store: RunStore) -> ApprovedPlan | None:
         return None
     if known := store.approved_plan.find():
         return known
+    approved = _load(typed)
+    store.approved_plan.save(approved)
+    return approved
+
+
+def _load(typed: str) -> ApprovedPlan:
     try:
         with Path(typed).expanduser().open("rb") as file:
             content = file.read(_MOST_BYTES + 1)
@@ -42,9 +49,27 @@ def read(store: RunStore) -> ApprovedPlan | None:
     if len(content) > _MOST_BYTES:
         raise SlotwiseError(f"{VARIABLE} ({typed}) is no plan: it has more than {_MOST_BYTES >> 20} MiB.")
 
-    approved = ApprovedPlan.parse(typed, content)
-    store.approved_plan.save(approved)
-    return approved
+    return ApprovedPlan.parse(typed, content)
+
+
+def with_approved_packages(host: Host, typed: str) -> Host:
+    """Fixes the versions of a host's updates before it is observed. A bad file is reported later, once for all."""
+    if not (host.os_updates and typed):
+        return host
+    with suppress(SlotwiseError):
+        entry = _load(typed).hosts.get(host.name, Approved())
+        return replace(host, os_updates=replace(host.os_updates, versions=entry.os_packages))
+    return host
+
+
+def require_os_updates(host: Host, approved: ApprovedPlan | None) -> None:
+    """An upgrade that was given the plan of a patch would do nothing, and report success."""
+    entry = approved.hosts.get(host.name) if approved else None
+    if entry and entry.os_packages and not host.os_updates:
+        raise SlotwiseError(
+            f"{VARIABLE} has updates of the operating system for {host.name}, and this run would not install them. "
+            "Nothing was changed. Run patch with it, or set slotwise_os_updates as it was for the plan."
+        )
 
 
 def with_approved_peer(host: Host, approved: ApprovedPlan | None) -> Host:

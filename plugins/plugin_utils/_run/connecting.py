@@ -74,6 +74,8 @@ def _with_nodes_and_approval(
             host = matcher.before_removal(host, unlisted)
         if host.name in had_turn:
             host = replace(host, has_had_turn=True)
+        if observation.goal in (Goal.UPGRADE.value, Goal.PATCH.value):
+            approved_plan.require_os_updates(host, approved)
         host = approved_plan.with_approved_peer(host, approved)
         host = approved_plan.with_approved_upkeep(host, approved)
         updated.append(replace(observation, host=host))
@@ -109,7 +111,7 @@ def problems_of(observations: list[Observation]) -> Problems:
 
 def _read_once_ready(client: Client, hosts: list[Host], goal: Goal) -> Cluster:
     """Gives an upgrade's control planes a moment to be Ready: a killed run may have left a kubelet starting."""
-    awaited = hosts if goal in (Goal.UPGRADE, Goal.ROTATE) else []
+    awaited = hosts if goal in (Goal.UPGRADE, Goal.ROTATE, Goal.PATCH) else []
     running = [host.node_name for host in awaited if host.facts and host.facts.control_plane and host.kubelet_runs]
     readings: list[Cluster] = []
 

@@ -15,16 +15,17 @@ from .._common.node_calls import OnNode, ask
 from .._kube.draining import drain_options
 from .._operations.join import join
 from .._operations.rotate import cluster_stages, holdings
-from .._plan import Host
+from .._plan import Goal, Host, Probe, approval
 from .._plan.components import certificate_dates
 from .._plan.inventory import groups, layout_defaults
 from .._plan.inventory.wanted import VariableReader, Wanted
+from .._plan.shared import OsUpdates
 from .._planner import kubespray_variables, options
 from .._planner.planner import node_name
 from .._slots import settings
-from .._subjects import containerd
+from .._subjects import containerd, os_packages
 from .._subjects.control_plane import component_config
-from . import bound_inputs, other_hosts, rotating
+from . import approved_plan, bound_inputs, other_hosts, rotating
 from .bound_inputs import TASK_FILES, RecordingLookup
 from .store import Observation, RunStore
 from .task_files.search import AnsibleView
@@ -84,6 +85,17 @@ def with_hooks(seen: Observation, earlier: Observation | None, ansible: AnsibleV
     return replace(seen, hooks=hooks)
 
 
+def with_os_updates(store: RunStore, seen: Observation, lookup: Lookup) -> Observation:
+    """Says which updates to look for. The run's first plan fixes their versions, unless an approved plan has."""
+    host = replace(seen.host, os_updates=os_packages.wanted_updates(seen.host, Goal(seen.goal)))
+    earlier_plan = store.plans.find(host.name)
+    fixed = earlier_plan.shared.find(OsUpdates) if earlier_plan else None
+    if host.os_updates and fixed:
+        return replace(seen, host=replace(host, os_updates=fixed))
+    approved_file = Problems().read(lookup, approval.VARIABLE, text, "")
+    return replace(seen, host=approved_plan.with_approved_packages(host, approved_file))
+
+
 def save_report_paths(store: RunStore, lookup: Lookup) -> None:
     """Stores where the reports go, so early that a run which fails on its input, or reaches no host, has one too."""
     paths = [Problems().read(lookup, f"rolling_slots_report_{kind}", text, None) for kind in ("json", "html")]
@@ -92,10 +104,15 @@ def save_report_paths(store: RunStore, lookup: Lookup) -> None:
 
 
 def observe(
-    store: RunStore, host: Host, on_node: OnNode, borrow_credentials: bool = False, rotates: bool = False
+    store: RunStore,
+    host: Host,
+    on_node: OnNode,
+    borrow_credentials: bool = False,
+    rotates: bool = False,
+    more_probes: Iterable[Probe] = (),
 ) -> Host:
     rotates = rotates or bool(holdings.found_on(host).found)
-    probes = []
+    probes = list(more_probes)
     for subject in _subjects.SUBJECTS:
         probe = subject.probe(host) if subject.probe else None
         if probe:
@@ -108,7 +125,7 @@ def observe(
     if containerd.may_hold_passwords(host) or component_config.may_hold_secrets(host):
         store.guard()
 
-    answer = ask(on_node, Observe(host.wanted.patches_dir, probes, borrows, host.in_slot))
+    answer = ask(on_node, Observe(host.wanted.patches_dir, probes, borrows, host.in_slot, rotates))
     facts = answer["facts"]
     kubeconfig = answer["kubeconfig"]
     name = node_name(host.name, host.wanted.node_name, facts)

@@ -13,7 +13,7 @@ from .._plan.proposal import Question
 from .._planner import endpoint_updates
 from .._planner.planner import make_plan, members
 from .._report.outside_slots import CLUSTER
-from . import cluster_reader, rotating
+from . import cluster_reader, recording, rotating
 from .store import RunOutline, RunStore, hosts_and_others
 
 
@@ -26,6 +26,7 @@ def first_plan(store: RunStore, goal: Goal, inventory: Groups) -> tuple[Plan, Pl
     given = PlanInput(goal, store.cluster.load(), *hosts_and_others(seen, goal, inventory))
     if goal in (Goal.PLAN, Goal.UPGRADE, Goal.ROTATE):
         given = rotating.with_course(store, given, inventory, seen)
+    if goal in (Goal.PLAN, Goal.UPGRADE, Goal.ROTATE, Goal.PATCH):
         client = store.connection.load().client()
         given = replace(given, hosts=cluster_reader.with_configz(client, given.hosts, given.cluster))
     for host in given.hosts:
@@ -125,6 +126,7 @@ def save(store: RunStore, plan: Plan, given: PlanInput, check_mode: bool) -> Non
         )
         if plan.goal is not Goal.PLAN:
             _record_work_outside_slots(store, plan)
+            recording.note_plan(store, plan)
         if outline.has_next_step and not course.replaces_plan:
             changing = [name for name, host in plan.hosts.items() if host.changes]
             store.had_turn.save([*(store.had_turn.find() or ()), *changing])

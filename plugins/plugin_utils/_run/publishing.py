@@ -32,7 +32,8 @@ def write_files(store: RunStore, plan: Plan, given: PlanInput, inventory: Groups
         markdown = plan_markdown.markdown(plan, given.cluster, inventory)
         _write("slotwise_plan_markdown_file", options.markdown_file, redact(markdown))
     if options.metrics_file and plan.goal is Goal.PLAN:
-        metrics_text = metrics.text(plan, given.hosts, time.time(), given.others)
+        name = redact(options.backup.cluster_name or given.cluster.default_name)
+        metrics_text = metrics.text(plan, given.hosts, time.time(), given.others, cluster=name)
         _write("slotwise_metrics_file", options.metrics_file, metrics_text, at_once=True)
 
 

@@ -9,7 +9,7 @@ from .._common.node_calls import OnNode
 from .._kube.health import poll
 from .._plan import Cluster, Goal, Host, HostPlan, Level, Trait, beyond, node_state
 from .._plan.rendering import plan_text
-from .._plan.shared import LastChecks
+from .._plan.shared import LastChecks, OsUpdates
 from .._planner.planner import certified_name
 from . import approved_plan, asking, cluster_reader, observing
 from .store import Observation, RunStore
@@ -71,6 +71,7 @@ def _plan_in_slot(store: RunStore, before: Observation, earlier: HostPlan, on_no
         configz=None,
         broken_pods=last_checks.broken_pods if last_checks else (),
         may_defragment=Trait.DEFRAGMENTS_ETCD in earlier.shared,
+        os_updates=earlier.shared.find(OsUpdates),
     )
     began = time.monotonic()
     fresh: _FreshPlan
@@ -91,7 +92,7 @@ def _plan_in_slot(store: RunStore, before: Observation, earlier: HostPlan, on_no
                 f"The Node {names(down)} was Ready when the plan was made, and is not. Fix it, and run again."
             )
 
-        if goal in (Goal.UPGRADE, Goal.ROTATE):
+        if goal in (Goal.UPGRADE, Goal.ROTATE, Goal.PATCH):
             (host,) = cluster_reader.with_configz(client, [host], cluster)
         if last_checks:
             (host,), _by_node = cluster_reader.with_pods(client, [host], {name: before.drain})
@@ -138,7 +139,7 @@ def _newly_down(host: Host, planned: Cluster, now: Cluster, goal: Goal) -> list[
     They are waited for: a moment of NotReady would otherwise cost this node its drain, or fail the run.
     """
     relevant = [host.node_name] if node_state.can_end_pods(host) else []
-    if goal in (Goal.UPGRADE, Goal.ROTATE) and host.facts and host.facts.control_plane:
+    if goal in (Goal.UPGRADE, Goal.ROTATE, Goal.PATCH) and host.facts and host.facts.control_plane:
         relevant += [node.name for node in now.control_planes if node.name != host.node_name]
     known = [name for name in relevant if name in planned.nodes and name in now.nodes]
     return [name for name in known if planned.nodes[name].ready and not now.nodes[name].ready]

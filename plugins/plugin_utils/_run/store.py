@@ -27,6 +27,7 @@ from .._plan.inventory.groups import Groups
 from .._plan.proposal import Question
 from .._planner.options import RunOptions
 from .._report import EVENTS
+from .._report.news import Introduction, PlannedWork
 from .._slots.journal import Journal
 from . import cleanup_process
 from .stale_leases import Leftovers
@@ -139,6 +140,9 @@ class RunStore:
         self.is_stepping = Table[bool](directory, "step")  # Whether the next plan is a later step of the last one.
         self.had_turn = Table[list[str]](directory, "changed host")  # In the earlier steps.
         self.steps_taken = Table[list[str]](directory, "step taken")  # What each was to change.
+        self.introduction = Table[Introduction](directory, "introduction")
+        self.planned_work = Table[list[PlannedWork]](directory, "planned work")  # Of each step so far.
+        self.soaked = Table[bool](directory, "soak")  # By host, in the current play.
         self.values = Table[dict[str, Any]](directory, "result")
         """By host: what its steps have returned, for the steps after them."""
 

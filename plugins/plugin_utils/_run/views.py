@@ -5,20 +5,19 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .._common import SlotwiseError, near_miss, redact, strings
+from ...module_utils._node.subjects.os_packages import REBOOTS
+from .._common import SlotwiseError, near_miss, strings
+from .._common.gates import loop_items
 from .._kube.identity import STATED
 from .._plan import Phase
 from .._plan.inventory import groups
 from .._plan.inventory.groups import Groups
-from .._plan.inventory.wanted import Gate, Wanted
+from .._plan.inventory.wanted import Wanted
 from .._plan.shared import LastChecks, StagedRelease
 from .._planner.options import RunOptions
 from . import observing, other_hosts
 from .phases import batches
 from .store import RunOutline, RunStore
-
-GATE_DELAY = 3
-_MODULE_START = 20  # A task's time-out also counts Ansible's packing the module, connecting and starting Python.
 
 
 class Views:
@@ -87,14 +86,11 @@ class Views:
     def _on_each_host(self, step: str) -> list[dict[str, str]]:
         return [{"step": step, "host": host} for host in self.control_planes_and_etcd()]
 
-    def serving_workers(self) -> list[str]:
-        """The workers that `status` has yet to ask for a serving certificate. All, as their groups may be implied."""
-        nodes = groups.members(self._inventory, groups.CLUSTER)
-        hostvars = self._variables.get("hostvars", {})
-        if not any("kubelet_rotate_server_certificates" in hostvars.get(host, {}) for host in nodes):
-            return []
+    def unobserved(self) -> list[str]:
+        """The nodes and etcd hosts that `status` has yet to ask."""
+        hosts = [*groups.members(self._inventory, groups.CLUSTER), *groups.members(self._inventory, groups.ETCD)]
         seen = self._store.observations_by_host()
-        return [host for host in nodes if host not in seen]
+        return [host for host in dict.fromkeys(hosts) if host not in seen]
 
     def with_endpoints(self) -> list[str]:
         """The hosts whose lists may have to follow a control plane or an etcd member that came or went."""
@@ -185,7 +181,7 @@ class Views:
             "node": plan.node,
             "drain": plan.drain,
             "trials": plan.trials,
-            "reboot": any(step.phase is Phase.REBOOTED for step in plan.steps),
+            "reboot": bool((self._store.values.find(host) or {}).get(REBOOTS)),
             "fetches": bool(plan.packages or plan.downloads),
             "copies": copies,
             "deferred": plan.awaits_dry_run and plan.shared.find(StagedRelease) is not None,
@@ -193,7 +189,7 @@ class Views:
             "timeout": math.ceil(wanted.timeout),
             "before": list(around.before),
             "after": [*around.after, *around.hooks],
-            "gates": [_gate(position, gate, host) for position, gate in enumerate(around.gates)],
+            "gates": loop_items(around.gates, host),
         }
 
     def phases(self, names: list[str]) -> list[dict[str, Any]]:
@@ -215,14 +211,3 @@ class Views:
         if outline := self._store.outline.find():
             return outline
         raise SlotwiseError("--limit selects no host of kube_node or kube_control_plane. Add the host to one of them.")
-
-
-def _gate(position: int, gate: Gate, host: str) -> dict[str, Any]:
-    return {
-        "position": position,
-        "name": redact(gate.name),
-        "delegate_to": gate.delegate_to or host,
-        "limit": math.ceil(gate.timeout) + _MODULE_START,
-        "delay": GATE_DELAY,
-        "retries": math.ceil(gate.timeout / GATE_DELAY),
-    }

@@ -54,6 +54,9 @@ class Checks:
     def look_ahead(self, waiting: Iterable[Candidate], draining: set[str]) -> None:
         """Begin whatever the drains of the `waiting` hosts will need, as far as that disrupts nothing."""
 
+    def soak_blocker(self, node: str) -> Wait | None:
+        return None
+
     def drain_blocker(self, node: str, draining: set[str]) -> Wait | None:
         return None
 
@@ -340,6 +343,9 @@ class Admission:
 
     def _blocker(self, candidate: Candidate, usage: SlotUsage) -> Wait | None:
         if wait := self._hold(candidate):
+            return wait
+        # A broken node may hold the very slot that the soak needs.
+        if candidate.slot not in usage.down and (wait := self._checks.soak_blocker(candidate.node)):
             return wait
         trials_in_progress = candidate.trials & usage.trials
         if trials_in_progress - self._proven:

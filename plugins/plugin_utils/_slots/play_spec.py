@@ -14,6 +14,7 @@ from .settings import SlotSettings
 from .stores.local_store import LocalStore
 
 if TYPE_CHECKING:
+    from .._kube.client import Access
     from .._kube.draining.drain_options import DrainOptions
 
 
@@ -35,6 +36,8 @@ class PlaySpec:
     exempt: frozenset[str] = frozenset()
     """The Nodes that rolling_slots_exempt_nodes means, once they have been matched."""
     drain_options: Mapping[str, DrainOptions] = field(default_factory=dict)
+    gated: frozenset[str] = frozenset()  # The hosts that have rolling_slots_gates.
+    can_soak: bool = True  # Only our strategy can add tasks to a play.
     running: Sequence[Candidate] | None = None  # For a daemon that replaces a dead one, the hosts in progress.
 
     @property
@@ -42,6 +45,15 @@ class PlaySpec:
         if self.check_mode:
             return "check"
         return "lease" if self.settings.kubeconfig else "local"
+
+    @property
+    def access(self) -> Access | None:
+        """None for a play with no cluster, which starts sooner without the API's client."""
+        if not self.settings.kubeconfig:
+            return None
+        from .._kube.client import Access
+
+        return Access(self.settings.kubeconfig, self.settings.context, self.settings.api_servers, str(self.run_dir))
 
     @property
     def local_store(self) -> LocalStore:

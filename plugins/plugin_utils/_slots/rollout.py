@@ -24,6 +24,8 @@ from .scheduler import PlayResults
 _MOST_RESTARTS = 3
 _LONGEST_SILENCE = 120.0  # A daemon that has said nothing for this long, while hosts run, is replaced.
 _SHUTDOWN_SECONDS = 90.0
+_LONG_WAIT = 600.0
+_INTERRUPTED = "interrupted"
 
 
 class Output(Protocol):
@@ -34,6 +36,8 @@ class Output(Protocol):
     def waiting(self, line: str, kind: str, standstill: bool) -> None: ...
 
     def warn(self, line: str) -> None: ...
+
+    def waited_long(self, line: str) -> None: ...
 
 
 @dataclass
@@ -60,6 +64,8 @@ class ActiveHost:
     lost: str = ""  # Why the host has lost its slot, if it has.
     failed: bool = False
     step: str = ""
+    soak_seconds: float = 0.0
+    owes_soak: bool = False  # Whether its soak, or its gates after the uncordon, did not pass in an earlier run.
 
 
 class Rollout:
@@ -81,6 +87,8 @@ class Rollout:
         self._deadlines = SlotDeadlines(self.candidates, spec.config.wait_timeout)
         self._progress = Progress(spec.candidates, spec.config.limits, forks, now())
         self._durations: dict[str, float] = {}
+        self._owed_soaks: dict[str, int] = {}  # By node, the seconds.
+        self._busy_at = now()  # When a host was last in progress.
 
         self.lock = threading.RLock()
         self._inbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
@@ -126,7 +134,11 @@ class Rollout:
 
     def interrupt(self, signal_name: str) -> None:
         """Have the next `pump` stop the run. This is safe to call in a signal handler."""
-        self._inbox.put({"event": "stopped", "why": f"{signal_name} received (a second one stops at once)"})
+        self._inbox.put({"event": "interrupted", "why": f"{signal_name} received (a second one stops at once)"})
+
+    def was_interrupted(self) -> bool:
+        """A worker can ask this too, though its copy of the rollout is from before the signal."""
+        return (self.spec.run_dir / _INTERRUPTED).exists()
 
     def pump(self, timeout: float = 0.0) -> None:
         """Handle the daemon's events, waiting up to `timeout` for the first. Kill a daemon that has gone silent."""
@@ -152,6 +164,11 @@ class Rollout:
             self._lose(host, f"its Lease could not be renewed for {span(overdue)} (rolling_slots_wait_timeout)")
         return overdue < 0
 
+    def soaks_or_has_gates(self, host: str) -> bool:
+        active = self.active[host]
+        is_asked_for = active.soak_seconds > 0 or active.owes_soak or host in self.spec.gated
+        return is_asked_for and not self.spec.check_mode
+
     def counts(self) -> str:
         return self._progress.counts(now())
 
@@ -171,17 +188,21 @@ class Rollout:
             self.active[host].failed = True
             if why := self.results.fail(host, self.candidates[host].trials):
                 self.stop(why)
+            elif self.active[host].owes_soak:
+                self.stop(f"{host} failed, and its soak has not passed")
 
-    def release(self, host: str, outcome: Outcome) -> None:
-        if outcome is Outcome.OK:
+    def release(self, host: str, outcome: Outcome, *, proves: bool = True) -> None:
+        """`proves` is False for a canary that has not soaked. The next host is then the canary."""
+        self._busy_at = now()
+        if outcome is not Outcome.OK:
+            self.fail(host)
+        elif proves:
             self.results.succeeded += 1
             self._durations[host] = now() - self.active[host].since
             newly_proven = self.candidates[host].trials - self.results.proven
             if newly_proven:
                 self.results.proven |= newly_proven
                 self._daemon.send("prove", newly_proven)
-        else:
-            self.fail(host)
 
         del self.active[host]
         self._deadlines.set(host, NO_SLOT)
@@ -268,6 +289,8 @@ class Rollout:
                 # A daemon that replaces this one must use the same Leases, whatever the Nodes are by then.
                 self.spec = spec
                 self.candidates.update((candidate.host, candidate) for candidate in spec.candidates)
+            case {"event": "owed_soaks", "seconds": seconds}:
+                self._owed_soaks = seconds
             case {"event": "admitted", "host": host, "until": until}:
                 self._admitted(host, until)
             case {"event": "renewed", "host": host, "until": until} if host in self.active:
@@ -277,6 +300,10 @@ class Rollout:
             case {"event": "set_aside", "host": host, "why": why}:
                 self._leave_out(host, why)
             case {"event": "stopped", "why": why}:
+                self.stop(why)
+            case {"event": "interrupted", "why": why}:
+                with suppress(OSError):
+                    (self.spec.run_dir / _INTERRUPTED).touch()
                 self.stop(why)
             case {"event": "exited", "status": status}:
                 self._daemon_exited(status)
@@ -302,6 +329,11 @@ class Rollout:
         for line in self._progress.waiting([reason], patience, now()):
             self._output.waiting(line, reason["kind"], patience is not None)
 
+        waited = now() - self._busy_at
+        if not self.active and waited >= min(_LONG_WAIT, self.spec.config.wait_timeout / 2):
+            detail = f" ({reason['detail']})" if reason["detail"] else ""
+            self._output.waited_long(f"{span(waited)}: {reason['why']}{detail}")
+
     def _leave_out(self, host: str, why: str) -> None:
         self.set_aside[host] = why
         self.waiting.pop(host, None)
@@ -315,10 +347,17 @@ class Rollout:
             return
         self.waiting.pop(host, None)
         self._unstarted.pop(host, None)
-        self.active[host] = ActiveHost(now())
+        self.active[host] = self._new_active(host)
         self._deadlines.set(host, until)
         self.journal.write("admitted", host=host, node=self.candidates[host].node)
         self._output.admitted(self._progress.admitted(host, now()))
+
+    def _new_active(self, host: str) -> ActiveHost:
+        candidate = self.candidates[host]
+        soak = self.spec.settings.canary_soak
+        if candidate.node in self._owed_soaks:
+            return ActiveHost(now(), soak_seconds=soak or self._owed_soaks[candidate.node], owes_soak=True)
+        return ActiveHost(now(), soak_seconds=soak if self.results.goes_first(candidate.trials) else 0.0)
 
     def _lose(self, host: str, why: str) -> None:
         self.active[host].lost = why

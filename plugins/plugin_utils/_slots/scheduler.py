@@ -242,6 +242,10 @@ class PlayResults:
             return canaries_left, Wait("canary", "the canary must succeed first")
         return forks, Wait("forks", f"all {forks} forks are busy")
 
+    def goes_first(self, trials: frozenset[str]) -> bool:
+        """Whether a host that starts now is a canary, or the first to get one of its changes."""
+        return self.succeeded < self.canary or bool(trials - self.proven)
+
     def fail(self, host: str, trials: frozenset[str] = frozenset()) -> str:
         """Count a failure. Returns the reason to stop, if there is one."""
         self.failed.append(host)

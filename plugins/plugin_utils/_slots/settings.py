@@ -7,9 +7,10 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 
-from .._common import Problems, boolean, choice, duration, integer, mapping, near_miss, strings, text, variable
+from .._common import DAY, Problems, boolean, choice, duration, integer, mapping, near_miss, strings, text, variable
+from .._common.gates import Gate, parse_gates
 from .._common.values import Lookup, variable_names
 from .._kube.objects import labels
 from .checks import maintenance_windows
@@ -19,6 +20,8 @@ from .model import Limit
 PREFIX = "rolling_slots_"
 GROUP_LIMIT = PREFIX + "group_limit"
 STEP = PREFIX + "step"
+GATES = PREFIX + "gates"
+WEBHOOK = PREFIX + "webhook_url"
 
 USUAL_WINDOW = Limit(Fraction(20), percent=True)
 MOST_HOSTS = 20_000
@@ -117,6 +120,23 @@ def _wait_timeout(value: object) -> float:
     return duration(value)
 
 
+def _soak(value: object) -> float:
+    if not re.fullmatch(r"(?i)0|[\d.]+ ?[smhd]( ?[\d.]+ ?[smhd])*", str(value).strip()):
+        raise ValueError("give the unit too, as s, m, h or d: 30m")
+    if duration(value) > 7 * DAY:
+        raise ValueError("give at most 7d")
+    return duration(value)
+
+
+def webhook_url(lookup: Lookup, problems: Problems) -> str:
+    """The value is never shown, for whoever has it can post to the channel."""
+    url = str(problems.look_up(lookup, WEBHOOK) or "").strip()
+    if url and not re.fullmatch(r"(?i)https?://[^/\s]+[!-~]*", url):
+        problems.add(f"{WEBHOOK} is not a URL: give one that begins with https:// or http://, and has no space.")
+        return ""
+    return url
+
+
 def _report_path(value: object) -> str:
     path = os.path.abspath(os.path.expanduser(text(value)))
     if os.path.isdir(path):
@@ -144,6 +164,7 @@ class SlotSettings:
     exempt_nodes: tuple[str, ...] = variable("exempt_nodes", strings, ())
     kured: str = variable("kured", _daemon_set, "kube-system/kured")
     canary: int = variable("canary", integer, 0)
+    canary_soak: float = variable("canary_soak", _soak, 0.0)
     max_failures: int | None = variable("max_failures", integer)
     longest_first: bool = variable("order", _longest_first, default=False)
     steering: bool = variable("steering", boolean, default=True)
@@ -161,23 +182,31 @@ class HostSettings:
     node: str
     drains: bool = variable("drains", boolean, default=False)
     seconds: float | None = variable("duration_hint", duration)
+    gates: tuple[Gate, ...] = variable("gates", partial(parse_gates, GATES), ())
 
 
-_READ_APART = [PREFIX + name for name in ("kubeconfig", "maintenance_windows", "timezone", "deadline")]
+_READ_APART = [PREFIX + name for name in ("kubeconfig", "maintenance_windows", "timezone", "deadline", "webhook_url")]
 PLAY_VARIABLES = (*variable_names(SlotSettings, PREFIX), *_READ_APART)
 VARIABLES = (*PLAY_VARIABLES, *variable_names(HostSettings, PREFIX), PREFIX + "node_name", GROUP_LIMIT, STEP)
 
 
 def read(lookup: Lookup, problems: Problems, started: float) -> SlotSettings:
     """Read a play's settings. `started` is the epoch time from which a relative deadline counts."""
+    kubeconfig = _kubeconfig(problems.look_up(lookup, PREFIX + "kubeconfig"), problems)
+    webhook_url(lookup, problems)
+    fields = problems.read_fields(SlotSettings, lookup, PREFIX)
+    if fields.get("canary_soak"):
+        fields["canary"] = max(1, fields.get("canary", 0))
+    return SlotSettings(kubeconfig, read_schedule(lookup, problems, started), **fields)
+
+
+def read_schedule(lookup: Lookup, problems: Problems, started: float) -> Schedule:
     timezone = problems.read(lookup, PREFIX + "timezone", maintenance_windows.zone, None)
     windows = problems.read(lookup, PREFIX + "maintenance_windows", maintenance_windows.windows, None) or ()
     deadline = problems.read(
         lookup, PREFIX + "deadline", lambda value: maintenance_windows.deadline(value, started, timezone), None
     )
-    kubeconfig = _kubeconfig(problems.look_up(lookup, PREFIX + "kubeconfig"), problems)
-    fields = problems.read_fields(SlotSettings, lookup, PREFIX)
-    return SlotSettings(kubeconfig, Schedule(windows, timezone, deadline), **fields)
+    return Schedule(windows, timezone, deadline)
 
 
 def read_host(host: str, lookup: Lookup, problems: Problems) -> HostSettings:
@@ -205,7 +234,9 @@ def check_names(names: Iterable[str], problems: Problems) -> None:
 def _misspelt(name: str) -> str | None:
     if name in VARIABLES or not re.search("slot|^rol", name, re.IGNORECASE):
         return None
-    if name.lower().startswith(PREFIX):
+    if ours := re.fullmatch(r"(?i)(?:slotwise|rolling_slots)_(?:canary_)?(soak|webhook)(?:_url)?", name):
+        advice = f"did you mean {WEBHOOK if ours[1].lower() == 'webhook' else PREFIX + 'canary_soak'}?"
+    elif name.lower().startswith(PREFIX):
         suffixes = [known.removeprefix(PREFIX) for known in VARIABLES]
         meant = near_miss(name[len(PREFIX) :], suffixes, cutoff=0.6)
         advice = f"did you mean {PREFIX}{meant}?" if meant else "docs/strategy.md lists them."

@@ -12,6 +12,7 @@ from .._plan.inventory import wanted
 NAMES = [
     "version",
     "reboot",
+    "os_packages",
     "kubelet",
     "kubelet.kubelet_certificate",
     "kubelet.serving_certificate",

@@ -9,7 +9,7 @@ argument_specs:
       slotwise_goal:
         description: Which differences count. V(plan) shows those of both V(scale) and V(upgrade).
         type: str
-        choices: [plan, scale, upgrade, remove, rotate, balance]
+        choices: [plan, scale, upgrade, remove, rotate, patch, balance]
         required: true
       slotwise_plan_file:
         description: Where to write the plan as JSON, on the controller.

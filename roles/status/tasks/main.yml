@@ -1,5 +1,5 @@
 ---
-- name: Read the certificates
+- name: Ask the hosts
   ansible.builtin.import_tasks: read.yml
 
 - name: Show the status

@@ -2,8 +2,8 @@
 - name: Load the variables of implied groups
   ansible.builtin.import_role: {name: slotwise.kube.connect, tasks_from: groups, rolespec_validate: false}
 
-- name: Read the hosts' certificates
+- name: Read the hosts' certificates, and whether they need a reboot
   slotwise.kube.observe:
     purpose: status
   become: true
-  when: "'kube_control_plane' in group_names or kubelet_rotate_server_certificates | default(false) | bool"
+  when: group_names | intersect(['kube_control_plane', 'kube_node', 'etcd', 'kube-master', 'kube-node']) | length > 0

@@ -94,3 +94,8 @@ def test_a_long_text_takes_no_long_time(unit):
     redact(text)
     list(secrets_in(text))
     assert time.process_time() - began < 3
+
+
+def test_a_webhooks_url_is_a_secret_as_a_whole():
+    url = "https://hooks.example/services/T0/B0/abcdefgh"
+    assert url in secrets_in(url, "rolling_slots_webhook_url")

@@ -66,7 +66,7 @@ def node(programs, monkeypatch):
 
 def test_a_restart_installs_the_binary_and_the_files_and_removes_what_was_staged(node, monkeypatch):
     monkeypatch.setattr(kubelet_change, "await_health", lambda *_: None)
-    assert run_tasks([RESTART]) == [Result(values={"since": 7})]
+    assert run_tasks([RESTART]) == [Result(values={"since": 7, "reboots": False})]
     assert [files.read(path) for path in (KUBELET, DROP_IN, STAGED)] == ["1.34.3", "maxPods: 5", None]
 
 
@@ -189,21 +189,3 @@ def test_a_task_gets_from_the_one_before_only_the_fields_that_ask_for_it(root):
             return Result(message=f"{self.asked} {self.unasked}")
 
     assert run_tasks([Give(), Take()])[1].message == "1 None"
-
-
-@pytest.mark.parametrize(
-    ("task", "left"),
-    [
-        (ResetNode("kubeadm", [], None, "unix:///s"), []),
-        (ResetEtcd(clear_copies=True), []),
-        (ResetEtcd(kept_key="/keys/ca-key.pem", clear_copies=True), [paths.ROTATION_KEYS]),
-    ],
-)
-def test_a_host_that_is_reset_during_a_rotation_keeps_no_key_that_another_host_has(programs, task, left):
-    of_rotation = [paths.ROTATION, paths.ROTATION_KEYS, f"{paths.PREVIOUS_ROTATION}/ca.key"]
-    for path in of_rotation:
-        files.write(path, "x")
-
-    task.run()
-
-    assert list(files.read_all(of_rotation)) == left

@@ -131,7 +131,7 @@ def test_two_clusters_stop_any_run_and_a_host_of_another_kubernetes_does_not_cou
 def test_a_plan_for_one_worker_warns_of_a_member_that_is_down():
     decided = whole_plan([host("w1")], CLUSTER, others=[plane("cp1", state(silent=["cp3"]))])
     assert [(each.check.value, each.severity) for each in decided.findings] == [("etcd-health", "warning")]
-    assert "\nslotwise_etcd_problems 1\n" in metrics.text(decided, [], 0)
+    assert '\nslotwise_etcd_problems{cluster="prod"} 1\n' in metrics.text(decided, [], 0, cluster="prod")
 
 
 @pytest.mark.parametrize(("goal", "name"), [(Goal.SCALE, "new"), (Goal.REMOVE, "w1"), (Goal.UPGRADE, "w1")])

@@ -38,7 +38,7 @@ def test_text_from_the_cluster_stays_text_in_markdown_and_in_metrics():
     page = plan_markdown.markdown(plan, cluster(), {"a|`b": [odd]})
     assert "| `a??b` | 1 | 0 | 1 | drain |" in page
     assert page.split("````")[1].endswith("```\n<b>@all</b>\n")
-    assert 'slotwise_host_drift{host="w\\"\\\\\\n|`1"} 1\n' in metrics.text(plan, [], 0)
+    assert 'slotwise_host_drift{cluster="a\\"",host="w\\"\\\\\\n|`1"} 1\n' in metrics.text(plan, [], 0, cluster='a"')
 
 
 def test_the_estimate_follows_the_window_the_budgets_and_the_steps():

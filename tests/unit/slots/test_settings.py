@@ -64,6 +64,9 @@ BAD = {
     "exempt_nodes": [{"a": 1}],
     "kured": ["kured", "a/b/c", "../x"],
     "canary": [-1, "10%", True],
+    "canary_soak": [30, "soon", "8d"],
+    "gates": [[{"name": "no command"}]],
+    "webhook_url": ["hooks.example/abc", "file:///etc/passwd", "https://hooks.example/a b"],
     "max_failures": ["some"],
     "order": ["random"],
     "steering": ["maybe"],
@@ -112,6 +115,8 @@ def test_percentage_is_rounded_down_to_at_least_one(typed, hosts, most):
         ("rolling_slot_window", "did you mean rolling_slots_window?"),
         ("roling_slots_canary", "did you mean rolling_slots_canary?"),
         ("ROLLING_SLOTS_WINDOW", "did you mean rolling_slots_window?"),
+        ("slotwise_canary_soak", "did you mean rolling_slots_canary_soak?"),
+        ("slotwise_webhook_url", "did you mean rolling_slots_webhook_url?"),
         ("rolling_slots_parallelism", "docs/strategy.md lists them."),
     ],
 )

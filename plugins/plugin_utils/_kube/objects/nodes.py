@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..._common import Version
-from .. import records, unfinished
+from .. import records, soak, unfinished
 from ..client import ApiError, Client, Forbidden, Json, NotFound
 from ..health import poll
 from . import labels
@@ -38,6 +38,10 @@ class Node:
     def is_unfinished(self) -> bool:
         """A cordon of ours says so too: it comes before the record, and is all that 0.1.0 left."""
         return self.unfinished is not None or self.cordon == "ours"
+
+    @property
+    def owes_soak(self) -> bool:
+        return soak.LABEL in self.metadata.labels
 
     @property
     def control_plane(self) -> bool:

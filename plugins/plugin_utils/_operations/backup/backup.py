@@ -10,7 +10,6 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
-from urllib.parse import urlsplit
 
 import yaml
 
@@ -21,7 +20,8 @@ from ....module_utils._node.subjects.control_plane.control_plane import COMPONEN
 from ....module_utils._node.subjects.etcd.etcd_client import CONSUMERS, EtcdCertificates
 from ....module_utils._node.system.commands import flag
 from ....module_utils._node.system.mounts import host_path, innermost
-from ..._common import LOOPBACK, names, x509, yaml_text
+from ..._common import names, x509, yaml_text
+from ..._common.wording import cluster_name
 from ..._kube.objects.pods import own_container
 from ..._plan import Host, Refusal, downloads
 from ..._plan.components import etcd_hosts, kubeadm, kubelet_settings
@@ -181,9 +181,8 @@ def encryption_config_of(host: SavedHost) -> str | None:
 def cluster_name_of(host: SavedHost) -> str:
     """kubeadm's name for the cluster and the API's address, as a control plane's admin.conf has them."""
     clusters = config_files.load(_saved_text(host, paths.ADMIN_KUBECONFIG)).get("clusters") or [{}]
-    address = urlsplit(str(clusters[0].get("cluster", {}).get("server", ""))).hostname
-    name = str(clusters[0].get("name", "kubernetes"))
-    return f"{name} {address}" if address and address not in LOOPBACK else name
+    server = str(clusters[0].get("cluster", {}).get("server", ""))
+    return cluster_name(str(clusters[0].get("name", "kubernetes")), server)
 
 
 def _saved_manifests(host: SavedHost) -> dict[str, str]:

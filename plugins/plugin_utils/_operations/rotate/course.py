@@ -142,8 +142,11 @@ def _missing_servers(hosts: Sequence[Host], needed: Sequence[str], cluster: Clus
 
 def _check_same_rotation(rotation: Rotation, options: RotateOptions) -> None:
     is_another = options.things and set(options.things) != set(rotation.pairs)
-    if rotation.extends or is_another or (rotation.is_taken_back and not options.takes_back):
+    if rotation.extends or (rotation.is_taken_back and not options.takes_back):
         raise Refusal(f"{rotation.description()}. {rotation.way_on()}")
+    if is_another:
+        same = f"{ROTATE}={rotation.names.replace(' ', '')}"
+        raise Refusal(f"{rotation.description()}. {rotation.way_on()} Leave {ROTATE} unset for that, or give {same}.")
 
 
 def _has_begun(rotation: Rotation, servers: Sequence[Host]) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ....module_utils._node import paths
 from ....module_utils._node.system import files
 from ..._plan import Host, Refusal
-from .rotate_options import ROTATE, TAKE_BACK, Thing
+from .rotate_options import KUBECONFIG_FILE, TAKE_BACK, Thing
 
 
 class Stage(enum.IntEnum):
@@ -86,7 +86,10 @@ class Rotation:
             return "Finish it with an upgrade that includes every control plane and etcd host."
         if self.is_taken_back:
             return f"Finish taking it back with rotate and -e {TAKE_BACK}=true."
-        return f"Finish it with rotate and -e {ROTATE}={self.names.replace(' ', '')}, or take it back."
+        return (
+            f"Finish it with rotate and -e {KUBECONFIG_FILE}=admin.conf, which drops the old keys for good; or take it "
+            f"back with -e {TAKE_BACK}=true."
+        )
 
 
 def of_host(host: Host) -> Rotation | None:

@@ -68,7 +68,7 @@ def locked_out(rotation: Rotation, legacy_tokens: Collection[str]) -> Iterator[s
         if Thing.CA in rotation.pairs:
             yield "kubeconfigs outside the hosts need the extended CA before the old certificate expires"
     else:
-        yield from (f"locked out: {_LOCKED_OUT[thing]}" for thing in rotation.pairs if thing in _LOCKED_OUT)
+        yield from (f"locked out by the drop: {_LOCKED_OUT[thing]}" for thing in rotation.pairs if thing in _LOCKED_OUT)
     if legacy_tokens:
         listed = names(sorted(legacy_tokens), 30)
         yield f"these legacy token Secrets get new tokens just before the drop, and their copies end: {listed}"

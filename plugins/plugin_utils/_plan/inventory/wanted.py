@@ -26,6 +26,7 @@ from ..._common import (
     variable_names,
     x509,
 )
+from ..._common.gates import Gate, parse_gates
 from ..._kube.objects.labels import Metadata, TaintKey, parse_labels, parse_taints
 from ..components import kubelet_schema, kubelet_settings
 from ..components.kubelet_settings import Flags, Settings
@@ -38,14 +39,6 @@ BINARIES = ("kubeadm", "kubectl", "kubelet")
 VERSION_MARK = "@VERSION@"
 ARCH_MARK = "@ARCH@"
 GATES = "slotwise_gates"
-
-
-@dataclass(frozen=True)
-class Gate:
-    name: str
-    command: str
-    delegate_to: str | None
-    timeout: float
 
 
 def _node_name(value: object) -> str | None:
@@ -88,22 +81,6 @@ def _flags(value: object) -> Flags:
     if any(re.search(r"""["'\\$`]""", word) for word in words):
         raise ValueError("a flag cannot hold a quote, a backslash or a $; use kubelet_config_extra_args for that")
     return kubelet_settings.parse_flags(words)
-
-
-def _gates(variable_name: str, value: object) -> tuple[Gate, ...]:
-    """A gate with no name is called by its place, as its command may hold a token."""
-    gates: list[Gate] = []
-    is_one_command = isinstance(value, str) and not value.lstrip().startswith("[")
-    entries = [value] if is_one_command else values.sequence(value)
-    for entry in entries:
-        given = {"command": entry} if isinstance(entry, str) else mapping(entry)
-        if "command" not in given or given.keys() - {"name", "command", "delegate_to", "timeout"}:
-            raise ValueError("give each gate a command, and at most a name, a delegate_to and a timeout")
-        command = text(given["command"])
-        delegate = text(given["delegate_to"]) if given.get("delegate_to") else None
-        name = text(given.get("name") or f"{variable_name}[{len(gates)}]")
-        gates.append(Gate(name, command, delegate, duration(given.get("timeout", 600))))
-    return tuple(gates)
 
 
 def _certificate_names(value: object) -> tuple[str, ...]:
@@ -239,7 +216,7 @@ def parse(read: VariableReader, names: Collection[str], of_subjects: Iterable[ty
         **shared,
         of_subjects=tuple(kind(**given(kind)) for kind in of_subjects),
         settings=_settings(read, of_kubelet),
-        gates=tuple(gate for name in gates for gate in read(name, partial(_gates, name), ())),
+        gates=tuple(gate for name in gates for gate in read(name, partial(parse_gates, name), ())),
         urls={binary: url for binary in BINARIES if (url := read(f"{binary}_download_url", _url))},
         checksums={binary: pins for binary in BINARIES if (pins := read(f"{binary}_checksums", mapping))},
         untemplated=frozenset(read.problems.untemplated),

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..._kube.draining.consent import Loss
 from .. import Cluster, HostPlan, Level, Plan, approval
+from ..shared import OsUpdates
 
 
 def document(plan: Plan, cluster: Cluster, layouts: Mapping[str, str | None]) -> dict[str, Any]:
@@ -34,6 +35,7 @@ def _host(host: HostPlan, plan: Plan, cluster: Cluster, layout: str | None) -> d
         }
         for change in host.all_changes
     ]
+    os_updates = host.shared.find(OsUpdates)
     return {
         "level": str(host.whole_level),
         "actions": actions,
@@ -44,6 +46,7 @@ def _host(host: HostPlan, plan: Plan, cluster: Cluster, layout: str | None) -> d
         "restarts": sorted(host.restarts),
         "terms": {term: value for term, value in host.terms.items() if value is not None},
         "bound": dict(host.bound),
+        "os_packages": dict(os_updates.versions or {}) if os_updates else None,
         "incomplete": host.is_incomplete,
         "reachable": not host.unreachable,
         "notes": list(host.notes),

@@ -166,6 +166,8 @@ def cost(plan: Plan, detail: Detail) -> list[str]:
     }
     listed = [f"{label}: {names(workloads, detail.workloads)}" for label, workloads in parts.items() if workloads]
     heading = f"cost: about {span(plan.cost.minutes * 60)}"
+    if plan.window_closed:
+        heading += f"; no host starts yet, as {plan.window_closed}"
     return _indented(heading, listed) if detail.spacious else ["; ".join([heading, *listed])]
 
 

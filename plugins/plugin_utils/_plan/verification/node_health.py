@@ -1,6 +1,7 @@
 """The tasks against the API that begin and end the change of a node."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from ..._common import SlotwiseError, Version
@@ -17,14 +18,17 @@ from .pod_readiness import WaitForPods
 
 class MarkUnfinished(ApiTask):
     record: Mapping[str, object]
-    checks: Mapping[str, str] | None = None  # The operator's. Unlike the rest, they are added to an existing record.
+    checks: Mapping[str, str] | None = None  # The operator's. Unlike `record`, they are added to an existing one.
+    open_work: Mapping[str, str] | None = None  # So is this.
 
     def run(self, api: Api) -> Result:
         logs = {kubelet_logs.WORKED: kubelet_logs.problem(api.client, api.node) is None}
-        checks = {operator_checks.CHECKS: dict(self.checks)} if self.checks else {}
-        stored = unfinished.mark(api.client, api.node, **self.record, **logs, **checks)
-        if self.checks and stored.get(operator_checks.CHECKS) != self.checks:
-            unfinished.amend(api.client, api.node, lambda record: record | checks)
+        latest: dict[str, Any] = dict(self.open_work or {})
+        if self.checks:
+            latest[operator_checks.CHECKS] = dict(self.checks)
+        stored = unfinished.mark(api.client, api.node, **{**self.record, **logs, **latest})
+        if stored | latest != stored:
+            unfinished.amend(api.client, api.node, lambda record: record | latest)
         return Result(values={"unfinished_since": stored.get("since")})
 
 
@@ -83,13 +87,14 @@ class CheckRollback(ApiTask):
     service: str | None = from_earlier_step()
     kept: str | None = from_earlier_step()  # What an earlier step has changed for good. The host then stays unfinished.
     since: int | None = from_earlier_step()
+    reboots: bool | None = from_earlier_step()
 
     def run(self, api: Api) -> Result:
         node = api.node
         try:
             version = self.version and str(self.version)
             health.await_ready(api.client, node, timeout=api.timeout, since=self.since, version=version)
-            self.pods.run(api)
+            replace(self.pods, reboots=self.reboots).run(api)
         except health.WaitTimeout as error:
             raise SlotwiseError(
                 f"{self.service} on {node} has the previous files again, but that did not help, and the node stays "

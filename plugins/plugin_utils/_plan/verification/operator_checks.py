@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..._common import redact
+from ..._common.gates import Gate
 from ..._kube.objects.nodes import Node
 from .. import Cluster, Draft, Host, Level, binding
-from ..inventory.wanted import Gate, Wanted
+from ..inventory.wanted import Wanted
 
 CHECKS = "checks"  # In the record: by its id, the name of each check that was asked for.
 FAILED = "failed_check"  # The id of the gate that failed last, until it passes.

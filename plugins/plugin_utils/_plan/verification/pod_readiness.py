@@ -24,16 +24,18 @@ class WaitForPods(ApiTask):
     ignored: tuple[str, ...] = ()
     kubelet_restarted: bool = False
     reprobed: bool = False  # Whether a new kubelet has to probe them before their Ready can be believed.
-    rebooted: bool = False
+    may_reboot: bool = False
     probes_directly: bool = False  # Whether a pod may be proven from the node, before it shows as Ready again.
     since: int | None = from_earlier_step()
+    reboots: bool | None = from_earlier_step()  # False if the reboot has turned out not to be needed.
 
     def run(self, api: Api) -> Result:
         client = api.client
         node = api.node
         began = time.monotonic()
         # After a quick reboot, a pod still shows the Ready of its container before.
-        cordon = records.read(records.get_node(client, node), records.CORDON) if self.rebooted else None
+        has_rebooted = self.may_reboot and self.reboots is not False
+        cordon = records.read(records.get_node(client, node), records.CORDON) if has_rebooted else None
         old_starts = (cordon or {}).get("daemon_starts", ())
         task = replace(self, broken=(*self.broken, *self.ignored))
         direct = DirectProbes(api, self.ready, self.since) if self.probes_directly and self.since else None

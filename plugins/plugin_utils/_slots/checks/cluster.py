@@ -29,6 +29,7 @@ from .broken_nodes import NOT_READY, BrokenNodes
 from .drain_survey import FIRST_NODES, DrainSurvey
 from .local import LocalChecks
 from .node_labels import LabelCache
+from .owed_soaks import OwedSoaks
 from .relocation import Relocation
 from .steering import Steering
 
@@ -74,7 +75,7 @@ class ClusterChecks(LocalChecks):
     def prepare(self) -> None:
         drains = any(candidate.drains for candidate in self.spec.candidates)
         surges = any(options.surge for options in self.spec.drain_options.values())
-        needed = rbac.needed(self.spec.settings, drains, surges)
+        needed = rbac.needed(self.spec.settings, drains, surges, gates=bool(self.spec.gated))
         self._retry(lambda: permissions.require(self._client, needed))
         # The first read notes a stop that was given before this run began.
         self._retry(self._controls)
@@ -82,6 +83,9 @@ class ClusterChecks(LocalChecks):
         if self.spec.inventory:
             self._match_hosts_to_nodes()
         node_informer = self._watch_nodes()
+        self._owed_soaks = self._retry(lambda: OwedSoaks(self.spec, self._labels.current))
+        if self._owed_soaks.seconds:
+            self._emit({"event": "owed_soaks", "seconds": self._owed_soaks.seconds})
         if drains:
             self._prepare_drains(node_informer)
 
@@ -199,6 +203,10 @@ class ClusterChecks(LocalChecks):
         if self._relocation:
             with outages():
                 self._relocation.look_ahead(filter(self._is_judged, waiting), draining)
+
+    def soak_blocker(self, node: str) -> Wait | None:
+        with outages():
+            return self._owed_soaks.blocker(node)
 
     def drain_blocker(self, node: str, draining: set[str]) -> Wait | None:
         if not (self._workloads and self._relocation and self._survey):

@@ -4,7 +4,7 @@ from ..._kube.permissions import DRAIN_CHECKS, Permission
 from ..settings import SlotSettings
 
 
-def needed(settings: SlotSettings, drains: bool, surges: bool = False) -> list[Permission]:
+def needed(settings: SlotSettings, drains: bool, surges: bool = False, gates: bool = False) -> list[Permission]:
     verbs = ("get", "list", "create", "update", "delete")
     permissions = [Permission(verb, "leases", "coordination.k8s.io", settings.namespace) for verb in verbs]
     permissions += _list_and_watch("nodes")
@@ -16,7 +16,9 @@ def needed(settings: SlotSettings, drains: bool, surges: bool = False) -> list[P
         permissions += _list_and_watch("poddisruptionbudgets", "policy")
         permissions.append(Permission("list", "persistentvolumes"))
         permissions += DRAIN_CHECKS
-    if drains and settings.steering:
+    if settings.canary_soak and not drains:
+        permissions.append(Permission("list", "pods"))
+    if settings.canary_soak or gates or (drains and settings.steering):
         permissions += [Permission("get", "nodes"), Permission("patch", "nodes")]
     if surges:
         permissions += [Permission("patch", "pods"), Permission("get", "deployments", "apps")]

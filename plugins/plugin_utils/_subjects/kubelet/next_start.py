@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ....module_utils._node import paths
-from ..._plan import Cluster, Host, Refusal, node_lists
+from ....module_utils._node.subjects.kubelet.kubelet import Kubelet
+from ..._plan import Cluster, Goal, Host, Refusal, node_lists
 from ..._plan.components import kernel_defaults, kubelet_settings, layouts
 from ..._plan.components.kubelet_settings import Flags, Settings, name, same
 from ..._plan.components.layouts import CONFIG_DIR, Edit, Layout
@@ -27,6 +28,9 @@ class NextStart:
 def next_start(host: Host, cluster: Cluster, layout: Layout, rewritten: Mapping[str, str]) -> NextStart:
     """`rewritten` are the files that earlier steps of the slot will have changed."""
     kubelet = dataclasses.replace(host.kubelet, files={**host.kubelet.files, **rewritten})
+    if cluster.goal is Goal.PATCH:
+        return _unedited(kubelet, layout)
+
     owned = Owned.of(host.record(paths.OWNED))
     unknown = host.wanted.untemplated
     kept_settings = {
@@ -56,6 +60,13 @@ def next_start(host: Host, cluster: Cluster, layout: Layout, rewritten: Mapping[
         # The running kubelet has set them, so the new one starts. After a reboot it would not.
         edit = dataclasses.replace(edit, files={kernel_defaults.FILE: kernel_defaults.TEXT} | edit.files)
     return NextStart(edit, texts, flags, settings, lists, addresses)
+
+
+def _unedited(kubelet: Kubelet, layout: Layout) -> NextStart:
+    edit = dataclasses.replace(layout.edit(kubelet, Owned(), {}, {}), files={})
+    flags = layouts.next_flags(kubelet, kubelet.files)
+    settings = kubelet_settings.with_flags(layouts.next_settings(kubelet, kubelet.files), flags)
+    return NextStart(edit, kubelet.files, flags, settings, node_lists.Extension(), firewall.FirewallEdit())
 
 
 def needs_configz(host: Host) -> bool:

@@ -8,6 +8,7 @@ from ....module_utils._node.smoke import SmokeCheck
 from ....module_utils._node.subjects.containerd.containerd_change import ContainerdChange
 from ....module_utils._node.subjects.control_plane.control_plane import STACKED_ETCD
 from ....module_utils._node.subjects.kubelet.kubelet_change import RestartKubelet
+from ....module_utils._node.subjects.os_packages import OsUpdate
 from ....module_utils._node.transaction import AwaitService, Confirm, RollBack, Settle
 from ..._common import Version
 from ..._kube.objects.nodes import Node
@@ -17,6 +18,7 @@ from ..._plan import (
     Check,
     Cluster,
     Draft,
+    Goal,
     Host,
     Level,
     Phase,
@@ -175,7 +177,7 @@ def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft:
         bin_dir=os.path.dirname(host.kubelet.binary),
         package=host.kubelet.package,
         binaries=downloads.binaries(host.kubelet) if change else [],
-        writes=planned.start.edit.writes() if restarts_kubelet else [],
+        writes=planned.start.edit.writes() if restarts_kubelet and cluster.goal is not Goal.PATCH else [],
         state_files=sorted(set(filter(None, settings.disturbing.values()))),
         restart_kubelet=restarts_kubelet,
         containerd=runtime,
@@ -187,6 +189,8 @@ def _restart_kubelet(host: Host, cluster: Cluster, planned: PlannedStart, draft:
         timeout=host.wanted.timeout,
         proxies=host.wanted.proxies,
         awaits_certificate=Trait.AWAITS_SERVING_CERTIFICATE in draft.proposal.shared,
+        os_update=host.shared.find(OsUpdate),
+        replaces_static_pods=replaces,
         reports_new_version=bool(change and change.target not in (running, cluster.node_of(host).version)),
     )
 

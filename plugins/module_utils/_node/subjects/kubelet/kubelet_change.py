@@ -24,6 +24,7 @@ from ..containerd import containerd_change
 from ..containerd.containerd_change import ContainerdChange
 from ..control_plane import control_plane
 from ..control_plane.control_plane import CheckQuorum
+from ..os_packages import REBOOTS, OsUpdate
 from ..version import install_release, unstage
 from . import kubelet
 
@@ -120,7 +121,7 @@ class RestartKubelet(Transaction):
     state_files: list[str]  # They are removed, since the kubelet would not start with them.
     restart_kubelet: bool
     containerd: ContainerdChange | None  # Set if containerd restarts.
-    reboot: bool
+    reboot: bool  # Whether it may. With `os_update`, that can depend on what is installed.
     health_url: str | None
     previous_health_url: str | None
     stop_first: dict[str, str]
@@ -131,6 +132,8 @@ class RestartKubelet(Transaction):
     reports_new_version: bool = False
     """Then the version tells the new kubelet's heartbeats from the old one's, and it need not wait for a new second."""
     awaits_certificate: bool = False  # Its API answers only once a later step has approved its serving certificate.
+    os_update: OsUpdate | None = None
+    replaces_static_pods: bool = False
     unfinished_since: str | None = from_earlier_step()
 
     @property
@@ -151,17 +154,27 @@ class RestartKubelet(Transaction):
         return [*binaries, *(write.path for write in self.writes), *self.state_files, *of_containerd]
 
     def prepare(self) -> None:
-        control_plane.prepare_to_stop(self.quorum)
+        if not self.os_update:
+            control_plane.prepare_to_stop(self.quorum)
 
     def apply(self) -> Values:
         if self.containerd and not self.restart_kubelet:
             self.containerd.install()
             self.containerd.start()
             return {"since": None}
+        reboots = self.reboot
+        if self.os_update:
+            reboots = self.os_update.install(plans_reboot=self.reboot)
+        stops_static_pods = reboots or self.replaces_static_pods
+        if self.os_update and stops_static_pods:
+            # The updates may have taken minutes.
+            control_plane.prepare_to_stop(self.quorum)
+
         run("systemctl", "stop", "kubelet")
         stopped = time.time()
-        for name, url in self.stop_first.items():
-            stop_server(name, url)
+        if stops_static_pods:
+            for name, url in self.stop_first.items():
+                stop_server(name, url)
         files.remove(*self.state_files)
         files.apply(self.writes)
         if self.version:
@@ -169,13 +182,13 @@ class RestartKubelet(Transaction):
         if self.containerd:
             self.containerd.install()
         run("systemctl", "daemon-reload")
-        if self.reboot:
-            return {}
+        if reboots:
+            return {REBOOTS: True}
         if self.containerd:
             self.containerd.start()
         since = _start(stopped - 1 if self.reports_new_version else stopped)
         await_health(self.health_url, self.timeout)
-        return {"since": since}
+        return {"since": since, REBOOTS: False}
 
     def await_service(self) -> Values:
         run("systemctl", "start", "kubelet")
@@ -191,6 +204,8 @@ class RestartKubelet(Transaction):
     @contextlib.contextmanager
     def reverting(self, log: UndoLog) -> Iterator[Values]:
         values: Values = {"since": None}
+        if self.os_update and self.os_update.installs:
+            values["kept"] = "the updates of its operating system cannot be taken back"
         changes_release = os.path.realpath(f"{self.bin_dir}/kubelet") in log.paths
         if changes_release and units("kubelet")["kubelet"].process:
             # The previous release replaces the static pods once more.
@@ -209,7 +224,9 @@ class RestartKubelet(Transaction):
             await_health(self.previous_health_url, self.timeout)
 
     def complaints(self, since: float) -> list[str]:
-        logged = journal("kubelet", since) if self.restart_kubelet else []
+        running = units("kubelet")["kubelet"].process if self.os_update else None
+        is_untouched = running is not None and running.started < since  # The updates have failed before its turn.
+        logged = journal("kubelet", since) if self.restart_kubelet and not is_untouched else []
         return ["From its journal:", *(f"  {line}" for line in logged)] if logged else []
 
     def not_undone(self) -> list[str]:

@@ -18,13 +18,12 @@ from .. import files
 from ..commands import run, wait
 from ..download import sha256, split_login
 from . import apt_sources, openpgp
-from .package_manager import SLOW, PackageManager, Source, private_copy, private_directory, read_latin1
+from .package_manager import LOCK_SECONDS, SLOW, PackageManager, Source, private_copy, private_directory, read_latin1
 
 _TRUSTED = ("/etc/apt/trusted.gpg", "/etc/apt/trusted.gpg.d/*.gpg", "/etc/apt/trusted.gpg.d/*.asc")
 ADOPTED_KEY = "/etc/apt/trusted.gpg.d/kubernetes.gpg"
 _SIGNATURES = ("InRelease", "Release.gpg")
 _BUILD = r"(?:(?:-|\+|~ds)\S+)?"  # What a distribution puts after a release's number.
-_LOCK_SECONDS = 300
 _SMALL_INDEX = 1 << 21  # A distribution's has no kubelet, and would take long to read.
 
 
@@ -32,7 +31,7 @@ class Apt(PackageManager):
     DIRECTORY = "/etc/apt/sources.list.d"
     FILES = ("/etc/apt/sources.list", f"{DIRECTORY}/*.list", f"{DIRECTORY}/*.sources")
     _ARCHIVES = "/var/cache/apt/archives"
-    _UNATTENDED = ("-o", f"DPkg::Lock::Timeout={_LOCK_SECONDS}", "-o", "Dpkg::Options::=--force-confold")
+    UNATTENDED = ("-o", f"DPkg::Lock::Timeout={LOCK_SECONDS}", "-o", "Dpkg::Options::=--force-confold")
     _INSTALL = (
         "apt-get",
         "install",
@@ -40,7 +39,7 @@ class Apt(PackageManager):
         "--reinstall",
         "--allow-change-held-packages",
         "--allow-downgrades",
-        *_UNATTENDED,
+        *UNATTENDED,
     )
     _OTHER = ("--no-remove", "--no-install-recommends")
 
@@ -54,7 +53,7 @@ class Apt(PackageManager):
             return False
         update = run("apt-get", "update", timeout=SLOW, check=False)
         try:
-            run("apt-get", "install", "--yes", *self._UNATTENDED, "--", *missing, timeout=SLOW)
+            run("apt-get", "install", "--yes", *self.UNATTENDED, "--", *missing, timeout=SLOW)
         except NodeError as error:
             raise NodeError(f"{error}{_complaint(update.stderr, '')}") from None
         return True
@@ -79,8 +78,7 @@ class Apt(PackageManager):
 
     def _install(self, *arguments: str) -> None:
         with _no_service_actions():
-            # An install that was interrupted blocks every later one.
-            run("dpkg", "--force-confold", "--configure", "--pending", timeout=SLOW, check=False)
+            finish_interrupted(SLOW)
             run(*self._INSTALL, *arguments, timeout=SLOW)
 
     def offered(self, name: str) -> str | None:
@@ -104,7 +102,7 @@ class Apt(PackageManager):
 
         if installed:
             # Unlike apt-get, apt-mark cannot be told to wait for dpkg's lock.
-            wait(obstacle, _LOCK_SECONDS, interval=1)
+            wait(obstacle, LOCK_SECONDS, interval=1)
 
     def _entries(self, path: str, text: str) -> Iterator[Source]:
         return apt_sources.entries(path, text)
@@ -288,26 +286,34 @@ def _complaint(stderr: str, key_advice: str) -> str:
 
 def _private_apt(scratch: str, source: Source | None) -> list[str]:
     """Options with which apt writes only in `scratch`. It keeps the host's proxies and credentials."""
-    settings = {
-        "Dir::State::lists": f"{scratch}/lists",
-        "Dir::State::status": "/dev/null",
-        "Dir::Cache": scratch,
-        "Dir::Cache::archives": f"{scratch}/archives",
-        "Dir::Cache::pkgcache": "",
-        "Dir::Cache::srcpkgcache": "",
-        "Dir::Log": scratch,
-        "Debug::NoLocking": "true",
-    }
+    settings = {"Dir::State::status": "/dev/null", "Dir::Log": scratch, "Debug::NoLocking": "true"}
     if source:
         settings.update({"Dir::Etc::sourcelist": "/dev/null", "Dir::Etc::sourceparts": private_copy(source, scratch)})
     if source and source.keys and not source.names_keys:
         settings.update({"Dir::Etc::trusted": f"{scratch}/none", "Dir::Etc::trustedparts": f"{scratch}/keys"})
+    return with_own_cache(scratch, settings)
+
+
+def with_own_cache(directory: str, settings: Mapping[str, str]) -> list[str]:
+    """Returns the options with which apt keeps its lists and downloads in that directory, and has those settings."""
+    cache = {
+        "Dir::State::lists": f"{directory}/lists",
+        "Dir::Cache": directory,
+        "Dir::Cache::archives": f"{directory}/archives",
+        "Dir::Cache::pkgcache": "",
+        "Dir::Cache::srcpkgcache": "",
+    }
     for name in ("lists", "archives"):
-        os.makedirs(f"{scratch}/{name}/partial")
+        os.makedirs(f"{directory}/{name}/partial", exist_ok=True)
     # The hooks of an update write stamps and databases all over /var.
-    lines = ["#clear APT::Update;", *(f'{name} "{value}";' for name, value in settings.items())]
-    files.write(f"{scratch}/apt.conf", "\n".join([*lines, ""]))
-    return ["-c", f"{scratch}/apt.conf"]
+    lines = ["#clear APT::Update;", *(f'{name} "{value}";' for name, value in {**cache, **settings}.items())]
+    files.write(f"{directory}/apt.conf", "\n".join([*lines, ""]))
+    return ["-c", f"{directory}/apt.conf"]
+
+
+def finish_interrupted(timeout: float) -> None:
+    """An install that was interrupted blocks every later one. What dpkg cannot finish is left to the next install."""
+    run("dpkg", "--force-confold", "--configure", "--pending", timeout=timeout, check=False)
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ from .. import files
 
 MINOR = re.compile(r"v1\.(\d+)(?=/(?:deb|rpm)\b)")
 SLOW = 900
+LOCK_SECONDS = 300
 _FIRST_MINOR = 24  # The first minor release with a repository of its own.
 
 
