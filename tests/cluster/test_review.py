@@ -71,10 +71,13 @@ def test_the_example_pipeline_applies_what_was_approved_and_nothing_else(lab, tm
 
     lab.reset_inventory()
     job("drift", status=2)
-    assert {'slotwise_host_drift{host="w1"} 1', 'slotwise_host_drift{host="w2"} 0'} <= {
-        *metrics.read_text().split("\n")
-    }
-    assert 'slotwise_certificate_expiry_days{host="cp1",certificate="apiserver"} 36' in metrics.read_text()
+    of_cluster = f'{{cluster="kubernetes {lab.shape.endpoint}"'
+    for sample in (
+        f'slotwise_host_drift{of_cluster},host="w1"}} 1\n',
+        f'slotwise_host_drift{of_cluster},host="w2"}} 0\n',
+        f'slotwise_certificate_expiry_days{of_cluster},host="cp1",certificate="apiserver"}} 36',
+    ):
+        assert sample in metrics.read_text()
     assert "w1 frees its slot: ok" in counted(lab, "upgrade", "--limit=w1", ansible_python_interpreter="auto")
 
 

@@ -42,7 +42,7 @@ def test_a_backup_is_never_in_the_clear_on_the_controller_and_replaces_the_last(
 
     assert 0 <= status(lab)["last_backup"]["seconds"] < 600
     lab.playbook("plan", "--limit=w1", vars={"slotwise_metrics_file": tmp_path / "metrics"})
-    assert re.search(r"(?m)^slotwise_backup_age_seconds \d+$", (tmp_path / "metrics").read_text())
+    assert re.search(r'(?m)^slotwise_backup_age_seconds\{cluster=".+"\} \d+$', (tmp_path / "metrics").read_text())
 
     with watching(lab) as effects:
         output = lab.playbook("verify_backup", vars=variables).output

@@ -51,7 +51,7 @@ def test_release_accepts_a_host_as_it_is_and_no_bad_variable_is_in_the_way(lab):
     lab.inventory.group_vars("all", **bad)
     shown = status(lab)
     assert [entry["node"] for entry in shown["unfinished"]] == ["w2"]
-    assert {entry["host"] for entry in shown["certificates"]} == {"cp1"}
+    assert {entry["host"] for entry in shown["certificates"]} == set(lab.nodes())
     lab.playbook("steer", vars={"slotwise_steer": "release", "slotwise_steer_node": "W2"})
     lab.reset_inventory()
     assert_converged(lab)
