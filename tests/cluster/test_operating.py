@@ -19,11 +19,16 @@ def test_runbooks_commands_work_as_printed_with_borrowed_credentials(lab):
     status, *pauses, stop, resume, release = ([name, *shlex.split(arguments)] for name, arguments in printed)
     for command in (*pauses, stop):
         lab.playbook(*command)
-    with lab.contacts() as contacted:
-        shown = lab.playbook(*status).output
-    assert set(contacted) == {"cp1"}
+    try:
+        with lab.contacts() as fleet:
+            shown = lab.playbook(*status).output
+        with lab.contacts() as limited:
+            lab.playbook(*status, "--limit=kube_control_plane")
+    finally:
+        resumed = lab.playbook(*resume).output
+    assert (set(fleet), set(limited)) == ({"cp1", "w1", "w2", "w3"}, {"cp1"})
     assert "PAUSED: all, by" in shown and "(sale until noon)" in shown and "told to stop" in shown
-    assert "Resumed: all, kube_node." in lab.playbook(*resume).output
+    assert "Resumed: all, kube_node." in resumed
     assert "w3: nothing of ours to release." in lab.playbook(*release).output
     assert lab.get("/apis/coordination.k8s.io/v1/leases?labelSelector=slotwise.kube/lease")["items"] == []
 
