@@ -209,6 +209,11 @@ def server_url(typed: object, what: str) -> str:
     raise KubeconfigError(f"{what} is {typed!r}: give a URL such as https://cp1:6443.")
 
 
+def context_names(kubeconfig: str) -> list[str]:
+    entries, _current = _merge(kubeconfig)
+    return list(entries["context"])
+
+
 def _merge(kubeconfig: str) -> tuple[dict[str, dict[str, _Entry]], str]:
     """Returns the entries of all the files, by kind and then by name, and the name of the current context."""
     paths = [Path(os.path.expanduser(part)).absolute() for part in kubeconfig.split(os.pathsep) if part]

@@ -11,6 +11,7 @@ from ..health import poll
 from . import labels
 from .labels import Metadata
 
+CONTROL_PLANE_ROLE = "node-role.kubernetes.io/control-plane"  # The key of a label, and of a taint.
 MANAGED = "managed"  # Our record on a Node of the labels and taints that we set.
 JOINED = "joined"  # Our record on a Node that we saw its join through.
 
@@ -45,7 +46,7 @@ class Node:
 
     @property
     def control_plane(self) -> bool:
-        return "node-role.kubernetes.io/control-plane" in self.metadata.labels
+        return CONTROL_PLANE_ROLE in self.metadata.labels
 
 
 def parse_node(node: Json) -> Node:
