@@ -52,7 +52,10 @@ jobs:
     runs-on: self-hosted
     steps:
       - uses: actions/checkout@v4
-      - name: Fail if the cluster differs from the inventory
+      - name: Fail if the check cannot be made
         run: >-
           ansible-playbook slotwise.kube.plan -i inventory
-          -e slotwise_fail_on_drift=true -e slotwise_metrics_file="$METRICS_FILE"
+          -e slotwise_plan_file=drift.json -e slotwise_metrics_file="$METRICS_FILE"
+      - name: Fail with status 3 if the cluster differs from the inventory
+        run: |
+          grep -q '"result": "up_to_date"' drift.json || exit 3

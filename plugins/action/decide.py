@@ -2,14 +2,12 @@
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 
 import gc
-import sys
 from typing import Any
 
 from ..plugin_utils._ansible.action import Action
 from ..plugin_utils._ansible.console import Console
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._plan import Goal, Plan, PlanInput
-from ..plugin_utils._plan.rendering import plan_text
 from ..plugin_utils._run import annotating, planning, presenting, stale_leases
 from ..plugin_utils._run.recovery import rejoining, restoring, starting
 from ..plugin_utils._run.store import RunStore
@@ -48,7 +46,7 @@ class ActionModule(Action):
             if goal is not Goal.UPDATE_ENDPOINTS:
                 plan = annotating.annotated(store, plan, given, inventory)
 
-        presenting.present(store, plan, given, inventory, self.check_mode, self._show)
+        presenting.present(store, plan, given, inventory, self.check_mode, Console().plan)
         self._note_stale_leases(store, goal, plan, given)
         planning.save(store, plan, given, self.check_mode)
         Console().report(store)
@@ -66,14 +64,3 @@ class ActionModule(Action):
             store.leftovers.save(noted)
         else:
             stale_leases.remove(client, namespace, noted, Console().say)
-
-    def _show(self, plan: Plan) -> None:
-        console = Console()
-        changed = sum(bool(host.changes or host.later_changes) for host in plan.hosts.values())
-        runs = plan.goal is not Goal.PLAN and not self.check_mode and not plan.refusals
-        store = RunStore(run_dir())
-        # A plan for a cluster with no API is shown in full, and so is the one that a rotation asks a yes for.
-        is_whole = plan.offline or (plan.goal is Goal.ROTATE and not store.is_stepping.find())
-        room = sys.maxsize if is_whole else console.room_for_plan(changed, len(plan.hosts) - changed, runs)
-        text = plan_text.text(plan, self.groups, store.options.load().list_not_compared, room)
-        console.plain(text if console.brief else f"\n{text}")

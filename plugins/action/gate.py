@@ -9,7 +9,7 @@ from ..module_utils._node.gate import RunGate
 from ..plugin_utils._ansible.cluster_action import ClusterAction
 from ..plugin_utils._ansible.internals import run_dir
 from ..plugin_utils._ansible.node_action import NodeAction
-from ..plugin_utils._common import Problems, SlotwiseError
+from ..plugin_utils._common import Problems, SlotwiseError, span
 from ..plugin_utils._common.gates import Gate
 from ..plugin_utils._common.node_calls import ask
 from ..plugin_utils._kube import unfinished
@@ -43,9 +43,19 @@ class ActionModule(NodeAction, ClusterAction):
         lines = [
             f"The gate {gate.name} does not pass: on {where}, its command ends with status {answer['status']}.",
             *(f"  {line}" for line in answer["output"]),
+            f"It was tried for {span(gate.timeout)}. {self._what_stays(store, is_after_uncordon)}",
             "Fix the cause, or give the gate a longer timeout, and run the same command again.",
         ]
         return {"passed": False, "failed": True, "msg": "\n".join(lines)}
+
+    def _what_stays(self, store: RunStore, is_after_uncordon: bool) -> str:
+        if is_after_uncordon:
+            return f"{self.host} is not cordoned again."
+        plan = store.plans.load(self.host)
+        node = store.cluster.load().nodes.get(plan.node)
+        if plan.drain or (node and node.cordon != "none"):
+            return f"{self.host} stays cordoned, and keeps its slot."
+        return f"{self.host} is not cordoned, but keeps its slot."
 
     def _record(self, store: RunStore, gate: Gate, passed: bool) -> None:
         """Notes the outcome on the Node, for the next run's plan. An API error must not hide the gate's own."""

@@ -71,7 +71,8 @@ class ActionModule(NodeAction):
         inventory_dir = plain(self.task_vars.get("inventory_dir"))
         group_names = plain(self.task_vars["group_names"])
         self._variables = HostVariables(self, observing.defaults_for(self._store, self.host))
-        observation = observing.read_variables(self.host, group_names, self._variables, defined, inventory_dir)
+        extra = self.extra_variable_names
+        observation = observing.read_variables(self.host, group_names, self._variables, defined, inventory_dir, extra)
         if "bastion" in self.task_vars["groups"]["all"] and "ansible_ssh_common_args" not in defined:
             return replace(observation, warnings=(*observation.warnings, _BASTION))
         return observation

@@ -38,9 +38,9 @@ def test_a_local_volume_ties_a_pod_and_a_user_who_may_not_list_volumes_is_refuse
 def test_a_pod_whose_surge_record_cannot_be_read_is_not_drained(client, world, record, why):
     node = world.node()
     world.pod("web-1", node, owner=None, metadata={"annotations": {"slotwise.kube/surge": record}})
-    ((_node, note),) = Forecast(client, {node: DEFAULTS}).notes
-    assert note.startswith("it cannot be drained as things are: The annotation slotwise.kube/surge on web-1")
-    assert why in note
+    (obstacle,) = Forecast(client, {node: DEFAULTS}).obstacles[node]
+    assert obstacle.startswith("The annotation slotwise.kube/surge on web-1")
+    assert why in obstacle
 
 
 def test_the_cost_names_what_moves_what_loses_its_last_replica_and_what_loses_data(client, world):

@@ -17,7 +17,7 @@ PROGRESS = {"ANSIBLE_STDOUT_CALLBACK": "slotwise.kube.progress"}
 
 
 def most_lines(plan, env):
-    """What the manual promises of a run's output."""
+    """What the manual promises of a run's output, besides its plan."""
     changed = sum(bool(entry["actions"]) for entry in plan["hosts"].values())
     return 4 * len(plan["hosts"]) + 20 if env == PROGRESS else 30 * changed + 8 * (len(plan["hosts"]) - changed) + 30
 

@@ -69,7 +69,7 @@ def test_what_kubeadm_finds_in_the_corefile_is_a_note_and_coredns_stays_as_it_is
     with lab.only_through_proxy() as proxy:
         output = lab.playbook("upgrade", vars={**NEW, "http_proxy": proxy}).output
     assert set(lab.versions().values()) == {releases.NEW}
-    assert "note     the Corefile is left as it is" in output and output.count('Plugin "whoami" is unsupported') == 1
+    assert "  the Corefile is left as it is" in output and output.count('Plugin "whoami" is unsupported') == 1
     assert coredns() == before
     lab.settle()
     server = lab.get("/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app%3Dkube-dns")["items"][0]["status"]

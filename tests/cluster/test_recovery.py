@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cluster.outside import assert_converged, levels, watching
+from tests.cluster.outside import assert_converged, findings, levels, watching
 from tools.lab import wait_for
 from tools.lab.inspection import leftovers
 
@@ -44,8 +44,7 @@ def test_a_pod_that_can_never_be_evicted_is_named_before_any_cordon(lab):
     workload = lab.workload("lonely", replicas=1, max_unavailable=0, nodes=["w1"])
     try:
         variables = {"slotwise_force_level": "drain", **QUICK}
-        (note,) = lab.plan("--limit", "w1", vars=variables)["w1"]["notes"]
-        assert "default/lonely" in note
+        assert "default/lonely" in findings(lab, "--limit=w1", **variables)["eviction", "refusal"]
         with watching(lab) as effects:
             run = lab.playbook("upgrade", "--limit", "w1", vars=variables, check=False)
         assert run.returncode != 0

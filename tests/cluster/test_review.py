@@ -1,6 +1,7 @@
 """A change as a team makes it: planned, approved, applied, and read afterwards."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -25,7 +26,8 @@ def counted(lab, playbook, *arguments, env=None, **variables):
     output = lab.playbook(
         playbook, *arguments, vars=variables, env={"ANSIBLE_CONFIG": str(config), **(env or {})}
     ).output
-    assert output.count("\n") <= most_lines(json.loads(file.read_text()), env), output
+    besides_plans = re.sub(r"(?ms)^Cluster .*?^Plan: .*?\n", "", output)
+    assert besides_plans.count("\n") <= most_lines(json.loads(file.read_text()), env), output
     assert [line for line in output.splitlines() if "WARNING" in line and "deprecat" not in line.lower()] == []
     return output
 
@@ -70,7 +72,10 @@ def test_the_example_pipeline_applies_what_was_approved_and_nothing_else(lab, tm
     assert (clone / "plan.json").read_text().strip() == approved.strip()
 
     lab.reset_inventory()
+    lab.inventory.host_vars("w2", kubelet_max_pods="many")
     job("drift", status=2)
+    lab.reset_inventory()
+    job("drift", status=3)
     of_cluster = f'{{cluster="kubernetes {lab.shape.endpoint}"'
     for sample in (
         f'slotwise_host_drift{of_cluster},host="w1"}} 1\n',
@@ -163,3 +168,15 @@ def test_the_plan_says_what_an_upgrade_costs_and_refuses_a_release_that_does_not
     assert cost["without_ready_replica"] == cost["losing_empty_dir"] == ["default/lone"]
 
     assert "v1.34.99/bin/linux/amd64/kubeadm does not exist" in refused(lab, "upgrade", kube_version="1.34.99")
+
+
+def test_a_budget_that_never_allows_an_eviction_refuses_the_run_and_offers_surge(lab):
+    single = lab.workload("single", replicas=1, max_unavailable=0, nodes=["w1", "w2"])
+    (node,) = {pod["spec"]["nodeName"] for pod in single.pods()}
+    drained = (f"--limit={node}", "--extra-vars=slotwise_force_level=drain")
+    try:
+        output = refused(lab, "upgrade", *drained)
+        assert "PodDisruptionBudget default/single never allows evicting" in output and "slotwise_drain_surge" in output
+        assert "replacements start first" in lab.playbook("plan", *drained, vars={"slotwise_drain_surge": True}).output
+    finally:
+        single.delete()

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 import yaml
 
-from tests.cluster.outside import assert_converged, notes, refusals, user_in
+from tests.cluster.outside import assert_converged, refusals, refused, user_in
 from tools.lab import audit, wait_for
 from tools.lab.inspection import leftovers
 from tools.lab.shell import write
@@ -38,10 +38,10 @@ def placed(workload):
 def test_a_lone_replica_moves_with_no_moment_unready_and_its_deployment_is_not_written_to(lab, tmp_path):
     limited = {"rolling_slots_kubeconfig": user_in(lab, "slotwise:lifecycle --org=slotwise:surge", tmp_path)}
     with lone_replica(lab, start_seconds=3) as workload:
-        assert "it cannot be drained" in notes(lab.plan("--limit=w1", vars={"slotwise_force_level": "drain"}), "w1")
+        assert "It cannot be drained" in refused(lab, "plan", "--limit=w1", slotwise_force_level="drain")
         since = audit.now()
         output = lab.playbook("upgrade", "--limit=w1", vars=SURGE | limited).output
-        assert "replacements start first for default/lone-" in output and "it cannot be drained" not in output
+        assert "replacements start first for default/lone-" in output and "It cannot be drained" not in output
         assert "Starting replacements ahead" in output and "gone for good" not in output
         assert [each.ready_left for each in workload.disruptions(since)] == [1]
         assert placed(workload) in ([("w2", True)], [("w3", True)])
@@ -53,7 +53,7 @@ def test_a_lone_replica_moves_with_no_moment_unready_and_its_deployment_is_not_w
 @pytest.mark.long
 def test_what_cannot_surge_is_declined_by_name(lab):
     def says():
-        return notes(lab.plan("--limit=w1", vars=SURGE), "w1")
+        return lab.playbook("plan", "--limit=w1", vars=SURGE, check=False).output
 
     with lone_replica(lab):
         lab.kubectl("create", "quota", "few", "--hard=pods=1")
@@ -62,9 +62,9 @@ def test_what_cannot_surge_is_declined_by_name(lab):
         lab.kubectl("delete", "quota", "few")
         recreate = {"spec": {"strategy": {"type": "Recreate", "rollingUpdate": None}}}
         lab.kubectl("patch", "deployment/lone", "--patch", json.dumps(recreate))
-        assert "it has the strategy Recreate" in (said := says()) and "it cannot be drained" in said
+        assert "it has the strategy Recreate" in (said := says()) and "It cannot be drained" in said
     with lone_replica(lab, nodes=["w1"]) as workload:
-        assert "there is no room for one more pod" in (said := says()) and "it cannot be drained" in said
+        assert "there is no room for one more pod" in (said := says()) and "It cannot be drained" in said
         play = {"hosts": "w1", "gather_facts": False, "tasks": [{"slotwise.kube.drain": None}]}
         book = write(lab.directory / "drain.yml", yaml.safe_dump([play]))
         run = lab.playbook(book, vars=SURGE | {"rolling_slots_kubeconfig": lab.kubeconfig}, check=False)

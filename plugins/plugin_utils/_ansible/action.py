@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
+from ansible.utils.vars import load_extra_vars
 
 from ...module_utils._node.redaction import secrets_in
 from .._common import HostUnreachable, SlotwiseError, check_size, kubespray_defaults, redact, redact_document
@@ -63,6 +64,11 @@ class Action(ActionBase):
     @property
     def groups(self) -> dict[str, list[str]]:
         return dict(plain(self.task_vars["groups"]))
+
+    @property
+    def extra_variable_names(self) -> list[str]:
+        """The names of the variables that came with -e."""
+        return [str(name) for name in load_extra_vars(self._loader)]
 
     def warn(self, *texts: str) -> None:
         for text in texts:

@@ -1,13 +1,17 @@
 """Prints a rollout's messages on Ansible's display, from the start of a play to its report."""
 
+import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from ansible import constants
 from ansible.utils.display import Display
 
 from .. import _report
-from .._common import Problems, SlotwiseError, names
+from .._common import Problems, SlotwiseError, counted, names
+from .._plan.rendering import plan_text
+from .._plan.rendering.outline import Outline, Tone
 from .._report import summary
 from .._run.store import RunStore
 from .._slots.journal import Journal
@@ -17,6 +21,7 @@ from .known_secrets import recall, redacted
 from .play_reader import PlayReader
 
 RUN = PlaybookState()
+_ON_TERMINAL = sys.stdout.isatty()  # Asked in the controller, as Ansible detaches its workers from the terminal.
 DEFAULT_CALLBACK = ("default", "ansible.builtin.default", "ansible.legacy.default")
 # The reasons to wait that brief output mentions. The others only mean that the window is full.
 _NOTABLE_WAITS = ("budget", "paused", "hours", "gate", "api", "soak")
@@ -67,23 +72,18 @@ class Console:
     def error(self, line: str) -> None:
         Display().display(f"[ERROR]: {redacted(line)}", color=constants.COLOR_ERROR, stderr=True)
 
-    def room_for_plan(self, changed: int, unchanged: int, runs: bool) -> int | None:
-        """Returns how many lines the plan may take, or None for no limit.
-
-        That is what our limits on a run's lines leave, once the rest of the run has had its share.
-        """
-        if Display().verbosity:
-            return None
-
-        will_roll = runs and changed > 0
-        if self.brief:
-            for_hosts = 4 * (changed + unchanged)
-            if will_roll:
-                return for_hosts + 13 - 3 * changed
-            return for_hosts + 17
-        if will_roll:
-            return 10 * changed + 7 * unchanged + 4
-        return 29 * changed + 7 * unchanged + 22
+    def plan(self, outline: Outline) -> None:
+        colors = {
+            Tone.GOOD: constants.COLOR_OK,
+            Tone.CHANGE: constants.COLOR_CHANGED,
+            Tone.WARNING: constants.COLOR_WARN,
+        }
+        outline = replace(outline, in_full=bool(Display().verbosity))
+        width = Display().columns if _ON_TERMINAL else None
+        gap = "" if self.brief else "\n"
+        for paragraph in plan_text.paragraphs(outline, width, redacted):
+            self.plain(f"{gap}{paragraph.text}", colors.get(paragraph.tone))
+            gap = "\n"
 
     def report(self, store: RunStore, *, is_last: bool = False) -> None:
         """Writes the report after the plan and after each play, so that a killed run leaves one. It is named once."""
@@ -118,8 +118,7 @@ def begin(reader: PlayReader, play: Any, hosts: Sequence[Any], forks: int, probl
 
 
 def _opening_line(spec: PlaySpec, host_count: int) -> str:
-    noun = "host" if host_count == 1 else "hosts"
-    line = f"{host_count} {noun}, window {spec.config.limits.window}"
+    line = f"{counted(host_count, 'host')}, window {spec.config.limits.window}"
 
     group_limits = names([f"{group} {most}" for group, most in sorted(spec.config.limits.groups.items())])
     if group_limits:

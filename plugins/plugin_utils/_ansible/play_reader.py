@@ -94,12 +94,14 @@ class PlayReader:
             lookup = self._lookup(variables)
             host_name = plain(host.name)
             host_settings = settings.read_host(host_name, lookup, problems)
-            seconds = remembered.get(host_name) if host_settings.seconds is None else host_settings.seconds
+            is_remembered = host_settings.seconds is None
+            seconds = remembered.get(host_name) if is_remembered else host_settings.seconds
             drains = host_settings.drains and chosen.kubeconfig is not None
             trials: frozenset[str] = frozenset()
             if chosen.canary:
                 trials = frozenset(self.template(variables.get(_TRIALS), variables) or ())
-            candidates.append(Candidate(host_name, host_settings.node, _groups(host), drains, seconds, trials))
+            node = host_settings.node
+            candidates.append(Candidate(host_name, node, _groups(host), drains, seconds, trials, is_remembered))
             if host_settings.gates:
                 gated.add(host_name)
             if chosen.kubeconfig:

@@ -8,4 +8,4 @@ from .values import MOST_DEPTH, MOST_ITEMS, TOO_DEEP, Lookup, Problems, check_si
 from .values import boolean, choice, duration, integer, mapping, sequence, show, strings, text, variable, variable_names
 from .values import address, lenient_variable, variable_group
 from .versions import Version
-from .wording import DAY, LOOPBACK, bracketed, days, long_span, mebibytes, names, span
+from .wording import DAY, LOOPBACK, bracketed, counted, days, long_span, mebibytes, names, span

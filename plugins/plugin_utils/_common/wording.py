@@ -24,9 +24,12 @@ def span(seconds: float) -> str:
     return f"{minutes}m" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def days(count: int) -> str:
-    noun = "day" if count == 1 else "days"
-    return f"{count} {noun}"
+    return counted(count, "day")
 
 
 def long_span(seconds: float) -> str:

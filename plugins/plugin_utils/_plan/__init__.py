@@ -4,6 +4,7 @@ from ...module_utils._node.protocol import from_earlier_step, UNCHANGED, Probe, 
 from .findings import Check, Finding
 from .model import Cluster, Goal, Host, PlanInput, Refusal, Role, TransientRefusal
 from .shared import Trait
-from .proposal import CONTAINERD, KUBELET, Cause, Change, Download, Draft, Level, Proposal, Subject, proposes
+from .proposal import CONTAINERD, KUBELET, LISTED, UNSET
+from .proposal import Cause, Change, Download, Draft, Level, Proposal, Subject, proposes
 from .proposal import Api, ApiTask, ControllerTask, Phase, Restarter, Step
 from .plan import HostPlan, Plan, Round, ShowDiff, beyond, preview

@@ -22,6 +22,7 @@ class Check(enum.Enum):
     ADMIN_CONF = "admin-conf"
     PLACEMENT = "placement"
     WEBHOOKS = "webhooks"
+    EVICTION = "eviction"
     SERVING_NAMES = "serving-names"
     ENCRYPTION_KEYS = "encryption-keys"
     POD_SECURITY = "pod-security"

@@ -69,9 +69,9 @@ def _drain(host: Host, node: Node, draft: Draft) -> None:
     if draft.proposal.level < Level.DRAIN:
         return
     if not host.wanted.drain:
-        draft.note("it is not drained, as drain_nodes is false")
+        draft.interrupts("it is not drained, as drain_nodes is false")
     elif node_state.is_down(host, node):
-        draft.note(
+        draft.interrupts(
             "it is not drained: with its kubelet down or NotReady, no evicted pod would ever end; "
             "if it is Ready by its turn, it is drained"
         )

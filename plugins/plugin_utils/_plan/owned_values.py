@@ -15,6 +15,7 @@ from .model import Cluster, Host, Refusal
 
 Key = tuple[str, ...]
 Values = Mapping[Key, Any]  # None is the same as absent.
+DROPPED = " (dropped from the inventory)"
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Convergence:
         return [write_of(self.meanwhile), *writes, write_of(self.after)]
 
     def show(self, key: Key, shown: object) -> str:
-        return f"{shown} (dropped from the inventory)" if key in self.dropped else str(shown)
+        return f"{shown}{DROPPED}" if key in self.dropped else str(shown)
 
 
 def converge(

@@ -25,6 +25,7 @@ class HostPlan(Proposal):
     is_node: bool = True  # False if it only runs etcd.
     control_plane: bool = False
     unreachable: bool = False
+    awaits_join: bool = False  # It answers, and is no node of the cluster yet.
     holds_slot: bool = False  # Whether it has a slot already, for being unfinished or down.
     leads_etcd: bool = False
     unfinished: bool = False
@@ -76,9 +77,11 @@ class Plan:
     """For the cluster as a whole. Its `host` is the control plane that stands in for it."""
     rounds: tuple[Round, ...] = ()
     unlisted_nodes: tuple[str, ...] = ()  # That no host of the inventory is.
-    not_compared: tuple[str, ...] = ()  # Kubespray's variables that are set, and that we do not act on.
+    not_compared: tuple[str, ...] = ()  # Variables that are set, and that we do not act on.
+    compared: tuple[str, ...] = ()  # The subjects' variables that are set.
     cluster_findings: tuple[Finding, ...] = ()  # That no proposal has made.
     cost: Cost = Cost()
+    least_seconds: float = 0  # That the run waits for soaks, and for the pods under PodDisruptionBudgets.
     window_closed: str = ""  # When the next maintenance window opens, if its hosts have to wait for that.
     offline: bool = False  # Whether it is made from the hosts alone, and runs with no API and no slots.
     consent_arguments: str = ""  # What to add to the command, to consent to the losses that lack consent.
@@ -120,6 +123,15 @@ class Plan:
     @property
     def has_next_step(self) -> bool:
         return any(Trait.HAS_NEXT_STEP in plan.shared for plan in (*self.hosts.values(), self.cluster or Proposal()))
+
+    @property
+    def result(self) -> str:
+        """In a word, for a job that checks for drift."""
+        if self.refusals:
+            return "refused"
+        if any(plan.unreachable for plan in self.hosts.values()):
+            return "unreachable"
+        return "up_to_date" if self.empty else "drift"
 
     @property
     def empty(self) -> bool:

@@ -19,6 +19,8 @@ from .shared import OsUpdates, Shared, Trait
 
 KUBELET = "kubelet"
 CONTAINERD = "containerd"
+UNSET = "unset"
+LISTED = "listed"  # The value of a list's item, whose `subject` is the list's followed by the item.
 
 
 class Level(enum.IntEnum):
@@ -100,6 +102,8 @@ class Change:
     exact: str = ""  # A hash of the wanted value, if `after` hides or shortens that. It stays in the run.
     cause: Cause = Cause.DIFFERENCE
     subject: str = ""  # What `before` and `after` give the value of, where they do.
+    is_routine: bool = False  # It comes with a release, and alters no behaviour. People are shown such on one line.
+    heading: str = field(default="", compare=False)  # What people are shown it under, if not its kind.
 
     @property
     def promise(self) -> tuple[str, str]:
@@ -172,6 +176,7 @@ class Proposal:
     steps: tuple[Step, ...] = ()
     restarts: frozenset[str] = frozenset()
     notes: tuple[str, ...] = ()
+    interruptions: tuple[str, ...] = ()  # Those of the notes that say what is lost or interrupted.
     refusals: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     transient: bool = False  # Whether the refusal may pass by itself.
@@ -210,6 +215,19 @@ class Proposal:
     def is_incomplete(self) -> bool:
         """Whether a new release may bring changes that cannot be named yet."""
         return self.awaits_dry_run or bool(self.later_changes)
+
+    def under_heading(self, heading: str) -> Proposal:
+        def headed(changes: tuple[Change, ...]) -> tuple[Change, ...]:
+            return tuple(replace(change, heading=heading) for change in changes)
+
+        if not (self.changes or self.later_changes or self.cluster_changes):
+            return self
+        return replace(
+            self,
+            changes=headed(self.changes),
+            later_changes=headed(self.later_changes),
+            cluster_changes=headed(self.cluster_changes),
+        )
 
     def in_order(self) -> Proposal:
         return replace(self, steps=tuple(sorted(self.steps, key=lambda step: step.phase)))
@@ -313,6 +331,10 @@ class Draft:
     def note(self, *texts: str) -> None:
         self.add(notes=texts)
 
+    def interrupts(self, *texts: str) -> None:
+        """Notes what is lost or interrupted. The plan opens with that."""
+        self.add(notes=texts, interruptions=texts)
+
     def leaves(self, phase: Phase, *things: str) -> None:
         self.share(*(Remainder(phase, thing) for thing in things))
 
@@ -376,3 +398,4 @@ class Subject:
     restarter: Restarter | None = None
     can_be_postponed: Callable[[Cluster], bool] | None = None
     """For the cluster as a whole: whether it can wait while the control planes stop at a release on the way."""
+    name: str = ""  # That of its package, which the list of subjects fills in.

@@ -77,6 +77,16 @@ VARIABLES = (
     "node",
 )
 
+_OF_OTHER_PLAYS = """
+    history_file status_file steer steer_force steer_group steer_node steer_reason maintenance_kubelet_service
+    maintenance_kubelet_start maintenance_ready_timeout maintenance_wait_for_daemonsets
+"""
+_INTERNAL = """
+    after_uncordon asks completed confirmation gate gate_result goal leaving node one_at_a_time phases planning plugins
+    question replaces_backup round slots task_file trials uncordoned_node work
+"""
+_NOT_READ_HERE = frozenset(f"slotwise_{name}" for name in f"{_OF_OTHER_PLAYS} {_INTERNAL}".split())
+
 
 def parse(read: VariableReader) -> RunOptions:
     """The strategy's variables are only taken here; its own code checks them."""
@@ -118,6 +128,12 @@ def check_names(read: VariableReader, names: Collection[str], others: tuple[str,
     ]
 
 
+def unknown_names(names: Collection[str], others: tuple[str, ...]) -> list[str]:
+    """Returns the names with our prefix that we do not have, and that are no near miss either."""
+    ours = [name for name in names if name.startswith("slotwise_") and name not in _NOT_READ_HERE]
+    return [name for name in ours if not _is_known(name, others) and not _intended_name(name, others)]
+
+
 def check_backup_names(names: Collection[str], problems: Problems) -> None:
     """With misspelt recipients a backup would be in the clear. No other slip stands in the way of one."""
     for name in names:
@@ -136,12 +152,16 @@ def _is_off(read: VariableReader, name: str) -> bool:
     return str(value).lower() in ("false", "no", "0", "[]", "{}")
 
 
+def _is_known(name: str, others: tuple[str, ...]) -> bool:
+    return name in (*_subjects.VARIABLES, *VARIABLES, *others) or name.startswith(f"{GATES}_")
+
+
 @cache
 def _intended_name(name: str, others: tuple[str, ...]) -> str | None:
-    known = (*_subjects.VARIABLES, *VARIABLES, *others)
-    if name in known or name.startswith(f"{GATES}_"):
+    if _is_known(name, others):
         return None
     if name.lower().startswith(("slot", "solt")):
+        known = (*_subjects.VARIABLES, *VARIABLES, *others)
         return near_miss(name, [candidate for candidate in known if candidate.startswith("slotwise_")], 0.87)
     # Kubespray has hundreds of names, many of them alike. So only a slip of one letter counts.
     return next((candidate for candidate in _DISTINCT if _one_typo_apart(name.lower(), candidate)), None)

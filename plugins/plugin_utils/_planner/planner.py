@@ -139,6 +139,7 @@ def _plan_host(host: Host, cluster: Cluster, goal: Goal, is_member: bool) -> Hos
         is_node=is_node,
         control_plane=host.is_control_plane,
         unreachable=unreachable,
+        awaits_join=is_node and bool(host.facts) and not is_member,
         holds_slot=is_unfinished or (is_member and not host.kubelet_runs),
         unfinished=is_unfinished,
         leads_etcd=etcd_hosts.leads(host) or cluster.of(etcd_health.EtcdHealth).is_led_by(host),
@@ -218,7 +219,7 @@ def _plan_cluster(stand_in: Host, cluster: Cluster, goal: Goal) -> HostPlan:
 
 def _ask_subjects(host: Host, cluster: Cluster, goal: Goal | None) -> Iterator[Proposal]:
     if goal is Goal.UPGRADE and host.roles & {Role.CONTROL_PLANE, Role.ETCD}:
-        yield upkeep.defragment(host, cluster)
+        yield upkeep.defragment(host, cluster).under_heading("etcd")
     is_cluster_on_the_way = cluster.final and Role.CLUSTER in host.roles
     for subject in SUBJECTS:
         if goal not in subject.goals or host.roles.isdisjoint(subject.roles):
@@ -227,7 +228,7 @@ def _ask_subjects(host: Host, cluster: Cluster, goal: Goal | None) -> Iterator[P
             proposal = subject.propose(host, cluster.at_the_end).postponed()
         else:
             proposal = subject.propose(host, cluster)
-        yield proposal
+        yield proposal.under_heading(subject.name)
         if proposal.shared.values:
             host = replace(host, shared=host.shared | proposal.shared)
 

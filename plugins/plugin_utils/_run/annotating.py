@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from .. import _subjects
 from .._common import Problems
 from .._kube import permissions
 from .._kube.draining.forecast import Forecast
@@ -17,6 +18,14 @@ from .._slots import settings
 from .._subjects.control_plane import component_config
 from . import approved_plan, consenting
 from .store import Observation, RunStore
+
+# These variables say which host is meant, where things are, or how to change them. They ask for no change.
+_MEANS = """
+    ansible_host ip ip6 access_ip kube_override_hostname *_dir *_download_url dl_k8s_io_url github_url *_checksum
+    *_checksums download_localhost http_proxy https_proxy no_proxy drain_nodes kubeadm_join_timeout reset_nodes
+    kubeadm_ignore_preflight_errors allow_ungraceful_removal kube_network_plugin slotwise_*
+"""
+_ALSO_ASK = ("slotwise_reboot", "slotwise_os_updates", "slotwise_etcd_client")
 
 
 def annotated(store: RunStore, plan: Plan, given: PlanInput, inventory: groups.Groups) -> Plan:
@@ -33,6 +42,7 @@ def annotated(store: RunStore, plan: Plan, given: PlanInput, inventory: groups.G
         forecast = Forecast(client, drains, removes=plan.goal is Goal.REMOVE, known=given.pods)
         budget_seconds = forecast.budget_seconds()
         plan = _with_forecast(plan, forecast)
+        plan = _with_obstacles(plan, given, forecast)
         plan = consenting.with_losses(plan, forecast)
         plan = consenting.with_recreation_checks(client, plan, forecast)
     plan = _with_pod_security(store, plan, given, forecast)
@@ -41,8 +51,11 @@ def annotated(store: RunStore, plan: Plan, given: PlanInput, inventory: groups.G
 
     if not plan.empty:
         window_size = _window_size(store.options.load().slots.get("window"), inventory)
-        minutes = _minutes(plan, given, window_size, budget_seconds) + _minutes_of_soaks(store, plan)
-        plan = replace(plan, cost=replace(plan.cost, minutes=minutes))
+        soak_seconds = _seconds_of_soaks(store, plan)
+        minutes = _minutes(plan, given, window_size, budget_seconds) + math.ceil(soak_seconds / 60)
+        # A budget's pods may well move while the canary soaks.
+        least_seconds = max(budget_seconds, soak_seconds)
+        plan = replace(plan, cost=replace(plan.cost, minutes=minutes), least_seconds=least_seconds)
 
     if any(host.needs_slot for host in plan.hosts.values()):
         plan = replace(plan, window_closed=store.options.load().window_closed)
@@ -53,7 +66,18 @@ def annotated(store: RunStore, plan: Plan, given: PlanInput, inventory: groups.G
     patterns = store.options.load().ignored_variables
     ignored = {name for source in sources for name in source.not_compared}
     variables = sorted(name for name in ignored if not any(fnmatchcase(name, pattern) for pattern in patterns))
-    return replace(plan, unlisted_nodes=tuple(store.unlisted_nodes.load()), not_compared=tuple(variables))
+    compared = set(filter(_asks_for_something, {name for each in seen.values() for name in each.variables}))
+    return replace(
+        plan,
+        unlisted_nodes=tuple(store.unlisted_nodes.load()),
+        compared=tuple(sorted(compared - ignored)),
+        not_compared=tuple(variables),
+    )
+
+
+def _asks_for_something(variable: str) -> bool:
+    is_means = any(fnmatchcase(variable, pattern) for pattern in _MEANS.split())
+    return variable in _ALSO_ASK or (variable in _subjects.VARIABLES and not is_means)
 
 
 def _with_forecast(plan: Plan, forecast: Forecast) -> Plan:
@@ -62,6 +86,22 @@ def _with_forecast(plan: Plan, forecast: Forecast) -> Plan:
     for node, note in forecast.notes:
         hosts[by_node[node]] = hosts[by_node[node]].with_notes([note])
     return replace(plan, hosts=hosts, cost=cost.of_workloads(forecast, forecast.nodes))
+
+
+def _with_obstacles(plan: Plan, given: PlanInput, forecast: Forecast) -> Plan:
+    """Refuses a run that would change some hosts, and then fail at one that can never be drained."""
+    hosts = dict(plan.hosts)
+    for host in given.hosts:
+        is_waived = Check.EVICTION in host.wanted.waived
+        for obstacle in forecast.obstacles.get(host.node_name, ()):
+            message = f"It cannot be drained as things are: {obstacle}."
+            finding = Finding(Check.EVICTION, message, refuses=True, waived=is_waived)
+            planned = replace(hosts[host.name], findings=(*hosts[host.name].findings, finding))
+            if is_waived:
+                hosts[host.name] = planned.with_notes([f"the run will leave it alone, and fail: {obstacle}"])
+            else:
+                hosts[host.name] = replace(planned, refusals=(*planned.refusals, finding.refusal))
+    return replace(plan, hosts=hosts)
 
 
 def _with_pod_security(store: RunStore, plan: Plan, given: PlanInput, forecast: Forecast | None) -> Plan:
@@ -87,11 +127,11 @@ def _window_size(typed: object, inventory: groups.Groups) -> int:
     return window.of(len(groups.members(inventory, groups.NODE)) or 1)
 
 
-def _minutes_of_soaks(store: RunStore, plan: Plan) -> int:
+def _seconds_of_soaks(store: RunStore, plan: Plan) -> float:
     """The control planes' round has a canary, and so has the workers'."""
     rounds = {host.control_plane or not host.is_node for host in plan.hosts.values() if host.needs_slot}
     seconds: float = store.options.load().slots.get("canary_soak", 0)
-    return math.ceil(len(rounds) * seconds / 60)
+    return len(rounds) * seconds
 
 
 def _minutes(plan: Plan, given: PlanInput, window_size: int, budget_seconds: float) -> int:

@@ -11,7 +11,7 @@ from .._kube import records
 from .._kube.client import Client
 from .._kube.draining.drain_options import DrainOptions
 from .._kube.objects import node_pods
-from .._kube.objects.nodes import Node, configz, parse_node
+from .._kube.objects.nodes import CONTROL_PLANE_ROLE, Node, configz, parse_node
 from .._kube.objects.pods import Pod
 from .._kube.system_objects import api_server_pods, api_server_versions, cluster_info, config_document, document_in
 from .._plan import Cluster, Host
@@ -28,7 +28,7 @@ def read_cluster(client: Client, hosts: Sequence[Host]) -> Cluster:
 
 def read_again(client: Client, known: Cluster, host: Host) -> Cluster:
     """Reads the cluster again. Of the workers it reads only one Node, so the cost does not grow with the cluster."""
-    fresh = list(client.list(records.NODES, labelSelector="node-role.kubernetes.io/control-plane"))
+    fresh = list(client.list(records.NODES, labelSelector=CONTROL_PLANE_ROLE))
     again = {host.node_name, *(node.name for node in known.control_planes)}
     unlabelled = again - {node["metadata"]["name"] for node in fresh}
     looked_up = [client.find(records.node_path(name)) for name in unlabelled]

@@ -32,9 +32,17 @@ from .task_files.search import AnsibleView
 
 
 def read_variables(
-    name: str, in_groups: Iterable[str], lookup: Lookup, defined: Collection[str], inventory_dir: str | None
+    name: str,
+    in_groups: Iterable[str],
+    lookup: Lookup,
+    defined: Collection[str],
+    inventory_dir: str | None,
+    extra: Collection[str] = (),
 ) -> Observation:
-    """Reads what is wanted of a host. Bad input is noted and not raised, so that one message can cover every host."""
+    """Reads what is wanted of a host. `extra` are those of the `defined` variables that came with -e.
+
+    Bad input is noted and not raised, so that one message can cover every host.
+    """
     problems = Problems()
     lookup = RecordingLookup(lookup, inventory_dir)
     read = VariableReader(lookup, problems)
@@ -44,12 +52,16 @@ def read_variables(
     drain = drain_options.DrainOptions.parse(lookup, problems)
     settings.check(lookup, problems)
     settings.check_names(defined, problems)
+    unknown = options.unknown_names(defined, drain_options.VARIABLES)
+    for typed in unknown:
+        if typed in extra:
+            problems.add(f"{typed} is not a variable of slotwise.kube. docs/variables.md lists them.")
     return Observation(
         Host(name, wanted, None, node_name(name, wanted.node_name, None), groups.canonical(in_groups)),
         problems=tuple(problems.found),
         warnings=tuple(warnings),
         drain=drain,
-        not_compared=(*kubespray_variables.not_compared(defined), *wanted.untemplated - {"ansible_host"}),
+        not_compared=(*kubespray_variables.not_compared(defined), *wanted.untemplated - {"ansible_host"}, *unknown),
         variables=lookup.hashes,
     )
 

@@ -5,26 +5,29 @@ from collections.abc import Callable
 from .._common import SlotwiseError, bullets
 from .._plan import Goal, Plan, PlanInput
 from .._plan.inventory.groups import Groups
-from .._plan.rendering import plan_text
+from .._plan.rendering import outline
+from .._plan.rendering.outline import Outline
 from . import approved_plan, publishing
 from .store import RunStore
 
 
 def present(
-    store: RunStore, plan: Plan, given: PlanInput, inventory: Groups, check_mode: bool, show: Callable[[Plan], None]
+    store: RunStore, plan: Plan, given: PlanInput, inventory: Groups, check_mode: bool, show: Callable[[Outline], None]
 ) -> None:
     approved = approved_plan.read(store)
     options = store.options.load()
     is_later_step = plan.goal is Goal.UPDATE_ENDPOINTS or store.is_stepping.find()
     plan = approved_plan.with_bindings(store, plan, given)
-    show(plan)
-    publishing.write_files(store, plan, given, inventory)
+    name = options.backup.cluster_name or given.cluster.default_name
+    for_people = Outline(plan, given, inventory, name, lists_ignored=options.list_not_compared)
+    show(for_people)
+    publishing.write_files(store, for_people)
 
     if approved:
         approved.check_identity(given.cluster)
     if plan.refusals:
         state = "no more was changed" if is_later_step else "nothing was changed"
-        raise SlotwiseError(bullets(f"Refused, and {state}:", plan_text.refusals(plan)))
+        raise SlotwiseError(bullets(f"Refused, and {state}:", outline.refusals(plan)))
     if approved:
         approved.check(plan, given.cluster, "No more was changed" if is_later_step else "Nothing was changed")
     if options.fail_on_not_compared and plan.not_compared:

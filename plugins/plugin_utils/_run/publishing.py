@@ -7,14 +7,16 @@ from typing import Any
 
 from .._common import redact, redact_document, write_output, write_private
 from .._control import metrics
-from .._plan import Goal, Plan, PlanInput
+from .._plan import Goal
 from .._plan.components import layouts
-from .._plan.inventory.groups import Groups
 from .._plan.rendering import plan_json, plan_markdown
+from .._plan.rendering.outline import Outline
 from .store import RunStore
 
 
-def write_files(store: RunStore, plan: Plan, given: PlanInput, inventory: Groups) -> None:
+def write_files(store: RunStore, outline: Outline) -> None:
+    plan = outline.plan
+    given = outline.given
     options = store.options.load()
     path = store.directory / "plan.json"
     layout_by_host = {host.name: layouts.describe(host.facts) for host in given.hosts}
@@ -29,10 +31,10 @@ def write_files(store: RunStore, plan: Plan, given: PlanInput, inventory: Groups
     if options.plan_file and not (options.approved_plan and _is_same(options.plan_file, options.approved_plan)):
         _write("slotwise_plan_file", options.plan_file, content)
     if options.markdown_file and is_first:
-        markdown = plan_markdown.markdown(plan, given.cluster, inventory)
+        markdown = plan_markdown.markdown(outline)
         _write("slotwise_plan_markdown_file", options.markdown_file, redact(markdown))
     if options.metrics_file and plan.goal is Goal.PLAN:
-        name = redact(options.backup.cluster_name or given.cluster.default_name)
+        name = redact(outline.cluster_name)
         metrics_text = metrics.text(plan, given.hosts, time.time(), given.others, cluster=name)
         _write("slotwise_metrics_file", options.metrics_file, metrics_text, at_once=True)
 

@@ -8,7 +8,7 @@ from .._common import SlotwiseError, bullets, names
 from .._common.node_calls import OnNode
 from .._kube.health import poll
 from .._plan import Cluster, Goal, Host, HostPlan, Level, Trait, beyond, node_state
-from .._plan.rendering import plan_text
+from .._plan.rendering import outline
 from .._plan.shared import LastChecks, OsUpdates
 from .._planner.planner import certified_name
 from . import approved_plan, asking, cluster_reader, observing
@@ -28,7 +28,7 @@ def after_staging(store: RunStore, name: str, on_node: OnNode) -> list[str]:
         raise SlotwiseError(bullets("Refused, and no node was disrupted:", plan.refusals))
     approved_plan.check_host(store, plan, seen, cluster, "No node was disrupted")
     store.plans.save(plan, name)
-    added = [line for line in plan_text.lines(plan) if line not in plan_text.lines(earlier)]
+    added = [line for line in outline.of_host(plan) if line not in outline.of_host(earlier)]
     return added + [change.reason for change in plan.cluster_changes if change not in earlier.cluster_changes]
 
 

@@ -85,6 +85,8 @@ class Candidate:
     seconds: float | None = None  # How long the host is expected to take.
     trials: frozenset[str] = frozenset()
     """The host's changes that other hosts get too. No second host starts on one until a first has come through."""
+    is_remembered: bool = False
+    """Whether `seconds` is what it once took. That will do for the order, but may have been other work elsewhere."""
 
     @cached_property
     def slot(self) -> str:

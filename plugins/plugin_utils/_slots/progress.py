@@ -17,7 +17,7 @@ class Progress:
         self._limits = limits
         self._width = min(limits.window, forks)  # How many hosts can be in progress at once.
         self._started = started
-        hints = [candidate.seconds for candidate in candidates if candidate.seconds is not None]
+        hints = [each.seconds for each in candidates if each.seconds is not None and not each.is_remembered]
         self._mean_hint = sum(hints) / len(hints) if hints else None
         self._left_in_group = Counter(group for candidate in candidates for group in self._limited_groups(candidate))
 

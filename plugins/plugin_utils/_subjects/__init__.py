@@ -1,6 +1,7 @@
 """What can differ between what runs and what is wanted. No package here imports another."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from importlib import import_module
 
 from .._common import variable_names
@@ -32,7 +33,9 @@ NAMES = [
     "kube_proxy",
     "coredns",
 ]
-SUBJECTS: list[Subject] = [import_module(f"{__name__}.{name}").SUBJECT for name in NAMES]
+SUBJECTS: list[Subject] = [
+    replace(import_module(f"{__name__}.{name}").SUBJECT, name=name.partition(".")[0]) for name in NAMES
+]
 _VARIABLE_CLASSES = [etcd_settings.Variables, *(subject.variables for subject in SUBJECTS if subject.variables)]
 VARIABLES = (*wanted.VARIABLES, *(name for kind in _VARIABLE_CLASSES for name in variable_names(kind)))
 

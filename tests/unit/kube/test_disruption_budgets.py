@@ -81,7 +81,8 @@ def test_single_replica_that_must_stay_is_named_with_its_budget():
     workloads = Workloads(pods("db", "w1"), [budget("db", replicas=1, spare=0)])
     assert workloads.never("w1") == [
         "PodDisruptionBudget shop/db never allows evicting db-0: "
-        "it needs 1 of 1 pods healthy; add a replica or relax it"
+        "it needs 1 of 1 pods healthy; add a replica or relax it, "
+        "or have slotwise_drain_surge start a Deployment's replacement first"
     ]
     assert workloads.never("w2") == []
 

@@ -25,6 +25,8 @@ from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.objects.nodes 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import PlanInput
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.inventory import groups, wanted
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Cluster, Goal, Host
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.rendering import plan_text
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.rendering.outline import Outline
 from ansible_collections.slotwise.kube.plugins.plugin_utils._planner.planner import make_plan
 from tools.lab import pki
 
@@ -215,3 +217,11 @@ def reasons(host_plan):
 def refusal(host_plan):
     assert host_plan.refusals
     return " ".join(host_plan.refusals)
+
+
+def outline(decided, groups=None, hosts=(), state=None, **how):
+    return Outline(decided, PlanInput(decided.goal, state or cluster(), hosts), groups or {}, "prod", **how)
+
+
+def printed(decided, groups=None, width=None, **how):
+    return "\n\n".join(part.text for part in plan_text.paragraphs(outline(decided, groups, **how), width))

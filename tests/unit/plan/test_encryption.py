@@ -9,8 +9,8 @@ import yaml
 
 from ansible_collections.slotwise.kube.plugins.plugin_utils._common import InputError
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan import approval
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.rendering import plan_json, plan_text
-from tests.unit.plan.builders import want
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.rendering import plan_json
+from tests.unit.plan.builders import printed, want
 from tests.unit.plan.control_planes import KEYS, PKI, SERVER, ControlPlanes, changes
 
 ON, OFF = {"kube_encrypt_secret_data": True}, {"kube_encrypt_secret_data": False}
@@ -81,7 +81,7 @@ def test_the_first_plan_names_all_that_the_later_ones_do_and_none_shows_the_key(
         later = planes.plan(**variables)
         remaining = [change for part in (*later.hosts.values(), later.cluster) for change in part.all_changes]
         assert [change.reason for change in remaining if approval.id_of(change, planes.state) not in approved] == []
-        written += plan_text.text(later, {})
+        written += printed(later)
     secret = planes.document(KEYS)["resources"][0]["providers"]
     (key,) = [provider["secretbox"]["keys"][0]["secret"] for provider in secret if "secretbox" in provider]
     records = [text for path, text in planes.disks["cp1"].items() if path != KEYS]

@@ -7,9 +7,9 @@ import pytest
 from ansible_collections.slotwise.kube.plugins.plugin_utils._kube.identity import Identity
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.model import Goal, Host
 from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.plan import Plan
-from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.rendering import plan_json, plan_text
+from ansible_collections.slotwise.kube.plugins.plugin_utils._plan.rendering import plan_json
 from ansible_collections.slotwise.kube.plugins.plugin_utils._run.node_matching import Matcher
-from tests.unit.plan.builders import cluster, host, kubelet, plan, refusal, tasks, want
+from tests.unit.plan.builders import cluster, host, kubelet, plan, printed, refusal, tasks, want
 
 
 def removing(name, addresses=(), others=("cp1",), stated=""):
@@ -58,6 +58,6 @@ def test_a_control_plane_with_settings_of_its_own_is_a_workers_model_only_on_req
 
 def test_many_variables_that_are_not_compared_are_counted_and_listed_on_request():
     decided = Plan(Goal.PLAN, {}, not_compared=tuple(f"calico_{number}" for number in range(117)))
-    assert "117 Kubespray variables are set, and ignored" in plan_text.text(decided, {})
-    assert ["calico_116" in plan_text.text(decided, {}, in_full) for in_full in (False, True)] == [False, True]
+    assert "117 Kubespray variables are set, and ignored" in printed(decided)
+    assert ["calico_116" in printed(decided, lists_ignored=lists) for lists in (False, True)] == [False, True]
     assert len(plan_json.document(decided, cluster(), {})["not_compared"]) == 117

@@ -10,12 +10,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 from typing import Any
 
-from ..._common import names
+from ..._common import counted, names
 from ..objects.label_selectors import Selector
 from ..objects.pods import Pod
 from .drain_options import DEFAULTS, DrainOptions
 
 _ANY_POD = ()  # In the index of budgets, it stands in for a label that every pod has.
+_WAYS_OUT = "add a replica or relax it, or have slotwise_drain_surge start a Deployment's replacement first"
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,7 +204,7 @@ class Workloads:
             # Alone, a node may start with less than it needs, or one with many pods would never have its turn.
             # Two such nodes could each take a part of the budget and wait for the other's capacity to come back.
             if claims and sum(claims.values()) + len(pods) > budget.allowed:
-                allowed = "1 disruption" if budget.allowed == 1 else f"{budget.allowed} disruptions"
+                allowed = counted(budget.allowed, "disruption")
                 ahead = names(sorted(claims), 4)
                 return Block(budget, f"{budget} allows {allowed}, needed by {ahead} first")
         return None
@@ -243,7 +244,12 @@ class Workloads:
         held = not options.fallback and any(budget.healthy - len(pods) < budget.desired for budget in budgets)
         return not held and not any(self.surges(pod, options) for pod in pods)
 
-    def chain_seconds(self, nodes: Collection[str], options: DrainOptions = DEFAULTS) -> dict[str, float]:
+    def chain_seconds(
+        self,
+        nodes: Collection[str],
+        options: DrainOptions = DEFAULTS,
+        seconds_to_start: Callable[[Pod], float] = lambda pod: pod.startup_seconds,
+    ) -> dict[str, float]:
         """Returns for each node the least time in which its slowest budget lets the pods on all `nodes` move."""
         by_budget: dict[str, dict[str, list[Pod]]] = defaultdict(dict)
         for node in nodes:
@@ -252,7 +258,7 @@ class Workloads:
 
         chains = dict.fromkeys(nodes, 0.0)
         for key, by_node in by_budget.items():
-            starts = [max(pod.startup_seconds, 1.0) for pods in by_node.values() for pod in pods]
+            starts = [max(seconds_to_start(pod), 1.0) for pods in by_node.values() for pod in pods]
             capacity = max(self.budgets[key].capacity, 1)
             seconds = sum(starts) / capacity if len(starts) > capacity else 0.0
             for node in by_node:
@@ -325,7 +331,7 @@ class Workloads:
 def _why_shut(budget: DisruptionBudget) -> str:
     if not budget.expected:
         return "it cannot count pods that no controller scales; give it a whole number as minAvailable"
-    return f"it needs {budget.desired} of {budget.expected} pods healthy; add a replica or relax it"
+    return f"it needs {budget.desired} of {budget.expected} pods healthy; {_WAYS_OUT}"
 
 
 def _index_labels(selector: Selector | None) -> list[tuple[str, ...]]:

@@ -6,6 +6,7 @@ from itertools import chain
 
 from ..._common import names
 from ..client import Client, Forbidden
+from ..health import poll
 from ..informer import ANY_VERSION
 from ..objects.pods import Pod
 from ..objects.volumes import Volumes
@@ -46,7 +47,18 @@ class Forecast:
         self._surged: set[str] = set()
         self._snapshot.surges = lambda pod, _options: pod.uid in self._surged
 
+        self.obstacles: dict[str, list[str]] = {}  # By node, why it can never be drained.
         self.notes = [(node, note) for node in nodes for note in self._notes(node)]
+        if any(self.obstacles.values()):
+            poll(self._look_again, workloads.SECOND_LOOK, interval=0.5)
+
+    def _look_again(self) -> str | None:
+        """Another run's drain makes a budget look shut for a moment, while its pods are replaced."""
+        self._snapshot.set_budgets(workloads.read_budgets(self._client))
+        for node, obstacles in self.obstacles.items():
+            if obstacles:
+                self.obstacles[node] = self._snapshot.never(node, self.nodes[node])
+        return next(chain.from_iterable(self.obstacles.values()), None)
 
     def pods_on(self, node: str) -> list[Pod]:
         if node in self._unread:
@@ -85,7 +97,7 @@ class Forecast:
     def budget_seconds(self) -> float:
         """Returns the least time in which the tightest PodDisruptionBudget lets all its pods move."""
         first_options = next(iter(self.nodes.values()))
-        seconds_by_node = self._snapshot.chain_seconds(self.nodes, first_options)
+        seconds_by_node = self._snapshot.chain_seconds(self.nodes, first_options, lambda pod: pod.probe_delay)
         return max(seconds_by_node.values())
 
     def _notes(self, node: str) -> Iterator[str]:
@@ -107,8 +119,7 @@ class Forecast:
         self._surged.update(surged)
 
         obstacles = self._snapshot.never(node, options)
-        for obstacle in obstacles:
-            yield f"it cannot be drained as things are: {obstacle}"
+        self.obstacles[node] = obstacles
         for pod in pods:
             if consent.is_awaited(pod, options):
                 yield f"it comes last, and its drain waits for the Job's pod {pod.key} to finish ({pod.protection})"

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from ....module_utils._node import smoke
 from ....module_utils._node.smoke import Smoke
-from ..._common import SlotwiseError
+from ..._common import SlotwiseError, counted
 from .. import records
 from ..client import Client
 from ..health import poll
@@ -233,7 +233,7 @@ def _shortfall(client: Client, baseline: Baseline) -> Controller | None:
 
 
 def _failure(client: Client, record: EvictionRecord, baseline: Baseline, controller: Controller) -> str:
-    pods = "1 pod" if baseline.count == 1 else f"{baseline.count} pods"
+    pods = counted(baseline.count, "pod")
     problem = f"it has {len(controller.active)}, as what was evicted from {record.node} has not been created again"
     if cause := replacements.rejection(client, baseline, controller, record.since):
         problem += f": {cause[:500]}"

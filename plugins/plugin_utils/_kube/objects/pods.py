@@ -105,6 +105,7 @@ class Pod:
     tolerates_cordon: bool = False
     started: str = ""  # When its first container last started.
     startup_seconds: float = 0  # How long it took to become Ready: the best guess at how long its replacement will.
+    probe_delay: float = 0  # The least that it takes. `startup_seconds` is too long after a restart of its kubelet.
     deployment: str = ""
     surge: SurgeRecord | None = None
     bad_record: str = ""  # Why its surge record cannot be read. Then it is left as it is.
@@ -210,6 +211,7 @@ class Pod:
             tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations") or ())),
             started=_first_container_start(status),
             startup_seconds=_startup_seconds(spec, status, ready),
+            probe_delay=_probe_delay(spec),
             deployment=sys.intern(owner.deployment),
             surge=surge,
             bad_record=bad_record,
@@ -268,9 +270,13 @@ def _tolerates_cordon(toleration: Mapping[str, Any]) -> bool:
     return covers_key and covers_effect
 
 
-def _startup_seconds(spec: Mapping[str, Any], status: Mapping[str, Any], ready: Mapping[str, Any] | None) -> float:
+def _probe_delay(spec: Mapping[str, Any]) -> float:
     probes = (container.get(kind) for container in spec["containers"] for kind in ("readinessProbe", "startupProbe"))
-    declared = float(max((probe.get("initialDelaySeconds", 0) for probe in probes if probe), default=0))
+    return float(max((probe.get("initialDelaySeconds", 0) for probe in probes if probe), default=0))
+
+
+def _startup_seconds(spec: Mapping[str, Any], status: Mapping[str, Any], ready: Mapping[str, Any] | None) -> float:
+    declared = _probe_delay(spec)
     if not (ready and ready.get("lastTransitionTime") and status.get("startTime")):
         return declared
 

@@ -13,7 +13,9 @@ from ....module_utils._node.subjects.load_balancer import LoadBalancer
 from ....module_utils._node.subjects.version import StageRelease
 from ....module_utils._node.system.packages.package_managers import FORMATS
 from ..._common import LOOPBACK, Version, names
+from ..._kube.objects import labels
 from ..._kube.objects.labels import Metadata, TaintKey
+from ..._kube.objects.nodes import CONTROL_PLANE_ROLE
 from ..._plan import Cause, Cluster, Draft, Host, Level, Phase, Refusal, downloads, peer_choice, proposes
 from ..._plan.components import kernel_defaults, kubeadm, kubelet_settings, layouts
 from ..._plan.components.etcd_health import Trouble
@@ -42,7 +44,7 @@ _SYSCTLS = {
     "net.bridge.bridge-nf-call-iptables": "1",
     "net.bridge.bridge-nf-call-ip6tables": "1",
 }
-_CONTROL_PLANE_TAINT = TaintKey("node-role.kubernetes.io/control-plane", "NoSchedule")
+_CONTROL_PLANE_TAINT = TaintKey(CONTROL_PLANE_ROLE, "NoSchedule")
 
 
 def is_complete(host: Host) -> bool:
@@ -232,6 +234,8 @@ def _announce(host: Host, model: Host, cluster: Cluster, draft: Draft) -> None:
         stated.taints,
     ]
     draft.change("join", Level.JOIN, reason, outcome=f"a {kind} at {wanted or cluster.version}", exact=exact)
+    for _kind, subject, before, value in labels.differences(Metadata(), stated.metadata):
+        draft.differs("join", Level.JOIN, subject, before, value, binding=False)
     if wanted and wanted != cluster.version:
         reachable = cluster.version < wanted and wanted.minor <= cluster.version.minor + 1
         then = "can then bring the cluster to" if reachable else "will refuse kube_version"

@@ -93,10 +93,10 @@ def _reset(host: Host, service: EtcdService, cluster: Cluster, draft: Draft) -> 
     only_copy = ca.has_key and not any(each.fact(EtcdCertificates).authorities["hosts"].has_key for each in staying)
     if only_copy:
         draft.note(f"{ca.key_path} stays on it, as no other host that answered has it; copy it to the other members")
-    draft.note(COPIES_ARE_DELETED)
+    draft.interrupts(COPIES_ARE_DELETED)
     if data_dir := service.options.get("data-dir"):
-        draft.note(erases_etcd_data(data_dir))
+        draft.interrupts(erases_etcd_data(data_dir))
     key_dir = ca.key_path.rpartition("/")[0]
-    draft.note(f"the reset deletes the keys of etcd's members and clients in {key_dir}")
+    draft.interrupts(f"the reset deletes the keys of etcd's members and clients in {key_dir}")
     kept_key = ca.key_path if only_copy else None
     return ResetEtcd(data_dir, key_dir, kept_key, clear_copies=True)

@@ -97,7 +97,7 @@ def _check_node(host: Host, node: Node, joined: bool, draft: Draft) -> None:
     elif host.facts and not joined and node.cordon == "ours":
         draft.note("an earlier run has drained and reset it")
     elif host.wanted.ungraceful:
-        draft.note("it is not drained (allow_ungraceful_removal); make sure that the machine stays off")
+        draft.interrupts("it is not drained (allow_ungraceful_removal); make sure that the machine stays off")
     else:
         state = "Its Node is not Ready" if joined else "It has not joined"
         if host.facts is None:
@@ -143,7 +143,7 @@ def _reset(host: Host, cluster: Cluster, check: CheckQuorum | None, draft: Draft
     socket = layouts.runtime_endpoint(host.kubelet)
     pair = host.fact(EtcdCertificates).clients["node"]
     if pair.certificate:
-        draft.note(f"the reset deletes {pair.key_path}, which opens etcd, and its certificate")
+        draft.interrupts(f"the reset deletes {pair.key_path}, which opens etcd, and its certificate")
     if foreign_files.was_interrupted(host):
         undone = _reset_of_join(host, program, socket, draft)
         if not foreign_files.has_recorded_files(host):
@@ -154,11 +154,11 @@ def _reset(host: Host, cluster: Cluster, check: CheckQuorum | None, draft: Draft
     remove = _left_by_reset(host)
     data_dir = None
     if host.is_control_plane:
-        draft.note(COPIES_ARE_DELETED)
+        draft.interrupts(COPIES_ARE_DELETED)
         remove += paths.COPIES_OF_SECRETS
     if host.is_control_plane and not cluster.external_etcd:
         data_dir = _etcd_data_dir(host, cluster)
-        draft.note(erases_etcd_data(data_dir))
+        draft.interrupts(erases_etcd_data(data_dir))
     foreign = foreign_files.within_reach_of_reset(host, draft, only_recorded=False)
     foreign_files.announce(foreign, draft)
     if foreign and host.is_control_plane:

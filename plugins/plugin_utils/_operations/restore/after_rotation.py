@@ -27,12 +27,12 @@ def describe(source: BackupFile, restored: Sequence[HostBundles], hosts: Sequenc
     }
     with_later_ca = {host.name for host in hosts if backup.is_from_before_rotation(source, host)}
     if later or any(host.name in with_later_ca for host in restored):
-        draft.note(
+        draft.interrupts(
             "the backup is from before a rotation: the hosts keep today's CAs and service-account key, and old "
             "kubeconfigs stay locked out"
         )
     elif with_later_ca:
-        draft.note(
+        draft.interrupts(
             "the backup is from before a rotation, and no control plane has the later CAs: the earlier ones come back, "
             "with every kubeconfig and token of that time; remove and add each worker again, and then rotate again"
         )

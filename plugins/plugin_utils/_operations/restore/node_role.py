@@ -2,10 +2,10 @@
 
 from ..._kube import records
 from ..._kube.client import Json
+from ..._kube.objects.nodes import CONTROL_PLANE_ROLE
 from ..._plan.proposal import Api, ApiTask
 
-_ROLE = "node-role.kubernetes.io/control-plane"
-_LABELS = (_ROLE, "node.kubernetes.io/exclude-from-external-load-balancers")
+_LABELS = (CONTROL_PLANE_ROLE, "node.kubernetes.io/exclude-from-external-load-balancers")
 
 
 class MarkControlPlane(ApiTask):
@@ -16,13 +16,13 @@ class MarkControlPlane(ApiTask):
     def run(self, api: Api) -> None:
         model = records.get_node(api.client, self.like)
         labels = {name: value for name, value in model["metadata"]["labels"].items() if name in _LABELS}
-        taints = [taint for taint in model["spec"].get("taints") or () if taint["key"] == _ROLE]
+        taints = [taint for taint in model["spec"].get("taints") or () if taint["key"] == CONTROL_PLANE_ROLE]
 
         def mark(node: Json) -> None:
-            if _ROLE in node["metadata"]["labels"]:
+            if CONTROL_PLANE_ROLE in node["metadata"]["labels"]:
                 return
             node["metadata"]["labels"].update(labels)
-            others = [taint for taint in node["spec"].get("taints") or () if taint["key"] != _ROLE]
+            others = [taint for taint in node["spec"].get("taints") or () if taint["key"] != CONTROL_PLANE_ROLE]
             node["spec"]["taints"] = [*others, *taints]
 
         records.update_node(api.client, api.node, mark)

@@ -41,7 +41,8 @@ def _doubts(source: BackupFile, contents: SnapshotContents) -> list[str]:
 
 
 def describe(source: BackupFile, contents: SnapshotContents, draft: Draft) -> None:
-    draft.note(_REVOCATIONS, *_doubts(source, contents))
+    draft.interrupts(_REVOCATIONS)
+    draft.note(*_doubts(source, contents))
     if contents.damage:
         raise Refusal(
             "etcd cannot restore the snapshot, and nothing was stopped. The database is corrupt or truncated: "

@@ -84,7 +84,7 @@ def _describe(course: Course, rotation: Rotation, draft: Draft) -> None:
     if rotation.extends:
         draft.note("only the CAs are compared now; upgrade extends them, and then plans the rest")
     if Stage.FINISH not in course.stages[:1]:
-        draft.note(*wording.locked_out(rotation, course.legacy_tokens))
+        draft.interrupts(*wording.locked_out(rotation, course.legacy_tokens))
 
     later = Draft()
     for stage in course.stages:

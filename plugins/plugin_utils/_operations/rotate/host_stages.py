@@ -66,7 +66,8 @@ def _foresee(host: Host, cluster: Cluster, stage: Stage, things: Collection[Thin
     with Draft() as trial:
         transaction(host, cluster, stage, things, trial)
     foreseen = trial.proposal
-    draft.add(notes=foreseen.notes, refusals=foreseen.refusals, findings=foreseen.findings)
+    draft.add(notes=foreseen.notes, interruptions=foreseen.interruptions)
+    draft.add(refusals=foreseen.refusals, findings=foreseen.findings)
     draft.add(questions=foreseen.questions)
 
 
@@ -103,7 +104,7 @@ def _note_files(host: Host, rotation: Rotation, draft: Draft) -> None:
             draft.note(f"{holding.credential.path} keeps its key, as no file beside it has one")
     for stray in holdings.strays(host, rotation):
         holder = x509.load(stray.public)[0].common_name
-        draft.note(f"locked out: {holder}, as {stray.path} has no key beside it, and no service names that file")
+        draft.interrupts(f"locked out: {holder}, as {stray.path} has no key beside it, and no service names that file")
     for path, blocks in holdings.also_trusted(host, rotation).items():
         draft.note(f"{path} goes on trusting {names([x509.label(block) for block in blocks])}")
 
@@ -225,7 +226,7 @@ def _replace_pods(host: Host, course: Course, stage: Stage, draft: Draft, change
         )
     if replaced:
         why = " once their legacy token is renewed" if stage is Stage.TOKENS else ""
-        draft.note(f"replaced by eviction{why}: {names(sorted({pod.application for pod in replaced}), 12)}")
+        draft.interrupts(f"replaced by eviction{why}: {names(sorted({pod.application for pod in replaced}), 12)}")
 
     if changes is not draft or replaced:
         wording.announce(stage, course.rotation.things_of(stage), course.rotation, changes)

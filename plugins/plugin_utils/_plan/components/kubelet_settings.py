@@ -23,6 +23,7 @@ HEADER = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfigu
 MOST_SETTINGS = 1000  # In one variable; also of flags. Each setting is compared with each flag.
 _LONGEST_KEY = 253
 _dumped: dict[str, str] = {}  # Files, by the repr of their settings.
+_LONGEST_LIST = 4000  # Characters. The plan says which items come and go only if it has them all.
 
 
 def name(path: Path) -> str:
@@ -218,6 +219,8 @@ def show(path: Path, value: Any) -> str:
         return "unset"
     if isinstance(value, str) and value and not is_secret_name(name(path)):
         return value
+    if isinstance(value, list):
+        return typed_values.show(value, _LONGEST_LIST, name(path))
     return typed_values.show(value, name=name(path))
 
 

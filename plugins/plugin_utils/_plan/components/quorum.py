@@ -31,9 +31,9 @@ def check(host: Host, cluster: Cluster, draft: Draft, *, stops_etcd: bool) -> Ch
     members = len(cluster.external_etcd or cluster.control_planes)
     if stops_etcd and members < 3:
         count = "one member" if members == 1 else "two members"
-        draft.note(f"API outage: etcd has {count}, and so no quorum while this one is stopped; pods keep running")
+        draft.interrupts(f"API outage: etcd has {count}, and so no quorum while this one is stopped; pods keep running")
     if serves and not any(node.ready and node.name != host.node_name for node in cluster.control_planes):
-        draft.note("API outage: no other API server can serve while this one restarts; pods keep running")
+        draft.interrupts("API outage: no other API server can serve while this one restarts; pods keep running")
     if serves:
         draft.note(LEASE_NOTE)
     return CheckQuorum(addresses(host, cluster), host.wanted.timeout, stops_etcd=stops_etcd, other_servers=others)

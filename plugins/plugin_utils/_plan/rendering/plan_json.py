@@ -16,6 +16,7 @@ def document(plan: Plan, cluster: Cluster, layouts: Mapping[str, str | None]) ->
     ]
     return {
         "version": approval.JSON_VERSION,
+        "result": plan.result,
         "hosts": {name: _host(host, plan, cluster, layouts.get(name)) for name, host in plan.hosts.items()},
         "cluster": _cluster(plan, cluster),
         "findings": findings,

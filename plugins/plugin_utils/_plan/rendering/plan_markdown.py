@@ -2,45 +2,43 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
-from .. import Cluster, Plan, approval
-from . import plan_text
-from .plan_text import WHOLE, Groups
+from .. import approval
+from .outline import Outline, Tone, refusals
 
 
-def markdown(plan: Plan, cluster: Cluster, groups: Groups) -> str:
-    header, *rows = plan_text.table(plan, groups)
+def markdown(outline: Outline) -> str:
+    outline = replace(outline, in_full=True, lists_ignored=True)
+    ca_keys = ", ".join(approval.identity(outline.given.cluster)) or "unknown"
+    parts = ["## Plan", _block([outline.opening(), f"Its CA has the key {ca_keys}."])]
+    if refused := refusals(outline.plan, len(outline.plan.hosts) + 1):
+        parts += ["### Refused", _block(refused)]
+
+    heading = ""
+    for title, lines, tone in outline.sections():
+        previous = heading
+        heading = "Changes" if tone is Tone.CHANGE else title
+        if heading != previous:
+            parts.append(f"### {heading}")
+        # The title of a change's section has hosts' names.
+        parts.append(_block([f"{title}:", *(f"  {line}" for line in lines)] if tone is Tone.CHANGE else lines))
+
+    header, *rows = outline.table()
     table = [
         [cell.capitalize() for cell in header],
         ["---"] * len(header),
         *([_code(row[0]), *row[1:]] for row in rows),
     ]
-    parts = [
-        "## Plan",
-        f"For the cluster whose CA has the key {', '.join(map(_code, approval.identity(cluster))) or 'unknown'}.",
-        "\n".join(f"| {' | '.join(row)} |" for row in table),
-        *plan_text.verdict(plan),
-        *_section("Refused", plan_text.refusals(plan)),
-        *_section("Losses", plan_text.losses(plan, WHOLE)),
-        *_section("Warnings", plan_text.findings(plan, WHOLE)),
-        *_section("Cost", plan_text.cost(plan, WHOLE)),
-    ]
-    for hosts in plan_text.alike(plan):
-        noun = "hosts" if len(hosts) > 1 else "host"
-        title = f"{len(hosts)} {noun}: {plan_text.state(hosts[0])}"
-        parts += _section(title, [", ".join(host.host for host in hosts), "", *plan_text.entry(hosts, WHOLE)])
-    parts += _section("The cluster as a whole", plan_text.of_cluster(plan, WHOLE))
-    parts += _section("Ignored variables", plan_text.not_compared(plan, in_full=True))
+    parts += ["### Total", "\n".join(f"| {' | '.join(row)} |" for row in table), _block([outline.total()])]
     return "\n\n".join(parts) + "\n"
 
 
-def _section(title: str, lines: Sequence[str]) -> list[str]:
-    if not lines:
-        return []
+def _block(lines: Sequence[str]) -> str:
     body = "\n".join(lines)
     longest_backticks = max(map(len, re.findall("`+", body)), default=0)
     fence = "`" * max(3, longest_backticks + 1)
-    return [f"### {title}", f"{fence}text\n{body}\n{fence}"]
+    return f"{fence}text\n{body}\n{fence}"
 
 
 def _code(name: str) -> str:

@@ -5,7 +5,7 @@ from ..._kube import holders
 from ..._operations import offline, startup
 from ..._plan import Goal, Plan, PlanInput
 from ..._plan.inventory.groups import Groups
-from ..._plan.rendering import plan_text
+from ..._plan.rendering import outline
 from ..._report.outside_slots import OK
 from ..store import RunStore, hosts_and_others
 
@@ -25,7 +25,7 @@ def plan_again(store: RunStore, inventory: Groups) -> list[str]:
     again, _given = plan(store, goal, inventory)
     if again.refusals:
         state = "The data is restored, and nothing was started:" if goal is Goal.RESTORE else "Refused:"
-        raise SlotwiseError(bullets(state, plan_text.refusals(again)))
+        raise SlotwiseError(bullets(state, outline.refusals(again)))
     for name, host in again.hosts.items():
         store.plans.save(host, name)
         if not host.steps:

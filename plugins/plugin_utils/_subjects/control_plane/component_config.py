@@ -95,7 +95,9 @@ def _add_step(host: Host, cluster: Cluster, changing: Sequence[Reconfiguration],
     draft.step(Phase.KUBEADM if host.kubelet_runs else Phase.RESTARTED, task, restarts=restarted)
     draft.share(Trait.CHANGES_COMPONENTS)
     if "etcd" in restarted:
-        draft.note("its API server answers nothing while its etcd member restarts, and may be restarted by its probes")
+        draft.interrupts(
+            "its API server answers nothing while its etcd member restarts, and may be restarted by its probes"
+        )
         draft.share(Trait.INTERRUPTS_ETCD)
 
 

@@ -15,7 +15,7 @@ from ....module_utils._node.subjects.control_plane.config_files import ENCRYPTIO
 from ....module_utils._node.system.mounts import host_path as path_on_host
 from ....module_utils._node.system.mounts import innermost
 from ..._common import text
-from ..._plan import Refusal
+from ..._plan import LISTED, UNSET, Refusal
 from ..._plan.components import kubeadm
 from ..._plan.components.kubelet_settings import Flags
 from ..._plan.owned_values import Key, Values
@@ -302,8 +302,8 @@ def describe(name: str, key: Key, *values: Any) -> list[str]:
 
 def _show_item(value: str | None) -> str:
     if value is None:
-        return "unset"
-    return value or "listed"
+        return UNSET
+    return value or LISTED
 
 
 def _show_volume(value: Mapping[str, Any] | None) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ....module_utils._node.subjects.control_plane.kubeadm_config import PatchKubeadmConfig
 from ..._common import duration, names, variable_group, x509
-from ..._plan import Cluster, Draft, Goal, Host, Level, Phase, Role, Subject, proposes
+from ..._plan import LISTED, UNSET, Cluster, Draft, Goal, Host, Level, Phase, Role, Subject, proposes
 from ..._plan.components import etcd_hosts, version_change
 from ..._plan.components.kubeadm_config_edit import EditKubeadmConfig
 from ..._plan.components.kubelet_settings import go_duration
@@ -65,7 +65,7 @@ def _describe(key: Key, old: Any, new: Any) -> tuple[str, str, str]:
     if key == ENDPOINTS:
         return "kubeadm-config etcd's endpoints", " ".join(old), " ".join(new)
     if key[0] == "name":
-        return f"kubeadm-config certSANs {key[1]}", "unset" if new else "listed", "listed" if new else "unset"
+        return f"kubeadm-config certSANs {key[1]}", UNSET if new else LISTED, LISTED if new else UNSET
     if key[0] == "value":
         return f"kubeadm-config {key[-1]}", old or "unset", new or "unset"
     subject, was, will = component_settings.describe(key[0], key[1:], old, new)

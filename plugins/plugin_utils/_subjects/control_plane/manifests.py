@@ -37,6 +37,14 @@ class Difference:
         return self.path[:2] == ("main", "flags")
 
     @property
+    def is_routine(self) -> bool:
+        """Whether it only names a port. On the host's network, a port is open whether or not it is declared."""
+        if self.path[:2] == ("main", "ports"):
+            return True
+        is_port_of_probe = self.path[-2:] == ("httpGet", "port")
+        return is_port_of_probe and isinstance(self.new, str) and not self.new.isdigit()
+
+    @property
     def subject(self) -> str:
         if self.is_flag:
             return f"{self.component} --{self.path[2]}"

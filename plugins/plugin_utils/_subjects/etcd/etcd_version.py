@@ -11,7 +11,7 @@ from ....module_utils._node.subjects.etcd.etcd_service import CheckV2Store, Etcd
 from ....module_utils._node.system.etcd import Member
 from ....module_utils._node.system.files import Write
 from ....module_utils._node.system.programs import Release
-from ..._common import Version, lenient_variable, text
+from ..._common import Version, counted, lenient_variable, text
 from ..._plan import (
     Cluster,
     Draft,
@@ -126,8 +126,7 @@ def _compare(host: Host, cluster: Cluster, writes: list[Write], draft: Draft) ->
 def _note_outage(host: Host, cluster: Cluster, draft: Draft) -> None:
     voters = sum(not member.learner for member in etcd_hosts.members(host, cluster))
     if voters < 3:
-        noun = "members" if voters > 1 else "member"
-        draft.note(f"API outage: etcd has {voters} {noun}, and so no quorum while this one restarts")
+        draft.interrupts(f"API outage: etcd has {counted(voters, 'member')}, and so no quorum while this one restarts")
         draft.note(LEASE_NOTE)
 
 

@@ -43,9 +43,11 @@ def defragment(host: Host, cluster: Cluster, draft: Draft) -> None:
 
     draft.change(KIND, Level.RESTART, f"etcd is defragmented: {_sizes(status)}", outcome=_OUTCOME)
     if len(etcd.state.voters) == 1:
-        draft.note("API outage: etcd has one member, and requests wait while it is defragmented; pods keep running")
+        draft.interrupts(
+            "API outage: etcd has one member, and requests wait while it is defragmented; pods keep running"
+        )
     else:
-        draft.note("requests that reach its etcd member wait while that is defragmented")
+        draft.interrupts("requests that reach its etcd member wait while that is defragmented")
     healthy = [voter.id for voter in etcd.state.voters]
     draft.step(Phase.BEFORE_DRAIN, Defragment(member.id, healthy, host.wanted.timeout))
     draft.share(Trait.DEFRAGMENTS_ETCD, Trait.INTERRUPTS_ETCD)

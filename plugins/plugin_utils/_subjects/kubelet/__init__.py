@@ -10,6 +10,7 @@ from ..._plan.components import kubelet_settings, layouts, version_change
 from ..._plan.components.kubelet_settings import Flags, Path, Settings, name, same, show
 from ..._plan.components.layouts import Edit
 from ..._plan.components.owned_settings import Owned
+from ..._plan.owned_values import DROPPED
 from ..._plan.shared import KubeletRewrite
 from . import firewall, kubelet_upgrade, planned_start, release_rules, restart, running_settings
 from .next_start import NextStart
@@ -88,7 +89,7 @@ def _compare(host: Host, start: NextStart, running: RunningSettings, draft: Draf
         values = show(path, now.get(path)), show(path, wanted.settings[path])
         draft.differs("kubelet_setting", level(*path), f"kubelet {name(path)}", *values, exact=wanted.settings[path])
     for path in sorted(dropped_settings):
-        back = f"{show(path, future[path]) if path in future else 'its default'} (dropped from the inventory)"
+        back = f"{show(path, future[path]) if path in future else 'its default'}{DROPPED}"
         values = show(path, now.get(path)), back
         draft.differs("kubelet_setting", level(*path), f"kubelet {name(path)}", *values, exact=future.get(path))
     for flag in sorted(wanted.flags.keys() | dropped_flags):

@@ -12,6 +12,7 @@ from ....module_utils._node.system import envfile
 from ....module_utils._node.system.commands import flag
 from ..._common import boolean, lenient_variable, names, strings
 from ..._plan import Cluster, Draft, Host, Level, Refusal, node_lists
+from ..._plan.owned_values import DROPPED
 
 SWITCH = "kubelet_systemd_hardening"
 _ADDRESSES = "kubelet_secure_addresses"
@@ -60,7 +61,7 @@ def edit(host: Host, cluster: Cluster, unit_files: Mapping[str, str]) -> Firewal
     if not variables.is_on:
         if paths.KUBELET_FIREWALL not in unit_files:
             return FirewallEdit()
-        return FirewallEdit({paths.KUBELET_FIREWALL: None}, running, "none of ours (dropped from the inventory)")
+        return FirewallEdit({paths.KUBELET_FIREWALL: None}, running, f"none of ours{DROPPED}")
     is_anothers = allowed is not None and paths.KUBELET_FIREWALL not in unit_files
     if is_anothers and not variables.addresses:
         return FirewallEdit()

@@ -40,7 +40,9 @@ def check(host: Host, node: Node, start: NextStart, draft: Draft) -> None:
     if not failing:
         return
     if node_state.is_down(host, node):
-        draft.note(f"its kubelet will not admit {names(failing)} again, and being down, it cannot be drained first")
+        draft.interrupts(
+            f"its kubelet will not admit {names(failing)} again, and being down, it cannot be drained first"
+        )
         return
     if staying := rejected(pod for pod in host.pods if not pod.drainable):
         advice = "Leave them room and their labels"

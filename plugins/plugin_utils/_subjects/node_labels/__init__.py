@@ -126,14 +126,16 @@ def _check_placement(host: Host, cluster: Cluster, after: Metadata, draft: Draft
 def _note_pods(host: Host, node: Node, after: Metadata, drains: bool, draft: Draft) -> None:
     if misplaced := labels.misplaced(_scheduled(host), node.name, node.metadata, after):
         fate = "the drain moves them" if drains else "they stay for now (see slotwise_label_change)"
-        draft.note(f"these pods would not be placed here after the change, and {fate}: {', '.join(misplaced)}")
+        draft.interrupts(f"these pods would not be placed here after the change, and {fate}: {', '.join(misplaced)}")
 
     def ends(pod: NodePod) -> bool:
         return labels.is_evicted(pod, node.metadata, after) or labels.loses_match(pod, node.name, node.metadata, after)
 
     ended = [pod.pod for pod in host.pods if pod.daemon and ends(pod)]
     if ended:
-        draft.note(f"these DaemonSet pods end with the change, as they no longer match the node: {', '.join(ended)}")
+        draft.interrupts(
+            f"these DaemonSet pods end with the change, as they no longer match the node: {', '.join(ended)}"
+        )
 
 
 class SetLabels(ApiTask):
