@@ -8,11 +8,12 @@ TEST_PACKAGES := age chromium
 LONG_TEST_PACKAGES := age e2fsprogs qemu-system-x86
 BENCH_PACKAGES := time
 # Longest first.
-STAGES := test-subjects test-cluster test-control-planes test-membership test-layouts test-molecule
+STAGES := test-subjects test-cluster test-control-planes test-membership test-layouts test-tutorial test-molecule
 STAGES += test-api test-strategy-newest test-strategy-oldest test-strategy sanity lint test-unit
 SUBJECTS := tests/cluster/test_every_subject.py
 CONTROL_PLANES := tests/cluster/test_lived_in.py
 MEMBERSHIP := tests/cluster/test_membership.py
+TUTORIAL := tests/cluster/test_tutorial.py
 LAYOUTS := $(wildcard tests/cluster/test_layout_*.py)
 # A long stage that passes leaves a file here, and is run again only when something that it uses is newer.
 PASSED := .build/passed
@@ -96,7 +97,7 @@ test-strategy-oldest test-strategy-newest: test-strategy-%: .venv-%/.ready
 	.venv-$*/bin/pytest -q tests/strategy
 
 test-cluster: setup
-	pytest -q tests/cluster $(addprefix --ignore=,$(SUBJECTS) $(CONTROL_PLANES) $(MEMBERSHIP) $(LAYOUTS))
+	pytest -q tests/cluster $(addprefix --ignore=,$(SUBJECTS) $(CONTROL_PLANES) $(MEMBERSHIP) $(TUTORIAL) $(LAYOUTS))
 
 test-subjects: setup
 	pytest -q $(SUBJECTS)
@@ -106,6 +107,9 @@ test-control-planes: setup
 
 test-membership: setup
 	pytest -q $(MEMBERSHIP)
+
+test-tutorial: setup
+	pytest -q $(TUTORIAL)
 
 test-layouts: setup
 	pytest -q $(LAYOUTS)
