@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ..._common import names
+from ..._common import SlotwiseError, names
 from ..._kube.draining.drain_options import DrainOptions
 from ..._kube.objects.pods import Pod
 from ..._plan import Check, Cluster, Host, Refusal
@@ -51,6 +51,13 @@ class Course:
     @property
     def replaces_plan(self) -> bool:
         return bool(self.rotation or self.refusal)
+
+    @property
+    def under_way(self) -> Rotation:
+        """The rotation of a course that has stages."""
+        if self.rotation is None:
+            raise SlotwiseError("A stage was planned with no rotation. This is a bug.")
+        return self.rotation
 
     def pods_of(self, stage: Stage, host: Host) -> NodePods:
         by_node = self.legacy_token_pods if stage is Stage.TOKENS else self.pods
@@ -199,8 +206,7 @@ def _stages_left(rotation: Rotation, hosts: Sequence[Host]) -> list[Stage]:
 
 def outdated(course: Course, hosts: Sequence[Host]) -> dict[str, Outdated]:
     """By Node, what makes its pods outdated. Before the switch, every pod that uses a rotated thing counts."""
-    rotation = course.rotation
-    assert rotation
+    rotation = course.under_way
     has_ca = Thing.CA in rotation.pairs
     has_token = Thing.SERVICE_ACCOUNT_KEY in rotation.pairs
     switched = {host.name: _switched_at(host, rotation) for host in hosts}

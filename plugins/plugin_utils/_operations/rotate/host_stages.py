@@ -72,8 +72,7 @@ def _foresee(host: Host, cluster: Cluster, stage: Stage, things: Collection[Thin
 
 
 def _replace_files(host: Host, cluster: Cluster, course: Course, things: Collection[Thing], draft: Draft) -> None:
-    rotation = course.rotation
-    assert rotation
+    rotation = course.under_way
     stage = course.stages[0]
     behind = [holding for holding in holdings.of_host(host, rotation) if holding.reached < stage]
     moves_signer = Thing.CA in things and not rotation.extends
@@ -210,7 +209,6 @@ def _smoke_checks(host: Host, stage: Stage, things: Collection[Thing]) -> list[S
 
 def _replace_pods(host: Host, course: Course, stage: Stage, draft: Draft, changes: Draft) -> None:
     """`changes` is the draft itself if this is the stage. Every node has the later change, as pods may land on it."""
-    assert course.rotation
     outdated = course.pods_of(stage, host)
     replaced = outdated.replaceable
     left = [pod for pod in outdated.pods if pod not in replaced]
@@ -229,7 +227,7 @@ def _replace_pods(host: Host, course: Course, stage: Stage, draft: Draft, change
         draft.interrupts(f"replaced by eviction{why}: {names(sorted({pod.application for pod in replaced}), 12)}")
 
     if changes is not draft or replaced:
-        wording.announce(stage, course.rotation.things_of(stage), course.rotation, changes)
+        wording.announce(stage, course.under_way.things_of(stage), course.under_way, changes)
     if changes is draft and replaced:
         draft.step(Phase.CHECK, RenewClaim(course.namespace))
         draft.step(Phase.BEFORE_DRAIN, pods.ReplacePods([pod.uid for pod in replaced], outdated.options))

@@ -48,7 +48,8 @@ class MakeKeys(ControllerTask):
 
     def _make(self, thing: Thing, pair: Pair) -> Signed:
         if thing is Thing.ENCRYPTION_KEY:
-            assert self.key
+            if not self.key:
+                raise SlotwiseError("No step has made the new encryption key. This is a bug.")
             secret = base64.b64encode(self.key.encode()).decode()
             return Signed(encryption_key.hash_of(secret), secret)
         if self.rotation.extends and pair.new:
@@ -138,5 +139,6 @@ class ExtendBundles(ControllerTask):
     rotation: Rotation | None = from_earlier_step()
 
     def run(self) -> Result:
-        assert self.rotation
+        if self.rotation is None:
+            raise SlotwiseError("No step has extended the CAs. This is a bug.")
         return IssueCredentials(self.rotation, Stage.TRUST, self.holdings, None).run()
