@@ -50,7 +50,7 @@ test-long: setup ## The tests that are too slow for CI; it goes on where it was 
 	@$(MAKE) --no-print-directory --jobs=$(JOBS) --keep-going --output-sync=target $(LONG_STAGES)
 
 $(PASSED)/%.py: %.py $(UNDER_TEST)
-	pytest -q -m '$(if $(filter $<,$(LAYOUTS)),,long)' $<
+	pytest -q -m '$(if $(filter $<,$(SUBJECTS) $(LAYOUTS)),,long)' $<
 	@mkdir -p $(@D) && touch $@
 
 $(PASSED)/molecule/%: $(UNDER_TEST)

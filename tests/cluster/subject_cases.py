@@ -39,6 +39,8 @@ class Case:
     """If a part cannot be undone: the kinds of change that the next plan has for the first host."""
     reached: Callable | None = None
     """Of a lab and a time: who has got the change since, where that does not show on the hosts."""
+    is_long: bool = False
+    """Only for a subject that another test of `make test` changes too."""
 
 
 def read(path):
@@ -271,6 +273,7 @@ CASES = [
         "connection refused",
         bad=mirror("https://127.0.0.1:1"),
         good=mirror("https://registry.lab:443"),
+        is_long=True,
     ),
     Case(
         ("load_balancer",),
@@ -289,6 +292,7 @@ CASES = [
         bad={"node_labels": {"rack": "a"}},
         good={"node_labels": {"row": "a"}},
         fault=denying("UPDATE", "", "nodes", unless="!('rack' in object.metadata.labels)"),
+        is_long=True,
     ),
     Case(
         ("reboot",),
@@ -414,6 +418,7 @@ CASES = [
         bad={"kube_version": releases.NEW, **NO_NODE_AUTHORIZER},
         good={"kube_version": releases.NEW, "kube_kubeadm_apiserver_extra_args": {"event-ttl": "2h"}},
         leaves={"version", "control_plane", "component_config", "unfinished"},
+        is_long=True,
     ),
     Case(
         ("version",),
@@ -422,6 +427,7 @@ CASES = [
         "smoke check kubelet-logs failed",
         bad={"kube_version": releases.NEW, **NO_KUBELET_API},
         good={"kube_version": releases.NEW},
+        is_long=True,
     ),
     Case(
         ("kubelet_certificate",),
@@ -443,5 +449,6 @@ CASES = [
         prepare=install_a_tool,
         fault=its_update_is_broken,
         leaves={"os_repair", "reboot", "unfinished"},
+        is_long=True,
     ),
 ]

@@ -46,7 +46,11 @@ def kinds(plan):
     return {name: {action["kind"] for action in entry["actions"]} for name, entry in parts.items()}
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: "+".join(case.subjects))
+def as_parameter(case):
+    return pytest.param(case, id="+".join(case.subjects), marks=[pytest.mark.long] if case.is_long else [])
+
+
+@pytest.mark.parametrize("case", [as_parameter(case) for case in CASES])
 def test_a_bad_change_goes_no_further_than_its_first_host_and_a_good_one_works(lab, kept, case):
     good = case.good | (case.prepare(lab) or {})
     plan_file = lab.directory / "bad-plan.json"
