@@ -54,8 +54,8 @@ class ActionModule(NodeAction, ClusterAction):
         plan = store.plans.load(self.host)
         node = store.cluster.load().nodes.get(plan.node)
         if plan.drain or (node and node.cordon != "none"):
-            return f"{self.host} stays cordoned, and keeps its slot."
-        return f"{self.host} is not cordoned, but keeps its slot."
+            return f"{self.host} stays cordoned and unfinished."
+        return f"{self.host} is not cordoned, but stays unfinished."
 
     def _record(self, store: RunStore, gate: Gate, passed: bool) -> None:
         """Notes the outcome on the Node, for the next run's plan. An API error must not hide the gate's own."""

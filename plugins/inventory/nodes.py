@@ -62,7 +62,8 @@ class InventoryModule(BaseInventoryPlugin, Constructable):
     NAME = "slotwise.kube.nodes"
 
     def verify_file(self, path: str) -> bool:
-        return path.endswith(("nodes.yml", "nodes.yaml")) and bool(super().verify_file(path))
+        # A wrong name gets its error from `parse`. Ansible would only warn that the file cannot be verified.
+        return path.endswith((".yml", ".yaml")) and bool(super().verify_file(path))
 
     def parse(self, inventory: Any, loader: Any, path: str, cache: bool = True) -> None:
         super().parse(inventory, loader, path, cache)

@@ -189,6 +189,11 @@ def test_a_mistake_stops_ansible_before_it_uses_the_rest_of_the_inventory(direct
     assert said in directory.refusal()
 
 
+def test_so_does_a_file_of_another_name(directory):
+    (directory.path / "nodes.yml").rename(directory.path / "cluster.yml")
+    assert "a name that ends in nodes.yml" in directory.refusal()
+
+
 def test_so_does_a_cluster_that_cannot_be_read(api, directory, tmp_path):
     directory.configure(kubeconfig=api.kubeconfig_for("nobody"))
     assert 'User "nobody" cannot list' in directory.refusal()

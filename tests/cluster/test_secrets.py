@@ -104,7 +104,7 @@ def test_a_change_and_a_gate_that_fails_leave_no_secret_anywhere(lab, search):
     assert "+kubelet staticPodURLHeader.X-Any: (hidden)" in shown
     assert "The gate slotwise_gates[0] does not pass: on w1, its command ends with status 3." in failed
     assert "the token (hidden) is refused" in failed
-    assert "It was tried for " in failed and "w1 is not cordoned, but keeps its slot." in failed
+    assert "It was tried for " in failed and "w1 is not cordoned, but stays unfinished." in failed
 
 
 @pytest.mark.parametrize("on_controller", [False, True], ids=["host", "controller"])

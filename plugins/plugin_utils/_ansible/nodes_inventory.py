@@ -33,7 +33,7 @@ def parse(plugin: Any, path: str) -> None:
     if not isinstance(config, dict) or config.get("plugin") != plugin.NAME:
         raise AnsibleError(f"{path} is not for the plugin {plugin.NAME}.")
     try:
-        _check(config)
+        _check(path, config)
         plugin._read_config_data(path)
         for host in _read_hosts(_access(plugin, path)):
             _add(plugin, host)
@@ -42,9 +42,11 @@ def parse(plugin: Any, path: str) -> None:
         sys.exit(_UNREADABLE)
 
 
-def _check(config: dict[str, Any]) -> None:
+def _check(path: str, config: dict[str, Any]) -> None:
     """Ansible passes over an option that it does not know, and the hosts would silently lack a group."""
     problems = [_unknown(str(name)) for name in config if name not in _OPTIONS]
+    if not path.endswith(("nodes.yml", "nodes.yaml")):
+        problems.append("Give the file a name that ends in nodes.yml.")
     if not isinstance(config.get("kubeconfig"), str) or not config["kubeconfig"]:
         problems.append("Set kubeconfig to the path of a kubeconfig, such as ~/.kube/config.")
     for name, (kind, described) in _SHAPES.items():

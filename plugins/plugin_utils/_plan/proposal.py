@@ -218,7 +218,7 @@ class Proposal:
 
     def under_heading(self, heading: str) -> Proposal:
         def headed(changes: tuple[Change, ...]) -> tuple[Change, ...]:
-            return tuple(replace(change, heading=heading) for change in changes)
+            return tuple(replace(change, heading=change.heading or heading) for change in changes)
 
         if not (self.changes or self.later_changes or self.cluster_changes):
             return self

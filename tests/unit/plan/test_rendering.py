@@ -182,6 +182,11 @@ def test_routine_changes_share_a_line_but_for_the_full_plan():
     assert lines_of(*changes, in_full=True) == [change.reason for change in changes]
 
 
+def test_a_forced_drain_is_not_listed_under_reboot():
+    text = printed(whole_plan([host("w1", {"slotwise_force_level": "drain"})]))
+    assert "forced, on w1:" in text and "reboot" not in text
+
+
 def test_a_change_to_the_cluster_has_no_level():
     plan = fleet(1, lambda _name: {"cluster_changes": (Change("kube_proxy", Level.API, "a new image"),)})
     assert "kube proxy, in the cluster:\n  a new image\n" in printed(plan)

@@ -19,7 +19,7 @@ def propose(host: Host, _cluster: Cluster, draft: Draft) -> None:
         draft.change("reboot", Level.REBOOT, f"the OS asks for a reboot: {request.sign}", outcome="a reboot")
     force = host.wanted.of(Variables).force
     if force != "none" and not host.has_had_turn:
-        draft.change("forced", Level[force.upper()], f"slotwise_force_level is {force}")
+        draft.change("forced", Level[force.upper()], f"slotwise_force_level is {force}", heading="forced")
     if draft.proposal.changes:
         draft.restart(KUBELET)
     if draft.proposal.level is Level.REBOOT:
