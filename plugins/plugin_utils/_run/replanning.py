@@ -28,7 +28,8 @@ def after_staging(store: RunStore, name: str, on_node: OnNode) -> list[str]:
         raise SlotwiseError(bullets("Refused, and no node was disrupted:", plan.refusals))
     approved_plan.check_host(store, plan, seen, cluster, "No node was disrupted")
     store.plans.save(plan, name)
-    added = [line for line in outline.of_host(plan) if line not in outline.of_host(earlier)]
+    shown = outline.of_host(earlier)
+    added = [line for line in outline.of_host(plan) if line not in shown]
     return added + [change.reason for change in plan.cluster_changes if change not in earlier.cluster_changes]
 
 
