@@ -5,6 +5,8 @@ from .findings import Check, Finding
 from .model import Cluster, Goal, Host, PlanInput, Refusal, Role, TransientRefusal
 from .shared import Trait
 from .proposal import CONTAINERD, KUBELET, LISTED, UNSET
-from .proposal import Cause, Change, Download, Draft, Level, Proposal, Subject, proposes
-from .proposal import Api, ApiTask, ControllerTask, Phase, Restarter, Step
+from .proposal import Cause, Change, Download, Level, Proposal
+from .proposal import Api, ApiTask, ControllerTask, Phase, Step
+from .draft import Draft
+from .subject import Restarter, Subject, proposes
 from .plan import HostPlan, Plan, Round, ShowDiff, beyond, preview

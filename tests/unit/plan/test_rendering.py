@@ -175,10 +175,16 @@ def test_what_kubeadm_changes_is_routine_only_if_it_alters_no_behaviour(path, ne
     assert Difference("kube-apiserver", path, None, new).is_routine is is_routine
 
 
-def test_routine_changes_share_a_line_but_for_the_full_plan():
-    changes = [differing(f"{name} ports.1", "unset", "{}", is_routine=True) for name in ("etcd", "kube-apiserver")]
-    (line,) = lines_of(*changes)
-    assert "etcd, kube-apiserver" in line
+def test_what_waits_for_a_later_step_is_listed_apart_and_last():
+    later = Change("version", Level.DRAIN, "kubelet: running 1.34.3, wanted 1.35.0")
+    text = printed(fleet(2, lambda _name: {"later_changes": (later,)}))
+    now, _heading, afterwards = text.partition("version, later in the run, on ")
+    assert (VERSION.reason in now, later.reason in now, later.reason in afterwards) == (True, False, True)
+
+
+def test_changes_with_one_summary_share_a_line_but_for_the_full_plan():
+    changes = [differing(f"{name} ports.1", "unset", "{}", summary="ports") for name in ("etcd", "kube-apiserver")]
+    assert lines_of(*changes) == ["ports (2 changes; -v lists each)"]
     assert lines_of(*changes, in_full=True) == [change.reason for change in changes]
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from ..._common import HIDDEN, names
+from ..._common import HIDDEN, counted
 from .. import LISTED, UNSET, Change, Level
 from ..owned_values import DROPPED
 
@@ -14,23 +14,22 @@ _WITH_COMMAS = re.compile(r"[^\s,{}\[\]]+(,[^\s,{}\[\]]+)*")
 
 
 def describe(changes: Iterable[Change], *, in_full: bool) -> list[tuple[Level, str]]:
-    """Returns each line with its level. Unless `in_full`, the routine changes share a line."""
+    """Returns each line with its level. Unless `in_full`, the changes that have the same summary share a line."""
     by_line: dict[tuple[str, str], list[Change]] = defaultdict(list)
     for change in changes:
-        if change.is_routine and not in_full:
-            by_line["routine", ""].append(change)
+        if change.summary and not in_full:
+            by_line["summary", change.summary].append(change)
         elif _is_item(change):
             by_line["list", _list_of(change)].append(change)
         else:
             by_line["change", change.reason].append(change)
 
-    wordings = {"routine": _routine, "list": _items, "change": _one}
+    wordings = {"summary": _summary, "list": _items, "change": _one}
     return [(max(each.level for each in alike), wordings[sort](alike)) for (sort, _key), alike in by_line.items()]
 
 
-def _routine(changes: Sequence[Change]) -> str:
-    components = list(dict.fromkeys(change.subject.partition(" ")[0] for change in changes))
-    return f"kubeadm declares the ports of {names(components)} anew, which changes no behaviour (-v lists them)"
+def _summary(changes: Sequence[Change]) -> str:
+    return f"{changes[0].summary} ({counted(len(changes), 'change')}; -v lists each)"
 
 
 def _values(change: Change) -> tuple[str, str]:

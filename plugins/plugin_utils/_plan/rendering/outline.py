@@ -150,8 +150,11 @@ class Outline:
     def _changes(self) -> Iterator[Section]:
         by_heading: dict[str, dict[str, list[Change]]] = defaultdict(lambda: defaultdict(list))
         for name, host in self.plan.hosts.items():
-            for change in host.all_changes:
+            for change in host.changes:
                 by_heading[_heading(change)][name].append(change)
+        for name, host in self.plan.hosts.items():
+            for change in host.later_changes:
+                by_heading[_heading(change, is_later=True)][name].append(change)
         for heading, changes_by_host in by_heading.items():
             lines_by_host = {name: self._lines(changes) for name, changes in changes_by_host.items()}
             lines_by_hosts = defaultdict(list)
@@ -161,8 +164,9 @@ class Outline:
                 yield Section(f"{heading}, on {self._names(sharing)}", lines, Tone.CHANGE)
 
         of_cluster = defaultdict(list)
+        later = self.plan.cluster.later_changes if self.plan.cluster else ()
         for change in self.plan.cluster_changes:
-            of_cluster[_heading(change)].append(change)
+            of_cluster[_heading(change, is_later=change in later)].append(change)
         for heading, changes in of_cluster.items():
             described = change_lines.describe(changes, in_full=self.in_full)
             yield Section(f"{heading}, in the cluster", [line for _level, line in described], Tone.CHANGE)
@@ -227,8 +231,9 @@ def _hosts_of(items_by_host: Mapping[str, Iterable[T]]) -> dict[T, list[str]]:
     return hosts_by_item
 
 
-def _heading(change: Change) -> str:
-    return (change.heading or change.kind).replace("_", " ")
+def _heading(change: Change, *, is_later: bool = False) -> str:
+    subject = (change.heading or change.kind).replace("_", " ")
+    return f"{subject}, later in the run" if is_later else subject
 
 
 def _disruption(host: HostPlan) -> list[str]:

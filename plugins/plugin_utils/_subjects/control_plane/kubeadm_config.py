@@ -23,6 +23,7 @@ _VALIDITY = {
     "kube_ca_cert_validity_period": ("caCertificateValidityPeriod", "87600h"),
 }
 _SHORTEST_VALIDITY = 86400
+_FOLLOWS = "kubeadm-config gets the same as the components, for later joins and upgrades"
 
 
 def _validity(value: object) -> str:
@@ -54,11 +55,19 @@ def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
         draft.note("kubeadm-config stays as it is until a run includes every control plane")
         return
 
+    of_components = _changes_of_components(planes, cluster)
     for key, new in changes.items():
         subject, old, wanted = _describe(key, listed if key == ENDPOINTS else running.get(key), new)
-        draft.differs("cluster_config", Level.API, subject, old, settings.show(key, wanted), new)
+        summary = _FOLLOWS if (key, new) in of_components else ""
+        draft.differs("cluster_config", Level.API, subject, old, settings.show(key, wanted), new, summary=summary)
     edit = EditComponentSettings(settings.after if settings.changes else None, changes)
     draft.step(Phase.ADD_ONS, edit, PatchKubeadmConfig())
+
+
+def _changes_of_components(planes: list[Host], cluster: Cluster) -> list[tuple[Key, Any]]:
+    """Returns the new values that the plan already shows for a control plane."""
+    components = [component for plane in planes for component in reconfiguration.planned(plane, cluster, Draft())]
+    return [((component.name, *key), new) for component in components for key, new in component.changes.items()]
 
 
 def _describe(key: Key, old: Any, new: Any) -> tuple[str, str, str]:
@@ -79,7 +88,9 @@ def _describe_later(host: Host, cluster: Cluster, running: Values, draft: Draft)
         for of_component, new in later.items():
             key = (component.name, *of_component)
             if not component_settings.same(of_component, new, running.get(key)):
-                afterwards.differs("cluster_config", Level.API, *_describe(key, running.get(key), new), new)
+                subject, old, wanted = _describe(key, running.get(key), new)
+                summary = _FOLLOWS if of_component in component.later else ""
+                afterwards.differs("cluster_config", Level.API, subject, old, wanted, new, summary=summary)
     draft.later(afterwards)
 
 

@@ -222,7 +222,8 @@ def _describe(changes: list[Difference], hand_edits: list[Difference], draft: Dr
     for change in changes:
         old = change.show(change.old)
         new = change.show(change.new)
-        draft.differs("manifest", Level.RESTART, change.subject, old, new, change.new, is_routine=change.is_routine)
+        summary = "kubeadm declares the components' ports anew, which changes no behaviour" if change.is_routine else ""
+        draft.differs("manifest", Level.RESTART, change.subject, old, new, change.new, summary=summary)
     for edit in hand_edits:
         instead = "has none" if edit.new is None else f"would write {edit.show(edit.new)}"
         draft.note(f"hand edit kept: {edit.subject} is {edit.show(edit.old)} (kubeadm {instead})")
