@@ -9,6 +9,8 @@
       ansible.builtin.pause:
         prompt: "{{ slotwise_question }}"
       register: slotwise_confirmation
+      # ansible-runner, and so AWX, gives a job a terminal that nobody can type in.
+      when: not lookup('ansible.builtin.env', 'AWX_ISOLATED_DATA_DIR')
 
     - name: Stop without a yes
       ansible.builtin.fail:
