@@ -108,7 +108,7 @@ test-control-planes: setup
 test-membership: setup
 	pytest -q $(MEMBERSHIP)
 
-test-tutorial: setup
+test-tutorial: setup .venv-newest/.ready
 	pytest -q $(TUTORIAL)
 
 test-layouts: setup

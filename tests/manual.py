@@ -1,9 +1,21 @@
-"""The commands of the manual's recovery table, so that tests run what an operator would copy."""
+"""The manual's commands, so that tests run what an operator would copy."""
 
 import re
 import shlex
+import textwrap
 
 from tools.lab.shell import CHECKOUT
+
+
+def blocks(page, language="sh"):
+    fenced = re.findall(rf"(?ms)^ *```{language}\n(.*?)^ *```", (CHECKOUT / page).read_text())
+    return [textwrap.dedent(block) for block in fenced]
+
+
+def steps(page):
+    """The commands that run a playbook, in the blocks of a how-to."""
+    lines = [line for block in blocks(page) for line in block.replace("\\\n", "").splitlines()]
+    return [line for line in lines if line.startswith("ansible-playbook ")]
 
 
 def commands(page="docs/recovery.md"):
@@ -19,8 +31,12 @@ def command(symptom, page="docs/recovery.md"):
 
 
 def run(lab, symptom, *more, **how):
-    """In the lab's directory, which is where `backup.tar` is looked for. The lab gives its own inventory."""
-    _program, playbook, option, inventory, *arguments = shlex.split(command(symptom))
+    return run_as_printed(lab, command(symptom), *more, **how)
+
+
+def run_as_printed(lab, printed, *more, **how):
+    """In the lab's directory, which is where a file that it names is looked for. The lab gives its own inventory."""
+    _program, playbook, option, inventory, *arguments = shlex.split(printed)
     assert (option, inventory) == ("-i", "inventory")
     installed = {"ANSIBLE_COLLECTIONS_PATH": str(_install(lab.directory / "collections"))}
     return lab.playbook(playbook, *arguments, *more, cwd=lab.directory, env=installed, **how)

@@ -41,6 +41,9 @@ def test_each_command_works_in_check_mode(lab, page, tmp_path):
     assert commands
     for name, arguments in sorted(commands):
         words = shlex.split(arguments.replace("w5", "w2"))
+        if name == "patch":
+            # These hosts have no repository of security updates. test_patch.py has hosts that do.
+            words += ["-e", "slotwise_os_updates=all"]
         run = lab.playbook(CHECKOUT / f"playbooks/{name}.yml", *words, "--check", cwd=tmp_path, check=False)
         assert run.returncode == (2 if "fail_on_drift" in arguments else 0), run.output
         assert ("differs from the inventory" in run.output) is ("fail_on_drift" in arguments)

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from tests import manual
 from tests.cluster.outside import assert_converged, failed, levels, own_lab, reasons, refused, status, watching
 from tools.lab import audit, updates, wait_for
 from tools.lab.inspection import configz, leftovers
@@ -53,7 +54,8 @@ def test_only_the_hosts_concerned_get_exactly_the_approved_updates(lab, chat):
     publish(lab, "lab-needs-runc", "2", Depends="runc (>= 99)")
     lab.inventory.more_group_vars("kube_node", kubelet_max_pods=150)
     approved = lab.directory / "approved.json"
-    output = lab.playbook("patch", "--check", vars={"slotwise_plan_file": approved}).output
+    look, patch = manual.steps("docs/patching.md")
+    output = manual.run_as_printed(lab, look, vars={"slotwise_plan_file": approved}).output
     plan = json.loads(approved.read_text())["hosts"]
 
     assert levels(plan) == {"w1": "reboot", "w2": "reboot"}
@@ -66,7 +68,7 @@ def test_only_the_hosts_concerned_get_exactly_the_approved_updates(lab, chat):
     boots, since = {host: lab.boot_id(host) for host in WORKERS}, audit.now()
     variables = {"slotwise_approved_plan": approved, "slotwise_note": "OPS-1 <!channel>"}
     with watching(lab) as effects:
-        run = lab.playbook("patch", "-v", vars=variables | {"rolling_slots_webhook_url": chat.url})
+        run = manual.run_as_printed(lab, patch, "-v", vars=variables | {"rolling_slots_webhook_url": chat.url})
 
     unmoved = {"lab-extra": "1", "lab-held": "1", "lab-needs-runc": "1"}
     assert installed(lab, "w1") == {"lab-tool": "2", "lab-new": "1", **unmoved}

@@ -1,14 +1,13 @@
-"""All five are rotated with one control plane. The tests run in order, on one cluster."""
+"""All five are rotated with one control plane, by the manual's commands. The tests run in order, on one cluster."""
 
 from itertools import pairwise
 
 import pytest
 
+from tests import manual
 from tests.cluster import rotation
 from tests.cluster.outside import assert_converged, own_lab, refused, status, watching
 from tests.cluster.rotation import ALL, EVERY_CREDENTIAL
-
-ROTATE = {"slotwise_rotate": ALL, "skip_confirmation": True}
 
 
 @pytest.fixture(scope="module")
@@ -45,18 +44,20 @@ def test_nothing_is_touched_without_a_yes(lab, workload):
 
 def test_both_work_at_the_stop_and_only_the_new_at_the_end(lab, workload, taken):
     plan, kubeconfig = lab.directory / "rotation.json", lab.directory / "admin.conf"
-    variables = ROTATE | {"slotwise_kubeconfig_file": kubeconfig, "slotwise_backup_file": lab.directory / "before.tar"}
-    stopping = variables | {"slotwise_rotate_keep_old": True}
+    look, begin, drop = manual.steps("docs/rotation.md")
+    variables = {"skip_confirmation": True, "slotwise_backup_file": lab.directory / "before.tar"}
     with watching(lab) as effects:
-        lab.playbook("rotate", "--check", vars=stopping | {"slotwise_plan_file": plan})
+        assert "locked out by the drop" in manual.run_as_printed(lab, look).output
+        manual.run_as_printed(lab, begin, "--check", vars=variables | {"slotwise_plan_file": plan})
     assert (effects.changes, effects.writes) == ([], [])
 
     with rotation.calling(lab, kubeconfig) as calls:
-        output = lab.playbook("rotate", "-v", vars=stopping | {"slotwise_approved_plan": plan}, timeout=1800).output
+        approved = variables | {"slotwise_approved_plan": plan}
+        output = manual.run_as_printed(lab, begin, "-v", vars=approved, timeout=1800).output
         assert taken.accepted() == EVERY_CREDENTIAL
         assert "has not ended" in refused(lab, "upgrade")
         assert "has not ended" in " ".join(status(lab)["notes"])
-        output += lab.playbook("rotate", "-v", vars=variables, timeout=1800).output
+        output += manual.run_as_printed(lab, drop, "-v", vars=variables, timeout=1800).output
 
     rotation.assert_rotated(lab, taken, output)
     (reader,) = (pod["metadata"] for pod in lab.json("get", "pods")["items"] if "reader-" in pod["metadata"]["name"])

@@ -229,3 +229,13 @@ def test_kubeadm_config_loses_nothing_in_a_plan_whose_questions_were_not_asked()
     decided = builders.whole_plan(unanswered, planes.state, Goal.UPGRADE, [])
     assert decided.hosts["cp1"].questions
     assert [change.reason for change in decided.cluster.all_changes] == []
+
+
+def test_kubeadm_config_is_spelled_out_only_where_it_gets_something_else_than_the_components():
+    variables = {"kube_apiserver_request_timeout": "120s", "kube_profiling": False}
+    text = builders.printed(ControlPlanes(flags=["--request-timeout=120s"]).plan(**variables))
+
+    assert "kube-scheduler --profiling: running unset, wanted false" in text
+    assert "kubeadm-config kube-scheduler" not in text
+    assert "kubeadm-config gets the same as the components, for later joins and upgrades (3 changes" in text
+    assert "kubeadm-config kube-apiserver --request-timeout: running unset" in text
