@@ -1,12 +1,12 @@
 ---
 namespace: slotwise
 name: kube
-version: 0.2.0
+version: 0.3.0
 readme: README.md
 authors:
   - The slotwise.kube authors (@slotwise)
 description: >-
-  Scale and upgrade kubeadm and Kubespray clusters through a rolling window, touching only the hosts that changed
+  Scale, upgrade, patch, harden and back up kubeadm and Kubespray clusters, touching only the hosts that changed
 license:
   - GPL-3.0-or-later
 tags: [infrastructure, kubernetes, kubeadm, kubespray, upgrade]
