@@ -27,12 +27,20 @@ def as_ini(lab, variables, newline):
     return "-i", str(path)
 
 
+def work(lab, *arguments, **how):
+    """The plan, but for the digests of the variables: an approval binds those as they are spelled."""
+    plan = lab.plan(*arguments, **how)
+    for entry in plan.values():
+        del entry["bound"]["variables"]
+    return plan
+
+
 def test_ini_extra_vars_templates_and_the_vault_give_the_same_plan(lab, tmp_path):
-    expected = lab.plan(vars=CLEAN)
+    expected = work(lab, vars=CLEAN)
     assert len(expected["w1"]["actions"]) == 4
 
     words = "kube_version=v1.34.3 kubelet_max_pods=150 node_labels='{\"ssd\": true}' slotwise_force_level=Drain"
-    assert lab.plan("-e", words) == expected
+    assert work(lab, "-e", words) == expected
 
     password = tmp_path / "password"
     password.write_text("for this test")
@@ -46,7 +54,7 @@ def test_ini_extra_vars_templates_and_the_vault_give_the_same_plan(lab, tmp_path
         "slotwise_force_level: '{{ \"drain\" }}'\r\n"
     )
     variables.write_text(f"\ufeff{templated}kube_version: {secret}\n", newline="")
-    assert lab.plan(f"--vault-password-file={password}") == expected
+    assert work(lab, f"--vault-password-file={password}") == expected
     variables.unlink()
 
-    assert lab.plan(*as_ini(lab, CLEAN, newline="\r\n")) == expected
+    assert work(lab, *as_ini(lab, CLEAN, newline="\r\n")) == expected
