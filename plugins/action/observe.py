@@ -4,6 +4,8 @@
 from dataclasses import replace
 from typing import Any
 
+from ansible.utils.display import Display
+
 from ..module_utils._node.subjects.reboot import FindOperatingSystem
 from ..plugin_utils._ansible import announcing, reporting
 from ..plugin_utils._ansible.console import Console
@@ -104,7 +106,7 @@ class ActionModule(NodeAction):
         return {}
 
     def _staged(self) -> dict[str, Any]:
-        added = replanning.after_staging(self._store, self.host, self.on_node)
+        added = replanning.after_staging(self._store, self.host, self.on_node, in_full=bool(Display().verbosity))
         if added:
             Console().plain("\n  ".join([f"{self.host}: compared now that it is staged", *added]))
         return {}

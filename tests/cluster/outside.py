@@ -239,6 +239,8 @@ def findings(lab, *arguments, **variables):
     found = {}
     for each in json.loads(file.read_text())["findings"]:
         found[each["check"], each["severity"]] = found.get((each["check"], each["severity"]), "") + each["message"]
-        assert each["severity"] == "waived" or run.output.count(each["message"]) == 1, run.output
+        # Trouble with etcd is also announced before the wait for the API that it may cause.
+        of_plan = run.output.replace(f"{each['message']} Trying the API", "")
+        assert each["severity"] == "waived" or of_plan.count(each["message"]) == 1, run.output
     assert (run.returncode != 0) is any(severity == "refusal" for _check, severity in found), run.output
     return found

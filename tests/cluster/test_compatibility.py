@@ -33,7 +33,7 @@ def test_under_the_last_releases_roles_a_run_that_would_drain_is_refused_by_its_
         variables = {"rolling_slots_kubeconfig": kubeconfig, "slotwise_force_level": "drain"}
         run = lab.playbook("upgrade", "--limit=w1", vars=variables, check=False)
         assert run.returncode != 0
-        assert "may not list mutatingwebhookconfigurations" in run.output
+        assert "may not list namespaces, list endpointslices" in run.output
         assert before.changes(lab.snapshot()) == []
     finally:
         lab.kubectl("apply", f"--filename={CHECKOUT / 'rbac'}")

@@ -50,9 +50,9 @@ def test_a_host_of_etcd_alone_an_empty_group_and_nodes_outside_the_inventory(lab
     for host in ("w1", "w2", "w3"):
         lab.inventory.remove(host)
     lab.inventory.add("new1", "etcd", "k8s_cluster")
-    lab.inventory.host_vars("new1", etcd_heartbeat_interval=100)
+    lab.inventory.host_vars("new1", etcd_memory_limit="1G")
     plan, output = document(lab)
-    assert (levels(plan["hosts"]), plan["not_compared"]) == ({}, ["etcd_heartbeat_interval"])
+    assert (levels(plan["hosts"]), plan["not_compared"]) == ({}, ["etcd_memory_limit"])
     assert plan["cluster"]["unlisted_nodes"] == ["w1", "w2", "w3"]
     assert "not in the inventory, and left alone: w1, w2, w3" in output
     with watching(lab) as effects:

@@ -156,7 +156,9 @@ def test_a_dead_host_is_removed_only_on_an_explicit_word(lab):
 @pytest.mark.long
 def test_what_must_not_be_done_is_refused_untouched(lab):
     assert "last working control plane" in refused(lab, "remove_node", node="cp1", skip_confirmation=True)
-    assert "Did you mean w1?" in refused(lab, "remove_node", node="w1x")
+    assert "nothing to do. Otherwise put it in the inventory. Did you mean w1?" in refused(
+        lab, "remove_node", node="w1x"
+    )
     lab.inventory.add("new1", kube_override_hostname="w2")
     assert "The cluster has a Node w2" in refused(lab, "scale", "--limit", "new1")
     lab.inventory.add("new1", kube_override_hostname="new1", ip="10.77.0.199")

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.manual import blocks
 from tools.local.harness import ROOT, hosts, mark, play
 
 
@@ -221,6 +222,6 @@ def test_progress_leaves_standard_output_to_a_json_callback(project, stock):
 
 def test_plays_in_the_manual_run(project):
     project.inventory(web={"hosts": hosts(1)})
-    examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/strategy.md").read_text(), re.DOTALL)
+    examples = blocks("docs/strategy.md", "yaml")
     run = project.run("".join(examples), "-e", "restart_command=true")
     assert run.output.count("h1 frees its slot: ok") == run.output.count("changed: [h1]") == 2

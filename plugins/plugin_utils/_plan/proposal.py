@@ -100,7 +100,7 @@ class Change:
     exact: str = ""  # A hash of the wanted value, if `after` hides or shortens that. It stays in the run.
     cause: Cause = Cause.DIFFERENCE
     subject: str = ""  # What `before` and `after` give the value of, where they do.
-    summary: str = ""  # If it tells a reviewer nothing new: the one line that stands for it and its like, without -v.
+    summary: str = field(default="", compare=False)  # Without -v, changes with the same summary share this one line.
     heading: str = field(default="", compare=False)  # What people are shown it under, if not its kind.
 
     @property

@@ -18,7 +18,7 @@ from .task_files.search import AnsibleView
 _POLL = 2.0
 
 
-def after_staging(store: RunStore, name: str, on_node: OnNode) -> list[str]:
+def after_staging(store: RunStore, name: str, on_node: OnNode, *, in_full: bool) -> list[str]:
     """Compares what the plan could not. Returns the lines that this adds to it."""
     earlier = store.plans.load(name)
     seen = store.observations.load(name)
@@ -28,8 +28,8 @@ def after_staging(store: RunStore, name: str, on_node: OnNode) -> list[str]:
         raise SlotwiseError(bullets("Refused, and no node was disrupted:", plan.refusals))
     approved_plan.check_host(store, plan, seen, cluster, "No node was disrupted")
     store.plans.save(plan, name)
-    shown = outline.of_host(earlier)
-    added = [line for line in outline.of_host(plan) if line not in shown]
+    shown = outline.of_host(earlier, in_full=in_full)
+    added = [line for line in outline.of_host(plan, in_full=in_full) if line not in shown]
     return added + [change.reason for change in plan.cluster_changes if change not in earlier.cluster_changes]
 
 

@@ -50,9 +50,9 @@ class Views:
         for name in typed:
             if name not in known:
                 meant = near_miss(name, known)
-                advice = "If its Node is gone, there is nothing to do. Otherwise put it in the inventory again."
+                advice = "If remove_node has removed it, there is nothing to do. Otherwise put it in the inventory."
                 if meant:
-                    advice = f"Did you mean {meant}?"
+                    advice += f" Did you mean {meant}?"
                 raise SlotwiseError(
                     f"node names {name}, which is no host of kube_node, kube_control_plane or etcd. {advice}"
                 )

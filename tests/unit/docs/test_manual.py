@@ -66,7 +66,7 @@ def test_every_kind_of_change_is_listed():
 
 
 def test_the_json_example_is_what_plan_writes():
-    example = json.loads(re.search(r"```json\n(.*?)```", page("changes.md"), re.S)[1])
+    example = json.loads(manual.blocks("docs/changes.md", "json")[0])
     plan = Plan(Goal.PLAN, {"w1": answered(host("w1", {"kubelet_max_pods": 150}), lambda _dry_run: ACCEPTED)})
     written = plan_json.document(replace(plan, cost=Cost(minutes=1)), cluster(), {"w1": "kubeadm"})
     assert len(written["cluster"]["ca"]) == len(example["cluster"]["ca"])
@@ -74,7 +74,7 @@ def test_the_json_example_is_what_plan_writes():
 
 
 def test_the_example_of_gates_parses():
-    wanted_ = want(**yaml.safe_load(re.search(r"```yaml\n(.*?)```", page("upgrading.md"), re.S)[1]))
+    wanted_ = want(**yaml.safe_load(manual.blocks("docs/upgrading.md", "yaml")[0]))
     assert [(gate.delegate_to, gate.timeout) for gate in wanted_.gates] == [("mon1", 1800)]
 
 

@@ -239,3 +239,10 @@ def test_kubeadm_config_is_spelled_out_only_where_it_gets_something_else_than_th
     assert "kubeadm-config kube-scheduler" not in text
     assert "kubeadm-config gets the same as the components, for later joins and upgrades (3 changes" in text
     assert "kubeadm-config kube-apiserver --request-timeout: running unset" in text
+
+
+def test_a_value_that_only_kubeadm_config_has_is_shown_before_it_is_replaced():
+    planes = ControlPlanes(flags=["--request-timeout=30s"])
+    planes.state.config["apiServer"] = {"extraArgs": [{"name": "request-timeout", "value": "365s"}]}
+    text = builders.printed(planes.plan(kube_apiserver_request_timeout="120s"))
+    assert "kubeadm-config kube-apiserver --request-timeout: running 365s" in text

@@ -40,7 +40,7 @@ class Section(NamedTuple):
 
 @dataclass(frozen=True)
 class Outline:
-    """No change, warning or note is ever left out. Unless `in_full`, long lists of names are cut short."""
+    """Unless `in_full`, long lists of names are cut short, and a summary stands for its changes."""
 
     plan: Plan
     given: PlanInput
@@ -213,9 +213,9 @@ def refusals(plan: Plan, most_hosts: int = _MOST_HOSTS) -> list[str]:
     return listed
 
 
-def of_host(host: HostPlan) -> list[str]:
+def of_host(host: HostPlan, *, in_full: bool) -> list[str]:
     """Returns all that is said of one host, on lines that stand alone."""
-    changes = [_labelled(level, line) for level, line in change_lines.describe(host.all_changes, in_full=False)]
+    changes = [_labelled(level, line) for level, line in change_lines.describe(host.all_changes, in_full=in_full)]
     return [*changes, *_disruption(host), *(_labelled("note", note) for note in host.notes)]
 
 

@@ -40,34 +40,47 @@ class Variables:
 @proposes
 def propose(host: Host, cluster: Cluster, draft: Draft) -> None:
     planes = [member for member in cluster.members if member.node_name in cluster.wanted_versions]
+    has_all_planes = len(planes) >= len(cluster.control_planes)
     running = _values(cluster.config)
-    settings = Convergence() if cluster.goal is Goal.UPDATE_ENDPOINTS else _converge(planes, cluster, running, draft)
+    settings = Convergence()
+    components: list[Reconfiguration] = []
+    if cluster.goal is not Goal.UPDATE_ENDPOINTS:
+        planned = [reconfiguration.planned(plane, cluster, Draft()) for plane in planes]
+        settings = _converge(planes, planned, cluster, running, draft)
+        components = planned[0]
+        if has_all_planes:
+            _describe_later(planes[0], components, cluster, running, draft)
+
     changes = dict(settings.changes)
     listed = cluster.external_etcd
     endpoints = etcd_hosts.endpoints(host, cluster, listed)
     if endpoints != listed:
         changes[ENDPOINTS] = endpoints
-    if len(planes) == len(cluster.control_planes) and cluster.goal is not Goal.UPDATE_ENDPOINTS:
-        _describe_later(planes[0], cluster, running, draft)
     if not changes:
         return
-    if len(planes) < len(cluster.control_planes):
+    if not has_all_planes:
         draft.note("kubeadm-config stays as it is until a run includes every control plane")
         return
 
-    of_components = _changes_of_components(planes, cluster)
     for key, new in changes.items():
-        subject, old, wanted = _describe(key, listed if key == ENDPOINTS else running.get(key), new)
-        summary = _FOLLOWS if (key, new) in of_components else ""
+        had = listed if key == ENDPOINTS else running.get(key)
+        subject, old, wanted = _describe(key, had, new)
+        summary = _summary(key, had, new, components)
         draft.differs("cluster_config", Level.API, subject, old, settings.show(key, wanted), new, summary=summary)
     edit = EditComponentSettings(settings.after if settings.changes else None, changes)
     draft.step(Phase.ADD_ONS, edit, PatchKubeadmConfig())
 
 
-def _changes_of_components(planes: list[Host], cluster: Cluster) -> list[tuple[Key, Any]]:
-    """Returns the new values that the plan already shows for a control plane."""
-    components = [component for plane in planes for component in reconfiguration.planned(plane, cluster, Draft())]
-    return [((component.name, *key), new) for component in components for key, new in component.changes.items()]
+def _summary(key: Key, old: Any, new: Any, components: list[Reconfiguration]) -> str:
+    """Returns a summary for a change that the plan shows for a component too, unless it loses a value of its own."""
+    name = key[0]
+    setting = key[1:]
+    for component in components:
+        shown = {**component.changes, **component.later}
+        is_shown = component.name == name and setting in shown and shown[setting] == new
+        if is_shown and old in (None, component.running.get(setting)):
+            return _FOLLOWS
+    return ""
 
 
 def _describe(key: Key, old: Any, new: Any) -> tuple[str, str, str]:
@@ -81,15 +94,17 @@ def _describe(key: Key, old: Any, new: Any) -> tuple[str, str, str]:
     return f"kubeadm-config {subject}", was, will
 
 
-def _describe_later(host: Host, cluster: Cluster, running: Values, draft: Draft) -> None:
+def _describe_later(
+    host: Host, components: list[Reconfiguration], cluster: Cluster, running: Values, draft: Draft
+) -> None:
     afterwards = Draft()
-    for component in reconfiguration.planned(host, cluster, Draft()):
+    for component in components:
         later = component.wanted if _waits_for_kubeadm(component.name, host, cluster) else component.later
         for of_component, new in later.items():
             key = (component.name, *of_component)
             if not component_settings.same(of_component, new, running.get(key)):
                 subject, old, wanted = _describe(key, running.get(key), new)
-                summary = _FOLLOWS if of_component in component.later else ""
+                summary = _summary(key, running.get(key), new, components)
                 afterwards.differs("cluster_config", Level.API, subject, old, wanted, new, summary=summary)
     draft.later(afterwards)
 
@@ -101,12 +116,13 @@ def _waits_for_kubeadm(component: str, host: Host, cluster: Cluster) -> bool:
     return component == "etcd" and any(change and change.runs_kubeadm for change in changes)
 
 
-def _converge(planes: list[Host], cluster: Cluster, running: Values, draft: Draft) -> Convergence:
+def _converge(
+    planes: list[Host], planned: list[list[Reconfiguration]], cluster: Cluster, running: Values, draft: Draft
+) -> Convergence:
     periods = planes[0].wanted.of(Variables).validity
     if periods and _is_v1beta3(cluster.config):
         draft.note(f"{names(list(periods))} is ignored until an upgrade has made kubeadm-config v1beta4")
         draft.add(not_compared=tuple(periods))
-    planned = [reconfiguration.planned(host, cluster, Draft()) for host in planes]
     by_plane = [_wanted(host, cluster, components) for host, components in zip(planes, planned, strict=True)]
     # A refused host's questions are not asked. What it wants of a component is then unknown, and not dropped.
     unplanned = {name for components in planned for name in SECTIONS.keys() - {each.name for each in components}}
