@@ -54,15 +54,21 @@ def units(*names: str) -> dict[str, Unit]:
 
 
 def _main_process(pid: int) -> Process | None:
-    """Waits out the moment in execve when a process has no command line, so that starting is not taken for down."""
+    """Waits out the moments in execve when a process has no command line, so that starting is not taken for down.
+
+    A service passes through execve more than once, first into systemd's executor. So what was seen is not read again.
+    """
+    found = None
 
     def obstacle() -> str | None:
-        is_starting = os.path.exists(f"/proc/{pid}") and process(pid) is None
+        nonlocal found
+        found = process(pid)
+        is_starting = found is None and os.path.exists(f"/proc/{pid}")
         return "it has no command line" if is_starting else None
 
     with contextlib.suppress(NodeError):
         wait(obstacle, _LONGEST_EXECVE, interval=0.01)
-    return process(pid)
+    return found
 
 
 def journal(unit: str, since: float) -> list[str]:

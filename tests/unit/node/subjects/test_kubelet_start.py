@@ -30,6 +30,14 @@ def test_any_service_with_no_command_line_yet_counts_as_running(monkeypatch):
     assert systemd.units("containerd")["containerd"].process is RUNNING
 
 
+def test_a_kubelet_between_systemds_executor_and_its_own_program_is_not_taken_for_dead(monkeypatch):
+    executor = SimpleNamespace(pid=7, predates=lambda _path: False)
+    processes = [executor, None, RUNNING]
+    systemd_shows(monkeypatch, os.getpid(), processes)
+    kubelet_change.await_health(None, 30)
+    assert processes == [RUNNING]
+
+
 def test_a_kubelet_that_has_exited_fails_at_once(monkeypatch):
     systemd_shows(monkeypatch, 0, [None])
     with pytest.raises(NodeError, match="exits as soon as it starts"):
