@@ -4,8 +4,6 @@
 from dataclasses import replace
 from typing import Any
 
-from ansible.utils.display import Display
-
 from ..module_utils._node.subjects.reboot import FindOperatingSystem
 from ..plugin_utils._ansible import announcing, reporting
 from ..plugin_utils._ansible.console import Console
@@ -106,9 +104,10 @@ class ActionModule(NodeAction):
         return {}
 
     def _staged(self) -> dict[str, Any]:
-        added = replanning.after_staging(self._store, self.host, self.on_node, in_full=bool(Display().verbosity))
+        console = Console()
+        added = replanning.after_staging(self._store, self.host, self.on_node, in_full=console.is_verbose)
         if added:
-            Console().plain("\n  ".join([f"{self.host}: compared now that it is staged", *added]))
+            console.plain("\n  ".join([f"{self.host}: compared now that it is staged", *added]))
         return {}
 
     def _recheck(self) -> dict[str, Any]:

@@ -93,4 +93,6 @@ def test_a_run_brings_no_registry_password_to_the_controller(lab, tmp_path):
     with edited(lab, "w1", {"/etc/containerd/certs.d/r/hosts.toml": "hunter2"}):
         lab.playbook("upgrade", "--limit=w1", vars=variables, env={"ANSIBLE_LOCAL_TEMP": str(tmp_path)})
     seen = found.read_text()
-    assert "kubeadm-flags" in seen and not any(word in seen for word in ("hunter2", "aHVudGVyM", "sandbox_image"))
+    assert "kubeadm-flags" in seen and not any(
+        word in seen for word in ("hunter2", "aHVudGVyM", "restrict_oom_score_adj")
+    )

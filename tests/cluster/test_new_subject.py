@@ -27,7 +27,7 @@ def test_a_new_subject_needs_nothing_else_and_shares_the_slot_and_the_restart(la
 
     def upgrade(**variables):
         variables |= {"slotwise_motd": "hello"}
-        return lab.playbook(tmp_path / "playbooks/upgrade.yml", "--limit=w1", vars=variables, cwd=tmp_path).output
+        return lab.playbook(tmp_path / "playbooks/upgrade.yml", "--limit=w1", "-v", vars=variables, cwd=tmp_path).output
 
     with watching(lab) as effects:
         output = upgrade(slotwise_force_level="restart")

@@ -42,6 +42,10 @@ class Console:
     def __init__(self) -> None:
         self._announced_waits: set[str] = set()
 
+    @property
+    def is_verbose(self) -> bool:
+        return bool(Display().verbosity)
+
     def plain(self, text: str, color: str | None = None) -> None:
         for_people = self.brief or constants.DEFAULT_STDOUT_CALLBACK in DEFAULT_CALLBACK
         Display().display(redacted(text), color=color, stderr=not for_people)
@@ -78,7 +82,7 @@ class Console:
             Tone.CHANGE: constants.COLOR_CHANGED,
             Tone.WARNING: constants.COLOR_WARN,
         }
-        outline = replace(outline, in_full=bool(Display().verbosity))
+        outline = replace(outline, in_full=self.is_verbose)
         width = Display().columns if _ON_TERMINAL else None
         gap = "" if self.brief else "\n"
         for paragraph in plan_text.paragraphs(outline, width, redacted):
