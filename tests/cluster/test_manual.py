@@ -40,7 +40,7 @@ def test_each_command_works_in_check_mode(lab, page, tmp_path):
     )
     assert commands
     for name, arguments in sorted(commands):
-        words = shlex.split(arguments.replace("w5", "w2"))
+        words = shlex.split(arguments.replace("w5", "w2"), comments=True)
         if name == "patch":
             # These hosts have no repository of security updates. test_patch.py has hosts that do.
             words += ["-e", "slotwise_os_updates=all"]
